@@ -1,0 +1,1 @@
+"""Keeping limits by accounting: pure rules, with no clock and no devices."""

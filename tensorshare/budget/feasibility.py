@@ -1,0 +1,54 @@
+"""Is there a way to run two jobs on one device that keeps both within their limits?"""
+
+import math
+from dataclasses import dataclass
+
+from tensorshare.core.budget import Budget
+
+
+@dataclass(frozen=True)
+class Side:
+    """One job of a pair, and how much it slows while both run. Infinity stands for "no idea"."""
+
+    budget: Budget
+    slowdown: float
+
+
+def throughput(slowdown_a: float, slowdown_b: float) -> float:
+    """Solo seconds of work done in a second of sharing. Sharing pays only above 1."""
+    return 1 / slowdown_a + 1 / slowdown_b
+
+
+def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
+    """How long both can run before either ends or `first` has no slack left."""
+    if throughput(first.slowdown, second.slowdown) <= 1:
+        return 0.0
+    ends = [s.budget.remaining_s * s.slowdown for s in (first, second) if s.budget.remaining_s is not None]
+    if first.slowdown > 1:
+        ends.append(max(0.0, first.budget.slack_s(caution)) / (1 - 1 / first.slowdown))
+    return min(ends, default=math.inf)
+
+
+def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
+    """Whether `second` can afford this: share while that pays and `first` has slack, then wait for it."""
+    if first.budget.remaining_s is None:
+        return False
+    both_s = shared_s(first, second, caution)
+    span_s = first.budget.remaining_s + both_s * (1 - 1 / first.slowdown)
+    return span_s - both_s / second.slowdown <= second.budget.slack_s(caution)
+
+
+def can_share_throughout(side: Side) -> bool:
+    """Whether a job keeps its limit however long its partner stays."""
+    budget = side.budget
+    if budget.remaining_s is None:
+        return side.slowdown <= budget.limit
+    return budget.remaining_s * (side.slowdown - 1) <= budget.slack_s()
+
+
+def feasible(a: Side, b: Side) -> bool:
+    return (
+        can_finish_first(a, b)
+        or can_finish_first(b, a)
+        or (can_share_throughout(a) and can_share_throughout(b))
+    )

@@ -1,0 +1,32 @@
+"""File locks and log tails, which several processes use."""
+
+import os
+from pathlib import Path
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock until its last copy is closed, or None if the lock is taken.
+
+    A process holds one for as long as it lives, which says "alive" without trusting a process id.
+    """
+    import fcntl  # not on Windows, where the package must still import
+
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def read_log(path: Path, lines: int | None = None) -> str:
+    """A log, or its last `lines`. Of a progress bar that redraws itself, only the last state is kept."""
+    if not path.exists():
+        return ""
+    with path.open("rb") as log:
+        if lines is not None:
+            log.seek(max(0, path.stat().st_size - max(8192, 500 * lines)))
+        text = log.read().decode(errors="replace")
+    rows = [row.rstrip("\r").rpartition("\r")[2] for row in text.rstrip("\n").split("\n")]
+    return "\n".join(rows if lines is None else rows[max(0, len(rows) - lines) :])

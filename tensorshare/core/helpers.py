@@ -1,0 +1,14 @@
+"""How to start one of our own background programs."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def helper_environment() -> dict[str, str]:
+    """An environment in which `python -m tensorshare...` imports what this process does, from any folder."""
+    here = Path.cwd()
+    # The working folder is the user's: a `random.py` there must not stand in for the library's.
+    paths = [str(here / entry) for entry in sys.path if here / entry != here]
+    paths.append(str(Path(__file__).parents[2]))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys(paths))}

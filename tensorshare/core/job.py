@@ -1,0 +1,129 @@
+"""A job as its user describes it."""
+
+import hashlib
+import json
+import numbers
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from tensorshare.core.errors import InputError
+
+Word = str | os.PathLike[str] | int | float
+
+
+@dataclass(frozen=True, init=False)
+class Job:
+    """A command to run, and how much slower than alone it may be.
+
+    Args:
+        cmd: A string, which the shell runs, or a list of words, which no shell sees.
+        name: Unique within a batch. Default: the command.
+        max_slowdown: The limit on time from first step to finish, over that time alone.
+        steps: How many optimizer steps the job will take. Knowing this allows more pairs.
+            Leave it out if the job may stop early.
+        workload: Jobs with the same key share one profile.
+        cwd: Where the command runs. Default: the current folder.
+        env: Variables to add to the environment that the job inherits.
+    """
+
+    cmd: str | tuple[str, ...]
+    name: str
+    max_slowdown: float
+    steps: int | None
+    workload: str | None
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False, hash=False)  # may hold secrets
+
+    def __init__(
+        self,
+        cmd: str | os.PathLike[str] | Sequence[Word],
+        name: str | None = None,
+        max_slowdown: float = 1.3,
+        steps: int | None = None,
+        workload: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, Word] | None = None,
+    ) -> None:
+        command = _command(cmd)
+        if name is None:
+            name = command if isinstance(command, str) else shlex.join(command)
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"A job's name must be text that is not blank, not {name!r}.")
+        # `not >=` also refuses NaN.
+        if not _is_number(max_slowdown) or not max_slowdown >= 1:
+            raise InputError(
+                f"Job {name!r}: max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
+                "1.3 means that the job may take 30% longer than it does alone."
+            )
+        if steps is not None and not (_is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
+            raise InputError(f"Job {name!r}: steps must be a whole number of at least 1, not {steps!r}.")
+        if workload is not None and (not isinstance(workload, str) or not workload.strip()):
+            raise InputError(f"Job {name!r}: workload must be text that is not blank, not {workload!r}.")
+        vars(self).update(
+            cmd=command,
+            name=name,
+            max_slowdown=float(max_slowdown),
+            steps=None if steps is None else int(steps),
+            workload=workload,
+            cwd=Path(cwd or ".").expanduser().resolve(),
+            env=_environment(name, {} if env is None else env),
+        )
+
+    @cached_property
+    def profile_key(self) -> str:
+        """What its profile is stored under: `workload`, else a digest of command, folder and `env`."""
+        if self.workload is not None:
+            return self.workload
+        identity = json.dumps([self.cmd, str(self.cwd), sorted(self.env.items())])
+        return "sha256:" + hashlib.sha256(identity.encode()).hexdigest()[:20]
+
+
+def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
+    """The jobs as a list, checked to have distinct names."""
+    batch = list(jobs) if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
+    checked = []
+    for job in batch:
+        if not isinstance(job, Job):
+            raise InputError(f"Expected jobs made with ts.Job(command), got {job!r}.")
+        checked.append(job)
+    repeated = [name for name, count in Counter(job.name for job in checked).items() if count > 1]
+    if repeated:
+        raise InputError(f"Duplicate job names: {', '.join(map(repr, repeated))}. Give each its own name=.")
+    return checked
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _word(value: object, where: str) -> str:
+    if not isinstance(value, str | os.PathLike) and not _is_number(value):
+        raise InputError(f"{where} takes text, paths and numbers, not {type(value).__name__}.")
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    if "\0" in text:
+        raise InputError(f"{where} cannot hold a NUL character.")
+    return text
+
+
+def _command(cmd: object) -> str | tuple[str, ...]:
+    words = cmd if isinstance(cmd, Sequence) and not isinstance(cmd, str | bytes) else [cmd]
+    texts = tuple(_word(word, "A job's command") for word in words)
+    if not texts or not texts[0].strip():
+        raise InputError("A job's command is empty.")
+    return cmd if isinstance(cmd, str) else texts
+
+
+def _environment(name: str, env: object) -> dict[str, str]:
+    where = f"Job {name!r}: env"
+    if not isinstance(env, Mapping):
+        raise InputError(f"{where} must map names to values, such as {{'SEED': '1'}}.")
+    variables = {_word(key, where): _word(value, where) for key, value in env.items()}
+    for key in variables:
+        if not key or "=" in key:
+            raise InputError(f"{where} has {key!r}, which cannot name a variable.")
+    return variables

@@ -1,0 +1,80 @@
+"""What is known about devices and workloads. A figure that is missing is `None`, never 0."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Source = Literal["measured", "predicted", "unknown"]
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str  # "cuda:0" or "cpu:0", counted among the devices that the user can see
+    address: str  # the same for every process: a GPU's UUID, or "CPU-<core>"
+    kind: str  # figures carry over only between devices of one kind
+    note: str = ""
+
+    @property
+    def core(self) -> int | None:
+        """The CPU core that stands in for a GPU, if this is one."""
+        return int(self.address[4:]) if self.address.startswith("CPU-") else None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A workload running alone, warm-up left out."""
+
+    workload: str
+    device_kind: str
+    steps: int  # how many the figures rest on
+    step_s: float | None = None
+    step_std_s: float | None = None
+    busy_share: float | None = None  # of the time, the device works for this job
+    host_share: float | None = None  # of the machine's CPU cores; None where a core is the device
+    peak_memory_mib: float | None = None
+    workers: int | None = None
+    startup_s: float | None = None
+    utilisation: tuple[tuple[float, float], ...] = ()  # (seconds since launch, busy share)
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """How much one workload slows down beside another, while both run freely. Directional."""
+
+    slowdown: float | None
+    upper: float | None
+    source: Source
+    basis: str  # the model or the measurement behind it, or why there is none
+
+
+@dataclass(frozen=True)
+class CoRun:
+    """One job's measured slowdown beside one partner, over the time that both ran freely."""
+
+    job: int
+    partner: int
+    device_kind: str
+    workload: str
+    partner_workload: str
+    slowdown: float | None  # None if the overlap was too short to time, or the solo speed unknown
+    seconds: float
+    predicted: float | None  # the estimate when the two met
+    upper: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a job stands, or how it ended."""
+
+    state: State = "queued"
+    device: str | None = None  # address
+    exit_code: int | None = None
+    slowdown: float | None = None
+    partners: tuple[str, ...] = ()
+    steps_done: int = 0
+    wait_s: float | None = None  # in the queue, or held before the first step
+    run_s: float | None = None
+    paused_s: float = 0.0
+    error: str = ""

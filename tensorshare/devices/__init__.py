@@ -1,0 +1,1 @@
+"""Real devices, and the processes that run on them."""

@@ -1,0 +1,123 @@
+"""An NVIDIA GPU, addressed by UUID, since CUDA and NVML may number cards differently."""
+
+import os
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.records import DeviceInfo
+from tensorshare.core.scheduling import SLOTS, Usage
+from tensorshare.devices import nvml
+from tensorshare.devices.local import MIB, HostUse, LocalDevice, host_cores, host_free_mib
+
+CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
+_NOT_AVAILABLE = 2**64 - 1
+_UNIFIED = "this GPU reports no memory of its own, so host memory is the pool"
+
+
+def visible_gpus() -> list[DeviceInfo]:
+    """In the order of CUDA_VISIBLE_DEVICES if that is set, else of nvidia-smi."""
+    cards = [_card(index) for index in range(nvml.query("DeviceGetCount") or 0)]
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        chosen = [card for card in cards if card]
+    else:
+        chosen = []
+        for entry in map(str.strip, setting.split(",")):
+            card = _named(entry, cards)
+            if card is None or card in chosen:
+                break  # as in CUDA, an entry that is not valid ends the list
+            chosen.append(card)
+    return [replace(card, name=f"cuda:{index}") for index, card in enumerate(chosen)]
+
+
+def _card(index: int) -> DeviceInfo | None:
+    try:
+        return _describe(nvml.query("DeviceGetHandleByIndex", index))
+    except DeviceError as error:
+        warnings.warn(f"GPU {index} is left out: {error}", stacklevel=5)
+        return None
+
+
+def _describe(handle: Any) -> DeviceInfo | None:
+    if handle is None:
+        return None
+    note = "" if nvml.query("DeviceGetMemoryInfo", handle) else _UNIFIED
+    return DeviceInfo(
+        "", nvml.query("DeviceGetUUID", handle), nvml.query("DeviceGetName", handle) or "GPU", note
+    )
+
+
+def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
+    if entry.isdecimal():
+        if (
+            len({card.kind for card in cards if card}) > 1
+            and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+        ):
+            warnings.warn(
+                "CUDA and nvidia-smi may number this machine's unlike GPUs differently. CUDA_VISIBLE_DEVICES is "
+                "read as nvidia-smi numbers them. To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
+                stacklevel=5,
+            )
+        return cards[int(entry)] if int(entry) < len(cards) else None
+    if entry.startswith("MIG-"):
+        return _describe(nvml.query("DeviceGetHandleByUUID", entry))
+    matches = [card for card in cards if card and entry.startswith("GPU-") and card.address.startswith(entry)]
+    return matches[0] if len(matches) == 1 else None
+
+
+class GpuDevice(LocalDevice):
+    _handle: Any = None
+    _gpus = 1
+
+    def _query(self, function: str) -> Any:
+        if self._handle is None:
+            self._handle = nvml.query("DeviceGetHandleByUUID", self.info.address)
+            if self._handle is None:
+                raise DeviceError(f"{self.info.name} ({self.info.address}) is no longer there")
+        return nvml.query(function, self._handle)
+
+    def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        # The same share of the cores alone and paired, or the profile would not describe the run.
+        threads = max(1, len(host_cores()) // (SLOTS * self._gpus))
+        return {"OMP_NUM_THREADS": str(threads)}, {"CUDA_VISIBLE_DEVICES": self.info.address}
+
+    def free_mib(self) -> float:
+        memory = self._query("DeviceGetMemoryInfo")
+        self._gpus = nvml.query("DeviceGetCount") or 1
+        return host_free_mib() if memory is None else memory.free / MIB
+
+    def usage(self, host: HostUse, alone: bool) -> Usage:
+        # The counter is the whole card's, so it describes a job only while that has no partner.
+        rates = self._query("DeviceGetUtilizationRates") if alone else None
+        busy_share = None if rates is None else rates.gpu / 100
+        return Usage(
+            host.since, host.until, busy_share, host.cores / len(host_cores()), *self._memory(host, alone)
+        )
+
+    def _memory(self, host: HostUse, alone: bool) -> tuple[float | None, str]:
+        """The job's memory from the best source at hand, and a note if that is not NVML's own count."""
+        reported_mib = sum(host.reported_gpu_mib)
+        with_contexts_mib = reported_mib + CONTEXT_MIB * len(host.reported_gpu_mib)
+        card = self._query("DeviceGetMemoryInfo")
+        if card is None:
+            return with_contexts_mib + (host.resident_mib or 0.0) or None, _UNIFIED
+        # In a container NVML may give the host's process ids, so they are compared and never signalled.
+        listed = self._query("DeviceGetComputeRunningProcesses") or []
+        used = [process.usedGpuMemory for process in listed if process.pid in host.pids]
+        if used and all(amount and amount != _NOT_AVAILABLE for amount in used):
+            # torch's count is a peak, so it catches what happens between two readings.
+            attributed_mib = sum(used) / MIB
+            return (attributed_mib if attributed_mib >= reported_mib else with_contexts_mib), ""
+        if reported_mib:
+            return (
+                with_contexts_mib,
+                "NVML's memory attribution is unavailable: this is torch's count plus a context",
+            )
+        if alone and card.used:
+            return (
+                card.used / MIB,
+                "NVML's memory attribution is unavailable: this is all that the card has in use",
+            )
+        return None, "NVML's memory attribution is unavailable"

@@ -1,0 +1,110 @@
+"""A job's parent process. It outlives the supervisor, so that a job depends on nothing else.
+
+It records the exit code, adopts orphans so that none escapes a cancel, and applies pauses by signal
+under a lease: if nobody renews that, the job is continued.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.hook._tensorshare_hook import CONTROL
+
+POLL_S = 0.05
+GRACE_S = 5.0  # between SIGTERM and SIGKILL
+LINGER_S = 1.0  # for helpers to leave by themselves after the command has ended
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Keeper:
+    def __init__(self, folder: JobFolder, job: subprocess.Popen[bytes]) -> None:
+        self._job, self._control = job, folder.open_control()
+        self._stop = Stop.NO
+        self.ended_at = 0.0
+        signal.signal(signal.SIGTERM, self._on_terminate)
+
+    def _on_terminate(self, *_: object) -> None:
+        self._stop = Stop.GENTLY
+
+    def watch(self) -> None:
+        """Until the command ends or is to be stopped."""
+        frozen = False
+        while self._reap() and self._job.returncode is None and not self._stop:
+            _, frozen_until, stop = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
+            self._stop = max(self._stop, Stop(stop))
+            if frozen != (frozen_until > time.monotonic()):
+                frozen = not frozen
+                self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+            time.sleep(POLL_S)
+
+    def clear(self) -> None:
+        """End everything that the job started."""
+        if not self._stop and not self._gone_within(LINGER_S):
+            print("tensorshare: the command has ended; ending what it left running", file=sys.stderr)
+        if self._stop != Stop.NOW:
+            self._signal(signal.SIGTERM, signal.SIGCONT)
+            self._gone_within(GRACE_S)
+        while self._reap():
+            self._signal(signal.SIGKILL)
+            time.sleep(POLL_S)
+
+    def _gone_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._reap():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_S)
+        return True
+
+    def _reap(self) -> bool:
+        """Collect the dead. True while any process remains."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self._job.pid:
+                    self._job.returncode = os.waitstatus_to_exitcode(child[1])
+                    self.ended_at = time.monotonic()
+        except ChildProcessError:
+            return False
+        return True
+
+    def _signal(self, *signals: int) -> None:
+        # By descent, not by group: torchrun puts each rank in a session of its own.
+        for process in psutil.Process().children(recursive=True) if self._reap() else ():
+            with contextlib.suppress(psutil.Error):
+                for number in signals:
+                    process.send_signal(number)
+
+
+def main(path: str, setup_json: str) -> None:
+    folder, setup = JobFolder(Path(path)), json.loads(setup_json)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    core = setup["core"]
+    try:
+        launch = folder.take_launch()
+        job = subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env=setup["defaults"] | launch.env | setup["overrides"],
+            process_group=0,
+            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        folder.write_exit(time.monotonic(), None, f"could not start: {error}")
+        return
+    keeper = Keeper(folder, job)
+    keeper.watch()
+    keeper.clear()
+    folder.write_exit(keeper.ended_at, job.returncode)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,89 @@
+"""From a user's job to the command line and environment that will run it, with the hook in place."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import warnings
+from pathlib import Path
+
+from tensorshare import hook
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+from tensorshare.devices.folder import Launch
+
+HOOK_FOLDER = str(Path(hook.__file__).parent)
+_DEFAULTS = {
+    "PYTHONUNBUFFERED": "1",  # or the log of a job that is killed lacks its last output
+    # JAX and TensorFlow would otherwise take most of the card, whatever they need.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
+_DRY_RUN = {
+    "TENSORSHARE_PROFILING": "1",
+    "WANDB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "COMET_DISABLE_AUTO_LOGGING": "1",
+    "NEPTUNE_MODE": "debug",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    "CLEARML_OFFLINE_MODE": "1",
+}
+# `PYTHONPATH=src python train.py` would drop the hook. Quoted text is matched only to be left alone.
+_SETS_PATH = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?P<found>(?<![^\s;&|(])PYTHONPATH=)""")
+
+
+def prepare(job: Job, dry_run: bool) -> Launch:
+    """Raises InputError if the job could not start."""
+    if not job.cwd.is_dir():
+        raise InputError(f"Job {job.name!r}: no such folder: {job.cwd}")
+    if "CUDA_VISIBLE_DEVICES" in job.env:
+        warnings.warn(
+            f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).",
+            stacklevel=4,
+        )
+    env = {**_DEFAULTS, **os.environ, **job.env, **(_DRY_RUN if dry_run else {})}
+    if "MASTER_PORT" not in job.env:  # an inherited port would be the same for every job
+        env.pop("MASTER_PORT", None)
+        env.pop("PET_MASTER_PORT", None)
+    if env.get("MPLBACKEND", "").startswith("module://matplotlib_inline"):
+        del env["MPLBACKEND"]  # the notebook's own, which another environment may not have
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [HOOK_FOLDER, env.get("PYTHONPATH")]))
+    search = os.pathsep.join(str(job.cwd / folder) for folder in os.get_exec_path(env))
+    if isinstance(job.cmd, str):
+        _check_line(job, job.cmd, search)
+        hooked = f"PYTHONPATH={shlex.quote(HOOK_FOLDER)}:"
+        argv = [_shell(), "-c", _SETS_PATH.sub(lambda m: hooked if m["found"] else m[0], job.cmd)]
+    else:
+        _check_program(job, job.cmd[0], search)
+        argv = list(job.cmd)
+    return Launch(argv, str(job.cwd), env)
+
+
+def _shell() -> str:
+    return shutil.which("bash") or "/bin/sh"
+
+
+def _check_line(job: Job, line: str, search: str) -> None:
+    """Only a plain first word is checked here. Whatever else is wrong, the shell reports in the log."""
+    word = line.split()[0]
+    if re.fullmatch(r"[\w./+-]+", word) and "()" not in line and ("/" in word or not _is_builtin(word)):
+        _check_program(job, word, search)
+
+
+@functools.cache
+def _is_builtin(word: str) -> bool:
+    probe = [_shell(), "-c", 'command -v -- "$0"', word]
+    return subprocess.run(probe, env={"PATH": os.devnull}, capture_output=True, check=False).returncode == 0
+
+
+def _check_program(job: Job, word: str, search: str) -> None:
+    if shutil.which(job.cwd / word if "/" in word else word, path=search):
+        return
+    hint = ""
+    if (job.cwd / word).is_file():
+        hint = f" That file is not an executable on the PATH: try 'python {word}'."
+    elif " " in word:
+        hint = " In a list, give each word separately."
+    raise InputError(f"Job {job.name!r}: no such command: {word!r} was not found.{hint}")

@@ -1,0 +1,136 @@
+"""What all devices on this machine have in common: their jobs are local processes."""
+
+import contextlib
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.records import DeviceInfo
+from tensorshare.core.scheduling import DeviceSample, JobSample, Task, Usage
+from tensorshare.devices.folder import JobFolder
+from tensorshare.devices.process import JobProcess
+
+MIB = 2**20
+READ_EVERY_S = 2.0
+READ_IN_DETAIL_EVERY_S = 0.25
+
+
+@dataclass(frozen=True)
+class HostUse:
+    """What one job's processes took of the machine between two readings."""
+
+    since: float
+    until: float
+    pids: frozenset[int]
+    cores: float
+    resident_mib: float | None
+    reported_gpu_mib: Sequence[float]
+
+
+class LocalDevice(ABC):
+    def __init__(self, info: DeviceInfo, lab: Path) -> None:
+        self.info, self._lab = info, lab
+        self._jobs: dict[int, JobProcess] = {}
+        self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
+        self._memory_mib: dict[int, float] = {}
+        self._available_mib: float | None = None
+        self._fault = ""
+        self._read_at, self._read_cost_s = float("-inf"), 0.0
+
+    @abstractmethod
+    def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The variables that a job gets by default, and those that it gets whatever it says."""
+
+    @abstractmethod
+    def free_mib(self) -> float | None:
+        """Raises DeviceError if the device is lost."""
+
+    @abstractmethod
+    def usage(self, host: HostUse, alone: bool) -> Usage: ...
+
+    def start(self, task: Task, now: float) -> None:
+        defaults, overrides = self.environment()
+        port = str(_free_port())  # or two torchrun jobs would both want 29500
+        defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
+        self.adopt(task.id)
+        self._cpu[task.id] = (now, 0.0)
+        self._jobs[task.id].start(self.info.address, self.info.core, defaults, overrides)
+
+    def adopt(self, job: int) -> None:
+        self._jobs[job] = JobProcess(JobFolder.of(self._lab, job))
+
+    def set_paused(self, job: int, paused: bool, now: float) -> None:
+        self._jobs[job].set_paused(paused, now)
+
+    def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        self._jobs[job].stop(now, abruptly)
+
+    def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
+        ended = [job for job, sample in samples.items() if sample.exit]
+        for job in ended:
+            for table in (self._jobs, self._cpu, self._memory_mib):
+                table.pop(job, None)
+        # A reading walks the process table, which is long on a shared machine: read less often there.
+        every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
+        if ended or now >= self._read_at + every_s:
+            began = time.process_time()
+            try:
+                self._read(now, samples)
+                self._fault = ""
+            except DeviceError as error:
+                self._fault, self._available_mib = str(error), None
+            self._read_at, self._read_cost_s = now, time.process_time() - began
+        return DeviceSample(self._available_mib, samples, self._fault)
+
+    def _read(self, now: float, samples: dict[int, JobSample]) -> None:
+        for job in self._jobs:
+            if host := self._host_use(job, now):
+                usage = self.usage(host, alone=len(self._jobs) == 1)
+                samples[job] = replace(samples[job], usage=usage)
+                if usage.memory_mib is not None:
+                    self._memory_mib[job] = usage.memory_mib
+        free_mib = self.free_mib()
+        self._available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
+
+    def _host_use(self, job: int, now: float) -> HostUse | None:
+        pids, cpu_s, resident = set(), 0.0, 0
+        for process in self._jobs[job].processes():
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                # With its children's, so that loader workers still count after they have ended.
+                cpu_s += sum(process.cpu_times()[:4])
+                resident += process.memory_info().rss
+                pids.add(process.pid)
+        since, cpu_before_s = self._cpu.get(job, (now, 0.0))
+        self._cpu[job] = (now, cpu_s)
+        if now <= since or not pids:
+            return None
+        cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
+        reported = self._jobs[job].reports.gpu_memory_mib
+        return HostUse(since, now, frozenset(pids), cores, resident / MIB or None, reported)
+
+
+def host_cores() -> list[int]:
+    """The CPU cores that this process may use."""
+    return (
+        sorted(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else list(range(os.cpu_count() or 1))
+    )
+
+
+def host_free_mib() -> float:
+    return psutil.virtual_memory().available / MIB
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

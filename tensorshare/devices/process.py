@@ -1,0 +1,122 @@
+"""The supervisor's handle on one running job."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+import psutil
+
+from tensorshare.core.files import try_lock
+from tensorshare.core.helpers import helper_environment
+from tensorshare.core.scheduling import Exit, JobSample
+from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.devices.reports import StepReports
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+
+LEASE_S = 2.0  # how long a pause outlives the supervisor
+PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped by signal
+_LOST = "lost its keeper process (killed, or the machine restarted), so its exit code is unknown"
+
+
+class JobProcess:
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self.reports = StepReports(folder.steps)
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._paused_at: float | None = None
+        self._frozen = False
+        self._stop = Stop.NO
+        self._sample = JobSample()
+        self._failure: Exit | None = None
+
+    def start(
+        self, address: str, core: int | None, defaults: Mapping[str, str], overrides: Mapping[str, str]
+    ) -> None:
+        folder = self._folder
+        setup = {
+            "core": core,
+            "defaults": defaults,
+            "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
+        }
+        try:
+            folder.steps.mkdir(exist_ok=True)
+            folder.write_control(0.0, 0.0, Stop.NO)
+            with open(try_lock(folder.lock) or -1) as lock, folder.log.open("ab") as log:
+                folder.device.write_text(address)
+                self._keeper = subprocess.Popen(
+                    [sys.executable, "-m", "tensorshare.devices.keeper", folder.path, json.dumps(setup)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env=helper_environment(),
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._failure = Exit(float("inf"), None, f"could not start: {error}")
+
+    def set_paused(self, paused: bool, now: float) -> None:
+        self._paused_at = now if paused else None
+        self._steer(now)
+
+    def stop(self, now: float, abruptly: bool) -> None:
+        self._stop = Stop.NOW if abruptly else Stop.GENTLY
+        # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
+        self.set_paused(abruptly, now)
+
+    def _steer(self, now: float) -> None:
+        sample, paused_at = self._sample, self._paused_at
+        # Signals are for a job that has no step boundary in sight: starting up, or validating.
+        self._frozen = (
+            paused_at is not None and not sample.held and (not sample.steps or now > paused_at + PATIENCE_S)
+        )
+        stop = Stop.NO if paused_at is not None and not (sample.held or self._frozen) else self._stop
+        lease = 0.0 if paused_at is None else now + LEASE_S
+        with contextlib.suppress(FileNotFoundError):
+            self._folder.write_control(lease, lease if self._frozen else 0.0, stop)
+
+    def poll(self, now: float, detailed: bool) -> JobSample:
+        end = self._exit(now)  # first, so that the last steps are read too
+        self._sample = sample = self.reports.read(detailed)
+        held = sample.held or self._frozen
+        if self._paused_at is not None:
+            self._steer(now)
+        return replace(sample, held=held and end is None, exit=end)
+
+    def _exit(self, now: float) -> Exit | None:
+        if self._failure:
+            return self._failure
+        if self._keeper is not None and self._keeper.poll() is None:
+            return None
+        if self._folder.path.is_dir():
+            if (lock := try_lock(self._folder.lock)) is None:
+                return None
+            os.close(lock)
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
+            return Exit(**json.loads(self._folder.exit.read_text()))
+        # The keeper died first. Let the job run on, and keep its slot until it is gone.
+        orphans = self._marked()
+        for process in orphans:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL if self._stop else signal.SIGCONT)
+        return None if orphans else Exit(now, None, _LOST)
+
+    def processes(self) -> list[psutil.Process]:
+        if self._keeper is None or self._keeper.returncode is not None:
+            return self._marked()
+        return psutil.Process(self._keeper.pid).children(recursive=True)
+
+    def _marked(self) -> list[psutil.Process]:
+        """The job's processes, told by their environment, for when the keeper is not our child."""
+        path = str(self._folder.path)
+        return [
+            p
+            for p in psutil.process_iter(["environ"])
+            if (p.info["environ"] or {}).get(FOLDER_VARIABLE) == path
+        ]

@@ -1,0 +1,75 @@
+"""Reads what the hook writes."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from tensorshare.core.scheduling import JobSample
+from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS
+
+
+class _Report(NamedTuple):
+    steps: int
+    first_at: float
+    step_at: float
+    asleep: bool
+    memory_mib: float
+
+
+class StepReports:
+    """Processes that step at the same time are ranks of one job, and the first speaks for all.
+
+    Those that step one after another, as in `python a.py && python b.py`, add up.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reports: dict[str, _Report] = {}
+        self._finished: set[str] = set()
+        self._ends_read = 0
+        self.gpu_memory_mib: list[float] = []  # what each live process says that torch has reserved
+
+    def read(self, with_step_ends: bool) -> JobSample:
+        for pid in set(os.listdir(self._folder) if self._folder.is_dir() else ()) - self._finished:  # noqa: PTH208
+            if not psutil.pid_exists(int(pid)):
+                self._finished.add(pid)
+            if report := self._read(pid):
+                self._reports[pid] = report
+        if not self._reports:
+            return JobSample()
+        ordered = sorted(self._reports.items(), key=lambda item: item[1].first_at)
+        first_pid, lead = ordered[0]
+        lead_pid, earlier_steps = first_pid, 0
+        for pid, report in ordered[1:]:
+            if lead_pid in self._finished and report.first_at > lead.step_at:
+                earlier_steps += lead.steps
+                lead_pid, lead = pid, report
+        live = [report for pid, report in ordered if pid not in self._finished]
+        self.gpu_memory_mib = [report.memory_mib for report in live if report.memory_mib]
+        return JobSample(
+            steps=earlier_steps + lead.steps,
+            first_step_at=ordered[0][1].first_at,
+            step_at=lead.step_at,
+            held=bool(live) and all(report.asleep for report in live),
+            workers=max(1, len(live)),
+            step_ends=self._step_ends(first_pid) if with_step_ends else (),
+        )
+
+    def _read(self, pid: str) -> _Report | None:
+        with (self._folder / pid).open("rb", buffering=0) as file:
+            data = file.read(REPORT.size)
+            # A read can overlap a write. Two that agree did not.
+            while data != (again := os.pread(file.fileno(), REPORT.size, 0)):
+                data = again
+        report = _Report(*REPORT.unpack(data)) if len(data) == REPORT.size else None
+        return report if report and report.steps else None
+
+    def _step_ends(self, pid: str) -> list[float]:
+        count = min(self._reports[pid].steps, TIMED_STEPS) - self._ends_read
+        with (self._folder / pid).open("rb") as file:
+            file.seek(REPORT.size + STEP_END.size * self._ends_read)
+            data = file.read(STEP_END.size * count)
+        self._ends_read += count
+        return [end for (end,) in STEP_END.iter_unpack(data)]

@@ -1,0 +1,99 @@
+"""Turns the samples of a job that runs alone into its profile."""
+
+import statistics
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tensorshare.budget.ledger import WARM_UP_STEPS
+from tensorshare.core.records import Profile
+from tensorshare.core.scheduling import JobSample, Usage
+
+SECONDS = 4.0  # measured, unless the user says otherwise
+WARM_UP_S = 1.0
+MIN_STEPS = 5
+TRACE_POINTS = 400
+GIVE_UP_S = 900.0  # without a step, a real run is no longer watched closely
+NO_STEPS = (
+    "shows no steps. Steps are seen in torch 2 optimizers, unless Python runs with -I, -E or a "
+    "PYTHONPATH that drops the inherited one. In any other loop, call ts.step() after each step"
+)
+
+
+class Profiler:
+    def __init__(self, workload: str, device_kind: str, started_at: float, seconds: float) -> None:
+        self._workload, self._device_kind = workload, device_kind
+        self._started_at, self._seconds = started_at, seconds
+        self._ends: list[float] = []
+        self._usage: list[Usage] = []
+        self._workers = 0
+        self._latest = JobSample()
+
+    def add(self, sample: JobSample) -> None:
+        self._latest = sample
+        self._ends += sample.step_ends
+        self._workers = max(self._workers, sample.workers)
+        if sample.usage:
+            self._usage.append(sample.usage)
+
+    def silent_s(self, now: float) -> float:
+        return now - (self._latest.step_at or self._started_at)
+
+    @property
+    def ready(self) -> bool:
+        """Whether enough has been seen."""
+        if not self._ends or self._latest.step_at is None:
+            return False
+        warm = max(WARM_UP_STEPS - 1, bisect_left(self._ends, self._ends[0] + WARM_UP_S))
+        warm_at = self._ends[min(warm, len(self._ends) - 1)]
+        return self._latest.steps > warm + MIN_STEPS and self._latest.step_at - warm_at >= self._seconds
+
+    def profile(self, note: str = "") -> Profile:
+        """From what has been seen so far."""
+        ends = self._ends[_warm_up(self._ends) :]
+        durations = [after - before for before, after in pairwise(ends)]
+        # Very fast steps outrun the record of step times; the counters are read all the same.
+        window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
+        inside = [u for u in self._usage if window[0] <= (u.since + u.until) / 2 <= window[1]]
+        peaks_mib = [usage.memory_mib for usage in self._usage if usage.memory_mib is not None]
+        trace = [(u.until - self._started_at, u.busy_share) for u in self._usage if u.busy_share is not None]
+        notes = [note, *(usage.note for usage in self._usage[-1:])]
+        if not durations:
+            notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
+        return Profile(
+            self._workload,
+            self._device_kind,
+            steps=len(durations),
+            step_s=statistics.fmean(durations) if durations else None,
+            step_std_s=statistics.stdev(durations) if len(durations) > 1 else None,
+            busy_share=_over_time(inside, [usage.busy_share for usage in inside]),
+            host_share=_over_time(inside, [usage.host_share for usage in inside]),
+            peak_memory_mib=max(peaks_mib, default=None),
+            workers=self._workers or None,
+            startup_s=self._ends[0] - self._started_at if self._ends else None,
+            utilisation=tuple(
+                (round(at, 2), round(min(busy, 1.0), 3))
+                for at, busy in trace[:: 1 + len(trace) // TRACE_POINTS]
+            ),
+            note="; ".join(filter(None, notes)),
+        )
+
+
+def _warm_up(ends: Sequence[float]) -> int:
+    """How many steps to leave out: the first second, and any after it that are still clearly slow."""
+    half = (len(ends) - 1) // 2
+    if half < 1:
+        return 0
+    skip = min(half, max(WARM_UP_STEPS - 1, bisect_left(ends, ends[0] + WARM_UP_S)))
+    durations = [after - before for before, after in pairwise(ends)]
+    slow_s = 1.5 * statistics.fmean(durations[half:])
+    while skip < half and durations[skip] > slow_s:
+        skip += 1
+    return skip
+
+
+def _over_time(usage: Sequence[Usage], shares: Sequence[float | None]) -> float | None:
+    known = [(share, u.until - u.since) for u, share in zip(usage, shares, strict=True) if share is not None]
+    if not known:
+        return None
+    return min(1.0, statistics.fmean([share for share, _ in known], [seconds for _, seconds in known]))

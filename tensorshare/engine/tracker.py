@@ -1,0 +1,106 @@
+"""What the engine remembers about one running job."""
+
+from dataclasses import asdict, dataclass, field, fields
+from signal import Signals
+from typing import Any
+
+from tensorshare.budget.ledger import Ledger, Mode, Pace
+from tensorshare.core.records import CoRun, State, Status
+from tensorshare.core.scheduling import Exit, JobSample, RunningJob, Task
+from tensorshare.engine.profiler import Profiler
+
+
+@dataclass
+class Tracker:
+    task: Task
+    device: str
+    wait_s: float
+    run_s: float = 0.0
+    paused_s: float = 0.0
+    partners: list[str] = field(default_factory=list)
+    memory_mib: float | None = None
+    stopping: State | None = None  # the state that it ends in, if we stopped it
+    ledger: Ledger = field(default_factory=Ledger)
+    corun: CoRun | None = None  # with the present partner
+    # The rest starts afresh in a new supervisor.
+    polled_at: float = 0.0
+    paused: bool = False
+    sample: JobSample = field(default_factory=JobSample)
+    corun_reported_s: float = 0.0
+    profiler: Profiler | None = None
+
+    def advance(self, now: float, sample: JobSample, mode: Mode) -> None:
+        """Book the time since the last poll."""
+        until = min(now, sample.exit.at) if sample.exit else now
+        passed_s = max(0.0, until - self.polled_at)
+        if sample.held and sample.first_step_at is None:
+            self.wait_s += passed_s
+        else:
+            self.run_s += passed_s
+            self.paused_s += passed_s if sample.held else 0.0
+        if sample.first_step_at is not None and sample.step_at is not None:
+            self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
+        if sample.usage and sample.usage.memory_mib is not None:
+            self.memory_mib = max(self.memory_mib or 0.0, sample.usage.memory_mib)
+        if self.profiler:
+            self.profiler.add(sample)
+        self.polled_at, self.sample = now, sample
+
+    def view(self) -> RunningJob:
+        ledger = self.ledger
+        return RunningJob(
+            self.task,
+            ledger.budget(self.task.max_slowdown, self.task.steps),
+            ledger.first_step_at,
+            self.paused,
+            ledger.solo.step_s,
+            self.memory_mib,
+            ledger.slowdown_at(ledger.paired_lately),
+            ledger.baseline_due,
+        )
+
+    def status(self) -> Status:
+        end, state, error = self.sample.exit, self.stopping or "done", ""
+        if end is None:
+            state = "running"
+        elif self.stopping is None and end.code != 0:
+            state, error = "failed", self._failure(end)
+        return Status(
+            state,
+            self.device,
+            end and end.code,
+            # A job that never had company ran at its solo speed, whether or not it showed steps.
+            self.ledger.slowdown if self.partners else 1.0,
+            tuple(self.partners),
+            self.ledger.steps,
+            self.wait_s,
+            self.run_s,
+            self.paused_s,
+            error,
+        )
+
+    def _failure(self, end: Exit) -> str:
+        if end.error or end.code is None:
+            return end.error
+        how = f"exited with code {end.code}"
+        if end.code < 0:
+            how = f"was killed by {Signals(-end.code).name if -end.code < 32 else f'signal {-end.code}'}"
+        return f"{how} beside {self.partners[-1]}" if self.corun else how
+
+    def memo(self) -> dict[str, Any]:
+        """Plain data from which `restore` carries on."""
+        memo = {name: getattr(self, name) for name in _KEPT}
+        return memo | {"ledger": asdict(self.ledger), "corun": self.corun and asdict(self.corun)}
+
+    @classmethod
+    def restore(cls, task: Task, memo: dict[str, Any]) -> "Tracker":
+        paces = {f.name: Pace(**memo["ledger"][f.name]) for f in fields(Ledger) if f.type is Pace}
+        return cls(
+            task,
+            ledger=Ledger(**memo["ledger"] | paces),
+            corun=memo["corun"] and CoRun(**memo["corun"]),
+            **{name: memo[name] for name in _KEPT},
+        )
+
+
+_KEPT = ("device", "wait_s", "run_s", "paused_s", "partners", "memory_mib", "stopping", "polled_at")

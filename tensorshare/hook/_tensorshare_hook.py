@@ -1,0 +1,172 @@
+"""Counts a script's steps, and holds it between two of them when asked.
+
+This runs in the job's own Python (3.7 or later), so it uses the standard library alone. It talks
+through files in the job's folder, with times from the machine-wide monotonic clock:
+
+- `control`, which the supervisor writes. A pause is a lease: it ends unless it is renewed.
+- `steps/<pid>`, one for each process that takes steps: a `REPORT`, then when each early step ended.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+import time
+from importlib.util import find_spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
+CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
+REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
+STEP_END = struct.Struct("<d")
+TIMED_STEPS = 50_000  # enough for a profile
+_NAP_S = 0.02
+# An optimizer takes over the count after this many steps in which the counted one took none.
+_TAKEOVER_STEPS = 50
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.folder = os.environ.get(FOLDER_VARIABLE)
+        self.report = self.control = -1
+        self.steps = 0
+        self.first_at = self.memory_at = self.memory_mib = 0.0
+        self.explicit = False
+        self.inside = False
+        self.leader: Any = None
+        self.missed = 0
+        self.in_flight: Any = None
+
+    def counts(self, optimizer: Any) -> bool:
+        """Whether this optimizer's step is an iteration. With several, as in a GAN, only the first's are."""
+        leader = self.leader and self.leader()
+        if leader is not optimizer:
+            self.missed += 1
+            if leader is not None and self.missed < _TAKEOVER_STEPS:
+                return False
+            import weakref
+
+            self.leader = weakref.ref(optimizer)
+        self.missed = 0
+        return True
+
+    def step(self) -> None:
+        if self.folder is None:
+            return
+        cuda = sys.modules.get("torch.cuda")
+        if cuda is not None and not (hasattr(cuda, "is_initialized") and cuda.is_initialized()):
+            cuda = None
+        if cuda is not None:
+            if cuda.is_current_stream_capturing():
+                return  # nothing runs while a CUDA graph is recorded, and waiting would break it
+            self._follow(cuda)
+        try:
+            self._report_and_wait(self.folder, cuda)
+        except (OSError, struct.error):
+            pass  # a full disk or a deleted lab must not end the training
+
+    def _follow(self, cuda: Any) -> None:
+        # Kernels run later than they are queued. Waiting for the step before this one keeps the count
+        # within a step of the GPU, and unlike a full synchronise it never leaves the GPU without work.
+        previous, self.in_flight = self.in_flight, cuda.Event()
+        self.in_flight.record()
+        if previous is not None:
+            previous.synchronize()
+        if time.monotonic() > self.memory_at + 0.5:
+            self.memory_at = time.monotonic()
+            self.memory_mib = max(self.memory_mib, cuda.max_memory_reserved() / 2**20)
+
+    def _report_and_wait(self, folder: str, cuda: Any) -> None:
+        now = time.monotonic()
+        if self.control < 0:
+            self.control = os.open(os.path.join(folder, "control"), os.O_RDONLY)
+        if self.report < 0:
+            path = os.path.join(folder, "steps", str(os.getpid()))
+            self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            self.first_at = now
+        self.steps += 1
+        if self.steps <= TIMED_STEPS:
+            os.pwrite(self.report, STEP_END.pack(now), REPORT.size + STEP_END.size * (self.steps - 1))
+        self._publish(now, False)
+        if self._lease() > now:
+            if cuda is not None:
+                cuda.synchronize()
+            self._publish(now, True)
+            while self._lease() > time.monotonic():
+                time.sleep(_NAP_S)
+            self._publish(now, False)
+
+    def _publish(self, step_at: float, asleep: bool) -> None:
+        os.pwrite(self.report, REPORT.pack(self.steps, self.first_at, step_at, asleep, self.memory_mib), 0)
+
+    def _lease(self) -> float:
+        return float(CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))[0])
+
+
+_watcher = _Watcher()
+
+
+def _forget() -> None:
+    global _watcher
+    _watcher = _Watcher()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
+
+
+def explicit_step() -> None:
+    counted_already = not _watcher.explicit and _watcher.steps > 0
+    _watcher.explicit = True
+    if not counted_already:
+        _watcher.step()
+
+
+def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    _watcher.inside = True
+
+
+def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    # A subclass that calls `super().step()` fires the hooks twice, nested.
+    if _watcher.inside:
+        _watcher.inside = False
+        if not _watcher.explicit and _watcher.counts(optimizer):
+            _watcher.step()
+
+
+class _OptimizerFinder:
+    """Registers the hooks when the script itself imports torch, so that no other process pays for it."""
+
+    busy = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "torch.optim.optimizer" or self.busy:
+            return None
+        self.busy = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.busy = False
+        loader: Any = spec and spec.loader
+        if loader is None:
+            return None
+        load = loader.exec_module
+
+        def load_and_register(module: Any) -> None:
+            load(module)
+            if hasattr(module, "register_optimizer_step_post_hook"):  # from torch 2.0
+                module.register_optimizer_step_pre_hook(_before_step)
+                module.register_optimizer_step_post_hook(_after_step)
+
+        loader.exec_module = load_and_register
+        return spec
+
+
+def install() -> None:
+    if _watcher.folder is not None:
+        sys.meta_path.insert(0, _OptimizerFinder())

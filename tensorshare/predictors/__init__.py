@@ -1,0 +1,1 @@
+"""Estimates of how much one workload slows another."""

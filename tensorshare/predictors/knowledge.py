@@ -1,0 +1,65 @@
+"""All that a lab knows, as one predictor: a measurement, else a learned estimate, else the prior."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from tensorshare.core.budget import BASELINE_ERROR
+from tensorshare.core.records import CoRun, Estimate, Profile
+from tensorshare.predictors.prior import contention_prior
+
+PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
+TRUSTED_AFTER_S = 2.0  # of running together
+
+
+class Knowledge:
+    def __init__(self, profiles: Iterable[Profile] = (), coruns: Iterable[CoRun] = ()) -> None:
+        self._profiles: dict[tuple[str, str], Profile] = {}
+        self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
+        self._learned: dict[PairKey, Estimate] = {}
+        for record in (*profiles, *coruns):
+            self.add(record)
+
+    def add(self, record: Profile | CoRun) -> None:
+        if isinstance(record, CoRun):
+            key = (record.device_kind, record.workload, record.partner_workload)
+            self._coruns[key][record.job, record.partner] = record
+            return
+        kind, workload = record.device_kind, record.workload
+        if (kind, workload) in self._profiles:  # profiled again: what was learned of it is void
+            for table in (self._coruns, self._learned):
+                for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
+                    del table[stale]
+        self._profiles[kind, workload] = record
+
+    def adopt(self, learned: Mapping[PairKey, Estimate]) -> None:
+        """Use these in place of the prior."""
+        self._learned.update(learned)
+
+    def profile(self, device_kind: str, workload: str) -> Profile | None:
+        return self._profiles.get((device_kind, workload))
+
+    def measured(self, device_kind: str) -> dict[tuple[str, str], Estimate]:
+        estimates = {key[1:]: self._measured(key) for key in self._coruns if key[0] == device_kind}
+        return {pair: estimate for pair, estimate in estimates.items() if estimate}
+
+    def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
+        return [
+            self._measured((device_kind, job, partner))
+            or self._learned.get((device_kind, job, partner))
+            or contention_prior(self.profile(device_kind, job), self.profile(device_kind, partner))
+            for job, partner in pairs
+        ]
+
+    def _measured(self, key: PairKey) -> Estimate | None:
+        if key not in self._coruns:
+            return None
+        runs = [(run.slowdown, run.seconds) for run in self._coruns[key].values() if run.slowdown]
+        total_s = sum(seconds for _, seconds in runs)
+        if total_s < TRUSTED_AFTER_S:
+            return None
+        mean = sum(slowdown * seconds for slowdown, seconds in runs) / total_s
+        spread = math.sqrt(sum((slowdown - mean) ** 2 * seconds for slowdown, seconds in runs) / total_s)
+        # The baseline's error, the error of a short timing, and how far co-runs have disagreed.
+        upper = mean * (1 + BASELINE_ERROR + 0.1 / math.sqrt(total_s)) + 2 * spread
+        return Estimate(mean, upper, "measured", f"{total_s:,.0f} s together")

@@ -1,0 +1,1 @@
+"""What the API returns. Each result displays itself, and has `to_frame()`."""

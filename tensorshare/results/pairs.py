@@ -1,0 +1,60 @@
+"""What `Lab.select_pairs` returns."""
+
+from collections.abc import Mapping, Sequence
+
+from tensorshare.results.table import Table
+from tensorshare.selection import Verdict
+
+_COLUMNS = {
+    "job": "str",
+    "partner": "str",
+    "chosen": "bool",
+    "allowed": "bool",
+    "throughput": "float64",
+    "saved_s": "float64",
+    "reason": "str",
+    "device": "str",
+}
+
+
+class Pairs(Table):
+    """A row for each possible pair, the chosen ones first, each with its reason.
+
+    Attributes:
+        pairs: The chosen pairs, by name.
+        alone: The jobs that have no partner.
+    """
+
+    def __init__(
+        self,
+        device_kind: str,
+        names: Sequence[str],
+        verdicts: Mapping[tuple[int, int], Verdict],
+        chosen: Sequence[tuple[int, int]],
+    ) -> None:
+        self.pairs = [(names[i], names[j]) for i, j in chosen]
+        partner_of = {a: b for pair in self.pairs for a, b in (pair, pair[::-1])}
+        self.alone = [name for name in names if name not in partner_of]
+        rows = []
+        for (i, j), verdict in verdicts.items():
+            job, partner, reason = names[i], names[j], verdict.reason
+            is_chosen = partner_of.get(job) == partner
+            if verdict.allowed and not is_chosen:
+                taken = job if job in partner_of else partner
+                reason = (
+                    f"allowed, but the batch saves as much or more with {taken} beside {partner_of[taken]}"
+                )
+            row = {"job": job, "partner": partner, "chosen": is_chosen, "device": device_kind}
+            rows.append(row | vars(verdict) | {"reason": reason})
+        rows.sort(key=lambda row: (not row["chosen"], not row["allowed"]))
+
+        if self.pairs:
+            heading = (
+                f"{len(self.pairs)} {'pair' if len(self.pairs) == 1 else 'pairs'} chosen on {device_kind}"
+            )
+        elif any(verdict.throughput is not None for verdict in verdicts.values()):
+            heading = f"Sharing does not pay here within these limits: each job runs alone on {device_kind}"
+        else:
+            heading = f"No pairs: each job runs alone on {device_kind}"
+        notes = [f"Alone: {', '.join(self.alone)}."] if self.pairs and self.alone else []
+        super().__init__(heading, _COLUMNS, rows, ["job", "partner", "chosen", "saved_s", "reason"], notes)

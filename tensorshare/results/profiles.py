@@ -1,0 +1,58 @@
+"""What `Lab.profile` returns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tensorshare.core.records import Profile
+from tensorshare.results.table import Table
+
+if TYPE_CHECKING:
+    import pandas
+
+_FIGURES = {
+    "step_s": "float64",
+    "step_std_s": "float64",
+    "busy_share": "float64",
+    "host_share": "float64",
+    "peak_memory_mib": "float64",
+    "workers": "Int64",
+    "startup_s": "float64",
+    "steps": "int64",
+    "workload": "str",
+    "note": "str",
+}
+
+
+class Profiles(Table):
+    """A row for each job on each kind of device."""
+
+    def __init__(self, profiles: Sequence[tuple[str, Profile]]) -> None:
+        self._profiles = profiles
+        kinds = list(dict.fromkeys(profile.device_kind for _, profile in profiles))
+        rows = [
+            {"name": name, "device": p.device_kind} | {figure: getattr(p, figure) for figure in _FIGURES}
+            for name, p in profiles
+        ]
+        shown = ["name", "step_s", "step_std_s", "busy_share", "peak_memory_mib", "workers", "startup_s"]
+        noted = defaultdict(list)
+        for name, profile in profiles:
+            if profile.note:
+                noted[profile.note].append(name)
+        super().__init__(
+            f"Each job alone, measured on {' and '.join(kinds)}" if kinds else "No jobs to profile",
+            {"name": "str", "device": "str", **_FIGURES},
+            rows,
+            [*shown, "device"] if len(kinds) > 1 else shown,
+            [f"{', '.join(names)}: {note}." for note, names in noted.items()],
+        )
+
+    def utilisation(self) -> "pandas.DataFrame":
+        """Each job's busy share over time, from its launch. The first step is at `startup_s`."""
+        rows = [
+            {"name": name, "device": profile.device_kind, "time_s": time_s, "busy_share": share}
+            for name, profile in self._profiles
+            for time_s, share in profile.utilisation
+        ]
+        columns = {"name": "str", "device": "str", "time_s": "float64", "busy_share": "float64"}
+        return Table("", columns, rows).to_frame()

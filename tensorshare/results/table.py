@@ -1,0 +1,86 @@
+"""The shape that all results share: a heading, rows, and notes."""
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas
+
+MOST_ROWS_SHOWN = 60
+Row = Mapping[str, Any]
+
+
+class Table:
+    """`columns` gives each column's pandas type, so that a frame has the same types when empty."""
+
+    def __init__(
+        self,
+        heading: str,
+        columns: Mapping[str, str],
+        rows: Sequence[Row],
+        shown: Sequence[str] | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._heading, self._columns, self._rows = heading, columns, rows
+        self._shown, self._notes = list(shown or columns), notes
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """All rows and columns. A figure that is not known is missing, never 0."""
+        import pandas
+
+        values = {name: [row[name] for row in self._rows] for name in self._columns}
+        return pandas.DataFrame(
+            {name: pandas.Series(values[name], dtype=t) for name, t in self._columns.items()}
+        )
+
+    def _grid(self) -> list[list[str]]:
+        """The header and the cells, as text."""
+        rows = self._rows[:MOST_ROWS_SHOWN]
+        return [self._shown, *([cell(row[name]) for name in self._shown] for row in rows)]
+
+    def _footnotes(self) -> list[str]:
+        hidden = len(self._rows) - MOST_ROWS_SHOWN
+        more = [f"{hidden:,} more rows are in .to_frame()."] if hidden > 0 else []
+        return [*more, *self._notes[:MOST_ROWS_SHOWN]]
+
+    def __repr__(self) -> str:
+        grid = self._grid()
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
+        return "\n".join([self._heading, *lines, *self._footnotes()])
+
+    def _repr_html_(self) -> str:
+        header, *body = self._grid()
+        style = 'style="text-align:left;padding:2px 10px;line-height:1.4"'
+        rows = [
+            "<tr>" + "".join(f"<{tag} {style}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
+            for tag, row in [("th", header), *(("td", row) for row in body)]
+        ]
+        notes = "".join(note_html(note) for note in self._footnotes())
+        # The classes keep MathJax from reading a name such as $LR_$SEED as a formula.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self._heading)}</b></p>'
+            f'<table style="margin-left:0"><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table>'
+            f"{notes}</div>"
+        )
+
+
+def note_html(text: str) -> str:
+    font = "font-family:monospace;" if "\n" in text else ""
+    style = f"white-space:pre-wrap;{font}font-size:90%;line-height:1.4;margin:4px 0"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(text)}</div>'
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and math.isfinite(value):
+        size = abs(value)
+        return f"{value:,.0f}" if size >= 100 else f"{value:.2g}" if 0 < size < 0.1 else f"{value:.2f}"
+    if isinstance(value, list):
+        return ", ".join(value) or "-"
+    return str(value)

@@ -1,0 +1,163 @@
+"""Which jobs may share a device, and which of those pairs save the most time."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import rustworkx
+
+from tensorshare.budget.feasibility import Side, can_share_throughout, feasible, shared_s, throughput
+from tensorshare.core.budget import Budget
+from tensorshare.core.records import Estimate, Profile
+from tensorshare.core.scheduling import Predictor
+
+MEMORY_HEADROOM = 0.1  # of each job's peak
+WORTHWHILE = 1.05  # the least throughput for which a pair is worth its risk
+# Assumed for a pair that nothing is known about: enough to try it, and little enough to rank it last.
+UNTRIED_SLOWDOWN = 2 / (WORTHWHILE + 0.01)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    workload: str
+    profile: Profile | None
+    budget: Budget
+    memory_mib: float | None
+    stepping: bool = False
+
+    @classmethod
+    def fresh(
+        cls, name: str, workload: str, profile: Profile | None, limit: float, steps: int | None
+    ) -> "Candidate":
+        """A job that has not started."""
+        length_s = steps * profile.step_s if steps and profile and profile.step_s else None
+        return cls(name, workload, profile, Budget(limit, length_s), profile and profile.peak_memory_mib)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    allowed: bool
+    reason: str
+    throughput: float | None = None
+    saved_s: float | None = None  # None if neither length is known
+
+
+def reserved_mib(*peaks_mib: float) -> float:
+    return sum(peaks_mib) * (1 + MEMORY_HEADROOM)
+
+
+def bound(budget: Budget, estimate: Estimate) -> Side:
+    return Side(budget, estimate.upper or math.inf)
+
+
+def judge(
+    a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, memory_mib: float | None
+) -> Verdict:
+    """Admit on the upper bounds, and value on the point estimates. `a` may be running; `b` is not."""
+    for job in (a, b):
+        if job.profile is None:
+            return Verdict(False, f"{job.name} has no profile")
+        if job.profile.step_s is None:
+            return Verdict(False, f"{job.name} shows no steps, so its limit cannot be held")
+        if job.memory_mib is None:
+            return Verdict(False, f"{job.name}'s peak memory is unknown")
+    assert a.profile and b.profile and a.memory_mib is not None and b.memory_mib is not None  # noqa: PT018
+    if a.profile.workers != b.profile.workers:
+        return Verdict(False, f"worker counts differ: {a.profile.workers} and {b.profile.workers}")
+    if memory_mib is None:
+        return Verdict(False, "the device's free memory is unknown")
+    needed_mib = reserved_mib(a.memory_mib, b.memory_mib)
+    if needed_mib > memory_mib:
+        return Verdict(False, f"memory: {needed_mib:,.0f} MiB with headroom, {memory_mib:,.0f} MiB free")
+
+    s_a, s_b = a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN
+    rate = throughput(s_a, s_b)
+    known = a_by_b.slowdown is not None and b_by_a.slowdown is not None
+    if rate < WORTHWHILE:
+        return Verdict(False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x", rate)
+
+    budget_a, hidden_s = _after_startup(a, b.profile) if a.stepping else (a.budget, 0.0)
+    if budget_a.slack_s() < 0:
+        return Verdict(False, f"{a.name} has no slack to spend", rate if known else None)
+    side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
+    if not feasible(side_a, side_b):
+        name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
+        return Verdict(False, _over_limit(name, side), rate if known else None)
+
+    likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
+    if budget_a.remaining_s is None and b.budget.remaining_s is None:
+        saved_s = None
+    else:
+        orders = [
+            (f, g)
+            for f, g in ((likely_a, likely_b), (likely_b, likely_a))
+            if f.budget.remaining_s is not None
+        ]
+        saved_s = hidden_s + (rate - 1) * min(shared_s(f, g) for f, g in orders)
+    if can_share_throughout(side_a) and can_share_throughout(side_b):
+        reason = "both stay within their limits, even at the upper bounds"
+    else:
+        reason = "one job can afford to pause until the other ends"
+    return Verdict(True, reason, rate if known else None, saved_s)
+
+
+def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
+    """A running job's budget by the time that a newcomer takes its first step, and the time saved so far."""
+    busy = job.profile.busy_share if job.profile and job.profile.busy_share is not None else 1.0
+    overlap_s, budget = newcomer.startup_s or 0.0, job.budget
+    if budget.remaining_s is not None:
+        overlap_s = min(overlap_s, budget.remaining_s)
+        budget = replace(budget, remaining_s=budget.remaining_s - overlap_s)
+    # At worst, start-up wants the whole device, and doubles the job's busy time.
+    budget = replace(
+        budget,
+        done_s=budget.done_s + overlap_s,
+        estimated_s=budget.estimated_s + overlap_s,
+        lost_s=budget.lost_s + overlap_s * busy,
+    )
+    return budget, overlap_s * (1 - busy)
+
+
+def _over_limit(name: str, side: Side) -> str:
+    limit = side.budget.limit
+    if math.isinf(side.slowdown):
+        return f"{name}'s slowdown is unknown, and neither job can afford to wait for the other"
+    if side.slowdown <= limit:
+        return (
+            f"{name} could slow by {side.slowdown:.2f}x, too near its limit of {limit:g} to allow for noise"
+        )
+    return f"{name} could slow by {side.slowdown:.2f}x, over its limit of {limit:g}"
+
+
+def judge_pairs(
+    jobs: Sequence[Candidate],
+    pairs: Sequence[tuple[int, int]],
+    predictor: Predictor,
+    device_kind: str,
+    memory_mib: float | None,
+) -> dict[tuple[int, int], Verdict]:
+    """`judge` for each pair of positions in `jobs`."""
+    forward = predictor.predict(device_kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
+    backward = predictor.predict(device_kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
+    return {
+        (i, j): judge(jobs[i], jobs[j], a_by_b, b_by_a, memory_mib)
+        for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)
+    }
+
+
+def best_pairs(verdicts: Mapping[tuple[int, int], Verdict]) -> list[tuple[int, int]]:
+    """The allowed pairs, no job in two, that save the most time: a maximum-weight matching."""
+    allowed = {pair: verdict for pair, verdict in verdicts.items() if verdict.allowed}
+    savings = [v.saved_s for v in allowed.values() if v.saved_s]
+    # Two jobs of unknown length are taken to overlap for as long as it takes to save a typical amount.
+    typical_s = statistics.median(savings) if savings else 60.0
+    graph: rustworkx.PyGraph[None, int] = rustworkx.PyGraph()
+    for (i, j), verdict in allowed.items():
+        saved_s = verdict.saved_s
+        if saved_s is None:
+            saved_s = typical_s * 2 * ((verdict.throughput or WORTHWHILE) - 1)
+        graph.extend_from_weighted_edge_list([(i, j, 1 + round(1000 * saved_s))])  # whole numbers only
+    matched = rustworkx.max_weight_matching(graph, weight_fn=int)
+    return sorted((i, j) if (i, j) in allowed else (j, i) for i, j in matched)

@@ -1,0 +1,68 @@
+"""The tables. Changing them takes a new VERSION and a migration from every released one."""
+
+VERSION = 1
+
+TABLES = (
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY,
+        submitted_at REAL NOT NULL,  -- Unix time
+        policy TEXT NOT NULL,
+        devices TEXT NOT NULL,       -- JSON list of DeviceInfo
+        dry_run TEXT                 -- JSON DryRun, if the run only profiles
+    )""",
+    """CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        run INTEGER NOT NULL REFERENCES runs,
+        name TEXT NOT NULL,
+        command TEXT NOT NULL,       -- JSON: a string for the shell, or a list
+        cwd TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        max_slowdown REAL NOT NULL,
+        steps INTEGER,
+        cancel INTEGER NOT NULL DEFAULT 0,  -- set by a client; the rest below by the supervisor alone
+        state TEXT NOT NULL DEFAULT 'queued',
+        status TEXT NOT NULL DEFAULT '{}',  -- JSON Status, less its state
+        memo TEXT                    -- JSON: what a new supervisor needs of a running job
+    )""",
+    "CREATE INDEX jobs_by_run ON jobs (run)",
+    "CREATE INDEX open_jobs ON jobs (id) WHERE state IN ('queued', 'running')",
+    """CREATE TABLE events (
+        id INTEGER PRIMARY KEY,
+        job INTEGER NOT NULL REFERENCES jobs,
+        at REAL NOT NULL,            -- Unix time
+        kind TEXT NOT NULL,
+        detail TEXT NOT NULL
+    )""",
+    "CREATE INDEX events_by_job ON events (job)",
+    """CREATE TABLE profiles (
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        measured_at REAL NOT NULL,   -- Unix time
+        profile TEXT NOT NULL,       -- JSON Profile
+        PRIMARY KEY (device_kind, workload)
+    )""",
+    """CREATE TABLE coruns (
+        job INTEGER NOT NULL REFERENCES jobs,
+        partner INTEGER NOT NULL REFERENCES jobs,
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        partner_workload TEXT NOT NULL,
+        slowdown REAL,
+        seconds REAL NOT NULL,
+        predicted REAL,
+        upper REAL,
+        outdated INTEGER NOT NULL DEFAULT 0,  -- one of the two has since been profiled again
+        PRIMARY KEY (job, partner)
+    )""",
+    # A cache. Clients fit the model, so that the supervisor need not load its library.
+    """CREATE TABLE estimates (
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        partner_workload TEXT NOT NULL,
+        slowdown REAL,
+        upper REAL,
+        source TEXT NOT NULL,
+        basis TEXT NOT NULL,
+        PRIMARY KEY (device_kind, workload, partner_workload)
+    )""",
+)

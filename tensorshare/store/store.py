@@ -1,0 +1,218 @@
+"""Reads and writes the queue, the events and the measurements."""
+
+import json
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, astuple, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.errors import TensorShareError
+from tensorshare.core.job import Job
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status
+from tensorshare.core.scheduling import DryRun
+from tensorshare.predictors.knowledge import Knowledge, PairKey
+from tensorshare.store import schema
+
+_OPEN = "state IN ('queued', 'running')"
+_CORUN = ", ".join(field.name for field in fields(CoRun))
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: int
+    submitted_at: float
+    policy: str
+    devices: tuple[DeviceInfo, ...]
+    dry_run: DryRun | None
+
+
+@dataclass(frozen=True)
+class JobRow:
+    id: int
+    run: int
+    name: str
+    workload: str
+    max_slowdown: float
+    steps: int | None
+    status: Status
+    memo: dict[str, Any] | None
+
+
+class Store:
+    """Safe to use from several threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / "lab.sqlite"
+        self._lock = threading.RLock()
+        with self._explained():
+            self._db = sqlite3.connect(self._file, timeout=30, isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        if self._version() == 0:
+            self._create()
+        # With a write-ahead log, a reader never delays the supervisor. Switching to it needs the file
+        # to itself and does not wait, so whoever finds it in use leaves that to the next one in.
+        with suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA journal_mode = WAL")
+        self._rows("PRAGMA synchronous = NORMAL")
+
+    def _version(self) -> int:
+        version = int(self._rows("PRAGMA user_version")[0][0])
+        if version > schema.VERSION:
+            raise TensorShareError(
+                f"{self._file} has schema version {version}, and this tensorshare reads up to "
+                f"{schema.VERSION}. Upgrade tensorshare."
+            )
+        return version
+
+    def _create(self) -> None:
+        with self.transaction():
+            if self._version() != 0:  # someone else was quicker
+                return
+            if self._rows("SELECT 1 FROM sqlite_master"):
+                raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
+            for statement in (*schema.TABLES, f"PRAGMA user_version = {schema.VERSION}"):
+                self._rows(statement)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise TensorShareError(f"Cannot use the lab's store {self._file}: {error}") from error
+
+    def _rows(self, sql: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(sql, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the writes inside, or none."""
+        with self._lock, self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def version_of_others(self) -> int:
+        """Changes whenever another connection has written."""
+        return int(self._rows("PRAGMA data_version")[0][0])
+
+    # The queue
+
+    def add_run(self, policy: str, devices: Sequence[DeviceInfo], dry_run: DryRun | None) -> int:
+        values = (json.dumps([asdict(d) for d in devices]), dry_run and json.dumps(asdict(dry_run)))
+        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?)", time.time(), policy, *values)
+        return self._last_id()
+
+    def add_job(self, run: int, job: Job) -> int:
+        self._rows(
+            "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps) VALUES (?,?,?,?,?,?,?)",
+            *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
+        )
+        return self._last_id()
+
+    def _last_id(self) -> int:
+        return int(self._rows("SELECT last_insert_rowid()")[0][0])
+
+    def run_ids(self) -> list[int]:
+        return [run for (run,) in self._rows("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")]
+
+    def run(self, run: int) -> RunRow:
+        [(_, submitted_at, policy, devices, dry_run)] = self._rows("SELECT * FROM runs WHERE id = ?", run)
+        infos = tuple(DeviceInfo(**device) for device in json.loads(devices))
+        return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)))
+
+    def jobs(self, run: int) -> list[JobRow]:
+        return self._jobs("run = ?", run)
+
+    def open_jobs(self, after: int = 0) -> list[JobRow]:
+        return self._jobs(f"{_OPEN} AND id > ?", after)
+
+    def _jobs(self, condition: str, *values: object) -> list[JobRow]:
+        rows = self._rows(
+            "SELECT id, run, name, workload, max_slowdown, steps, state, status, memo "
+            f"FROM jobs WHERE {condition} ORDER BY id",
+            *values,
+        )
+        jobs = []
+        for job, run, name, workload, limit, steps, state, status, memo in rows:
+            details = json.loads(status)
+            details["partners"] = tuple(details.get("partners", ()))
+            status = Status(state, **details)
+            jobs.append(JobRow(job, run, name, workload, limit, steps, status, memo and json.loads(memo)))
+        return jobs
+
+    def open_ids(self, run: int) -> set[int]:
+        return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {_OPEN}", run)}
+
+    def request_cancel(self, jobs: Iterable[int]) -> None:
+        with self.transaction():
+            for job in jobs:
+                self._rows(f"UPDATE jobs SET cancel = 1 WHERE id = ? AND {_OPEN}", job)
+
+    def cancel_requests(self) -> list[int]:
+        return [job for (job,) in self._rows(f"SELECT id FROM jobs WHERE {_OPEN} AND cancel")]
+
+    def set_status(self, job: int, status: Status, memo: Mapping[str, Any] | None = None) -> None:
+        details = asdict(status)
+        values = (details.pop("state"), json.dumps(details), memo and json.dumps(memo), job)
+        self._rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
+
+    # Events
+
+    def add_event(self, job: int, at: float, kind: str, detail: str) -> None:
+        self._rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", job, at, kind, detail)
+
+    def events(self, run: int) -> list[tuple[float, str, str, str]]:
+        """Unix time, job name, kind and detail."""
+        return self._rows(
+            "SELECT at, name, kind, detail FROM events JOIN jobs ON jobs.id = job WHERE run = ? ORDER BY events.id",
+            run,
+        )
+
+    # Measurements
+
+    def add_profile(self, profile: Profile) -> None:
+        key = (profile.device_kind, profile.workload)
+        about_it = "WHERE device_kind = ? AND ? IN (workload, partner_workload)"
+        if self._rows("SELECT 1 FROM profiles WHERE device_kind = ? AND workload = ?", *key):
+            self._rows(f"UPDATE coruns SET outdated = 1 {about_it}", *key)
+            self._rows(f"DELETE FROM estimates {about_it}", *key)
+        self._rows(
+            "REPLACE INTO profiles VALUES (?, ?, ?, ?)", *key, time.time(), json.dumps(asdict(profile))
+        )
+
+    def add_corun(self, corun: CoRun) -> None:
+        self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *astuple(corun))
+
+    def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
+        """With the names of the job and its partner."""
+        columns = ", ".join(f"coruns.{field.name}" for field in fields(CoRun))
+        rows = self._rows(
+            f"SELECT a.name, b.name, {columns} FROM coruns JOIN jobs a ON a.id = job "
+            "JOIN jobs b ON b.id = partner WHERE a.run = ? ORDER BY job, partner",
+            run,
+        )
+        return [(name, partner, CoRun(*rest)) for name, partner, *rest in rows]
+
+    def knowledge(self) -> Knowledge:
+        profiles = []
+        for (text,) in self._rows("SELECT profile FROM profiles"):
+            values = json.loads(text)
+            profiles.append(Profile(**values | {"utilisation": tuple(map(tuple, values["utilisation"]))}))
+        coruns = [CoRun(*row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")]
+        return Knowledge(profiles, coruns)
+
+    def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
+        if not self._rows(f"SELECT 1 FROM jobs WHERE {_OPEN} LIMIT 1"):
+            self._rows("DELETE FROM estimates")
+        for key, e in estimates.items():
+            self._rows(
+                "REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, e.slowdown, e.upper, e.source, e.basis
+            )
+
+    def estimates(self) -> dict[PairKey, Estimate]:
+        return {(kind, a, b): Estimate(*rest) for kind, a, b, *rest in self._rows("SELECT * FROM estimates")}

@@ -1,0 +1,116 @@
+"""Steps the engine on the real clock, and is the only writer of run state."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from tensorshare.core.files import try_lock
+from tensorshare.core.records import CoRun, Profile, Status
+from tensorshare.core.scheduling import Event, Task
+from tensorshare.devices.discovery import open_device
+from tensorshare.devices.folder import JobFolder
+from tensorshare.devices.local import LocalDevice
+from tensorshare.engine import Engine
+from tensorshare.policies import POLICIES
+from tensorshare.policies.by_run import ByRun
+from tensorshare.store import JobRow, RunRow, Store
+from tensorshare.supervisor.control import LOCK
+
+TICK_S = 0.1
+SAVE_EVERY_S = 1.0
+IDLE_EXIT_S = 1.0
+
+
+def serve(lab: Path, held: int) -> None:
+    store = Store(lab)
+    lock: int | None = held
+    while lock is not None:
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, str(os.getpid()).encode(), 0)
+        Supervisor(store).run_until_idle()
+        os.close(lock)
+        # A client may have queued a job just now, seen the lock held, and trusted us with it.
+        lock = try_lock(lab / LOCK) if store.open_jobs() else None
+
+
+class Supervisor:
+    def __init__(self, store: Store) -> None:
+        self._store, self._knowledge = store, store.knowledge()
+        self._engine = Engine(ByRun({name: make() for name, make in POLICIES.items()}), self._knowledge)
+        self._devices: dict[str, LocalDevice] = {}
+        self._seen_version = self._seen_job = -1
+        self._saved_at = 0.0
+
+    def run_until_idle(self) -> None:
+        busy_at = time.monotonic()
+        while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not self._engine.idle:
+            self._take_requests(now)
+            self._record(self._engine.step(time.monotonic()), now)
+            if not self._engine.idle:
+                busy_at = now
+            time.sleep(TICK_S)
+
+    def _take_requests(self, now: float) -> None:
+        version = self._store.version_of_others()
+        if version == self._seen_version:
+            return
+        self._seen_version = version
+        rows = self._store.open_jobs(after=self._seen_job)
+        runs = {run: self._store.run(run) for run in {row.run for row in rows}}
+        if rows:
+            self._knowledge.adopt(self._store.estimates())
+        for row in rows:
+            self._take(row, runs[row.run], now)
+            self._seen_job = row.id
+        for job in self._store.cancel_requests():
+            self._engine.cancel(job, now)
+
+    def _take(self, row: JobRow, run: RunRow, now: float) -> None:
+        for info in run.devices:
+            if info.address not in self._devices:
+                self._devices[info.address] = open_device(info, self._store.folder)
+                self._engine.add_device(self._devices[info.address])
+        task = Task(
+            row.id,
+            row.name,
+            row.workload,
+            row.max_slowdown,
+            row.steps,
+            devices=tuple(info.address for info in run.devices),
+            policy=run.policy,
+            submitted_at=run.submitted_at - _clock_offset(),
+            dry_run=run.dry_run,
+        )
+        marker = JobFolder.of(self._store.folder, row.id).device
+        address = row.status.device or (marker.exists() and marker.read_text())
+        if address:  # started by an earlier supervisor
+            self._devices[address].adopt(row.id)
+            self._engine.adopt(task, address, row.memo, now)
+        else:
+            self._engine.submit(task)
+
+    def _record(self, events: list[Event], now: float) -> None:
+        if not events and (now < self._saved_at + SAVE_EVERY_S or not self._engine.running):
+            return
+        self._saved_at, offset = now, _clock_offset()
+        with self._store.transaction():
+            for job, tracker in self._engine.running.items():
+                self._store.set_status(job, tracker.status(), tracker.memo())
+            for event in events:
+                self._store.add_event(event.job, event.at + offset, event.kind, event.detail)
+                match event.record:
+                    case Profile() as profile:
+                        self._store.add_profile(profile)
+                    case CoRun() as corun:
+                        self._store.add_corun(corun)
+                    case Status() as status:
+                        folder = JobFolder.of(self._store.folder, event.job)
+                        folder.discard_launch()
+                        error = status.error and folder.explain(status.error)
+                        self._store.set_status(event.job, replace(status, error=error))
+
+
+def _clock_offset() -> float:
+    """The engine runs on the monotonic clock, and the store keeps Unix time."""
+    return time.time() - time.monotonic()

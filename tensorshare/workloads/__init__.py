@@ -1,0 +1,33 @@
+"""Small, real torch training jobs that need no download. Only running one imports torch."""
+
+import sys
+from typing import Any
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+
+__all__ = ["NAMES", "job"]
+
+NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader")
+
+
+def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.0, **options: Any) -> Job:
+    """A job that trains a bundled model on generated data.
+
+    Args:
+        model: One of `NAMES`.
+        steps: How many steps to train for.
+        size: Scales width and batch. 1 suits a CPU core; about 8 is meant to fill a large GPU.
+        input_wait_s: A wait before each step, as for a slow disk.
+        options: Passed to `Job`, such as `name` and `max_slowdown`.
+    """
+    if model not in NAMES:
+        raise InputError(f"No bundled workload is called {model!r}. Choose from: {', '.join(NAMES)}.")
+    if not isinstance(size, int) or size < 1:
+        raise InputError(f"size must be a whole number of at least 1, not {size!r}.")
+    if not input_wait_s >= 0:
+        raise InputError(f"input_wait_s cannot be negative, got {input_wait_s!r}.")
+    settings = [model, "--size", str(size), "--input-wait", f"{input_wait_s:g}"]
+    options = {"name": model, "workload": " ".join(settings), **options}
+    command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(steps)]
+    return Job(command, steps=steps, **options)
