@@ -11,14 +11,14 @@ import platformdirs
 
 from tensorshare.core.errors import DeviceError, InputError, JobFailed
 from tensorshare.core.job import Job, as_batch
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.core.scheduling import DryRun
 from tensorshare.devices.discovery import find_devices, open_device
 from tensorshare.devices.launch import prepare
 from tensorshare.engine import profiler
 from tensorshare.policies import POLICIES
 from tensorshare.predictors.correction import corrected
-from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.predictors.knowledge import Knowledge, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
 from tensorshare.results.profiles import Profiles
@@ -116,7 +116,7 @@ class Lab:
         )
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
-        """How much each job would slow beside each other one, on `device` (default: the first). Runs nothing."""
+        """How much each job would slow beside each other one, on `device` (default: the first)."""
         batch, kind = _compared(jobs), self._device(device).kind
         pairs = list(permutations(batch, 2))
         estimates = self._predictor(kind, batch).predict(
@@ -126,7 +126,7 @@ class Lab:
         return Estimates(kind, [job.name for job in batch], dict(zip(names, estimates, strict=True)))
 
     def select_pairs(self, jobs: Jobs, *, device: str | None = None) -> Pairs:
-        """The pairs that save the most time within every limit if started together, and why not the others."""
+        """The pairs that save the most time within every limit, and why the others were refused."""
         batch, info = _compared(jobs), self._device(device)
         predictor = self._predictor(info.kind, batch)
         candidates = [
@@ -152,7 +152,7 @@ class Lab:
         if not isinstance(policy, str) or policy not in POLICIES:
             raise InputError(f"Unknown policy {policy!r}. Choose from: {', '.join(POLICIES)}.")
         launches = [(job, prepare(job, dry_run=False)) for job in batch]
-        estimates = {}
+        estimates: dict[PairKey, Estimate] = {}
         if policy == "tensorshare":
             knowledge = self._store.knowledge()
             workloads = list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_CORRECTED]

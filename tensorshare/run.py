@@ -32,7 +32,7 @@ class Run:
         self._restarts: list[float] = []
 
     def wait(self, timeout: float | None = None) -> Report:
-        """Block until every job has ended. Interrupting this, or a `TimeoutError`, leaves the jobs running."""
+        """Block until every job has ended. An interrupt or a `TimeoutError` leaves the jobs running."""
         self._wait_until(lambda open_ids: not open_ids, timeout)
         return self.status()
 

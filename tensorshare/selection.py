@@ -33,7 +33,8 @@ class Candidate:
     ) -> "Candidate":
         """A job that has not started."""
         length_s = steps * profile.step_s if steps and profile and profile.step_s else None
-        return cls(name, workload, profile, Budget(limit, length_s), profile and profile.peak_memory_mib)
+        peak_mib = profile.peak_memory_mib if profile else None
+        return cls(name, workload, profile, Budget(limit, length_s), peak_mib)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,6 @@
-"""Panels."""
+"""Notebook panels, and their charts as plain functions. They only call the public API and show its results."""
+
+from tensorshare.widgets.charts import heatmap, predicted_vs_actual
+from tensorshare.widgets.plan import PlanPanel
+
+__all__ = ["PlanPanel", "heatmap", "predicted_vs_actual"]

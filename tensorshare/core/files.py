@@ -4,16 +4,21 @@ import os
 from pathlib import Path
 
 
-def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock until its last copy is closed, or None if the lock is taken.
+def hold_lock(descriptor: int) -> None:
+    """Lock a file until the last copy of `descriptor` is closed. Raises BlockingIOError if it is taken.
 
     A process holds one for as long as it lives, which says "alive" without trusting a process id.
     """
     import fcntl  # not on Windows, where the package must still import
 
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock, or None if it is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        hold_lock(descriptor)
     except BlockingIOError:
         os.close(descriptor)
         return None

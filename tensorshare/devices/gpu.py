@@ -56,8 +56,9 @@ def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
             and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
         ):
             warnings.warn(
-                "CUDA and nvidia-smi may number this machine's unlike GPUs differently. CUDA_VISIBLE_DEVICES is "
-                "read as nvidia-smi numbers them. To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
+                "CUDA and nvidia-smi may number this machine's unlike GPUs differently. "
+                "CUDA_VISIBLE_DEVICES is read as nvidia-smi numbers them. "
+                "To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
                 stacklevel=5,
             )
         return cards[int(entry)] if int(entry) < len(cards) else None

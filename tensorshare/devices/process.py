@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import psutil
 
-from tensorshare.core.files import try_lock
+from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.helpers import helper_environment
 from tensorshare.core.scheduling import Exit, JobSample
 from tensorshare.devices.folder import JobFolder, Stop
@@ -46,7 +46,8 @@ class JobProcess:
         try:
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
-            with open(try_lock(folder.lock) or -1) as lock, folder.log.open("ab") as log:
+            with folder.lock.open("w") as lock, folder.log.open("ab") as log:
+                hold_lock(lock.fileno())  # the keeper inherits it
                 folder.device.write_text(address)
                 self._keeper = subprocess.Popen(
                     [sys.executable, "-m", "tensorshare.devices.keeper", folder.path, json.dumps(setup)],

@@ -68,7 +68,7 @@ class Tracker:
         return Status(
             state,
             self.device,
-            end and end.code,
+            end.code if end else None,
             # A job that never had company ran at its solo speed, whether or not it showed steps.
             self.ledger.slowdown if self.partners else 1.0,
             tuple(self.partners),

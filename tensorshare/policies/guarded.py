@@ -127,5 +127,7 @@ def _waiting(view: ClusterView, device: DeviceView, task: Task) -> Candidate:
 def _running(view: ClusterView, device: DeviceView, job: RunningJob) -> Candidate:
     task = job.task
     profile = view.predictor.profile(device.info.kind, task.workload)
-    peak_mib = profile and profile.peak_memory_mib and max(profile.peak_memory_mib, job.memory_mib or 0.0)
+    peak_mib = profile.peak_memory_mib if profile else None
+    if peak_mib is not None:
+        peak_mib = max(peak_mib, job.memory_mib or 0.0)
     return Candidate(task.name, task.workload, profile, job.budget, peak_mib, job.first_step_at is not None)

@@ -17,8 +17,10 @@ class Knowledge:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
         self._learned: dict[PairKey, Estimate] = {}
-        for record in (*profiles, *coruns):
-            self.add(record)
+        for profile in profiles:
+            self.add(profile)
+        for corun in coruns:
+            self.add(corun)
 
     def add(self, record: Profile | CoRun) -> None:
         if isinstance(record, CoRun):

@@ -70,9 +70,7 @@ class Report(Table):
             elif status.state == "done" and status.slowdown is None:
                 notes.append(f"{entry.name}'s slowdown is unknown: its steps were never timed alone.")
             elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
-                notes.append(
-                    f"{entry.name} ended over its limit: {status.slowdown:.3f} against {entry.max_slowdown:g}."
-                )
+                notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
         states = Counter(entry.status.state for entry in entries)
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))

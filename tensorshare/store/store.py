@@ -109,7 +109,8 @@ class Store:
 
     def add_job(self, run: int, job: Job) -> int:
         self._rows(
-            "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps) VALUES (?,?,?,?,?,?,?)",
+            "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
         )
         return self._last_id()
@@ -169,7 +170,8 @@ class Store:
     def events(self, run: int) -> list[tuple[float, str, str, str]]:
         """Unix time, job name, kind and detail."""
         return self._rows(
-            "SELECT at, name, kind, detail FROM events JOIN jobs ON jobs.id = job WHERE run = ? ORDER BY events.id",
+            "SELECT at, name, kind, detail FROM events JOIN jobs ON jobs.id = job "
+            "WHERE run = ? ORDER BY events.id",
             run,
         )
 

@@ -1,0 +1,196 @@
+"""Six real jobs on one device under "dedicated", "tensorshare" and "blind". Takes about 10 minutes.
+
+Slowdowns are judged from what the jobs log for themselves, never from the scheduler's accounts.
+Run it on a quiet machine. It exits non-zero if a target is missed.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import tensorshare as ts
+
+HERE = Path(__file__).parent
+LIMIT, NOISE, JOB_S = 1.3, 1.03, 30.0
+# Each model, and the share of its time alone that it spends waiting for input.
+BATCH = {"transformer": 0.0, "resnet": 0.0, "lstm": 0.5, "cnn": 0.5, "gan": 0.8, "vae": 0.8}
+GPU_SIZE = 8
+
+
+@dataclass
+class Outcome:
+    batch_s: float
+    logged: dict[str, dict[str, Any]]  # each job's own account
+    reported: dict[str, float]  # tensorshare's slowdowns, shown and never judged
+    foreign_share: float | None
+    supervisor_share: float
+    supervisor_mb: float
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lab", type=Path, help="a new folder in which to keep the logs and events")
+    folder = parser.parse_args().lab
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        device = ts.Lab(scratch).devices[0]
+        return measure(ts.Lab(folder or scratch, [device]))
+
+
+def measure(lab: ts.Lab) -> int:
+    on_gpu = lab.devices[0].startswith("cuda")
+    size = GPU_SIZE if on_gpu else 1
+    waits_s = last_line(run_alone(lab, "live_calibrate.py", str(size), json.dumps(BATCH)))
+
+    def batch(steps: dict[str, int]) -> list[ts.Job]:
+        return [
+            ts.workloads.job(m, steps=steps[m], size=size, input_wait_s=waits_s[m], max_slowdown=LIMIT)
+            for m in BATCH
+        ]
+
+    began = time.monotonic()
+    profiles = lab.profile(batch(dict.fromkeys(BATCH, 10**6)))
+    profiling_s = time.monotonic() - began
+    print(profiles, end="\n\n", flush=True)
+    jobs = batch({row.name: round(JOB_S / row.step_s) for row in profiles.to_frame().itertuples()})
+
+    # Ours runs before "blind", so it has no measured pair to go by.
+    outcomes = {policy: run_batch(lab, jobs, policy) for policy in ("dedicated", "tensorshare", "blind")}
+    solo = [outcomes["dedicated"], run_batch(lab, jobs, "dedicated")] if on_gpu else []
+    judged = {policy: judge(outcome, solo) for policy, outcome in outcomes.items()}
+    show(
+        outcomes,
+        judged,
+        "wall / mean of solo runs before and after" if on_gpu else "wall / (CPU + input wait)",
+    )
+
+    ours, dedicated_s = outcomes["tensorshare"], outcomes["dedicated"].batch_s
+    print(
+        f"\nWith {profiling_s:.0f} s of profiling included: {dedicated_s / (ours.batch_s + profiling_s):.2f}x\n"
+    )
+    hook_s = last_line(run_alone(lab, "live_hook_cost.py"))["hook_s"]
+    checks = [
+        check("worst slowdown", max(judged["tensorshare"].values()), "x", at_most=LIMIT * NOISE),
+        check("sooner than dedicated", dedicated_s / ours.batch_s, "x", at_least=1.25),
+        check("observing a 20 ms step", 100 * hook_s / 0.02, "%", at_most=0.5),
+        check("supervisor and keepers, CPU", 100 * ours.supervisor_share, "% of a core", at_most=3),
+        check("supervisor and keepers, memory", ours.supervisor_mb, " MB", at_most=100),
+        check("import tensorshare", 1000 * import_s(), " ms", at_most=50),
+    ]
+    return 0 if all(checks) else 1
+
+
+def last_line(log: str) -> Any:
+    return json.loads(log.splitlines()[-1])
+
+
+def run_alone(lab: ts.Lab, script: str, *arguments: str) -> str:
+    run = lab.run([ts.Job([sys.executable, HERE / script, *arguments], name=script)], policy="dedicated")
+    report = run.wait()
+    if report.to_frame().state[0] != "done":
+        sys.exit(str(report))
+    return run.logs(script)
+
+
+def run_batch(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str) -> Outcome:
+    time.sleep(2)  # for the last supervisor to leave, so that this one's start-up is counted
+    core = min(psutil.Process().cpu_affinity())
+    before, began = psutil.cpu_times(percpu=True)[core], time.monotonic()
+    run = lab.run(jobs, policy=policy)
+    time.sleep(2)  # for the new one to write its process id
+    supervisor = psutil.Process(int((lab.path / "supervisor.lock").read_text()))
+    cpu_s: dict[psutil.Process, float] = {}
+    jobs_cpu_s = peak_mb = 0.0
+    try:
+        while not run.finished:
+            resident = 0
+            for process in (supervisor, *supervisor.children()):
+                try:
+                    times, memory = process.cpu_times(), process.memory_info()
+                except psutil.NoSuchProcess:
+                    continue
+                cpu_s[process], resident = times.user + times.system, resident + memory.rss
+            peak_mb = max(peak_mb, resident / 1e6)
+            time.sleep(0.25)
+        jobs_cpu_s = sum(supervisor.cpu_times()[2:4]) - sum(s for p, s in cpu_s.items() if p != supervisor)
+    finally:
+        run.cancel()
+    batch_s, after = time.monotonic() - began, psutil.cpu_times(percpu=True)[core]
+    frame = run.to_frame()
+    if (frame.state != "done").any():
+        sys.exit(str(run))
+    # What the core did for others: other processes, interrupts, and time that a hypervisor took.
+    used_s = sum(
+        getattr(after, n) - getattr(before, n) for n in ("user", "nice", "system", "irq", "softirq", "steal")
+    )
+    return Outcome(
+        batch_s,
+        {job.name: last_line(run.logs(job.name)) for job in jobs},
+        dict(zip(frame["name"], frame.slowdown, strict=True)),
+        max(0.0, used_s - jobs_cpu_s) / batch_s if lab.devices[0].startswith("cpu") else None,
+        sum(cpu_s.values()) / batch_s,
+        peak_mb,
+    )
+
+
+def judge(outcome: Outcome, solo: Sequence[Outcome]) -> dict[str, float]:
+    def alone_s(name: str) -> float:
+        if solo:
+            return statistics.fmean(run.logged[name]["wall_s"] for run in solo)
+        return float(outcome.logged[name]["cpu_s"] + outcome.logged[name]["input_wait_s"])
+
+    return {name: logged["wall_s"] / alone_s(name) for name, logged in outcome.logged.items()}
+
+
+def show(outcomes: dict[str, Outcome], judged: dict[str, dict[str, float]], method: str) -> None:
+    def row(label: str, cells: Sequence[str]) -> None:
+        print(f"{label:<28}" + "".join(f"{text:>14}" for text in cells))
+
+    print(f"Slowdown as {method}, and in brackets as tensorshare reports it. Limit {LIMIT}.")
+    row("", list(outcomes))
+    for name, share in BATCH.items():
+        row(
+            f"{name}, {share:.0%} input wait",
+            [f"{judged[p][name]:.2f} ({o.reported[name]:.2f})" for p, o in outcomes.items()],
+        )
+    row("violations", [str(sum(s > LIMIT * NOISE for s in judged[p].values())) for p in outcomes])
+    row("batch time", [f"{o.batch_s:.0f} s" for o in outcomes.values()])
+    row(
+        "sooner than dedicated",
+        [f"{outcomes['dedicated'].batch_s / o.batch_s:.2f}x" for o in outcomes.values()],
+    )
+    row(
+        "CPU time of all steps",
+        [f"{sum(j['cpu_s'] for j in o.logged.values()):.0f} s" for o in outcomes.values()],
+    )
+    row(
+        "foreign load on the core",
+        ["-" if o.foreign_share is None else f"{o.foreign_share:.1%}" for o in outcomes.values()],
+    )
+
+
+def import_s() -> float:
+    code = "import time; t = time.perf_counter(); import tensorshare; print(time.perf_counter() - t)"
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
+
+
+def check(
+    label: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None
+) -> bool:
+    met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+    target = f"at most {at_most:.4g}" if at_least is None else f"at least {at_least:.4g}"
+    print(f"{'ok  ' if met else 'MISS'} {label}: {value:.3g}{unit} ({target})")
+    return met
+
+
+if __name__ == "__main__":
+    sys.exit(main())

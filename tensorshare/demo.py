@@ -1,0 +1,34 @@
+"""`python -m tensorshare.demo`: profile, predict, pair and run four bundled jobs, in a throwaway lab."""
+
+import sys
+import tempfile
+
+import tensorshare as ts
+
+
+def main() -> int:
+    jobs = [
+        ts.workloads.job("transformer", steps=400),
+        ts.workloads.job("gan", steps=150, input_wait_s=0.1),
+        ts.workloads.job("loader", steps=400, name="loader-a"),
+        ts.workloads.job("loader", steps=400, name="loader-b"),
+    ]
+    with tempfile.TemporaryDirectory(prefix="tensorshare-demo-", ignore_cleanup_errors=True) as folder:
+        lab = ts.Lab(folder)
+        lab = ts.Lab(folder, lab.devices[:1])
+        print(lab, "Profiling each job alone...", sep="\n\n", end="\n\n", flush=True)
+        print(lab.profile(jobs, seconds=2), lab.predict(jobs), lab.select_pairs(jobs), sep="\n\n")
+        print("\nRunning...\n", flush=True)
+        run = lab.run(jobs)
+        try:
+            report = run.wait()
+        finally:
+            run.cancel()
+        coruns = report.coruns().drop(columns="device").round(2)
+        print(report, "\nPredicted against measured slowdown, while both ran", sep="\n")
+        print(coruns.to_string(index=False) if len(coruns) else "No jobs shared the device.")
+        return 0 if (report.to_frame().state == "done").all() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

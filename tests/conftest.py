@@ -1,0 +1,53 @@
+import json
+import sys
+
+import pytest
+from helpers import TESTS
+from hypothesis import settings
+
+import tensorshare as ts
+from tensorshare.devices import nvml
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def open_lab(tmp_path):
+    """Makes labs, and ends whatever they still run when the test is over."""
+    labs = []
+
+    def make(devices=("cpu:0",), folder="lab"):
+        labs.append(ts.Lab(tmp_path / folder, devices))
+        return labs[-1]
+
+    yield make
+    for lab in labs:
+        for run in lab.runs():
+            run.cancel()
+
+
+@pytest.fixture
+def lab(open_lab):
+    return open_lab()
+
+
+@pytest.fixture
+def fake_gpus(tmp_path, monkeypatch):
+    """Call with cards, as fakes/pynvml.py describes them, or with None for no driver."""
+    state = tmp_path / "nvml.json"
+    monkeypatch.setenv("FAKE_NVML", str(state))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.syspath_prepend(TESTS / "fakes")
+
+    def install(cards):
+        state.with_suffix(".new").write_text(json.dumps(cards))
+        state.with_suffix(".new").replace(state)
+
+    def forget():
+        sys.modules.pop("pynvml", None)
+        nvml._library.cache_clear()
+
+    forget()
+    yield install
+    forget()

@@ -1,0 +1,59 @@
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+import tensorshare as ts
+from tensorshare.core.records import Profile
+
+TESTS = Path(__file__).parent
+STEPPER = TESTS / "scripts" / "stepper.py"
+
+
+def stepper(name, steps=100, max_slowdown=1.5, workload=None, env=None, declare=True, **flags):
+    """A job that runs scripts/stepper.py with `flags`."""
+    words = [word for flag, value in flags.items() for word in (f"--{flag.replace('_', '-')}", value)]
+    command = [sys.executable, STEPPER, "--steps", steps, *words]
+    return ts.Job(command, name, max_slowdown, steps if declare else None, workload or name, env=env)
+
+
+def python(code, name="job", **options):
+    return ts.Job([sys.executable, "-c", code], name, **options)
+
+
+def profile(workload, busy=0.2, step_s=0.02, kind="test", **changes):
+    figures = {"busy_share": busy, "step_s": step_s, "peak_memory_mib": 1000.0, "workers": 1, "startup_s": 1.0}
+    return Profile(workload, kind, 100, **figures | changes)
+
+
+def rows(result):
+    return result.to_frame().set_index("name")
+
+
+def logged(run, name):
+    return json.loads(run.logs(name, 1))
+
+
+def until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def process_of(run, name):
+    return psutil.Process(int(until(lambda: run.logs(name)).split()[1]))
+
+
+def supervisor_of(lab):
+    return psutil.Process(int(until((lab.path / "supervisor.lock").read_text)))
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

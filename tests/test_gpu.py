@@ -1,0 +1,83 @@
+"""Run on a real, otherwise idle NVIDIA GPU with `pytest -m gpu`. Skipped elsewhere."""
+
+import json
+
+import pytest
+import torch
+from helpers import alive, logged, process_of, python, rows, until
+
+import tensorshare as ts
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+# Never waits for the GPU by itself, and times its steps with CUDA events.
+MATMULS = """if True:
+    import json, os, sys, torch
+    print("pid", os.getpid())
+    ballast = torch.empty(2**31, dtype=torch.uint8, device="cuda")
+    matrix = torch.randn(4096, 4096, device="cuda")
+    optimizer = torch.optim.SGD([torch.zeros(1, device="cuda", requires_grad=True)], lr=0.1)
+    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    steps = int(os.environ.get("STEPS", 600))
+    matrix @ matrix
+    began.record()
+    for _ in range(steps):
+        for _ in range(4):
+            matrix @ matrix
+        optimizer.step()
+    ended.record()
+    ended.synchronize()
+    print(json.dumps({"step_s": began.elapsed_time(ended) / 1000 / steps}))
+"""
+
+
+@pytest.fixture
+def gpu(open_lab):
+    return open_lab(["cuda:0"])
+
+
+def test_the_job_sees_the_booked_card_and_no_other(gpu):
+    code = "import json, torch; c = torch.cuda; print(json.dumps([c.device_count(), c.get_device_name()]))"
+    run = gpu.run(python(code))
+    device = rows(run.wait()).device.job
+    count, name = json.loads(run.logs("job", 1))
+    assert (count, device) == (1, f"cuda:0, {name}")
+
+
+def test_the_profile_agrees_with_cuda_events_and_sees_load_and_memory(gpu):
+    job = python(MATMULS)
+    run = gpu.run(job)
+    run.wait()
+    profile = rows(gpu.profile(job)).loc["job"]
+    assert profile.step_s == pytest.approx(logged(run, "job")["step_s"], rel=0.05)
+    assert profile.busy_share > 0.9
+    assert 2048 < profile.peak_memory_mib < 4096
+
+
+def test_the_guard_holds_a_limit_beside_a_saturating_partner(gpu):
+    tight = python(MATMULS, "tight", max_slowdown=1.3, steps=1500, env={"STEPS": 1500})
+    # A light job's profile, so that the pair is admitted and only the guard can keep the limit.
+    light = ts.workloads.job("loader", steps=10**6)
+    liar = python(MATMULS, "liar", max_slowdown=50, steps=10**6, workload=light.workload, env={"STEPS": 10**6})
+    gpu.profile(light)
+    alone = gpu.run(tight)
+    alone.wait()
+    run = gpu.run([tight, liar])
+    until(lambda: rows(run).state.tight == "done", 200)
+    assert rows(run).paused_s.liar > 1
+    assert logged(run, "tight")["step_s"] / logged(alone, "tight")["step_s"] <= 1.3 * 1.03
+
+
+def test_cancel_ends_a_job_with_work_in_flight(gpu):
+    run = gpu.run(python(MATMULS, env={"STEPS": 10**6}))
+    process = process_of(run, "job")
+    until(lambda: rows(run).steps_done.job > 10, 120)
+    run.cancel()
+    assert not alive(process)
+
+
+def test_running_out_of_memory_under_a_cap_is_reported_and_spares_the_partner(gpu):
+    code = "import torch; torch.cuda.set_per_process_memory_fraction(0.01); torch.empty(2**32, device='cuda')"
+    frame = rows(gpu.run([python(code, "greedy"), python(MATMULS, "partner")], "blind").wait())
+    assert frame.state.tolist() == ["failed", "done"]
+    assert "out of memory" in frame.error.greedy

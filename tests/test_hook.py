@@ -1,0 +1,147 @@
+"""Steps are seen in scripts that know nothing of tensorshare."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import textwrap
+import time
+import venv
+
+import pytest
+from helpers import python, rows
+
+import tensorshare as ts
+from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.devices.reports import StepReports
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, _Watcher
+
+TRAINING = """
+import importlib.util, torch
+assert importlib.util.find_spec("tensorshare") is None
+
+def weights():
+    return [torch.zeros(1, requires_grad=True)]
+
+class Wrapped(torch.optim.SGD):
+    def step(self):
+        super().step()
+
+plain = torch.optim.SGD(weights(), lr=0.1)
+for _ in range(10):
+    plain.step()
+del plain
+
+generator, critic = Wrapped(weights(), lr=0.1), torch.optim.Adam(weights())
+for _ in range(100):
+    generator.step()
+    critic.step()
+    critic.step()
+"""
+
+
+@pytest.fixture
+def other_python(tmp_path):
+    """An environment that has torch and lacks tensorshare."""
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = (tmp_path / "env").glob("lib/*/site-packages")
+    with os.scandir(sysconfig.get_path("purelib")) as entries:
+        for entry in entries:
+            if "tensorshare" not in entry.name:
+                (packages / entry.name).symlink_to(entry.path)
+    return tmp_path / "env" / "bin" / "python"
+
+
+def test_iterations_are_counted_in_another_environment(lab, other_python, tmp_path):
+    """With an optimizer that is replaced, a subclass that calls its parent, and two optimizers at once."""
+    (tmp_path / "train.py").write_text(TRAINING)
+    job = rows(lab.run(ts.Job([other_python, "train.py"], "job", cwd=tmp_path)).wait()).loc["job"]
+    assert (job.state, job.error, job.steps_done) == ("done", "", 110)
+
+
+def test_explicit_steps_replace_the_optimizers(lab):
+    code = """
+        import torch, tensorshare as ts
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
+        for _ in range(20):
+            optimizer.step()
+            ts.step()
+    """
+    assert rows(lab.run(python(textwrap.dedent(code))).wait()).steps_done.job == 20
+
+
+@pytest.mark.parametrize("prefix", ["PYTHONPATH=site", "export PYTHONPATH='site' &&", "env PYTHONPATH=site", ""])
+def test_the_users_own_path_and_sitecustomize_still_apply(lab, tmp_path, prefix):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text("MARK = 'theirs'")
+    code = "import sys, sitecustomize; print(sitecustomize.MARK, '_tensorshare_hook' in sys.modules, sys.argv[1])"
+    line = f"{prefix} {shlex.join([sys.executable, '-c', code, 'a PYTHONPATH=b'])}"
+    run = lab.run(ts.Job(line, "job", cwd=tmp_path, env={} if prefix else {"PYTHONPATH": "site"}))
+    run.wait()
+    assert run.logs("job") == "theirs True a PYTHONPATH=b"
+
+
+def test_explicit_steps_are_seen_even_in_isolated_mode(lab):
+    code = "import tensorshare; tensorshare.step()"
+    assert rows(lab.run(ts.Job([sys.executable, "-I", "-c", code], "job")).wait()).steps_done.job == 1
+
+
+def test_a_step_outside_a_run_does_nothing(tmp_path):
+    code = "import sys, tensorshare as ts; ts.step(); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"
+    assert not list(tmp_path.iterdir())
+
+
+class FakeCuda:
+    """Records what the hook asks of `torch.cuda`."""
+
+    capturing = False
+
+    def __init__(self):
+        self.calls = []
+
+    def is_initialized(self):
+        return True
+
+    def is_current_stream_capturing(self):
+        return self.capturing
+
+    def max_memory_reserved(self):
+        return 3 * 2**30
+
+    def synchronize(self):
+        self.calls.append("drain")
+
+    def Event(self):
+        calls, number = self.calls, sum(call.startswith("record") for call in self.calls)
+
+        class Event:
+            def record(self):
+                calls.append(f"record {number}")
+
+            def synchronize(self):
+                calls.append(f"wait {number}")
+
+        return Event()
+
+
+def test_on_cuda_the_hook_trails_by_one_step_and_drains_only_to_sleep(tmp_path, monkeypatch):
+    folder, cuda = JobFolder(tmp_path), FakeCuda()
+    folder.steps.mkdir()
+    folder.write_control(0, 0, Stop.NO)
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    watcher = _Watcher()
+    watcher.step()
+    watcher.step()
+    lease = time.monotonic() + 0.5
+    folder.write_control(lease, 0, Stop.NO)
+    watcher.step()
+    assert time.monotonic() >= lease
+    cuda.capturing = True
+    watcher.step()
+    assert cuda.calls == ["record 0", "record 1", "wait 0", "record 2", "wait 1", "drain"]
+    reports = StepReports(folder.steps)
+    assert reports.read(False).steps == 3
+    assert reports.gpu_memory_mib == [3072]

@@ -1,0 +1,31 @@
+import pytest
+import torch
+from helpers import logged, rows
+
+import tensorshare as ts
+from tensorshare.workloads.models import MODELS
+
+
+def test_the_names_are_the_models():
+    assert set(ts.workloads.NAMES) == set(MODELS)
+    with pytest.raises(ts.InputError, match="Choose from: cnn"):
+        ts.workloads.job("bert")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_learns_and_grows_with_size(name):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    model, larger = MODELS[name](1), MODELS[name](2)
+    losses = [model.train_step().item() for _ in range(400 if name == "gan" else 80)]
+    assert sum(losses[-10:]) < 0.9 * sum(losses[:10])
+    assert larger.train_step().isfinite()
+    assert sum(p.numel() for p in larger.parameters()) > 1.5 * sum(p.numel() for p in model.parameters())
+
+
+def test_a_bundled_job_takes_the_steps_that_it_declares_and_logs_its_own_account(lab):
+    run = lab.run(ts.workloads.job("gan", steps=30, input_wait_s=0.01))
+    assert rows(run.wait()).steps_done.gan == 30
+    account = logged(run, "gan")
+    assert account["input_wait_s"] == pytest.approx(0.3)
+    assert account["wall_s"] > max(account["input_wait_s"], account["cpu_s"]) > 0

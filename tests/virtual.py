@@ -1,0 +1,128 @@
+"""A device on a virtual clock, to drive the real engine through minutes of work in milliseconds."""
+
+from dataclasses import dataclass, field
+
+from helpers import profile
+
+from tensorshare.core.records import DeviceInfo, Status
+from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Task, Usage
+from tensorshare.engine import Engine
+from tensorshare.policies import POLICIES
+from tensorshare.policies.by_run import ByRun
+from tensorshare.predictors.knowledge import Knowledge
+
+TICK_S, GRAIN_S = 0.1, 0.02
+
+
+@dataclass
+class Sim:
+    """A job, with the truth about it, which only the device reads."""
+
+    name: str
+    busy: float = 0.2
+    length_s: float = 60.0
+    limit: float = 1.3
+    step_s: float = 0.05
+    startup_s: float = 1.0
+    memory_mib: float = 1000.0
+    declared: bool = True
+    profiled: bool = True
+    profile_error: float = 1.0  # the profile's step time over the true one
+    policy: str | None = None
+    # What happened.
+    work_s: float = 0.0
+    ends: list = field(default_factory=list)
+    reported: int = 0
+    pause: bool = False
+    held: bool = False
+    exit: Exit | None = None
+    started_at: float | None = None
+    status: Status | None = None
+
+    @property
+    def steps(self):
+        return round(self.length_s / self.step_s)
+
+    @property
+    def slowdown(self):
+        return (self.ends[-1] - self.ends[0]) / ((self.steps - 1) * self.step_s)
+
+
+def like_the_prior(job, partner):
+    return 1 + 1.3 * job.busy * partner.busy
+
+
+class VirtualDevice:
+    def __init__(self, index, sims, truth=like_the_prior, memory_mib=16000.0):
+        self.info = DeviceInfo(f"virtual:{index}", f"V-{index}", "test")
+        self.sims, self.truth, self.memory_mib = sims, truth, memory_mib
+        self.jobs, self.now = {}, 0.0
+        self.most_memory_mib = 0.0
+
+    def start(self, task, now):
+        self.jobs[task.id] = sim = self.sims[task.id]
+        assert sim.started_at is None, "started twice"
+        sim.started_at, sim.work_s = now, -sim.startup_s
+        self.most_memory_mib = max(self.most_memory_mib, sum(s.memory_mib for s in self.jobs.values()))
+
+    def set_paused(self, job, paused, now):
+        sim = self.jobs[job]
+        sim.pause, sim.held = paused, paused and (sim.held or not sim.ends)
+
+    def stop(self, job, now, abruptly=False):
+        self.jobs[job].exit = Exit(now, -15)
+
+    def poll(self, now, detailed=()):
+        since = self.now
+        while self.now < now - 1e-9:
+            self._run(min(GRAIN_S, now - self.now))
+        samples = {}
+        for job, sim in list(self.jobs.items()):
+            first, last = (sim.ends[0], sim.ends[-1]) if sim.ends else (None, None)
+            usage = Usage(since, now, sim.busy, None, sim.memory_mib)
+            new, sim.reported = sim.ends[sim.reported :], len(sim.ends)
+            samples[job] = JobSample(len(sim.ends), first, last, sim.held, 1, usage, new, sim.exit)
+            if sim.exit:
+                del self.jobs[job]
+        return DeviceSample(self.memory_mib, samples)
+
+    def _run(self, seconds):
+        active = [sim for sim in self.jobs.values() if not sim.held and not sim.exit]
+        for sim in active:
+            speed = 1.0
+            for partner in (other for other in active if other is not sim):
+                speed = 1 / (self.truth(sim, partner) if partner.ends else 1 + sim.busy)
+            sim.work_s += seconds * speed
+            while (beyond := sim.work_s - (len(sim.ends) + 1) * sim.step_s) >= 0 and not sim.exit:
+                sim.ends.append(self.now + seconds - beyond / speed)
+                sim.held = sim.pause
+                if len(sim.ends) == sim.steps:
+                    sim.exit = Exit(sim.ends[-1], 0)
+        self.now += seconds
+
+
+class Cluster:
+    def __init__(self, sims, policy="tensorshare", devices=1, **device_options):
+        self.sims, self.events, self.now = sims, [], 0.0
+        self.knowledge = Knowledge(
+            profile(s.name, s.busy, s.step_s * s.profile_error, peak_memory_mib=s.memory_mib, startup_s=s.startup_s)
+            for s in sims
+            if s.profiled
+        )
+        self.engine = Engine(ByRun({name: make() for name, make in POLICIES.items()}), self.knowledge)
+        self.devices = [VirtualDevice(index, sims, **device_options) for index in range(devices)]
+        for device in self.devices:
+            self.engine.add_device(device)
+        addresses = tuple(self.engine.devices)
+        for job, s in enumerate(sims):
+            steps = s.steps if s.declared else None
+            self.engine.submit(Task(job, s.name, s.name, s.limit, steps, addresses, s.policy or policy))
+
+    def run(self, until=1e4):
+        while not self.engine.idle and self.now < until:
+            self.events += self.engine.step(self.now)
+            self.now += TICK_S
+        for event in self.events:
+            if event.kind == "ended":
+                self.sims[event.job].status = event.record
+        return self
