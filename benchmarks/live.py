@@ -74,9 +74,8 @@ def measure(lab: ts.Lab) -> int:
     )
 
     ours, dedicated_s = outcomes["tensorshare"], outcomes["dedicated"].batch_s
-    print(
-        f"\nWith {profiling_s:.0f} s of profiling included: {dedicated_s / (ours.batch_s + profiling_s):.2f}x\n"
-    )
+    sooner = dedicated_s / (ours.batch_s + profiling_s)
+    print(f"\nSooner than dedicated with {profiling_s:.0f} s of profiling included: {sooner:.2f}x\n")
     hook_s = last_line(run_alone(lab, "live_hook_cost.py"))["hook_s"]
     checks = [
         check("worst slowdown", max(judged["tensorshare"].values()), "x", at_most=LIMIT * NOISE),

@@ -16,8 +16,8 @@ assert all(saved for _, saved in hooks), "this must run as a tensorshare job"
 optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
 matrix = torch.randn(384, 384)
 took_s: dict[bool, list[float]] = {True: [], False: []}
-for turn in range(600):
-    watched = turn % 2 == 0
+for turn in range(1200):
+    watched = turn // 20 % 2 == 0  # in blocks, since the hook does more on some steps than on others
     for table, saved in hooks:
         table.clear()
         table.update(saved if watched else {})
@@ -27,4 +27,9 @@ for turn in range(600):
     began = time.perf_counter()
     optimizer.step()
     took_s[watched].append(time.perf_counter() - began)
-print(json.dumps({"hook_s": statistics.median(took_s[True]) - statistics.median(took_s[False])}))
+# The mean of each block counts the costly steps; the median of the blocks drops those that were preempted.
+typical_s = {
+    watched: statistics.median(statistics.fmean(times[start : start + 20]) for start in range(0, 600, 20))
+    for watched, times in took_s.items()
+}
+print(json.dumps({"hook_s": typical_s[True] - typical_s[False]}))

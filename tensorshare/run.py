@@ -97,6 +97,7 @@ class Run:
             now = time.monotonic()
             self._restarts = [at for at in self._restarts if at > now - 30] + [now]
             if len(self._restarts) > _MOST_RESTARTS:
+                self._restarts = []
                 raise TensorShareError(
                     "The supervisor keeps stopping. Jobs that have started run on, unguarded. "
                     f"The end of {lab / control.LOG}:\n{read_log(lab / control.LOG, 15)}"

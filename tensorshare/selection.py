@@ -42,7 +42,7 @@ class Verdict:
     allowed: bool
     reason: str
     throughput: float | None = None
-    saved_s: float | None = None  # None if neither length is known
+    saved_s: float | None = None  # None if a slowdown is unknown, or both lengths are
 
 
 def reserved_mib(*peaks_mib: float) -> float:
@@ -80,15 +80,16 @@ def judge(
         return Verdict(False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x", rate)
 
     budget_a, hidden_s = _after_startup(a, b.profile) if a.stepping else (a.budget, 0.0)
-    if budget_a.slack_s() < 0:
-        return Verdict(False, f"{a.name} has no slack to spend", rate if known else None)
+    for name, budget in ((a.name, budget_a), (b.name, b.budget)):
+        if budget.slack_s() < 0:
+            return Verdict(False, f"{name} has no slack to spend", rate if known else None)
     side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
     if not feasible(side_a, side_b):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side), rate if known else None)
 
     likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
-    if budget_a.remaining_s is None and b.budget.remaining_s is None:
+    if not known or (budget_a.remaining_s is None and b.budget.remaining_s is None):
         saved_s = None
     else:
         orders = [

@@ -24,7 +24,13 @@ def python(code, name="job", **options):
 
 
 def profile(workload, busy=0.2, step_s=0.02, kind="test", **changes):
-    figures = {"busy_share": busy, "step_s": step_s, "peak_memory_mib": 1000.0, "workers": 1, "startup_s": 1.0}
+    figures = {
+        "busy_share": busy,
+        "step_s": step_s,
+        "peak_memory_mib": 1000.0,
+        "workers": 1,
+        "startup_s": 1.0,
+    }
     return Profile(workload, kind, 100, **figures | changes)
 
 

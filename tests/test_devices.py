@@ -107,7 +107,9 @@ def test_a_job_lands_on_the_booked_card_whatever_it_asks_for(fake_gpus, open_lab
 def test_gpu_jobs_are_profiled_by_nvml_and_paired_only_if_they_fit(fake_gpus, open_lab):
     fake_gpus([{"uuid": A, "busy_pct": 30, "total_mib": 16000, "used_mib": 4000}])
     lab = open_lab(None)
-    jobs = [stepper(name, env={"FAKE_GPU_MIB": mib}) for name, mib in (("big", 9000), ("a", 3000), ("b", 3000))]
+    jobs = [
+        stepper(name, env={"FAKE_GPU_MIB": mib}) for name, mib in (("big", 9000), ("a", 3000), ("b", 3000))
+    ]
     profiles = rows(lab.profile(jobs, seconds=0.5))
     assert profiles.busy_share.tolist() == pytest.approx([0.3] * 3)
     assert profiles.peak_memory_mib.tolist() == [9000, 3000, 3000]
@@ -135,12 +137,20 @@ def test_each_kind_of_card_gets_its_own_profile_and_a_missing_counter_is_not_idl
         ({"processes": [[7, 2**30]]}, [5000], False, 5800, ""),  # a peak between two readings
         ({"processes": [[7, None]]}, [900], False, 1700, "attribution is unavailable"),
         ({"processes": [[7, 2**64 - 1]]}, [900], False, 1700, "attribution is unavailable"),
-        ({"processes": [[os.getpid(), 2**33]], "used_mib": 8500}, [], True, 8500, "all that the card has in use"),
+        (
+            {"processes": [[os.getpid(), 2**33]], "used_mib": 8500},
+            [],
+            True,
+            8500,
+            "all that the card has in use",
+        ),
         ({"processes": [], "used_mib": 8500}, [], False, None, "attribution is unavailable"),
         ({"errors": {"MemoryInfo": NOT_SUPPORTED}}, [900], True, 2000, "host memory is the pool"),
     ],
 )
-def test_a_jobs_gpu_memory_comes_from_the_best_source_at_hand(fake_gpus, tmp_path, card, reported, alone, memory_mib, note):
+def test_a_jobs_gpu_memory_comes_from_the_best_source_at_hand(
+    fake_gpus, tmp_path, card, reported, alone, memory_mib, note
+):
     fake_gpus([{"uuid": A} | card])
     device = open_device(find_devices(None)[0], tmp_path)
     usage = device.usage(HostUse(0, 1, frozenset({7}), 1.0, 300.0, reported), alone)

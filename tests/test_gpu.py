@@ -58,7 +58,9 @@ def test_the_guard_holds_a_limit_beside_a_saturating_partner(gpu):
     tight = python(MATMULS, "tight", max_slowdown=1.3, steps=1500, env={"STEPS": 1500})
     # A light job's profile, so that the pair is admitted and only the guard can keep the limit.
     light = ts.workloads.job("loader", steps=10**6)
-    liar = python(MATMULS, "liar", max_slowdown=50, steps=10**6, workload=light.workload, env={"STEPS": 10**6})
+    liar = python(
+        MATMULS, "liar", max_slowdown=50, steps=10**6, workload=light.workload, env={"STEPS": 10**6}
+    )
     gpu.profile(light)
     alone = gpu.run(tight)
     alone.wait()

@@ -71,11 +71,13 @@ def test_explicit_steps_replace_the_optimizers(lab):
     assert rows(lab.run(python(textwrap.dedent(code))).wait()).steps_done.job == 20
 
 
-@pytest.mark.parametrize("prefix", ["PYTHONPATH=site", "export PYTHONPATH='site' &&", "env PYTHONPATH=site", ""])
+@pytest.mark.parametrize(
+    "prefix", ["PYTHONPATH=site", "export PYTHONPATH='site' &&", "env PYTHONPATH=site", ""]
+)
 def test_the_users_own_path_and_sitecustomize_still_apply(lab, tmp_path, prefix):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text("MARK = 'theirs'")
-    code = "import sys, sitecustomize; print(sitecustomize.MARK, '_tensorshare_hook' in sys.modules, sys.argv[1])"
+    code = "import sys, sitecustomize as s; print(s.MARK, '_tensorshare_hook' in sys.modules, sys.argv[1])"
     line = f"{prefix} {shlex.join([sys.executable, '-c', code, 'a PYTHONPATH=b'])}"
     run = lab.run(ts.Job(line, "job", cwd=tmp_path, env={} if prefix else {"PYTHONPATH": "site"}))
     run.wait()
@@ -135,6 +137,7 @@ def test_on_cuda_the_hook_trails_by_one_step_and_drains_only_to_sleep(tmp_path, 
     watcher = _Watcher()
     watcher.step()
     watcher.step()
+    time.sleep(0.1)
     lease = time.monotonic() + 0.5
     folder.write_control(lease, 0, Stop.NO)
     watcher.step()

@@ -50,7 +50,9 @@ def test_paths_and_numbers_are_taken_as_users_write_them():
 def test_a_profile_is_keyed_by_what_runs_and_not_by_name_or_limit():
     key = ts.Job("a").profile_key
     assert ts.Job("a", "other", 2, 10).profile_key == key
-    assert key not in {j.profile_key for j in (ts.Job("b"), ts.Job("a", cwd="/"), ts.Job("a", env={"X": "1"}))}
+    assert key not in {
+        j.profile_key for j in (ts.Job("b"), ts.Job("a", cwd="/"), ts.Job("a", env={"X": "1"}))
+    }
 
 
 @pytest.mark.parametrize("method", ["profile", "predict", "select_pairs", "run"])
@@ -88,7 +90,9 @@ def test_an_unknown_device_is_refused_with_those_that_exist(tmp_path, devices):
 def test_other_bad_arguments(lab):
     with pytest.raises(ts.DeviceError, match="twice"):
         ts.Lab(lab.path, ["cpu:0", "cpu"])
-    with pytest.raises(ts.InputError, match="Unknown policy 'fast'. Choose from: tensorshare, dedicated, blind"):
+    with pytest.raises(
+        ts.InputError, match=r"Unknown policy 'fast'\. Choose from: tensorshare, dedicated, blind"
+    ):
         lab.run([], policy="fast")
     with pytest.raises(ts.InputError, match="seconds"):
         lab.profile([], seconds=0)
@@ -109,7 +113,11 @@ def test_no_jobs_give_empty_results_with_their_columns(lab):
 
 @pytest.mark.parametrize(
     ("sql", "message"),
-    [("PRAGMA user_version = 99", "schema version 99"), ("CREATE TABLE mine (x)", "another program's"), (None, "not a database")],
+    [
+        ("PRAGMA user_version = 99", "schema version 99"),
+        ("CREATE TABLE mine (x)", "another program's"),
+        (None, "not a database"),
+    ],
 )
 def test_a_store_that_cannot_be_read_is_refused_and_left_as_it_is(tmp_path, sql, message):
     file = tmp_path / "lab.sqlite"

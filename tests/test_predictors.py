@@ -14,7 +14,9 @@ def corun(job, partner, slowdown, seconds=30, number=0, kind="test"):
     return CoRun(number, number + 1, kind, job, partner, slowdown, seconds, None, None)
 
 
-@pytest.mark.parametrize(("a", "b", "slowdown", "upper"), [(1, 1, 2.3, 3), (0.5, 0.2, 1.13, 1.245), (0, 1, 1, 1.05)])
+@pytest.mark.parametrize(
+    ("a", "b", "slowdown", "upper"), [(1, 1, 2.3, 3), (0.5, 0.2, 1.13, 1.245), (0, 1, 1, 1.05)]
+)
 def test_the_prior_grows_with_both_busy_shares(a, b, slowdown, upper):
     estimate = contention_prior(profile("a", a), profile("b", b))
     assert (estimate.slowdown, estimate.upper) == pytest.approx((slowdown, upper))
@@ -54,7 +56,9 @@ def test_profiling_again_forgets_the_workloads_measurements():
 def trained(truth):
     """Every pair of six workloads is measured. "heavy" and "light" are profiled only."""
     seen = [profile(f"w{i}", 0.2 + 0.02 * i, peak_memory_mib=(500, 8000)[i % 2]) for i in range(6)]
-    coruns = [corun(a.workload, b.workload, truth(a, b), number=n) for n, (a, b) in enumerate(permutations(seen, 2))]
+    coruns = [
+        corun(a.workload, b.workload, truth(a, b), number=n) for n, (a, b) in enumerate(permutations(seen, 2))
+    ]
     new = [profile("heavy", 0.25, peak_memory_mib=9000), profile("light", 0.25, peak_memory_mib=400)]
     return Knowledge([*seen, *new], coruns)
 

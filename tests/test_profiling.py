@@ -16,17 +16,27 @@ def test_figures_leave_warm_up_out_and_peak_memory_does_not():
     profiler = Profiler("w", "test", started_at=7, seconds=4)
     for second in range(7, 24):
         warm = second >= 14
-        profiler.add(JobSample(usage=Usage(second, second + 1, 0.25 if warm else 1, None, 100 if warm else 900)))
+        profiler.add(
+            JobSample(usage=Usage(second, second + 1, 0.25 if warm else 1, None, 100 if warm else 900))
+        )
     profiler.add(JobSample(len(ends), ends[0], ends[-1], workers=2, step_ends=ends))
     profile = profiler.profile()
     assert (profile.step_s, profile.step_std_s) == pytest.approx((0.1, 0.01), rel=0.01)
-    assert (profile.busy_share, profile.peak_memory_mib, profile.workers, profile.startup_s) == (0.25, 900, 2, 3)
+    assert (profile.busy_share, profile.peak_memory_mib, profile.workers, profile.startup_s) == (
+        0.25,
+        900,
+        2,
+        3,
+    )
     assert profile.host_share is None
     assert profile.utilisation[0] == (1, 1)
 
 
 def test_a_dry_run_measures_a_real_process_and_stops_it_early(lab):
-    jobs = [stepper("busy", 10**6, busy=0.02, wait=0, mib=200), stepper("idle", 10**6, wait=0.03, warm_up=0.5)]
+    jobs = [
+        stepper("busy", 10**6, busy=0.02, wait=0, mib=200),
+        stepper("idle", 10**6, wait=0.03, warm_up=0.5),
+    ]
     profiles = lab.profile(jobs, seconds=1)
     busy, idle = (row for _, row in rows(profiles).iterrows())
     assert idle.busy_share < 0.2 < busy.busy_share

@@ -158,7 +158,10 @@ def test_cancel_ends_the_whole_tree_and_only_then_frees_the_slot(lab):
     assert rows(run.wait()).state.tolist() == ["cancelled"] * 3
     assert run.logs("never") == ""
     events = run.events()
-    assert list(zip(events.name, events.event, strict=True))[1:3] == [("stubborn", "ended"), ("next", "started")]
+    assert list(zip(events.name, events.event, strict=True))[1:3] == [
+        ("stubborn", "ended"),
+        ("next", "started"),
+    ]
 
 
 def test_what_a_finished_job_leaves_behind_is_ended(lab):

@@ -45,7 +45,11 @@ def test_a_job_stopped_by_signal_continues_when_the_supervisor_dies(lab):
 
 def test_a_new_supervisor_learns_exit_codes_and_starts_nothing_twice(open_lab, tmp_path):
     lab, tally = open_lab(), tmp_path / "tally"
-    jobs = [stepper("ends", 60, crash_at=50, tally=tally), stepper("goes on", 250, tally=tally), stepper("queued", 5, tally=tally)]
+    jobs = [
+        stepper("ends", 60, crash_at=50, tally=tally),
+        stepper("goes on", 250, tally=tally),
+        stepper("queued", 5, tally=tally),
+    ]
     run = lab.run(jobs, "blind")
     ending, _ = process_of(run, "ends"), process_of(run, "goes on")
     supervisor_of(lab).kill()

@@ -105,7 +105,13 @@ class Cluster:
     def __init__(self, sims, policy="tensorshare", devices=1, **device_options):
         self.sims, self.events, self.now = sims, [], 0.0
         self.knowledge = Knowledge(
-            profile(s.name, s.busy, s.step_s * s.profile_error, peak_memory_mib=s.memory_mib, startup_s=s.startup_s)
+            profile(
+                s.name,
+                s.busy,
+                s.step_s * s.profile_error,
+                peak_memory_mib=s.memory_mib,
+                startup_s=s.startup_s,
+            )
             for s in sims
             if s.profiled
         )

@@ -1,4 +1,4 @@
-"""Notebook panels, and their charts as plain functions. They only call the public API and show its results."""
+"""Notebook panels, and their charts as plain functions. They only call the API and show its results."""
 
 from tensorshare.widgets.charts import heatmap, predicted_vs_actual
 from tensorshare.widgets.plan import PlanPanel

@@ -50,7 +50,7 @@ def heatmap(estimates: Estimates, pairs: Pairs | None = None) -> alt.LayerChart:
     side = min(60 * len(names), 620)
     legend = "* measured, ? unknown, the rest predicted" + ("; chosen pairs are outlined" if chosen else "")
     title = alt.Title(f"Slowdown on {frame.device.iloc[0]}", subtitle=legend, anchor="start")
-    return alt.LayerChart(_data(frame), layer=layers, title=title, width=side, height=side)
+    return alt.LayerChart(data=_data(frame), layer=layers, title=title, width=side, height=side)
 
 
 def predicted_vs_actual(report: Report) -> alt.LayerChart:
@@ -71,9 +71,13 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
         marks.encode(
             y=row,
             x=alt.X("value:Q", scale=scale, title=across),
-            color=alt.Color("figure:N", title=None, scale=alt.Scale(domain=domain, range=[_BLUE, _BLUE, _ORANGE])),
+            color=alt.Color(
+                "figure:N", title=None, scale=alt.Scale(domain=domain, range=[_BLUE, _BLUE, _ORANGE])
+            ),
             shape=alt.Shape(
-                "figure:N", title=None, scale=alt.Scale(domain=domain, range=["circle", "triangle-left", "diamond"])
+                "figure:N",
+                title=None,
+                scale=alt.Scale(domain=domain, range=["circle", "triangle-left", "diamond"]),
             ),
             tooltip=[
                 "pair:N",

@@ -13,10 +13,12 @@ WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
 # Shared time without steps (validation, saving) cannot be valued, so it counts as an even split.
 EVEN_SPLIT = 2.3
-# Solo speed drifts, so it is timed again for CHECK_S: early on, and then at growing intervals.
+# Solo speed drifts, so it is timed again for CHECK_S. That costs the partner a pause, so the
+# interval grows while checks agree with the baseline, and starts over when one does not.
 CHECK_S = 0.4
 CHECK_STEPS = 4
-CHECK_EVERY_S = (2.0, 30.0)
+CHECK_EVERY_S = (2.0, 7.0, 15.0, 30.0)
+AGREES_WITHIN = 0.15
 BASELINE_MEMORY_S = 2.0
 PAIR_MEMORY_S = 8.0
 
@@ -60,7 +62,9 @@ class Ledger:
     # Steps in company since the last check. Their value moves with the baseline until the next one ends.
     unsettled: Pace = field(default_factory=Pace)
     alone_for_s: float = 0.0
-    checks: int = 0
+    agreed_checks: int = 0  # in a row
+    check: Pace = field(default_factory=Pace)  # the steps since it last had company
+    checked_against_s: float | None = None  # the baseline before those
     # Seconds in each mode since the latest step.
     pending: dict[str, float] = field(default_factory=dict)
 
@@ -74,18 +78,35 @@ class Ledger:
         if self.first_step_at is None:
             self.first_step_at = self.now = self.step_at = first_step_at
             self.steps = 1
-        self.alone_for_s = self.alone_for_s + now - self.now if mode == "alone" else 0.0
-        if steps > self.steps:
+        if mode == "alone":
+            self.alone_for_s += now - self.now
+        else:
+            self.alone_for_s, self.check, self.checked_against_s = 0.0, Pace(), self.solo.step_s
+        if steps > self.steps and step_at > self.step_at:
             self._pass(step_at, mode)
+            # A job's last steps may be reported late. The time since then is not theirs.
+            late = (self.now - step_at) / (self.now - self.step_at) if self.now > step_at else 0.0
+            after = {name: seconds * late for name, seconds in self.pending.items() if late}
+            self.pending = {name: seconds * (1 - late) for name, seconds in self.pending.items()}
             self._book(steps - self.steps, step_at - self.step_at)
-            self.steps, self.step_at, self.pending = steps, step_at, {}
+            self.steps, self.step_at, self.pending = steps, step_at, after
         self._pass(now, mode)
         if self.unsettled.steps and self.solo.steps and self.alone_for_s >= self.check_s:
-            worth_s = self._unsettled_s()
-            self.settled_s += worth_s
-            self.estimated_s += worth_s
-            self.unsettled = Pace()
-            self.checks += 1
+            self._settle()
+
+    def _settle(self) -> None:
+        timed_s, expected_s = self.check.step_s, self.checked_against_s
+        if timed_s and expected_s and abs(math.log(timed_s / expected_s)) > AGREES_WITHIN:
+            self.agreed_checks = 0
+            # The old evidence has been contradicted, so it keeps only half the weight of the new.
+            old_s = self.check.seconds / 2
+            self.solo = Pace(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
+        else:
+            self.agreed_checks += 1
+        worth_s = self._unsettled_s()
+        self.settled_s += worth_s
+        self.estimated_s += worth_s
+        self.unsettled = Pace()
 
     def _pass(self, until: float, mode: Mode) -> None:
         if until > self.now:
@@ -104,6 +125,7 @@ class Ledger:
             self.unsettled.add(steps, seconds)
         if warm and not gap and only == "alone":
             self.solo.add(steps, seconds, BASELINE_MEMORY_S)
+            self.check.add(steps, seconds)
         if warm and not gap and only == "paired":
             self.paired.add(steps, seconds)
             self.paired_lately.add(steps, seconds, PAIR_MEMORY_S)
@@ -126,9 +148,8 @@ class Ledger:
 
     @property
     def baseline_due(self) -> bool:
-        first_s, longest_s = CHECK_EVERY_S
-        every_s = min(first_s * (1 + self.checks), longest_s) * self.check_s / CHECK_S
-        return self.unsettled.seconds >= every_s
+        every_s = CHECK_EVERY_S[min(self.agreed_checks, len(CHECK_EVERY_S) - 1)]
+        return self.unsettled.seconds >= every_s * self.check_s / CHECK_S
 
     @property
     def elapsed_s(self) -> float:

@@ -18,6 +18,9 @@ class Budget:
     done_s: float = 0.0
     lost_s: float = 0.0  # time since the first step, less `done_s`
     estimated_s: float = 0.0  # the part of `done_s` that rests on the baseline
+    # The part of its time that a hypervisor took. That would happen alone too, so it is no slowdown,
+    # but the user waits for it all the same: it is held in reserve rather than added to.
+    stolen_share: float = 0.0
 
     def slack_s(self, caution: float = 1.0) -> float:
         """The seconds that the job may still lose, after a reserve for noise scaled by `caution`.
@@ -28,8 +31,10 @@ class Budget:
             return math.inf
         ahead_s = self.remaining_s or 0.0
         allowed_s = (self.limit - 1) * (self.done_s + ahead_s)
-        noise_s = caution * BASELINE_ERROR * (self.estimated_s + ahead_s)
-        return allowed_s - self.lost_s - noise_s - min(REACTION_S, allowed_s / 4)
+        reserve_s = BASELINE_ERROR * (self.estimated_s + ahead_s) + self.stolen_share * (
+            self.done_s + ahead_s
+        )
+        return allowed_s - self.lost_s - caution * reserve_s - min(REACTION_S, allowed_s / 4)
 
     @property
     def broken(self) -> bool:

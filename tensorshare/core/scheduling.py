@@ -101,6 +101,7 @@ class Usage:
     host_share: float | None
     memory_mib: float | None
     note: str = ""
+    stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def visible_gpus() -> list[DeviceInfo]:
     cards = [_card(index) for index in range(nvml.query("DeviceGetCount") or 0)]
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
-        chosen = [card for card in cards if card]
+        chosen = cards  # one that does not answer keeps its number, so that the others keep theirs
     else:
         chosen = []
         for entry in map(str.strip, setting.split(",")):
@@ -29,7 +29,7 @@ def visible_gpus() -> list[DeviceInfo]:
             if card is None or card in chosen:
                 break  # as in CUDA, an entry that is not valid ends the list
             chosen.append(card)
-    return [replace(card, name=f"cuda:{index}") for index, card in enumerate(chosen)]
+    return [replace(card, name=f"cuda:{index}") for index, card in enumerate(chosen) if card]
 
 
 def _card(index: int) -> DeviceInfo | None:

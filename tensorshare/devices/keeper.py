@@ -20,6 +20,7 @@ from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
+IDLE_POLL_S = 0.5  # the end of a child, or a nudge from the supervisor, cuts this short
 GRACE_S = 5.0  # between SIGTERM and SIGKILL
 LINGER_S = 1.0  # for helpers to leave by themselves after the command has ended
 _PR_SET_CHILD_SUBREAPER = 36
@@ -38,13 +39,16 @@ class Keeper:
     def watch(self) -> None:
         """Until the command ends or is to be stopped."""
         frozen = False
+        wakers = {signal.SIGCHLD, signal.SIGURG}
+        signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
         while self._reap() and self._job.returncode is None and not self._stop:
             _, frozen_until, stop = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             self._stop = max(self._stop, Stop(stop))
             if frozen != (frozen_until > time.monotonic()):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
-            time.sleep(POLL_S)
+            if not self._stop:
+                signal.sigtimedwait(wakers, IDLE_POLL_S)
 
     def clear(self) -> None:
         """End everything that the job started."""

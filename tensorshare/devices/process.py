@@ -31,6 +31,7 @@ class JobProcess:
         self._paused_at: float | None = None
         self._frozen = False
         self._stop = Stop.NO
+        self._told = (False, Stop.NO)
         self._sample = JobSample()
         self._failure: Exit | None = None
 
@@ -81,6 +82,9 @@ class JobProcess:
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(FileNotFoundError):
             self._folder.write_control(lease, lease if self._frozen else 0.0, stop)
+        if self._keeper and self._told != (self._frozen, stop):
+            self._told = (self._frozen, stop)
+            self._keeper.send_signal(signal.SIGURG)  # harmless to a keeper that is still starting
 
     def poll(self, now: float, detailed: bool) -> JobSample:
         end = self._exit(now)  # first, so that the last steps are read too

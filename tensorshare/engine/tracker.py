@@ -1,6 +1,6 @@
 """What the engine remembers about one running job."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from signal import Signals
 from typing import Any
 
@@ -19,6 +19,7 @@ class Tracker:
     paused_s: float = 0.0
     partners: list[str] = field(default_factory=list)
     memory_mib: float | None = None
+    stolen_s: float = 0.0  # since the first step
     stopping: State | None = None  # the state that it ends in, if we stopped it
     ledger: Ledger = field(default_factory=Ledger)
     corun: CoRun | None = None  # with the present partner
@@ -42,15 +43,18 @@ class Tracker:
             self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
         if sample.usage and sample.usage.memory_mib is not None:
             self.memory_mib = max(self.memory_mib or 0.0, sample.usage.memory_mib)
+        if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
+            self.stolen_s += sample.usage.stolen_s
         if self.profiler:
             self.profiler.add(sample)
         self.polled_at, self.sample = now, sample
 
     def view(self) -> RunningJob:
         ledger = self.ledger
+        budget = ledger.budget(self.task.max_slowdown, self.task.steps)
         return RunningJob(
             self.task,
-            ledger.budget(self.task.max_slowdown, self.task.steps),
+            replace(budget, stolen_share=self.stolen_s / ledger.elapsed_s) if ledger.elapsed_s else budget,
             ledger.first_step_at,
             self.paused,
             ledger.solo.step_s,
@@ -103,4 +107,14 @@ class Tracker:
         )
 
 
-_KEPT = ("device", "wait_s", "run_s", "paused_s", "partners", "memory_mib", "stopping", "polled_at")
+_KEPT = (
+    "device",
+    "wait_s",
+    "run_s",
+    "paused_s",
+    "partners",
+    "memory_mib",
+    "stolen_s",
+    "stopping",
+    "polled_at",
+)

@@ -9,6 +9,7 @@ through files in the job's folder, with times from the machine-wide monotonic cl
 
 from __future__ import annotations
 
+import atexit
 import os
 import struct
 import sys
@@ -25,6 +26,8 @@ CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by sign
 REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
 STEP_END = struct.Struct("<d")
 TIMED_STEPS = 50_000  # enough for a profile
+# A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
+_REPORT_EVERY_S = 0.075
 _NAP_S = 0.02
 # An optimizer takes over the count after this many steps in which the counted one took none.
 _TAKEOVER_STEPS = 50
@@ -35,7 +38,8 @@ class _Watcher:
         self.folder = os.environ.get(FOLDER_VARIABLE)
         self.report = self.control = -1
         self.steps = 0
-        self.first_at = self.memory_at = self.memory_mib = 0.0
+        self.ends: list[float] = []  # not yet written
+        self.first_at = self.step_at = self.due_at = self.memory_at = self.memory_mib = 0.0
         self.explicit = False
         self.inside = False
         self.leader: Any = None
@@ -65,10 +69,16 @@ class _Watcher:
             if cuda.is_current_stream_capturing():
                 return  # nothing runs while a CUDA graph is recorded, and waiting would break it
             self._follow(cuda)
-        try:
-            self._report_and_wait(self.folder, cuda)
-        except (OSError, struct.error):
-            pass  # a full disk or a deleted lab must not end the training
+        self.step_at = now = time.monotonic()
+        self.steps += 1
+        if self.steps <= TIMED_STEPS:
+            self.ends.append(now)
+        if now >= self.due_at:
+            self.due_at = now + _REPORT_EVERY_S
+            try:
+                self._report_and_wait(self.folder, cuda)
+            except (OSError, struct.error):
+                pass  # a full disk or a deleted lab must not end the training
 
     def _follow(self, cuda: Any) -> None:
         # Kernels run later than they are queued. Waiting for the step before this one keeps the count
@@ -77,32 +87,33 @@ class _Watcher:
         self.in_flight.record()
         if previous is not None:
             previous.synchronize()
-        if time.monotonic() > self.memory_at + 0.5:
-            self.memory_at = time.monotonic()
-            self.memory_mib = max(self.memory_mib, cuda.max_memory_reserved() / 2**20)
 
     def _report_and_wait(self, folder: str, cuda: Any) -> None:
-        now = time.monotonic()
         if self.control < 0:
             self.control = os.open(os.path.join(folder, "control"), os.O_RDONLY)
         if self.report < 0:
             path = os.path.join(folder, "steps", str(os.getpid()))
             self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            self.first_at = now
-        self.steps += 1
-        if self.steps <= TIMED_STEPS:
-            os.pwrite(self.report, STEP_END.pack(now), REPORT.size + STEP_END.size * (self.steps - 1))
-        self._publish(now, False)
-        if self._lease() > now:
+            self.first_at = self.step_at
+        if cuda is not None and self.step_at > self.memory_at + 1.0:
+            self.memory_at = self.step_at
+            self.memory_mib = max(self.memory_mib, cuda.max_memory_reserved() / 2**20)
+        self.publish(False)
+        if self._lease() > self.step_at:
             if cuda is not None:
                 cuda.synchronize()
-            self._publish(now, True)
+            self.publish(True)
             while self._lease() > time.monotonic():
                 time.sleep(_NAP_S)
-            self._publish(now, False)
+            self.publish(False)
 
-    def _publish(self, step_at: float, asleep: bool) -> None:
-        os.pwrite(self.report, REPORT.pack(self.steps, self.first_at, step_at, asleep, self.memory_mib), 0)
+    def publish(self, asleep: bool) -> None:
+        if self.ends:
+            offset = REPORT.size + STEP_END.size * (min(self.steps, TIMED_STEPS) - len(self.ends))
+            os.pwrite(self.report, b"".join(map(STEP_END.pack, self.ends)), offset)
+            self.ends = []
+        report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, self.memory_mib)
+        os.pwrite(self.report, report, 0)
 
     def _lease(self) -> float:
         return float(CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))[0])
@@ -114,6 +125,15 @@ _watcher = _Watcher()
 def _forget() -> None:
     global _watcher
     _watcher = _Watcher()
+
+
+@atexit.register
+def _report_last_steps() -> None:
+    try:
+        if _watcher.report >= 0:
+            _watcher.publish(False)
+    except OSError:
+        pass
 
 
 if hasattr(os, "register_at_fork"):

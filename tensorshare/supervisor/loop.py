@@ -17,7 +17,8 @@ from tensorshare.policies.by_run import ByRun
 from tensorshare.store import JobRow, RunRow, Store
 from tensorshare.supervisor.control import LOCK
 
-TICK_S = 0.1
+TICK_S = 0.1  # while there is a pair to guard
+CALM_TICK_S = 0.2
 SAVE_EVERY_S = 1.0
 IDLE_EXIT_S = 1.0
 
@@ -49,7 +50,8 @@ class Supervisor:
             self._record(self._engine.step(time.monotonic()), now)
             if not self._engine.idle:
                 busy_at = now
-            time.sleep(TICK_S)
+            devices = [tracker.device for tracker in self._engine.running.values()]
+            time.sleep(TICK_S if len(set(devices)) < len(devices) else CALM_TICK_S)
 
     def _take_requests(self, now: float) -> None:
         version = self._store.version_of_others()

@@ -94,7 +94,7 @@ class Mlp(Classifier):
 
 
 class Loader(Classifier):
-    """Input-bound: waits for slow storage, then augments on the host, for a tiny network."""
+    """Input-bound: waits for slow storage, then prepares each image on the host, for a tiny network."""
 
     read_wait_s = 0.02
 
@@ -104,8 +104,8 @@ class Loader(Classifier):
     def sample(self) -> tuple[Tensor, Tensor]:
         time.sleep(self.read_wait_s)
         images, labels = super().sample()
-        augmented = [image.flip(2) if index % 2 else image for index, image in enumerate(images.cpu())]
-        return torch.stack(augmented).to(labels.device), labels
+        prepared = [(image - image.mean()) / image.std() for image in images.cpu()]
+        return torch.stack(prepared).to(labels.device), labels
 
 
 class _Language(Model):
