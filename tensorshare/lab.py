@@ -136,9 +136,7 @@ class Lab:
             for j in batch
         ]
         pairs = list(combinations(range(len(batch)), 2))
-        verdicts = judge_pairs(
-            candidates, pairs, predictor, info.kind, open_device(info, self.path).free_mib()
-        )
+        verdicts = judge_pairs(candidates, pairs, predictor, info, open_device(info, self.path).free_mib())
         return Pairs(info.kind, [job.name for job in batch], verdicts, best_pairs(verdicts))
 
     def run(self, jobs: Jobs, policy: str = "tensorshare") -> Run:

@@ -9,7 +9,7 @@ import rustworkx
 
 from tensorshare.budget.feasibility import Side, can_share_throughout, feasible, shared_s, throughput
 from tensorshare.core.budget import Budget
-from tensorshare.core.records import Estimate, Profile
+from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.core.scheduling import Predictor
 
 MEMORY_HEADROOM = 0.1  # of each job's peak
@@ -84,7 +84,8 @@ def judge(
         if budget.slack_s() < 0:
             return Verdict(False, f"{name} has no slack to spend", rate if known else None)
     side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
-    if not feasible(side_a, side_b):
+    # As things stand too, or the guard would only hold the newcomer's start-up until they did.
+    if not (feasible(side_a, side_b) and feasible(bound(a.budget, a_by_b), side_b)):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side), rate if known else None)
 
@@ -137,12 +138,14 @@ def judge_pairs(
     jobs: Sequence[Candidate],
     pairs: Sequence[tuple[int, int]],
     predictor: Predictor,
-    device_kind: str,
+    device: DeviceInfo,
     memory_mib: float | None,
 ) -> dict[tuple[int, int], Verdict]:
     """`judge` for each pair of positions in `jobs`."""
-    forward = predictor.predict(device_kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
-    backward = predictor.predict(device_kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
+    if device.exclusive:
+        return dict.fromkeys(pairs, Verdict(False, f"{device.name} is in exclusive compute mode"))
+    forward = predictor.predict(device.kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
+    backward = predictor.predict(device.kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
     return {
         (i, j): judge(jobs[i], jobs[j], a_by_b, b_by_a, memory_mib)
         for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)

@@ -170,3 +170,10 @@ def test_a_lost_gpu_raises_and_its_work_goes_to_the_others(fake_gpus, open_lab):
     assert "GPU is lost" in rows(only_lost.run(jobs).wait()).error.a
     with pytest.warns(UserWarning, match="GPU 0 is left out"):
         assert open_lab(None).devices == ["cuda:1"]
+
+
+def test_a_card_in_exclusive_mode_is_never_shared(fake_gpus, open_lab):
+    fake_gpus([{"uuid": A, "exclusive": True}])
+    lab, jobs = open_lab(None), [stepper(name, 10) for name in "ab"]
+    assert lab.select_pairs(jobs).to_frame().reason[0] == "cuda:0 is in exclusive compute mode"
+    assert rows(lab.run(jobs, "blind").wait()).partners.tolist() == [[], []]

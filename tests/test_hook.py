@@ -60,6 +60,23 @@ def test_iterations_are_counted_in_another_environment(lab, other_python, tmp_pa
     assert (job.state, job.error, job.steps_done) == ("done", "", 110)
 
 
+def test_a_compiled_optimizer_is_counted_and_the_hook_is_not_compiled_with_it(lab):
+    code = """
+        import torch
+        torch._dynamo.config.fail_on_recompile_limit_hit = True
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.Adam(model.parameters())
+        step = torch.compile(lambda: optimizer.step(), backend="eager")
+        for _ in range(30):
+            model(torch.ones(2)).sum().backward()
+            step()
+    """
+    run = lab.run(python(textwrap.dedent(code)))
+    job = rows(run.wait()).loc["job"]
+    assert (job.error, job.steps_done) == ("", 30)
+    assert "monotonic" not in run.logs("job")
+
+
 def test_explicit_steps_replace_the_optimizers(lab):
     code = """
         import torch, tensorshare as ts

@@ -15,7 +15,7 @@ def corun(job, partner, slowdown, seconds=30, number=0, kind="test"):
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "slowdown", "upper"), [(1, 1, 2.3, 3), (0.5, 0.2, 1.13, 1.245), (0, 1, 1, 1.05)]
+    ("a", "b", "slowdown", "upper"), [(1, 1, 2.3, 2.95), (0.5, 0.2, 1.13, 1.195), (0, 1, 1, 1.05)]
 )
 def test_the_prior_grows_with_both_busy_shares(a, b, slowdown, upper):
     estimate = contention_prior(profile("a", a), profile("b", b))
@@ -43,7 +43,7 @@ def test_measurements_are_directional_weighted_by_time_and_kept_to_their_device_
 
 
 def test_a_brief_co_run_is_not_trusted():
-    knowledge = Knowledge([profile("a"), profile("b")], [corun("a", "b", 1.0, seconds=1)])
+    knowledge = Knowledge([profile("a"), profile("b")], [corun("a", "b", 1.0, seconds=0.8)])
     assert knowledge.predict("test", [("a", "b")])[0].source == "predicted"
 
 

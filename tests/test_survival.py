@@ -1,6 +1,7 @@
 """A dead supervisor never leaves a job paused, and the next one carries on."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -78,3 +79,23 @@ def test_a_supervisor_that_cannot_start_is_an_error_and_loses_no_job(lab, tmp_pa
         with pytest.raises(ts.TensorShareError, match=r"(?s)supervisor keeps stopping.*a broken install"):
             run.wait()
     assert rows(run.wait()).state.job == "done"
+
+
+def test_a_dry_run_is_still_stopped_if_its_supervisor_dies(lab):
+    with ThreadPoolExecutor(1) as pool:
+        profiles = pool.submit(lab.profile, stepper("job", 3000), seconds=2)
+        until(lambda: StepReports(lab.path / "jobs" / "1" / "steps").read(False).steps > 20)
+        supervisor_of(lab).kill()
+        assert 50 < rows(profiles.result()).steps.job < 1000
+
+
+def test_the_folders_of_a_deleted_store_are_kept_and_not_taken_for_new_jobs(lab):
+    lab.run(ts.Job("echo old", "job")).wait()
+    supervisor = supervisor_of(lab)
+    until(lambda: not alive(supervisor))
+    for file in lab.path.glob("lab.sqlite*"):
+        file.unlink()
+    run = ts.Lab(lab.path, ["cpu:0"]).run(ts.Job("echo new", "job"))
+    run.wait()
+    assert run.logs("job") == "new"
+    assert {log.read_text() for log in lab.path.glob("jobs/*/output.log")} == {"old\n", "new\n"}

@@ -166,9 +166,9 @@ class Ledger:
             return None
         return max(1.0, self.elapsed_s / self.done_s) if self.done_s > 0 else 1.0
 
-    def slowdown_at(self, pace: Pace) -> float | None:
-        """A pace in company over the solo pace, once there is enough of it to go by."""
-        if pace.step_s is None or self.solo.step_s is None or pace.seconds < 0.7:
+    def slowdown_at(self, pace: Pace, least_s: float = 0.7) -> float | None:
+        """A pace in company over the solo pace, once there is `least_s` of it to go by."""
+        if pace.step_s is None or self.solo.step_s is None or pace.seconds < least_s:
             return None
         return max(1.0, pace.step_s / self.solo.step_s)
 

@@ -14,6 +14,7 @@ class DeviceInfo:
     address: str  # the same for every process: a GPU's UUID, or "CPU-<core>"
     kind: str  # figures carry over only between devices of one kind
     note: str = ""
+    exclusive: bool = False  # the driver lets only one process use it
 
     @property
     def core(self) -> int | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -40,6 +41,8 @@ class JobFolder:
 
     def prepare(self, launch: Launch) -> None:
         """The environment may hold secrets, so it stays out of the store and is deleted at launch."""
+        if self.device.exists():  # left by a store that was deleted; it must not pass for this job's
+            self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._launch.touch(0o600)
         self._launch.write_text(json.dumps(asdict(launch)))

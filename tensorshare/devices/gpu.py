@@ -13,6 +13,7 @@ from tensorshare.devices.local import MIB, HostUse, LocalDevice, host_cores, hos
 
 CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
 _NOT_AVAILABLE = 2**64 - 1
+_EXCLUSIVE_PROCESS = 3
 _UNIFIED = "this GPU reports no memory of its own, so host memory is the pool"
 
 
@@ -44,9 +45,9 @@ def _describe(handle: Any) -> DeviceInfo | None:
     if handle is None:
         return None
     note = "" if nvml.query("DeviceGetMemoryInfo", handle) else _UNIFIED
-    return DeviceInfo(
-        "", nvml.query("DeviceGetUUID", handle), nvml.query("DeviceGetName", handle) or "GPU", note
-    )
+    exclusive = nvml.query("DeviceGetComputeMode", handle) == _EXCLUSIVE_PROCESS
+    kind = nvml.query("DeviceGetName", handle) or "GPU"
+    return DeviceInfo("", nvml.query("DeviceGetUUID", handle), kind, note, exclusive)
 
 
 def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:

@@ -25,8 +25,11 @@ def _library() -> Any:
 def query(function: str, *arguments: object) -> Any:
     """The answer of `nvml<function>`, or None where there is no such figure. A lost GPU raises."""
     library = _library()
+    call = getattr(library, f"nvml{function}", None)
+    if call is None:  # older bindings
+        return None
     try:
-        answer = getattr(library, f"nvml{function}")(*arguments)
+        answer = call(*arguments)
     except library.NVMLError as error:
         if any(error.value == getattr(library, f"NVML_ERROR_{name}", object()) for name in _MISSING):
             return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorshare.budget.ledger import Mode
 from tensorshare.core.errors import TensorShareError
-from tensorshare.core.records import CoRun, Status
+from tensorshare.core.records import CoRun, State, Status
 from tensorshare.core.scheduling import (
     SLOTS,
     ClusterView,
@@ -46,16 +46,23 @@ class Engine:
         """Carry on with a job that the device is already running."""
         if memo is None:
             self._track(task, address, now)
-        else:
-            self.running[task.id] = Tracker.restore(task, memo)
+            return
+        self.running[task.id] = tracker = Tracker.restore(task, memo)
+        if task.dry_run:  # it is stopped only once it has been profiled, so start that again
+            kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
+            tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
+            if tracker.stopping:
+                self._stop(tracker, tracker.stopping, now)
 
     def cancel(self, job: int, now: float) -> None:
         if job in self._waiting:
             self._drop(self._waiting[job], Status("cancelled"), now)
         elif job in self.running:
-            tracker = self.running[job]
-            tracker.stopping, tracker.profiler = "cancelled", None
-            self.devices[tracker.device].stop(job, now, abruptly=tracker.task.dry_run is not None)
+            self._stop(self.running[job], "cancelled", now)
+
+    def _stop(self, tracker: Tracker, state: State, now: float) -> None:
+        tracker.stopping, tracker.profiler = state, None
+        self.devices[tracker.device].stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
 
     def step(self, now: float) -> list[Event]:
         views, faults = [], {}
@@ -136,8 +143,7 @@ class Engine:
             tracker.ledger.seed(profile.step_s)
             self._events.append(Event(now, tracker.task.id, "profiled", record=profile))
         if dry_run and not end:
-            tracker.stopping = "done"
-            self.devices[tracker.device].stop(tracker.task.id, now, abruptly=True)
+            self._stop(tracker, "done", now)
 
     def _check(self, plan: Plan) -> None:
         load = Counter(tracker.device for tracker in self.running.values())
@@ -162,7 +168,7 @@ class Engine:
                 self._events.append(Event(now, job, "started", placement.reason))
         for job, tracker in self.running.items():
             placement = plan.get(job) or Placement(tracker.device)
-            if placement.paused != tracker.paused:
+            if placement.paused != tracker.paused and not tracker.stopping:
                 tracker.paused = placement.paused
                 self.devices[tracker.device].set_paused(job, placement.paused, now)
                 self._events.append(

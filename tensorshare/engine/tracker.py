@@ -59,7 +59,7 @@ class Tracker:
             self.paused,
             ledger.solo.step_s,
             self.memory_mib,
-            ledger.slowdown_at(ledger.paired_lately),
+            ledger.slowdown_at(ledger.paired_lately, least_s=1.5),  # one bad moment must not part a pair
             ledger.baseline_due,
         )
 

@@ -159,6 +159,21 @@ def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
             _watcher.step()
 
 
+def _never_compiled(hook: Any) -> Any:
+    """Under `torch.compile`, run the hook as plain Python: tracing it would recompile on every step."""
+    torch = sys.modules["torch"]
+    if not hasattr(torch, "_disable_dynamo"):
+        return hook
+    plain = torch._disable_dynamo(hook)
+
+    def run(optimizer: Any, args: Any, kwargs: Any) -> None:
+        # Switching the compiler off and on costs more than the hook, so do it only where it is needed.
+        compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+        (plain if compiling is None or compiling() else hook)(optimizer, args, kwargs)
+
+    return run
+
+
 class _OptimizerFinder:
     """Registers the hooks when the script itself imports torch, so that no other process pays for it."""
 
@@ -180,8 +195,8 @@ class _OptimizerFinder:
         def load_and_register(module: Any) -> None:
             load(module)
             if hasattr(module, "register_optimizer_step_post_hook"):  # from torch 2.0
-                module.register_optimizer_step_pre_hook(_before_step)
-                module.register_optimizer_step_post_hook(_after_step)
+                module.register_optimizer_step_pre_hook(_never_compiled(_before_step))
+                module.register_optimizer_step_post_hook(_never_compiled(_after_step))
 
         loader.exec_module = load_and_register
         return spec

@@ -19,5 +19,6 @@ def _run_hidden() -> None:
 
 
 if __name__ == "sitecustomize":
-    import_module("_tensorshare_hook").install()
+    if sys.hexversion >= 0x03070000:  # a job may also call system tools that run on something older
+        import_module("_tensorshare_hook").install()
     _run_hidden()

@@ -11,7 +11,7 @@ class Blind:
         for slot in range(SLOTS):  # every device gets one job before any gets two
             for device in view.devices:
                 address = device.info.address
-                if len(tenants[address]) != slot:
+                if len(tenants[address]) != slot or (slot and device.info.exclusive):
                     continue
                 for task in view.waiting:
                     company = [*tenants[address], task]

@@ -103,7 +103,7 @@ def _partner(
     jobs = [host, *(_waiting(view, device, task) for task in queue)]
 
     def verdicts(pairs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Verdict]:
-        return judge_pairs(jobs, pairs, view.predictor, device.info.kind, device.memory_mib)
+        return judge_pairs(jobs, pairs, view.predictor, device.info, device.memory_mib)
 
     with_host = verdicts([(0, j) for j in range(1, len(jobs))])
     if not any(verdict.allowed for verdict in with_host.values()):

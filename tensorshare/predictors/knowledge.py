@@ -9,7 +9,7 @@ from tensorshare.core.records import CoRun, Estimate, Profile
 from tensorshare.predictors.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
-TRUSTED_AFTER_S = 2.0  # of running together
+TRUSTED_AFTER_S = 1.0  # of running together
 
 
 class Knowledge:
@@ -63,5 +63,5 @@ class Knowledge:
         mean = sum(slowdown * seconds for slowdown, seconds in runs) / total_s
         spread = math.sqrt(sum((slowdown - mean) ** 2 * seconds for slowdown, seconds in runs) / total_s)
         # The baseline's error, the error of a short timing, and how far co-runs have disagreed.
-        upper = mean * (1 + BASELINE_ERROR + 0.1 / math.sqrt(total_s)) + 2 * spread
+        upper = mean * (1 + BASELINE_ERROR + 0.15 / math.sqrt(total_s)) + 2 * spread
         return Estimate(mean, upper, "measured", f"{total_s:,.0f} s together")

@@ -9,9 +9,10 @@ from tensorshare.core.records import Estimate, Profile
 BASIS = "contention prior"
 # Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
-# The bound is a stated margin, not a calibrated one: half as much delay again, and a little for noise.
-DELAY_MARGIN = 1.5
-NOISE_MARGIN = 0.05
+# The bound is a stated margin, not a calibrated one: half as much delay again, and never next to none.
+# Noise in timing is not part of it, since each job's budget has a reserve for that.
+MARGIN = 0.5
+LEAST_MARGIN = 0.05
 
 
 def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
@@ -25,4 +26,4 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
     if job.host_share is not None and partner.host_share is not None:
         # Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it.
         delay = max(delay, job.host_share + partner.host_share - 1)
-    return Estimate(1 + delay, 1 + DELAY_MARGIN * delay + NOISE_MARGIN, "predicted", BASIS)
+    return Estimate(1 + delay, 1 + delay + max(MARGIN * delay, LEAST_MARGIN), "predicted", BASIS)

@@ -14,6 +14,8 @@ NVML_ERROR_NO_PERMISSION = 4
 NVML_ERROR_NOT_FOUND = 6
 NVML_ERROR_DRIVER_NOT_LOADED = 9
 NVML_ERROR_GPU_IS_LOST = 15
+NVML_COMPUTEMODE_DEFAULT = 0
+NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3
 MIB = 2**20
 
 
@@ -63,6 +65,11 @@ def nvmlDeviceGetUUID(handle):
 
 def nvmlDeviceGetName(handle):
     return _card(handle, "Name").get("name", "Fake GPU")
+
+
+def nvmlDeviceGetComputeMode(handle):
+    exclusive = _card(handle, "ComputeMode").get("exclusive")
+    return NVML_COMPUTEMODE_EXCLUSIVE_PROCESS if exclusive else NVML_COMPUTEMODE_DEFAULT
 
 
 def nvmlDeviceGetMemoryInfo(handle):
