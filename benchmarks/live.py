@@ -6,13 +6,15 @@ Run it on a quiet machine. It exits non-zero if a target is missed.
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ LIMIT, NOISE, JOB_S = 1.3, 1.03, 30.0
 # Each model, and the share of its time alone that it spends waiting for input.
 BATCH = {"transformer": 0.0, "resnet": 0.0, "lstm": 0.5, "cnn": 0.5, "gan": 0.8, "vae": 0.8}
 GPU_SIZE = 8
+UNFINISHED = 3  # the exit code when --budget-s runs out
 
 
 @dataclass
@@ -37,19 +40,45 @@ class Outcome:
     supervisor_mb: float
 
 
+class Stages:
+    """Keeps each stage's result in the lab's folder, so that a benchmark can be run in several sittings."""
+
+    def __init__(self, lab: ts.Lab, budget_s: float) -> None:
+        self._file, self._deadline = lab.path / "benchmark.json", time.monotonic() + budget_s
+        self._results = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    def get(self, name: str, takes_s: float, compute: Callable[[], Any]) -> Any:
+        if name not in self._results:
+            if time.monotonic() + takes_s > self._deadline:
+                print(f"No time left for {name!r} (about {takes_s:.0f} s). Run again with the same --lab.")
+                sys.exit(UNFINISHED)
+            self._results[name] = compute()
+            self._file.write_text(json.dumps(self._results, indent=1))
+        return self._results[name]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lab", type=Path, help="a new folder in which to keep the logs and events")
-    folder = parser.parse_args().lab
+    parser.add_argument(
+        "--lab", type=Path, help="a folder in which to keep logs and results, and to resume from"
+    )
+    parser.add_argument(
+        "--budget-s", type=float, default=math.inf, help="start no stage that would end later"
+    )
+    parser.add_argument("--job-s", type=float, default=JOB_S, help="each job's length alone")
+    parser.add_argument("--size", type=int, help=f"of the models; default: {GPU_SIZE} on a GPU, else 1")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        device = ts.Lab(scratch).devices[0]
-        return measure(ts.Lab(folder or scratch, [device]))
+        lab = ts.Lab(args.lab or scratch, ts.Lab(scratch).devices[:1])
+        return measure(lab, Stages(lab, args.budget_s), args.job_s, args.size)
 
 
-def measure(lab: ts.Lab) -> int:
+def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
     on_gpu = lab.devices[0].startswith("cuda")
-    size = GPU_SIZE if on_gpu else 1
-    waits_s = last_line(run_alone(lab, "live_calibrate.py", str(size), json.dumps(BATCH)))
+    job_s, size = stages.get("settings", 0, lambda: (job_s, size or (GPU_SIZE if on_gpu else 1)))
+    waits_s = stages.get(
+        "waits", 30, lambda: run_alone(lab, "live_calibrate.py", str(size), json.dumps(BATCH))
+    )
 
     def batch(steps: dict[str, int]) -> list[ts.Job]:
         return [
@@ -57,16 +86,21 @@ def measure(lab: ts.Lab) -> int:
             for m in BATCH
         ]
 
-    began = time.monotonic()
-    profiles = lab.profile(batch(dict.fromkeys(BATCH, 10**6)))
-    profiling_s = time.monotonic() - began
+    endless = batch(dict.fromkeys(BATCH, 10**6))
+    profiling_s = stages.get("profiling", 90, lambda: timeit.timeit(lambda: lab.profile(endless), number=1))
+    profiles = lab.profile(endless)
     print(profiles, end="\n\n", flush=True)
-    jobs = batch({row.name: round(JOB_S / row.step_s) for row in profiles.to_frame().itertuples()})
+    frame = profiles.to_frame()
+    jobs = batch({row.name: round(job_s / row.step_s) for row in frame.itertuples()})
+
+    def outcome(policy: str, again: str = "") -> Outcome:
+        longest_s = 1.1 * (job_s + frame.startup_s).sum()
+        return Outcome(**stages.get(policy + again, longest_s, lambda: asdict(run_batch(lab, jobs, policy))))
 
     # Ours runs before "blind", so it has no measured pair to go by.
-    outcomes = {policy: run_batch(lab, jobs, policy) for policy in ("dedicated", "tensorshare", "blind")}
-    solo = [outcomes["dedicated"], run_batch(lab, jobs, "dedicated")] if on_gpu else []
-    judged = {policy: judge(outcome, solo) for policy, outcome in outcomes.items()}
+    outcomes = {policy: outcome(policy) for policy in ("dedicated", "tensorshare", "blind")}
+    solo = [outcomes["dedicated"], outcome("dedicated", " again")] if on_gpu else []
+    judged = {policy: judge(outcomes[policy], solo) for policy in outcomes}
     show(
         outcomes,
         judged,
@@ -76,7 +110,7 @@ def measure(lab: ts.Lab) -> int:
     ours, dedicated_s = outcomes["tensorshare"], outcomes["dedicated"].batch_s
     sooner = dedicated_s / (ours.batch_s + profiling_s)
     print(f"\nSooner than dedicated with {profiling_s:.0f} s of profiling included: {sooner:.2f}x\n")
-    hook_s = last_line(run_alone(lab, "live_hook_cost.py"))["hook_s"]
+    hook_s = stages.get("hook", 40, lambda: run_alone(lab, "live_hook_cost.py"))["hook_s"]
     checks = [
         check("worst slowdown", max(judged["tensorshare"].values()), "x", at_most=LIMIT * NOISE),
         check("sooner than dedicated", dedicated_s / ours.batch_s, "x", at_least=1.25),
@@ -92,12 +126,12 @@ def last_line(log: str) -> Any:
     return json.loads(log.splitlines()[-1])
 
 
-def run_alone(lab: ts.Lab, script: str, *arguments: str) -> str:
+def run_alone(lab: ts.Lab, script: str, *arguments: str) -> Any:
     run = lab.run([ts.Job([sys.executable, HERE / script, *arguments], name=script)], policy="dedicated")
     report = run.wait()
     if report.to_frame().state[0] != "done":
         sys.exit(str(report))
-    return run.logs(script)
+    return last_line(run.logs(script))
 
 
 def run_batch(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str) -> Outcome:

@@ -62,7 +62,7 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
     kinds = {"predicted": "predicted", "upper": "upper bound", "slowdown": "measured"}
     points = frame.rename(columns=kinds).melt(["pair", "seconds"], list(kinds.values()), "figure", "value")
     row = alt.Y("pair:N", title=None, sort=None, axis=alt.Axis(labelLimit=320))
-    scale, across = alt.Scale(domainMin=1, zero=False), "slowdown while both ran"
+    scale, across = alt.Scale(zero=False, padding=12), "slowdown while both ran"
     span = alt.Chart(_data(frame)).mark_rule(color=_BLUE, opacity=0.3, strokeWidth=6)
     domain = list(kinds.values())
     marks = alt.Chart(_data(points)).mark_point(filled=True, size=110, opacity=1)

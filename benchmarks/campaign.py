@@ -1,0 +1,38 @@
+"""Checks tensorshare on your GPU: the GPU tests, then the live benchmark. It changes no GPU setting.
+
+Results are kept in FOLDER as they come. If the time budget runs out, the same command carries on.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--budget-s", type=float, default=540)
+    args, for_benchmark = parser.parse_known_args()
+    if not torch.cuda.is_available():
+        sys.exit("torch sees no GPU. benchmarks/live.py also runs on a CPU core.")
+    deadline = time.monotonic() + args.budget_s
+    args.folder.mkdir(parents=True, exist_ok=True)
+
+    passed = args.folder / "tests-passed.txt"
+    if not passed.exists():
+        tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "tests"], cwd=ROOT, check=False)
+        if tests.returncode:
+            return tests.returncode
+        passed.write_text(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    options = ["--lab", args.folder / "live", "--budget-s", str(deadline - time.monotonic()), *for_benchmark]
+    return subprocess.run([sys.executable, ROOT / "benchmarks" / "live.py", *options], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
