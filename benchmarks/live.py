@@ -76,9 +76,7 @@ def main() -> int:
 def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
     on_gpu = lab.devices[0].startswith("cuda")
     job_s, size = stages.get("settings", 0, lambda: (job_s, size or (GPU_SIZE if on_gpu else 1)))
-    waits_s = stages.get(
-        "waits", 30, lambda: run_alone(lab, "live_calibrate.py", str(size), json.dumps(BATCH))
-    )
+    waits_s = stages.get("waits", 60, lambda: input_waits(lab, size))
 
     def batch(steps: dict[str, int]) -> list[ts.Job]:
         return [
@@ -87,7 +85,8 @@ def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
         ]
 
     endless = batch(dict.fromkeys(BATCH, 10**6))
-    profiling_s = stages.get("profiling", 90, lambda: timeit.timeit(lambda: lab.profile(endless), number=1))
+    profile_all = timeit.Timer(lambda: lab.profile(endless, refresh=True))
+    profiling_s = stages.get("profiling", 90, lambda: profile_all.timeit(1))
     profiles = lab.profile(endless)
     print(profiles, end="\n\n", flush=True)
     frame = profiles.to_frame()
@@ -110,7 +109,7 @@ def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
     ours, dedicated_s = outcomes["tensorshare"], outcomes["dedicated"].batch_s
     sooner = dedicated_s / (ours.batch_s + profiling_s)
     print(f"\nSooner than dedicated with {profiling_s:.0f} s of profiling included: {sooner:.2f}x\n")
-    hook_s = stages.get("hook", 40, lambda: run_alone(lab, "live_hook_cost.py"))["hook_s"]
+    hook_s = stages.get("hook", 40, lambda: hook_cost_s(lab))
     checks = [
         check("worst slowdown", max(judged["tensorshare"].values()), "x", at_most=LIMIT * NOISE),
         check("sooner than dedicated", dedicated_s / ours.batch_s, "x", at_least=1.25),
@@ -122,16 +121,24 @@ def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
     return 0 if all(checks) else 1
 
 
+def input_waits(lab: ts.Lab, size: int) -> dict[str, float]:
+    """The wait that gives each model its share of waiting on this device."""
+    trial_s = 0.03  # a step is slower after a wait, so time it after one
+    trials = [ts.workloads.job(m, steps=10**6, size=size, input_wait_s=trial_s) for m in BATCH if BATCH[m]]
+    step_s = lab.profile(trials, seconds=3).to_frame().set_index("name").step_s
+    return {m: share and round((step_s[m] - trial_s) * share / (1 - share), 5) for m, share in BATCH.items()}
+
+
 def last_line(log: str) -> Any:
     return json.loads(log.splitlines()[-1])
 
 
-def run_alone(lab: ts.Lab, script: str, *arguments: str) -> Any:
-    run = lab.run([ts.Job([sys.executable, HERE / script, *arguments], name=script)], policy="dedicated")
+def hook_cost_s(lab: ts.Lab) -> float:
+    run = lab.run(ts.Job([sys.executable, HERE / "live_hook_cost.py"], name="hook"), policy="dedicated")
     report = run.wait()
     if report.to_frame().state[0] != "done":
         sys.exit(str(report))
-    return last_line(run.logs(script))
+    return float(last_line(run.logs("hook"))["hook_s"])
 
 
 def run_batch(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str) -> Outcome:
