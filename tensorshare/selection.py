@@ -99,6 +99,8 @@ def judge(
             if f.budget.remaining_s is not None
         ]
         saved_s = hidden_s + (rate - 1) * min(shared_s(f, g) for f, g in orders)
+        if saved_s < (budget_a.lost_s - a.budget.lost_s) / 2:
+            return Verdict(False, f"saves too little to be worth slowing {a.name} with a start-up", rate)
     if can_share_throughout(side_a) and can_share_throughout(side_b):
         reason = "both stay within their limits, even at the upper bounds"
     else:

@@ -94,6 +94,14 @@ def test_a_stale_profile_is_corrected_by_timing_the_job_alone():
     assert sims[0].status.slowdown == pytest.approx(sims[0].slowdown, rel=0.03)
 
 
+def test_a_pair_that_needs_all_its_slack_spends_none_on_timing():
+    sims = [Sim(name, busy=0.1, length_s=12) for name in "ab"]
+    cluster = Cluster(sims, truth=constant(a=1.24, b=1.24)).run()
+    assert sims[0].status.partners == ("b",)
+    assert not any("to time" in event.detail for event in cluster.events)
+    assert max(sim.slowdown for sim in sims) <= 1.26
+
+
 def test_when_only_one_limit_can_be_kept_it_is_the_incumbents():
     sims = [Sim("first"), Sim("second", startup_s=3)]
     Cluster(sims, truth=constant(first=2.3, second=2.3)).run()

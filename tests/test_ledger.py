@@ -40,6 +40,13 @@ def test_a_long_phase_without_steps_is_an_even_split_and_not_a_measurement(closi
     assert book.slowdown_at(book.paired) is None
 
 
+def test_a_phase_without_steps_costs_less_beside_a_partner_that_is_mostly_idle():
+    book = ledger((10, "alone", 101, 10))
+    book.new_partner(busy_share=0.2)
+    book.advance(22.6, "paired", 101, 0.0, 10)
+    assert book.done_s == pytest.approx(20)
+
+
 def test_time_taken_by_a_hypervisor_is_held_in_reserve_but_is_not_slowdown():
     quiet, stolen = Budget(1.3, 50, done_s=50), Budget(1.3, 50, done_s=50, stolen_share=0.1)
     assert quiet.slack_s() - stolen.slack_s() == pytest.approx(10)

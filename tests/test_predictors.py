@@ -18,9 +18,14 @@ def corun(job, partner, slowdown, seconds=30, number=0, kind="test"):
     ("a", "b", "slowdown", "upper"), [(1, 1, 2.3, 2.95), (0.5, 0.2, 1.13, 1.195), (0, 1, 1, 1.05)]
 )
 def test_the_prior_grows_with_both_busy_shares(a, b, slowdown, upper):
-    estimate = contention_prior(profile("a", a), profile("b", b))
+    estimate = contention_prior(profile("a", a), profile("b", b, step_s=0.05))
     assert (estimate.slowdown, estimate.upper) == pytest.approx((slowdown, upper))
     assert estimate.source == "predicted"
+
+
+def test_the_bound_for_jobs_with_like_steps_covers_their_colliding_every_time():
+    estimate = contention_prior(profile("a", 0.25), profile("b", 0.25))
+    assert (estimate.slowdown, estimate.upper) == pytest.approx((1 + 1.3 * 0.25**2, 1.2))
 
 
 def test_jobs_that_leave_the_gpu_idle_can_still_compete_for_the_host():

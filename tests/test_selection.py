@@ -71,6 +71,15 @@ def test_jobs_of_unknown_length_pair_when_the_bounds_are_within_the_limits():
     assert verdict.saved_s is None
 
 
+def test_a_busy_job_near_its_end_is_not_slowed_for_next_to_no_gain():
+    def joining(remaining_s):
+        host = Candidate("a", "a", profile("a", busy=1), Budget(1.3, remaining_s, 100), 1000, stepping=True)
+        return judge(host, job("b", startup_s=5), slows(1.3), slows(1.3), 16000)
+
+    assert "saves too little" in joining(6).reason
+    assert joining(20).allowed
+
+
 def test_a_worked_example_of_the_budget():
     first = Side(Budget(1.3, 100), 1.5)
     slack_s = 30 - 0.25  # with no reserve for noise, only the reaction time is held back

@@ -1,7 +1,7 @@
 """Is there a way to run two jobs on one device that keeps both within their limits?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorshare.core.budget import Budget
 
@@ -52,3 +52,9 @@ def feasible(a: Side, b: Side) -> bool:
         or can_finish_first(b, a)
         or (can_share_throughout(a) and can_share_throughout(b))
     )
+
+
+def can_spare(side: Side, seconds: float, partner: Side) -> bool:
+    """Whether a job can lose `seconds` without giving up a plan that keeps both limits."""
+    poorer = replace(side, budget=replace(side.budget, lost_s=side.budget.lost_s + seconds))
+    return poorer.budget.slack_s() > 0 and (feasible(poorer, partner) or side.budget.remaining_s is None)

@@ -11,13 +11,14 @@ Mode = Literal["alone", "paired", "mixed", "paused"]
 
 WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
-# Shared time without steps (validation, saving) cannot be valued, so it counts as an even split.
+# Shared time without steps (validation, saving, exit) cannot be counted, so the job is taken to want the
+# whole device. Against a partner that may want it all too, that is an even split.
 EVEN_SPLIT = 2.3
 # Solo speed drifts, so it is timed again for CHECK_S. That costs the partner a pause, so the
 # interval grows while checks agree with the baseline, and starts over when one does not.
 CHECK_S = 0.4
 CHECK_STEPS = 4
-CHECK_EVERY_S = (2.0, 7.0, 15.0, 30.0)
+CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
 AGREES_WITHIN = 0.15
 BASELINE_MEMORY_S = 2.0
 PAIR_MEMORY_S = 8.0
@@ -57,6 +58,7 @@ class Ledger:
     # With the present partner: all of it, and lately.
     paired: Pace = field(default_factory=Pace)
     paired_lately: Pace = field(default_factory=Pace)
+    stepless_slowdown: float = EVEN_SPLIT  # beside the present partner's steps
     settled_s: float = 0.0
     estimated_s: float = 0.0
     # Steps in company since the last check. Their value moves with the baseline until the next one ends.
@@ -131,14 +133,15 @@ class Ledger:
             self.paired_lately.add(steps, seconds, PAIR_MEMORY_S)
 
     def _pending_s(self) -> float:
-        shared_s = self.pending.get("paired", 0.0) + self.pending.get("mixed", 0.0)
-        return self.pending.get("alone", 0.0) + shared_s / EVEN_SPLIT
+        slowdowns = {"alone": 1.0, "paired": self.stepless_slowdown, "mixed": EVEN_SPLIT, "paused": math.inf}
+        return sum(seconds / slowdowns[mode] for mode, seconds in self.pending.items())
 
     def _unsettled_s(self) -> float:
         # Capped, because company never makes a job faster, whatever a stale baseline says.
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
-    def new_partner(self) -> None:
+    def new_partner(self, busy_share: float | None) -> None:
+        self.stepless_slowdown = EVEN_SPLIT if busy_share is None else 1 + (EVEN_SPLIT - 1) * busy_share
         self.paired, self.paired_lately = Pace(), Pace()
 
     @property

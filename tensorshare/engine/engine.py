@@ -206,7 +206,8 @@ class Engine:
         tracker.corun_reported_s = 0.0
         tracker.profiler = None  # a profile is of a job alone
         tracker.partners.append(partner.name)
-        tracker.ledger.new_partner()
+        profile = self._knowledge.profile(kind, partner.workload)
+        tracker.ledger.new_partner(profile.busy_share if profile else None)
 
 
 def _mode(tracker: Tracker, tenants: list[Tracker], samples: dict[int, JobSample], now: float) -> Mode:

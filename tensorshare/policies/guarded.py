@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from tensorshare.budget.feasibility import Side, feasible
+from tensorshare.budget.feasibility import Side, can_spare, feasible
 from tensorshare.budget.guard import RESUME_SLACK_S, Which, whom_to_pause
 from tensorshare.budget.ledger import CHECK_S, CHECK_STEPS
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, Predictor, RunningJob, Task
@@ -49,16 +49,17 @@ def _guard(device: DeviceView, predictor: Predictor) -> tuple[RunningJob, str] |
         return b, f"start-up held: {a.task.name} cannot afford it yet"
 
     paused: Which | None = 0 if a.paused else 1 if b.paused else None
-    which = whom_to_pause(
+    sides = (
         Side(a.budget, a.slowdown_now or a_by_b.slowdown or UNTRIED_SLOWDOWN),
         Side(b.budget, b.slowdown_now or b_by_a.slowdown or UNTRIED_SLOWDOWN),
-        paused,
     )
+    which = whom_to_pause(*sides, paused)
     if which is not None:
         return jobs[which], f"to keep the limits beside {jobs[1 - which].task.name}"
-    for job, partner in sorted([(a, b), (b, a)], key=lambda order: not order[1].paused):
-        cost_s = max(CHECK_S, CHECK_STEPS * (job.step_s or 0.0))
-        if job.baseline_due and partner.budget.slack_s() > (0.0 if partner.paused else 2 * cost_s):
+    for timed, waits in ((1, 0), (0, 1)) if paused == 0 else ((0, 1), (1, 0)):
+        job, partner = jobs[timed], jobs[waits]
+        cost_s = 0.0 if partner.paused else 2 * max(CHECK_S, CHECK_STEPS * (job.step_s or 0.0))
+        if job.baseline_due and can_spare(sides[waits], cost_s, sides[timed]):
             return partner, f"to time {job.task.name} alone"
     return None
 

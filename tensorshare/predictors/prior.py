@@ -13,6 +13,10 @@ SWITCHING = 1.3
 # Noise in timing is not part of it, since each job's budget has a reserve for that.
 MARGIN = 0.5
 LEAST_MARGIN = 0.05
+# Jobs with like step times, as in a sweep, keep their offset, so collisions do not average out. The delay is
+# the smaller busy share less the offset, and nine offsets in ten are over a twentieth of a step.
+LOCKSTEP_OFFSET = 0.05
+LOCKSTEP_WITHIN = 0.05
 
 
 def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
@@ -26,4 +30,7 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
     if job.host_share is not None and partner.host_share is not None:
         # Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it.
         delay = max(delay, job.host_share + partner.host_share - 1)
-    return Estimate(1 + delay, 1 + delay + max(MARGIN * delay, LEAST_MARGIN), "predicted", BASIS)
+    worst = delay + max(MARGIN * delay, LEAST_MARGIN)
+    if abs(job.step_s / partner.step_s - 1) < LOCKSTEP_WITHIN:
+        worst = max(worst, min(job.busy_share, partner.busy_share) - LOCKSTEP_OFFSET)
+    return Estimate(1 + delay, 1 + worst, "predicted", BASIS)
