@@ -94,7 +94,17 @@ def test_a_stale_profile_is_corrected_by_timing_the_job_alone():
     assert sims[0].status.slowdown == pytest.approx(sims[0].slowdown, rel=0.03)
 
 
-def test_a_pair_that_needs_all_its_slack_spends_none_on_timing():
+@pytest.mark.parametrize("profile_error", [0.6, 0.75, 0.82, 0.9])
+def test_a_pair_that_only_looks_bad_is_cleared_by_timing_the_job_alone(profile_error):
+    sims = [Sim("stale", length_s=30, profile_error=profile_error), Sim("partner", length_s=30)]
+    cluster = Cluster(sims, truth=constant(stale=1.1, partner=1.1)).run()
+    assert max(sim.slowdown for sim in sims) <= 1.3
+    assert cluster.knowledge.predict("test", [("stale", "partner")])[0].slowdown == pytest.approx(
+        1.1, rel=0.08
+    )
+
+
+def test_a_pair_that_needs_all_its_slack_spends_none_of_its_reserve_on_timing():
     sims = [Sim(name, busy=0.1, length_s=12) for name in "ab"]
     cluster = Cluster(sims, truth=constant(a=1.24, b=1.24)).run()
     assert sims[0].status.partners == ("b",)

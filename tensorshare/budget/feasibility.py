@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from tensorshare.core.budget import Budget
 
+# How much of the reserve to keep, in order of preference: spending it is better than giving a limit up.
+CAUTIONS = (1.0, 0.5, 0.0)
+
 
 @dataclass(frozen=True)
 class Side:
@@ -38,23 +41,32 @@ def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
     return span_s - both_s / second.slowdown <= second.budget.slack_s(caution)
 
 
-def can_share_throughout(side: Side) -> bool:
+def can_share_throughout(side: Side, caution: float = 1.0) -> bool:
     """Whether a job keeps its limit however long its partner stays."""
     budget = side.budget
     if budget.remaining_s is None:
         return side.slowdown <= budget.limit
-    return budget.remaining_s * (side.slowdown - 1) <= budget.slack_s()
+    return budget.remaining_s * (side.slowdown - 1) <= budget.slack_s(caution)
 
 
-def feasible(a: Side, b: Side) -> bool:
+def feasible(a: Side, b: Side, caution: float = 1.0) -> bool:
     return (
-        can_finish_first(a, b)
-        or can_finish_first(b, a)
-        or (can_share_throughout(a) and can_share_throughout(b))
+        can_finish_first(a, b, caution)
+        or can_finish_first(b, a, caution)
+        or (can_share_throughout(a, caution) and can_share_throughout(b, caution))
     )
 
 
 def can_spare(side: Side, seconds: float, partner: Side) -> bool:
-    """Whether a job can lose `seconds` without giving up a plan that keeps both limits."""
+    """Whether a job can stand still for `seconds`, while its partner runs, and spoil no plan by that."""
     poorer = replace(side, budget=replace(side.budget, lost_s=side.budget.lost_s + seconds))
-    return poorer.budget.slack_s() > 0 and (feasible(poorer, partner) or side.budget.remaining_s is None)
+    ahead = partner.budget
+    if ahead.remaining_s is not None:
+        run_s = min(seconds, ahead.remaining_s)
+        ahead = replace(ahead, remaining_s=ahead.remaining_s - run_s, done_s=ahead.done_s + run_s)
+    if poorer.budget.slack_s() <= 0:
+        return False
+    for caution in CAUTIONS:
+        if feasible(side, partner, caution):
+            return feasible(poorer, replace(partner, budget=ahead), caution)
+    return True

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tensorshare.budget.feasibility import Side, can_finish_first, throughput
+from tensorshare.budget.feasibility import CAUTIONS, Side, can_finish_first, throughput
 
 Which = Literal[0, 1]
 # A pause ends only once there is this much slack to spend, so that pauses do not flicker.
@@ -20,8 +20,7 @@ def whom_to_pause(incumbent: Side, newcomer: Side, paused: Which | None) -> Whic
     def spent(which: Which, caution: float = 1.0) -> bool:
         return sides[which].budget.slack_s(caution) <= (RESUME_SLACK_S if paused == 1 - which else 0.0)
 
-    # Spending the reserve for noise is better than giving a limit up.
-    for caution in (1.0, 0.5, 0.0):
+    for caution in CAUTIONS:
         safe = [(f, g) for f, g in orders if can_finish_first(sides[f], sides[g], caution)]
         if safe:
             return None if pays and any(not spent(f, caution) for f, _ in safe) else safe[0][1]
