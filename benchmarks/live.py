@@ -1,4 +1,4 @@
-"""Six real jobs on one device under "dedicated", "tensorshare" and "blind". Takes about 10 minutes.
+"""Six real jobs on one device under "dedicated", "tensorshare" and "blind". Takes about 12 minutes.
 
 Slowdowns are judged from what the jobs log for themselves, never from the scheduler's accounts.
 Run it on a quiet machine. It exits non-zero if a target is missed.

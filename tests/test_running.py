@@ -90,7 +90,7 @@ def test_exit_codes_and_logs_are_kept_and_a_failure_spares_the_rest(lab):
 
 def test_a_crash_beside_a_partner_names_it_and_leaves_it_unharmed(lab):
     jobs = [stepper("crash", crash_at=40), stepper("partner")]
-    lab.profile(jobs, seconds=0.3)
+    lab.profile(jobs, seconds=0.6)
     report = lab.run(jobs).wait()
     assert rows(report).state.tolist() == ["failed", "done"]
     assert "exited with code 1 beside partner" in repr(report)

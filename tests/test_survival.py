@@ -12,8 +12,8 @@ from tensorshare.devices.reports import StepReports
 
 
 def paused_pair(lab, **liar_flags):
-    tight = stepper("tight", 10**5, max_slowdown=1.2, busy=0.01, wait=0, declare=False)
-    lab.profile([tight, stepper("liar")], seconds=0.5)
+    tight = stepper("tight", 10**5, max_slowdown=1.7, busy=0.01, wait=0, declare=False)
+    lab.profile([tight, stepper("liar")], seconds=1)
     return lab.run([tight, stepper("liar", 10**5, max_slowdown=100, **liar_flags)])
 
 

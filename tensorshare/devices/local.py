@@ -19,7 +19,7 @@ from tensorshare.devices.process import JobProcess
 
 MIB = 2**20
 READ_EVERY_S = 2.0
-READ_IN_DETAIL_EVERY_S = 0.25
+READ_IN_DETAIL_EVERY_S = 0.2
 
 
 @dataclass(frozen=True)
