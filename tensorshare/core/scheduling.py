@@ -39,7 +39,7 @@ class RunningJob:
     budget: Budget
     first_step_at: float | None  # None while it starts up
     paused: bool
-    step_s: float | None  # alone, as last measured
+    check_s: float  # how long it must run alone to have its solo speed timed
     memory_mib: float | None  # the most that it has been seen to use
     slowdown_now: float | None  # beside its present partner, once that has been timed
     baseline_due: bool  # it has shared for so long that its solo speed needs timing again

@@ -48,11 +48,11 @@ class Engine:
             self._track(task, address, now)
             return
         self.running[task.id] = tracker = Tracker.restore(task, memo)
-        if task.dry_run:  # it is stopped only once it has been profiled, so start that again
+        if task.dry_run and tracker.stopping:
+            self._stop(tracker, tracker.stopping, now)
+        elif task.dry_run:  # it is stopped only once it has been profiled, so start that again
             kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
-            if tracker.stopping:
-                self._stop(tracker, tracker.stopping, now)
 
     def cancel(self, job: int, now: float) -> None:
         if job in self._waiting:

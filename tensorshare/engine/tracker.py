@@ -57,7 +57,7 @@ class Tracker:
             replace(budget, stolen_share=self.stolen_s / ledger.elapsed_s) if ledger.elapsed_s else budget,
             ledger.first_step_at,
             self.paused,
-            ledger.solo.step_s,
+            ledger.check_s,
             self.memory_mib,
             ledger.slowdown_at(ledger.paired_lately, least_s=1.5),  # one bad moment must not part a pair
             ledger.baseline_due,

@@ -1,11 +1,11 @@
 """The "tensorshare" policy: pair by prediction, then hold the limits by accounting."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from tensorshare.budget.feasibility import Side, can_spare, feasible
 from tensorshare.budget.guard import RESUME_SLACK_S, Which, whom_to_pause
-from tensorshare.budget.ledger import CHECK_S, CHECK_STEPS
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, Predictor, RunningJob, Task
 from tensorshare.selection import UNTRIED_SLOWDOWN, Candidate, Verdict, best_pairs, bound, judge_pairs
 
@@ -58,7 +58,7 @@ def _guard(device: DeviceView, predictor: Predictor) -> tuple[RunningJob, str] |
         return jobs[which], f"to keep the limits beside {jobs[1 - which].task.name}"
     for timed, waits in ((1, 0), (0, 1)) if paused == 0 else ((0, 1), (1, 0)):
         job, partner = jobs[timed], jobs[waits]
-        cost_s = 0.0 if partner.paused else 2 * max(CHECK_S, CHECK_STEPS * (job.step_s or 0.0))
+        cost_s = 0.0 if partner.paused else 2 * job.check_s
         if job.baseline_due and can_spare(sides[waits], cost_s, sides[timed]):
             return partner, f"to time {job.task.name} alone"
     return None
@@ -126,9 +126,6 @@ def _waiting(view: ClusterView, device: DeviceView, task: Task) -> Candidate:
 
 
 def _running(view: ClusterView, device: DeviceView, job: RunningJob) -> Candidate:
-    task = job.task
-    profile = view.predictor.profile(device.info.kind, task.workload)
-    peak_mib = profile.peak_memory_mib if profile else None
-    if peak_mib is not None:
-        peak_mib = max(peak_mib, job.memory_mib or 0.0)
-    return Candidate(task.name, task.workload, profile, job.budget, peak_mib, job.first_step_at is not None)
+    fresh = _waiting(view, device, job.task)
+    peak_mib = None if fresh.memory_mib is None else max(fresh.memory_mib, job.memory_mib or 0.0)
+    return replace(fresh, budget=job.budget, memory_mib=peak_mib, stepping=job.first_step_at is not None)
