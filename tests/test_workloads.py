@@ -3,16 +3,16 @@ import torch
 from helpers import logged, rows
 
 import tensorshare as ts
-from tensorshare.workloads.models import MODELS
+from tensorshare.workloads.catalogue import MODELS
 
 
 def test_the_names_are_the_models():
-    assert set(ts.workloads.NAMES) == set(MODELS)
+    assert {*ts.workloads.NAMES, *ts.workloads.PROBES} == set(MODELS)
     with pytest.raises(ts.InputError, match="Choose from: cnn"):
         ts.workloads.job("bert")
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ts.workloads.NAMES)
 def test_a_model_learns_and_grows_with_size(name):
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -21,6 +21,15 @@ def test_a_model_learns_and_grows_with_size(name):
     assert sum(losses[-10:]) < 0.9 * sum(losses[:10])
     assert larger.train_step().isfinite()
     assert sum(p.numel() for p in larger.parameters()) > 1.5 * sum(p.numel() for p in model.parameters())
+
+
+def test_lora_changes_its_adapters_and_nothing_else():
+    model = MODELS["lora"](1)
+    before = {name: value.clone() for name, value in model.named_parameters()}
+    for _ in range(3):
+        model.train_step()
+    changed = {name for name, value in model.named_parameters() if not value.equal(before[name])}
+    assert changed == {name for name in before if ".adapter." in name} != set()
 
 
 def test_a_bundled_job_takes_the_steps_that_it_declares_and_logs_its_own_account(lab):

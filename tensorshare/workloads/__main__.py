@@ -4,12 +4,12 @@ import argparse
 import json
 import time
 
-from tensorshare.workloads import NAMES
+from tensorshare.workloads import NAMES, PROBES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tensorshare.workloads", description=__doc__)
-    parser.add_argument("model", choices=NAMES)
+    parser.add_argument("model", choices=(*NAMES, *PROBES))
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--size", type=int, default=1, help="scales width and batch")
     parser.add_argument("--input-wait", type=float, default=0.0, help="seconds to wait before each step")
@@ -18,7 +18,7 @@ def main() -> None:
 
     import torch
 
-    from tensorshare.workloads.models import MODELS
+    from tensorshare.workloads.catalogue import MODELS
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_default_device(device)

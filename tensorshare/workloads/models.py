@@ -22,17 +22,17 @@ class Model(nn.Module):
         self.optimizer = torch.optim.Adam(self.parameters(), lr=2e-3)
 
     def train_step(self) -> Tensor:
-        return _descend(self.optimizer, self.loss())
+        return descend(self.optimizer, self.loss())
 
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
     return loss.detach()
 
 
-def _dense(*widths: int) -> nn.Sequential:
+def dense(*widths: int) -> nn.Sequential:
     layers = []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
@@ -90,7 +90,7 @@ class ResNet(Classifier):
 
 class Mlp(Classifier):
     def __init__(self, size: int) -> None:
-        super().__init__(_dense(256, 512 * size, 512 * size, CLASSES), 128 * size, (256,))
+        super().__init__(dense(256, 512 * size, 512 * size, CLASSES), 128 * size, (256,))
 
 
 class Loader(Classifier):
@@ -108,7 +108,7 @@ class Loader(Classifier):
         return torch.stack(prepared).to(labels.device), labels
 
 
-class _Language(Model):
+class Language(Model):
     """Predicts the next token of sequences that count up by a random stride."""
 
     VOCABULARY, LENGTH = 256, 32
@@ -129,7 +129,7 @@ class _Language(Model):
         return F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
 
-class Transformer(_Language):
+class Transformer(Language):
     def __init__(self, size: int) -> None:
         width = 64 * size
         layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, batch_first=True)
@@ -140,7 +140,7 @@ class Transformer(_Language):
         return self.body(vectors, mask=self.mask, is_causal=True)
 
 
-class Lstm(_Language):
+class Lstm(Language):
     def __init__(self, size: int) -> None:
         super().__init__(nn.LSTM(96 * size, 96 * size, 2, batch_first=True), 96 * size, 16 * size)
 
@@ -154,7 +154,7 @@ class Embedding(Model):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.rows, self.batch = 20_000 * size**2, 512 * size
-        self.table, self.net = nn.EmbeddingBag(self.rows, 32), _dense(32 + 8, 64, 1)
+        self.table, self.net = nn.EmbeddingBag(self.rows, 32), dense(32 + 8, 64, 1)
         self.ready()
 
     def loss(self) -> Tensor:
@@ -170,7 +170,7 @@ class Gan(Model):
     def __init__(self, size: int) -> None:
         super().__init__()
         width, self.batch, self.centre = 256 * size, 128 * size, torch.randn(256)
-        self.generator, self.critic = _dense(32, width, width, 256), _dense(256, width, width, 1)
+        self.generator, self.critic = dense(32, width, width, 256), dense(256, width, width, 1)
         self.optimizer = torch.optim.Adam(self.generator.parameters(), lr=1e-3, betas=(0.5, 0.99))
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=2e-4, betas=(0.5, 0.99))
 
@@ -178,8 +178,8 @@ class Gan(Model):
         real = self.centre + 0.3 * torch.randn(self.batch, 256)
         fake = self.generator(torch.randn(self.batch, 32))
         fooled = F.softplus(-self.critic(real)) + F.softplus(self.critic(fake.detach()))
-        _descend(self.critic_optimizer, fooled.mean())
-        _descend(self.optimizer, F.softplus(-self.critic(fake)).mean())
+        descend(self.critic_optimizer, fooled.mean())
+        descend(self.optimizer, F.softplus(-self.critic(fake)).mean())
         # Adversarial losses say little about progress; the distance to the real data does.
         return F.mse_loss(fake.detach().mean(0), self.centre)
 
@@ -188,7 +188,7 @@ class Vae(Model):
     def __init__(self, size: int) -> None:
         super().__init__()
         width, self.batch, self.mixing = 256 * size, 128 * size, torch.randn(8, 784)
-        self.encoder, self.decoder = _dense(784, width, 32), _dense(16, width, 784)
+        self.encoder, self.decoder = dense(784, width, 32), dense(16, width, 784)
         self.ready()
 
     def loss(self) -> Tensor:
@@ -217,9 +217,3 @@ class Gnn(Model):
         for layer in self.layers:
             state = F.relu(layer(state)[self.neighbours].mean(1))
         return F.cross_entropy(self.out(state), self.labels)
-
-
-MODELS = {
-    model.__name__.lower(): model
-    for model in (Cnn, ResNet, Transformer, Lstm, Embedding, Gan, Vae, Gnn, Mlp, Loader)
-}

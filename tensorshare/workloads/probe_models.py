@@ -1,0 +1,49 @@
+"""Three fixed loads that other jobs are timed beside.
+
+Stored measurements name them, so they never change. A different load needs a new name.
+"""
+
+import time
+
+import torch
+from torch import Tensor, nn
+
+from tensorshare.workloads.models import Model, dense
+
+
+class _Probe(Model):
+    def __init__(self, net: nn.Module, inputs: Tensor) -> None:
+        super().__init__()
+        self.net, self.inputs = net, inputs
+        self.optimizer = torch.optim.SGD(self.parameters(), lr=0.0)  # the numbers stay, and so does the work
+
+    def loss(self) -> Tensor:
+        if self.read_wait_s:
+            time.sleep(self.read_wait_s)
+        return self.net(self.inputs).mean()
+
+
+class Light(_Probe):
+    """Many tiny kernels, and idle most of the time."""
+
+    read_wait_s = 0.012
+
+    def __init__(self, size: int) -> None:
+        super().__init__(dense(*[16] * 13), torch.randn(8, 16))
+
+
+class Medium(_Probe):
+    """Streams through memory, and idles between steps."""
+
+    read_wait_s = 0.005
+
+    def __init__(self, size: int) -> None:
+        width = 2**19 * size**2
+        super().__init__(nn.PReLU(width), torch.randn(1, width))
+
+
+class Heavy(_Probe):
+    """Large matrix products, without a break."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(dense(*[512 * size] * 3), torch.randn(256 * size, 512 * size))
