@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tensorshare.core.budget import Budget
+from tensorshare.core.budget import SWITCHING, Budget
 
 # paired: both jobs take steps. mixed: any other company, or a change of company.
 Mode = Literal["alone", "paired", "mixed", "paused"]
@@ -13,7 +13,7 @@ WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
 # Shared time without steps (validation, saving, exit) cannot be counted, so the job is taken to want the
 # whole device. Against a partner that may want it all too, that is an even split.
-EVEN_SPLIT = 2.3
+EVEN_SPLIT = 1 + SWITCHING
 # Solo speed drifts, so it is timed again for CHECK_S. That costs the partner a pause, so the
 # interval grows while checks agree with the baseline, and starts over when one does not.
 CHECK_S = 0.4
@@ -141,7 +141,7 @@ class Ledger:
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
     def new_partner(self, busy_share: float | None) -> None:
-        self.stepless_slowdown = EVEN_SPLIT if busy_share is None else 1 + (EVEN_SPLIT - 1) * busy_share
+        self.stepless_slowdown = EVEN_SPLIT if busy_share is None else 1 + SWITCHING * busy_share
         self.paired, self.paired_lately = Pace(), Pace()
 
     @property

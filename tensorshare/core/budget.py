@@ -7,6 +7,8 @@ from dataclasses import dataclass
 BASELINE_ERROR = 0.04
 # From a job running out of slack to its partner standing still, not counting the partner's step.
 REACTION_S = 0.25
+# Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
+SWITCHING = 1.3
 
 
 @dataclass(frozen=True)

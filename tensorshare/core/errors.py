@@ -13,5 +13,9 @@ class DeviceError(TensorShareError, ValueError):
     """A device does not exist, or has stopped answering."""
 
 
+class DataError(TensorShareError, OSError):
+    """A public dataset cannot be fetched, or is not the file that its checksum names."""
+
+
 class JobFailed(TensorShareError, RuntimeError):
-    """A job failed while it was being profiled. The message ends with its last output."""
+    """A job failed while it was being profiled or timed. The message ends with its last output."""

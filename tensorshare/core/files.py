@@ -1,7 +1,10 @@
-"""File locks and log tails, which several processes use."""
+"""File locks, log tails, and writes that lose nothing."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+from tensorshare.core.errors import InputError
 
 
 def hold_lock(descriptor: int) -> None:
@@ -23,6 +26,29 @@ def try_lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def replace_files(contents: Sequence[tuple[str | os.PathLike[str], bytes]]) -> None:
+    """Write all of the files. If one cannot be written, those that were there stay as they were."""
+    paths = [Path(path).expanduser().resolve() for path, _ in contents]
+    if len(set(paths)) < len(paths):
+        raise InputError(f"Two files cannot both be written to {paths[0]}.")
+    drafts = {}
+    try:
+        for path, (_, data) in zip(paths, contents, strict=True):
+            if path.is_dir():
+                raise InputError(f"Cannot write {path}: it is a folder.")
+            draft = path.with_name(f".{path.name}.{os.getpid()}")
+            with draft.open("wb") as file:
+                drafts[path] = draft
+                file.write(data)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
 
 
 def read_log(path: Path, lines: int | None = None) -> str:

@@ -4,12 +4,14 @@ import hashlib
 import json
 import numbers
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeGuard
 
 from tensorshare.core.errors import InputError
 
@@ -29,6 +31,8 @@ class Job:
         workload: Jobs with the same key share one profile.
         cwd: Where the command runs. Default: the current folder.
         env: Variables to add to the environment that the job inherits.
+        family: Shared by variants of one model, so that one is never used to test predictions for another.
+            Default: `workload`, else the command, with its numbers left out.
     """
 
     cmd: str | tuple[str, ...]
@@ -38,6 +42,7 @@ class Job:
     workload: str | None
     cwd: Path
     env: Mapping[str, str] = field(repr=False, hash=False)  # may hold secrets
+    family: str
 
     def __init__(
         self,
@@ -48,22 +53,25 @@ class Job:
         workload: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, Word] | None = None,
+        family: str | None = None,
     ) -> None:
         command = _command(cmd)
+        line = command if isinstance(command, str) else shlex.join(command)
         if name is None:
-            name = command if isinstance(command, str) else shlex.join(command)
+            name = line
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"A job's name must be text that is not blank, not {name!r}.")
         # `not >=` also refuses NaN.
-        if not _is_number(max_slowdown) or not max_slowdown >= 1:
+        if not is_number(max_slowdown) or not max_slowdown >= 1:
             raise InputError(
                 f"Job {name!r}: max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
                 "1.3 means that the job may take 30% longer than it does alone."
             )
-        if steps is not None and not (_is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
+        if steps is not None and not (is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
             raise InputError(f"Job {name!r}: steps must be a whole number of at least 1, not {steps!r}.")
-        if workload is not None and (not isinstance(workload, str) or not workload.strip()):
-            raise InputError(f"Job {name!r}: workload must be text that is not blank, not {workload!r}.")
+        for argument, text in (("workload", workload), ("family", family)):
+            if text is not None and (not isinstance(text, str) or not text.strip()):
+                raise InputError(f"Job {name!r}: {argument} must be text that is not blank, not {text!r}.")
         vars(self).update(
             cmd=command,
             name=name,
@@ -72,6 +80,7 @@ class Job:
             workload=workload,
             cwd=Path(cwd or ".").expanduser().resolve(),
             env=_environment(name, {} if env is None else env),
+            family=family or family_of(workload or line),
         )
 
     @cached_property
@@ -81,6 +90,11 @@ class Job:
             return self.workload
         identity = json.dumps([self.cmd, str(self.cwd), sorted(self.env.items())])
         return "sha256:" + hashlib.sha256(identity.encode()).hexdigest()[:20]
+
+
+def family_of(text: str) -> str:
+    """Names or commands that differ only in their numbers, as in a sweep, are taken for one model."""
+    return re.sub(r"\d+(?:\.\d+)?(?:e-?\d+)?", "#", text)
 
 
 def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
@@ -97,12 +111,25 @@ def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
     return checked
 
 
-def _is_number(value: object) -> bool:
+def as_batch_or_pairs(
+    given: Iterable[Job] | Iterable[tuple[Job, Job]],
+) -> tuple[list[Job], list[tuple[Job, Job]] | None]:
+    """The distinct jobs, and the pairs if that is what was given."""
+    items: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not any(isinstance(item, tuple | list) for item in items):
+        return as_batch(items), None
+    for item in items:
+        if not (isinstance(item, tuple | list) and len(item) == 2 and all(isinstance(j, Job) for j in item)):
+            raise InputError(f"Expected pairs of jobs, such as [(a, b), (a, c)], got {item!r}.")
+    return as_batch(dict.fromkeys(job for pair in items for job in pair)), [(a, b) for a, b in items]
+
+
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _word(value: object, where: str) -> str:
-    if not isinstance(value, str | os.PathLike) and not _is_number(value):
+    if not isinstance(value, str | os.PathLike) and not is_number(value):
         raise InputError(f"{where} takes text, paths and numbers, not {type(value).__name__}.")
     text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
     if "\0" in text:

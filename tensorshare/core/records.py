@@ -66,6 +66,17 @@ class CoRun:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """One workload's slowdown beside another, from outside any run: timed on purpose, or imported."""
+
+    device_kind: str
+    workload: str
+    partner_workload: str
+    slowdown: float
+    seconds: float | None  # together; None if imported
+
+
+@dataclass(frozen=True)
 class Status:
     """Where a job stands, or how it ended."""
 

@@ -28,12 +28,11 @@ class Table:
 
     def to_frame(self) -> "pandas.DataFrame":
         """All rows and columns. A figure that is not known is missing, never 0."""
-        import pandas
+        return frame(self._columns, {name: [row[name] for row in self._rows] for name in self._columns})
 
-        values = {name: [row[name] for row in self._rows] for name in self._columns}
-        return pandas.DataFrame(
-            {name: pandas.Series(values[name], dtype=t) for name, t in self._columns.items()}
-        )
+    def cells(self) -> tuple[list[str], list[list[Any]]]:
+        """The same as a header and plain rows, which needs no pandas."""
+        return list(self._columns), [[row[name] for name in self._columns] for row in self._rows]
 
     def _grid(self) -> list[list[str]]:
         """The header and the cells, as text."""
@@ -67,6 +66,12 @@ class Table:
         )
 
 
+def frame(columns: Mapping[str, str], values: Mapping[str, Any]) -> "pandas.DataFrame":
+    import pandas
+
+    return pandas.DataFrame({name: pandas.Series(values[name], dtype=t) for name, t in columns.items()})
+
+
 def note_html(text: str) -> str:
     font = "font-family:monospace;" if "\n" in text else ""
     style = f"white-space:pre-wrap;{font}font-size:90%;line-height:1.4;margin:4px 0"
@@ -74,7 +79,7 @@ def note_html(text: str) -> str:
 
 
 def cell(value: object) -> str:
-    if value is None:
+    if value is None or value != value:  # NaN
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"

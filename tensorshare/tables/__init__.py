@@ -1,0 +1,1 @@
+"""Tables of solo figures and pair slowdowns on one kind of device, and their CSV files."""

@@ -1,0 +1,166 @@
+"""CSV files as people and spreadsheets save them. Errors name the file and the row."""
+
+import csv
+import io
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.files import replace_files
+
+MOST_MIB = 128
+_HEADER_WITHIN = 50  # rows, so that a title may stand above it
+_MISSING = {"", "-", "na", "n/a", "#n/a", "[n/a]", "nan", "null", "none"}
+_TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+
+
+@dataclass(frozen=True)
+class Row:
+    file: str
+    number: int  # as a spreadsheet counts
+    cells: dict[str, str]
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, row {self.number}: "
+
+    def text(self, column: str) -> str:
+        text = self.cells.get(column, "")
+        return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+    def needed(self, column: str) -> str:
+        if not (text := self.text(column)):
+            raise InputError(f"{self.where}{column} is empty.")
+        return text
+
+    def truth(self, column: str) -> bool | None:
+        word = self.cells[column].casefold()
+        if word not in _MISSING and word not in _TRUTH:
+            raise InputError(
+                f"{self.where}{column} must be True, False or empty, not {self.cells[column]!r}."
+            )
+        return _TRUTH.get(word)
+
+
+class Sheet:
+    """`source` is a path, an open text file or a DataFrame. `label` names it where it has no name."""
+
+    def __init__(self, source: Any, label: str, required: Sequence[str], numeric: Sequence[str]) -> None:
+        self.name, text = _text(source, label)
+        try:
+            self.rows = list(self._parse(text, required, {*required, *numeric}))
+        except csv.Error as error:
+            raise InputError(f"{self.name} is not a CSV table: {error}.") from error
+        marks = {_decimal_mark(row.cells.get(column, "")) for row in self.rows for column in numeric}
+        self._marks = marks - {None}
+
+    def _parse(self, text: str, required: Sequence[str], used: set[str]) -> Iterator[Row]:
+        candidates = [
+            (separator, number, [_column(cell) for cell in cells])
+            for separator in ",;\t|"
+            for number, cells in islice(_records(text, separator), _HEADER_WITHIN)
+        ]
+        if not candidates:
+            raise InputError(f"{self.name} is empty. It needs the columns {', '.join(required)}.")
+        separator, header_at, header = max(candidates, key=lambda c: len(set(required) & set(c[2])))
+        if missing := [column for column in required if column not in header]:
+            raise InputError(
+                f"{self.name}, row {header_at}: missing column {', '.join(map(repr, missing))}. "
+                f"The header needs {', '.join(required)}."
+            )
+        if twice := [column for column in used if header.count(column) > 1]:
+            raise InputError(f"{self.name}, row {header_at}: the column {twice[0]!r} is there twice.")
+        for number, cells in _records(text, separator):
+            if number <= header_at or (
+                _column(cells[0]) == header[0] and list(map(_column, cells)) == header
+            ):
+                continue
+            row = Row(self.name, number, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)))
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{row.where}{len(cells)} cells under {len(header)} columns. "
+                    f"Put quotes around a value that holds {separator!r}."
+                )
+            yield row
+
+    def number(self, row: Row, column: str) -> float | None:
+        written = row.cells.get(column, "")
+        if written.casefold() in _MISSING:
+            return None
+        text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", written).replace("\u2212", "-")
+        text = text.removesuffix("%").strip() if column.endswith("_pct") else text
+        mark = _decimal_mark(text) or ("," if self._marks == {","} else ".")
+        # 1,234 is a decimal or a thousand. The file's other numbers must say which.
+        if not _decimal_mark(text) and "," in text and len(self._marks) != 1:
+            raise InputError(f"{row.where}{column} {written!r} is ambiguous. Write it with a decimal point.")
+        whole, _, fraction = text.partition(mark)
+        grouping = ".,".replace(mark, "")
+        if _GROUPED[grouping].fullmatch(whole):
+            # Only memory runs to thousands, so elsewhere this is more likely a slip of the other mark.
+            if not fraction and not column.endswith("_mib"):
+                raise InputError(f"{row.where}{column} {written!r} is ambiguous. Use one decimal mark.")
+            whole = whole.replace(grouping, "")
+        try:
+            value = float(f"{whole}.{fraction}" if fraction else whole)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise InputError(f"{row.where}{column} must be a number, not {written!r}.")
+        return value
+
+
+def _decimal_mark(text: str) -> str | None:
+    """The mark that this number must be using, if that is beyond doubt."""
+    last = max(".,", key=text.rfind)
+    return last if last in text and not _GROUPED[last].fullmatch(text) else None
+
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.casefold())
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    for number, record in enumerate(reader, 1):
+        if any(cells := [cell.strip() for cell in record]):
+            yield number, cells
+
+
+def _text(source: Any, label: str) -> tuple[str, str]:
+    if hasattr(source, "to_csv"):
+        return label, source.to_csv(index=False)
+    if isinstance(source, io.TextIOBase):
+        return label, source.read().removeprefix("\ufeff")
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{label} must be a path or a DataFrame, not {type(source).__name__}.")
+    path = Path(source).expanduser()
+    try:
+        if path.stat().st_size > MOST_MIB << 20:
+            raise InputError(f"{path} is over the limit of {MOST_MIB} MiB.")
+        return str(path), path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+
+
+def text_of(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in (header, *rows)
+    )
+    return text.getvalue()
+
+
+def write(paths: Sequence[str | os.PathLike[str]], texts: Sequence[str]) -> None:
+    replace_files([(path, text.encode()) for path, text in zip(paths, texts, strict=True)])
