@@ -6,6 +6,7 @@ import altair as alt
 import pandas as pd
 
 from tensorshare.results.estimates import Estimates
+from tensorshare.results.evaluation import Evaluation
 from tensorshare.results.pairs import Pairs
 from tensorshare.results.report import Report
 
@@ -90,6 +91,46 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
     where = " and ".join(dict.fromkeys(frame.device))
     title = alt.Title("Predicted against actual slowdown", subtitle=f"Measured on {where}", anchor="start")
     return alt.LayerChart(layer=layers, title=title, width=380, height=min(30 * len(frame), 900))
+
+
+def held_out(evaluation: Evaluation) -> alt.LayerChart:
+    """Predicted against measured slowdown for pairs that the model had not seen: probed ones, if any."""
+    frame = evaluation.predictions().dropna(subset="upper")
+    if frame.empty:
+        return _message("There is too little data to hold a family out.")
+    probed = bool(frame.probed.any())
+    frame = frame[frame.probed == probed]
+    outcomes = ["within the bound", "over the bound"]
+    frame = frame.assign(outcome=[outcomes[over] for over in frame.measured > frame.upper])
+    ends = [float(end(frame[["measured", "slowdown"]].to_numpy().ravel())) for end in (min, max)]
+    scale = alt.Scale(type="log", domain=[ends[0] / 1.03, ends[1] * 1.03], nice=False)
+    axes = {
+        "x": alt.X("slowdown:Q", scale=scale, title="predicted slowdown"),
+        "y": alt.Y("measured:Q", scale=scale, title="measured slowdown"),
+    }
+    exact = alt.Chart(_data(pd.DataFrame({"slowdown": ends, "measured": ends}))).mark_line(color="gray")
+    points = alt.Chart(_data(frame)).mark_point(filled=True, opacity=0.7)
+    layers = [
+        exact.encode(x=axes["x"], y=axes["y"]),
+        points.encode(
+            x=axes["x"],
+            y=axes["y"],
+            color=alt.Color(
+                "outcome:N", title=None, scale=alt.Scale(domain=outcomes, range=[_BLUE, _ORANGE])
+            ),
+            shape=alt.Shape(
+                "outcome:N", title=None, scale=alt.Scale(domain=outcomes, range=["circle", "triangle-up"])
+            ),
+            tooltip=[
+                "job:N",
+                "partner:N",
+                *(alt.Tooltip(f"{name}:Q", format=".2f") for name in ("measured", "slowdown", "upper")),
+            ],
+        ),
+    ]
+    subtitle = f"Measured on {evaluation.device}; {'with' if probed else 'no'} probes"
+    title = alt.Title("Slowdowns that the model had not seen", subtitle=subtitle, anchor="start")
+    return alt.LayerChart(layer=layers, title=title, width=340, height=340)
 
 
 def _data(frame: pd.DataFrame) -> alt.InlineData:

@@ -5,15 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tensorshare.core.budget import BASELINE_ERROR
-from tensorshare.core.records import CoRun, Estimate, Profile
+from tensorshare.core.records import CoRun, Estimate, Profile, Timing
 from tensorshare.predictors.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
 TRUSTED_AFTER_S = 1.0  # of running together
+IMPORTED = "imported"
+TABLE_MARGIN = 1 + 2 * BASELINE_ERROR  # a table does not say how long its pairs were timed
 
 
 class Knowledge:
-    def __init__(self, profiles: Iterable[Profile] = (), coruns: Iterable[CoRun] = ()) -> None:
+    def __init__(
+        self, profiles: Iterable[Profile] = (), coruns: Iterable[CoRun] = (), timings: Iterable[Timing] = ()
+    ) -> None:
+        self._timings: dict[PairKey, list[Timing]] = {}
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
         self._learned: dict[PairKey, Estimate] = {}
@@ -21,6 +26,12 @@ class Knowledge:
             self.add(profile)
         for corun in coruns:
             self.add(corun)
+        self.set_timings(timings)
+
+    def set_timings(self, timings: Iterable[Timing]) -> None:
+        self._timings = {}
+        for t in timings:
+            self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
 
     def add(self, record: Profile | CoRun) -> None:
         if isinstance(record, CoRun):
@@ -29,7 +40,7 @@ class Knowledge:
             return
         kind, workload = record.device_kind, record.workload
         if (kind, workload) in self._profiles:  # profiled again: what was learned of it is void
-            for table in (self._coruns, self._learned):
+            for table in (self._coruns, self._timings, self._learned):
                 for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
                     del table[stale]
         self._profiles[kind, workload] = record
@@ -42,7 +53,8 @@ class Knowledge:
         return self._profiles.get((device_kind, workload))
 
     def measured(self, device_kind: str) -> dict[tuple[str, str], Estimate]:
-        estimates = {key[1:]: self._measured(key) for key in self._coruns if key[0] == device_kind}
+        keys = [key for key in (*self._coruns, *self._timings) if key[0] == device_kind]
+        estimates = {key[1:]: self._measured(key) for key in keys}
         return {pair: estimate for pair, estimate in estimates.items() if estimate}
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
@@ -54,12 +66,19 @@ class Knowledge:
         ]
 
     def _measured(self, key: PairKey) -> Estimate | None:
-        if key not in self._coruns:
+        if key not in self._coruns and key not in self._timings:
             return None
-        runs = [(run.slowdown, run.seconds) for run in self._coruns[key].values() if run.slowdown]
+        timings = self._timings.get(key, [])
+        records: list[CoRun | Timing] = [*self._coruns.get(key, {}).values(), *timings]
+        runs = [(run.slowdown, run.seconds) for run in records if run.slowdown and run.seconds]
         total_s = sum(seconds for _, seconds in runs)
         if total_s < TRUSTED_AFTER_S:
-            return None
+            imported = [max(1.0, timing.slowdown) for timing in timings if timing.seconds is None]
+            return (
+                Estimate(imported[-1], imported[-1] * TABLE_MARGIN, "measured", IMPORTED)
+                if imported
+                else None
+            )
         mean = sum(slowdown * seconds for slowdown, seconds in runs) / total_s
         spread = math.sqrt(sum((slowdown - mean) ** 2 * seconds for slowdown, seconds in runs) / total_s)
         # The baseline's error, the error of a short timing, and how far co-runs have disagreed.

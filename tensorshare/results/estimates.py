@@ -1,10 +1,17 @@
-"""What `Lab.predict` returns."""
+"""What `Lab.predict` and `Model.predict` return."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from tensorshare.core.errors import InputError
 from tensorshare.core.records import Estimate
-from tensorshare.results.table import Table
+from tensorshare.results.explanation import Driver, Explanation
+from tensorshare.results.table import Table, frame
+
+if TYPE_CHECKING:
+    import pandas
 
 MOST_JOBS_SHOWN = 12
 _COLUMNS = {
@@ -14,35 +21,90 @@ _COLUMNS = {
     "upper": "float64",
     "source": "str",
     "basis": "str",
+    "fits": "boolean",
     "device": "str",
 }
+_FIELDS = ("slowdown", "upper", "source", "basis")
+
+Explainer = Callable[[str, str], Sequence[Driver]]  # of a predicted slowdown
 
 
 class Estimates(Table):
-    """A row for each ordered pair: how much `job` slows beside `partner`. Displays as a matrix."""
+    """A row for each ordered pair: how much `job` slows beside `partner`. Displays as a matrix.
 
-    def __init__(self, device_kind: str, names: Sequence[str], estimates: Mapping[tuple[str, str], Estimate]):
-        self._names, self._estimates = names, estimates
-        rows = [
-            {"job": job, "partner": partner, **vars(estimate), "device": device_kind}
-            for (job, partner), estimate in estimates.items()
-        ]
-        super().__init__(
-            f"Slowdown of each row beside each column (upper bound), on {device_kind}", _COLUMNS, rows
+    It is held as columns, since a few hundred jobs make a hundred thousand rows.
+    """
+
+    def __init__(
+        self,
+        device_kind: str,
+        names: Sequence[str],
+        columns: Mapping[str, Sequence[Any]],
+        explainer: Explainer,
+    ) -> None:
+        self._names, self._explainer = names, explainer
+        self._values = {**columns, "device": [device_kind] * len(columns["job"])}
+        super().__init__(f"Slowdown of each row beside each column (upper bound), on {device_kind}", {}, [])
+
+    @classmethod
+    def of(
+        cls,
+        device_kind: str,
+        names: Sequence[str],
+        estimates: Mapping[tuple[str, str], Estimate],
+        explainer: Explainer,
+    ) -> "Estimates":
+        columns = {name: [getattr(estimate, name) for estimate in estimates.values()] for name in _FIELDS}
+        columns |= {"job": [job for job, _ in estimates], "partner": [partner for _, partner in estimates]}
+        columns["fits"] = [source == "measured" or None for source in columns["source"]]
+        return cls(device_kind, names, columns, explainer)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """All rows and columns. A figure that is not known is missing, never 0."""
+        return frame(_COLUMNS, self._values)
+
+    def explain(self, job: str, partner: str) -> Explanation:
+        """Which inputs drove the estimate for `job` beside `partner`, by name."""
+        estimate = self._estimate(job, partner)
+        if estimate is None:
+            raise InputError(
+                f"There is no estimate here for {job!r} beside {partner!r}. Give two jobs' names."
+            )
+        pair, basis = f"{job} beside {partner}", [f"Basis: {estimate.basis}."]
+        if estimate.source == "unknown":
+            return Explanation(f"{pair}: unknown", [], basis)
+        assert estimate.slowdown is not None
+        heading = f"{pair}: {estimate.slowdown:.2f}x {estimate.source}, upper bound {estimate.upper:.2f}x"
+        if estimate.source == "measured":
+            return Explanation(
+                heading, [Driver("this pair's co-runs", estimate.basis, estimate.slowdown)], []
+            )
+        return Explanation(
+            heading, self._explainer(job, partner), ["The factors multiply to the estimate.", *basis]
         )
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, str], int]:
+        return {
+            pair: at for at, pair in enumerate(zip(self._values["job"], self._values["partner"], strict=True))
+        }
+
+    def _estimate(self, job: str, partner: str) -> Estimate | None:
+        at = self._places.get((job, partner))
+        return None if at is None else Estimate(*(self._values[name][at] for name in _FIELDS))
 
     def _grid(self) -> list[list[str]]:
         names = self._names[:MOST_JOBS_SHOWN]
-        return [
-            ["", *names],
-            *([job, *(_text(self._estimates.get((job, p))) for p in names)] for job in names),
-        ]
+        return [["", *names], *([job, *(_text(self._estimate(job, p)) for p in names)] for job in names)]
 
     def _footnotes(self) -> list[str]:
-        bases = Counter((e.source, e.basis) for e in self._estimates.values() if e.source != "measured")
+        sources = self._values["source"]
+        bases = Counter(
+            pair for pair in zip(sources, self._values["basis"], strict=True) if pair[0] != "measured"
+        )
         notes = [f"{count:,} {source}: {basis}." for (source, basis), count in bases.items()]
-        if measured := len(self._estimates) - bases.total():
-            notes.append(f"{measured:,} measured in this lab, marked *.")
+        if measured := len(sources) - bases.total():
+            notes.append(f"{measured:,} measured, marked *.")
         if any(basis == "not profiled" for _, basis in bases):
             notes.append("Call lab.profile(jobs) first.")
         if len(self._names) > MOST_JOBS_SHOWN:
@@ -53,6 +115,6 @@ class Estimates(Table):
 def _text(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
-    if estimate.slowdown is None:
+    if estimate.source == "unknown":
         return "unknown"
     return f"{estimate.slowdown:.2f}{'*' if estimate.source == 'measured' else ''} ({estimate.upper:.2f})"
