@@ -2,6 +2,7 @@ from itertools import permutations
 
 import altair
 import pytest
+import synthetic
 import vl_convert
 from helpers import python, rows, stepper, until
 
@@ -22,7 +23,7 @@ def test_the_heatmap_tells_measured_predicted_and_unknown_apart():
         ("b", "a"): Estimate(1.57, 1.9, "predicted", ""),
         ("c", "a"): Estimate(None, None, "unknown", ""),
     }
-    svg = drawn(ts.widgets.heatmap(Estimates("CPU core (x)", "abc", estimates)))
+    svg = drawn(ts.widgets.heatmap(Estimates.of("CPU core (x)", "abc", estimates, None)))
     for text in (">1.23*<", ">1.57<", ">?<", "Slowdown on CPU core (x)"):
         assert text in svg
 
@@ -30,8 +31,17 @@ def test_the_heatmap_tells_measured_predicted_and_unknown_apart():
 def test_the_heatmap_takes_more_than_altairs_5000_rows():
     names = [f"job{n}" for n in range(75)]
     estimates = dict.fromkeys(permutations(names, 2), Estimate(1.5, 2, "predicted", ""))
-    [values] = ts.widgets.heatmap(Estimates("test", names, estimates)).to_dict()["datasets"].values()
+    [values] = ts.widgets.heatmap(Estimates.of("test", names, estimates, None)).to_dict()["datasets"].values()
     assert len(values) == 75 * 74
+
+
+def test_a_models_estimates_and_its_evaluation_draw():
+    model = ts.fit(synthetic.table(jobs=2).hold_out("f6", synthetic.PROBES), "completion")
+    assert "Slowdown on made-up" in drawn(ts.widgets.heatmap(model.predict()))
+    assert "Measured on made-up; with probes" in drawn(ts.widgets.held_out(model.evaluate()))
+    assert "too little" in drawn(
+        ts.widgets.held_out(ts.fit(synthetic.table(families=1), "completion").evaluate())
+    )
 
 
 def test_empty_charts_say_why(lab):

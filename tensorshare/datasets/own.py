@@ -1,0 +1,39 @@
+"""The pair tables that ship with the package. `benchmarks/pair_table.py` makes each one's folder."""
+
+import json
+from pathlib import Path
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.records import DeviceInfo
+from tensorshare.tables.measurements import Measurements
+from tensorshare.tables.reading import read_measurements
+from tensorshare.workloads import LLMS
+
+TABLES = Path(__file__).parent / "measured"
+
+
+def bundled(device: str = "cpu", *, llms: bool = False) -> Measurements:
+    """Every pair of the bundled workloads, as this project measured them. It needs no network.
+
+    Args:
+        llms: Include the GPT and LoRA jobs, which are otherwise kept out so that they can test a model.
+    """
+    if device not in _devices():
+        raise InputError(f"No table is bundled for {device!r}. Choose from: {', '.join(_devices())}.")
+    table = read_measurements(TABLES / device / "solo.csv", TABLES / device / "pairs.csv")
+    table.credit = "Measured by this project, on its bundled workloads. MIT licence."
+    return table.only(job for job, family in table.families.items() if llms or family not in LLMS)
+
+
+def bundled_for(device: DeviceInfo) -> Measurements | None:
+    """Cores share by taking turns whatever their model, so one table serves all. A GPU needs its own."""
+    if device.core is not None:
+        return bundled("cpu")
+    return next((bundled(name) for name, kind in _devices().items() if kind == device.kind), None)
+
+
+def _devices() -> dict[str, str]:
+    return {
+        about.parent.name: json.loads(about.read_text(encoding="utf-8"))["device"]
+        for about in sorted(TABLES.glob("*/about.json"))
+    }

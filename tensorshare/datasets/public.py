@@ -1,0 +1,75 @@
+"""Gavel's and Lucid's measurements, converted to tables."""
+
+import ast
+import csv
+import json
+import statistics
+from collections import defaultdict
+
+from tensorshare.core.errors import InputError
+from tensorshare.datasets.sources import GAVEL, LUCID
+from tensorshare.tables.measurements import Measurements, Pair, Solo
+
+GAVEL_DEVICES = ("v100", "p100", "k80")
+PLACEHOLDERS = ("PPO", "TD3")
+
+
+def gavel(device: str = "v100") -> Measurements:
+    """26 single-GPU jobs of 7 families, with speeds but no utilisation, on "v100", "p100" or "k80"."""
+    kind = str(device).lower()
+    if kind not in GAVEL_DEVICES:
+        raise InputError(f"Gavel has no table for {device!r}. Choose from: {', '.join(GAVEL_DEVICES)}.")
+    speeds = json.loads(GAVEL.fetch("simulation_throughputs.json").read_text(encoding="utf-8"))[kind]
+    keys = {key: job for key in speeds for job, gpus in [ast.literal_eval(key)] if gpus == 1}
+    solo = [
+        Solo(job, job.partition(" (")[0], {"steps_per_s": speeds[key]["null"]}) for key, job in keys.items()
+    ]
+    shared = {
+        (job, keys[other]): (speeds[key]["null"], both[0])
+        for key, job in keys.items()
+        for other, both in speeds[key].items()
+        if other in keys
+    }
+    # A speed of 0 marks a pair that ran out of memory.
+    slowdowns = {pair: alone / beside for pair, (alone, beside) in shared.items() if beside}
+    return Measurements(kind, solo, slowdowns, {pair: pair in slowdowns for pair in shared}, GAVEL.credit)
+
+
+def lucid(placeholders: bool = True) -> Measurements:
+    """56 jobs of 11 families on an RTX 3090, with utilisation and memory. For non-commercial use only.
+
+    Args:
+        placeholders: Keep PPO and TD3, whose pair speeds look like placeholders of 1.0.
+    """
+    speeds: dict[Pair, list[float]] = defaultdict(list)  # as a share of the speed alone
+    for row in _rows("colocate_info.csv"):
+        if row["gpu_num1"] == row["gpu_num2"] == "1":
+            first, second = _lucid_name(row, "1"), _lucid_name(row, "2")
+            speeds[first, second].append(float(row["speed1"]))
+            speeds[second, first].append(float(row["speed2"]))
+    paired, solo = {job for job, _ in speeds}, []
+    for row in _rows("single_data.csv"):
+        if _lucid_name(row) in paired and (placeholders or row["model"] not in PLACEHOLDERS):
+            figures = {
+                "steps_per_s": float(row["speed"]) / int(row["batchsize"]),
+                "gpu_util_pct": float(row["gpu_util"]),
+                "memory_util_pct": float(row["gmem_util"]),
+                "memory_mib": float(row["gmem"]),
+            }
+            solo.append(Solo(_lucid_name(row), row["model"], figures))
+    jobs = {row.job for row in solo}
+    slowdowns = {
+        pair: statistics.fmean(1 / s for s in shares)
+        for pair, shares in speeds.items()
+        if jobs.issuperset(pair)
+    }
+    return Measurements("rtx3090", solo, slowdowns, credit=LUCID.credit)
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(LUCID.fetch(name).read_text(encoding="utf-8").splitlines()))
+
+
+def _lucid_name(row: dict[str, str], side: str = "") -> str:
+    model, data, batch, amp = (row[column + side] for column in ("model", "dataset", "batchsize", "amp"))
+    return f"{model}/{data}/bs{batch}" + ("/amp" if amp == "1" else "")

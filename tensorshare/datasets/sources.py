@@ -1,0 +1,72 @@
+"""Public files, each at a pinned commit and with a checksum. None is shipped with the package."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tensorshare.core.errors import DataError
+
+LOCAL_COPY = "TENSORSHARE_DATA"
+HOST = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: str  # in the cache, and in a local copy
+    repository: str
+    commit: str
+    credit: str
+    checksums: dict[str, str]  # SHA-256, by path in the repository
+
+    def fetch(self, name: str) -> Path:
+        """The file called `name`, checked against its checksum."""
+        import pooch
+
+        [(path, checksum)] = [item for item in self.checksums.items() if PurePosixPath(item[0]).name == name]
+        url = f"{HOST}/{self.repository}/{self.commit}/{path}"
+        if local := os.environ.get(LOCAL_COPY):
+            file = Path(local).expanduser() / self.folder / name
+            if not file.is_file():
+                raise DataError(f"{LOCAL_COPY} is set, but there is no {file}. It is a copy of {url}")
+            if pooch.file_hash(str(file)) != checksum:
+                raise DataError(f"{file} has the wrong checksum: it is not a true copy of {url}")
+            return file
+        folder = Path(pooch.os_cache("tensorshare")) / self.folder
+        if not (folder / name).exists():
+            print(self.credit, file=sys.stderr)
+        try:
+            return Path(pooch.retrieve(url, f"sha256:{checksum}", name, folder))
+        except (OSError, ValueError) as error:
+            raise DataError(
+                f"Could not fetch {url}: {error}\nWith no network, save it as FOLDER/{self.folder}/{name} "
+                f"and set {LOCAL_COPY}=FOLDER. ts.datasets.bundled() needs no download."
+            ) from error
+
+
+GAVEL = Source(
+    "gavel",
+    "stanford-futuredata/gavel",
+    "c4fa40097339e9608ab71fd64c8bdea96a5e4a4c",
+    "Measured by the authors of Gavel (github.com/stanford-futuredata/gavel). MIT licence.",
+    {
+        "scheduler/simulation_throughputs.json": (
+            "17111f7295f03265fd9e5118d7eba31e3dd9d6e50a2e215c13ad3d3f91f74381"
+        )
+    },
+)
+LUCID = Source(
+    "lucid",
+    "S-Lab-System-Group/Lucid",
+    "63685a3ab7d15d8e940bb47ef98b6d5cca472b13",
+    "Measured by the authors of Lucid (github.com/S-Lab-System-Group/Lucid). "
+    "S-Lab License 1.0: non-commercial use only.",
+    {
+        "simulation/data/colocate_info.csv": (
+            "eb17384138b035112e7118b9fd33ae2ab9040fb4688942c74af59a700425ed0d"
+        ),
+        "simulation/analyzer/single_data.csv": (
+            "6bce9f9410b9d1529c7bcfca50aa7c7bc9684dff49da8e13414013325f99ed23"
+        ),
+    },
+)
