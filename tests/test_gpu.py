@@ -83,3 +83,11 @@ def test_running_out_of_memory_under_a_cap_is_reported_and_spares_the_partner(gp
     frame = rows(gpu.run([python(code, "greedy"), python(MATMULS, "partner")], "blind").wait())
     assert frame.state.tolist() == ["failed", "done"]
     assert "out of memory" in frame.error.greedy
+
+
+def test_the_probes_run_on_the_gpu_and_span_light_to_heavy(gpu):
+    job = python(MATMULS, env={"STEPS": 10**6})
+    gpu.profile(job, seconds=2, probes=True)
+    slowdowns = gpu.measurements().slowdowns
+    assert slowdowns["job", "probe-heavy"] > 1.5
+    assert slowdowns["job", "probe-heavy"] > slowdowns["job", "probe-light"] + 0.3

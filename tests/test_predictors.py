@@ -1,11 +1,7 @@
-import sys
-from itertools import permutations
-
 import pytest
 from helpers import profile
 
-from tensorshare.core.records import CoRun
-from tensorshare.predictors.correction import corrected
+from tensorshare.core.records import CoRun, Timing
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.predictors.prior import contention_prior
 
@@ -58,40 +54,12 @@ def test_profiling_again_forgets_the_workloads_measurements():
     assert knowledge.predict("test", [("b", "a")])[0].source == "predicted"
 
 
-def trained(truth):
-    """Every pair of six workloads is measured. "heavy" and "light" are profiled only."""
-    seen = [profile(f"w{i}", 0.2 + 0.02 * i, peak_memory_mib=(500, 8000)[i % 2]) for i in range(6)]
-    coruns = [
-        corun(a.workload, b.workload, truth(a, b), number=n) for n, (a, b) in enumerate(permutations(seen, 2))
-    ]
-    new = [profile("heavy", 0.25, peak_memory_mib=9000), profile("light", 0.25, peak_memory_mib=400)]
-    return Knowledge([*seen, *new], coruns)
+def test_timings_pool_with_co_runs_and_either_outranks_an_import():
+    imported, timed = Timing("test", "a", "b", 3.0, None), Timing("test", "a", "b", 1.6, 10)
 
+    def estimate(coruns, timings):
+        return Knowledge([profile("a"), profile("b")], coruns, timings).predict("test", [("a", "b")])[0]
 
-def test_xgboost_carries_a_directional_effect_over_to_unmeasured_jobs():
-    knowledge = trained(lambda job, partner: 1.7 if partner.peak_memory_mib > 4000 else 1.1)
-    knowledge.adopt(corrected(knowledge, "test", ["heavy", "light"]))
-    hurt, unhurt = knowledge.predict("test", [("light", "heavy"), ("heavy", "light")])
-    assert (hurt.slowdown, unhurt.slowdown) == pytest.approx((1.7, 1.1), rel=0.05)
-    assert hurt.upper > 1.7
-    assert "XGBoost on 30 measured" in hurt.basis
-
-
-def test_the_correction_never_tightens_a_bound():
-    knowledge = trained(lambda job, partner: 1.0)
-    estimate = corrected(knowledge, "test", ["heavy", "light"])["test", "heavy", "light"]
-    prior = contention_prior(profile("a", 0.25), profile("b", 0.25))
-    assert estimate.slowdown < prior.slowdown
-    assert estimate.upper == prior.upper
-
-
-def test_too_few_measurements_correct_nothing():
-    knowledge = Knowledge([profile("a"), profile("b")], [corun("a", "b", 1.9)])
-    assert corrected(knowledge, "test", ["a", "b"]) == {}
-
-
-def test_without_xgboost_the_prior_stands_in_and_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, "xgboost", None)
-    estimate = corrected(trained(lambda *_: 2.0), "test", ["heavy", "light"])["test", "heavy", "light"]
-    assert estimate.slowdown == pytest.approx(1 + 1.3 * 0.25**2)
-    assert "xgboost is not installed" in estimate.basis
+    assert (estimate([], [imported]).slowdown, estimate([], [imported]).basis) == (3.0, "imported")
+    assert estimate([], [imported, timed]).slowdown == 1.6
+    assert estimate([corun("a", "b", 1.2, 30)], [imported, timed]).slowdown == pytest.approx(1.3)

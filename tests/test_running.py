@@ -179,7 +179,8 @@ def test_a_run_outlives_its_client_and_the_supervisor_leaves_when_idle(lab, tmp_
         import os, tensorshare as ts
         lab = ts.Lab({str(lab.path)!r}, ["cpu:0"])
         job = ts.Job([sys.executable, {str(STEPPER)!r}], "job")
-        print(lab.profile(job, seconds=0.1), lab.predict(job), lab.select_pairs(job), lab.run(job))
+        jobs = [job, ts.Job(job.cmd, "twin")]
+        print(lab.profile(job, seconds=0.1), lab.predict(jobs), lab.select_pairs(jobs), lab.run(job))
         os.killpg(0, 9)
     """
     client = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, start_new_session=True, check=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from signal import Signals
 from typing import Literal, Protocol
 
 from tensorshare.core.budget import Budget
@@ -12,10 +13,11 @@ SLOTS = 2  # jobs on one device
 
 @dataclass(frozen=True)
 class DryRun:
-    """Stop the job as soon as it is profiled."""
+    """A run that only measures. Its job is stopped as soon as it is profiled."""
 
     seconds: float  # how long to measure
     timeout_s: float  # how long to wait for a step
+    meter: bool = False  # the job times others, so it is not profiled, and ends by itself
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,14 @@ class Exit:
     at: float
     code: int | None  # negative for a signal; None if it is not known
     error: str = ""  # set if the fault was not the command's own
+
+    @property
+    def explained(self) -> str:
+        if self.error or self.code is None:
+            return self.error
+        if self.code < 0:
+            return f"was killed by {Signals(-self.code).name if -self.code < 32 else f'signal {-self.code}'}"
+        return f"exited with code {self.code}"
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Launch:
     argv: list[str]
     cwd: str
     env: dict[str, str]
+    stdin: str = ""
 
 
 class JobFolder:

@@ -88,6 +88,13 @@ class Keeper:
                     process.send_signal(number)
 
 
+def _reading(text: str) -> int:
+    """A file with no name, so that nothing in it outlives the job."""
+    descriptor = os.memfd_create("stdin")
+    os.pwrite(descriptor, text.encode(), 0)
+    return descriptor
+
+
 def main(path: str, setup_json: str) -> None:
     folder, setup = JobFolder(Path(path)), json.loads(setup_json)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -98,6 +105,7 @@ def main(path: str, setup_json: str) -> None:
             launch.argv,
             cwd=launch.cwd,
             env=setup["defaults"] | launch.env | setup["overrides"],
+            stdin=_reading(launch.stdin) if launch.stdin else None,
             process_group=0,
             preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
         )

@@ -119,9 +119,9 @@ class JobProcess:
 
     def _marked(self) -> list[psutil.Process]:
         """The job's processes, told by their environment, for when the keeper is not our child."""
-        path = str(self._folder.path)
+        inside = f"{self._folder.path}/"  # the jobs that a meter times have their folders within its own
         return [
             p
             for p in psutil.process_iter(["environ"])
-            if (p.info["environ"] or {}).get(FOLDER_VARIABLE) == path
+            if f"{(p.info['environ'] or {}).get(FOLDER_VARIABLE)}/".startswith(inside)
         ]

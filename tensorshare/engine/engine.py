@@ -50,7 +50,7 @@ class Engine:
         self.running[task.id] = tracker = Tracker.restore(task, memo)
         if task.dry_run and tracker.stopping:
             self._stop(tracker, tracker.stopping, now)
-        elif task.dry_run:  # it is stopped only once it has been profiled, so start that again
+        elif task.dry_run and not task.dry_run.meter:  # only a profile stops it, so start that again
             kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
 
@@ -180,6 +180,8 @@ class Engine:
         tracker = Tracker(task, address, wait_s=max(0.0, now - task.submitted_at), polled_at=now)
         self.running[task.id] = tracker
         profile = self._knowledge.profile(kind, task.workload)
+        if task.dry_run and task.dry_run.meter:
+            return
         if task.dry_run or profile is None or profile.step_s is None:
             seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
             tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)

@@ -1,7 +1,6 @@
 """What the engine remembers about one running job."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from signal import Signals
 from typing import Any
 
 from tensorshare.budget.ledger import Ledger, Mode, Pace
@@ -84,12 +83,9 @@ class Tracker:
         )
 
     def _failure(self, end: Exit) -> str:
-        if end.error or end.code is None:
-            return end.error
-        how = f"exited with code {end.code}"
-        if end.code < 0:
-            how = f"was killed by {Signals(-end.code).name if -end.code < 32 else f'signal {-end.code}'}"
-        return f"{how} beside {self.partners[-1]}" if self.corun else how
+        return (
+            f"{end.explained} beside {self.partners[-1]}" if self.corun and not end.error else end.explained
+        )
 
     def memo(self) -> dict[str, Any]:
         """Plain data from which `restore` carries on."""

@@ -4,11 +4,10 @@ Processes take turns on a device. A job that is busy a share `a` of the time fin
 a share `b` of that time, and then runs at half speed, so it slows by `1 + a * b`.
 """
 
+from tensorshare.core.budget import SWITCHING
 from tensorshare.core.records import Estimate, Profile
 
-BASIS = "contention prior"
-# Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
-SWITCHING = 1.3
+BASIS = "contention prior, with a stated margin"
 # The bound is a stated margin, not a calibrated one: half as much delay again, and never next to none.
 # Noise in timing is not part of it, since each job's budget has a reserve for that.
 MARGIN = 0.5
@@ -26,11 +25,27 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
         return Estimate(None, None, "unknown", "shows no steps")
     if job.busy_share is None or partner.busy_share is None:
         return Estimate(None, None, "unknown", "busy share not measured")
-    delay = SWITCHING * job.busy_share * partner.busy_share
-    if job.host_share is not None and partner.host_share is not None:
-        # Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it.
-        delay = max(delay, job.host_share + partner.host_share - 1)
-    worst = delay + max(MARGIN * delay, LEAST_MARGIN)
-    if abs(job.step_s / partner.step_s - 1) < LOCKSTEP_WITHIN:
-        worst = max(worst, min(job.busy_share, partner.busy_share) - LOCKSTEP_OFFSET)
-    return Estimate(1 + delay, 1 + worst, "predicted", BASIS)
+    delay = max(device_delay(job.busy_share, partner.busy_share), host_delay(job, partner))
+    upper = max(1 + delay + max(MARGIN * delay, LEAST_MARGIN), least_upper(job, partner))
+    return Estimate(1 + delay, upper, "predicted", BASIS)
+
+
+def device_delay(busy_share: float, partner_busy_share: float) -> float:
+    return SWITCHING * busy_share * partner_busy_share
+
+
+def host_delay(job: Profile, partner: Profile) -> float:
+    """Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it."""
+    if job.host_share is None or partner.host_share is None:
+        return 0.0
+    return max(0.0, job.host_share + partner.host_share - 1)
+
+
+def least_upper(job: Profile | None, partner: Profile | None) -> float:
+    """What any bound must allow for: overloading the host, and falling into step."""
+    if job is None or partner is None:
+        return 1.0
+    worst = (1 + MARGIN) * host_delay(job, partner)
+    if job.step_s and partner.step_s and abs(job.step_s / partner.step_s - 1) < LOCKSTEP_WITHIN:
+        worst = max(worst, min(job.busy_share or 0.0, partner.busy_share or 0.0) - LOCKSTEP_OFFSET)
+    return 1 + worst

@@ -27,7 +27,7 @@ _FIGURES = {
 class Profiles(Table):
     """A row for each job on each kind of device."""
 
-    def __init__(self, profiles: Sequence[tuple[str, Profile]]) -> None:
+    def __init__(self, profiles: Sequence[tuple[str, Profile]], notes: Sequence[str] = ()) -> None:
         self._profiles = profiles
         kinds = list(dict.fromkeys(profile.device_kind for _, profile in profiles))
         rows = [
@@ -44,7 +44,7 @@ class Profiles(Table):
             {"name": "str", "device": "str", **_FIGURES},
             rows,
             [*shown, "device"] if len(kinds) > 1 else shown,
-            [f"{', '.join(names)}: {note}." for note, names in noted.items()],
+            [*(f"{', '.join(names)}: {note}." for note, names in noted.items()), *notes],
         )
 
     def utilisation(self) -> "pandas.DataFrame":

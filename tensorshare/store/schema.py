@@ -54,6 +54,29 @@ TABLES = (
         outdated INTEGER NOT NULL DEFAULT 0,  -- one of the two has since been profiled again
         PRIMARY KEY (job, partner)
     )""",
+    """CREATE TABLE timings (
+        id INTEGER PRIMARY KEY,
+        job INTEGER REFERENCES jobs, -- the meter; NULL if imported
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        partner_workload TEXT NOT NULL,
+        slowdown REAL NOT NULL,
+        seconds REAL,
+        outdated INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE UNIQUE INDEX imports ON timings (device_kind, workload, partner_workload) WHERE job IS NULL",
+    """CREATE TABLE workloads (
+        workload TEXT PRIMARY KEY,
+        name TEXT NOT NULL,          -- of the latest job with this key
+        family TEXT NOT NULL
+    )""",
+    """CREATE TABLE imported (
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        origin TEXT NOT NULL,        -- the device that the table named
+        figures TEXT NOT NULL,       -- JSON: the job's row of a solo table
+        PRIMARY KEY (device_kind, workload)
+    )""",
     # A cache. Clients fit the model, so that the supervisor need not load its library.
     """CREATE TABLE estimates (
         device_kind TEXT NOT NULL,

@@ -13,13 +13,14 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.job import Job
-from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status, Timing
 from tensorshare.core.scheduling import DryRun
 from tensorshare.predictors.knowledge import Knowledge, PairKey
 from tensorshare.store import schema
 
 _OPEN = "state IN ('queued', 'running')"
 _CORUN = ", ".join(field.name for field in fields(CoRun))
+_TIMING = ", ".join(field.name for field in fields(Timing))
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Store:
         return self._last_id()
 
     def add_job(self, run: int, job: Job) -> int:
+        self.name_workload(job.profile_key, job.name, job.family)
         self._rows(
             "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps) "
             "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -181,7 +183,8 @@ class Store:
         key = (profile.device_kind, profile.workload)
         about_it = "WHERE device_kind = ? AND ? IN (workload, partner_workload)"
         if self._rows("SELECT 1 FROM profiles WHERE device_kind = ? AND workload = ?", *key):
-            self._rows(f"UPDATE coruns SET outdated = 1 {about_it}", *key)
+            for table in ("coruns", "timings"):
+                self._rows(f"UPDATE {table} SET outdated = 1 {about_it}", *key)
             self._rows(f"DELETE FROM estimates {about_it}", *key)
         self._rows(
             "REPLACE INTO profiles VALUES (?, ?, ?, ?)", *key, time.time(), json.dumps(asdict(profile))
@@ -200,13 +203,43 @@ class Store:
         )
         return [(name, partner, CoRun(*rest)) for name, partner, *rest in rows]
 
+    def add_timing(self, timing: Timing, meter: int | None = None) -> None:
+        """An imported one, which has no meter, replaces any earlier import of its pair."""
+        self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *astuple(timing))
+
+    def timings(self, meter: int | None = None) -> list[Timing]:
+        """All that still hold, or those of one meter."""
+        sql = f"SELECT {_TIMING} FROM timings WHERE NOT outdated AND (? IS NULL OR job = ?) ORDER BY id"
+        return [Timing(*row) for row in self._rows(sql, meter, meter)]
+
+    def name_workload(self, workload: str, name: str, family: str) -> None:
+        self._rows("REPLACE INTO workloads VALUES (?, ?, ?)", workload, name, family)
+
+    def workloads(self) -> dict[str, tuple[str, str]]:
+        """Each one's name and family, the most recently used last."""
+        return {
+            key: (name, family) for key, name, family in self._rows("SELECT * FROM workloads ORDER BY rowid")
+        }
+
+    def add_imported(
+        self, device_kind: str, workload: str, origin: str, figures: Mapping[str, float]
+    ) -> None:
+        self._rows(
+            "REPLACE INTO imported VALUES (?, ?, ?, ?)", device_kind, workload, origin, json.dumps(figures)
+        )
+
+    def imported(self, device_kind: str) -> dict[str, tuple[str, dict[str, float]]]:
+        """Each imported workload's origin and solo figures."""
+        rows = self._rows("SELECT workload, origin, figures FROM imported WHERE device_kind = ?", device_kind)
+        return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
+
     def knowledge(self) -> Knowledge:
         profiles = []
         for (text,) in self._rows("SELECT profile FROM profiles"):
             values = json.loads(text)
             profiles.append(Profile(**values | {"utilisation": tuple(map(tuple, values["utilisation"]))}))
         coruns = [CoRun(*row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")]
-        return Knowledge(profiles, coruns)
+        return Knowledge(profiles, coruns, self.timings())
 
     def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
         if not self._rows(f"SELECT 1 FROM jobs WHERE {_OPEN} LIMIT 1"):

@@ -62,6 +62,7 @@ class Supervisor:
         runs = {run: self._store.run(run) for run in {row.run for row in rows}}
         if rows:
             self._knowledge.adopt(self._store.estimates())
+            self._knowledge.set_timings(self._store.timings())
         for row in rows:
             self._take(row, runs[row.run], now)
             self._seen_job = row.id

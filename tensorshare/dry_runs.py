@@ -1,0 +1,136 @@
+"""Runs that only measure: of jobs alone, and of pairs. Each call blocks, and an interrupt cancels it."""
+
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from tensorshare.core.errors import JobFailed
+from tensorshare.core.helpers import helper_environment
+from tensorshare.core.job import Job
+from tensorshare.core.records import DeviceInfo, Profile, Timing
+from tensorshare.core.scheduling import DryRun
+from tensorshare.devices.discovery import open_device
+from tensorshare.devices.folder import JobFolder, Launch
+from tensorshare.devices.launch import prepare
+from tensorshare.devices.local import host_cores
+from tensorshare.measuring import process
+from tensorshare.measuring.meter import Failure, Subject
+from tensorshare.run import Run, submit
+from tensorshare.selection import reserved_mib
+from tensorshare.store import Store
+
+
+def profile(
+    store: Store,
+    work: Sequence[tuple[Sequence[DeviceInfo], Sequence[Job]]],
+    dry_run: DryRun,
+    refresh: Sequence[Job] = (),
+) -> None:
+    """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused."""
+    knowledge, stale = store.knowledge(), {job.profile_key for job in refresh}
+    batches = []
+    for devices, jobs in work:
+        needed: dict[str, Job] = {}
+        for job in jobs:
+            known = knowledge.profile(devices[0].kind, job.profile_key)
+            if not (known and known.step_s) or job.profile_key in stale:
+                needed.setdefault(job.profile_key, job)
+        if needed:
+            batches.append((devices, [(job, prepare(job, dry_run=True)) for job in needed.values()]))
+    ended = [job for run in _run_all(store, batches, dry_run) for job in store.jobs(run.id)]
+    failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.state == "failed"]
+    if failures:
+        raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
+
+
+def time_pairs(
+    store: Store,
+    devices: Sequence[DeviceInfo],
+    pairs: Sequence[tuple[Job, Job]],
+    dry_run: DryRun,
+    budget_s: float = math.inf,
+) -> tuple[list[Timing], list[str]]:
+    """Time profiled jobs side by side on one of `devices`. Also returns why any pair could not be."""
+    jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
+    knowledge, info = store.knowledge(), devices[0]
+    subjects = {key: s for key in jobs if (s := _subject(knowledge.profile(info.kind, key)))}
+    possible, notes = _possible(pairs, subjects, info, open_device(info, store.folder).free_mib())
+    if not possible:
+        return [], notes
+    launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
+    series = process.Series(
+        str(store.folder),
+        list(devices),
+        host_cores(),
+        launches,
+        subjects,
+        possible,
+        dry_run.seconds,
+        dry_run.timeout_s,
+        budget_s,
+    )
+    command = [sys.executable, "-m", process.__name__]
+    launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
+    [run] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run)
+    [meter] = store.jobs(run.id)
+
+    folder, crashes = JobFolder.of(store.folder, meter.id).path, []
+    if meter.status.state == "failed":
+        crashes.append(f"The meter {meter.status.error}")
+    lines = (
+        (folder / process.FAILURES).read_text().splitlines() if (folder / process.FAILURES).exists() else []
+    )
+    for failure in (Failure(**json.loads(line)) for line in lines):
+        name = jobs[failure.workload].name
+        if failure.crashed_as is None:
+            notes.append(f"{name} {failure.reason}.")
+        else:
+            crashes.append(f"Job {name!r} {JobFolder.of(folder, failure.crashed_as).explain(failure.reason)}")
+    if crashes:
+        raise JobFailed("Timing pairs failed. Any other pairs are stored.\n\n" + "\n\n".join(crashes))
+    return store.timings(meter.id), notes
+
+
+def _subject(profile: Profile | None) -> Subject | None:
+    if profile is None or profile.step_s is None or profile.peak_memory_mib is None:
+        return None
+    return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib)
+
+
+def _possible(
+    pairs: Sequence[tuple[Job, Job]],
+    subjects: Mapping[str, Subject],
+    info: DeviceInfo,
+    free_mib: float | None,
+) -> tuple[list[tuple[str, str]], list[str]]:
+    if pairs and info.exclusive:
+        return [], [f"{info.name} is in exclusive compute mode, so no two jobs can share it."]
+    possible, notes = [], []
+    for a, b in pairs:
+        if unknown := [job.name for job in (a, b) if job.profile_key not in subjects]:
+            notes.append(f"{unknown[0]} cannot be timed: it shows no steps, or its peak memory is unknown.")
+        elif reserved_mib(*(subjects[job.profile_key].memory_mib for job in (a, b))) > (free_mib or 0.0):
+            notes.append(f"{a.name} and {b.name} do not fit in the device's free memory.")
+        else:
+            possible.append((a.profile_key, b.profile_key))
+    return possible, list(dict.fromkeys(notes))
+
+
+def _run_all(
+    store: Store,
+    batches: Sequence[tuple[Sequence[DeviceInfo], Sequence[tuple[Job, Launch]]]],
+    dry_run: DryRun,
+) -> list[Run]:
+    runs = []
+    try:
+        for devices, launches in batches:
+            runs.append(submit(store, launches, "dedicated", devices, {}, dry_run))
+        for run in runs:
+            run.wait()
+    except KeyboardInterrupt:
+        for run in runs:
+            run.cancel()
+        raise
+    return runs
