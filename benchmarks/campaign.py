@@ -1,4 +1,4 @@
-"""Checks tensorshare on your GPU: the GPU tests, then the live benchmark. It changes no GPU setting.
+"""Checks tensorshare on your GPU: the GPU tests, the live benchmark, a pair table. It changes no setting.
 
 Results are kept in FOLDER as they come. If the time budget runs out, the same command carries on.
 """
@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import torch
+from targets import UNFINISHED
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,8 +31,14 @@ def main() -> int:
         if tests.returncode:
             return tests.returncode
         passed.write_text(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    options = ["--lab", args.folder / "live", "--budget-s", str(deadline - time.monotonic()), *for_benchmark]
-    return subprocess.run([sys.executable, ROOT / "benchmarks" / "live.py", *options], check=False).returncode
+
+    def stage(script: str, *options: object) -> int:
+        command = [sys.executable, ROOT / "benchmarks" / script, "--budget-s", deadline - time.monotonic()]
+        return subprocess.run(list(map(str, [*command, *options])), check=False).returncode
+
+    live = stage("live.py", "--lab", args.folder / "live", *for_benchmark)
+    # A missed target is no reason to go without the table.
+    return live if live == UNFINISHED else stage("pair_table.py", args.folder / "table") or live
 
 
 if __name__ == "__main__":

@@ -19,15 +19,15 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from targets import UNFINISHED, check
 
 import tensorshare as ts
+from tensorshare.workloads import GPU_SIZE
 
 HERE = Path(__file__).parent
 LIMIT, NOISE, JOB_S = 1.3, 1.03, 30.0
 # Each model, and the share of its time alone that it spends waiting for input.
 BATCH = {"transformer": 0.0, "resnet": 0.0, "lstm": 0.5, "cnn": 0.5, "gan": 0.8, "vae": 0.8}
-GPU_SIZE = 8
-UNFINISHED = 3  # the exit code when --budget-s runs out
 
 
 @dataclass
@@ -221,15 +221,6 @@ def show(outcomes: dict[str, Outcome], judged: dict[str, dict[str, float]], meth
 def import_s() -> float:
     code = "import time; t = time.perf_counter(); import tensorshare; print(time.perf_counter() - t)"
     return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
-
-
-def check(
-    label: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None
-) -> bool:
-    met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
-    target = f"at most {at_most:.4g}" if at_least is None else f"at least {at_least:.4g}"
-    print(f"{'ok  ' if met else 'MISS'} {label}: {value:.3g}{unit} ({target})")
-    return met
 
 
 if __name__ == "__main__":
