@@ -1,0 +1,105 @@
+"""`ts.match`: the pairs, no job in two, with the largest total gain."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import rustworkx
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import linear_sum_assignment
+
+from tensorshare.core.errors import InputError
+
+EXACT_UP_TO = 200
+MOST_JOBS = 10_000
+_RESOLUTION = 2.0**50  # the exact solver takes whole numbers
+
+Gains = NDArray[np.float64]
+
+
+def match(gain: ArrayLike) -> list[tuple[int, int]]:
+    """Index pairs `(i, j)` with `i < j`. Exact for up to 200 jobs, and close to it beyond.
+
+    Args:
+        gain: A symmetric matrix of what each pair is worth. NaN, 0 or less forbids a pair.
+            The diagonal is ignored.
+    """
+    gains = _checked(gain)
+    return sorted((min(pair), max(pair)) for pair in _best(gains)) if gains.any() else []
+
+
+def _checked(gain: ArrayLike) -> Gains:
+    try:
+        gains = np.asarray(gain, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"gain must be a square matrix of numbers: {error}") from error
+    if gains.shape == (0,):
+        return np.zeros((0, 0))
+    if gains.ndim != 2 or gains.shape[0] != gains.shape[1]:
+        raise InputError(f"gain must be a square matrix, not one of shape {gains.shape}.")
+    if len(gains) > MOST_JOBS:
+        raise InputError(f"gain has {len(gains):,} rows; the limit is {MOST_JOBS:,}.")
+    gains = np.where(gains > 0, gains, 0.0)
+    np.fill_diagonal(gains, 0)
+    if np.isinf(gains).any():
+        raise InputError("gain cannot be infinite. Use a large number.")
+    if len(uneven := np.argwhere(np.abs(gains - gains.T) > 1e-6 * gains)):
+        i, j = uneven[0]
+        raise InputError(f"gain must be symmetric, but [{i}, {j}] and [{j}, {i}] differ.")
+    return gains
+
+
+def _best(gains: Gains) -> list[tuple[int, int]]:
+    jobs = np.flatnonzero(gains.any(0))
+    within = gains[np.ix_(jobs, jobs)]
+    pairs = _exact(within) if len(jobs) <= EXACT_UP_TO else _by_assignment(within)
+    return [(int(jobs[i]), int(jobs[j])) for i, j in pairs]
+
+
+def _exact(gains: Gains) -> list[tuple[int, int]]:
+    rows, columns = np.nonzero(np.triu(gains))
+    weights = np.ceil(gains[rows, columns] / gains.max(initial=0.0) * _RESOLUTION).astype(np.int64)
+    graph: rustworkx.PyGraph[None, int] = rustworkx.PyGraph()
+    graph.extend_from_weighted_edge_list(
+        list(zip(rows.tolist(), columns.tolist(), weights.tolist(), strict=True))
+    )
+    return list(rustworkx.max_weight_matching(graph, weight_fn=int))
+
+
+def _by_assignment(gains: Gains) -> list[tuple[int, int]]:
+    """The best assignment of jobs to jobs is a set of cycles, and is worth at least twice any matching.
+
+    An even cycle splits into pairs at no loss. An odd one leaves a job over, so those are matched again
+    together, with a few of the pairs that their leftovers would most like to break.
+    """
+    pairs, left = list[tuple[int, int]](), list[int]()
+    for cycle in _cycles(linear_sum_assignment(gains, maximize=True)[1].tolist()):
+        ways = [cycle[at:] + cycle[:at] for at in range(len(cycle) if len(cycle) % 2 else 2)]
+        way = max(ways, key=lambda way: gains[way[:-1:2], way[1::2]].sum())
+        for pair in [*zip(way[::2], way[1::2], strict=False), *([(way[-1],) * 2] if len(way) % 2 else [])]:
+            if gains[pair] > 0:
+                pairs.append(pair)
+            else:
+                left += set(pair)
+    if len(left) > EXACT_UP_TO:
+        more = [(left[i], left[j]) for i, j in _best(gains[np.ix_(left, left)])] if pairs else []
+        return pairs + more
+    if len(left) < 2:
+        return pairs
+    ends, wanted = np.array(pairs).reshape(-1, 2), gains[left].max(0)
+    order = np.argsort(gains[ends[:, 0], ends[:, 1]] - wanted[ends].sum(1))
+    reopened = (EXACT_UP_TO - len(left)) // 2
+    pool = [*left, *ends[order[:reopened]].ravel().tolist()]
+    return [pairs[at] for at in order[reopened:]] + [
+        (pool[i], pool[j]) for i, j in _exact(gains[np.ix_(pool, pool)])
+    ]
+
+
+def _cycles(successor: list[int]) -> Iterator[list[int]]:
+    unseen = dict(enumerate(successor))
+    for job in range(len(successor)):
+        cycle = []
+        while job in unseen:
+            cycle.append(job)
+            job = unseen.pop(job)
+        if cycle:
+            yield cycle
