@@ -6,11 +6,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import JobFailed
 from tensorshare.core.helpers import helper_environment
 from tensorshare.core.job import Job
+from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Profile, Timing
-from tensorshare.core.scheduling import DryRun
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.launch import prepare
@@ -18,7 +19,6 @@ from tensorshare.devices.local import host_cores
 from tensorshare.measuring import process
 from tensorshare.measuring.meter import Failure, Subject
 from tensorshare.run import Run, submit
-from tensorshare.selection import reserved_mib
 from tensorshare.store import Store
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tensorshare.core.records import DeviceInfo, Profile, Timing
+from tensorshare.core.records import DeviceInfo, Timing
 from tensorshare.datasets.own import bundled_for
 from tensorshare.learning.fitted import inputs_of
 from tensorshare.learning.fitting import best_of
@@ -14,7 +14,7 @@ from tensorshare.learning.informative import most_informative
 from tensorshare.learning.model import Model
 from tensorshare.predictors.knowledge import IMPORTED, Knowledge
 from tensorshare.store import Store
-from tensorshare.tables.measurements import Measurements, Pair, Solo
+from tensorshare.tables.measurements import Measurements, Pair, Solo, solo_figures
 from tensorshare.workloads import PROBES
 
 MOST_JOBS_LEARNED = 200  # the most recent that have a measured pair
@@ -32,7 +32,7 @@ class LabTables:
         for workload, (name, family) in store.workloads().items():
             profile = knowledge.profile(kind, workload)
             if profile and profile.step_s:
-                self.solo[workload] = Solo(name, family, _figures(profile), workload)
+                self.solo[workload] = Solo(name, family, solo_figures(profile), workload)
             elif workload in imported:
                 self.solo[workload] = Solo(name, family, imported[workload][1], workload)
         measured = knowledge.measured(kind)
@@ -98,16 +98,6 @@ def import_table(store: Store, table: Measurements, device_kind: str) -> None:
             store.add_imported(device_kind, keys[row.job], table.device, row.figures)
         for (job, partner), slowdown in table.slowdowns.items():
             store.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
-
-
-def _figures(profile: Profile) -> dict[str, float]:
-    figures = {
-        "steps_per_s": profile.step_s and 1 / profile.step_s,
-        "gpu_util_pct": profile.busy_share and 100 * profile.busy_share,
-        "memory_mib": profile.peak_memory_mib or None,
-        "host_util_pct": profile.host_share and 100 * profile.host_share,
-    }
-    return {name: float(f"{value:.5g}") for name, value in figures.items() if value is not None}
 
 
 def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log
 from tensorshare.core.job import Job
+from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate
-from tensorshare.core.scheduling import DryRun
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.predictors.knowledge import PairKey
 from tensorshare.results.report import Entry, Report
@@ -112,13 +112,14 @@ def submit(
     devices: Sequence[DeviceInfo],
     estimates: Mapping[PairKey, Estimate],
     dry_run: DryRun | None = None,
+    own_policy: bytes | None = None,
 ) -> Run:
     """Queue all of the jobs or none, and see that a supervisor is running."""
     if sys.platform != "linux":
         raise TensorShareError("Jobs can be profiled and run on Linux only.")
     with store.transaction():
         store.set_estimates(estimates)
-        number = store.add_run(policy, devices, dry_run)
+        number = store.add_run(policy, devices, dry_run, own_policy)
         for job, launch in jobs:
             JobFolder.of(store.folder, store.add_job(number, job)).prepare(launch)
     if jobs:

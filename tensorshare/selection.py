@@ -3,23 +3,21 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import rustworkx
 
 from tensorshare.budget.feasibility import Side, can_share_throughout, feasible, shared_s, throughput
-from tensorshare.core.budget import Budget
+from tensorshare.core.budget import Budget, reserved_mib
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.core.scheduling import Predictor
 
-MEMORY_HEADROOM = 0.1  # of each job's peak
 WORTHWHILE = 1.05  # the least throughput for which a pair is worth its risk
 # Assumed for a pair that nothing is known about: enough to try it, and little enough to rank it last.
 UNTRIED_SLOWDOWN = 2 / (WORTHWHILE + 0.01)
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     name: str
     workload: str
     profile: Profile | None
@@ -37,20 +35,20 @@ class Candidate:
         return cls(name, workload, profile, Budget(limit, length_s), peak_mib)
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     allowed: bool
     reason: str
     throughput: float | None = None
     saved_s: float | None = None  # None if a slowdown is unknown, or both lengths are
-
-
-def reserved_mib(*peaks_mib: float) -> float:
-    return sum(peaks_mib) * (1 + MEMORY_HEADROOM)
+    gain: float = 0.0  # seconds saved in each second for which the two hold the device together
 
 
 def bound(budget: Budget, estimate: Estimate) -> Side:
     return Side(budget, estimate.upper or math.inf)
+
+
+def likely_throughput(a_by_b: Estimate, b_by_a: Estimate) -> float:
+    return throughput(a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN)
 
 
 def judge(
@@ -85,27 +83,26 @@ def judge(
             return Verdict(False, f"{name} has no slack to spend", rate if known else None)
     side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
     # As things stand too, or the guard would only hold the newcomer's start-up until they did.
-    if not (feasible(side_a, side_b) and feasible(bound(a.budget, a_by_b), side_b)):
+    if not feasible(side_a, side_b) or (a.stepping and not feasible(bound(a.budget, a_by_b), side_b)):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side), rate if known else None)
 
     likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
-    if not known or (budget_a.remaining_s is None and b.budget.remaining_s is None):
-        saved_s = None
-    else:
-        orders = [
-            (f, g)
-            for f, g in ((likely_a, likely_b), (likely_b, likely_a))
-            if f.budget.remaining_s is not None
-        ]
-        saved_s = hidden_s + (rate - 1) * min(shared_s(f, g) for f, g in orders)
+    saved_s, gain = None, rate - 1
+    orders = [(likely_a, likely_b), (likely_b, likely_a)]
+    if plans := [(shared_s(f, g), f) for f, g in orders if f.budget.remaining_s is not None]:
+        both_s, first = min(plans, key=lambda plan: plan[0] + (plan[1].budget.remaining_s or 0.0))
+        span_s = (first.budget.remaining_s or 0.0) + both_s * (1 - 1 / first.slowdown)
+        gain *= both_s / span_s if span_s else 0.0
+    if known and plans:
+        saved_s = hidden_s + (rate - 1) * min(both_s for both_s, _ in plans)
         if saved_s < (budget_a.lost_s - a.budget.lost_s) / 2:
             return Verdict(False, f"saves too little to be worth slowing {a.name} with a start-up", rate)
     if can_share_throughout(side_a) and can_share_throughout(side_b):
         reason = "both stay within their limits, even at the upper bounds"
     else:
         reason = "one job can afford to pause until the other ends"
-    return Verdict(True, reason, rate if known else None, saved_s)
+    return Verdict(True, reason, rate if known else None, saved_s, gain)
 
 
 def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
@@ -114,13 +111,9 @@ def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
     overlap_s, budget = newcomer.startup_s or 0.0, job.budget
     if budget.remaining_s is not None:
         overlap_s = min(overlap_s, budget.remaining_s)
-        budget = replace(budget, remaining_s=budget.remaining_s - overlap_s)
     # At worst, start-up wants the whole device, and doubles the job's busy time.
-    budget = replace(
-        budget,
-        done_s=budget.done_s + overlap_s,
-        estimated_s=budget.estimated_s + overlap_s,
-        lost_s=budget.lost_s + overlap_s * busy,
+    budget = budget.after_alone(overlap_s)._replace(
+        estimated_s=budget.estimated_s + overlap_s, lost_s=budget.lost_s + overlap_s * busy
     )
     return budget, overlap_s * (1 - busy)
 

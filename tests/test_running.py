@@ -9,6 +9,7 @@ import pytest
 from helpers import STEPPER, alive, logged, process_of, python, rows, stepper, supervisor_of, until
 
 import tensorshare as ts
+from tensorshare.store import Store
 
 
 def overlap(run, a, b):
@@ -185,6 +186,7 @@ def test_a_run_outlives_its_client_and_the_supervisor_leaves_when_idle(lab, tmp_
     """
     client = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, start_new_session=True, check=False)
     assert client.returncode == -9
+    until(lambda: not Store(lab.path).open_jobs())  # unlike a Run, this starts no supervisor
     supervisor = supervisor_of(lab)
     until(lambda: not alive(supervisor))
     [run] = lab.runs()

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from helpers import profile
 
+from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Status
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Task, Usage
+from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
 from tensorshare.engine import Engine
 from tensorshare.policies import POLICIES
 from tensorshare.policies.by_run import ByRun

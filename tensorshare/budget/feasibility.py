@@ -1,7 +1,7 @@
 """Is there a way to run two jobs on one device that keeps both within their limits?"""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tensorshare.core.budget import Budget
 
@@ -9,8 +9,7 @@ from tensorshare.core.budget import Budget
 CAUTIONS = (1.0, 0.5, 0.0)
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """One job of a pair, and how much it slows while both run. Infinity stands for "no idea"."""
 
     budget: Budget
@@ -26,10 +25,14 @@ def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
     """How long both can run before either ends or `first` has no slack left."""
     if throughput(first.slowdown, second.slowdown) <= 1:
         return 0.0
-    ends = [s.budget.remaining_s * s.slowdown for s in (first, second) if s.budget.remaining_s is not None]
+    seconds = math.inf
     if first.slowdown > 1:
-        ends.append(max(0.0, first.budget.slack_s(caution)) / (1 - 1 / first.slowdown))
-    return min(ends, default=math.inf)
+        slack_s = first.budget.slack_s(caution)
+        seconds = slack_s / (1 - 1 / first.slowdown) if slack_s > 0 else 0.0
+    for budget, slowdown in (first, second):
+        if budget.remaining_s is not None and budget.remaining_s * slowdown < seconds:
+            seconds = budget.remaining_s * slowdown
+    return seconds
 
 
 def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
@@ -59,14 +62,10 @@ def feasible(a: Side, b: Side, caution: float = 1.0) -> bool:
 
 def can_spare(side: Side, seconds: float, partner: Side) -> bool:
     """Whether a job can stand still for `seconds`, while its partner runs, and spoil no plan by that."""
-    poorer = replace(side, budget=replace(side.budget, lost_s=side.budget.lost_s + seconds))
-    ahead = partner.budget
-    if ahead.remaining_s is not None:
-        run_s = min(seconds, ahead.remaining_s)
-        ahead = replace(ahead, remaining_s=ahead.remaining_s - run_s, done_s=ahead.done_s + run_s)
+    poorer = Side(side.budget._replace(lost_s=side.budget.lost_s + seconds), side.slowdown)
     if poorer.budget.slack_s() <= 0:
         return False
     for caution in CAUTIONS:
         if feasible(side, partner, caution):
-            return feasible(poorer, replace(partner, budget=ahead), caution)
+            return feasible(poorer, Side(partner.budget.after_alone(seconds), partner.slowdown), caution)
     return True

@@ -5,8 +5,6 @@ from typing import Literal
 from tensorshare.budget.feasibility import CAUTIONS, Side, can_finish_first, throughput
 
 Which = Literal[0, 1]
-# A pause ends only once there is this much slack to spend, so that pauses do not flicker.
-RESUME_SLACK_S = 0.3
 
 
 def whom_to_pause(incumbent: Side, newcomer: Side, paused: Which | None) -> Which | None:
@@ -18,7 +16,8 @@ def whom_to_pause(incumbent: Side, newcomer: Side, paused: Which | None) -> Whic
     orders.sort(key=lambda order: (order[1] != paused, sides[order[0]].budget.remaining_s or 0.0))
 
     def spent(which: Which, caution: float = 1.0) -> bool:
-        return sides[which].budget.slack_s(caution) <= (RESUME_SLACK_S if paused == 1 - which else 0.0)
+        budget = sides[which].budget
+        return budget.slack_s(caution) <= (budget.resume_slack_s if paused == 1 - which else 0.0)
 
     for caution in CAUTIONS:
         safe = [(f, g) for f, g in orders if can_finish_first(sides[f], sides[g], caution)]

@@ -19,14 +19,24 @@ EVEN_SPLIT = 1 + SWITCHING
 CHECK_S = 0.4
 CHECK_STEPS = 4
 CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
+# A long job has fewer checks, and longer ones: these shares of its length, if that is more.
+# Once a check has disagreed, the short intervals apply until three in a row agree.
+CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
+CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
 AGREES_WITHIN = 0.15
-BASELINE_MEMORY_S = 2.0
-PAIR_MEMORY_S = 8.0
+BASELINE_MEMORY, PAIR_MEMORY = 5, 20  # in checks' lengths
+# A stretch of many steps is timed even if the first of them began in other company.
+MANY_STEPS, NEARLY_ALL = 8, 0.9
+LONG_S, LONG_STEPS = 2.0, 30  # between two polls. Only a simulation leaves that long.
 
 
 def is_gap(seconds: float, expected_s: float) -> bool:
     """Whether a stretch is so long that the job must have been doing something other than steps."""
     return seconds > 1.0 + 10 * expected_s
+
+
+def _disagree(step_s: float | None, other_s: float | None) -> bool:
+    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > AGREES_WITHIN)
 
 
 @dataclass
@@ -36,20 +46,21 @@ class Pace:
     steps: float = 0.0
     seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.step_s = self.seconds / self.steps if self.steps else None
+
     def add(self, steps: int, seconds: float, memory_s: float = math.inf) -> None:
         keep = math.exp(-seconds / max(memory_s, 5 * seconds / steps))
         self.steps = keep * self.steps + steps
         self.seconds = keep * self.seconds + seconds
-
-    @property
-    def step_s(self) -> float | None:
-        return self.seconds / self.steps if self.steps else None
+        self.step_s = self.seconds / self.steps
 
 
 @dataclass
 class Ledger:
     """Time alone counts as work, second for second. Steps in company count at the solo step time."""
 
+    planned_steps: int = 0  # paces the checks
     first_step_at: float | None = None
     now: float = 0.0
     steps: int = 0
@@ -64,7 +75,9 @@ class Ledger:
     # Steps in company since the last check. Their value moves with the baseline until the next one ends.
     unsettled: Pace = field(default_factory=Pace)
     alone_for_s: float = 0.0
+    company_s: float = 0.0  # with the present partner
     agreed_checks: int = 0  # in a row
+    contradicted: bool = False  # by any check so far
     check: Pace = field(default_factory=Pace)  # the steps since it last had company
     checked_against_s: float | None = None  # the baseline before those
     # Seconds in each mode since the latest step.
@@ -83,6 +96,7 @@ class Ledger:
         if mode == "alone":
             self.alone_for_s += now - self.now
         else:
+            self.company_s += now - self.now
             self.alone_for_s, self.check, self.checked_against_s = 0.0, Pace(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
             self._pass(step_at, mode)
@@ -93,13 +107,13 @@ class Ledger:
             self._book(steps - self.steps, step_at - self.step_at)
             self.steps, self.step_at, self.pending = steps, step_at, after
         self._pass(now, mode)
-        if self.unsettled.steps and self.solo.steps and self.alone_for_s >= self.check_s:
+        if mode == "alone" and not self.check_ends_in_s:
             self._settle()
 
     def _settle(self) -> None:
         timed_s, expected_s = self.check.step_s, self.checked_against_s
-        if timed_s and expected_s and abs(math.log(timed_s / expected_s)) > AGREES_WITHIN:
-            self.agreed_checks = 0
+        if expected_s and _disagree(timed_s, expected_s):
+            self.agreed_checks, self.contradicted = 0, True
             # The old evidence has been contradicted, so it keeps only half the weight of the new.
             old_s = self.check.seconds / 2
             self.solo = Pace(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
@@ -120,21 +134,35 @@ class Ledger:
         expected_s = steps * (self.solo.step_s or math.inf)
         gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s)
         warm = self.steps >= WARM_UP_STEPS and self.step_at - self.first_step_at >= WARM_UP_S
-        only = next(iter(self.pending)) if len(self.pending) == 1 else None
+        only, timed_s = self._steady(steps, seconds)
         if only == "alone" or gap or self.pending.get("alone", 0.0) > expected_s:
             self.settled_s += self._pending_s()
         else:
             self.unsettled.add(steps, seconds)
         if warm and not gap and only == "alone":
-            self.solo.add(steps, seconds, BASELINE_MEMORY_S)
-            self.check.add(steps, seconds)
+            self.solo.add(steps, timed_s, BASELINE_MEMORY * self._check_for_length_s)
+            self.check.add(steps, timed_s)
         if warm and not gap and only == "paired":
-            self.paired.add(steps, seconds)
-            self.paired_lately.add(steps, seconds, PAIR_MEMORY_S)
+            self.paired.add(steps, timed_s)
+            self.paired_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
+
+    def _steady(self, steps: int, seconds: float) -> tuple[str | None, float]:
+        """The one mode in which these steps were taken, if there is one, and how long they took in it."""
+        if len(self.pending) == 1:
+            return next(iter(self.pending)), seconds
+        mode = "alone" if self.pending.get("alone", 0.0) > self.pending.get("paired", 0.0) else "paired"
+        stretch_s = self.pending.get(mode, 0.0)
+        if stretch_s >= LONG_S:  # any pause was over before it began
+            seconds -= self.pending.get("paused", 0.0)
+        return mode if steps >= MANY_STEPS and stretch_s >= NEARLY_ALL * seconds else None, seconds
 
     def _pending_s(self) -> float:
-        slowdowns = {"alone": 1.0, "paired": self.stepless_slowdown, "mixed": EVEN_SPLIT, "paused": math.inf}
-        return sum(seconds / slowdowns[mode] for mode, seconds in self.pending.items())
+        spent = self.pending.get
+        return (
+            spent("alone", 0.0)
+            + spent("paired", 0.0) / self.stepless_slowdown
+            + spent("mixed", 0.0) / EVEN_SPLIT
+        )
 
     def _unsettled_s(self) -> float:
         # Capped, because company never makes a job faster, whatever a stale baseline says.
@@ -142,17 +170,47 @@ class Ledger:
 
     def new_partner(self, busy_share: float | None) -> None:
         self.stepless_slowdown = EVEN_SPLIT if busy_share is None else 1 + SWITCHING * busy_share
-        self.paired, self.paired_lately = Pace(), Pace()
+        self.paired, self.paired_lately, self.company_s = Pace(), Pace(), 0.0
+
+    @property
+    def _length_s(self) -> float:
+        """As far as it is known: at least what has been done."""
+        return max(self.planned_steps, self.steps) * (self.solo.step_s or 0.0)
+
+    @property
+    def _check_for_length_s(self) -> float:
+        return max(CHECK_S, min(CHECK_SHARE * self._length_s, LONGEST_CHECK_S))
 
     @property
     def check_s(self) -> float:
         """How long the job must run alone to have its solo speed timed."""
-        return max(CHECK_S, CHECK_STEPS * (self.solo.step_s or 0.0))
+        return max(self._check_for_length_s, CHECK_STEPS * (self.solo.step_s or 0.0))
+
+    @property
+    def check_due_in_s(self) -> float:
+        """Of more company."""
+        turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
+        by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
+        every_s = CHECK_EVERY_S[turn] * by_steps
+        if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
+            every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
+        if _disagree(self.paired_lately.step_s, self.paired.step_s):  # the job itself may have changed
+            every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
+        return max(0.0, every_s - self.unsettled.seconds)
+
+    @property
+    def check_ends_in_s(self) -> float:
+        """Of more time alone. It goes on for a while if too few of its steps could be timed."""
+        if not (self.unsettled.steps and self.solo.step_s):
+            return math.inf
+        left_s = self.check_s - self.alone_for_s
+        if self.check.steps < CHECK_STEPS / 2 and left_s > -2 * self.check_s:
+            return max(left_s, CHECK_STEPS * self.solo.step_s)
+        return max(0.0, left_s)
 
     @property
     def baseline_due(self) -> bool:
-        every_s = CHECK_EVERY_S[min(self.agreed_checks, len(CHECK_EVERY_S) - 1)]
-        return self.unsettled.seconds >= every_s * self.check_s / CHECK_S
+        return self.unsettled.steps > 0 and not self.check_due_in_s
 
     @property
     def elapsed_s(self) -> float:

@@ -1,18 +1,19 @@
 """How much slowing a job can still afford."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # Work done while sharing is valued at a solo step time that is only known this well.
 BASELINE_ERROR = 0.04
 # From a job running out of slack to its partner standing still, not counting the partner's step.
 REACTION_S = 0.25
+RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # the second is of the job's length
+MEMORY_HEADROOM = 0.1  # of each job's peak
 # Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     """A job's account. Work is in solo seconds: the time that it takes alone."""
 
     limit: float
@@ -29,16 +30,34 @@ class Budget:
 
         A job of unknown length may end at any moment, so it has only what it has earned so far.
         """
-        if math.isinf(self.limit):
-            return math.inf
+        limit, ahead_s, done_s, lost_s, _, _ = self
+        if limit == math.inf:
+            return limit
+        allowed_s = (limit - 1) * (done_s + (ahead_s or 0.0))
+        reaction_s = REACTION_S if allowed_s > 4 * REACTION_S else allowed_s / 4
+        return allowed_s - lost_s - reaction_s - (caution and caution * self.reserve_s)
+
+    @property
+    def reserve_s(self) -> float:
         ahead_s = self.remaining_s or 0.0
-        allowed_s = (self.limit - 1) * (self.done_s + ahead_s)
-        reserve_s = BASELINE_ERROR * (self.estimated_s + ahead_s) + self.stolen_share * (
-            self.done_s + ahead_s
-        )
-        return allowed_s - self.lost_s - caution * reserve_s - min(REACTION_S, allowed_s / 4)
+        return BASELINE_ERROR * (self.estimated_s + ahead_s) + self.stolen_share * (self.done_s + ahead_s)
+
+    @property
+    def resume_slack_s(self) -> float:
+        """A partner's pause ends only once there is this much slack to spend, so that it does not flicker."""
+        return max(RESUME_SLACK_S, RESUME_SHARE * (self.done_s + (self.remaining_s or 0.0)))
+
+    def after_alone(self, seconds: float) -> "Budget":
+        if self.remaining_s is None:
+            return self._replace(done_s=self.done_s + seconds)
+        seconds = min(seconds, self.remaining_s)
+        return self._replace(remaining_s=self.remaining_s - seconds, done_s=self.done_s + seconds)
 
     @property
     def broken(self) -> bool:
         """Whether the limit is out of reach even if the job runs alone from now on."""
         return self.remaining_s is not None and self.slack_s(caution=-1) < -REACTION_S
+
+
+def reserved_mib(*peaks_mib: float) -> float:
+    return sum(peaks_mib) * (1 + MEMORY_HEADROOM)

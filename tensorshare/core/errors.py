@@ -17,5 +17,9 @@ class DataError(TensorShareError, OSError):
     """A public dataset cannot be fetched, or is not the file that its checksum names."""
 
 
+class PolicyError(TensorShareError, RuntimeError):
+    """A user's policy raised an error, or made a plan that cannot be carried out."""
+
+
 class JobFailed(TensorShareError, RuntimeError):
     """A job failed while it was being profiled or timed. The message ends with its last output."""

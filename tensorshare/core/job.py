@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import numbers
 import os
 import re
 import shlex
@@ -11,8 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
+from tensorshare.core.arguments import check_limit, is_number
 from tensorshare.core.errors import InputError
 
 Word = str | os.PathLike[str] | int | float
@@ -61,12 +61,7 @@ class Job:
             name = line
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"A job's name must be text that is not blank, not {name!r}.")
-        # `not >=` also refuses NaN.
-        if not is_number(max_slowdown) or not max_slowdown >= 1:
-            raise InputError(
-                f"Job {name!r}: max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
-                "1.3 means that the job may take 30% longer than it does alone."
-            )
+        check_limit(max_slowdown, f"Job {name!r}: ")
         if steps is not None and not (is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
             raise InputError(f"Job {name!r}: steps must be a whole number of at least 1, not {steps!r}.")
         for argument, text in (("workload", workload), ("family", family)):
@@ -122,10 +117,6 @@ def as_batch_or_pairs(
         if not (isinstance(item, tuple | list) and len(item) == 2 and all(isinstance(j, Job) for j in item)):
             raise InputError(f"Expected pairs of jobs, such as [(a, b), (a, c)], got {item!r}.")
     return as_batch(dict.fromkeys(job for pair in items for job in pair)), [(a, b) for a, b in items]
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _word(value: object, where: str) -> str:

@@ -1,42 +1,23 @@
 """What passes between the engine, the policy and the devices."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
 from signal import Signals
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core.budget import Budget
+from tensorshare.core.budget import Budget, reserved_mib
+from tensorshare.core.errors import PolicyError
+from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status
 
 SLOTS = 2  # jobs on one device
+TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
+# Pairs of workloads that do not fit together, for a device that knows this and not each job's memory.
+Clashes = Container[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class DryRun:
-    """A run that only measures. Its job is stopped as soon as it is profiled."""
-
-    seconds: float  # how long to measure
-    timeout_s: float  # how long to wait for a step
-    meter: bool = False  # the job times others, so it is not profiled, and ends by itself
-
-
-@dataclass(frozen=True)
-class Task:
-    """A job in the queue. Its command is the device's business."""
-
-    id: int
-    name: str
-    workload: str
-    max_slowdown: float
-    steps: int | None
-    devices: tuple[str, ...]  # the addresses that it may run on
-    policy: str
-    submitted_at: float = 0.0
-    dry_run: DryRun | None = None
-
-
-@dataclass(frozen=True)
-class RunningJob:
+class RunningJob(NamedTuple):
     task: Task
     budget: Budget
     first_step_at: float | None  # None while it starts up
@@ -47,11 +28,16 @@ class RunningJob:
     baseline_due: bool  # it has shared for so long that its solo speed needs timing again
 
 
-@dataclass(frozen=True)
-class DeviceView:
+class DeviceView(NamedTuple):
     info: DeviceInfo
     memory_mib: float | None  # what other programs leave for our jobs
     jobs: tuple[RunningJob, ...]
+    polled_at: float
+    clashes: Clashes
+
+    @property
+    def address(self) -> str:
+        return self.info.address
 
 
 class Predictor(Protocol):
@@ -61,18 +47,50 @@ class Predictor(Protocol):
         """For each (workload, partner), the slowdown of the first."""
 
 
-@dataclass(frozen=True)
-class ClusterView:
+class ClusterView(NamedTuple):
     """All that a policy may know."""
 
     now: float
-    devices: tuple[DeviceView, ...]
-    waiting: Sequence[Task]  # oldest first
+    by_address: Mapping[str, DeviceView]
+    polled: tuple[DeviceView, ...]  # just now. Live, that is all of them.
+    waiting: Queue
+    arrived: Sequence[Task]  # of those, since the last view
     predictor: Predictor
 
+    @property
+    def devices(self) -> list[DeviceView]:
+        return list(self.by_address.values())
 
-@dataclass(frozen=True)
+    def estimates(self, device: DeviceView, a: Task, b: Task) -> tuple[Estimate, Estimate]:
+        """The slowdown of `a` beside `b`, and of `b` beside `a`."""
+        pair = (a.workload, b.workload)
+        a_by_b, b_by_a = self.predictor.predict(device.info.kind, [pair, pair[::-1]])
+        return a_by_b, b_by_a
+
+    def length_s(self, device: DeviceView, task: Task) -> float | None:
+        """Alone, if its steps and its profile are known."""
+        profile = self.predictor.profile(device.info.kind, task.workload)
+        return task.steps * profile.step_s if task.steps and profile and profile.step_s else None
+
+    def fit(self, device: DeviceView, *tasks: Task) -> bool:
+        """Whether these jobs may be on the device together. Memory counts as far as profiles show it."""
+        for task in tasks:
+            if device.info.address not in task.devices:
+                return False
+        if len(tasks) != SLOTS:
+            return len(tasks) < SLOTS
+        if device.info.exclusive or (tasks[0].workload, tasks[1].workload) in device.clashes:
+            return False
+        if device.memory_mib in (None, math.inf):
+            return True
+        profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
+        return reserved_mib(*(p.peak_memory_mib or 0.0 for p in profiles if p)) <= (device.memory_mib or 0.0)
+
+
+@dataclass(frozen=True, slots=True)
 class Placement:
+    """Where a job is to be, in a policy's plan. `reason` goes into the run's events."""
+
     device: str  # address
     paused: bool = False
     reason: str = ""
@@ -80,6 +98,22 @@ class Placement:
 
 # By task id. A waiting job that is left out keeps waiting; a running one runs freely.
 Plan = dict[int, Placement]
+
+
+def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
+    starting: dict[str, list[Task]] = {}
+    for job, placement in plan.items():
+        device, task = view.by_address.get(placement.device), view.waiting.get(job)
+        if device is None:
+            fault = "there is no such device"
+        elif task is None:
+            running_there = any(other.task.id == job for other in device.jobs)
+            fault = "" if running_there else "it is neither waiting nor running there"
+        else:
+            starting.setdefault(placement.device, [other.task for other in device.jobs]).append(task)
+            fault = "" if view.fit(device, *starting[placement.device]) else "it does not fit there"
+        if fault:
+            raise PolicyError(f"The policy placed job {job!r} where it cannot go: {placement}; {fault}.")
 
 
 class Policy(Protocol):
@@ -114,8 +148,7 @@ class Usage:
     stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
 
 
-@dataclass(frozen=True)
-class JobSample:
+class JobSample(NamedTuple):
     steps: int = 0
     first_step_at: float | None = None
     step_at: float | None = None  # when the latest step ended
@@ -126,11 +159,11 @@ class JobSample:
     exit: Exit | None = None  # set once all of its processes are gone
 
 
-@dataclass(frozen=True)
-class DeviceSample:
+class DeviceSample(NamedTuple):
     memory_mib: float | None
-    jobs: Mapping[int, JobSample] = field(default_factory=dict)
+    jobs: Mapping[int, JobSample]
     fault: str = ""
+    clashes: Clashes = ()
 
 
 class Device(Protocol):
@@ -149,8 +182,7 @@ class Device(Protocol):
         """Report on every job. A job's exit is reported once, and then it is forgotten."""
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     """The engine's only output."""
 
     at: float

@@ -6,14 +6,15 @@ import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from tensorshare.core.errors import DeviceError
+from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import DeviceSample, JobSample, Task, Usage
+from tensorshare.core.scheduling import DeviceSample, JobSample, Usage
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.process import JobProcess
 
@@ -94,7 +95,7 @@ class LocalDevice(ABC):
         for job in self._jobs:
             if host := self._host_use(job, now):
                 usage = self.usage(host, alone=len(self._jobs) == 1)
-                samples[job] = replace(samples[job], usage=usage)
+                samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:
                     self._memory_mib[job] = usage.memory_mib
         free_mib = self.free_mib()

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 
 import psutil
 
@@ -92,7 +91,7 @@ class JobProcess:
         held = sample.held or self._frozen
         if self._paused_at is not None:
             self._steer(now)
-        return replace(sample, held=held and end is None, exit=end)
+        return sample._replace(held=held and end is None, exit=end)
 
     def _exit(self, now: float) -> Exit | None:
         if self._failure:

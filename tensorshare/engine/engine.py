@@ -1,14 +1,14 @@
 """Poll, build the view, ask the policy, check the plan, apply the difference."""
 
-from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from tensorshare.budget.ledger import Mode
-from tensorshare.core.errors import TensorShareError
+from tensorshare.budget.ledger import LONG_S, LONG_STEPS, Mode
+from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import CoRun, State, Status
 from tensorshare.core.scheduling import (
-    SLOTS,
     ClusterView,
     Device,
     DeviceView,
@@ -17,30 +17,40 @@ from tensorshare.core.scheduling import (
     Placement,
     Plan,
     Policy,
-    Task,
+    check_plan,
 )
 from tensorshare.engine import profiler
-from tensorshare.engine.tracker import Tracker
+from tensorshare.engine.outlook import quiet_s
+from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
 from tensorshare.predictors.knowledge import Knowledge
+
+_RUNS_FREELY = Placement("")
 
 
 class Engine:
     def __init__(self, policy: Policy, knowledge: Knowledge) -> None:
         self.devices: dict[str, Device] = {}
         self.running: dict[int, Tracker] = {}
-        self._waiting: dict[int, Task] = {}
+        self.waiting = Queue()
+        self.polled: dict[str, DeviceView] = {}  # in the latest step
+        self._tenants: dict[str, list[Tracker]] = {}
+        self._views: dict[str, DeviceView] = {}
+        self._faults: dict[str, str] = {}
+        self._arrived: list[Task] = []
         self._policy, self._knowledge = policy, knowledge
         self._events: list[Event] = []
 
     @property
     def idle(self) -> bool:
-        return not (self._waiting or self.running or self._events)
+        return not (self.waiting or self.running or self._events)
 
     def add_device(self, device: Device) -> None:
         self.devices[device.info.address] = device
+        self._tenants[device.info.address] = []
 
     def submit(self, task: Task) -> None:
-        self._waiting[task.id] = task
+        self.waiting.add(task)
+        self._arrived.append(task)
 
     def adopt(self, task: Task, address: str, memo: dict[str, Any] | None, now: float) -> None:
         """Carry on with a job that the device is already running."""
@@ -48,6 +58,7 @@ class Engine:
             self._track(task, address, now)
             return
         self.running[task.id] = tracker = Tracker.restore(task, memo)
+        self._tenants[address] = [t for t in self.running.values() if t.device == address]
         if task.dry_run and tracker.stopping:
             self._stop(tracker, tracker.stopping, now)
         elif task.dry_run and not task.dry_run.meter:  # only a profile stops it, so start that again
@@ -55,59 +66,75 @@ class Engine:
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
 
     def cancel(self, job: int, now: float) -> None:
-        if job in self._waiting:
-            self._drop(self._waiting[job], Status("cancelled"), now)
+        if task := self.waiting.get(job):
+            self.drop(task, Status("cancelled"), now)
         elif job in self.running:
             self._stop(self.running[job], "cancelled", now)
+
+    def drop(self, task: Task, status: Status, now: float) -> None:
+        """End a job that has not started."""
+        self.waiting.remove(task)
+        status = replace(status, wait_s=max(0.0, now - task.submitted_at))
+        self._events.append(Event(now, task.id, "ended", status.state, status))
 
     def _stop(self, tracker: Tracker, state: State, now: float) -> None:
         tracker.stopping, tracker.profiler = state, None
         self.devices[tracker.device].stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
 
-    def step(self, now: float) -> list[Event]:
-        views, faults = [], {}
-        for address, device in self.devices.items():
-            tenants = self._tenants(address)
-            sample = device.poll(now, [tracker.task.id for tracker in tenants if tracker.profiler])
-            modes = [_mode(tracker, tenants, dict(sample.jobs), now) for tracker in tenants]
-            for tracker, mode in zip(tenants, modes, strict=True):
-                tracker.advance(now, sample.jobs[tracker.task.id], mode)
-            for tracker in tenants:
-                self._review(tracker, any(t.sample.exit for t in tenants), now)
-            if sample.fault:
-                faults[address] = sample.fault
-            jobs = tuple(tracker.view() for tracker in self._tenants(address))
-            if jobs or not sample.fault:
-                views.append(DeviceView(device.info, sample.memory_mib, jobs))
-        for task in list(self._waiting.values()) if faults else ():
-            if all(address in faults for address in task.devices):
-                self._drop(task, Status("failed", error=f"could not start: {faults[task.devices[0]]}"), now)
+    def step(self, now: float, due: Iterable[str] | None = None) -> list[Event]:
+        """Poll the devices that are `due`, by default all. The policy sees the rest as they last were."""
+        self.polled = {}
+        for address in self.devices if due is None else due:
+            self._poll(address, now)
+        views, fresh, faults = self._views, self.polled, self._faults
+        if faults:
+            for task in [task for task in self.waiting if all(address in faults for address in task.devices)]:
+                error = f"could not start: {faults[next(iter(task.devices))]}"
+                self.drop(task, Status("failed", error=error), now)
+            views, fresh = (
+                {a: v for a, v in some.items() if v.jobs or a not in faults} for some in (views, fresh)
+            )
 
-        plan = self._policy.decide(
-            ClusterView(now, tuple(views), list(self._waiting.values()), self._knowledge)
-        )
-        plan = {
-            job: place for job, place in plan.items() if job in self.running or place.device not in faults
-        }
-        self._check(plan)
+        arrived, self._arrived = [task for task in self._arrived if self.waiting.get(task.id)], []
+        view = ClusterView(now, views, tuple(fresh.values()), self.waiting, arrived, self._knowledge)
+        plan = self._policy.decide(view)
+        if plan:
+            check_plan(plan, view)
+            plan = {job: to for job, to in plan.items() if job in self.running or to.device not in faults}
         self._apply(plan, now)
         events, self._events = self._events, []
         return events
 
-    def _tenants(self, address: str) -> list[Tracker]:
-        return [tracker for tracker in self.running.values() if tracker.device == address]
+    def quiet_s(self, address: str) -> float:
+        """How long a device that has just been polled can go unpolled, unless a job on it changes state."""
+        return quiet_s(self._tenants[address], self._views[address].jobs)
 
-    def _drop(self, task: Task, status: Status, now: float) -> None:
-        del self._waiting[task.id]
-        status = replace(status, wait_s=max(0.0, now - task.submitted_at))
-        self._events.append(Event(now, task.id, "ended", status.state, status))
+    def _poll(self, address: str, now: float) -> None:
+        device, tenants = self.devices[address], tuple(self._tenants[address])
+        sample = device.poll(now, [tracker.task.id for tracker in tenants if tracker.profiler])
+        modes = [_mode(tracker, tenants, sample.jobs, now) for tracker in tenants]
+        parting = False
+        for tracker, mode in zip(tenants, modes, strict=True):
+            tracker.advance(now, sample.jobs[tracker.task.id], mode)
+            parting = parting or tracker.sample.exit is not None
+        for tracker in tenants:
+            self._review(tracker, parting, now)
+        if sample.fault:
+            self._faults[address] = sample.fault
+        else:
+            self._faults.pop(address, None)
+        jobs = tuple([tracker.view() for tracker in self._tenants[address]])
+        self._views[address] = self.polled[address] = DeviceView(
+            device.info, sample.memory_mib, jobs, now, sample.clashes
+        )
 
     def _review(self, tracker: Tracker, parting: bool, now: float) -> None:
         """Publish what a job's latest sample has brought to light."""
-        self._review_profile(tracker, now)
+        if tracker.profiler:
+            self._review_profile(tracker, tracker.profiler, now)
         paired = tracker.ledger.paired
         # A long co-run is recorded as it goes, so that other devices can learn from it.
-        if tracker.corun and (parting or paired.seconds > 2 * tracker.corun_reported_s + 3):
+        if tracker.corun and (parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S):
             corun = replace(
                 tracker.corun, slowdown=tracker.ledger.slowdown_at(paired), seconds=paired.seconds
             )
@@ -117,16 +144,18 @@ class Engine:
                 Event(now, tracker.task.id, "measured", f"beside {tracker.partners[-1]}", corun)
             )
         if tracker.sample.exit:
-            status = tracker.status()
+            status, solo = tracker.status(), tracker.ledger.solo
+            if solo.step_s and status.state == "done" and not tracker.task.dry_run:
+                kind = self.devices[tracker.device].info.kind
+                self._knowledge.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)
             del self.running[tracker.task.id]
+            self._tenants[tracker.device] = [t for t in self._tenants[tracker.device] if t is not tracker]
             self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
         elif parting:
             tracker.corun = None
 
-    def _review_profile(self, tracker: Tracker, now: float) -> None:
-        watcher, dry_run, end = tracker.profiler, tracker.task.dry_run, tracker.sample.exit
-        if watcher is None:
-            return
+    def _review_profile(self, tracker: Tracker, watcher: profiler.Profiler, now: float) -> None:
+        dry_run, end = tracker.task.dry_run, tracker.sample.exit
         if end:
             profile = watcher.profile() if end.code == 0 else None
         elif watcher.ready:
@@ -145,40 +174,43 @@ class Engine:
         if dry_run and not end:
             self._stop(tracker, "done", now)
 
-    def _check(self, plan: Plan) -> None:
-        load = Counter(tracker.device for tracker in self.running.values())
-        for job, placement in plan.items():
-            if job in self.running:
-                valid = placement.device == self.running[job].device
-            else:
-                load[placement.device] += 1
-                task = self._waiting.get(job)
-                valid = (
-                    task is not None and placement.device in task.devices and load[placement.device] <= SLOTS
-                )
-            if not valid:
-                raise TensorShareError(f"The policy placed job {job} where it cannot go: {placement}.")
-
     def _apply(self, plan: Plan, now: float) -> None:
+        for placement in plan.values():
+            if placement.device not in self.polled:
+                self._poll(placement.device, now)
+        changed = set()
         for job, placement in plan.items():
-            if job in self._waiting:
-                task = self._waiting.pop(job)
+            if task := self.waiting.get(job):
+                self.waiting.remove(task)
                 self.devices[placement.device].start(task, now)
                 self._track(task, placement.device, now)
                 self._events.append(Event(now, job, "started", placement.reason))
-        for job, tracker in self.running.items():
-            placement = plan.get(job) or Placement(tracker.device)
-            if placement.paused != tracker.paused and not tracker.stopping:
-                tracker.paused = placement.paused
-                self.devices[tracker.device].set_paused(job, placement.paused, now)
-                self._events.append(
-                    Event(now, job, "paused" if placement.paused else "resumed", placement.reason)
-                )
+                changed.add(placement.device)
+        for address in self.polled:
+            for tracker in self._tenants[address]:
+                job = tracker.task.id
+                placement = plan.get(job, _RUNS_FREELY)
+                if placement.paused != tracker.paused and not tracker.stopping:
+                    tracker.paused = placement.paused
+                    self.devices[address].set_paused(job, placement.paused, now)
+                    self._events.append(
+                        Event(now, job, "paused" if tracker.paused else "resumed", placement.reason)
+                    )
+                    changed.add(address)
+        for address in changed:
+            view = self._views[address]
+            started = len(self._tenants[address]) > len(view.jobs)
+            jobs = [
+                tracker.view() if started else job._replace(paused=tracker.paused)
+                for tracker, job in zip_longest(self._tenants[address], view.jobs)
+            ]
+            self._views[address] = view._replace(jobs=tuple(jobs))
 
     def _track(self, task: Task, address: str, now: float) -> None:
-        kind, company = self.devices[address].info.kind, self._tenants(address)
+        kind, company = self.devices[address].info.kind, tuple(self._tenants[address])
         tracker = Tracker(task, address, wait_s=max(0.0, now - task.submitted_at), polled_at=now)
         self.running[task.id] = tracker
+        self._tenants[address].append(tracker)
         profile = self._knowledge.profile(kind, task.workload)
         if task.dry_run and task.dry_run.meter:
             return
@@ -212,18 +244,27 @@ class Engine:
         tracker.ledger.new_partner(profile.busy_share if profile else None)
 
 
-def _mode(tracker: Tracker, tenants: list[Tracker], samples: dict[int, JobSample], now: float) -> Mode:
+def _mode(tracker: Tracker, tenants: Sequence[Tracker], samples: Mapping[int, JobSample], now: float) -> Mode:
     """How a job spent the time since the last poll."""
-    mine = samples[tracker.task.id]
-    if tracker.sample.held or mine.held:
+    mine, partner = samples[tracker.task.id], tenants[tenants[0] is tracker] if len(tenants) > 1 else None
+    # A pause begins or ends within a step of the poll that ordered it. In a long stretch that is nothing.
+    step_s = max(tracker.ledger.solo.step_s or 1.0, (partner and partner.ledger.solo.step_s) or 0.0)
+    long = now - tracker.polled_at > max(LONG_S, LONG_STEPS * step_s)
+    if mine.held or (tracker.sample.held and not (long and not tracker.paused)):
         return "paused"
-    partner = next((other for other in tenants if other is not tracker), None)
     if partner is None:
         return "alone"
     before, after = partner.sample, samples[partner.task.id]
-    if partner.paused and before.held and after.held and before.steps == after.steps:
+    if partner.paused and after.held and (long or (before.held and before.steps == after.steps)):
         return "alone"
-    if before.held or after.held or after.exit or before.step_at is None or after.step_at is None:
+    resumed = long and not partner.paused
+    if (
+        (before.held and not resumed)
+        or after.held
+        or after.exit
+        or before.step_at is None
+        or after.step_at is None
+    ):
         return "mixed"
     # A partner that is validating, saving or shutting down is not the partner that was profiled.
     stepping = now - after.step_at < 0.2 + 10 * (partner.ledger.solo.step_s or 1.0)

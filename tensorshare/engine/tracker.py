@@ -1,12 +1,15 @@
 """What the engine remembers about one running job."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from tensorshare.budget.ledger import Ledger, Mode, Pace
+from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, State, Status
-from tensorshare.core.scheduling import Exit, JobSample, RunningJob, Task
+from tensorshare.core.scheduling import Exit, JobSample, RunningJob
 from tensorshare.engine.profiler import Profiler
+
+FIRST_REPORT_S = 3.0  # together, before a co-run is first recorded
 
 
 @dataclass
@@ -28,6 +31,9 @@ class Tracker:
     sample: JobSample = field(default_factory=JobSample)
     corun_reported_s: float = 0.0
     profiler: Profiler | None = None
+
+    def __post_init__(self) -> None:
+        self.ledger.planned_steps = self.task.steps or 0
 
     def advance(self, now: float, sample: JobSample, mode: Mode) -> None:
         """Book the time since the last poll."""
@@ -53,7 +59,7 @@ class Tracker:
         budget = ledger.budget(self.task.max_slowdown, self.task.steps)
         return RunningJob(
             self.task,
-            replace(budget, stolen_share=self.stolen_s / ledger.elapsed_s) if ledger.elapsed_s else budget,
+            budget._replace(stolen_share=self.stolen_s / ledger.elapsed_s) if self.stolen_s else budget,
             ledger.first_step_at,
             self.paused,
             ledger.check_s,

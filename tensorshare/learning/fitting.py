@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
-from tensorshare.core.job import is_number
 from tensorshare.learning import trials as hidden
 from tensorshare.learning.conformal import LEAST_FAMILIES
 from tensorshare.learning.fitted import corrected, inputs_of

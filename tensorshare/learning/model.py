@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
 from tensorshare.learning import attribution, scoring
 from tensorshare.learning.completion import BUSY
@@ -113,8 +114,8 @@ class Model:
                 model's own families in turn.
             max_slowdown: The limit under which pairs are selected, for coverage among those.
         """
-        scoring.check_limit(max_slowdown)
         own, title = self.table, f"Model {self.name!r} on {self.table.device}"
+        check_limit(max_slowdown)
         if table is not None:
             scoring.check_comparable(own, table)
         if not (self._fitted and self._validation):

@@ -6,7 +6,6 @@ import numpy as np
 
 from tensorshare.budget.feasibility import throughput
 from tensorshare.core.errors import InputError
-from tensorshare.core.job import is_number
 from tensorshare.learning.completion import PROBES
 from tensorshare.learning.conformal import calibrate
 from tensorshare.learning.fitted import Fitted, inputs_of
@@ -15,11 +14,6 @@ from tensorshare.learning.trials import Trials, trials_of
 from tensorshare.results.evaluation import Scored
 from tensorshare.selection import WORTHWHILE, Verdict, best_pairs
 from tensorshare.tables.measurements import Floats, Mask, Measurements, Solo, checked
-
-
-def check_limit(max_slowdown: object) -> None:
-    if not is_number(max_slowdown) or not max_slowdown >= 1:
-        raise InputError(f"max_slowdown must be a number of at least 1, not {max_slowdown!r}.")
 
 
 def check_comparable(own: Measurements, other: Measurements) -> None:

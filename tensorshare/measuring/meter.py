@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorshare.budget.ledger import CHECK_STEPS, WARM_UP_STEPS, is_gap
+from tensorshare.core.budget import reserved_mib
+from tensorshare.core.queue import Task
 from tensorshare.core.records import Timing
-from tensorshare.core.scheduling import Device, JobSample, Task
+from tensorshare.core.scheduling import Device, JobSample
 from tensorshare.engine.profiler import WARM_UP_S
-from tensorshare.selection import reserved_mib
 
 SECONDS = 2.0  # together, unless the user says otherwise
 ALONE_SHARE = 0.4  # of that, for each job's solo speed

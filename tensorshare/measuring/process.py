@@ -12,8 +12,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import Task
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tensorshare.core.budget import BASELINE_ERROR
 from tensorshare.core.records import CoRun, Estimate, Profile, Timing
@@ -10,14 +11,17 @@ from tensorshare.predictors.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
 TRUSTED_AFTER_S = 1.0  # of running together
+PROFILE_WEIGHT_S = 8.0
 IMPORTED = "imported"
-TABLE_MARGIN = 1 + 2 * BASELINE_ERROR  # a table does not say how long its pairs were timed
+MOST_CORUNS = 32  # of a pair: the longest
+TABLE_MARGIN = 1 + BASELINE_ERROR  # a pair in a table counts as one long co-run
 
 
 class Knowledge:
     def __init__(
         self, profiles: Iterable[Profile] = (), coruns: Iterable[CoRun] = (), timings: Iterable[Timing] = ()
     ) -> None:
+        self._summaries: dict[PairKey, Estimate | None] = {}  # of the measurements, until those change
         self._timings: dict[PairKey, list[Timing]] = {}
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
@@ -29,25 +33,41 @@ class Knowledge:
         self.set_timings(timings)
 
     def set_timings(self, timings: Iterable[Timing]) -> None:
-        self._timings = {}
+        self._timings, self._summaries = {}, {}
         for t in timings:
             self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
 
     def add(self, record: Profile | CoRun) -> None:
         if isinstance(record, CoRun):
             key = (record.device_kind, record.workload, record.partner_workload)
-            self._coruns[key][record.job, record.partner] = record
+            runs = self._coruns[key]
+            runs[record.job, record.partner] = record
+            if len(runs) > MOST_CORUNS:
+                del runs[min(runs, key=lambda run: runs[run].seconds if runs[run].slowdown else 0.0)]
+            self._summaries.pop(key, None)
             return
         kind, workload = record.device_kind, record.workload
         if (kind, workload) in self._profiles:  # profiled again: what was learned of it is void
-            for table in (self._coruns, self._timings, self._learned):
+            for table in (self._coruns, self._timings, self._summaries, self._learned):
                 for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
                     del table[stale]
         self._profiles[kind, workload] = record
 
+    def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
+        """Move a profile's step time towards one timed over `seconds` alone, or its error would recur."""
+        profile = self._profiles.get((device_kind, workload))
+        if profile and profile.step_s:
+            change_s = (step_s - profile.step_s) * seconds / (seconds + PROFILE_WEIGHT_S)
+            self._profiles[device_kind, workload] = replace(profile, step_s=profile.step_s + change_s)
+
     def adopt(self, learned: Mapping[PairKey, Estimate]) -> None:
         """Use these in place of the prior."""
         self._learned.update(learned)
+
+    @property
+    def pairs_met(self) -> int:
+        """How many ordered pairs have any measurement."""
+        return len(self._coruns.keys() | self._timings.keys())
 
     def profile(self, device_kind: str, workload: str) -> Profile | None:
         return self._profiles.get((device_kind, workload))
@@ -59,15 +79,21 @@ class Knowledge:
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
         return [
-            self._measured((device_kind, job, partner))
+            self._summaries.get((device_kind, job, partner))
+            or self._measured((device_kind, job, partner))
             or self._learned.get((device_kind, job, partner))
             or contention_prior(self.profile(device_kind, job), self.profile(device_kind, partner))
             for job, partner in pairs
         ]
 
     def _measured(self, key: PairKey) -> Estimate | None:
-        if key not in self._coruns and key not in self._timings:
-            return None
+        if key not in self._summaries:
+            if key not in self._coruns and key not in self._timings:
+                return None
+            self._summaries[key] = self._summarise(key)
+        return self._summaries[key]
+
+    def _summarise(self, key: PairKey) -> Estimate | None:
         timings = self._timings.get(key, [])
         records: list[CoRun | Timing] = [*self._coruns.get(key, {}).values(), *timings]
         runs = [(run.slowdown, run.seconds) for run in records if run.slowdown and run.seconds]
@@ -81,6 +107,7 @@ class Knowledge:
             )
         mean = sum(slowdown * seconds for slowdown, seconds in runs) / total_s
         spread = math.sqrt(sum((slowdown - mean) ** 2 * seconds for slowdown, seconds in runs) / total_s)
-        # The baseline's error, the error of a short timing, and how far co-runs have disagreed.
-        upper = mean * (1 + BASELINE_ERROR + 0.15 / math.sqrt(total_s)) + 2 * spread
+        effective = total_s**2 / sum(seconds**2 for _, seconds in runs)  # co-runs of equal weight
+        # The baselines' error, the error of a short timing, and how far co-runs have disagreed.
+        upper = mean * (1 + BASELINE_ERROR / math.sqrt(effective) + 0.15 / math.sqrt(total_s)) + 2 * spread
         return Estimate(mean, upper, "measured", f"{total_s:,.0f} s together")

@@ -42,7 +42,7 @@ class Estimates(Table):
         columns: Mapping[str, Sequence[Any]],
         explainer: Explainer,
     ) -> None:
-        self._names, self._explainer = names, explainer
+        self.device, self._names, self._explainer = device_kind, names, explainer
         self._values = {**columns, "device": [device_kind] * len(columns["job"])}
         super().__init__(f"Slowdown of each row beside each column (upper bound), on {device_kind}", {}, [])
 
@@ -82,6 +82,10 @@ class Estimates(Table):
         return Explanation(
             heading, self._explainer(job, partner), ["The factors multiply to the estimate.", *basis]
         )
+
+    def by_pair(self) -> dict[tuple[str, str], Estimate]:
+        estimates = map(Estimate, *(self._values[name] for name in _FIELDS))
+        return dict(zip(self._places, estimates, strict=True))
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], int]:

@@ -45,7 +45,7 @@ class Pairs(Table):
                     f"allowed, but the batch saves as much or more with {taken} beside {partner_of[taken]}"
                 )
             row = {"job": job, "partner": partner, "chosen": is_chosen, "device": device_kind}
-            rows.append(row | vars(verdict) | {"reason": reason})
+            rows.append(row | verdict._asdict() | {"reason": reason})
         rows.sort(key=lambda row: (not row["chosen"], not row["allowed"]))
 
         if self.pairs:

@@ -8,7 +8,8 @@ TABLES = (
         submitted_at REAL NOT NULL,  -- Unix time
         policy TEXT NOT NULL,
         devices TEXT NOT NULL,       -- JSON list of DeviceInfo
-        dry_run TEXT                 -- JSON DryRun, if the run only profiles
+        dry_run TEXT,                -- JSON DryRun, if the run only measures
+        own_policy BLOB              -- a user's policy, pickled, until the run has ended
     )""",
     """CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,

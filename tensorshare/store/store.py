@@ -13,8 +13,8 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.job import Job
+from tensorshare.core.queue import DryRun
 from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status, Timing
-from tensorshare.core.scheduling import DryRun
 from tensorshare.predictors.knowledge import Knowledge, PairKey
 from tensorshare.store import schema
 
@@ -30,6 +30,7 @@ class RunRow:
     policy: str
     devices: tuple[DeviceInfo, ...]
     dry_run: DryRun | None
+    own_policy: bytes | None
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,11 @@ class Store:
 
     # The queue
 
-    def add_run(self, policy: str, devices: Sequence[DeviceInfo], dry_run: DryRun | None) -> int:
+    def add_run(
+        self, policy: str, devices: Sequence[DeviceInfo], dry_run: DryRun | None, own_policy: bytes | None
+    ) -> int:
         values = (json.dumps([asdict(d) for d in devices]), dry_run and json.dumps(asdict(dry_run)))
-        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?)", time.time(), policy, *values)
+        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), policy, *values, own_policy)
         return self._last_id()
 
     def add_job(self, run: int, job: Job) -> int:
@@ -124,9 +127,18 @@ class Store:
         return [run for (run,) in self._rows("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")]
 
     def run(self, run: int) -> RunRow:
-        [(_, submitted_at, policy, devices, dry_run)] = self._rows("SELECT * FROM runs WHERE id = ?", run)
+        [(_, submitted_at, policy, devices, dry_run, own)] = self._rows(
+            "SELECT * FROM runs WHERE id = ?", run
+        )
         infos = tuple(DeviceInfo(**device) for device in json.loads(devices))
-        return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)))
+        return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)), own)
+
+    def forget_ended_policies(self) -> None:
+        """Whatever a user's policy refers to was pickled with it, and may be large or secret."""
+        self._rows(
+            "UPDATE runs SET own_policy = NULL "
+            f"WHERE own_policy IS NOT NULL AND id NOT IN (SELECT run FROM jobs WHERE {_OPEN})"
+        )
 
     def jobs(self, run: int) -> list[JobRow]:
         return self._jobs("run = ?", run)

@@ -5,19 +5,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from tensorshare.core.errors import PolicyError
 from tensorshare.core.files import try_lock
+from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, Profile, Status
-from tensorshare.core.scheduling import Event, Task
+from tensorshare.core.scheduling import TICK_S, Event
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.local import LocalDevice
 from tensorshare.engine import Engine
 from tensorshare.policies import POLICIES
 from tensorshare.policies.by_run import ByRun
+from tensorshare.policies.custom import unpacked
 from tensorshare.store import JobRow, RunRow, Store
 from tensorshare.supervisor.control import LOCK
 
-TICK_S = 0.1  # while there is a pair to guard
 CALM_TICK_S = 0.2
 SAVE_EVERY_S = 1.0
 IDLE_EXIT_S = 1.0
@@ -30,6 +32,7 @@ def serve(lab: Path, held: int) -> None:
         os.ftruncate(lock, 0)
         os.pwrite(lock, str(os.getpid()).encode(), 0)
         Supervisor(store).run_until_idle()
+        store.forget_ended_policies()
         os.close(lock)
         # A client may have queued a job just now, seen the lock held, and trusted us with it.
         lock = try_lock(lab / LOCK) if store.open_jobs() else None
@@ -38,7 +41,8 @@ def serve(lab: Path, held: int) -> None:
 class Supervisor:
     def __init__(self, store: Store) -> None:
         self._store, self._knowledge = store, store.knowledge()
-        self._engine = Engine(ByRun({name: make() for name, make in POLICIES.items()}), self._knowledge)
+        self._policies = ByRun({name: make() for name, make in POLICIES.items()})
+        self._engine = Engine(self._policies, self._knowledge)
         self._devices: dict[str, LocalDevice] = {}
         self._seen_version = self._seen_job = -1
         self._saved_at = 0.0
@@ -48,10 +52,28 @@ class Supervisor:
         while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not self._engine.idle:
             self._take_requests(now)
             self._record(self._engine.step(time.monotonic()), now)
+            self._fail_unplanned(now)
             if not self._engine.idle:
                 busy_at = now
             devices = [tracker.device for tracker in self._engine.running.values()]
             time.sleep(TICK_S if len(set(devices)) < len(devices) else CALM_TICK_S)
+
+    def _fail_unplanned(self, now: float) -> None:
+        """Jobs whose policy has failed. Those that have started run on freely."""
+        failures = self._policies.failures
+        for task in [task for task in self._engine.waiting if task.policy in failures] if failures else ():
+            self._engine.drop(task, Status("failed", error=f"never started. {failures[task.policy]}"), now)
+
+    def _policy_name(self, run: RunRow) -> str:
+        if run.own_policy is None:
+            return run.policy
+        name = f"run {run.id}"
+        if name not in self._policies.policies and name not in self._policies.failures:
+            try:
+                self._policies.policies[name] = unpacked(run.own_policy)
+            except PolicyError as error:
+                self._policies.failures[name] = str(error)
+        return name
 
     def _take_requests(self, now: float) -> None:
         version = self._store.version_of_others()
@@ -81,7 +103,7 @@ class Supervisor:
             row.max_slowdown,
             row.steps,
             devices=tuple(info.address for info in run.devices),
-            policy=run.policy,
+            policy=self._policy_name(run),
             submitted_at=run.submitted_at - _clock_offset(),
             dry_run=run.dry_run,
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorshare.core.errors import InputError
+from tensorshare.core.records import Profile
 from tensorshare.results.table import Table
 from tensorshare.tables import sheets
 
@@ -156,6 +157,16 @@ def checked(table: object) -> Measurements:
     if not isinstance(table, Measurements):
         raise InputError(f"Expected a table from ts.read_measurements, got {type(table).__name__}.")
     return table
+
+
+def solo_figures(profile: Profile) -> dict[str, float]:
+    figures = {
+        "steps_per_s": profile.step_s and 1 / profile.step_s,
+        "gpu_util_pct": profile.busy_share and 100 * profile.busy_share,
+        "memory_mib": profile.peak_memory_mib or None,
+        "host_util_pct": profile.host_share and 100 * profile.host_share,
+    }
+    return {name: float(f"{value:.5g}") for name, value in figures.items() if value is not None}
 
 
 def figures_of(solo: Sequence[Solo]) -> Floats:

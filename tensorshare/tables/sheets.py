@@ -54,8 +54,11 @@ class Row:
 class Sheet:
     """`source` is a path, an open text file or a DataFrame. `label` names it where it has no name."""
 
-    def __init__(self, source: Any, label: str, required: Sequence[str], numeric: Sequence[str]) -> None:
-        self.name, text = _text(source, label)
+    def __init__(
+        self, source: Any, label: str, required: Sequence[str], numeric: Sequence[str], first_row: int = 1
+    ) -> None:
+        self._first_row = first_row
+        self.name, text = read_text(source, label)
         try:
             self.rows = list(self._parse(text, required, {*required, *numeric}))
         except csv.Error as error:
@@ -67,7 +70,7 @@ class Sheet:
         candidates = [
             (separator, number, [_column(cell) for cell in cells])
             for separator in ",;\t|"
-            for number, cells in islice(_records(text, separator), _HEADER_WITHIN)
+            for number, cells in islice(_records(text, separator, self._first_row), _HEADER_WITHIN)
         ]
         if not candidates:
             raise InputError(f"{self.name} is empty. It needs the columns {', '.join(required)}.")
@@ -79,7 +82,7 @@ class Sheet:
             )
         if twice := [column for column in used if header.count(column) > 1]:
             raise InputError(f"{self.name}, row {header_at}: the column {twice[0]!r} is there twice.")
-        for number, cells in _records(text, separator):
+        for number, cells in _records(text, separator, self._first_row):
             if number <= header_at or (
                 _column(cells[0]) == header[0] and list(map(_column, cells)) == header
             ):
@@ -105,8 +108,8 @@ class Sheet:
         whole, _, fraction = text.partition(mark)
         grouping = ".,".replace(mark, "")
         if _GROUPED[grouping].fullmatch(whole):
-            # Only memory runs to thousands, so elsewhere this is more likely a slip of the other mark.
-            if not fraction and not column.endswith("_mib"):
+            # Only memory and steps run to thousands, so elsewhere this may be a slip of the other mark.
+            if not fraction and not (column.endswith("_mib") or column == "steps"):
                 raise InputError(f"{row.where}{column} {written!r} is ambiguous. Use one decimal mark.")
             whole = whole.replace(grouping, "")
         try:
@@ -128,14 +131,15 @@ def _column(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.casefold())
 
 
-def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, separator: str, first_row: int) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for number, record in enumerate(reader, 1):
+    for number, record in enumerate(reader, first_row):
         if any(cells := [cell.strip() for cell in record]):
             yield number, cells
 
 
-def _text(source: Any, label: str) -> tuple[str, str]:
+def read_text(source: Any, label: str) -> tuple[str, str]:
+    """Its name and its text."""
     if hasattr(source, "to_csv"):
         return label, source.to_csv(index=False)
     if isinstance(source, io.TextIOBase):

@@ -1,0 +1,42 @@
+"""Checks of arguments, which name the argument at fault."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeGuard
+
+from tensorshare.core.errors import InputError
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def check_positive(**arguments: object) -> None:
+    for argument, value in arguments.items():
+        if not is_number(value) or not 0 < value < math.inf:
+            raise InputError(f"{argument} must be a number above 0, not {value!r}.")
+
+
+def check_count(least: int = 1, most: int = 2**63, **arguments: object) -> None:
+    for argument, value in arguments.items():
+        if not is_number(value) or not least <= value < math.inf or value % 1:
+            raise InputError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
+        if value > most:
+            raise InputError(f"{argument} is {value:,}; the limit is {most:,}.")
+
+
+def check_limit(max_slowdown: object, where: str = "") -> None:
+    if not is_number(max_slowdown) or not max_slowdown >= 1:  # which also refuses NaN
+        raise InputError(
+            f"{where}max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
+            "1.3 means that the job may take 30% longer than it does alone."
+        )
+
+
+def listed(name: str, value: Any) -> list[Any]:
+    """One value or several, as a list."""
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise InputError(f"{name} is empty.")
+    return values

@@ -1,0 +1,99 @@
+"""The jobs that wait."""
+
+import math
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Container, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """A run that only measures. Its job is stopped as soon as it is profiled."""
+
+    seconds: float  # how long to measure
+    timeout_s: float  # how long to wait for a step
+    meter: bool = False  # the job times others, so it is not profiled, and ends by itself
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A job in the queue. Its command is the device's business."""
+
+    id: int  # later jobs have higher ones
+    name: str
+    workload: str
+    max_slowdown: float
+    steps: int | None
+    devices: tuple[str, ...] | frozenset[str]  # the addresses that it may run on
+    policy: str
+    submitted_at: float = 0.0
+    dry_run: DryRun | None = None
+
+
+@dataclass
+class _Kind:
+    by_age: OrderedDict[int, Task] = field(default_factory=OrderedDict)
+    by_steps: list[tuple[float, int]] = field(default_factory=list)
+
+
+class Queue:
+    """Oldest first. Jobs that differ only in length are indexed together, so no decision reads them all."""
+
+    def __init__(self, tasks: Iterable[Task] = ()) -> None:
+        self._tasks = OrderedDict((task.id, task) for task in tasks)
+        self._kinds: OrderedDict[Hashable, _Kind] | None = None  # built on first use
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self._tasks.values())
+
+    def get(self, job: int) -> Task | None:
+        return self._tasks.get(job)
+
+    def add(self, task: Task) -> None:
+        self._tasks[task.id] = task
+        if self._kinds is not None:
+            _index(self._kinds, task)
+
+    def remove(self, task: Task) -> None:
+        del self._tasks[task.id]
+        if self._kinds is not None:
+            kind = self._kinds[_kind(task)]
+            del kind.by_age[task.id], kind.by_steps[bisect_left(kind.by_steps, _size(task))]
+            if not kind.by_age:
+                del self._kinds[_kind(task)]
+
+    def count_like(self, task: Task) -> int:
+        return len(self._indexed()[_kind(task)].by_age)
+
+    def _indexed(self) -> OrderedDict[Hashable, _Kind]:
+        if self._kinds is None:
+            self._kinds = OrderedDict()
+            for task in self:
+                _index(self._kinds, task)
+        return self._kinds
+
+    def heads(self, taken: Container[int] = ()) -> Iterator[tuple[Task, Task]]:
+        """The oldest and the shortest of each kind of job, passing over those that are `taken`."""
+        for kind in self._indexed().values():
+            for oldest in kind.by_age.values():
+                if oldest.id not in taken:
+                    yield oldest, next(kind.by_age[job] for _, job in kind.by_steps if job not in taken)
+                    break
+
+
+def _kind(task: Task) -> Hashable:
+    return task.workload, task.max_slowdown, task.devices
+
+
+def _size(task: Task) -> tuple[float, int]:
+    return task.steps or math.inf, task.id
+
+
+def _index(kinds: OrderedDict[Hashable, _Kind], task: Task) -> None:
+    kind = kinds.get(_kind(task)) or kinds.setdefault(_kind(task), _Kind())
+    kind.by_age[task.id] = task
+    insort(kind.by_steps, _size(task))

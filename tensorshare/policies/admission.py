@@ -1,0 +1,127 @@
+"""Which jobs the "tensorshare" policy starts, and beside whom."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+
+from tensorshare.core.queue import Task
+from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
+from tensorshare.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up
+from tensorshare.selection import (
+    WORTHWHILE,
+    Candidate,
+    Verdict,
+    best_pairs,
+    judge,
+    judge_pairs,
+    likely_throughput,
+)
+
+# A running job becomes easier to pair as it nears its end, so look again even if nothing has changed.
+LOOK_AGAIN_S = 0.5
+# A partner that outlasts its host keeps the device from the oldest job, which may pair with nothing.
+# So it must itself have waited this share of that job's wait, give or take a little.
+OVERTAKE_SHARE, OVERTAKE_FREE_S = 0.25, 60.0
+MOST_MATCHED = 12  # waiting jobs
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._looked: dict[str, tuple[int, float]] = {}  # for whom, and when, on each device
+
+    def decide(self, view: ClusterView) -> Plan:
+        plan = fill_idle(view, "alone", _pioneers(view))
+        wanting = [host for host in hosts(view, plan) if self._due(view, host)]
+        if not wanting:
+            return plan
+        verdicts: dict[tuple[str, int], Verdict] = {}
+
+        longest_wait_s = view.now - next(task for task in view.waiting if task.id not in plan).submitted_at
+
+        rates: dict[tuple[str, str, str], float] = {}
+
+        def ceiling(host: Host, task: Task) -> float | None:
+            pair = (host.device.info.kind, host.task.workload, task.workload)
+            if pair not in rates:
+                rates[pair] = likely_throughput(*view.estimates(host.device, host.task, task))
+            return rates[pair] - 1 if rates[pair] >= WORTHWHILE else None
+
+        def gain(host: Host, task: Task) -> float | None:
+            device, running = host.device, _candidate(view, host.device, host.task, host)
+            newcomer = _candidate(view, device, task)
+            outlasts = (newcomer.budget.remaining_s or math.inf) > (running.budget.remaining_s or 0.0)
+            if outlasts and view.now - task.submitted_at < OVERTAKE_SHARE * longest_wait_s - OVERTAKE_FREE_S:
+                return None
+            verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.memory_mib)
+            verdicts[device.address, task.id] = verdict
+            return verdict.gain if verdict.allowed else None
+
+        if len(view.by_address) == 1 and len(view.waiting) <= MOST_MATCHED:
+            [host] = wanting
+            options = [
+                task
+                for task in view.waiting
+                if task.id not in plan and view.fit(host.device, host.task, task)
+            ]
+            allowed = {
+                task.id: verdicts[host.device.address, task.id]
+                for task in options
+                if gain(host, task) is not None
+            }
+            chosen = dict.fromkeys(_matched(view, host, allowed, plan), host)
+        else:
+            chosen = pair_up(view, plan, wanting, gain, ceiling)
+        for job, host in chosen.items():
+            address, partner = host.device.address, view.waiting.get(job)
+            why = verdicts[address, job].reason
+            plan[job] = Placement(address, reason=f"beside {host.task.name}: {why}")
+            if partner and host.budget is None:
+                plan[host.task.id] = Placement(address, reason=f"beside {partner.name}: {why}")
+        return plan
+
+    def _due(self, view: ClusterView, host: Host) -> bool:
+        job, at = self._looked.get(host.device.address, (None, 0.0))
+        if view.arrived or job != host.task.id or view.now >= at + LOOK_AGAIN_S:
+            if host.fresh:
+                self._looked[host.device.address] = (host.task.id, view.now)
+            return True
+        return False
+
+
+def _pioneers(view: ClusterView) -> Iterator[Task]:
+    """One job of each unprofiled workload that has several waiting: none can share until it has run."""
+    kinds = {device.info.kind for device in view.polled}
+    started = {job.task.workload for device in view.by_address.values() for job in device.jobs}
+    for oldest, shortest in islice(view.waiting.heads(), MOST_KINDS):
+        workload = oldest.workload
+        if (
+            workload not in started
+            and view.waiting.count_like(oldest) > 1
+            and not any(view.predictor.profile(k, workload) for k in kinds)
+        ):
+            started.add(workload)
+            yield shortest
+
+
+def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: Plan) -> list[int]:
+    """The partner, if any, that the best matching of `host` and all of the queue gives it."""
+    if not allowed:
+        return []
+    queue: Sequence[Task] = [task for task in view.waiting if task.id not in taken]
+    pairs = [
+        (i, j) for i, j in combinations(range(len(queue)), 2) if view.fit(host.device, queue[i], queue[j])
+    ]
+    jobs = [_candidate(view, host.device, task) for task in queue]
+    verdicts = judge_pairs(jobs, pairs, view.predictor, host.device.info, host.device.memory_mib)
+    verdicts |= {(at, len(queue)): allowed[task.id] for at, task in enumerate(queue) if task.id in allowed}
+    return [queue[at].id for at, other in best_pairs(verdicts) if other == len(queue)]
+
+
+def _candidate(view: ClusterView, device: DeviceView, task: Task, host: Host | None = None) -> Candidate:
+    profile = view.predictor.profile(device.info.kind, task.workload)
+    fresh = Candidate.fresh(task.name, task.workload, profile, task.max_slowdown, task.steps)
+    if host is None or host.budget is None:
+        return fresh
+    [job] = device.jobs
+    peak_mib = None if fresh.memory_mib is None else max(fresh.memory_mib, job.memory_mib or 0.0)
+    return fresh._replace(budget=host.budget, memory_mib=peak_mib, stepping=job.first_step_at is not None)
