@@ -5,28 +5,50 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would triple the time that this file takes
 if TYPE_CHECKING:
     from tensorshare import datasets, widgets, workloads
-    from tensorshare.core.errors import DataError, DeviceError, InputError, JobFailed, TensorShareError
+    from tensorshare.core.errors import (
+        DataError,
+        DeviceError,
+        InputError,
+        JobFailed,
+        PolicyError,
+        TensorShareError,
+    )
     from tensorshare.core.job import Job
+    from tensorshare.core.scheduling import Placement
     from tensorshare.hook import step
     from tensorshare.lab import Lab
     from tensorshare.learning.fitting import fit
     from tensorshare.learning.saving import load_model
+    from tensorshare.matching import match
+    from tensorshare.simulation.questions import compare, devices_needed, simulate
+    from tensorshare.simulation.world import Imperfections
     from tensorshare.tables.reading import read_measurements
+    from tensorshare.traces.reading import read_trace
+    from tensorshare.traces.synthetic import synthetic_trace
 
 __version__ = "0.1.0"
 __all__ = [
     "DataError",
     "DeviceError",
+    "Imperfections",
     "InputError",
     "Job",
     "JobFailed",
     "Lab",
+    "Placement",
+    "PolicyError",
     "TensorShareError",
+    "compare",
     "datasets",
+    "devices_needed",
     "fit",
     "load_model",
+    "match",
     "read_measurements",
+    "read_trace",
+    "simulate",
     "step",
+    "synthetic_trace",
     "widgets",
     "workloads",
 ]
@@ -34,15 +56,24 @@ __all__ = [
 _HOMES = {
     "DataError": "core.errors",
     "DeviceError": "core.errors",
+    "Imperfections": "simulation.world",
     "InputError": "core.errors",
     "Job": "core.job",
     "JobFailed": "core.errors",
     "Lab": "lab",
+    "Placement": "core.scheduling",
+    "PolicyError": "core.errors",
     "TensorShareError": "core.errors",
+    "compare": "simulation.questions",
+    "devices_needed": "simulation.questions",
     "fit": "learning.fitting",
     "load_model": "learning.saving",
+    "match": "matching",
     "read_measurements": "tables.reading",
+    "read_trace": "traces.reading",
+    "simulate": "simulation.questions",
     "step": "hook",
+    "synthetic_trace": "traces.synthetic",
 }
 
 

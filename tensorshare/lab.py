@@ -6,21 +6,22 @@ import platform
 from collections.abc import Iterable
 from itertools import combinations, permutations, product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
 from tensorshare import dry_runs, workloads
+from tensorshare.core.arguments import check_positive, listed
 from tensorshare.core.errors import DeviceError, InputError
-from tensorshare.core.job import Job, as_batch, as_batch_or_pairs, is_number
+from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
+from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate
-from tensorshare.core.scheduling import DryRun
 from tensorshare.devices.discovery import find_devices, open_device
 from tensorshare.devices.launch import prepare
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.measuring import meter
-from tensorshare.policies import POLICIES
+from tensorshare.policies import WITHOUT_PREDICTIONS, custom
 from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
@@ -33,6 +34,7 @@ from tensorshare.store import Store
 if TYPE_CHECKING:  # these need numpy and scipy, which profiling and running do not
     from tensorshare.lab_tables import LabTables
     from tensorshare.learning.model import Model
+    from tensorshare.results.comparison import Comparison
     from tensorshare.tables.measurements import Measurements
 
 MOST_JOBS_COMPARED = 1000  # `predict` and `select_pairs` have a row for every pair
@@ -93,7 +95,7 @@ class Lab:
             JobFailed: If a job crashes. The other jobs' profiles are stored first.
         """
         batch, kinds = as_batch(jobs), self._kinds()
-        _check_positive(seconds=seconds, timeout_s=timeout_s)
+        check_positive(seconds=seconds, timeout_s=timeout_s)
         if isinstance(probes, bool):
             beside = {
                 k: workloads.probes(d[0].core is None) if probes and batch else [] for k, d in kinds.items()
@@ -134,9 +136,9 @@ class Lab:
         """
         batch, pairs = as_batch_or_pairs(jobs)
         kind = self._device(device).kind
-        _check_positive(seconds=seconds, timeout_s=timeout_s)
+        check_positive(seconds=seconds, timeout_s=timeout_s)
         if budget_s != math.inf:
-            _check_positive(budget_s=budget_s)
+            check_positive(budget_s=budget_s)
         if seconds < TRUSTED_AFTER_S:
             raise InputError(
                 f"seconds must be at least {TRUSTED_AFTER_S:g}: a shorter timing is not trusted."
@@ -178,25 +180,35 @@ class Lab:
         verdicts = judge_pairs(candidates, pairs, predictor, info, open_device(info, self.path).free_mib())
         return Pairs(info.kind, [job.name for job in batch], verdicts, best_pairs(verdicts))
 
-    def run(self, jobs: Jobs, policy: str = "tensorshare") -> Run:
+    def forecast(
+        self, jobs: Jobs, policy: Any = ("tensorshare", "dedicated", "blind"), *, device: str | None = None
+    ) -> "Comparison":
+        """Simulate the batch under each policy, on this lab's devices of one kind. It runs nothing."""
+        from tensorshare.simulation.forecast import forecast
+
+        batch, info, policies = as_batch(jobs), self._device(device), listed("policy", policy)
+        for each in policies:
+            custom.name_of(each)
+        knowledge = self._forecaster(info, _modelled(batch)).knowledge
+        return forecast(
+            batch, policies, knowledge, self._kinds()[info.kind], open_device(info, self.path).free_mib()
+        )
+
+    def run(self, jobs: Jobs, policy: Any = "tensorshare") -> Run:
         """Queue the jobs and return at once.
 
         Args:
             policy: "tensorshare" shares where that pays and holds each job to its limit.
-                "dedicated" never shares. "blind" always does, whatever the limits.
+                "dedicated" never shares. "blind" always does, whatever the limits. Or any other
+                that `ts.simulate` takes but "oracle", such as a function from a view to a plan.
         """
-        batch = as_batch(jobs)
-        if not isinstance(policy, str) or policy not in POLICIES:
-            raise InputError(f"Unknown policy {policy!r}. Choose from: {', '.join(POLICIES)}.")
+        batch, name = as_batch(jobs), custom.name_of(policy)
+        own = None if isinstance(policy, str) else custom.packed(policy)
         launches = [(job, prepare(job, dry_run=False)) for job in batch]
         estimates: dict[PairKey, Estimate] = {}
-        if policy == "tensorshare":
-            first = set(list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_MODELLED])
-            for devices in self._kinds().values():
-                estimates |= self._forecaster(
-                    devices[0], [j for j in batch if j.profile_key in first]
-                ).learned
-        return submit(self._store, launches, policy, self._devices, estimates)
+        for devices in () if name in WITHOUT_PREDICTIONS else self._kinds().values():
+            estimates |= self._forecaster(devices[0], _modelled(batch)).learned
+        return submit(self._store, launches, name, self._devices, estimates, own_policy=own)
 
     def runs(self) -> list[Run]:
         """Every run in this lab's folder, oldest first, including those of earlier notebooks."""
@@ -269,7 +281,6 @@ def _compared(jobs: Jobs) -> list[Job]:
     return batch
 
 
-def _check_positive(**arguments: object) -> None:
-    for argument, value in arguments.items():
-        if not is_number(value) or not 0 < value < math.inf:
-            raise InputError(f"{argument} must be a number above 0, not {value!r}.")
+def _modelled(batch: list[Job]) -> list[Job]:
+    first = set(list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_MODELLED])
+    return [job for job in batch if job.profile_key in first]

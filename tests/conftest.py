@@ -12,6 +12,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that start real jobs need a quiet machine. `make test` runs the others in parallel first."""
+    for item in items:
+        if "open_lab" in getattr(item, "fixturenames", ()) or item.path.stem in (
+            "test_hook",
+            "01-quickstart",
+        ):
+            item.add_marker("live")
+
+
 @pytest.fixture
 def open_lab(tmp_path):
     """Makes labs, and ends whatever they still run when the test is over."""

@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import json
+import tarfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +22,7 @@ FILES = {
             }
         }
     ),
+    **{f"{name}.trace": "Gan\trun\t-n\t1\t50\t7.5\t2\n" for name in ("b436b2", "ed69ec", "0e4a51")},
     "single_data.csv": "model,dataset,batchsize,amp,speed,gpu_util,gmem_util,gmem\n"
     "Net,Pics,32,1,640,50,20,2000\nPPO,Game,8,0,4,10,0,900\nBig,Text,8,0,8,99,80,20000\n",
     "colocate_info.csv": "model1,dataset1,gpu_num1,batchsize1,amp1,speed1,"
@@ -75,6 +77,21 @@ def test_lucid_becomes_slowdowns_and_steps_with_or_without_its_placeholders(copi
     assert table.solo_frame().steps_per_s.tolist() == [20, 0.5]
     assert "non-commercial" in table._repr_html_()
     assert ts.datasets.lucid(placeholders=False).slowdowns == {(net, net): 3}
+
+
+def test_the_public_traces_come_in_one_layout_with_their_credit(copies, monkeypatch):
+    assert ts.datasets.philly("ed69ec").to_numpy().tolist() == [["Gan", 50, 7.5, 2]]
+    packed = copies / "microsoft-itp" / "raw-traces.tar.gz"
+    packed.parent.mkdir()
+    with tarfile.open(packed, "w:gz") as archive:
+        for n in range(1, 11):
+            (copies / "part").write_text(f"job_id,submission_time,duration,num_gpu\nj{n},{20 - n},600,1\n")
+            archive.add(copies / "part", f"cluster{n:02}.csv")
+    checksum = hashlib.sha256(packed.read_bytes()).hexdigest()
+    monkeypatch.setitem(sources.ITP.checksums, "data/raw-traces.tar.gz", checksum)
+    assert ts.datasets.itp(3).name.tolist() == ["j3"]
+    assert ts.datasets.itp().arrival_s.tolist() == list(range(10, 20))
+    assert "MIT licence" in ts.datasets.itp().attrs["origin"]
 
 
 def test_a_local_copy_is_checked_too(copies):

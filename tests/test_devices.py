@@ -11,7 +11,7 @@ import pytest
 from helpers import TESTS, python, rows, stepper, until
 
 import tensorshare as ts
-from tensorshare.core.scheduling import Task
+from tensorshare.core.queue import Task
 from tensorshare.devices.discovery import find_devices, open_device
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.launch import prepare

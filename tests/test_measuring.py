@@ -14,7 +14,7 @@ from synthetic import by_pair
 from virtual import Sim, VirtualDevice
 
 import tensorshare as ts
-from tensorshare.core.scheduling import Task
+from tensorshare.core.queue import Task
 from tensorshare.measuring.meter import Failure, Meter, Subject
 
 

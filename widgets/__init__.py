@@ -2,5 +2,14 @@
 
 from tensorshare.widgets.charts import heatmap, held_out, predicted_vs_actual
 from tensorshare.widgets.plan import PlanPanel
+from tensorshare.widgets.simulation_charts import slowdown_distribution, timeline, tradeoff
 
-__all__ = ["PlanPanel", "heatmap", "held_out", "predicted_vs_actual"]
+__all__ = [
+    "PlanPanel",
+    "heatmap",
+    "held_out",
+    "predicted_vs_actual",
+    "slowdown_distribution",
+    "timeline",
+    "tradeoff",
+]

@@ -1,6 +1,7 @@
-"""Tables of measurements: this project's own, and public ones that are fetched from their makers."""
+"""This project's own measurements, and public measurements and traces, fetched from their makers."""
 
 from tensorshare.datasets.own import bundled
 from tensorshare.datasets.public import gavel, lucid
+from tensorshare.datasets.public_traces import itp, philly
 
-__all__ = ["bundled", "gavel", "lucid"]
+__all__ = ["bundled", "gavel", "itp", "lucid", "philly"]

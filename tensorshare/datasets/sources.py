@@ -52,7 +52,16 @@ GAVEL = Source(
     {
         "scheduler/simulation_throughputs.json": (
             "17111f7295f03265fd9e5118d7eba31e3dd9d6e50a2e215c13ad3d3f91f74381"
-        )
+        ),
+        "scheduler/traces/msr/seed=0/0e4a51.trace": (
+            "952a5ca0842149b7a0f2cbfd072acb0f97765f05ef829b4ab71db0752ef08d00"
+        ),
+        "scheduler/traces/msr/seed=0/b436b2.trace": (
+            "36d7d8e239846e7d7423b729ae174cc5e3f42bde46245ae08650da8800887317"
+        ),
+        "scheduler/traces/msr/seed=0/ed69ec.trace": (
+            "498b1cdae5247e842e6d6875fe7fecde8ab28ceb1bb4525bb1f25f37f9241597"
+        ),
     },
 )
 LUCID = Source(
@@ -69,4 +78,11 @@ LUCID = Source(
             "6bce9f9410b9d1529c7bcfca50aa7c7bc9684dff49da8e13414013325f99ed23"
         ),
     },
+)
+ITP = Source(
+    "microsoft-itp",
+    "microsoft/elasticflow-traces",
+    "277ed24d0e908c31a1c98145819e2e3853d8ac00",
+    "Recorded by Microsoft (github.com/microsoft/elasticflow-traces). MIT licence.",
+    {"data/raw-traces.tar.gz": "67398e1a89245c50ae0881bf997e6cda0c95f9f47980af5bc56d67998965669f"},
 )

@@ -1,0 +1,93 @@
+"""What `ts.simulate` returns."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensorshare.results.table import Table, cell, frame
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Setting(NamedTuple):
+    policy: str
+    devices: int
+    max_slowdown: float
+    seed: int
+
+
+class Outcome(NamedTuple):
+    name: str
+    arrival_s: float
+    start_s: float  # its first step
+    end_s: float
+    slowdown: float
+    max_slowdown: float
+    partners: list[str]
+    job: str
+    launch_s: float
+    solo_s: float  # what its work from the first step takes alone
+    paused_s: float
+    device: int
+    slot: int
+
+
+_COLUMNS = dict.fromkeys(Outcome._fields, "float64")
+_COLUMNS |= {"name": "str", "partners": "object", "job": "str", "device": "int64", "slot": "int64"}
+
+
+class Simulation(Table):
+    """A row for each job, in the trace's order. Displays its summary."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        device_kind: str,
+        outcomes: Sequence[Outcome],
+        busy_s: float,
+        notes: Sequence[str],
+    ) -> None:
+        self.setting, self.device, self.notes, self._outcomes = setting, device_kind, notes, outcomes
+        self._summary = _summary(outcomes, busy_s)
+        rows = [{"figure": name, "value": shown(name, value)} for name, value in self._summary.items()]
+        heading = f'Simulated: "{setting.policy}" on {setting.devices:,} x {device_kind}'
+        super().__init__(heading, {"figure": "str", "value": "str"}, rows, notes=notes)
+
+    def summary(self) -> dict[str, float]:
+        """A job's completion time (JCT) runs from its arrival, and its wait ends at its first step."""
+        return dict(self._summary)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        return frame(
+            _COLUMNS, {name: [row[at] for row in self._outcomes] for at, name in enumerate(_COLUMNS)}
+        )
+
+
+def shown(figure: str, value: float) -> str:
+    if figure.endswith(("_rate", "_saved")) and not math.isnan(value):
+        return f"{round(value, 3) + 0:.1%}" if not 0 < value < 0.01 else f"{value:.2%}"
+    return f"{value:,}" if isinstance(value, int) else cell(value)
+
+
+def _summary(outcomes: Sequence[Outcome], busy_s: float) -> dict[str, float]:
+    rows = [(o.arrival_s, o.start_s, o.end_s, o.slowdown, o.max_slowdown) for o in outcomes]
+    arrival, start, end, slowdown, limit = np.array(rows or [(math.nan,) * 5]).T
+    violations = int((slowdown > limit).sum())
+    return {
+        "jobs": len(outcomes),
+        "violations": violations,
+        "violation_rate": violations / max(1, len(outcomes)),
+        "shared_rate": sum(bool(o.partners) for o in outcomes) / max(1, len(outcomes)),
+        "gpu_hours": busy_s / 3600,
+        "makespan_s": float(end.max() - arrival.min()),
+        "mean_jct_s": float((end - arrival).mean()),
+        "p99_jct_s": float(np.percentile(end - arrival, 99)),
+        "mean_wait_s": float((start - arrival).mean()),
+        "p95_wait_s": float(np.percentile(start - arrival, 95)),
+        "mean_slowdown": float(slowdown.mean()),
+        "slowdown_std": float(slowdown.std()),
+        "worst_slowdown": float(slowdown.max()),
+    }

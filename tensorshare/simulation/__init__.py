@@ -1,0 +1,1 @@
+"""The live engine and policies on a virtual clock. Only `device.py` reads the truth."""

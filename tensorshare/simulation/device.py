@@ -1,0 +1,201 @@
+"""A device on the virtual clock. Between two changes of state its jobs' speeds are constant."""
+
+import math
+from collections.abc import Collection, Sequence
+from random import Random
+
+from tensorshare.budget.ledger import WARM_UP_S, WARM_UP_STEPS
+from tensorshare.core.queue import Task
+from tensorshare.core.records import DeviceInfo
+from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
+from tensorshare.hook._tensorshare_hook import TIMED_STEPS
+from tensorshare.simulation.world import DRIFT_LASTS_S, Clashes, SimulatedJob, World
+
+
+class Process:
+    """What really happens to one job. `done` counts steps, and is negative during start-up."""
+
+    def __init__(self, job: SimulatedJob, world: World, device: int, slot: int, now: float) -> None:
+        self.job, self.device, self.slot, self.launched_at = job, device, slot, now
+        self.step_s, busy_share, startup_s = world.workloads[job.workload]
+        self.busy_share = busy_share
+        self.done = -startup_s / self.step_s
+        self.slowdown = 1.0  # beside its present partner's steps
+        self.hold_from: float | None = None  # the value of `done` at which a pause takes effect
+        self.held, self.resume_at = False, math.inf
+        self.first_step_at: float | None = None
+        self.ended_at: float | None = None
+        self.solo_s = self.paused_s = 0.0  # since the first step: the work done, and the time stood still
+        self.steps, self.step_at = 0, now  # whole ones, and when the latest ended
+        self.reported = (0, now)  # those two, at the last poll
+        self.stepped = 0.0  # since the last poll
+        self.pace_s = self.step_s
+
+    @property
+    def goal(self) -> float:
+        """The next value of `done` at which its state changes."""
+        goal = 1 if self.first_step_at is None else self.job.steps
+        return goal if self.hold_from is None else min(goal, self.hold_from)
+
+
+class SimulatedDevice:
+    def __init__(
+        self, index: int, world: World, clashes: Clashes, jobs: Sequence[SimulatedJob], random: Random
+    ):
+        self.info = DeviceInfo(f"sim:{index}", f"sim:{index}", world.device_kind)
+        self.finished: dict[int, Process] = {}
+        self.busy_s = 0.0
+        self._index, self._world, self._clashes, self._jobs, self._random = (
+            index,
+            world,
+            clashes,
+            jobs,
+            random,
+        )
+        self._processes: dict[int, Process] = {}
+        self._now = self._polled_at = 0.0
+        self._warm_at = math.inf  # of a job that has just taken its first step
+
+    @property
+    def working(self) -> bool:
+        return any(not p.held or p.resume_at < math.inf for p in self._processes.values())
+
+    def start(self, task: Task, now: float) -> None:
+        company = list(self._processes.values())
+        slot = 1 - company[0].slot if company else 0
+        self._processes[task.id] = process = Process(self._jobs[task.id], self._world, self._index, slot, now)
+        for other in company:
+            for a, b in ((process, other), (other, process)):
+                noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
+                a.slowdown = max(1.0, self._world.slowdowns[a.job.workload, b.job.workload] * noise)
+
+    def set_paused(self, job: int, paused: bool, now: float) -> None:
+        process = self._processes[job]
+        if not paused:
+            process.hold_from = None
+            process.resume_at = now + self._world.imperfections.pause_s if process.held else math.inf
+        else:  # at the end of the step, or at once if it is starting up
+            process.resume_at = math.inf
+            process.hold_from = process.done if process.first_step_at is None else math.ceil(process.done)
+
+    def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        self._processes[job].ended_at = now
+
+    def next_change_at(self) -> float:
+        """When there is next something to see: an exit, or a newcomer's first warm steps."""
+        soonest = self._warm_at
+        running = [p for p in self._processes.values() if p.hold_from is None]
+        for process in self._processes.values():
+            if process.hold_from is None or process.hold_from >= process.job.steps:
+                pace_s = process.step_s * (_slowdown(process, running) if len(running) == 2 else 1.0)
+                at = (process.resume_at if process.held else self._now) + (
+                    process.goal - process.done
+                ) * pace_s
+                soonest = min(soonest, at if process.first_step_at is not None else at + _warm_up_s(process))
+        return soonest
+
+    def _next_change(self) -> tuple[float, Process | None]:
+        soonest, first = math.inf, None
+        active = [p for p in self._processes.values() if not p.held and p.ended_at is None]
+        for process in self._processes.values():
+            if process.ended_at is not None:
+                continue
+            if process.held:
+                at = process.resume_at
+            else:
+                process.pace_s = process.step_s * (_slowdown(process, active) if len(active) == 2 else 1.0)
+                at = self._now + (process.goal - process.done) * process.pace_s
+            if at < soonest:
+                soonest, first = at, process
+        return soonest, first
+
+    def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        while True:
+            at, process = self._next_change()
+            self._run_until(min(at, now))
+            if process is None or at > now:
+                break
+            self._change(process)
+        if self._warm_at <= now:
+            self._warm_at = math.inf
+        samples = {job: self._sample(p, job in detailed) for job, p in self._processes.items()}
+        for job, sample in samples.items():
+            if sample.exit:
+                self.finished[job] = self._processes.pop(job)
+        self._polled_at = now
+        return DeviceSample(math.inf, samples, "", self._clashes)
+
+    def _run_until(self, until: float) -> None:
+        seconds, self._now, busy = until - self._now, until, False
+        for process in self._processes.values():
+            if process.ended_at is not None:
+                continue
+            busy, stepping = True, process.first_step_at is not None
+            if process.held:
+                process.paused_s += seconds if stepping else 0.0
+                continue
+            steps = seconds / process.pace_s
+            process.done += steps
+            if stepping:
+                process.solo_s += steps * process.step_s
+                process.stepped += steps
+        self.busy_s += seconds if busy else 0.0
+
+    def _change(self, process: Process) -> None:
+        if process.held:
+            process.held, process.resume_at = False, math.inf
+            return
+        process.done = process.goal
+        if process.done >= 1:
+            process.steps, process.step_at = int(process.done), self._now
+            if process.first_step_at is None:
+                process.first_step_at, self._warm_at = self._now, self._now + _warm_up_s(process)
+        if process.done >= process.job.steps:
+            process.ended_at = self._now
+        elif process.done == process.hold_from:
+            process.held = True
+
+    def _sample(self, process: Process, detailed: bool) -> JobSample:
+        now, reported = self._now, process.reported
+        if process.stepped and not process.held and process.ended_at is None:
+            self._jitter(process)
+            if process.done >= process.steps + 1:
+                process.steps = int(process.done)
+                since_s = (process.done - process.steps) * process.pace_s
+                process.step_at = max(now - since_s, (max(self._polled_at, process.step_at) + now) / 2)
+        process.stepped, process.reported = 0.0, (process.steps, process.step_at)
+        end = None if process.ended_at is None else Exit(process.ended_at, 0)
+        first_at = process.first_step_at
+        step_at = None if first_at is None else process.step_at
+        if not detailed:
+            return JobSample(process.steps, first_at, step_at, process.held, 1, None, (), end)
+        ends: list[float] = []
+        if first_at is not None:
+            if not reported[0]:
+                ends, reported = [first_at], (1, first_at)
+            new = min(process.steps - reported[0], TIMED_STEPS)
+            step_s = (process.step_at - reported[1]) / max(1, process.steps - reported[0])
+            ends += [reported[1] + step_s * (n + 1) for n in range(new)]
+        usage = Usage(self._polled_at, now, process.busy_share, None, 0.0) if now > self._polled_at else None
+        return JobSample(process.steps, first_at, step_at, process.held, 1, usage, ends, end)
+
+    def _jitter(self, process: Process) -> None:
+        """Noise changes how many steps the time since the last poll was good for, alone or not."""
+        flaws, steps = self._world.imperfections, process.stepped
+        drift = flaws.drift**2 * min(1.0, DRIFT_LASTS_S / (steps * process.pace_s))
+        spread = math.sqrt(flaws.step_noise**2 * min(steps, steps**2) + drift * steps**2)
+        done = process.done + self._random.gauss(0, spread)
+        process.done = min(max(done, process.steps), max(process.done, process.goal - 1e-3))
+
+
+def _warm_up_s(process: Process) -> float:
+    return WARM_UP_S + (WARM_UP_STEPS + 1) * process.step_s * max(2.0, process.slowdown)
+
+
+def _slowdown(process: Process, both: Sequence[Process]) -> float:
+    partner = both[0] if both[1] is process else both[1]
+    if process.first_step_at is not None and partner.first_step_at is not None:
+        return process.slowdown
+    # Start-up wants the whole device, so it takes turns with whatever the other job wants.
+    stepping = partner if process.first_step_at is None else process
+    return 2.0 if stepping.first_step_at is None or stepping.busy_share is None else 1 + stepping.busy_share

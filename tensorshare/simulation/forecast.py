@@ -1,0 +1,60 @@
+"""A lab's batch, played on its own estimates before it is run."""
+
+import copy
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from tensorshare.budget.ledger import EVEN_SPLIT
+from tensorshare.core.budget import reserved_mib
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+from tensorshare.core.records import DeviceInfo
+from tensorshare.policies.custom import name_of, policy_of
+from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.results.comparison import Comparison
+from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.simulation.loop import play
+from tensorshare.simulation.world import Imperfections, SimulatedJob, Workload, World
+
+_NOTE = "Simulated from this lab's profiles and estimates, taken as true, on devices that are free."
+
+
+def forecast(
+    jobs: Sequence[Job],
+    policies: Sequence[Any],
+    knowledge: Knowledge,
+    devices: Sequence[DeviceInfo],
+    free_mib: float | None,
+) -> Comparison:
+    kind, workloads, peaks_mib = devices[0].kind, {}, {}
+    for job in jobs:
+        profile = knowledge.profile(kind, job.profile_key)
+        if profile is None or profile.step_s is None:
+            raise InputError(f"Job {job.name!r} has no profile with steps. Call lab.profile(jobs) first.")
+        if job.steps is None:
+            raise InputError(f"Job {job.name!r} has no length to forecast from. Give it steps=.")
+        workloads[job.profile_key] = Workload(profile.step_s, profile.busy_share, profile.startup_s or 0.0)
+        peaks_mib[job.profile_key] = profile.peak_memory_mib or 0.0
+    room_mib = -1 if devices[0].exclusive else math.inf if free_mib is None else free_mib
+    pairs = [
+        (a, b)
+        for a, b in product(workloads, workloads)
+        if reserved_mib(peaks_mib[a], peaks_mib[b]) <= room_mib
+    ]
+    slowdowns = {
+        pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, knowledge.predict(kind, pairs), strict=True)
+    }
+    world = World(kind, workloads, slowdowns, Imperfections())
+    batch = [SimulatedJob(job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown) for job in jobs]
+    limits = {job.max_slowdown for job in jobs}
+
+    def result(policy: Any) -> Simulation:
+        setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
+        played = play(world, batch, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
+        return Simulation(setting, kind, *played, [_NOTE])
+
+    return Comparison(
+        "Forecast", [result(p) for p in policies], {0: result("dedicated").summary()["gpu_hours"]}
+    )

@@ -1,0 +1,136 @@
+"""`ts.simulate`, and the questions that take many simulations."""
+
+import math
+from collections.abc import Iterable
+from itertools import product
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tensorshare.core.arguments import check_positive, listed
+from tensorshare.core.errors import InputError
+from tensorshare.learning.model import Model
+from tensorshare.policies import POLICIES
+from tensorshare.results.comparison import Comparison
+from tensorshare.results.estimates import Estimates
+from tensorshare.results.simulation import Simulation
+from tensorshare.simulation.scenario import MOST_DEVICES, ORACLE, Scenario, check_setting
+from tensorshare.simulation.world import Imperfections
+from tensorshare.tables.measurements import Measurements
+
+QUIET_S = 2.0  # before a progress bar appears
+
+
+def simulate(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    devices: int = 8,
+    policy: Any = "tensorshare",
+    max_slowdown: float = 1.3,
+    seed: int = 0,
+    *,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    progress: bool = True,
+) -> Simulation:
+    """Play a trace through the live engine, on simulated devices that behave as `truth` says.
+
+    Args:
+        trace: A path or DataFrame with `arrival_s`, and `job` and `steps` or else `duration_s`.
+        predictor: What the policy knows at the start. None: nothing is measured, not even profiles.
+        policy: A name, or a function from a view to a plan.
+        max_slowdown: For jobs that have none in the trace.
+        hide_lengths: Keep each job's `steps` from the policy.
+        imperfect: False for no noise and no costs, or a `ts.Imperfections`.
+        poll_s: Ask the policy at least this often, for one of your own that goes by the clock.
+    """
+    check_setting(policy, devices, max_slowdown, seed)
+    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
+    with _bar(len(scenario), progress) as bar:
+        return scenario.play(policy, devices, max_slowdown, seed, bar.update)
+
+
+def compare(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    devices: int | Iterable[int] = 8,
+    policy: Any = (*POLICIES, ORACLE),
+    max_slowdown: float | Iterable[float] = 1.3,
+    seed: int | Iterable[int] = 0,
+    *,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    progress: bool = True,
+) -> Comparison:
+    """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists."""
+    values = {"policy": policy, "devices": devices, "max_slowdown": max_slowdown, "seed": seed}
+    settings = list(product(*(listed(name, value) for name, value in values.items())))
+    for setting in settings:
+        check_setting(*setting)
+    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
+    with _bar(len(scenario) * len(settings), progress) as bar:
+        results = [
+            scenario.play(each, count, limit, seed, bar.update) for each, count, limit, seed in settings
+        ]
+        return Comparison("Simulated", results, _dedicated_hours(scenario, results))
+
+
+def devices_needed(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    policy: Any = ("dedicated", "tensorshare"),
+    max_slowdown: float = 1.3,
+    seed: int = 0,
+    *,
+    p95_wait_s: float = 600.0,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    progress: bool = True,
+) -> Comparison:
+    """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
+
+    It bisects, so it assumes that more devices never mean more waiting.
+    """
+    policies = listed("policy", policy)
+    check_positive(p95_wait_s=p95_wait_s)
+    for each in policies:
+        check_setting(each, 1, max_slowdown, seed)
+    scenario, results = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s), []
+    most = min(max(1, len(scenario)), MOST_DEVICES)
+    with _bar(None, progress) as bar:
+        for each in policies:
+            too_few, enough = 0, None
+            while enough is None or enough.setting.devices > too_few + 1:
+                count = (too_few + enough.setting.devices) // 2 if enough else min(max(1, 2 * too_few), most)
+                result = scenario.play(each, count, max_slowdown, seed, bar.update)
+                wait_s = result.summary()["p95_wait_s"]
+                too_few, enough = (count, enough) if wait_s > p95_wait_s else (too_few, result)
+                if too_few == most:
+                    raise InputError(
+                        f"Even on {most:,} devices the wait is {wait_s:.3g} s, start-up included. "
+                        f"Raise p95_wait_s from {p95_wait_s:g}."
+                    )
+            results.append(enough)
+        heading = f"The fewest devices on which 95% of jobs start within {p95_wait_s:g} s, simulated"
+        return Comparison(heading, results, _dedicated_hours(scenario, results))
+
+
+def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[int, float]:
+    """By seed, which decides the workloads. Devices and limits change only the noise."""
+    hours = {r.setting.seed: r.summary()["gpu_hours"] for r in results if r.setting.policy == "dedicated"}
+    for _, devices, limit, seed in (result.setting for result in results):
+        if seed not in hours:
+            hours[seed] = scenario.play("dedicated", devices, limit, seed, lambda: None).summary()[
+                "gpu_hours"
+            ]
+    return hours
+
+
+def _bar(jobs: int | None, shown: bool) -> "tqdm[Any]":
+    return tqdm(total=jobs, desc="Simulating", unit=" jobs", delay=QUIET_S, leave=False, disable=not shown)

@@ -1,0 +1,180 @@
+"""A trace, a truth and a predictor, checked once and then played any number of times."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any
+
+from tensorshare.core.arguments import check_count, check_limit, check_positive
+from tensorshare.core.errors import InputError
+from tensorshare.core.records import Estimate, Profile, Timing
+from tensorshare.learning.model import Model
+from tensorshare.policies import WITHOUT_PREDICTIONS
+from tensorshare.policies.custom import name_of, policy_of
+from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.results.estimates import Estimates
+from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.simulation.loop import play
+from tensorshare.simulation.refitting import Refitter, adopt
+from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
+from tensorshare.tables.measurements import Measurements, checked
+from tensorshare.traces.reading import read_arrivals
+
+ORACLE = "oracle"
+MOST_DEVICES = 10_000
+
+
+def check_setting(policy: object, devices: object, max_slowdown: object, seed: object) -> None:
+    name_of(policy, (ORACLE,))
+    check_count(most=MOST_DEVICES, devices=devices)
+    check_limit(max_slowdown)
+    check_count(least=0, seed=seed)
+
+
+class Scenario:
+    def __init__(
+        self,
+        trace: Any,
+        truth: Measurements,
+        predictor: object,
+        hide_lengths: bool,
+        imperfect: object,
+        poll_s: float,
+    ) -> None:
+        if poll_s != math.inf:
+            check_positive(poll_s=poll_s)
+        self._hide_lengths, self._poll_s = bool(hide_lengths), poll_s
+        self._world = _world(checked(truth), imperfect)
+        arrivals, origin = read_arrivals(trace)
+        self._notes = [
+            f"Jobs from {origin}. Speeds replayed from measurements on {truth.device}. {truth.credit}".strip()
+        ]
+        self._arrivals = []
+        for number, arrival in enumerate(arrivals, 1):
+            if arrival.workers == 1:
+                where = f"{origin}, job {number}: "
+                job = arrival.job and truth.jobs[truth.names.row(arrival.job, where)]
+                if job and job not in self._world.workloads:
+                    raise InputError(f"{where}{job!r} has no steps_per_s in the truth table.")
+                self._arrivals.append((number, arrival._replace(job=job)))
+        if left_out := len(arrivals) - len(self._arrivals):
+            self._warn(
+                f"{left_out:,} jobs of several workers are left out: only single-GPU jobs are simulated."
+            )
+        if any(arrival.job is None for _, arrival in self._arrivals):
+            self._notes.append("Jobs that name no workload were each given one of the table's at random.")
+        if unknown := len(truth.jobs) ** 2 - len(truth.slowdowns) - Counter(truth.fits.values())[False]:
+            self._notes.append(f"{unknown:,} ordered pairs are not measured in the table, and never share.")
+        self._model, self._families = predictor if isinstance(predictor, Model) else None, truth.families
+        self._estimates = None if predictor is None else self._ask(predictor, truth)
+
+    def __len__(self) -> int:
+        return len(self._arrivals)
+
+    def _warn(self, text: str) -> None:
+        self._notes.append(text)
+        warnings.warn(text, stacklevel=4)
+
+    def _ask(self, predictor: object, truth: Measurements) -> dict[tuple[str, str], Estimate]:
+        if isinstance(predictor, Model):
+            predictor = predictor.predict(job for job in truth.jobs if job in predictor.table.families)
+        if not isinstance(predictor, Estimates):
+            raise InputError(
+                f"predictor must be a model, what predict returns, or None, not {type(predictor).__name__}."
+            )
+        if predictor.device.casefold() != truth.device.casefold():
+            self._warn(f"The predictor is for {predictor.device}, and the truth is from {truth.device}.")
+        estimates = {pair: e for pair, e in predictor.by_pair().items() if truth.families.keys() >= set(pair)}
+        if not estimates:
+            raise InputError("The predictor knows none of the truth table's jobs by name.")
+        return estimates
+
+    def play(
+        self, policy: Any, devices: int, max_slowdown: float, seed: int, on_end: Callable[[], object]
+    ) -> Simulation:
+        name, seed = name_of(policy, (ORACLE,)), int(seed)
+        knowledge = self._knowledge(name == ORACLE, Random(f"profiles {seed}"))
+        jobs = self._jobs(float(max_slowdown), Random(f"workloads {seed}"))
+        refit = Refitter(knowledge, self._world.device_kind, self._families, self._model)
+        learns = name not in (*WITHOUT_PREDICTIONS, ORACLE) and (self._model or self._estimates is None)
+        played = play(
+            self._world,
+            jobs,
+            policy_of("tensorshare" if name == ORACLE else policy),
+            knowledge,
+            int(devices),
+            seed,
+            self._hide_lengths,
+            self._poll_s,
+            refit.on_arrival if learns else lambda: None,
+            on_end,
+        )
+        setting = Setting(name, int(devices), float(max_slowdown), seed)
+        return Simulation(setting, self._world.device_kind, *played, self._notes)
+
+    def _jobs(self, max_slowdown: float, random: Random) -> list[SimulatedJob]:
+        jobs, workloads = [], self._world.workloads
+        names = list(workloads)
+        for number, arrival in self._arrivals:
+            workload = arrival.job or random.choice(names)
+            steps = arrival.steps if arrival.job else None
+            steps = int(steps or max(1, round((arrival.duration_s or 0.0) / workloads[workload].step_s)))
+            name, limit = arrival.name or f"{workload} #{number}", arrival.max_slowdown or max_slowdown
+            jobs.append(SimulatedJob(name, workload, steps, arrival.arrival_s, limit))
+        return jobs
+
+    def _knowledge(self, oracle: bool, random: Random) -> Knowledge:
+        """With no predictor there are no profiles either: each workload's first job is profiled in place."""
+        world, kind = self._world, self._world.device_kind
+        if self._estimates is None and not oracle:
+            return Knowledge()
+        profiles = [
+            Profile(
+                name,
+                kind,
+                1,
+                step_s * random.lognormvariate(0, world.imperfections.profile_error),
+                busy_share=busy_share,
+                peak_memory_mib=0.0,  # the device says which pairs fit
+                workers=1,
+                startup_s=startup_s,
+            )
+            for name, (step_s, busy_share, startup_s) in world.workloads.items()
+        ]
+        if oracle:
+            return _Oracle(profiles, world)
+        estimates = self._estimates or {}
+        measured = [
+            Timing(kind, *p, e.slowdown, None)
+            for p, e in estimates.items()
+            if e.source == "measured" and e.slowdown
+        ]
+        knowledge = Knowledge(profiles, timings=measured)
+        adopt(knowledge, kind, estimates)
+        return knowledge
+
+
+class _Oracle(Knowledge):
+    """Knows every slowdown in the table, and needs no margin. It still meets the devices' noise."""
+
+    def __init__(self, profiles: Sequence[Profile], world: World) -> None:
+        super().__init__(profiles)
+        self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
+
+    def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
+        return [self._truth.get(pair) or Estimate(None, None, "unknown", "does not fit") for pair in pairs]
+
+
+def _world(truth: Measurements, imperfect: object) -> World:
+    flaws = imperfections_of(imperfect)
+    workloads = {
+        row.job: Workload(1 / row.figures["steps_per_s"], busy and busy / 100, flaws.startup_s)
+        for row in truth.solo
+        for busy in [row.figures.get("gpu_util_pct")]
+        if "steps_per_s" in row.figures
+    }
+    if not workloads:
+        raise InputError("No job in the truth table has a steps_per_s.")
+    return World(truth.device, workloads, {pair: max(1.0, s) for pair, s in truth.slowdowns.items()}, flaws)

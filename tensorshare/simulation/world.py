@@ -1,0 +1,78 @@
+"""The truth of a simulation: how fast jobs really are, and how far its devices are from ideal."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from tensorshare.core.arguments import is_number
+from tensorshare.core.errors import InputError
+
+DRIFT_LASTS_S = 10.0
+
+
+@dataclass(frozen=True)
+class Imperfections:
+    """How simulated devices differ from ideal ones. The first four are relative standard deviations.
+
+    Args:
+        step_noise: Of one step's time.
+        drift: Of a job's speed over ten seconds or less. It averages out over longer.
+        profile_error: Of a workload's profiled step time.
+        pair_noise: Of a slowdown around the table's, drawn each time that two jobs meet.
+        startup_s: From launch to the first step. Start-up wants the whole device.
+        pause_s: Lost by a job each time that it is resumed.
+    """
+
+    step_noise: float = 0.05
+    drift: float = 0.02
+    profile_error: float = 0.03
+    pair_noise: float = 0.02
+    startup_s: float = 5.0
+    pause_s: float = 0.05
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            most = 1e6 if name.endswith("_s") else 1
+            if not is_number(value) or not 0 <= value <= most:
+                raise InputError(f"{name} must be a number from 0 to {most:g}, not {value!r}.")
+
+
+def imperfections_of(imperfect: object) -> Imperfections:
+    if isinstance(imperfect, Imperfections):
+        return imperfect
+    if not isinstance(imperfect, bool):
+        raise InputError(f"imperfect must be True, False or ts.Imperfections(...), not {imperfect!r}.")
+    return Imperfections() if imperfect else Imperfections(*[0.0] * len(fields(Imperfections)))
+
+
+class Workload(NamedTuple):
+    step_s: float
+    busy_share: float | None
+    startup_s: float
+
+
+@dataclass(frozen=True)
+class World:
+    device_kind: str
+    workloads: Mapping[str, Workload]
+    slowdowns: Mapping[tuple[str, str], float]  # a pair that lacks either direction cannot share
+    imperfections: Imperfections
+
+
+class Clashes:
+    """What profiles would show of memory on a real device: which pairs cannot be together."""
+
+    def __init__(self, world: World) -> None:
+        self._possible = {pair for pair in world.slowdowns if pair[::-1] in world.slowdowns}
+
+    def __contains__(self, pair: object) -> bool:
+        return pair not in self._possible
+
+
+class SimulatedJob(NamedTuple):
+    name: str
+    workload: str
+    steps: int
+    arrival_s: float
+    max_slowdown: float = math.inf

@@ -1,0 +1,1 @@
+"""Traces: when jobs arrived and how long they were, as DataFrames of one layout."""
