@@ -1,4 +1,4 @@
-"""Six real jobs on one device under "dedicated", "tensorshare" and "blind". Takes about 12 minutes.
+"""Six real jobs on one device under "dedicated", "tensorshare" and "blind". Takes about 13 minutes.
 
 Slowdowns are judged from what the jobs log for themselves, never from the scheduler's accounts.
 Run it on a quiet machine. It exits non-zero if a target is missed.
@@ -18,6 +18,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas
 import psutil
 from targets import UNFINISHED, check
 
@@ -28,6 +29,7 @@ HERE = Path(__file__).parent
 LIMIT, NOISE, JOB_S = 1.3, 1.03, 30.0
 # Each model, and the share of its time alone that it spends waiting for input.
 BATCH = {"transformer": 0.0, "resnet": 0.0, "lstm": 0.5, "cnn": 0.5, "gan": 0.8, "vae": 0.8}
+POLICIES = ("dedicated", "tensorshare", "blind")
 
 
 @dataclass
@@ -96,8 +98,10 @@ def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
         longest_s = 1.1 * (job_s + frame.startup_s).sum()
         return Outcome(**stages.get(policy + again, longest_s, lambda: asdict(run_batch(lab, jobs, policy))))
 
+    predictions = lab.predict(jobs)  # as the first run will have them, unless this is a later sitting
+
     # Ours runs before "blind", so it has no measured pair to go by.
-    outcomes = {policy: outcome(policy) for policy in ("dedicated", "tensorshare", "blind")}
+    outcomes = {policy: outcome(policy) for policy in POLICIES}
     solo = [outcomes["dedicated"], outcome("dedicated", " again")] if on_gpu else []
     judged = {policy: judge(outcomes[policy], solo) for policy in outcomes}
     show(
@@ -109,10 +113,24 @@ def measure(lab: ts.Lab, stages: Stages, job_s: float, size: int | None) -> int:
     ours, dedicated_s = outcomes["tensorshare"], outcomes["dedicated"].batch_s
     sooner = dedicated_s / (ours.batch_s + profiling_s)
     print(f"\nSooner than dedicated with {profiling_s:.0f} s of profiling included: {sooner:.2f}x\n")
+    replayed_s = stages.get(
+        "replay", 150, lambda: replay(lab, endless, jobs, frame.startup_s.mean(), predictions)
+    )
+    print(
+        "Batch time simulated from this lab's pair table:",
+        *(f"{p} {s:.0f} s;" for p, s in replayed_s.items()),
+        "\n",
+    )
     hook_s = stages.get("hook", 40, lambda: hook_cost_s(lab))
     checks = [
         check("worst slowdown", max(judged["tensorshare"].values()), "x", at_most=LIMIT * NOISE),
         check("sooner than dedicated", dedicated_s / ours.batch_s, "x", at_least=1.25),
+        *(
+            check(
+                f"simulated batch time is off, {p}", 100 * abs(s / outcomes[p].batch_s - 1), "%", at_most=10
+            )
+            for p, s in replayed_s.items()
+        ),
         check("observing a 20 ms step", 100 * hook_s / 0.02, "%", at_most=0.5),
         check("supervisor and keepers, CPU", 100 * ours.supervisor_share, "% of a core", at_most=3),
         check("supervisor and keepers, memory", ours.supervisor_mb, " MB", at_most=100),
@@ -127,6 +145,25 @@ def input_waits(lab: ts.Lab, size: int) -> dict[str, float]:
     trials = [ts.workloads.job(m, steps=10**6, size=size, input_wait_s=trial_s) for m in BATCH if BATCH[m]]
     step_s = lab.profile(trials, seconds=3).to_frame().set_index("name").step_s
     return {m: share and round((step_s[m] - trial_s) * share / (1 - share), 5) for m, share in BATCH.items()}
+
+
+def replay(
+    lab: ts.Lab, endless: Sequence[ts.Job], jobs: Sequence[ts.Job], startup_s: float, predictions: Any
+) -> dict[str, float]:
+    """Each policy's batch time in the simulator, whose devices replay every pair as measured here."""
+    lab.measure_pairs(endless)
+    table = lab.measurements()
+    keys = {job.profile_key: job.name for job in jobs}  # the trials that set the waits had these names too
+    names = {row.job: keys[row.workload] for row in table.solo if row.workload in keys}
+    solo, pairs = table.solo_frame(), table.to_frame()
+    solo, pairs = solo[solo.job.isin(names)], pairs[pairs.job.isin(names) & pairs.partner.isin(names)]
+    table = ts.read_measurements(
+        solo.replace({"job": names}), pairs.replace({"job": names, "partner": names})
+    )
+    trace = pandas.DataFrame({"job": job.name, "steps": job.steps, "arrival_s": 0} for job in jobs)
+    flaws = ts.Imperfections(startup_s=startup_s)
+    results = ts.compare(trace, table, predictions, 1, POLICIES, LIMIT, imperfect=flaws).to_frame()
+    return dict(zip(results.policy, results.makespan_s, strict=True))
 
 
 def last_line(log: str) -> Any:

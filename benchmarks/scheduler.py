@@ -1,0 +1,184 @@
+"""Every policy on production traces, simulated on imperfect devices that replay Gavel's V100 measurements.
+
+Takes about 12 minutes on two cores, and exits non-zero if a target is missed. It downloads the public
+data, unless TENSORSHARE_DATA names a local copy.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import rustworkx
+from targets import check
+
+import tensorshare as ts
+from tensorshare.learning.model import Model
+from tensorshare.tables.measurements import Measurements
+
+TRACES = {"b436b2": 32, "ed69ec": 12, "0e4a51": 8}
+LIMITS, SEEDS = (1.2, 1.5), (0, 1, 2)
+POLICIES = ("dedicated", "shortest-first", "blind", "reactive", "paper", "lucid", "oracle", "tensorshare")
+NOTHING, HIDDEN = ", nothing measured", ", lengths hidden"
+ROWS = (
+    *POLICIES,
+    "tensorshare" + NOTHING,
+    *(p + HIDDEN for p in ("oracle", "tensorshare", "tensorshare" + NOTHING)),
+)
+MEASURED_FAMILIES = ("ResNet-18", "LM", "Transformer")
+PROBES = ("LM (batch size 10)", "ResNet-18 (batch size 128)", "Transformer (batch size 128)")
+ITP_DEVICES = 160  # a little under the jobs' mean demand
+
+
+@functools.cache
+def inputs() -> tuple[Measurements, Model]:
+    """The truth, and a model of a lab that has measured three families, and all jobs beside three probes."""
+    truth = ts.datasets.gavel("v100")
+    seen = truth.hold_out(set(truth.families.values()) - set(MEASURED_FAMILIES), PROBES)
+    return truth, ts.fit(Measurements(truth.device, truth.solo, seen.slowdowns, truth.fits), "xgboost")
+
+
+def single_gpu(trace: pd.DataFrame) -> pd.DataFrame:
+    return trace[trace.workers == 1]
+
+
+def play(setting: tuple[str, float, str, int]) -> dict[str, object]:
+    trace, limit, row, seed = setting
+    truth, model = inputs()
+    result = ts.simulate(
+        single_gpu(ts.datasets.philly(trace)),
+        truth=truth,
+        predictor=None if NOTHING in row else model,
+        devices=TRACES[trace],
+        policy=row.partition(",")[0],
+        max_slowdown=limit,
+        seed=seed,
+        hide_lengths=HIDDEN in row,
+        progress=False,
+    )
+    return {"trace": trace, "limit": limit, "row": row, **result.summary()}
+
+
+def policies() -> list[bool]:
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        results = pd.DataFrame(pool.map(play, product(TRACES, LIMITS, ROWS, SEEDS)))
+    checks = []
+    for (trace, limit), group in results.groupby(["trace", "limit"], sort=False):
+        mean = group.groupby("row", sort=False).mean(numeric_only=True)
+        dedicated, blind = mean.loc["dedicated"], mean.loc["blind"]
+        saved, increase = 100 * (1 - mean.gpu_hours / dedicated.gpu_hours), mean.mean_slowdown - 1
+        shown = {
+            "violations %": 100 * mean.violation_rate,
+            "GPU-h saved %": saved,
+            "mean JCT": mean.mean_jct_s / dedicated.mean_jct_s,
+            "p99 JCT": mean.p99_jct_s / dedicated.p99_jct_s,
+            "increase %": 100 * increase,
+            "of blind's": increase / increase["blind"],
+            "spread %": 100 * mean.slowdown_std,
+            "of blind's ": mean.slowdown_std / blind.slowdown_std,
+        }
+        print(f"\n{trace}: {dedicated.jobs:.0f} jobs on {TRACES[trace]} GPUs, limit {limit}, mean of 3 seeds")
+        print(pd.DataFrame(shown).rename_axis(None).round(2).to_string())
+        ours, rates = mean.loc["tensorshare"], shown["violations %"]
+        checks += [
+            check("violations", rates["tensorshare"], "%", at_most=0.3),
+            check("  against a 50th of blind's", rates["tensorshare"], "%", at_most=rates["blind"] / 50),
+            check(
+                "  against a 30th of reactive's", rates["tensorshare"], "%", at_most=rates["reactive"] / 30
+            ),
+            check("saving, of the oracle's", 100 * saved["tensorshare"] / saved["oracle"], "%", at_least=90),
+            check(
+                "  with nothing measured",
+                100 * saved["tensorshare" + NOTHING] / saved["oracle"],
+                "%",
+                at_least=80,
+            ),
+            check("mean JCT, of dedicated's", ours.mean_jct_s / dedicated.mean_jct_s, "x", at_most=1),
+            check("mean JCT, of blind's", ours.mean_jct_s / blind.mean_jct_s, "x", at_most=1),
+            check("p99 JCT, of dedicated's", ours.p99_jct_s / dedicated.p99_jct_s, "x", at_most=1.1),
+        ]
+        hidden = (
+            saved[row + HIDDEN] / saved["oracle" + HIDDEN] for row in ("tensorshare", "tensorshare" + NOTHING)
+        )
+        print(
+            "     with lengths hidden, of that oracle's saving: {:.0%}; with nothing measured {:.0%}".format(
+                *hidden
+            )
+        )
+    return checks
+
+
+def timed(trace: pd.DataFrame, devices: int) -> tuple[float, dict[str, float]]:
+    truth, model = inputs()
+    began = time.perf_counter()
+    result = ts.simulate(
+        trace, truth=truth, predictor=model, devices=devices, max_slowdown=1.5, progress=False
+    )
+    return time.perf_counter() - began, result.summary()
+
+
+def speed() -> list[bool]:
+    print("\nSpeed, on one core, under the policy tensorshare")
+    small_s, large_s = (timed(ts.synthetic_trace(jobs, load=36), 32)[0] for jobs in (2000, 20_000))
+    everything = ts.datasets.itp()
+    itp_s, summary = timed(single_gpu(everything), ITP_DEVICES)
+    print(f"ITP: {summary['jobs']:,} of {len(everything):,} jobs, {summary['violation_rate']:.3%} violations")
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return [
+        check("2,000 synthetic jobs", small_s, " s", at_most=10),
+        check("ten times the jobs", large_s / small_s, "x", at_most=15),
+        check("ITP", itp_s, " s", at_most=300),
+        check("ITP, peak memory", peak_gb, " GB", at_most=1),
+    ]
+
+
+def matching() -> list[bool]:
+    print("\nts.match against rustworkx's exact matching")
+    random, checks = np.random.default_rng(0), []
+    speed = np.nan_to_num(1 / inputs()[0].matrix())
+    kinds, lengths = random.integers(len(speed), size=1000), random.lognormal(0, 1, 1000)
+    uniform = np.triu(random.random((1000, 1000)), 1)
+    cases = {
+        "uniform": uniform + uniform.T,
+        "V100 jobs": (speed + speed.T - 1)[np.ix_(kinds, kinds)] * np.minimum.outer(lengths, lengths),
+    }
+    for (name, gain), size in product(cases.items(), (200, 1000)):
+        gain = gain[:size, :size]
+        graph = rustworkx.PyGraph()
+        graph.extend_from_weighted_edge_list(
+            [(i, j, round(1e9 * gain[i, j])) for i, j in np.argwhere(np.triu(gain, 1) > 0)]
+        )
+        began = time.perf_counter()
+        exact = rustworkx.max_weight_matching(graph, weight_fn=int)
+        middle = time.perf_counter()
+        ours = ts.match(gain)
+        faster = (middle - began) / (time.perf_counter() - middle)
+        share = 100 * sum(gain[pair] for pair in ours) / sum(gain[pair] for pair in exact)
+        checks.append(
+            check(f"{size} {name}, of the optimum", share, "%", at_least=99 if size > 200 else 100 - 1e-5)
+        )
+        if size > 200:
+            checks.append(check(f"{size} {name}, faster", faster, "x", at_least=5))
+    return checks
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (policies, matching, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    print("Simulated. Traces: Microsoft's Philly cluster, as prepared for Gavel, and its ITP clusters.")
+    print("Speeds:", ts.datasets.gavel().credit)
+    print("JCT is from arrival, over dedicated's. Its increase is slowdown less 1, and spread is the s.d.")
+    checks = [met for name, part in parts.items() if only in (None, name) for met in part()]
+    return 0 if all(checks) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
