@@ -1,7 +1,7 @@
 """Which jobs the "tensorshare" policy starts, and beside whom."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations, islice
 
 from tensorshare.core.queue import Task
@@ -35,9 +35,7 @@ class Admission:
         if not wanting:
             return plan
         verdicts: dict[tuple[str, int], Verdict] = {}
-
         longest_wait_s = view.now - next(task for task in view.waiting if task.id not in plan).submitted_at
-
         rates: dict[tuple[str, str, str], float] = {}
 
         def ceiling(host: Host, task: Task) -> float | None:
@@ -56,6 +54,7 @@ class Admission:
             verdicts[device.address, task.id] = verdict
             return verdict.gain if verdict.allowed else None
 
+        # On several devices, two waiting jobs that suit each other may never find one free together.
         if len(view.by_address) == 1 and len(view.waiting) <= MOST_MATCHED:
             [host] = wanting
             options = [
@@ -90,7 +89,9 @@ class Admission:
 
 def _pioneers(view: ClusterView) -> Iterator[Task]:
     """One job of each unprofiled workload that has several waiting: none can share until it has run."""
-    kinds = {device.info.kind for device in view.polled}
+    if len(view.waiting) < 2:
+        return
+    kinds = {device.info.kind for device in view.by_address.values()}
     started = {job.task.workload for device in view.by_address.values() for job in device.jobs}
     for oldest, shortest in islice(view.waiting.heads(), MOST_KINDS):
         workload = oldest.workload
@@ -107,7 +108,7 @@ def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: 
     """The partner, if any, that the best matching of `host` and all of the queue gives it."""
     if not allowed:
         return []
-    queue: Sequence[Task] = [task for task in view.waiting if task.id not in taken]
+    queue = [task for task in view.waiting if task.id not in taken]
     pairs = [
         (i, j) for i, j in combinations(range(len(queue)), 2) if view.fit(host.device, queue[i], queue[j])
     ]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
 import pandas as pd
 
@@ -52,7 +53,9 @@ def _records(text: str, headed: bool) -> list[tuple[int, list[str]]]:
     rule = next((line for _, line in lines[1:2] if re.fullmatch(r"-[- ]+", line)), "")
     spans = [dashes.span() for dashes in re.finditer("-+", rule)]
     # sacct itself quotes nothing, so a quote in a job's name is just that. A spreadsheet does quote.
-    quoting = csv.QUOTE_NONE if separator == "|" and not text.startswith('"') else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = (
+        csv.QUOTE_NONE if separator == "|" and not text.startswith('"') else csv.QUOTE_MINIMAL
+    )
 
     def cells(line: str) -> list[str]:
         return [line[a:b] for a, b in spans] or next(csv.reader([line], delimiter=separator, quoting=quoting))
