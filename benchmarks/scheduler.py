@@ -1,6 +1,6 @@
 """Every policy on production traces, simulated on imperfect devices that replay Gavel's V100 measurements.
 
-Takes about 12 minutes on two cores, and exits non-zero if a target is missed. It downloads the public
+Takes about 16 minutes on two cores, and exits non-zero if a target is missed. It downloads the public
 data, unless TENSORSHARE_DATA names a local copy.
 """
 
@@ -123,9 +123,18 @@ def timed(trace: pd.DataFrame, devices: int) -> tuple[float, dict[str, float]]:
     return time.perf_counter() - began, result.summary()
 
 
+def scaling() -> tuple[float, float]:
+    """2,000 jobs, and the same ten times over. The short run is timed before and after, as speed drifts."""
+    small = ts.synthetic_trace(2000, load=36)
+    large = pd.concat(small.assign(arrival_s=small.arrival_s + n * small.arrival_s.max()) for n in range(10))
+    seconds = [timed(trace, 32)[0] for trace in (small, small, large, small, small)]
+    large_s = seconds.pop(2)
+    return sum(seconds) / len(seconds), large_s
+
+
 def speed() -> list[bool]:
     print("\nSpeed, on one core, under the policy tensorshare")
-    small_s, large_s = (timed(ts.synthetic_trace(jobs, load=36), 32)[0] for jobs in (2000, 20_000))
+    small_s, large_s = scaling()
     everything = ts.datasets.itp()
     itp_s, summary = timed(single_gpu(everything), ITP_DEVICES)
     print(f"ITP: {summary['jobs']:,} of {len(everything):,} jobs, {summary['violation_rate']:.3%} violations")
