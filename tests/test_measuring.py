@@ -125,7 +125,9 @@ def test_a_crash_is_raised_with_its_log_after_the_other_pairs_are_stored(lab, tm
     assert set(lab.measurements().slowdowns) == {("sound", "sound")}
 
 
-def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab):
+def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     jobs = [endless(name, workload="w", env={"TOKEN": "hunter2"}) for name in "ab"]
     lab.profile(jobs, seconds=0.1)
     started = []
