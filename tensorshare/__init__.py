@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would triple the time that this file takes
 if TYPE_CHECKING:
     from tensorshare import datasets, widgets, workloads
+    from tensorshare.commands import read_jobs
     from tensorshare.core.errors import (
         DataError,
         DeviceError,
@@ -44,6 +45,7 @@ __all__ = [
     "fit",
     "load_model",
     "match",
+    "read_jobs",
     "read_measurements",
     "read_trace",
     "simulate",
@@ -69,6 +71,7 @@ _HOMES = {
     "fit": "learning.fitting",
     "load_model": "learning.saving",
     "match": "matching",
+    "read_jobs": "commands",
     "read_measurements": "tables.reading",
     "read_trace": "traces.reading",
     "simulate": "simulation.questions",

@@ -7,12 +7,7 @@ import tensorshare as ts
 
 
 def main() -> int:
-    jobs = [
-        ts.workloads.job("transformer", steps=400),
-        ts.workloads.job("gan", steps=150, input_wait_s=0.1),
-        ts.workloads.job("loader", steps=400, name="loader-a"),
-        ts.workloads.job("loader", steps=400, name="loader-b"),
-    ]
+    jobs = ts.workloads.examples()
     with tempfile.TemporaryDirectory(prefix="tensorshare-demo-", ignore_cleanup_errors=True) as folder:
         lab = ts.Lab(folder)
         lab = ts.Lab(folder, lab.devices[:1])

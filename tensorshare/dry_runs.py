@@ -3,29 +3,35 @@
 import json
 import math
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import JobFailed
 from tensorshare.core.helpers import helper_environment
 from tensorshare.core.job import Job
+from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, Profile, Timing
-from tensorshare.devices.discovery import open_device
+from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.launch import prepare
 from tensorshare.devices.local import host_cores
+from tensorshare.devices.occupancy import room_mib
 from tensorshare.measuring import process
 from tensorshare.measuring.meter import Failure, Subject
-from tensorshare.run import Run, submit
-from tensorshare.store import Store
+from tensorshare.run import submit
+from tensorshare.store import JobRow, Store
+
+_POLL_S = 0.15
+_WAITING = "Waiting for a free device"
 
 
 def profile(
     store: Store,
     work: Sequence[tuple[Sequence[DeviceInfo], Sequence[Job]]],
     dry_run: DryRun,
+    report: OnProgress,
     refresh: Sequence[Job] = (),
 ) -> None:
     """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused."""
@@ -39,7 +45,13 @@ def profile(
                 needed.setdefault(job.profile_key, job)
         if needed:
             batches.append((devices, [(job, prepare(job, dry_run=True)) for job in needed.values()]))
-    ended = [job for run in _run_all(store, batches, dry_run) for job in store.jobs(run.id)]
+
+    def on_poll(jobs: Sequence[JobRow]) -> None:
+        names = ", ".join(job.name for job in jobs if job.status.state == "running")
+        done = sum(job.status.state in ENDED for job in jobs)
+        report(done, len(jobs), f"Profiling {names}" if names else _WAITING)
+
+    ended = _run_all(store, batches, dry_run, on_poll)
     failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.state == "failed"]
     if failures:
         raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
@@ -50,13 +62,14 @@ def time_pairs(
     devices: Sequence[DeviceInfo],
     pairs: Sequence[tuple[Job, Job]],
     dry_run: DryRun,
+    report: OnProgress,
     budget_s: float = math.inf,
 ) -> tuple[list[Timing], list[str]]:
     """Time profiled jobs side by side on one of `devices`. Also returns why any pair could not be."""
     jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
     knowledge, info = store.knowledge(), devices[0]
     subjects = {key: s for key in jobs if (s := _subject(knowledge.profile(info.kind, key)))}
-    possible, notes = _possible(pairs, subjects, info, open_device(info, store.folder).free_mib())
+    possible, notes = _possible(pairs, subjects, info, room_mib(info, store.folder, store.running()))
     if not possible:
         return [], notes
     launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
@@ -73,8 +86,12 @@ def time_pairs(
     )
     command = [sys.executable, "-m", process.__name__]
     launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
-    [run] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run)
-    [meter] = store.jobs(run.id)
+
+    def on_poll(meters: Sequence[JobRow]) -> None:
+        doing = _WAITING if meters[0].status.state == "queued" else "Timing pairs"
+        report(len(store.timings(meters[0].id)) // 2, len(possible), doing)
+
+    [meter] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run, on_poll)
 
     folder, crashes = JobFolder.of(store.folder, meter.id).path, []
     if meter.status.state == "failed":
@@ -122,15 +139,17 @@ def _run_all(
     store: Store,
     batches: Sequence[tuple[Sequence[DeviceInfo], Sequence[tuple[Job, Launch]]]],
     dry_run: DryRun,
-) -> list[Run]:
+    on_poll: Callable[[Sequence[JobRow]], None],
+) -> list[JobRow]:
     runs = []
     try:
         for devices, launches in batches:
             runs.append(submit(store, launches, "dedicated", devices, {}, dry_run))
-        for run in runs:
-            run.wait()
-    except KeyboardInterrupt:
+        while not all(run.finished for run in runs):
+            on_poll([job for run in runs for job in store.jobs(run.id)])
+            time.sleep(_POLL_S)
+    except BaseException:  # an interrupt, or whatever a progress function raises
         for run in runs:
             run.cancel()
         raise
-    return runs
+    return [job for run in runs for job in store.jobs(run.id)]

@@ -4,7 +4,7 @@ import math
 import os
 import platform
 from collections.abc import Iterable
-from itertools import combinations, permutations, product
+from itertools import combinations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,21 +14,25 @@ from tensorshare import dry_runs, workloads
 from tensorshare.core.arguments import check_positive, listed
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
+from tensorshare.core.pairing import NamedPairs, Pairing
+from tensorshare.core.progress import Progress, reporting
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, Estimate
-from tensorshare.devices.discovery import find_devices, open_device
+from tensorshare.core.records import DeviceInfo, Estimate, Profile
+from tensorshare.devices import occupancy
+from tensorshare.devices.discovery import find_devices
 from tensorshare.devices.launch import prepare
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.measuring import meter
+from tensorshare.planning import Planner
 from tensorshare.policies import WITHOUT_PREDICTIONS, custom
 from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
 from tensorshare.results.profiles import Profiles
 from tensorshare.results.timings import Timings
+from tensorshare.results.usage import Usage
 from tensorshare.run import Run, submit
-from tensorshare.selection import Candidate, best_pairs, judge_pairs
 from tensorshare.store import Store
 
 if TYPE_CHECKING:  # these need numpy and scipy, which profiling and running do not
@@ -64,6 +68,7 @@ class Lab:
         except OSError as error:
             raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
         self._store = Store(folder)
+        self._runs: dict[int, Run] = {}  # these know what a retry needs
 
     @property
     def path(self) -> Path:
@@ -81,6 +86,7 @@ class Lab:
         timeout_s: float = TIMEOUT_S,
         refresh: bool = False,
         probes: bool | Jobs = False,
+        progress: Progress = True,
     ) -> Profiles:
         """Run each job alone until its speed is known, then kill it. Stored profiles are reused.
 
@@ -90,6 +96,7 @@ class Lab:
             refresh: Measure again, as after editing a script, and forget the job's measured pairs.
             probes: Also time each job beside three bundled probe jobs, or beside these jobs,
                 for half of `seconds` each. That tells a model far more than a profile does.
+            progress: Whether to show a bar. Or a function of (done, total, doing), which may raise to cancel.
 
         Raises:
             JobFailed: If a job crashes. The other jobs' profiles are stored first.
@@ -103,16 +110,21 @@ class Lab:
         else:
             beside = dict.fromkeys(kinds, as_batch(probes))
         work = [(kinds[kind], [*batch, *beside[kind]]) for kind in kinds]
-        dry_runs.profile(self._store, work, DryRun(seconds, timeout_s), batch if refresh else ())
         notes = []
-        for kind in filter(beside.get, kinds):
-            # The probes beside each other too: a model reads each job against those.
-            pairs = [*combinations(beside[kind], 2), *product(batch, beside[kind])]
-            timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
-            notes += dry_runs.time_pairs(self._store, kinds[kind], self._unmeasured(kind, pairs), timing)[1]
-        knowledge = self._store.knowledge()
-        found = [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
-        return Profiles(found, notes)
+        with reporting(progress) as report:
+            dry_runs.profile(self._store, work, DryRun(seconds, timeout_s), report, batch if refresh else ())
+            for kind in filter(beside.get, kinds):
+                # The probes beside each other too: a model reads each job against those.
+                pairs = self._unmeasured(
+                    kind, [*combinations(beside[kind], 2), *product(batch, beside[kind])]
+                )
+                timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
+                notes += dry_runs.time_pairs(self._store, kinds[kind], pairs, timing, report)[1]
+        return Profiles(self._profiled(batch), notes)
+
+    def profiles(self, jobs: Jobs) -> Profiles:
+        """The stored profiles of those jobs that have one. It runs nothing."""
+        return Profiles(self._profiled(as_batch(jobs)))
 
     def measure_pairs(
         self,
@@ -122,6 +134,7 @@ class Lab:
         seconds: float = meter.SECONDS,
         timeout_s: float = TIMEOUT_S,
         device: str | None = None,
+        progress: Progress = True,
     ) -> Timings:
         """Time jobs side by side, then kill them. Jobs with no profile are profiled first.
 
@@ -144,13 +157,15 @@ class Lab:
                 f"seconds must be at least {TRUSTED_AFTER_S:g}: a shorter timing is not trusted."
             )
         devices = self._kinds()[kind]
-        dry_runs.profile(self._store, [(devices, _compared(batch))], DryRun(profiler.SECONDS, timeout_s))
-        if pairs is None:
-            pairs = self._forecaster(devices[0], batch).most_informative(
-                self._unmeasured(kind, combinations(batch, 2))
-            )
-        timing = DryRun(seconds, timeout_s, meter=True)
-        timings, notes = dry_runs.time_pairs(self._store, devices, pairs, timing, budget_s)
+        with reporting(progress) as report:
+            solo = DryRun(profiler.SECONDS, timeout_s)
+            dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
+            if pairs is None:
+                pairs = self._forecaster(devices[0], batch).most_informative(
+                    self._unmeasured(kind, combinations(batch, 2))
+                )
+            timing = DryRun(seconds, timeout_s, meter=True)
+            timings, notes = dry_runs.time_pairs(self._store, devices, pairs, timing, report, budget_s)
         if budget_s != math.inf and len(timings) < 2 * len(pairs):
             notes.append(
                 f"{len(pairs) - len(timings) // 2:,} of {len(pairs):,} pairs are left after {budget_s:g} s."
@@ -159,60 +174,80 @@ class Lab:
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
         """How much each job would slow beside each other one, on `device` (default: the first)."""
-        batch, info = _compared(jobs), self._device(device)
-        forecaster, keys = self._forecaster(info, batch), {job.name: job.profile_key for job in batch}
-        pairs = list(permutations(keys, 2))
-        estimates = forecaster.knowledge.predict(info.kind, [(keys[a], keys[b]) for a, b in pairs])
-        by_name = dict(zip(pairs, estimates, strict=True))
-        return Estimates.of(info.kind, list(keys), by_name, lambda a, b: forecaster.drivers(keys[a], keys[b]))
+        return self._planner(_compared(jobs), self._device(device)).estimates()
 
-    def select_pairs(self, jobs: Jobs, *, device: str | None = None) -> Pairs:
-        """The pairs that save the most time within every limit, and why the others were refused."""
-        batch, info = _compared(jobs), self._device(device)
-        predictor = self._forecaster(info, batch).knowledge
-        candidates = [
-            Candidate.fresh(
-                j.name, j.profile_key, predictor.profile(info.kind, j.profile_key), j.max_slowdown, j.steps
-            )
-            for j in batch
-        ]
-        pairs = list(combinations(range(len(batch)), 2))
-        verdicts = judge_pairs(candidates, pairs, predictor, info, open_device(info, self.path).free_mib())
-        return Pairs(info.kind, [job.name for job in batch], verdicts, best_pairs(verdicts))
+    def select_pairs(
+        self, jobs: Jobs, *, pin: NamedPairs = (), forbid: NamedPairs = (), device: str | None = None
+    ) -> Pairs:
+        """The pairs that save the most time within every limit, and why the others were refused.
+
+        Args:
+            pin: Pairs of jobs or names to choose whatever else would save more. Each must be allowed.
+            forbid: Pairs that are never to share.
+        """
+        batch = _compared(jobs)
+        return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
 
     def forecast(
-        self, jobs: Jobs, policy: Any = ("tensorshare", "dedicated", "blind"), *, device: str | None = None
+        self,
+        jobs: Jobs,
+        policy: Any = ("tensorshare", "dedicated", "blind"),
+        *,
+        pin: NamedPairs = (),
+        forbid: NamedPairs = (),
+        device: str | None = None,
     ) -> "Comparison":
-        """Simulate the batch under each policy, on this lab's devices of one kind. It runs nothing."""
+        """Simulate the batch under each policy, on this lab's devices of one kind. It runs nothing.
+
+        `pin` and `forbid` are as in `select_pairs`, and bind the "tensorshare" policy alone.
+        """
         from tensorshare.simulation.forecast import forecast
 
         batch, info, policies = as_batch(jobs), self._device(device), listed("policy", policy)
         for each in policies:
             custom.name_of(each)
-        knowledge = self._forecaster(info, _modelled(batch)).knowledge
-        return forecast(
-            batch, policies, knowledge, self._kinds()[info.kind], open_device(info, self.path).free_mib()
-        )
+        pairing, room_mib = Pairing.of(batch, pin, forbid), self._room_mib(info)
+        forecaster = self._forecaster(info, _modelled(batch))
+        Planner(batch, forecaster, info, room_mib).checked_pins(pairing)
+        return forecast(batch, policies, forecaster.knowledge, self._kinds()[info.kind], room_mib, pairing)
 
-    def run(self, jobs: Jobs, policy: Any = "tensorshare") -> Run:
+    def run(
+        self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
+    ) -> Run:
         """Queue the jobs and return at once.
 
         Args:
             policy: "tensorshare" shares where that pays and holds each job to its limit.
                 "dedicated" never shares. "blind" always does, whatever the limits. Or any other
                 that `ts.simulate` takes but "oracle", such as a function from a view to a plan.
+            pin, forbid: As in `select_pairs`. A pinned pair starts together on an idle device.
         """
         batch, name = as_batch(jobs), custom.name_of(policy)
+        if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
+            raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
         own = None if isinstance(policy, str) else custom.packed(policy)
         launches = [(job, prepare(job, dry_run=False)) for job in batch]
         estimates: dict[PairKey, Estimate] = {}
-        for devices in () if name in WITHOUT_PREDICTIONS else self._kinds().values():
-            estimates |= self._forecaster(devices[0], _modelled(batch)).learned
-        return submit(self._store, launches, name, self._devices, estimates, own_policy=own)
+        for info, *_ in () if name in WITHOUT_PREDICTIONS else self._kinds().values():
+            forecaster = self._forecaster(info, _modelled(batch))
+            estimates |= forecaster.learned
+            if pairing.pinned and info is self._devices[0]:
+                Planner(batch, forecaster, info, self._room_mib(info)).checked_pins(pairing)
+        run = submit(self._store, launches, name, self._devices, estimates, own_policy=own, pairing=pairing)
+        self._runs[run.id] = run
+        return run
 
     def runs(self) -> list[Run]:
         """Every run in this lab's folder, oldest first, including those of earlier notebooks."""
-        return [Run(self._store, number) for number in self._store.run_ids()]
+        return [self._runs.get(number) or Run(self._store, number) for number in self._store.run_ids()]
+
+    def usage(self, seconds: float = 0.5) -> Usage:
+        """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
+        check_positive(seconds=seconds)
+        found = occupancy.read(self._devices, self.path, self._store.running, seconds)
+        running = self._store.running()
+        names = [[job.name for job in running if job.address == d.address] for d in self._devices]
+        return Usage(list(zip(self._devices, names, found, strict=True)))
 
     def model(self, *, device: str | None = None) -> "Model":
         """The model behind `predict`, fitted to all that has been measured up to now."""
@@ -261,6 +296,16 @@ class Lab:
             if keys not in measured or keys[::-1] not in measured:
                 wanted.setdefault(frozenset(keys), (a, b))
         return list(wanted.values())
+
+    def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
+        knowledge, kinds = self._store.knowledge(), self._kinds()
+        return [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
+
+    def _room_mib(self, device: DeviceInfo) -> float | None:
+        return occupancy.room_mib(device, self.path, self._store.running())
+
+    def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
+        return Planner(batch, self._forecaster(device, batch), device, self._room_mib(device))
 
     def _forecaster(self, device: DeviceInfo, batch: list[Job]) -> Forecaster:
         return Forecaster(self._store, device, [job.profile_key for job in batch])

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
-from tensorshare.tables import sheets
 from tensorshare.tables.measurements import Measurements, Solo
 
 SOLO = """device,job,family,steps_per_s,gpu_util_pct,memory_mib
@@ -147,7 +146,7 @@ def test_files_that_cannot_be_tables_say_why(read, tmp_path, monkeypatch):
             read(**options)
     with pytest.raises(ts.InputError, match=r"Cannot read .*nowhere"):
         ts.read_measurements(tmp_path / "nowhere.csv", tmp_path / "pairs.csv")
-    monkeypatch.setattr(sheets, "MOST_MIB", 0)
+    monkeypatch.setattr("tensorshare.core.files.MOST_MIB", 0)
     with pytest.raises(ts.InputError, match="over the limit"):
         read()
 

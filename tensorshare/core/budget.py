@@ -54,6 +54,12 @@ class Budget(NamedTuple):
         return self._replace(remaining_s=self.remaining_s - seconds, done_s=self.done_s + seconds)
 
     @property
+    def projected_slowdown(self) -> float:
+        """What it would end with, were it alone from now on. The guard holds this under the limit."""
+        length_s = self.done_s + (self.remaining_s or 0.0)
+        return 1 + max(0.0, self.lost_s) / length_s if length_s > 0 else 1.0
+
+    @property
     def broken(self) -> bool:
         """Whether the limit is out of reach even if the job runs alone from now on."""
         return self.remaining_s is not None and self.slack_s(caution=-1) < -REACTION_S

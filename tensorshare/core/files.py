@@ -1,10 +1,14 @@
-"""File locks, log tails, and writes that lose nothing."""
+"""File locks, text and log tails, and writes that lose nothing."""
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tensorshare.core.errors import InputError
+
+MOST_MIB = 128  # of a text file that is read whole
 
 
 def hold_lock(descriptor: int) -> None:
@@ -61,3 +65,26 @@ def read_log(path: Path, lines: int | None = None) -> str:
         text = log.read().decode(errors="replace")
     rows = [row.rstrip("\r").rpartition("\r")[2] for row in text.rstrip("\n").split("\n")]
     return "\n".join(rows if lines is None else rows[max(0, len(rows) - lines) :])
+
+
+def read_text(source: Any, label: str) -> tuple[str, str]:
+    """Its name and its text."""
+    if hasattr(source, "to_csv"):
+        return label, source.to_csv(index=False)
+    if isinstance(source, io.TextIOBase):
+        return label, source.read().removeprefix("\ufeff")
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"{label} must be a path, an open text file or a DataFrame, not {type(source).__name__}."
+        )
+    path = Path(source).expanduser()
+    try:
+        if path.stat().st_size > MOST_MIB << 20:
+            raise InputError(f"{path} is over the limit of {MOST_MIB} MiB.")
+        return str(path), path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8)."
+        ) from error

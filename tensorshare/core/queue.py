@@ -29,6 +29,8 @@ class Task:
     policy: str
     submitted_at: float = 0.0
     dry_run: DryRun | None = None
+    pinned: int | None = None  # the job that it is to start beside
+    apart: frozenset[str] = frozenset()  # the names of jobs that it may not be beside
 
 
 @dataclass
@@ -86,7 +88,8 @@ class Queue:
 
 
 def _kind(task: Task) -> Hashable:
-    return task.workload, task.max_slowdown, task.devices
+    ruled = task.apart or task.pinned is not None
+    return task.workload, task.max_slowdown, task.devices, task.id if ruled else None
 
 
 def _size(task: Task) -> tuple[float, int]:

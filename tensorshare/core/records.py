@@ -23,6 +23,27 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True)
+class Tenant:
+    """A job that is running."""
+
+    id: int
+    name: str
+    address: str
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """How much of a device is in use, and how much of that by the lab's own jobs."""
+
+    busy_share: float | None = None
+    our_busy_share: float | None = None
+    memory_mib: float | None = None
+    our_memory_mib: float | None = None
+    total_memory_mib: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Profile:
     """A workload running alone, warm-up left out."""
 
@@ -90,3 +111,6 @@ class Status:
     run_s: float | None = None
     paused_s: float = 0.0
     error: str = ""
+    queued_s: float | None = None  # until its launch
+    projected_slowdown: float | None = None  # that it would end with, were it alone from now on
+    remaining_s: float | None = None  # of work, alone

@@ -79,7 +79,14 @@ class ClusterView(NamedTuple):
                 return False
         if len(tasks) != SLOTS:
             return len(tasks) < SLOTS
-        if device.info.exclusive or (tasks[0].workload, tasks[1].workload) in device.clashes:
+        a, b = tasks
+        if device.info.exclusive or (a.workload, b.workload) in device.clashes:
+            return False
+        if b.name in a.apart or a.name in b.apart:
+            return False
+        if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
+            return False
+        if b.pinned is not None and b.pinned != a.id and self.waiting.get(b.pinned):
             return False
         if device.memory_mib in (None, math.inf):
             return True

@@ -1,5 +1,6 @@
 """The pair tables that ship with the package. `benchmarks/pair_table.py` makes each one's folder."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def bundled(device: str = "cpu", *, llms: bool = False) -> Measurements:
     return table.only(job for job, family in table.families.items() if llms or family not in LLMS)
 
 
+@functools.cache
 def bundled_for(device: DeviceInfo) -> Measurements | None:
     """Cores share by taking turns whatever their model, so one table serves all. A GPU needs its own."""
     if device.core is not None:

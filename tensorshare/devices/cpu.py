@@ -2,11 +2,22 @@
 
 import platform
 import re
+import time
 from pathlib import Path
 
-from tensorshare.core.records import DeviceInfo
+import psutil
+
+from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import Usage
-from tensorshare.devices.local import HostUse, LocalDevice, host_cores, host_free_mib
+from tensorshare.devices.local import (
+    HostUse,
+    LocalDevice,
+    Ours,
+    host_cores,
+    host_free_mib,
+    host_memory,
+    taken_by,
+)
 
 
 def visible_cores() -> list[DeviceInfo]:
@@ -21,6 +32,8 @@ def visible_cores() -> list[DeviceInfo]:
 class CpuDevice(LocalDevice):
     _counted = (0.0, 0.0, 0.0)  # when the core's counters were last read, its busy and its stolen ticks
     _steal_ratio = 0.0
+    # When occupancy was last read, the core's idle seconds, and our processes and their busy seconds.
+    _occupied: tuple[float, float, frozenset[int], float] | None = None
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -34,6 +47,21 @@ class CpuDevice(LocalDevice):
             self._count(host.until)
         stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
         return Usage(host.since, host.until, host.cores, None, host.resident_mib, stolen_s=stolen_s)
+
+    def occupancy(self, ours: Ours) -> Occupancy:
+        times = psutil.cpu_times(percpu=True)[self.info.core or 0]
+        idle_s = times.idle + getattr(times, "iowait", 0.0)
+        pids, our_s, _ = taken_by(ours.get(self.info.address, ()))
+        now, busy, our_busy = time.monotonic(), None, None
+        if self._occupied:
+            then, idle_before_s, pids_before, our_before_s = self._occupied
+            busy = min(1.0, max(0.0, 1 - (idle_s - idle_before_s) / (now - then)))
+            if pids >= pids_before:  # a process that has ended takes its count with it
+                our_busy = min(busy, max(0.0, (our_s - our_before_s) / (now - then)))
+        self._occupied = (now, idle_s, pids, our_s)
+        return Occupancy(
+            busy, our_busy, *host_memory(ours), "a core stands in for a GPU, with the host's memory"
+        )
 
     def _count(self, now: float) -> None:
         line = re.search(rf"^cpu{self.info.core} (.+)$", Path("/proc/stat").read_text(), re.MULTILINE)

@@ -1,15 +1,16 @@
 """An NVIDIA GPU, addressed by UUID, since CUDA and NVML may number cards differently."""
 
 import os
+import time
 import warnings
 from dataclasses import replace
 from typing import Any
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import SLOTS, Usage
 from tensorshare.devices import nvml
-from tensorshare.devices.local import MIB, HostUse, LocalDevice, host_cores, host_free_mib
+from tensorshare.devices.local import MIB, HostUse, LocalDevice, Ours, host_cores, host_free_mib, host_memory
 
 CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
 _NOT_AVAILABLE = 2**64 - 1
@@ -73,12 +74,12 @@ class GpuDevice(LocalDevice):
     _handle: Any = None
     _gpus = 1
 
-    def _query(self, function: str) -> Any:
+    def _query(self, function: str, *arguments: object) -> Any:
         if self._handle is None:
             self._handle = nvml.query("DeviceGetHandleByUUID", self.info.address)
             if self._handle is None:
                 raise DeviceError(f"{self.info.name} ({self.info.address}) is no longer there")
-        return nvml.query(function, self._handle)
+        return nvml.query(function, self._handle, *arguments)
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
         # The same share of the cores alone and paired, or the profile would not describe the run.
@@ -97,6 +98,31 @@ class GpuDevice(LocalDevice):
         return Usage(
             host.since, host.until, busy_share, host.cores / len(host_cores()), *self._memory(host, alone)
         )
+
+    def occupancy(self, ours: Ours) -> Occupancy:
+        rates, card = self._query("DeviceGetUtilizationRates"), self._query("DeviceGetMemoryInfo")
+        busy = None if rates is None else rates.gpu / 100
+        our_busy, our_mib = self._our_part(ours, busy) if self.info.address in ours else (0.0, 0.0)
+        note = "NVML cannot tell our jobs from other programs here" if None in (our_busy, our_mib) else ""
+        if busy is None:
+            our_busy, note = None, "this GPU reports no utilisation"
+        if card is None:
+            return Occupancy(busy, our_busy, *host_memory(ours), _UNIFIED)
+        return Occupancy(busy, our_busy, card.used / MIB, our_mib, card.total / MIB, note)
+
+    def _our_part(self, ours: Ours, busy: float | None) -> tuple[float | None, float | None]:
+        """Of the busy share, and of the memory in MiB."""
+        pids = {process.pid for process in ours[self.info.address]}
+        listed = self._query("DeviceGetComputeRunningProcesses")
+        used = [process.usedGpuMemory for process in listed or () if process.pid in pids]
+        if not used:  # our jobs have yet to touch the card, or NVML has other ids for them
+            return (0.0, 0.0) if listed == [] and not busy else (None, None)
+        our_mib = sum(used) / MIB if all(amount and amount != _NOT_AVAILABLE for amount in used) else None
+        if len(used) == len(listed) or not busy:
+            return busy, our_mib
+        samples = self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
+        total = sum(sample.smUtil for sample in samples)
+        return busy * sum(s.smUtil for s in samples if s.pid in pids) / total if total else None, our_mib
 
     def _memory(self, host: HostUse, alone: bool) -> tuple[float | None, str]:
         """The job's memory from the best source at hand, and a note if that is not NVML's own count."""

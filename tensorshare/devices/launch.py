@@ -30,15 +30,21 @@ _DRY_RUN = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     "CLEARML_OFFLINE_MODE": "1",
 }
-# `PYTHONPATH=src python train.py` would drop the hook. Quoted text is matched only to be left alone.
-_SETS_PATH = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?P<found>(?<![^\s;&|(])PYTHONPATH=)""")
+QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""  # in a shell line: matched only to be left alone
+# `PYTHONPATH=src python train.py` would drop the hook.
+_SETS_PATH = re.compile(rf"{QUOTED}|(?P<found>(?<![^\s;&|(])PYTHONPATH=)")
+# `CUDA_VISIBLE_DEVICES=1 python train.py` would leave the device that was booked.
+_SETS_DEVICE = re.compile(rf"{QUOTED}|(?P<found>(?<![^\s;&|(])CUDA_VISIBLE_DEVICES=)")
 
 
 def prepare(job: Job, dry_run: bool) -> Launch:
     """Raises InputError if the job could not start."""
     if not job.cwd.is_dir():
         raise InputError(f"Job {job.name!r}: no such folder: {job.cwd}")
-    if "CUDA_VISIBLE_DEVICES" in job.env:
+    line = job.cmd if isinstance(job.cmd, str) else ""
+    # Under another name, so that the rest of the line parses as it did.
+    on_booked = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], line)
+    if "CUDA_VISIBLE_DEVICES" in job.env or on_booked != line:
         warnings.warn(
             f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).",
             stacklevel=4,
@@ -54,14 +60,14 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     if isinstance(job.cmd, str):
         _check_line(job, job.cmd, search)
         hooked = f"PYTHONPATH={shlex.quote(HOOK_FOLDER)}:"
-        argv = [_shell(), "-c", _SETS_PATH.sub(lambda m: hooked if m["found"] else m[0], job.cmd)]
+        argv = [shell(), "-c", _SETS_PATH.sub(lambda m: hooked if m["found"] else m[0], on_booked)]
     else:
         _check_program(job, job.cmd[0], search)
         argv = list(job.cmd)
     return Launch(argv, str(job.cwd), env)
 
 
-def _shell() -> str:
+def shell() -> str:
     return shutil.which("bash") or "/bin/sh"
 
 
@@ -74,7 +80,7 @@ def _check_line(job: Job, line: str, search: str) -> None:
 
 @functools.cache
 def _is_builtin(word: str) -> bool:
-    probe = [_shell(), "-c", 'command -v -- "$0"', word]
+    probe = [shell(), "-c", 'command -v -- "$0"', word]
     return subprocess.run(probe, env={"PATH": os.devnull}, capture_output=True, check=False).returncode == 0
 
 

@@ -5,15 +5,16 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import psutil
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import DeviceSample, JobSample, Usage
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.process import JobProcess
@@ -21,6 +22,8 @@ from tensorshare.devices.process import JobProcess
 MIB = 2**20
 READ_EVERY_S = 2.0
 READ_IN_DETAIL_EVERY_S = 0.2
+
+Ours = Mapping[str, Sequence[psutil.Process]]  # the lab's processes, by the address of each device in use
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class LocalDevice(ABC):
 
     @abstractmethod
     def usage(self, host: HostUse, alone: bool) -> Usage: ...
+
+    @abstractmethod
+    def occupancy(self, ours: Ours) -> Occupancy:
+        """A share of time may be that since the last call, and unknown at the first."""
 
     def start(self, task: Task, now: float) -> None:
         defaults, overrides = self.environment()
@@ -102,20 +109,33 @@ class LocalDevice(ABC):
         self._available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
-        pids, cpu_s, resident = set(), 0.0, 0
-        for process in self._jobs[job].processes():
-            with contextlib.suppress(psutil.Error), process.oneshot():
-                # With its children's, so that loader workers still count after they have ended.
-                cpu_s += sum(process.cpu_times()[:4])
-                resident += process.memory_info().rss
-                pids.add(process.pid)
+        pids, cpu_s, resident_mib = taken_by(self._jobs[job].processes())
         since, cpu_before_s = self._cpu.get(job, (now, 0.0))
         self._cpu[job] = (now, cpu_s)
         if now <= since or not pids:
             return None
         cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
         reported = self._jobs[job].reports.gpu_memory_mib
-        return HostUse(since, now, frozenset(pids), cores, resident / MIB or None, reported)
+        return HostUse(since, now, pids, cores, resident_mib or None, reported)
+
+
+def taken_by(processes: Iterable[psutil.Process]) -> tuple[frozenset[int], float, float]:
+    """The ids of those that are alive, their CPU seconds, and their resident MiB."""
+    pids, cpu_s, resident = set(), 0.0, 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            # With its children's, so that loader workers still count after they have ended.
+            cpu_s += sum(process.cpu_times()[:4])
+            resident += process.memory_info().rss
+            pids.add(process.pid)
+    return frozenset(pids), cpu_s, resident / MIB
+
+
+def host_memory(ours: Ours) -> tuple[float, float, float]:
+    """The MiB in use, those of them that the lab's jobs hold on any device, and the total."""
+    memory = psutil.virtual_memory()
+    used_mib, (_, _, our_mib) = (memory.total - memory.available) / MIB, taken_by(chain(*ours.values()))
+    return used_mib, min(our_mib, used_mib), memory.total / MIB
 
 
 def host_cores() -> list[int]:

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 
@@ -117,10 +117,15 @@ class JobProcess:
         return psutil.Process(self._keeper.pid).children(recursive=True)
 
     def _marked(self) -> list[psutil.Process]:
-        """The job's processes, told by their environment, for when the keeper is not our child."""
-        inside = f"{self._folder.path}/"  # the jobs that a meter times have their folders within its own
-        return [
-            p
-            for p in psutil.process_iter(["environ"])
-            if f"{(p.info['environ'] or {}).get(FOLDER_VARIABLE)}/".startswith(inside)
-        ]
+        return marked_processes([self._folder])[0]
+
+
+def marked_processes(folders: Sequence[JobFolder]) -> list[list[psutil.Process]]:
+    """Each job's processes, told by their environment, for when its keeper is not our child."""
+    marks = [
+        (process, f"{folder}/")
+        for process in (psutil.process_iter(["environ"]) if folders else ())
+        if (folder := (process.info["environ"] or {}).get(FOLDER_VARIABLE))
+    ]
+    # The jobs that a meter times have their folders within its own.
+    return [[p for p, mark in marks if mark.startswith(f"{folder.path}/")] for folder in folders]

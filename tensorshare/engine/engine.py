@@ -208,7 +208,7 @@ class Engine:
 
     def _track(self, task: Task, address: str, now: float) -> None:
         kind, company = self.devices[address].info.kind, tuple(self._tenants[address])
-        tracker = Tracker(task, address, wait_s=max(0.0, now - task.submitted_at), polled_at=now)
+        tracker = Tracker(task, address, queued_s=max(0.0, now - task.submitted_at), polled_at=now)
         self.running[task.id] = tracker
         self._tenants[address].append(tracker)
         profile = self._knowledge.profile(kind, task.workload)

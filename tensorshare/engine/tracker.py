@@ -16,7 +16,8 @@ FIRST_REPORT_S = 3.0  # together, before a co-run is first recorded
 class Tracker:
     task: Task
     device: str
-    wait_s: float
+    queued_s: float
+    held_s: float = 0.0  # before the first step
     run_s: float = 0.0
     paused_s: float = 0.0
     partners: list[str] = field(default_factory=list)
@@ -40,7 +41,7 @@ class Tracker:
         until = min(now, sample.exit.at) if sample.exit else now
         passed_s = max(0.0, until - self.polled_at)
         if sample.held and sample.first_step_at is None:
-            self.wait_s += passed_s
+            self.held_s += passed_s
         else:
             self.run_s += passed_s
             self.paused_s += passed_s if sample.held else 0.0
@@ -74,18 +75,25 @@ class Tracker:
             state = "running"
         elif self.stopping is None and end.code != 0:
             state, error = "failed", self._failure(end)
+        budget = self.ledger.budget(self.task.max_slowdown, self.task.steps)
+        # A job that never had company ran at its solo speed, whether or not it showed steps.
+        projected = slowdown = self.ledger.slowdown if self.partners else 1.0
+        if slowdown and self.partners and not end:
+            projected = budget.projected_slowdown
         return Status(
             state,
             self.device,
             end.code if end else None,
-            # A job that never had company ran at its solo speed, whether or not it showed steps.
-            self.ledger.slowdown if self.partners else 1.0,
+            slowdown,
             tuple(self.partners),
             self.ledger.steps,
-            self.wait_s,
+            self.queued_s + self.held_s,
             self.run_s,
             self.paused_s,
             error,
+            self.queued_s,
+            projected,
+            budget.remaining_s,
         )
 
     def _failure(self, end: Exit) -> str:
@@ -111,7 +119,8 @@ class Tracker:
 
 _KEPT = (
     "device",
-    "wait_s",
+    "queued_s",
+    "held_s",
     "run_s",
     "paused_s",
     "partners",

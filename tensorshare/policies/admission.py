@@ -31,8 +31,8 @@ class Admission:
 
     def decide(self, view: ClusterView) -> Plan:
         plan = fill_idle(view, "alone", _pioneers(view))
-        wanting = [host for host in hosts(view, plan) if self._due(view, host)]
-        if not wanting:
+        wanting = [h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)]
+        if not wanting or len(plan) == len(view.waiting):
             return plan
         verdicts: dict[tuple[str, int], Verdict] = {}
         longest_wait_s = view.now - next(task for task in view.waiting if task.id not in plan).submitted_at
@@ -85,6 +85,19 @@ class Admission:
                 self._looked[host.device.address] = (host.task.id, view.now)
             return True
         return False
+
+
+def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
+    """Start a job's pinned partner with it. A pin does not override a refusal."""
+    device, partner = host.device, None if host.task.pinned is None else view.waiting.get(host.task.pinned)
+    if partner is None or host.budget is not None or not view.fit(device, host.task, partner):
+        return False
+    a, b = (_candidate(view, device, task) for task in (host.task, partner))
+    if not judge(a, b, *view.estimates(device, host.task, partner), device.memory_mib).allowed:
+        return False
+    for task, other in ((host.task, partner), (partner, host.task)):
+        plan[task.id] = Placement(device.address, reason=f"beside {other.name}: pinned")
+    return True
 
 
 def _pioneers(view: ClusterView) -> Iterator[Task]:

@@ -25,11 +25,13 @@ def idle_devices(view: ClusterView) -> list[DeviceView]:
 
 
 def fill_idle(view: ClusterView, reason: str = "", first: Iterable[Task] = ()) -> Plan:
-    """One job on each idle device: those that go `first`, then the oldest."""
+    """One job on each idle device: those that go `first`, then the oldest. Of a pinned pair, one."""
     plan: Plan = {}
     idle = idle_devices(view)
     for task in chain(first, view.waiting) if idle else ():
-        if task.id not in plan and (device := next((d for d in idle if d.address in task.devices), None)):
+        if task.id in plan or task.pinned in plan:
+            continue
+        if device := next((d for d in idle if d.address in task.devices), None):
             plan[task.id] = Placement(device.address, reason=reason)
             idle = [other for other in idle if other is not device]
             if not idle:

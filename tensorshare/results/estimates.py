@@ -53,11 +53,11 @@ class Estimates(Table):
         names: Sequence[str],
         estimates: Mapping[tuple[str, str], Estimate],
         explainer: Explainer,
+        fits: Sequence[bool | None],
     ) -> "Estimates":
         columns = {name: [getattr(estimate, name) for estimate in estimates.values()] for name in _FIELDS}
         columns |= {"job": [job for job, _ in estimates], "partner": [partner for _, partner in estimates]}
-        columns["fits"] = [source == "measured" or None for source in columns["source"]]
-        return cls(device_kind, names, columns, explainer)
+        return cls(device_kind, names, {**columns, "fits": fits}, explainer)
 
     def to_frame(self) -> "pandas.DataFrame":
         """All rows and columns. A figure that is not known is missing, never 0."""
@@ -99,7 +99,17 @@ class Estimates(Table):
 
     def _grid(self) -> list[list[str]]:
         names = self._names[:MOST_JOBS_SHOWN]
-        return [["", *names], *([job, *(_text(self._estimate(job, p)) for p in names)] for job in names)]
+        return [["", *names], *([job, *(self._text(job, p) for p in names)] for job in names)]
+
+    def _text(self, job: str, partner: str) -> str:
+        estimate = self._estimate(job, partner)
+        if estimate is None:
+            return ""
+        if self._values["fits"][self._places[job, partner]] is False:
+            return "does not fit"
+        if estimate.source == "unknown":
+            return "unknown"
+        return f"{estimate.slowdown:.2f}{'*' if estimate.source == 'measured' else ''} ({estimate.upper:.2f})"
 
     def _footnotes(self) -> list[str]:
         sources = self._values["source"]
@@ -114,11 +124,3 @@ class Estimates(Table):
         if len(self._names) > MOST_JOBS_SHOWN:
             notes.append(f"{len(self._names) - MOST_JOBS_SHOWN:,} more jobs are in .to_frame().")
         return notes
-
-
-def _text(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return ""
-    if estimate.source == "unknown":
-        return "unknown"
-    return f"{estimate.slowdown:.2f}{'*' if estimate.source == 'measured' else ''} ({estimate.upper:.2f})"

@@ -40,7 +40,7 @@ class Profiles(Table):
             if profile.note:
                 noted[profile.note].append(name)
         super().__init__(
-            f"Each job alone, measured on {' and '.join(kinds)}" if kinds else "No jobs to profile",
+            f"Each job alone, measured on {' and '.join(kinds)}" if kinds else "No profiles",
             {"name": "str", "device": "str", **_FIGURES},
             rows,
             [*shown, "device"] if len(kinds) > 1 else shown,

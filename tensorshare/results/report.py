@@ -1,12 +1,18 @@
 """What `Run.wait` and `Run.status` return."""
 
+import heapq
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tensorshare.core.errors import InputError
+from tensorshare.core.files import replace_files
+from tensorshare.core.history import History
 from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Status
-from tensorshare.results.table import Table
+from tensorshare.core.spreadsheets import text_of
+from tensorshare.results.table import Table, frame
 
 if TYPE_CHECKING:
     import pandas
@@ -24,6 +30,18 @@ _COLUMNS = {
     "steps_done": "int64",
     "device": "str",
     "error": "str",
+    "steps": "Int64",
+    "left_s": "float64",
+    "projected_slowdown": "float64",
+    "launch_s": "float64",
+    "end_s": "float64",
+    "attempt": "int64",
+}
+_HISTORY_COLUMNS = {
+    "name": "str",
+    "time_s": "float64",
+    "projected_slowdown": "float64",
+    "paused_s": "float64",
 }
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
@@ -41,11 +59,39 @@ _CORUN_COLUMNS = {
 class Entry:
     name: str
     max_slowdown: float
+    steps: int | None
+    attempt: int
+    submitted_s: float  # after the run was
+    pace: tuple[float, float] | None  # from its profile: seconds for a step, and before the first
     status: Status
+    history: Callable[[], History]
+
+    @property
+    def left_s(self) -> float | None:
+        """From its launch if it is queued, and else at its pace so far."""
+        status = self.status
+        if status.state in ENDED:
+            return 0.0
+        if status.steps_done:
+            return status.remaining_s and status.remaining_s * min(status.slowdown or 1, self.max_slowdown)
+        if self.steps is None or self.pace is None:
+            return None
+        return self.steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
+
+    def times(self) -> dict[str, float | None]:
+        status = self.status
+        if status.queued_s is None:
+            return {"launch_s": None, "end_s": None}
+        end_s = self.submitted_s + (status.wait_s or 0.0) + (status.run_s or 0.0)
+        return {"launch_s": self.submitted_s + status.queued_s, "end_s": end_s}
 
 
 class Report(Table):
-    """A row for each job of a run."""
+    """A row for each job of a run.
+
+    Attributes:
+        left_s: Until the run ends, if no job that is still queued shares. None if a length is unknown.
+    """
 
     def __init__(
         self,
@@ -54,7 +100,8 @@ class Report(Table):
         entries: Sequence[Entry],
         coruns: Sequence[tuple[str, str, CoRun]],
     ) -> None:
-        self._coruns = coruns
+        self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
+        self.left_s = _left_s(entries, devices)
         labels: dict[str | None, str] = {
             device.address: f"{device.name}, {device.kind}" for device in devices
         }
@@ -64,6 +111,7 @@ class Report(Table):
             rows.append(
                 {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
                 | {"partners": list(status.partners), "device": labels.get(status.device, "")}
+                | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
             )
             if status.error:
                 notes.append(f"{entry.name} {status.error}")
@@ -75,8 +123,25 @@ class Report(Table):
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
-        super().__init__(
-            f'{summary} under "{policy}", measured on {kinds}', _COLUMNS | codes, rows, _SHOWN, notes
+        heading = f'{summary} under "{policy}", measured on {kinds}'
+        super().__init__(heading, _COLUMNS | codes, rows, _SHOWN, notes)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_frame()`, such that a spreadsheet takes no name or log for a formula."""
+        table = self.to_frame().astype(object)
+        rows = table.where(table.notna(), None).to_numpy().tolist()
+        cells = ([", ".join(v) if isinstance(v, list) else v for v in row] for row in rows)
+        replace_files([(path, text_of(list(table.columns), cells).encode("utf-8-sig"))])
+
+    def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
+        """Up to 128 points for each job that has had a partner, each the peak since the one before."""
+        rows = []
+        for name in self._entries if names is None else [names] if isinstance(names, str) else names:
+            if (entry := self._entries.get(name)) is None:
+                raise InputError(f"This run has no job named {name!r}.")
+            rows += [(name, entry.submitted_s + at_s, *rest) for at_s, *rest in entry.history().points]
+        return frame(
+            _HISTORY_COLUMNS, {c: [row[at] for row in rows] for at, c in enumerate(_HISTORY_COLUMNS)}
         )
 
     def coruns(self) -> "pandas.DataFrame":
@@ -86,3 +151,19 @@ class Report(Table):
             for job, partner, corun in self._coruns
         ]
         return Table("", _CORUN_COLUMNS, rows).to_frame()
+
+
+def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:
+    busy: dict[str | None, float] = {device.address: 0.0 for device in devices}
+    queued = []
+    for entry in entries:
+        if (left_s := entry.left_s) is None:
+            return None
+        if entry.status.state == "queued":
+            queued.append(left_s)
+        elif entry.status.state == "running":
+            busy[entry.status.device] = max(busy[entry.status.device], left_s)
+    free_at = sorted(busy.values())
+    for length_s in queued:
+        heapq.heapreplace(free_at, free_at[0] + length_s)
+    return max(free_at)

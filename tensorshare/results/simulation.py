@@ -50,7 +50,7 @@ class Simulation(Table):
         busy_s: float,
         notes: Sequence[str],
     ) -> None:
-        self.setting, self.device, self.notes, self._outcomes = setting, device_kind, notes, outcomes
+        self.setting, self.device, self._outcomes = setting, device_kind, outcomes
         self._summary = _summary(outcomes, busy_s)
         rows = [{"figure": name, "value": shown(name, value)} for name, value in self._summary.items()]
         heading = f'Simulated: "{setting.policy}" on {setting.devices:,} x {device_kind}'

@@ -13,7 +13,11 @@ Row = Mapping[str, Any]
 
 
 class Table:
-    """`columns` gives each column's pandas type, so that a frame has the same types when empty."""
+    """`columns` gives each column's pandas type, so that a frame has the same types when empty.
+
+    Attributes:
+        heading, notes: The lines shown above and below the rows.
+    """
 
     def __init__(
         self,
@@ -23,8 +27,8 @@ class Table:
         shown: Sequence[str] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        self._heading, self._columns, self._rows = heading, columns, rows
-        self._shown, self._notes = list(shown or columns), notes
+        self.heading, self._columns, self._rows = heading, columns, rows
+        self._shown, self.notes = list(shown or columns), notes
 
     def to_frame(self) -> "pandas.DataFrame":
         """All rows and columns. A figure that is not known is missing, never 0."""
@@ -42,13 +46,13 @@ class Table:
     def _footnotes(self) -> list[str]:
         hidden = len(self._rows) - MOST_ROWS_SHOWN
         more = [f"{hidden:,} more rows are in .to_frame()."] if hidden > 0 else []
-        return [*more, *self._notes[:MOST_ROWS_SHOWN]]
+        return [*more, *self.notes[:MOST_ROWS_SHOWN]]
 
     def __repr__(self) -> str:
         grid = self._grid()
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
-        return "\n".join([self._heading, *lines, *self._footnotes()])
+        return "\n".join([self.heading, *lines, *self._footnotes()])
 
     def _repr_html_(self) -> str:
         header, *body = self._grid()
@@ -60,7 +64,7 @@ class Table:
         notes = "".join(note_html(note) for note in self._footnotes())
         # The classes keep MathJax from reading a name such as $LR_$SEED as a formula.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self._heading)}</b></p>'
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.heading)}</b></p>'
             f'<table style="margin-left:0"><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table>'
             f"{notes}</div>"
         )

@@ -10,6 +10,7 @@ from tensorshare.budget.ledger import EVEN_SPLIT
 from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
+from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
 from tensorshare.policies.custom import name_of, policy_of
 from tensorshare.predictors.knowledge import Knowledge
@@ -27,6 +28,7 @@ def forecast(
     knowledge: Knowledge,
     devices: Sequence[DeviceInfo],
     free_mib: float | None,
+    pairing: Pairing,
 ) -> Comparison:
     kind, workloads, peaks_mib = devices[0].kind, {}, {}
     for job in jobs:
@@ -48,13 +50,19 @@ def forecast(
     }
     world = World(kind, workloads, slowdowns, Imperfections())
     batch = [SimulatedJob(job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown) for job in jobs]
+    place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}
+    ruled = [
+        j._replace(pinned=place.get(pairing.pinned.get(j.name)), apart=pairing.apart.get(j.name, frozenset()))
+        for j in batch
+    ]
     limits = {job.max_slowdown for job in jobs}
 
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
-        played = play(world, batch, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
+        queue = ruled if policy == "tensorshare" else batch
+        played = play(world, queue, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
         return Simulation(setting, kind, *played, [_NOTE])
 
-    return Comparison(
-        "Forecast", [result(p) for p in policies], {0: result("dedicated").summary()["gpu_hours"]}
-    )
+    results = [result(policy) for policy in policies]
+    dedicated = next((r for r in results if r.setting.policy == "dedicated"), None) or result("dedicated")
+    return Comparison("Forecast", results, {0: dedicated.summary()["gpu_hours"]})

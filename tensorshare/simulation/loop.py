@@ -48,10 +48,9 @@ def play(
             heap[0][0] if heap else math.inf, queue[arrived].arrival_s if arrived < len(queue) else math.inf
         )
         while arrived < len(queue) and queue[arrived].arrival_s <= now:
-            name, workload, steps, at, limit = queue[arrived]
-            engine.submit(
-                Task(arrived, name, workload, limit, None if hide_lengths else steps, anywhere, "", at)
-            )
+            name, workload, steps, at, limit, pinned, apart = queue[arrived]
+            known = None if hide_lengths else steps
+            engine.submit(Task(arrived, name, workload, limit, known, anywhere, "", at, None, pinned, apart))
             arrived += 1
             on_arrival()
         due = []

@@ -1,14 +1,14 @@
 """`ts.simulate`, and the questions that take many simulations."""
 
+import itertools
 import math
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from tqdm.auto import tqdm
 
 from tensorshare.core.arguments import check_positive, listed
 from tensorshare.core.errors import InputError
+from tensorshare.core.progress import Progress, reporting
 from tensorshare.learning.model import Model
 from tensorshare.policies import POLICIES
 from tensorshare.results.comparison import Comparison
@@ -17,8 +17,6 @@ from tensorshare.results.simulation import Simulation
 from tensorshare.simulation.scenario import MOST_DEVICES, ORACLE, Scenario, check_setting
 from tensorshare.simulation.world import Imperfections
 from tensorshare.tables.measurements import Measurements
-
-QUIET_S = 2.0  # before a progress bar appears
 
 
 def simulate(
@@ -33,7 +31,7 @@ def simulate(
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
-    progress: bool = True,
+    progress: Progress = True,
 ) -> Simulation:
     """Play a trace through the live engine, on simulated devices that behave as `truth` says.
 
@@ -48,8 +46,8 @@ def simulate(
     """
     check_setting(policy, devices, max_slowdown, seed)
     scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
-    with _bar(len(scenario), progress) as bar:
-        return scenario.play(policy, devices, max_slowdown, seed, bar.update)
+    with _counting(len(scenario), progress) as on_end:
+        return scenario.play(policy, devices, max_slowdown, seed, on_end)
 
 
 def compare(
@@ -64,18 +62,16 @@ def compare(
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
-    progress: bool = True,
+    progress: Progress = True,
 ) -> Comparison:
     """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists."""
     values = {"policy": policy, "devices": devices, "max_slowdown": max_slowdown, "seed": seed}
-    settings = list(product(*(listed(name, value) for name, value in values.items())))
+    settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
     for setting in settings:
         check_setting(*setting)
     scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
-    with _bar(len(scenario) * len(settings), progress) as bar:
-        results = [
-            scenario.play(each, count, limit, seed, bar.update) for each, count, limit, seed in settings
-        ]
+    with _counting(len(scenario) * len(settings), progress) as on_end:
+        results = [scenario.play(each, count, limit, seed, on_end) for each, count, limit, seed in settings]
         return Comparison("Simulated", results, _dedicated_hours(scenario, results))
 
 
@@ -91,7 +87,7 @@ def devices_needed(
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
-    progress: bool = True,
+    progress: Progress = True,
 ) -> Comparison:
     """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
 
@@ -103,12 +99,12 @@ def devices_needed(
         check_setting(each, 1, max_slowdown, seed)
     scenario, results = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s), []
     most = min(max(1, len(scenario)), MOST_DEVICES)
-    with _bar(None, progress) as bar:
+    with _counting(None, progress) as on_end:
         for each in policies:
             too_few, enough = 0, None
             while enough is None or enough.setting.devices > too_few + 1:
                 count = (too_few + enough.setting.devices) // 2 if enough else min(max(1, 2 * too_few), most)
-                result = scenario.play(each, count, max_slowdown, seed, bar.update)
+                result = scenario.play(each, count, max_slowdown, seed, on_end)
                 wait_s = result.summary()["p95_wait_s"]
                 too_few, enough = (count, enough) if wait_s > p95_wait_s else (too_few, result)
                 if too_few == most:
@@ -132,5 +128,8 @@ def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[
     return hours
 
 
-def _bar(jobs: int | None, shown: bool) -> "tqdm[Any]":
-    return tqdm(total=jobs, desc="Simulating", unit=" jobs", delay=QUIET_S, leave=False, disable=not shown)
+@contextmanager
+def _counting(jobs: int | None, progress: Progress) -> Iterator[Callable[[], object]]:
+    ended = itertools.count(1)
+    with reporting(progress) as report:
+        yield lambda: report(next(ended), jobs, "Simulating jobs")

@@ -76,3 +76,5 @@ class SimulatedJob(NamedTuple):
     steps: int
     arrival_s: float
     max_slowdown: float = math.inf
+    pinned: int | None = None  # its partner's place in the order of arrival
+    apart: frozenset[str] = frozenset()

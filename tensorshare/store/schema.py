@@ -20,9 +20,16 @@ TABLES = (
         workload TEXT NOT NULL,
         max_slowdown REAL NOT NULL,
         steps INTEGER,
+        env_names TEXT NOT NULL,     -- JSON list. The values may be secret, and are never stored.
+        pinned TEXT,                 -- the name of the job that it is to start beside
+        apart TEXT NOT NULL,         -- JSON list of the names that it may not be beside
+        submitted_at REAL NOT NULL,  -- Unix time
+        attempt INTEGER NOT NULL,    -- a retry is a new row under the same name
+        retried INTEGER NOT NULL DEFAULT 0,
         cancel INTEGER NOT NULL DEFAULT 0,  -- set by a client; the rest below by the supervisor alone
         state TEXT NOT NULL DEFAULT 'queued',
         status TEXT NOT NULL DEFAULT '{}',  -- JSON Status, less its state
+        history TEXT,                -- JSON History, from when it first has a partner
         memo TEXT                    -- JSON: what a new supervisor needs of a running job
     )""",
     "CREATE INDEX jobs_by_run ON jobs (run)",

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import TensorShareError
+from tensorshare.core.history import History
 from tensorshare.core.job import Job
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status, Timing
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status, Tenant, Timing
 from tensorshare.predictors.knowledge import Knowledge, PairKey
 from tensorshare.store import schema
 
@@ -41,8 +42,16 @@ class JobRow:
     workload: str
     max_slowdown: float
     steps: int | None
+    pinned: str | None
+    apart: frozenset[str]
+    submitted_at: float
+    attempt: int
     status: Status
     memo: dict[str, Any] | None
+    history_text: str | None  # parsed only when wanted, since a run may have thousands
+
+    def history(self) -> History:
+        return History(**json.loads(self.history_text or "{}"))
 
 
 class Store:
@@ -105,20 +114,42 @@ class Store:
     # The queue
 
     def add_run(
-        self, policy: str, devices: Sequence[DeviceInfo], dry_run: DryRun | None, own_policy: bytes | None
+        self,
+        at: float,
+        policy: str,
+        devices: Sequence[DeviceInfo],
+        dry_run: DryRun | None,
+        own_policy: bytes | None,
     ) -> int:
         values = (json.dumps([asdict(d) for d in devices]), dry_run and json.dumps(asdict(dry_run)))
-        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), policy, *values, own_policy)
+        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", at, policy, *values, own_policy)
         return self._last_id()
 
-    def add_job(self, run: int, job: Job) -> int:
+    def add_job(
+        self, run: int, job: Job, at: float, pinned: str | None, apart: Iterable[str], attempt: int = 1
+    ) -> int:
         self.name_workload(job.profile_key, job.name, job.family)
+        if attempt > 1:
+            self._rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
         self._rows(
-            "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO jobs (run, name, command, cwd, workload, max_slowdown, steps, "
+            "env_names, pinned, apart, submitted_at, attempt) VALUES (?,?,?,?,?,?,?,?,?,?,?,?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
+            *(json.dumps(list(job.env)), pinned, json.dumps(sorted(apart)), at, attempt),
         )
         return self._last_id()
+
+    def described(self, job: int) -> tuple[Job, list[str]]:
+        """A job as it was given but for its `env`, and the names that that had."""
+        [(command, *arguments, family, env_names)] = self._rows(
+            "SELECT command, jobs.name, max_slowdown, steps, workload, cwd, family, env_names "
+            "FROM jobs JOIN workloads USING (workload) WHERE id = ?",
+            job,
+        )
+        name, limit, steps, workload, cwd = arguments
+        return Job(json.loads(command), name, limit, steps, workload, cwd, family=family), json.loads(
+            env_names
+        )
 
     def _last_id(self) -> int:
         return int(self._rows("SELECT last_insert_rowid()")[0][0])
@@ -133,6 +164,9 @@ class Store:
         infos = tuple(DeviceInfo(**device) for device in json.loads(devices))
         return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)), own)
 
+    def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
+        self._rows("UPDATE runs SET own_policy = ? WHERE id = ?", own_policy, run)
+
     def forget_ended_policies(self) -> None:
         """Whatever a user's policy refers to was pickled with it, and may be large or secret."""
         self._rows(
@@ -141,23 +175,45 @@ class Store:
         )
 
     def jobs(self, run: int) -> list[JobRow]:
-        return self._jobs("run = ?", run)
+        """The latest attempt of each."""
+        return self._jobs("run = ? AND NOT retried", run)
+
+    def job(self, run: int, name: str) -> JobRow | None:
+        return next(iter(self._jobs("run = ? AND name = ? AND NOT retried", run, name)), None)
+
+    def running(self) -> list[Tenant]:
+        sql = (
+            f"SELECT id, name, json_extract(status, '$.device') FROM jobs WHERE {_OPEN} AND state = 'running'"
+        )
+        return [Tenant(*row) for row in self._rows(sql)]
 
     def open_jobs(self, after: int = 0) -> list[JobRow]:
         return self._jobs(f"{_OPEN} AND id > ?", after)
 
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
         rows = self._rows(
-            "SELECT id, run, name, workload, max_slowdown, steps, state, status, memo "
-            f"FROM jobs WHERE {condition} ORDER BY id",
+            "SELECT id, run, name, workload, max_slowdown, steps, pinned, apart, submitted_at, attempt, "
+            f"state, status, memo, history FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
         jobs = []
-        for job, run, name, workload, limit, steps, state, status, memo in rows:
+        for job, run, name, workload, limit, steps, pinned, apart, at, attempt, *progress in rows:
+            state, status, memo, history = progress
             details = json.loads(status)
             details["partners"] = tuple(details.get("partners", ()))
-            status = Status(state, **details)
-            jobs.append(JobRow(job, run, name, workload, limit, steps, status, memo and json.loads(memo)))
+            given = (
+                job,
+                run,
+                name,
+                workload,
+                limit,
+                steps,
+                pinned,
+                frozenset(json.loads(apart)),
+                at,
+                attempt,
+            )
+            jobs.append(JobRow(*given, Status(state, **details), memo and json.loads(memo), history))
         return jobs
 
     def open_ids(self, run: int) -> set[int]:
@@ -175,6 +231,10 @@ class Store:
         details = asdict(status)
         values = (details.pop("state"), json.dumps(details), memo and json.dumps(memo), job)
         self._rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
+
+    def set_history(self, job: int, history: History) -> None:
+        text = json.dumps(vars(history), separators=(",", ":"))
+        self._rows("UPDATE jobs SET history = ? WHERE id = ?", text, job)
 
     # Events
 
@@ -201,6 +261,15 @@ class Store:
         self._rows(
             "REPLACE INTO profiles VALUES (?, ?, ?, ?)", *key, time.time(), json.dumps(asdict(profile))
         )
+
+    def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
+        """Each timed workload's seconds for a step, and before the first."""
+        rows = self._rows(
+            "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.startup_s') "
+            "FROM profiles WHERE device_kind = ?",
+            device_kind,
+        )
+        return {workload: (step_s, startup_s or 0.0) for workload, step_s, startup_s in rows if step_s}
 
     def add_corun(self, corun: CoRun) -> None:
         self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *astuple(corun))

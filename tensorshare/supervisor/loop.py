@@ -4,9 +4,11 @@ import os
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.files import try_lock
+from tensorshare.core.history import History
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, Profile, Status
 from tensorshare.core.scheduling import TICK_S, Event
@@ -44,6 +46,7 @@ class Supervisor:
         self._policies = ByRun({name: make() for name, make in POLICIES.items()})
         self._engine = Engine(self._policies, self._knowledge)
         self._devices: dict[str, LocalDevice] = {}
+        self._histories: dict[int, History] = {}
         self._seen_version = self._seen_job = -1
         self._saved_at = 0.0
 
@@ -85,13 +88,14 @@ class Supervisor:
         if rows:
             self._knowledge.adopt(self._store.estimates())
             self._knowledge.set_timings(self._store.timings())
+        ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
         for row in rows:
-            self._take(row, runs[row.run], now)
+            self._take(row, runs[row.run], ids.get((row.run, row.pinned)), now)
             self._seen_job = row.id
         for job in self._store.cancel_requests():
             self._engine.cancel(job, now)
 
-    def _take(self, row: JobRow, run: RunRow, now: float) -> None:
+    def _take(self, row: JobRow, run: RunRow, pinned: int | None, now: float) -> None:
         for info in run.devices:
             if info.address not in self._devices:
                 self._devices[info.address] = open_device(info, self._store.folder)
@@ -104,13 +108,16 @@ class Supervisor:
             row.steps,
             devices=tuple(info.address for info in run.devices),
             policy=self._policy_name(run),
-            submitted_at=run.submitted_at - _clock_offset(),
+            submitted_at=row.submitted_at - _clock_offset(),
             dry_run=run.dry_run,
+            pinned=pinned,
+            apart=row.apart,
         )
         marker = JobFolder.of(self._store.folder, row.id).device
         address = row.status.device or (marker.exists() and marker.read_text())
         if address:  # started by an earlier supervisor
             self._devices[address].adopt(row.id)
+            self._histories[row.id] = row.history()
             self._engine.adopt(task, address, row.memo, now)
         else:
             self._engine.submit(task)
@@ -121,7 +128,7 @@ class Supervisor:
         self._saved_at, offset = now, _clock_offset()
         with self._store.transaction():
             for job, tracker in self._engine.running.items():
-                self._store.set_status(job, tracker.status(), tracker.memo())
+                self._save(job, tracker.status(), tracker.memo())
             for event in events:
                 self._store.add_event(event.job, event.at + offset, event.kind, event.detail)
                 match event.record:
@@ -133,7 +140,15 @@ class Supervisor:
                         folder = JobFolder.of(self._store.folder, event.job)
                         folder.discard_launch()
                         error = status.error and folder.explain(status.error)
-                        self._store.set_status(event.job, replace(status, error=error))
+                        self._save(event.job, replace(status, error=error))
+                        self._histories.pop(event.job, None)
+
+    def _save(self, job: int, status: Status, memo: dict[str, Any] | None = None) -> None:
+        self._store.set_status(job, status, memo)
+        if status.partners:  # alone, there is nothing to tell
+            history = self._histories.setdefault(job, History())
+            history.add(status)
+            self._store.set_history(job, history)
 
 
 def _clock_offset() -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import Profile
+from tensorshare.core.spreadsheets import text_of
 from tensorshare.results.table import Table
 from tensorshare.tables import sheets
 
@@ -112,7 +113,7 @@ class Measurements(Table):
         sheets.write([solo_csv, pairs_csv], self.csv_texts())
 
     def csv_texts(self) -> list[str]:
-        return [sheets.text_of(*table.cells()) for table in (self._solo_table(), self._pairs_table())]
+        return [text_of(*table.cells()) for table in (self._solo_table(), self._pairs_table())]
 
     def hold_out(self, families: str | Iterable[str], probes: Iterable[str] = ()) -> "Measurements":
         """The table as if these families were new: their jobs keep only their co-runs with `probes`."""

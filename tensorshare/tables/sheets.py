@@ -5,21 +5,18 @@ import io
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import InputError
-from tensorshare.core.files import replace_files
+from tensorshare.core.files import read_text, replace_files
+from tensorshare.core.spreadsheets import FORMULA
 
-MOST_MIB = 128
 _HEADER_WITHIN = 50  # rows, so that a title may stand above it
 _MISSING = {"", "-", "na", "n/a", "#n/a", "[n/a]", "nan", "null", "none"}
 _TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
-# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 
 
@@ -35,7 +32,7 @@ class Row:
 
     def text(self, column: str) -> str:
         text = self.cells.get(column, "")
-        return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+        return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
     def needed(self, column: str) -> str:
         if not (text := self.text(column)):
@@ -136,34 +133,6 @@ def _records(text: str, separator: str, first_row: int) -> Iterator[tuple[int, l
     for number, record in enumerate(reader, first_row):
         if any(cells := [cell.strip() for cell in record]):
             yield number, cells
-
-
-def read_text(source: Any, label: str) -> tuple[str, str]:
-    """Its name and its text."""
-    if hasattr(source, "to_csv"):
-        return label, source.to_csv(index=False)
-    if isinstance(source, io.TextIOBase):
-        return label, source.read().removeprefix("\ufeff")
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"{label} must be a path or a DataFrame, not {type(source).__name__}.")
-    path = Path(source).expanduser()
-    try:
-        if path.stat().st_size > MOST_MIB << 20:
-            raise InputError(f"{path} is over the limit of {MOST_MIB} MiB.")
-        return str(path), path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-
-
-def text_of(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in (header, *rows)
-    )
-    return text.getvalue()
 
 
 def write(paths: Sequence[str | os.PathLike[str]], texts: Sequence[str]) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from tensorshare.core.errors import InputError
-from tensorshare.tables.sheets import Row, Sheet, read_text, text_of
+from tensorshare.core.files import read_text
+from tensorshare.core.spreadsheets import text_of
+from tensorshare.tables.sheets import Row, Sheet
 from tensorshare.traces.layout import MOST_S, MOST_STEPS, Arrival, as_frame
 from tensorshare.traces.sacct import read_sacct
 

@@ -7,7 +7,7 @@ from typing import Any
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 
-__all__ = ["NAMES", "job"]
+__all__ = ["NAMES", "examples", "job"]
 
 LLMS = ("gpt", "lora")  # no bundled model is trained on these, so that they can test it
 NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader", *LLMS)
@@ -35,6 +35,16 @@ def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.
     options = {"name": model, "workload": " ".join(settings), "family": model, **options}
     command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(steps)]
     return Job(command, steps=steps, **options)
+
+
+def examples(max_slowdown: float = 1.3) -> list[Job]:
+    """Four jobs that take a minute in all. One keeps the device busy, and three often wait for input."""
+    return [
+        job("transformer", steps=400, max_slowdown=max_slowdown),
+        job("gan", steps=150, input_wait_s=0.1, max_slowdown=max_slowdown),
+        job("loader", steps=400, name="loader-a", max_slowdown=max_slowdown),
+        job("loader", steps=400, name="loader-b", max_slowdown=max_slowdown),
+    ]
 
 
 def probes(on_gpu: bool) -> list[Job]:

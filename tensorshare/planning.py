@@ -1,0 +1,105 @@
+"""What a lab says of a batch before it runs: the estimates, and the pairs."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+from itertools import combinations, permutations
+
+from tensorshare.core.budget import reserved_mib
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+from tensorshare.core.pairing import Pairing
+from tensorshare.core.records import DeviceInfo
+from tensorshare.forecaster import Forecaster
+from tensorshare.results.estimates import Estimates
+from tensorshare.results.pairs import LIMITS, Pairs
+from tensorshare.selection import Candidate, Verdict, best_pairs, judge, judge_pairs
+
+
+class Planner:
+    """For one kind of device, on which `room_mib` is left for our jobs."""
+
+    def __init__(
+        self, batch: Sequence[Job], forecaster: Forecaster, device: DeviceInfo, room_mib: float | None
+    ) -> None:
+        self._batch, self._forecaster, self._device, self._room_mib = batch, forecaster, device, room_mib
+        self._knowledge = forecaster.knowledge
+        self._at = {job.name: at for at, job in enumerate(batch)}
+        self._jobs = [self._candidate(job, job.max_slowdown) for job in batch]
+
+    def _candidate(self, job: Job, limit: float) -> Candidate:
+        profile = self._knowledge.profile(self._device.kind, job.profile_key)
+        return Candidate.fresh(job.name, job.profile_key, profile, limit, job.steps)
+
+    def estimates(self) -> Estimates:
+        pairs, keys = list(permutations(self._jobs, 2)), {job.name: job.workload for job in self._jobs}
+        found = self._knowledge.predict(self._device.kind, [(a.workload, b.workload) for a, b in pairs])
+        return Estimates.of(
+            self._device.kind,
+            list(keys),
+            dict(zip(((a.name, b.name) for a, b in pairs), found, strict=True)),
+            lambda a, b: self._forecaster.drivers(keys[a], keys[b]),
+            [self._fits(a, b) for a, b in pairs],
+        )
+
+    def _fits(self, a: Candidate, b: Candidate) -> bool | None:
+        if self._device.exclusive:
+            return False
+        if a.memory_mib is None or b.memory_mib is None or self._room_mib is None:
+            return None
+        return reserved_mib(a.memory_mib, b.memory_mib) <= self._room_mib
+
+    def pairs(self, pairing: Pairing) -> Pairs:
+        pinned, names = self.checked_pins(pairing), list(self._at)
+        verdicts = self._judged(list(combinations(range(len(names)), 2)))
+        forbidden = {(self._at[a], self._at[b]) for a, others in pairing.apart.items() for b in others}
+        for pair in forbidden & verdicts.keys():
+            verdicts[pair] = verdicts[pair]._replace(allowed=False, reason="forbidden", saved_s=None)
+        for pair in pinned:
+            verdicts[pair] = verdicts[pair]._replace(reason=f"pinned; {verdicts[pair].reason}")
+        taken = {at for pair in pinned for at in pair}
+        chosen = best_pairs({pair: verdict for pair, verdict in verdicts.items() if taken.isdisjoint(pair)})
+        return Pairs(
+            self._device.kind,
+            names,
+            verdicts,
+            [*pinned, *chosen],
+            pairing.pinned.keys(),
+            lambda pairs: self._least_limits(pairs, forbidden),
+        )
+
+    def checked_pins(self, pairing: Pairing) -> list[tuple[int, int]]:
+        """Raises InputError if one is refused: a pin chooses among the pairs that keep the limits."""
+        pinned = [(self._at[a], self._at[b]) for a, b in pairing.pinned.items() if self._at[a] < self._at[b]]
+        for (i, j), verdict in self._judged(pinned).items():
+            if not verdict.allowed:
+                raise InputError(
+                    f"Cannot pin {self._jobs[i].name!r} and {self._jobs[j].name!r}: {verdict.reason}."
+                )
+        return pinned
+
+    def _judged(self, pairs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Verdict]:
+        return judge_pairs(self._jobs, pairs, self._knowledge, self._device, self._room_mib)
+
+    def _least_limits(self, pairs: Sequence[tuple[int, int]], forbidden: set[tuple[int, int]]) -> list[float]:
+        """A looser limit never refuses a pair that a tighter one allows, so each is found by bisection."""
+
+        @cache
+        def under(at: int, limit: float) -> Candidate:
+            return self._candidate(self._batch[at], limit)
+
+        def least(i: int, j: int) -> float:
+            a, b = self._jobs[i].workload, self._jobs[j].workload
+            estimates = self._knowledge.predict(self._device.kind, [(a, b), (b, a)])
+
+            def allowed(limit: float) -> bool:
+                return judge(
+                    under(i, limit), under(j, limit), estimates[0], estimates[1], self._room_mib
+                ).allowed
+
+            if self._device.exclusive or (i, j) in forbidden or not allowed(LIMITS[-1]):
+                return math.nan
+            return LIMITS[bisect_left(LIMITS, True, hi=len(LIMITS) - 1, key=allowed)]
+
+        return [least(i, j) for i, j in pairs]
