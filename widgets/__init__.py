@@ -1,15 +1,40 @@
 """Notebook panels, and their charts as plain functions. They only call the API and show its results."""
 
-from tensorshare.widgets.charts import heatmap, held_out, predicted_vs_actual
+from tensorshare.widgets.dashboard import Dashboard
+from tensorshare.widgets.devices import DevicesPanel
+from tensorshare.widgets.heatmap_chart import heatmap
+from tensorshare.widgets.jobs import JobsPanel
+from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
+from tensorshare.widgets.pairs import HeatmapPanel
 from tensorshare.widgets.plan import PlanPanel
+from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
+from tensorshare.widgets.report import save_report
+from tensorshare.widgets.run_charts import run_timeline, slowdown_history
+from tensorshare.widgets.running import RunPanel
 from tensorshare.widgets.simulation_charts import slowdown_distribution, timeline, tradeoff
+from tensorshare.widgets.simulator import SimulatorPanel
+from tensorshare.widgets.view import show
 
 __all__ = [
+    "Dashboard",
+    "DevicesPanel",
+    "HeatmapPanel",
+    "JobsPanel",
     "PlanPanel",
+    "RunPanel",
+    "SimulatorPanel",
+    "device_usage",
+    "finish_times",
     "heatmap",
     "held_out",
     "predicted_vs_actual",
+    "profile_comparison",
+    "run_timeline",
+    "save_report",
+    "show",
     "slowdown_distribution",
+    "slowdown_history",
     "timeline",
     "tradeoff",
+    "utilisation_traces",
 ]

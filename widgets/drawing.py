@@ -1,18 +1,61 @@
 """What the charts have in common."""
 
 import json
+from collections.abc import Iterable
 
 import altair as alt
 import pandas as pd
 
-BLUE, ORANGE, GREY = "#2166ac", "#e66101", "#d0d0d0"
+from tensorshare.commands import unused
+
+# Told apart without red and green, and on a light or a dark page.
+BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"
+LABEL_LENGTH = 32
+SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"  # commands differ at their ends
+
+Chart = alt.LayerChart | alt.FacetChart
 
 
 def data(frame: pd.DataFrame) -> alt.InlineData:
     """Inline values, to which Altair's limit of 5,000 rows does not apply."""
-    return alt.InlineData(values=json.loads(frame.to_json(orient="records")))
+    inline = alt.InlineData(values=[])
+    # Given to the constructor, each row would be checked against the schema: 2 s for a large heatmap.
+    inline.values = json.loads(frame.to_json(orient="records", double_precision=4))
+    return inline
 
 
 def message(text: str) -> alt.LayerChart:
     words = alt.Chart(alt.InlineData(values=[{"text": text}])).mark_text().encode(text="text:N")
-    return alt.LayerChart(layer=[words], width=380, height=30, view=alt.ViewBackground(stroke=None))
+    return alt.LayerChart(layer=[words], width=420, height=30, view=alt.ViewBackground(stroke=None))
+
+
+def title(text: str, *subtitle: str) -> alt.TitleParams:
+    return alt.Title(text, subtitle=list(subtitle), anchor="start")
+
+
+def colours(field: str, named: dict[str, str]) -> alt.Color:
+    scale = alt.Scale(domain=list(named), range=list(named.values()))
+    return alt.Color(f"{field}:N", title=None, scale=scale, legend=alt.Legend(orient="bottom"))
+
+
+def labels(names: Iterable[str]) -> dict[str, str]:
+    """Each name, short enough for a chart and still distinct."""
+    half, taken = LABEL_LENGTH // 2, set[str]()
+    return {
+        name: unused(name if len(name) <= LABEL_LENGTH else f"{name[: half - 1]}…{name[-half:]}", taken)
+        for name in dict.fromkeys(names)
+    }
+
+
+def time_unit(span_s: float) -> tuple[str, int]:
+    """The unit in which to draw that long, and its seconds."""
+    return ("hours", 3600) if span_s > 7200 else ("minutes", 60) if span_s > 300 else ("seconds", 1)
+
+
+def thinned(frame: pd.DataFrame, by: list[str], time: str, most: int) -> pd.DataFrame:
+    """At most `most` rows for each group, each with the peaks of the stretch of time that ends at it."""
+    if frame.empty or frame.groupby(by).size().max() <= most:
+        return frame
+    since = frame[time] - frame[time].min()
+    stretch = (since / (since.max() or 1) * most).astype(int).clip(upper=most - 1).rename("stretch")
+    return frame.groupby([*by, stretch], sort=False).max().reset_index().drop(columns="stretch")

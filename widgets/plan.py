@@ -1,104 +1,154 @@
-"""From predictions to a finished run in one panel."""
+"""The pairs, the forecast, and the Run button."""
 
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-import altair as alt
 import ipywidgets
+import traitlets
+from markupsafe import Markup
 
-from tensorshare.core.job import Job, as_batch
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
 from tensorshare.lab import Lab
-from tensorshare.results.table import note_html
+from tensorshare.results.pairs import Pairs
 from tensorshare.run import Run
-from tensorshare.widgets.charts import heatmap, predicted_vs_actual
+from tensorshare.widgets import markup
+from tensorshare.widgets.batch import NO_JOBS, Batch
+from tensorshare.widgets.lab_charts import finish_times
+from tensorshare.widgets.panel import Panel, checked, labelled, row, set_options, set_visible
+from tensorshare.widgets.running import RunPanel
+from tensorshare.widgets.view import Charts
 
-_REFRESH_S = 0.5
+_MOST_LISTED = 50
+_RULES = "A pinned pair starts together. A forbidden pair never shares. The run decides the rest as it goes."
 
 
-class _OfflineChart(alt.JupyterChart):
-    """Its own class, so that going offline changes nothing for the user's other charts."""
-
-
-class PlanPanel(ipywidgets.VBox):
-    """The heatmap, the pairs with their reasons, a Run button, and then predicted against actual slowdown.
+class PlanPanel(Panel):
+    """The pairs and the forecast finish time. Pin or forbid a pair, and press Run.
 
     Attributes:
         run: The latest run that the panel started, or None.
     """
 
-    def __init__(self, lab: Lab, jobs: Job | Iterable[Job]) -> None:
-        self.run: Run | None = None
-        self._lab, self._jobs = lab, as_batch(jobs)
-        self._starting = threading.Lock()
-        self._follower: threading.Thread | None = None
-        self._closed = False
-        _OfflineChart.enable_offline()
+    run = traitlets.Instance(Run, allow_none=True)
 
-        pairs = lab.select_pairs(self._jobs)
-        self._heatmap = _OfflineChart(heatmap(lab.predict(self._jobs), pairs))
-        self._pairs = ipywidgets.HTML(pairs._repr_html_())
-        self._run_button = ipywidgets.Button(description="Run", button_style="primary", icon="play")
-        self._cancel_button = ipywidgets.Button(description="Cancel", icon="stop", disabled=True)
-        self._error, self._status, self._outcome = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.VBox()
-        self._run_button.on_click(lambda _: self._in_background(self.start))
-        self._cancel_button.on_click(lambda _: self._in_background(self._cancel))
-        buttons = ipywidgets.HBox([self._run_button, self._cancel_button])
-        super().__init__([self._heatmap, self._pairs, buttons, self._error, self._status, self._outcome])
+    def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | Batch) -> None:
+        self._lab, self._batch = checked(lab), Batch.of(jobs)
+        super().__init__(lab.path)
+        self._starting = threading.Lock()
+        self._started: tuple[Job, ...] = ()
+        self._pairs, self._rules = ipywidgets.HTML(markup.words("Choosing pairs…")), ipywidgets.HTML()
+        self._why_no_forecast, self._charts, self._following = ipywidgets.HTML(), Charts(), ipywidgets.VBox()
+        self._a, self._b = (ipywidgets.Dropdown(**labelled(label, "230px")) for label in ("Pair", "and"))
+        self._run_button = self._button("Run", self.start, button_style="primary", icon="play")
+        self._ruling = row(
+            self._a,
+            self._b,
+            self._button("Pin", lambda: self._rule(pin=True), icon="thumb-tack"),
+            self._button("Forbid", lambda: self._rule(pin=False), icon="ban"),
+            self._button("Clear pins and bans", self._clear_rules),
+        )
+        self._batch.observe(self._request, ["jobs", "pin", "forbid", "learned"])
+        if self._shown:  # in a dashboard, the run has a tab of its own
+            self.observe(self._follow, "run")
+        self._picked: tuple[str, ...] = ()
+        self._lay_out(
+            [self._pairs, self._ruling, self._rules],
+            [self._why_no_forecast, self._charts, row(self._run_button), self._following],
+        )
 
     def start(self) -> Run:
         """What the Run button does. While the panel's run is going, this returns that run."""
         with self._starting:
-            if self.run is None or self.run.finished:
-                if self._follower:
-                    self._follower.join()
-                self._error.value = ""
-                self.run = run = self._lab.run(self._jobs)
-                self._set_running(True)
-                self._follower = self._in_background(lambda: self._follow(run))
-            return self.run
+            batch, run = self._batch, self.run
+            if not batch.jobs:
+                raise InputError(NO_JOBS)
+            if run is None or run.finished:
+                self._run_button.disabled, self._started = True, batch.jobs
+                try:
+                    self.run = run = self._lab.run(batch.jobs, pin=batch.pin, forbid=batch.forbid)
+                finally:
+                    self._run_button.disabled = False
+            elif batch.jobs != self._started:
+                raise InputError(
+                    f"Run {run.id} is still going, with the jobs as they were. Wait, or cancel it."
+                )
+            return run
 
-    def close(self) -> None:
-        """Stop updating. The jobs go on."""
-        self._closed = True
-        super().close()
+    def _follow(self, _: object) -> None:
+        run = self.run
+        assert run
+        while self._parts:
+            self._parts.pop().close()
+        self._following.children = [panel := self._part(lambda: RunPanel(run))]
+        panel._set_shown(True)
 
-    def __repr__(self) -> str:
-        return "PlanPanel: run this cell in Jupyter to see the heatmap, the pairs and the Run button."
+    def _rule(self, pin: bool) -> None:
+        batch, pair = self._batch, (self._a.value, self._b.value)
+        # A new pin frees both jobs from their old ones.
+        pins = [p for p in batch.pin if (set(p).isdisjoint(pair) if pin else set(p) != set(pair))]
+        bans = [p for p in batch.forbid if set(p) != set(pair)]
+        (pins if pin else bans).append(pair)
+        self._lab.select_pairs(batch.jobs, pin=pins, forbid=bans)  # raises if the rule cannot be kept
+        with batch.hold_trait_notifications():
+            batch.pin, batch.forbid = tuple(pins), tuple(bans)
 
-    def _cancel(self) -> None:
-        if self.run:
-            self.run.cancel()
+    def _clear_rules(self) -> None:
+        self._batch.pin = self._batch.forbid = ()
 
-    def _set_running(self, running: bool) -> None:
-        self._run_button.disabled, self._cancel_button.disabled = running, not running
-
-    def _follow(self, run: Run) -> None:
+    def _refresh(self) -> None:
+        batch, jobs = self._batch, self._batch.jobs
+        self._offer([job.name for job in jobs])
+        set_visible(self._run_button, jobs)
+        rules = [f"Pinned: {a} and {b}." for a, b in batch.pin] + [
+            f"Forbidden: {a} and {b}." for a, b in batch.forbid
+        ]
+        self._rules.value = Markup().join(map(markup.words, rules or [_RULES])) if len(jobs) > 1 else ""
+        listed, charts, why_not = markup.words("" if jobs else NO_JOBS), [], ""
         try:
-            while not run.finished:
-                if self._closed:
-                    return
-                self._status.value = run.status()._repr_html_()
-                time.sleep(_REFRESH_S)
-            report, pairs = run.status(), self._lab.select_pairs(self._jobs)
-            self._status.value = report._repr_html_()
-            if self._outcome.children:  # each instance sends its own copy of Vega, so reuse it
-                self._outcome.children[0].chart = predicted_vs_actual(report)
-            else:
-                self._outcome.children = [_OfflineChart(predicted_vs_actual(report))]
-            # What the run measured now overrides the predictions.
-            self._heatmap.chart = heatmap(self._lab.predict(self._jobs), pairs)
-            self._pairs.value = pairs._repr_html_()
-        finally:
-            self._set_running(False)
+            if jobs:
+                pairs = self._lab.select_pairs(jobs, pin=batch.pin, forbid=batch.forbid)
+                self._pairs.value = listed = _listed(pairs)
+                if not (why_not := self._lacking(jobs)):
+                    charts = [finish_times(self._lab.forecast(jobs, pin=batch.pin, forbid=batch.forbid))]
+        finally:  # an error leaves no plan that is out of date
+            self._pairs.value, self._why_no_forecast.value = listed, markup.words(why_not)
+            self._charts.draw(*charts)
 
-    def _in_background(self, action: Callable[[], object]) -> threading.Thread:
-        def show_errors() -> None:
-            try:
-                action()
-            except Exception as error:  # a thread's traceback would land in some other cell
-                self._error.value = note_html(f"{type(error).__name__}: {error}")
+    def _offer(self, names: list[str]) -> None:
+        set_visible(self._ruling, len(names) > 1)
+        set_options(self._a, names)
+        set_options(self._b, names)
+        if self._batch.picked and self._batch.picked != self._picked:
+            self._a.value, self._b.value = self._picked = self._batch.picked
+        elif len(names) > 1 and self._a.value == self._b.value:
+            self._b.value = next(name for name in names if name != self._a.value)
 
-        thread = threading.Thread(target=show_errors, daemon=True)
-        thread.start()
-        return thread
+    def _lacking(self, jobs: tuple[Job, ...]) -> str:
+        timed = set(self._lab.profiles(jobs).to_frame().dropna(subset="step_s").name)
+        if name := next((job.name for job in jobs if job.name not in timed), None):
+            return f"No forecast: {name} has no profile with steps. If you run it now, it starts alone."
+        if name := next((job.name for job in jobs if job.steps is None), None):
+            return f"No forecast: the length of {name} is unknown. Give each job its steps."
+        return ""
+
+
+def _listed(pairs: Pairs) -> Markup:
+    frame = pairs.to_frame()
+    shown = frame[frame.chosen] if pairs.pairs else frame.head(6)
+    rows = [
+        (p.job, p.partner, markup.duration(p.saved_s), p.reason)  # type: ignore[arg-type]
+        for p in shown.head(_MOST_LISTED).itertuples()
+    ]
+    more = f", and {len(pairs.alone) - _MOST_LISTED:,} more" if len(pairs.alone) > _MOST_LISTED else ""
+    return Markup().join(
+        [
+            markup.words(pairs.heading, bold=True),
+            markup.table(["job", "partner", "saves", "why" if pairs.pairs else "why not"], rows)
+            if rows
+            else "",
+            markup.words(f"Alone: {', '.join(pairs.alone[:_MOST_LISTED])}{more}.")
+            if pairs.pairs and pairs.alone
+            else "",
+        ]
+    )

@@ -1,55 +1,13 @@
-"""Each function takes a result and returns an Altair chart."""
+"""Charts of predictions against what was then measured."""
 
 import altair as alt
 import pandas as pd
 
-from tensorshare.results.estimates import Estimates
 from tensorshare.results.evaluation import Evaluation
-from tensorshare.results.pairs import Pairs
 from tensorshare.results.report import Report
-from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, data, message
+from tensorshare.widgets.drawing import BLUE, ORANGE, data, labels, message, title
 
-_MOST_LABELLED = 14  # jobs; with more, the cells are too small for their figures
-
-
-def heatmap(estimates: Estimates, pairs: Pairs | None = None) -> alt.LayerChart:
-    """How much each row slows beside each column. If `pairs` is given, the chosen ones are outlined."""
-    frame = estimates.to_frame()
-    if frame.empty:
-        return message("A heatmap needs at least two jobs.")
-    names = list(dict.fromkeys(frame.job))
-    chosen = {pair for a, b in (pairs.pairs if pairs else ()) for pair in ((a, b), (b, a))}
-    frame["chosen"] = [pair in chosen for pair in zip(frame.job, frame.partner, strict=True)]
-    frame["label"] = [
-        "?" if source == "unknown" else f"{slowdown:.2f}{'*' if source == 'measured' else ''}"
-        for slowdown, source in zip(frame.slowdown, frame.source, strict=True)
-    ]
-    order = alt.Scale(domain=names)
-    cells = alt.Chart().encode(
-        x=alt.X("partner:N", title="beside this partner", scale=order, axis=alt.Axis(labelAngle=-35)),
-        y=alt.Y("job:N", title="slowdown of this job", scale=order),
-        tooltip=[
-            "job:N",
-            "partner:N",
-            alt.Tooltip("slowdown:Q", format=".2f"),
-            alt.Tooltip("upper:Q", format=".2f", title="upper bound"),
-            "source:N",
-            "basis:N",
-        ],
-    )
-    shade = alt.Color("slowdown:Q", scale=alt.Scale(scheme="blues", domain=[1, 2.5], clamp=True))
-    layers = [
-        cells.mark_rect(color=GREY, stroke="white").transform_filter("datum.source == 'unknown'"),
-        cells.mark_rect(stroke="white").encode(color=shade).transform_filter("datum.source != 'unknown'"),
-        cells.mark_rect(filled=False, stroke=ORANGE, strokeWidth=3).transform_filter("datum.chosen"),
-    ]
-    if len(names) <= _MOST_LABELLED:
-        ink = alt.when("datum.slowdown > 1.8").then(alt.value("white")).otherwise(alt.value("black"))
-        layers.append(cells.mark_text().encode(text="label:N", color=ink))
-    side = min(60 * len(names), 620)
-    legend = "* measured, ? unknown, the rest predicted" + ("; chosen pairs are outlined" if chosen else "")
-    title = alt.Title(f"Slowdown on {frame.device.iloc[0]}", subtitle=legend, anchor="start")
-    return alt.LayerChart(data=data(frame), layer=layers, title=title, width=side, height=side)
+MOST_CORUNS = 30
 
 
 def predicted_vs_actual(report: Report) -> alt.LayerChart:
@@ -57,10 +15,14 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
     frame = report.coruns().dropna(subset="slowdown")
     if frame.empty:
         return message("No two jobs took steps side by side for long enough to be timed.")
-    frame["pair"] = frame.job + " beside " + frame.partner
+    cut = f"; the {MOST_CORUNS} longest of {len(frame):,}" if len(frame) > MOST_CORUNS else ""
+    frame = frame.nlargest(MOST_CORUNS, "seconds").sort_index()
+    short = labels([*frame.job, *frame.partner])
+    frame["pair"] = frame.job.map(short) + " beside " + frame.partner.map(short)
+    frame = frame.drop(columns=["job", "partner"])
     kinds = {"predicted": "predicted", "upper": "upper bound", "slowdown": "measured"}
     points = frame.rename(columns=kinds).melt(["pair", "seconds"], list(kinds.values()), "figure", "value")
-    row = alt.Y("pair:N", title=None, sort=None, axis=alt.Axis(labelLimit=320))
+    row = alt.Y("pair:N", title=None, sort=None, axis=alt.Axis(labelLimit=0))
     scale, across = alt.Scale(zero=False, padding=12), "slowdown while both ran"
     span = alt.Chart(data(frame)).mark_rule(color=BLUE, opacity=0.3, strokeWidth=6)
     domain = list(kinds.values())
@@ -87,8 +49,8 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
         ),
     ]
     where = " and ".join(dict.fromkeys(frame.device))
-    title = alt.Title("Predicted against actual slowdown", subtitle=f"Measured on {where}", anchor="start")
-    return alt.LayerChart(layer=layers, title=title, width=380, height=min(30 * len(frame), 900))
+    heading = title("Predicted against actual slowdown", f"Measured on {where}{cut}")
+    return alt.LayerChart(layer=layers, title=heading, width=380, height=alt.Step(26))
 
 
 def held_out(evaluation: Evaluation) -> alt.LayerChart:
@@ -125,5 +87,5 @@ def held_out(evaluation: Evaluation) -> alt.LayerChart:
         ),
     ]
     subtitle = f"Measured on {evaluation.device}; {'with' if probed else 'no'} probes"
-    title = alt.Title("Slowdowns that the model had not seen", subtitle=subtitle, anchor="start")
-    return alt.LayerChart(layer=layers, title=title, width=340, height=340)
+    heading = title("Slowdowns that the model had not seen", subtitle)
+    return alt.LayerChart(layer=layers, title=heading, width=340, height=340)

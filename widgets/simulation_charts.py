@@ -6,7 +6,7 @@ import pandas as pd
 
 from tensorshare.results.comparison import Comparison
 from tensorshare.results.simulation import Setting, Simulation
-from tensorshare.widgets.drawing import BLUE, ORANGE, data, message
+from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, data, message, time_unit, title
 
 MOST_BARS = 3000
 _QUANTILES = 200
@@ -20,7 +20,7 @@ _SHAPES = [
     "triangle-right",
     "triangle-left",
 ]
-_COLOURS = [BLUE, ORANGE, "#56b4e9", "#8c8c8c", "#009e73", "#cc79a7", "#b8a000", "#7b3294"]
+_COLOURS = [BLUE, ORANGE, "#8fd0f5", "#8c8c8c", "#009e73", "#cc79a7", "#b8a000", "#9a62b8"]
 
 
 def timeline(simulation: Simulation) -> alt.LayerChart:
@@ -31,7 +31,7 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
     cut = f"; the first {MOST_BARS:,} jobs" if len(frame) > MOST_BARS else ""
     frame, kinds = frame.nsmallest(MOST_BARS, "start_s"), ["alone", "shared", "over its limit"]
     began = frame.arrival_s.min()
-    unit, seconds = ("hours", 3600) if frame.end_s.max() - began > 7200 else ("seconds", 1)
+    unit, seconds = time_unit(frame.end_s.max() - began)
     low = frame.device - 0.42 + 0.43 * frame.slot
     bars = frame[["name", "slowdown", "max_slowdown"]].assign(
         start=(frame.start_s - began) / seconds,
@@ -53,14 +53,12 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
             x2="end:Q",
             y=alt.Y("low:Q", title="device", scale=rows, axis=axis),
             y2="high:Q",
-            color=alt.Color(
-                "ran:N", title=None, scale=alt.Scale(domain=kinds, range=["#a6a6a6", BLUE, ORANGE])
-            ),
+            color=alt.Color("ran:N", title=None, scale=alt.Scale(domain=kinds, range=[GREY, BLUE, ORANGE])),
             tooltip=["name:N", alt.Tooltip("slowdown:Q", format=".2f"), "max_slowdown:Q"],
         )
     )
-    title = _title(f'Jobs under "{simulation.setting.policy}"', simulation, cut)
-    return alt.LayerChart(layer=[chart], title=title, width=620, height=min(max(60, 34 * count), 640))
+    heading = _title(f'Jobs under "{simulation.setting.policy}"', simulation, cut)
+    return alt.LayerChart(layer=[chart], title=heading, width=620, height=min(max(60, 34 * count), 640))
 
 
 def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
@@ -128,8 +126,8 @@ def tradeoff(comparison: Comparison) -> alt.LayerChart:
             ],
         )
     )
-    title = _title("Violations against saving", comparison.results[0])
-    return alt.LayerChart(layer=[points], title=title, width=420, height=280)
+    heading = _title("Violations against saving", comparison.results[0])
+    return alt.LayerChart(layer=[points], title=heading, width=420, height=280)
 
 
 def _labels(results: list[Simulation]) -> list[str]:
@@ -143,6 +141,4 @@ def _labels(results: list[Simulation]) -> list[str]:
 
 
 def _title(text: str, simulation: Simulation, more: str = "") -> alt.TitleParams:
-    return alt.Title(
-        text, subtitle=f"Simulated from measurements on {simulation.device}{more}", anchor="start"
-    )
+    return title(text, f"Simulated from measurements on {simulation.device}{more}")

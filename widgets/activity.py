@@ -1,0 +1,57 @@
+"""A progress bar with a Cancel button, for a call that takes `progress=`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ipywidgets
+
+from tensorshare.core.progress import OnProgress
+from tensorshare.widgets import markup
+from tensorshare.widgets.panel import set_visible
+
+_DRAW_EVERY_S = 0.2
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class Activity(ipywidgets.HBox):
+    def __init__(self) -> None:
+        self._cancelled, self._drawn_at = False, 0.0
+        self._status = ipywidgets.HTML()
+        self._cancel = ipywidgets.Button(description="Cancel", icon="stop", layout={"width": "auto"})
+        self._cancel.on_click(self._on_cancel)
+        set_visible(self._cancel, False)
+        super().__init__([self._cancel, self._status])
+
+    @contextmanager
+    def running(self, button: ipywidgets.Button, if_cancelled: str) -> Iterator[OnProgress]:
+        """Gives the progress function. `button` is the one that started the work."""
+        self._cancelled, button.disabled, outcome = False, True, ""
+        self._status.value = markup.words("Starting…")
+        set_visible(self._cancel, True)
+        try:
+            yield self._report
+        except _Cancelled:
+            outcome = markup.words(if_cancelled)
+        finally:
+            set_visible(self._cancel, False)
+            self._status.value, button.disabled = outcome, False
+
+    def close(self) -> None:
+        self._cancelled = True
+        super().close()
+
+    def _on_cancel(self, _: object) -> None:
+        self._cancelled = True
+        self._status.value = markup.words("Cancelling…")
+
+    def _report(self, done: int, total: int | None, doing: str) -> None:
+        if self._cancelled:
+            raise _Cancelled
+        if time.monotonic() > self._drawn_at + _DRAW_EVERY_S:
+            self._drawn_at = time.monotonic()
+            label = f"{done:,} of {total:,} done. {doing}…" if total else f"{doing}…"
+            self._status.value = markup.words(markup.progress(done, total or float("inf"), label))

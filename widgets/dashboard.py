@@ -1,0 +1,68 @@
+"""All of the panels, on one batch."""
+
+from collections.abc import Iterable
+
+import ipywidgets
+
+from tensorshare.core.job import Job
+from tensorshare.lab import Lab
+from tensorshare.run import Run
+from tensorshare.widgets.batch import Batch
+from tensorshare.widgets.devices import DevicesPanel
+from tensorshare.widgets.jobs import JobsPanel
+from tensorshare.widgets.pairs import HeatmapPanel
+from tensorshare.widgets.panel import Panel, checked
+from tensorshare.widgets.plan import PlanPanel
+from tensorshare.widgets.running import RunPanel
+from tensorshare.widgets.simulator import SimulatorPanel
+
+
+class Dashboard(Panel):
+    """From a list of commands to a running, guarded batch, by clicking.
+
+    Args:
+        jobs: To start with. Default: none, or those of the dashboard that this one replaces.
+    """
+
+    def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | None = None) -> None:
+        self._lab, batch = checked(lab), Batch.of(() if jobs is None else jobs)
+        super().__init__(lab.path)
+        self._batch = batch
+        for old in self._replaced:
+            if jobs is None and isinstance(old, Dashboard):  # running the cell again loses nothing pasted
+                batch.jobs, batch.pin, batch.forbid = old._batch.jobs, old._batch.pin, old._batch.forbid
+        self._panels: dict[str, Panel] = {
+            "Devices": self._part(lambda: DevicesPanel(lab)),
+            "1 Jobs": self._part(lambda: JobsPanel(lab, batch)),
+            "2 Heatmap": self._part(lambda: HeatmapPanel(lab, batch)),
+            "3 Plan": (plan := self._part(lambda: PlanPanel(lab, batch))),
+            "4 Run": self._part(lambda: RunPanel(lab)),
+            "Simulator": self._part(lambda: SimulatorPanel(lab)),
+        }
+        self._plan = plan
+        self._tabs = ipywidgets.Tab(list(self._panels.values()), titles=list(self._panels))
+        self._tabs.observe(self._on_tab, "selected_index")
+        plan.observe(lambda _: self._open("4 Run"), "run")
+        self._open("4 Run" if any(not run.finished for run in lab.runs()) else "1 Jobs")
+        self._lay_out([self._tabs])
+
+    @property
+    def jobs(self) -> list[Job]:
+        """As they stand in the Jobs panel."""
+        return list(self._batch.jobs)
+
+    @property
+    def run(self) -> Run | None:
+        """The latest that the dashboard started."""
+        return self._plan.run
+
+    def start(self) -> Run:
+        """What the Run button does."""
+        return self._plan.start()
+
+    def _open(self, title: str) -> None:
+        self._tabs.selected_index = list(self._panels).index(title)
+
+    def _on_tab(self, _: object) -> None:
+        for at, panel in enumerate(self._panels.values()):
+            panel._set_shown(at == self._tabs.selected_index)

@@ -1,0 +1,164 @@
+"""Who slows whom."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from tensorshare.core.arguments import check_limit
+from tensorshare.core.errors import InputError
+from tensorshare.results.estimates import Estimates
+from tensorshare.results.pairs import LIMITS, Pairs
+from tensorshare.selection import WORTHWHILE
+from tensorshare.widgets.drawing import SHORTENED, data, message, title
+
+MOST_JOBS = 120  # on an axis
+_MOST_LABELLED = 16  # with more, the cells are too small for their figures
+_MOST_AS_SVG = 2500  # cells. Beyond that, only a canvas keeps up with the slider.
+_NEVER = 99.0  # as a least limit
+_RANGE = [1, 2.5]
+_CROSS = "\N{MULTIPLICATION SIGN}"
+
+
+def heatmap(
+    estimates: Estimates,
+    pairs: Pairs | None = None,
+    *,
+    limit: float = 1.3,
+    jobs: Iterable[str] | None = None,
+    partners: Iterable[str] | None = None,
+    picked: tuple[str, str] | None = None,
+) -> alt.LayerChart:
+    """How much each row slows beside each column, with a slider that shows which pairs a limit passes.
+
+    Args:
+        pairs: What `select_pairs` says of the same jobs. The chosen pairs are outlined, and a pair passes
+            where the lab would allow it. Without it, where sharing pays and both bounds are within the limit.
+        limit: Where the slider starts.
+        jobs, partners: The rows and the columns, in order. Default: all, up to 120.
+        picked: A cell to mark as if it had been clicked.
+    """
+    if not isinstance(estimates, Estimates) or not isinstance(pairs, Pairs | None):
+        raise InputError("heatmap takes what predict returns, and then what select_pairs returns.")
+    check_limit(limit)
+    frame = estimates.to_frame()
+    if frame.empty:
+        return message("A heatmap needs at least two jobs.")
+    known = list(dict.fromkeys([*frame.job.unique(), *frame.partner.unique()]))
+    rows, columns = _axis(jobs, known), _axis(partners, known)
+    cut = max(len(rows), len(columns)) > MOST_JOBS
+    rows, columns = rows[:MOST_JOBS], columns[:MOST_JOBS]
+    shown = frame[frame.job.isin(rows) & frame.partner.isin(columns)]
+    if shown.empty:
+        return message("These rows and columns make no pair.")
+
+    roomy = len(columns) <= _MOST_LABELLED
+    cells = _cells(shown, _least_limits(frame, shown, pairs), pairs, roomy)
+    width = 54 if roomy else max(9, 760 // len(columns))
+    height = min(width, 34 if len(rows) <= _MOST_LABELLED else max(18 if roomy else 9, 760 // len(rows)))
+    key = [
+        f"* measured, ? unknown, {_CROSS} does not fit, the rest predicted"
+        + (". Chosen pairs are outlined." if pairs else "."),
+        "Blue pairs pass at the slider's limit, and orange ones do not.",
+        *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
+    ]
+    slider = alt.binding_range(min=LIMITS[0], max=LIMITS[-1], step=0.05, name="If every job's limit were")
+    start = max(step for step in LIMITS if step <= limit)
+    heading = title(f"Slowdown on {estimates.device}", *key)
+    heading.offset = 10
+    return alt.LayerChart(
+        data=data(cells.drop(columns="once")),
+        layer=_layers(cells, rows, columns, min(width, height), picked),
+        title=heading,
+        width=width * len(columns),
+        height=height * len(rows),
+        usermeta={"embedOptions": {"renderer": "svg" if len(cells) <= _MOST_AS_SVG else "canvas"}},
+        resolve=alt.Resolve(scale=alt.ScaleResolveMap(color="independent")),
+    ).add_params(alt.param(name="limit", value=start, bind=slider))
+
+
+def _axis(names: Iterable[str] | None, known: list[str]) -> list[str]:
+    wanted = known if names is None else [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    if strange := set(wanted) - set(known):
+        raise InputError(f"The estimates have no job named {strange.pop()!r}.")
+    return wanted
+
+
+def _least_limits(frame: pd.DataFrame, shown: pd.DataFrame, pairs: Pairs | None) -> pd.Series:
+    """For each row of `shown`, the lowest limit that its pair passes."""
+    ends, swap = ["job", "partner"], {"job": "partner", "partner": "job"}
+    if pairs:
+        least = pairs.least_limits(set(shown.job) | set(shown.partner))
+        both_ways = pd.concat([least, least.rename(columns=swap)])
+        return shown.join(both_ways.set_index(ends), on=ends).least_limit.fillna(_NEVER)
+    back = frame.rename(columns=swap).set_index(ends)[["slowdown", "upper"]]
+    both = shown.join(back, on=ends, rsuffix="_back")
+    pays = (1 / both.slowdown + 1 / both.slowdown_back >= WORTHWHILE) & both.fits.fillna(True)
+    return both[["upper", "upper_back"]].max(axis=1).where(pays, _NEVER).round(4)
+
+
+def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, roomy: bool) -> pd.DataFrame:
+    chosen = {pair for a, b in (pairs.pairs if pairs else ()) for pair in ((a, b), (b, a))}
+    ends = list(zip(shown.job.tolist(), shown.partner.tolist(), strict=True))
+    source = shown.source.where(shown.fits.fillna(True), "does not fit")
+    mark = source.map({"measured": "*", "predicted": "", "unknown": "?", "does not fit": _CROSS})
+    figure = shown.slowdown.map("{:.2f}".format).where(source.isin(["measured", "predicted"]), "")
+    return shown[["job", "partner", "slowdown", "upper", *(["basis"] if roomy else [])]].assign(
+        source=source,
+        label=figure + mark if roomy else mark,
+        least=least,
+        chosen=[pair in chosen for pair in ends],
+        once=~pd.Series(map(frozenset, ends), shown.index).duplicated(),
+    )
+
+
+def _layers(
+    cells: pd.DataFrame, rows: list[str], columns: list[str], side: int, picked: tuple[str, str] | None
+) -> list[Any]:
+    words: dict[str, Any] = {"labelExpr": SHORTENED, "labelLimit": 0, "labelFontSize": min(11, side)}
+    across = alt.Axis(labelAngle=-35 if side > 16 else -90, **words)
+    base = alt.Chart().encode(
+        x=alt.X("partner:N", title="beside this partner", scale=alt.Scale(domain=columns), axis=across),
+        y=alt.Y("job:N", title="slowdown of this job", scale=alt.Scale(domain=rows), axis=alt.Axis(**words)),
+    )
+    figures = [alt.Tooltip("slowdown:Q", format=".2f"), alt.Tooltip("upper:Q", format=".2f", title="bound")]
+    tips: list[Any] = ["job:N", "partner:N", *figures, "source:N", *(["basis:N"] if "basis" in cells else [])]
+    cell = base.encode(tooltip=tips)
+    gap: dict[str, Any] = {"stroke": "white", "strokeWidth": 1} if side > 16 else {"aria": False}
+
+    def shaded(name: str, light: str, dark: str) -> Any:
+        scale = alt.Scale(domain=_RANGE, range=[light, dark], clamp=True)
+        legend = alt.Legend(title=name, gradientLength=60, values=_RANGE, format=".1f")
+        return cell.mark_rect(**gap).encode(color=alt.Color("slowdown:Q", scale=scale, legend=legend))
+
+    timed = "(datum.source == 'measured' || datum.source == 'predicted')"
+    passes = "datum.least <= limit + 1e-6"
+    click = alt.selection_point(
+        name="picked",
+        fields=["job", "partner"],
+        toggle=False,
+        empty=False,
+        value=[{"job": picked[0], "partner": picked[1]}] if picked else alt.Undefined,
+    )
+    outline: dict[str, Any] = {"filled": False, "strokeWidth": 3 if side > 16 else 1.5}
+    least = np.sort(cells.least[cells.once].to_numpy())
+    counts = np.searchsorted(least, np.array(LIMITS) + 1e-6).tolist()
+    tally = alt.ExprRef(f"{counts}[round((limit - 1) * 20)] + ' of {len(least)} pairs pass'")
+    return [
+        # The slider only adds and removes blue cells, over orange ones that stay.
+        shaded("does not pass", "#fde3c8", "#e07b28").transform_filter(timed).add_params(click),
+        shaded("passes", "#cfe5f7", "#3585c5").transform_filter(f"{timed} && {passes}"),
+        cell.mark_rect(color="#d6d6d6", **gap).transform_filter("datum.source == 'unknown'"),
+        cell.mark_rect(color="#a9bdd3", **gap).transform_filter(f"datum.source == 'unknown' && {passes}"),
+        cell.mark_rect(color="#8a8a8a", **gap).transform_filter("datum.source == 'does not fit'"),
+        cell.mark_text(color="black", fontSize=min(12, side + 1), aria=side > 16)
+        .encode(text="label:N")
+        .transform_filter("datum.label != ''"),
+        base.mark_rect(stroke="black", **outline).transform_filter("datum.chosen"),
+        base.mark_rect(stroke="#b5179e", **outline).transform_filter(click),
+        alt.Chart(alt.InlineData(values=[{}])).mark_text(
+            text=tally, x=0, y=-8, align="left", fontWeight="bold"
+        ),
+    ]

@@ -1,0 +1,102 @@
+"""The batch as rows that can be edited, a page at a time."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+from tensorshare.widgets import markup
+from tensorshare.widgets.batch import Batch
+from tensorshare.widgets.panel import labelled, set_options, set_visible
+
+PAGE = 10
+_WIDTHS = {"name": "210px", "max_slowdown": "70px", "steps": "90px"}
+_HEADER = {"name": "name", "max_slowdown": "limit", "steps": "steps"}
+
+Guard = Callable[[], AbstractContextManager[None]]  # shows an error in the panel
+
+
+class JobList(ipywidgets.VBox):
+    def __init__(self, batch: Batch, guard: Guard) -> None:
+        self._batch, self._guard = batch, guard
+        self._rows: list[_Row] = []
+        self._page, self._body = ipywidgets.Dropdown(**labelled("Jobs")), ipywidgets.VBox()
+        titles = [
+            ipywidgets.HTML(markup.words(text, bold=True), layout={"width": _WIDTHS[field]})
+            for field, text in _HEADER.items()
+        ]
+        super().__init__([self._page, ipywidgets.HBox(titles), self._body])
+        self._page.observe(self._fill, "value")
+        batch.observe(self._fill, "jobs")
+        self._fill()
+
+    def close(self) -> None:
+        if self.comm:
+            self._batch.unobserve(self._fill, "jobs")
+        super().close()
+
+    def _fill(self, *_: object) -> None:
+        jobs = self._batch.jobs
+        set_options(self._page, [f"{first + 1} to {first + PAGE}" for first in range(0, len(jobs), PAGE)])
+        set_visible(self._page, len(jobs) > PAGE)
+        set_visible(self, jobs)
+        shown = jobs[PAGE * (self._page.index or 0) :][:PAGE]
+        self._rows += [_Row(self._batch, self._guard) for _ in shown[len(self._rows) :]]
+        for at, line in enumerate(self._rows):
+            line.show(shown[at] if at < len(shown) else None)
+        self._body.children = self._rows
+
+
+class _Row(ipywidgets.HBox):
+    def __init__(self, batch: Batch, guard: Guard) -> None:
+        self._batch, self._guard = batch, guard
+        self._job: Job | None = None
+        self.fields = {
+            field: ipywidgets.Text(continuous_update=False, layout={"width": width, "flex": "none"})
+            for field, width in _WIDTHS.items()
+        }
+        self.fields["steps"].placeholder = "unknown"
+        self._command = ipywidgets.HTML(layout={"flex": "1"})
+        self.remove = ipywidgets.Button(
+            icon="trash", tooltip="Remove", layout={"width": "36px", "flex": "none"}
+        )
+        self.remove.on_click(lambda _: self._job and batch.change(self._job.name, None))
+        for field, box in self.fields.items():
+            box.observe(lambda change, field=field: self._edit(field, change.new), "value")
+        super().__init__([*self.fields.values(), self.remove, self._command])
+
+    def show(self, job: Job | None) -> None:
+        self._job = None  # so that filling the boxes is not taken for an edit
+        set_visible(self, job)
+        if job:
+            texts = (job.name, f"{job.max_slowdown:g}", str(job.steps or ""))
+            for box, text in zip(self.fields.values(), texts, strict=True):
+                box.value = text
+            self._command.value = markup.words(job.cmd if isinstance(job.cmd, str) else " ".join(job.cmd))
+        self._job = job
+
+    def _edit(self, field: str, text: str) -> None:
+        if job := self._job:
+            with self._guard():
+                try:
+                    self._batch.change(job.name, replace(job, **{field: _value(field, text.strip())}))
+                except InputError:
+                    self.show(job)
+                    raise
+
+
+def _value(field: str, text: str) -> Any:
+    if field == "name":
+        return text
+    if not text:
+        return None if field == "steps" else math.inf
+    try:
+        return float(text) if field == "max_slowdown" or "e" in text.lower() else int(text)
+    except ValueError:
+        example = "5000" if field == "steps" else "1.3"
+        raise InputError(f"The {_HEADER[field]} must be a number such as {example}, not {text!r}.") from None

@@ -1,0 +1,65 @@
+"""The panels' HTML. Whatever is not `Markup` is escaped."""
+
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from tensorshare.widgets.drawing import BLUE, ORANGE
+
+_CELL = Markup('style="text-align:left;padding:2px 14px 2px 0;overflow-wrap:anywhere;max-width:32em"')
+
+
+def words(text: object, bold: bool = False) -> Markup:
+    return _block(text, f"margin:4px 0;{'font-weight:600' if bold else ''}")
+
+
+def warning(text: object) -> Markup:
+    style = f"margin:4px 0;padding:4px 10px;border-left:4px solid {ORANGE};background:{ORANGE}22"
+    return Markup('<div role="alert">{}</div>').format(_block(text, style))
+
+
+def log(text: str) -> Markup:
+    font = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
+    return _block(text, f"{font};padding:6px;border:1px solid #8886")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    def line(tag: str, cells: Sequence[object]) -> Markup:
+        inner = Markup().join(Markup("<{0} {1}>{2}</{0}>").format(tag, _CELL, cell) for cell in cells)
+        return Markup('<tr style="border-bottom:1px solid #8884">{}</tr>').format(inner)
+
+    lines = Markup().join([line("th", header), *(line("td", row) for row in rows)])
+    return _block(Markup('<table style="border-collapse:collapse">{}</table>').format(lines), "margin:4px 0")
+
+
+def bar(parts: Sequence[tuple[float, str]], label: str) -> Markup:
+    """Shares of its width and their colours, from the left, and then a label."""
+    filled = Markup().join(
+        Markup('<span style="width:{:.0%};background:{}"></span>').format(min(1.0, max(0.0, share)), colour)
+        for share, colour in parts
+    )
+    box = "display:inline-flex;width:80px;height:10px;margin-right:6px;background:#8883"
+    return Markup('<span style="white-space:nowrap"><span style="{}">{}</span>{}</span>').format(
+        box, filled, label
+    )
+
+
+def progress(done: float, total: float, label: str) -> Markup:
+    return bar([(done / total, BLUE)], label)
+
+
+def duration(seconds: float) -> str:
+    if seconds != seconds:  # NaN
+        return "-"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60:,} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _block(inner: object, style: str) -> Markup:
+    # The classes keep MathJax from reading a name such as $LR_$SEED as a formula.
+    common = "white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.45"
+    return Markup('<div class="tex2jax_ignore mathjax_ignore" style="{};{}">{}</div>').format(
+        common, style, inner
+    )

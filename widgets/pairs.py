@@ -1,0 +1,173 @@
+"""The heatmap, and the story of the cell that was clicked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+from markupsafe import Markup
+
+from tensorshare.core.job import Job
+from tensorshare.lab import Lab
+from tensorshare.results.estimates import Estimates
+from tensorshare.results.pairs import Pairs
+from tensorshare.widgets import markup
+from tensorshare.widgets.activity import Activity
+from tensorshare.widgets.batch import NO_JOBS, Batch
+from tensorshare.widgets.heatmap_chart import heatmap
+from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
+from tensorshare.widgets.view import Charts
+
+_ORDERS = ["as given", "by name", "least slowed first", "least slowing first", "chosen pairs first"]
+
+
+@dataclass(frozen=True)
+class _Answers:
+    about: tuple[object, ...]
+    estimates: Estimates
+    pairs: Pairs
+    frame: pd.DataFrame
+
+
+class HeatmapPanel(Panel):
+    """Each job's slowdown beside each other one. Click a cell to see why, or to measure the pair."""
+
+    def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | Batch) -> None:
+        self._lab, self._batch = checked(lab), Batch.of(jobs)
+        super().__init__(lab.path)
+        self._answers: _Answers | None = None
+        self._drawn: tuple[object, ...] = ()
+        self._order = ipywidgets.Dropdown(options=_ORDERS, **labelled("Sort"))
+        self._rows, self._columns = (
+            ipywidgets.Text(placeholder="part of a name", **labelled(label, "220px"))
+            for label in ("Jobs", "Partners")
+        )
+        self._device = ipywidgets.Dropdown(options=lab.devices, **labelled("On"))
+        set_visible(self._device, len(lab.devices) > 1)
+        self._apply = self._button("Give every job the slider's limit", self._apply_limit)
+        self._controls = row(self._order, self._rows, self._columns, self._device, self._apply)
+        self._status, self._details = ipywidgets.HTML(markup.words("Predicting…")), ipywidgets.HTML()
+        self._measure = self._button("Measure this pair now", self._measure_pair, icon="play")
+        self._activity, self._charts = Activity(), Charts(layout={"max_width": "100%"})
+        set_visible(self._measure, False)
+        for control in (self._order, self._rows, self._columns, self._device):
+            control.observe(self._request, "value")
+        self._batch.observe(self._request)
+        self._charts.observe(lambda made: made.new.observe(self._on_click, "clicked"), "view")
+        story = ipywidgets.VBox(
+            [self._details, self._measure, self._activity],
+            layout={"flex": "1 1 300px", "margin": "0 0 0 16px"},
+        )
+        both = ipywidgets.HBox(
+            [self._charts, story], layout={"flex_flow": "row wrap", "align_items": "flex-start"}
+        )
+        self._lay_out([self._controls], [self._status, both])
+
+    @property
+    def jobs(self) -> list[Job]:
+        """With any limit that the panel has given them."""
+        return list(self._batch.jobs)
+
+    def _set_shown(self, shown: bool) -> None:
+        self._answers = None  # a run may have measured more
+        super()._set_shown(shown)
+
+    def _on_click(self, change: Any) -> None:
+        if change.new:
+            self._batch.picked = tuple(change.new)
+            change.owner.clicked = []  # or the same cell could not be clicked again
+
+    def _slider(self) -> float:
+        view = self._charts.view
+        return (view and view.limit) or min(job.max_slowdown for job in self._batch.jobs)
+
+    def _apply_limit(self) -> None:
+        self._batch.set_limits(round(self._slider(), 4))
+
+    def _measure_pair(self) -> None:
+        a, b = map(self._batch.named, self._batch.picked)
+        try:
+            with self._activity.running(self._measure, "Cancelled.") as progress:
+                timings = self._lab.measure_pairs([(a, b)], device=self._device.value, progress=progress)
+                if timings.to_frame().empty:
+                    self._error.value = markup.warning(" ".join(timings.notes))
+        finally:
+            self._batch.note_measurements()
+
+    def _refresh(self) -> None:
+        jobs, picked = self._batch.jobs, self._batch.picked
+        set_visible(self._controls, len(jobs) > 1)
+        set_visible(self._measure, picked)
+        if len(jobs) < 2:
+            self._status.value = markup.words("A heatmap needs a second job." if jobs else NO_JOBS)
+            self._details.value, self._drawn = "", ()
+            self._charts.draw()
+            return
+        answers = self._ask()
+        self._details.value = (
+            _story(answers, *picked) if picked else markup.words("Click a cell for its story.")
+        )
+        view = (answers, self._order.value, self._rows.value, self._columns.value)
+        if not self._drawn or self._drawn[0] is not answers or self._drawn[1:] != view[1:]:
+            names = _sorted(answers, self._order.value)
+            rows, columns = (
+                [name for name in names if box.value.strip().casefold() in name.casefold()]
+                for box in (self._rows, self._columns)
+            )
+            marked = (picked[0], picked[1]) if picked else None
+            self._charts.draw(
+                heatmap(
+                    answers.estimates,
+                    answers.pairs,
+                    limit=self._slider(),
+                    jobs=rows,
+                    partners=columns,
+                    picked=marked,
+                )
+            )
+            self._drawn = view
+        lacking = (answers.frame.basis == "not profiled").any()
+        hint = " Profile the jobs to fill in the unknown cells." if lacking else ""
+        self._status.value = markup.words(f"{answers.pairs.heading}.{hint}")
+
+    def _ask(self) -> _Answers:
+        batch, device, answers = self._batch, self._device.value, self._answers
+        jobs, pin, forbid, *_ = about = (batch.jobs, batch.pin, batch.forbid, batch.learned, device)
+        if answers is None or answers.about != about:
+            estimates = self._lab.predict(jobs, device=device)
+            pairs = self._lab.select_pairs(jobs, pin=pin, forbid=forbid, device=device)
+            self._answers = answers = _Answers(about, estimates, pairs, estimates.to_frame())
+        return answers
+
+
+def _sorted(answers: _Answers, order: str) -> list[str]:
+    frame = answers.frame
+    given = list(frame.job.unique())
+    if order == "by name":
+        return sorted(given, key=str.casefold)
+    if order == "chosen pairs first":
+        return [name for pair in answers.pairs.pairs for name in pair] + answers.pairs.alone
+    if order == "as given":
+        return given
+    side = "job" if order == "least slowed first" else "partner"
+    return list(frame.groupby(side, sort=False).slowdown.mean().sort_values(kind="stable").index)
+
+
+def _story(answers: _Answers, job: str, partner: str) -> Markup:
+    verdicts = answers.pairs.to_frame()
+    [verdict] = verdicts[
+        verdicts.job.isin([job, partner]) & verdicts.partner.isin([job, partner])
+    ].itertuples()
+    outcome = "Chosen" if verdict.chosen else "Not chosen" if verdict.allowed else "Refused"
+    forward, back = answers.estimates.explain(job, partner), answers.estimates.explain(partner, job)
+    drivers = [(d.input, d.value, f"{d.factor:.2f}") for d in forward.to_frame().itertuples()]
+    return Markup().join(
+        [
+            markup.words(forward.heading, bold=True),
+            markup.words(back.heading),
+            markup.words(Markup("<b>{}:</b> {}.").format(outcome, verdict.reason)),
+            markup.table(["what drove it", "value", "factor"], drivers) if drivers else "",
+            *map(markup.words, forward.notes),
+        ]
+    )

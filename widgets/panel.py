@@ -1,0 +1,200 @@
+"""What all panels do: work in the background, show their errors, and leave nothing behind."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import ipywidgets
+from IPython.core.getipython import get_ipython
+
+from tensorshare.core.errors import InputError, TensorShareError
+from tensorshare.lab import Lab
+from tensorshare.widgets import markup
+
+# A live panel rests this many times as long as it worked, since on a small machine it competes with the jobs.
+REST = 10
+AFTER_ERROR_S = 5.0
+
+_open: list["Panel"] = []  # those that are not part of another
+_building = threading.local()
+Part = TypeVar("Part", bound="Panel")
+
+
+class Panel(ipywidgets.VBox):
+    """A subclass builds its controls, calls `_lay_out`, and fills them in `_refresh`.
+
+    Args:
+        subject: What it shows. Where a notebook does not say which cell is running, a new panel
+            replaces one of its kind on the same subject.
+    """
+
+    _LIVE_WHILE_HIDDEN = False
+
+    def __init__(self, subject: Hashable) -> None:
+        super().__init__()
+        self._error, self._refresh_error = ipywidgets.HTML(), ipywidgets.HTML()
+        self._lock, self._wake = threading.Lock(), threading.Event()
+        self._refresher: threading.Thread | None = None
+        self._stale = self._closed = False
+        self._shown = not getattr(_building, "part", False)
+        self._parts: list[Panel] = []
+        self._replaced: list[Panel] = []
+        if self._shown:
+            self._take_over(subject)
+
+    def close(self) -> None:
+        """Stop updating, and remove the panel. A run goes on."""
+        if hasattr(self, "_parts"):  # ipywidgets also closes one whose arguments were refused
+            self._stop()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}: run this cell in Jupyter to use it."
+
+    def _refresh(self) -> float | None:
+        """Show how things stand. Returns the seconds until that is due again, or None for when asked."""
+        return None
+
+    def _lay_out(self, above: Sequence[ipywidgets.Widget], below: Sequence[ipywidgets.Widget] = ()) -> None:
+        """Errors appear between the two."""
+        self.children = [*above, self._error, self._refresh_error, *below]
+        self._request()
+
+    def _part(self, make: Callable[[], Part]) -> Part:
+        """A panel inside this one. It is hidden until `_set_shown`."""
+        _building.part = True
+        try:
+            part = make()
+        finally:
+            _building.part = False
+        self._parts.append(part)
+        return part
+
+    def _set_shown(self, shown: bool) -> None:
+        self._shown = shown
+        if shown:
+            self._request()
+
+    def _request(self, *_: object) -> None:
+        """Have `_refresh` called soon. One thread at most does that, and ends when nothing is due."""
+        with self._lock:
+            self._stale = True
+            self._wake.set()
+            if self._refresher is None and self._due():
+                self._refresher = _start(self._keep_fresh, f"{type(self).__name__} sampler")
+
+    def _due(self) -> bool:
+        return self._stale and not self._closed and (self._shown or self._LIVE_WHILE_HIDDEN)
+
+    def _keep_fresh(self) -> None:
+        again_s = None
+        while True:
+            with self._lock:
+                if not self._due():
+                    self._refresher = None
+                    return
+                self._stale = False
+                self._wake.clear()
+            began, again_s = time.thread_time(), again_s and AFTER_ERROR_S
+            with self._showing_errors(self._refresh_error):
+                again_s = self._refresh()
+                self._refresh_error.value = ""
+            if again_s is not None:
+                self._stale = True
+                self._wake.wait(max(again_s, REST * (time.thread_time() - began)))
+
+    def _button(self, label: str, action: Callable[[], object], **options: Any) -> ipywidgets.Button:
+        button = ipywidgets.Button(description=label, layout={"width": "max-content"}, **options)
+        pressed = threading.Lock()
+
+        def act() -> None:
+            try:
+                with self._showing_errors(self._error):
+                    self._error.value = ""
+                    action()
+            finally:
+                pressed.release()
+
+        # A double click is one click.
+        button.on_click(lambda _: pressed.acquire(blocking=False) and _start(act, label))
+        return button
+
+    @contextmanager
+    def _showing_errors(self, where: ipywidgets.HTML) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a thread's traceback would land in some other cell
+            ours = isinstance(error, TensorShareError)
+            where.value = markup.warning(error if ours else f"{type(error).__name__}: {error}")
+
+    def _take_over(self, subject: Hashable) -> None:
+        cell, self._execution = _running_cell()
+        self._place = cell or (type(self), subject)
+        for old in list(_open):
+            if old._place == self._place and (cell is None or old._execution != self._execution):
+                old._stop()
+                old.children = [ipywidgets.HTML(markup.words("A newer panel has taken this one's place."))]
+                old._replaced = []
+                self._replaced.append(old)
+        _open.append(self)
+
+    def _stop(self) -> None:
+        self._closed = True
+        self._wake.set()
+        if self in _open:
+            _open.remove(self)
+        for part in self._parts:
+            part.close()
+        close_all(self.children)
+
+
+def checked(lab: object) -> Lab:
+    if not isinstance(lab, Lab):
+        raise InputError(f"A panel takes a lab first, as made by ts.Lab(), not {type(lab).__name__}.")
+    return lab
+
+
+def row(*children: ipywidgets.Widget) -> ipywidgets.HBox:
+    return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def labelled(label: str, width: str = "max-content") -> dict[str, Any]:
+    """A control's options, such that its label is not cut short."""
+    layout = {"width": width, "margin": "2px 10px 2px 4px"}
+    return {"description": label, "style": {"description_width": "initial"}, "layout": layout}
+
+
+def set_options(choice: ipywidgets.Dropdown, options: Sequence[Any]) -> None:
+    """Keep what is chosen if it is still on offer, and otherwise choose the first."""
+    if choice.options != tuple(options):
+        chosen = choice.value
+        choice.options = options
+        choice.value = chosen if chosen in options else next(iter(options), None)
+
+
+def set_visible(widget: ipywidgets.Widget, visible: object) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def close_all(widgets: Sequence[ipywidgets.Widget]) -> None:
+    """ipywidgets keeps every widget, in the kernel and the browser, until it is closed."""
+    for widget in widgets:
+        close_all(getattr(widget, "children", ()))
+        widget.close()
+        for name in ("layout", "style"):
+            if isinstance(extra := getattr(widget, name, None), ipywidgets.Widget):
+                extra.close()
+
+
+def _start(work: Callable[[], None], name: str) -> threading.Thread:
+    thread = threading.Thread(target=work, name=f"tensorshare {name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def _running_cell() -> tuple[str | None, str | None]:
+    """The ids of the notebook's cell and of this run of it, as far as they are known."""
+    request = getattr(get_ipython(), "parent_header", None) or {}
+    return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")

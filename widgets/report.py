@@ -1,0 +1,72 @@
+"""A run as HTML: the table that the panel shows, and a page to keep."""
+
+import os
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.files import replace_files
+from tensorshare.results.report import Report
+from tensorshare.widgets import markup
+from tensorshare.widgets.drawing import BLUE, ORANGE
+from tensorshare.widgets.prediction_charts import predicted_vs_actual
+from tensorshare.widgets.run_charts import run_timeline, slowdown_history
+from tensorshare.widgets.view import svg_of
+
+_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", "paused", "waited", "beside"]
+_MOST_PARTNERS = 3
+_PAGE = Markup("""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><title>tensorshare report</title>
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>body {{ font: 14px sans-serif; margin: 2em; color: #111; background: white; }}
+svg {{ display: block; margin: 2em 0; max-width: 100%; height: auto; }}</style>
+</head><body><h1>tensorshare report</h1>{}</body></html>
+""")
+
+
+def save_report(report: Report, path: str | os.PathLike[str]) -> None:
+    """Write every job, the charts and the errors as one HTML file, with no script and no outside link."""
+    if not isinstance(report, Report):
+        raise InputError(
+            f"save_report takes what run.wait() or run.status() returns, not {type(report).__name__}."
+        )
+    charts = (run_timeline(report), slowdown_history(report), predicted_vs_actual(report))
+    parts = [
+        markup.words(report.heading, bold=True),
+        job_table(report.to_frame()),
+        *(markup.log(note) if "\n" in note else markup.words(note) for note in report.notes),
+        *(Markup(svg_of(chart)) for chart in charts),
+    ]
+    replace_files([(path, _PAGE.format(Markup().join(parts)).encode())])
+
+
+def job_table(jobs: pd.DataFrame) -> Markup:
+    return markup.table(_HEADER, map(_cells, jobs.itertuples()))
+
+
+def _cells(job: Any) -> list[object]:
+    state = "starting" if job.state == "running" and not job.steps_done else job.state
+    steps: object = f"{job.steps_done:,}"
+    if not pd.isna(job.steps):
+        steps = markup.progress(job.steps_done, job.steps, f"{steps} of {job.steps:,}")
+    slowdown, limit = job.projected_slowdown, job.max_slowdown
+    against: object = f"-, {limit:g}"
+    if not pd.isna(slowdown):
+        spent = (slowdown - 1) / max(limit - 1, 1e-9)
+        over = slowdown > limit
+        against = markup.bar(
+            [(spent, ORANGE if over else BLUE)], f"{slowdown:.2f}, {limit:g}{' over' * over}"
+        )
+    partners = list(dict.fromkeys(job.partners))
+    return [
+        job.name,
+        state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),
+        steps,
+        markup.duration(job.left_s) if job.state == "running" else "",
+        against,
+        markup.duration(job.paused_s),
+        markup.duration(job.wait_s),
+        "…, " * (len(partners) > _MOST_PARTNERS) + ", ".join(partners[-_MOST_PARTNERS:]),
+    ]

@@ -1,0 +1,161 @@
+"""A run as it goes, and its report."""
+
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import ipywidgets
+import pandas as pd
+from markupsafe import Markup
+
+from tensorshare.core.errors import InputError
+from tensorshare.lab import Lab
+from tensorshare.results.report import Report
+from tensorshare.run import Run
+from tensorshare.widgets import markup
+from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
+from tensorshare.widgets.prediction_charts import predicted_vs_actual
+from tensorshare.widgets.report import job_table, save_report
+from tensorshare.widgets.run_charts import MOST_HISTORIES, latest, run_timeline, slowdown_history
+from tensorshare.widgets.view import Charts
+
+EVERY_S = 1.0
+MOST_ROWS = 24
+LOG_LINES, LOG_WIDTH = 8, 400
+_URGENCY = {"running": 0, "failed": 1, "queued": 2, "cancelled": 3, "done": 3}
+_NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or call lab.run(jobs)."
+
+
+class RunPanel(Panel):
+    """Progress, each job's slowdown against its limit, logs, cancel and retry; then the report.
+
+    Args:
+        source: A run, or a lab: the panel then follows its latest run, and offers the earlier ones.
+    """
+
+    def __init__(self, source: Run | Lab) -> None:
+        if not isinstance(source, Run | Lab):
+            raise InputError(f"RunPanel takes a run or a lab, not {type(source).__name__}.")
+        super().__init__(source.path if isinstance(source, Lab) else source)
+        self._source, self._runs = source, dict[int, Run]()
+        self._final: tuple[int, str] | None = None  # the ended run that is drawn, and the job picked in it
+        self._which, self._job = (
+            ipywidgets.Dropdown(**labelled("Run")),
+            ipywidgets.Dropdown(**labelled("Job", "320px")),
+        )
+        self._summary, self._table, self._log, self._saved = (ipywidgets.HTML() for _ in range(4))
+        self._charts = Charts()
+        self._cancel = self._button("Cancel job", lambda: self._act(Run.cancel), icon="stop")
+        self._retry = self._button("Retry job", lambda: self._act(Run.retry), icon="redo")
+        self._cancel_all = self._button("Cancel all", self._cancel_run, icon="stop")
+        self._exports = row(
+            self._button("Export CSV", lambda: self._export("csv", Report.to_csv), icon="table"),
+            self._button("Export HTML report", lambda: self._export("html", save_report), icon="file"),
+            self._saved,
+        )
+        self._controls = row(self._job, self._cancel, self._retry, self._cancel_all)
+        self._sure = False
+        for choice in (self._which, self._job):
+            choice.observe(self._request, "value")
+        for widget in (self._which, self._controls, self._exports):
+            set_visible(widget, False)
+        self._lay_out(
+            [self._which, self._summary, self._table, self._controls],
+            [self._log, self._exports, self._charts],
+        )
+
+    @property
+    def run(self) -> Run | None:
+        """The one that is shown."""
+        return self._source if isinstance(self._source, Run) else self._runs.get(self._which.value)
+
+    def _act(self, action: Callable[[Run, str], None]) -> None:
+        if run := self.run:
+            action(run, self._job.value)
+            self._final = None
+            self._request()
+
+    def _cancel_run(self) -> None:
+        """It takes a second press, since days of work may hang on it."""
+        self._sure = not self._sure
+        self._cancel_all.description = "Press again to cancel all" if self._sure else "Cancel all"
+        if not self._sure:
+            self._act(lambda run, _: run.cancel())
+
+    def _export(self, suffix: str, save: Callable[[Report, Path], None]) -> None:
+        if run := self.run:
+            names = (f"tensorshare-run-{run.id}{f'-{n}' if n > 1 else ''}.{suffix}" for n in count(1))
+            path = next(path for name in names if not (path := Path.cwd() / name).exists())
+            save(run.status(), path)
+            self._saved.value = markup.words(f"Saved {path}")
+
+    def _list_runs(self, lab: Lab) -> None:
+        newest = max(self._runs, default=None)
+        self._runs = {run.id: self._runs.get(run.id, run) for run in lab.runs()}
+        set_options(self._which, list(reversed(self._runs)))
+        set_visible(self._which, len(self._runs) > 1)
+        if max(self._runs, default=None) != newest:
+            self._which.index = 0
+
+    def _refresh(self) -> float | None:
+        if isinstance(self._source, Lab):
+            self._list_runs(self._source)
+        if (run := self.run) is None:
+            self._summary.value = markup.words(_NO_RUNS)
+            return EVERY_S
+        finished = run.finished
+        if not finished or self._final != (run.id, self._job.value):
+            picked = self._draw(run, finished)
+            self._final = (run.id, picked) if finished else None
+        return None if finished and run is self._source else EVERY_S
+
+    def _draw(self, run: Run, finished: bool) -> str:
+        """Returns the job whose log it showed."""
+        report = run.status()
+        jobs = report.to_frame()
+        self._summary.value = _summary(run.id, report, jobs, finished)
+        urgent = jobs.loc[jobs.state.map(_URGENCY).nsmallest(MOST_ROWS).index].sort_index()
+        more = f"{len(jobs) - len(urgent):,} more jobs are in the exports." * (len(jobs) > len(urgent))
+        self._table.value = job_table(urgent) + markup.words(more)
+        set_options(self._job, sorted(jobs.name))
+        picked = str(self._job.value)
+        set_visible(self._controls, len(jobs))
+        set_visible(self._exports, len(jobs))
+        self._cancel_all.disabled = finished
+        for job in jobs[jobs.name == picked].itertuples():
+            self._cancel.disabled = job.state not in ("queued", "running")
+            self._retry.disabled = job.state not in ("failed", "cancelled")
+            lines = [line[-LOG_WIDTH:] for line in run.logs(picked, LOG_LINES).split("\n")]
+            error = (
+                markup.warning(f"{picked} {str(job.error).partition(' Last output:')[0]}")
+                if job.error
+                else ""
+            )
+            self._log.value = error + markup.log("\n".join(lines) or "No output yet.")
+        outcome = [predicted_vs_actual(report)] if finished else []
+        names = {*latest(jobs, MOST_HISTORIES).name, *jobs.name[jobs.name == picked]}
+        self._charts.draw(run_timeline(report), slowdown_history(report, names), *outcome)
+        return picked
+
+
+def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) -> Markup:
+    if finished:
+        done = jobs[jobs.state == "done"]
+        over, unknown = int((done.slowdown > done.max_slowdown).sum()), int(done.slowdown.isna().sum())
+        line: object = (
+            f"Ended after {markup.duration(jobs.end_s.max() if jobs.end_s.notna().any() else 0)}. "
+            f"Of {len(done):,} done, {len(done) - over - unknown:,} kept their limits"
+            + f", {over:,} went over" * bool(over)
+            + f", {unknown:,} could not be timed" * bool(unknown)
+            + "."
+        )
+    else:
+        ended = jobs.state.isin(["done", "failed", "cancelled"])
+        share = (jobs.steps_done / jobs.steps).fillna(0).clip(upper=1).where(~ended, 1).mean()
+        if report.left_s is None:
+            left = "The time left is unknown until each job has its steps and a profile."
+        else:
+            sooner = ", or less if queued jobs share" * bool((jobs.state == "queued").any())
+            left = f"About {markup.duration(report.left_s)} left{sooner}."
+        line = markup.progress(share, 1, left)
+    return markup.words(f"Run {number}: {report.heading}", bold=True) + markup.words(line)

@@ -1,0 +1,85 @@
+// Draws Vega-Lite specs in the page's colours. view.py bundles this with `vegaEmbed`.
+
+const HOLD_MS = 5000; // how long new data waits for someone who is reading a tooltip
+
+function options() {
+  const style = getComputedStyle(document.body);
+  const ink = style.getPropertyValue("--jp-ui-font-color1").trim() || style.color;
+  const faint = "rgba(128, 128, 128, 0.25)";
+  const words = { labelColor: ink, titleColor: ink };
+  const config = {
+    background: "transparent",
+    axis: { ...words, gridColor: faint },
+    legend: words,
+    header: words,
+    title: { color: ink, subtitleColor: ink },
+    text: { color: ink },
+    view: { stroke: faint },
+  };
+  const theme = document.body.dataset.jpThemeLight === "false" ? "dark" : "light";
+  return { actions: false, config, tooltip: { theme } };
+}
+
+async function render({ model, el }) {
+  let shown = [];
+  let gone = false;
+  let queue = Promise.resolve();
+  const tooltip = () => document.querySelector("#vg-tooltip-element.visible");
+
+  function tell(name, value) {
+    model.set(name, value);
+    model.save_changes();
+  }
+
+  async function embed(text) {
+    const node = document.createElement("div");
+    const result = await vegaEmbed(node, JSON.parse(text), options());
+    const { view, vgSpec } = result;
+    view.addEventListener("click", (_, item) => {
+      const { job, partner } = item?.datum ?? {};
+      if (job && partner) tell("clicked", [job, partner]);
+    });
+    if (vgSpec.signals?.some((signal) => signal.name === "limit")) {
+      view.addSignalListener("limit", (_, value) => tell("limit", value));
+    }
+    return { text, node, finalize: result.finalize };
+  }
+
+  // Each chart is drawn out of sight and then swapped in, so that a live one does not flicker.
+  async function draw(all) {
+    for (let held = 0; held < HOLD_MS && tooltip() && el.matches(":hover"); held += 100) {
+      await new Promise((resolve) => setTimeout(resolve, 100));
+    }
+    const next = [];
+    for (const [at, text] of (gone ? [] : model.get("specs")).entries()) {
+      next.push(!all && shown[at]?.text === text ? shown[at] : await embed(text));
+    }
+    const old = shown.filter((chart) => !next.includes(chart));
+    if (old.length || next.length !== shown.length) {
+      if (el.matches(":hover")) tooltip()?.classList.remove("visible");
+      el.replaceChildren(...next.map((chart) => chart.node));
+    }
+    old.forEach((chart) => chart.finalize());
+    shown = next;
+  }
+
+  function redraw(all) {
+    queue = queue.then(() => draw(all)).catch((error) => {
+      el.textContent = `The chart could not be drawn: ${error.message}`;
+      console.error(error);
+    });
+  }
+
+  const themes = new MutationObserver(() => redraw(true));
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-name"] });
+  el.classList.add("tensorshare-charts");
+  model.on("change:specs", () => redraw(false));
+  redraw(true);
+  return () => {
+    gone = true;
+    themes.disconnect();
+    redraw(true);
+  };
+}
+
+export default { render };

@@ -1,0 +1,85 @@
+"""Shows charts with no network, in the page's colours.
+
+Altair's own `JupyterChart` blanks while it redraws, and gains a listener with each redraw, so it cannot
+show a chart that is live for days.
+"""
+
+import base64
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import anywidget
+import ipywidgets
+import traitlets
+import vl_convert
+
+from tensorshare.core.errors import InputError
+
+_VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
+_CSS = """
+.tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
+.tensorshare-charts .vega-embed { display: flex; flex-direction: column-reverse; align-items: start; }
+.tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
+.tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
+"""
+
+
+@functools.cache
+def _script() -> str:
+    source = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    return vl_convert.javascript_bundle(source, vl_version=_VEGA_LITE)
+
+
+def svg_of(chart: alt.TopLevelMixin) -> str:
+    return vl_convert.vegalite_to_svg(_spec(chart), vl_version=_VEGA_LITE, allowed_base_urls=[])
+
+
+def _spec(chart: alt.TopLevelMixin) -> str:
+    return json.dumps(chart.to_dict(validate=False), separators=(",", ":"))
+
+
+class ChartView(anywidget.AnyWidget):
+    specs = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    # Set by the browser, for a heatmap: the job and partner last clicked, and where the slider stands.
+    clicked = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    limit = traitlets.Float(None, allow_none=True).tag(sync=True)
+    _css = _CSS
+
+    def __init__(self) -> None:
+        self._esm = _script()
+        super().__init__()
+
+
+class Charts(ipywidgets.VBox):
+    """A place for charts. It sends its copy of Vega, nearly 1 MB, only when there is something to draw."""
+
+    view = traitlets.Instance(ChartView, allow_none=True)
+
+    def draw(self, *charts: alt.TopLevelMixin) -> None:
+        if charts and self.view is None:
+            self.view = ChartView()
+            self.children = [self.view]
+        if self.view:
+            self.view.specs = [_spec(chart) for chart in charts]
+
+
+class _Shown(ChartView):
+    def __repr__(self) -> str:
+        return "A chart."
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        picture = vl_convert.vegalite_to_png(self.specs[0], vl_version=_VEGA_LITE, allowed_base_urls=[])
+        return {**shown, "image/png": base64.b64encode(picture).decode()}, metadata
+
+
+def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:
+    """Display a chart with no network, in the notebook's theme. A saved notebook keeps a picture of it."""
+    if not isinstance(chart, alt.TopLevelMixin):
+        raise InputError(f"show takes an Altair chart, not {type(chart).__name__}.")
+    view = _Shown()
+    view.specs = [_spec(chart)]
+    return view
