@@ -10,8 +10,8 @@ demo: $(INSTALLED)
 	"$(BIN)/python" -m tensorshare.demo
 
 test: $(INSTALLED)
-	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not live" -n 2 --dist loadfile
-	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m live
+	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 4 --dist loadfile
+	"$(BIN)/python" -m pytest -m quiet tests
 
 lab: $(INSTALLED)
 	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01-quickstart.ipynb

@@ -1,9 +1,7 @@
 """What a lab says of a batch before it runs: the estimates, and the pairs."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
 from itertools import combinations, permutations
 
 from tensorshare.core.budget import reserved_mib
@@ -14,7 +12,7 @@ from tensorshare.core.records import DeviceInfo
 from tensorshare.forecaster import Forecaster
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import LIMITS, Pairs
-from tensorshare.selection import Candidate, Verdict, best_pairs, judge, judge_pairs
+from tensorshare.selection import Candidate, Verdict, best_pairs, judge_pairs
 
 
 class Planner:
@@ -23,14 +21,19 @@ class Planner:
     def __init__(
         self, batch: Sequence[Job], forecaster: Forecaster, device: DeviceInfo, room_mib: float | None
     ) -> None:
-        self._batch, self._forecaster, self._device, self._room_mib = batch, forecaster, device, room_mib
+        self._forecaster, self._device, self._room_mib = forecaster, device, room_mib
         self._knowledge = forecaster.knowledge
         self._at = {job.name: at for at, job in enumerate(batch)}
-        self._jobs = [self._candidate(job, job.max_slowdown) for job in batch]
-
-    def _candidate(self, job: Job, limit: float) -> Candidate:
-        profile = self._knowledge.profile(self._device.kind, job.profile_key)
-        return Candidate.fresh(job.name, job.profile_key, profile, limit, job.steps)
+        self._jobs = [
+            Candidate.fresh(
+                j.name,
+                j.profile_key,
+                self._knowledge.profile(device.kind, j.profile_key),
+                j.max_slowdown,
+                j.steps,
+            )
+            for j in batch
+        ]
 
     def estimates(self) -> Estimates:
         pairs, keys = list(permutations(self._jobs, 2)), {job.name: job.workload for job in self._jobs}
@@ -67,6 +70,7 @@ class Planner:
             [*pinned, *chosen],
             pairing.pinned.keys(),
             lambda pairs: self._least_limits(pairs, forbidden),
+            self.estimates,
         )
 
     def checked_pins(self, pairing: Pairing) -> list[tuple[int, int]]:
@@ -83,23 +87,15 @@ class Planner:
         return judge_pairs(self._jobs, pairs, self._knowledge, self._device, self._room_mib)
 
     def _least_limits(self, pairs: Sequence[tuple[int, int]], forbidden: set[tuple[int, int]]) -> list[float]:
-        """A looser limit never refuses a pair that a tighter one allows, so each is found by bisection."""
+        from tensorshare.budget.least_limits import least_limits
 
-        @cache
-        def under(at: int, limit: float) -> Candidate:
-            return self._candidate(self._batch[at], limit)
-
-        def least(i: int, j: int) -> float:
-            a, b = self._jobs[i].workload, self._jobs[j].workload
-            estimates = self._knowledge.predict(self._device.kind, [(a, b), (b, a)])
-
-            def allowed(limit: float) -> bool:
-                return judge(
-                    under(i, limit), under(j, limit), estimates[0], estimates[1], self._room_mib
-                ).allowed
-
-            if self._device.exclusive or (i, j) in forbidden or not allowed(LIMITS[-1]):
-                return math.nan
-            return LIMITS[bisect_left(LIMITS, True, hi=len(LIMITS) - 1, key=allowed)]
-
-        return [least(i, j) for i, j in pairs]
+        # What is refused even with no limit is refused for some other reason.
+        lax = [job._replace(budget=job.budget._replace(limit=math.inf)) for job in self._jobs]
+        verdicts = judge_pairs(lax, pairs, self._knowledge, self._device, self._room_mib)
+        open_ = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
+        both_ways = [(lax[a].workload, lax[b].workload) for pair in open_ for a, b in (pair, pair[::-1])]
+        uppers = [e.upper or math.inf for e in self._knowledge.predict(self._device.kind, both_ways)]
+        bounds = list(zip(uppers[::2], uppers[1::2], strict=True))
+        found = least_limits([job.budget.remaining_s for job in lax], open_, bounds, LIMITS)
+        by_pair = dict(zip(open_, found, strict=True))
+        return [by_pair.get(pair, math.nan) for pair in pairs]

@@ -11,16 +11,15 @@ from tensorshare.devices import nvml
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+TIMED = ("test_gpu", "test_measuring", "test_profiling", "test_running")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that start real jobs need a quiet machine. `make test` runs the others in parallel first."""
+    """Tests of what real jobs measure need a quiet machine. `make test` runs the others in parallel first."""
     for item in items:
-        if "open_lab" in getattr(item, "fixturenames", ()) or item.path.stem in (
-            "test_hook",
-            "01-quickstart",
-        ):
-            item.add_marker("live")
+        if item.path.stem in TIMED and "open_lab" in item.fixturenames:
+            item.add_marker("quiet")
 
 
 @pytest.fixture

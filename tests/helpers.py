@@ -7,8 +7,10 @@ import psutil
 
 import tensorshare as ts
 from tensorshare.core.records import Profile
+from tensorshare.store import Store
 
 TESTS = Path(__file__).parent
+AWKWARD = """=<img src=x onerror=alert(1)> "it's" $a$"""
 STEPPER = TESTS / "scripts" / "stepper.py"
 
 
@@ -32,6 +34,20 @@ def profile(workload, busy=0.2, step_s=0.02, kind="test", **changes):
         "startup_s": 1.0,
     }
     return Profile(workload, kind, 100, **figures | changes)
+
+
+def profiled(lab, name, busy=0.3, step_s=0.02, family=None, steps=None, limit=1.3, **changes):
+    """A job that does nothing, with a made-up profile in the lab."""
+    store, job = Store(lab.path), ts.Job("true", name, limit, steps, f"key of {name}", family=family or name)
+    store.name_workload(job.profile_key, job.name, job.family)
+    store.add_profile(profile(job.profile_key, busy, step_s, lab.measurements().device, **changes))
+    return job
+
+
+def drawn(chart):
+    import vl_convert  # the GPU tests use this file where it is not installed
+
+    return vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[])
 
 
 def rows(result):

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 import synthetic
-from helpers import profile
+from helpers import profile, profiled
 from synthetic import PROBES, by_pair
 
 import tensorshare as ts
@@ -17,13 +17,6 @@ from tensorshare.store import Store
 def gpu_lab(fake_gpus, open_lab):
     fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b", "name": "Other GPU"}])
     return open_lab(None)
-
-
-def profiled(lab, name, busy=0.3, step_s=0.02, family=None, **changes):
-    store, job = Store(lab.path), ts.Job("true", name, workload=f"key of {name}", family=family or name)
-    store.name_workload(job.profile_key, job.name, job.family)
-    store.add_profile(profile(job.profile_key, busy, step_s, lab.measurements().device, **changes))
-    return job
 
 
 def ran_together(lab, jobs, truth):

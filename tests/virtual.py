@@ -30,6 +30,8 @@ class Sim:
     profiled: bool = True
     profile_error: float = 1.0  # the profile's step time over the true one
     policy: str | None = None
+    pinned: int | None = None
+    apart: frozenset = frozenset()
     # What happened.
     work_s: float = 0.0
     ends: list = field(default_factory=list)
@@ -123,7 +125,10 @@ class Cluster:
         addresses = tuple(self.engine.devices)
         for job, s in enumerate(sims):
             steps = s.steps if s.declared else None
-            self.engine.submit(Task(job, s.name, s.name, s.limit, steps, addresses, s.policy or policy))
+            rules = {"pinned": s.pinned, "apart": s.apart}
+            self.engine.submit(
+                Task(job, s.name, s.name, s.limit, steps, addresses, s.policy or policy, **rules)
+            )
 
     def run(self, until=1e4):
         while not self.engine.idle and self.now < until:

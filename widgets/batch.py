@@ -17,6 +17,7 @@ class Batch(traitlets.HasTraits):
     forbid: tuple[tuple[str, str], ...] = traitlets.Tuple()  # type: ignore[assignment]
     picked: tuple[str, ...] = traitlets.Tuple()  # type: ignore[assignment]
     learned: int = traitlets.Int()  # type: ignore[assignment]
+    profiled = traitlets.Int(-1)  # what `learned` was when every job was last seen to have a profile
 
     @classmethod
     def of(cls, jobs: "Job | Iterable[Job] | Batch") -> "Batch":

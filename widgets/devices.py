@@ -23,7 +23,7 @@ _SPANS = ["the last 5 minutes", "all since the panel opened"]
 class DevicesPanel(Panel):
     """Live utilisation and memory of each of the lab's devices, its own jobs apart from other programs."""
 
-    _LIVE_WHILE_HIDDEN = True
+    _live = _works_hidden = True
 
     def __init__(self, lab: Lab) -> None:
         self._lab = checked(lab)

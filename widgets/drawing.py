@@ -1,6 +1,7 @@
 """What the charts have in common."""
 
 import json
+import re
 from collections.abc import Iterable
 
 import altair as alt
@@ -12,6 +13,8 @@ from tensorshare.commands import unused
 BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"
 LABEL_LENGTH = 32
 SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"  # commands differ at their ends
+# Members of every JavaScript object. Vega fails on a facet that has such a name.
+_BUILT_IN = re.compile(r"constructor|to\w*String|valueOf|hasOwnProperty|isPrototypeOf|propertyIs\w+|__\w+__")
 
 Chart = alt.LayerChart | alt.FacetChart
 
@@ -41,10 +44,11 @@ def colours(field: str, named: dict[str, str]) -> alt.Color:
 def labels(names: Iterable[str]) -> dict[str, str]:
     """Each name, short enough for a chart and still distinct."""
     half, taken = LABEL_LENGTH // 2, set[str]()
-    return {
-        name: unused(name if len(name) <= LABEL_LENGTH else f"{name[: half - 1]}…{name[-half:]}", taken)
-        for name in dict.fromkeys(names)
-    }
+    found = {}
+    for name in dict.fromkeys(names):
+        short = name if len(name) <= LABEL_LENGTH else f"{name[: half - 1]}…{name[-half:]}"
+        found[name] = unused(short + "\N{ZERO WIDTH SPACE}" * bool(_BUILT_IN.fullmatch(short)), taken)
+    return found
 
 
 def time_unit(span_s: float) -> tuple[str, int]:

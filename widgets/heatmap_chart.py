@@ -13,12 +13,12 @@ from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import LIMITS, Pairs
 from tensorshare.selection import WORTHWHILE
 from tensorshare.widgets.drawing import SHORTENED, data, message, title
+from tensorshare.widgets.heatmap_cells import SLIDER_STEP, as_pictures, as_rectangles
 
 MOST_JOBS = 120  # on an axis
 _MOST_LABELLED = 16  # with more, the cells are too small for their figures
-_MOST_AS_SVG = 2500  # cells. Beyond that, only a canvas keeps up with the slider.
+_MOST_RECTANGLES = 1000
 _NEVER = 99.0  # as a least limit
-_RANGE = [1, 2.5]
 _CROSS = "\N{MULTIPLICATION SIGN}"
 
 
@@ -54,29 +54,28 @@ def heatmap(
     if shown.empty:
         return message("These rows and columns make no pair.")
 
-    roomy = len(columns) <= _MOST_LABELLED
+    roomy, small = len(columns) <= _MOST_LABELLED, len(shown) <= _MOST_RECTANGLES
     cells = _cells(shown, _least_limits(frame, shown, pairs), pairs, roomy)
-    width = 54 if roomy else max(9, 760 // len(columns))
-    height = min(width, 34 if len(rows) <= _MOST_LABELLED else max(18 if roomy else 9, 760 // len(rows)))
+    width = 54 if roomy else max(7, 680 // len(columns))
+    height = min(width, 34 if len(rows) <= _MOST_LABELLED else max(18 if roomy else 7, 680 // len(rows)))
     key = [
-        f"* measured, ? unknown, {_CROSS} does not fit, the rest predicted"
-        + (". Chosen pairs are outlined." if pairs else "."),
-        "Blue pairs pass at the slider's limit, and orange ones do not.",
+        f"Light grey or ?: unknown. Dark grey or {_CROSS}: does not fit.",
+        "*: measured. The rest are predicted." + (" Outlined: chosen." if pairs else ""),
         *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
     ]
     slider = alt.binding_range(min=LIMITS[0], max=LIMITS[-1], step=0.05, name="If every job's limit were")
     start = max(step for step in LIMITS if step <= limit)
-    heading = title(f"Slowdown on {estimates.device}", *key)
-    heading.offset = 10
-    return alt.LayerChart(
-        data=data(cells.drop(columns="once")),
+    chart = alt.LayerChart(
         layer=_layers(cells, rows, columns, min(width, height), picked),
-        title=heading,
+        title=title(f"Slowdown on {estimates.device}", *key),
         width=width * len(columns),
         height=height * len(rows),
-        usermeta={"embedOptions": {"renderer": "svg" if len(cells) <= _MOST_AS_SVG else "canvas"}},
-        resolve=alt.Resolve(scale=alt.ScaleResolveMap(color="independent")),
+        usermeta={"embedOptions": {"renderer": "svg" if small else "canvas"}},
     ).add_params(alt.param(name="limit", value=start, bind=slider))
+    chart.data = data(
+        cells.drop(columns=["once", "chosen", *([] if small else ["least"])])
+    )  # last, since `add_params` copies it
+    return chart
 
 
 def _axis(names: Iterable[str] | None, known: list[str]) -> list[str]:
@@ -94,7 +93,7 @@ def _least_limits(frame: pd.DataFrame, shown: pd.DataFrame, pairs: Pairs | None)
         both_ways = pd.concat([least, least.rename(columns=swap)])
         return shown.join(both_ways.set_index(ends), on=ends).least_limit.fillna(_NEVER)
     back = frame.rename(columns=swap).set_index(ends)[["slowdown", "upper"]]
-    both = shown.join(back, on=ends, rsuffix="_back")
+    both = shown.join(back.add_suffix("_back"), on=ends)
     pays = (1 / both.slowdown + 1 / both.slowdown_back >= WORTHWHILE) & both.fits.fillna(True)
     return both[["upper", "upper_back"]].max(axis=1).where(pays, _NEVER).round(4)
 
@@ -104,6 +103,8 @@ def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, roomy: bo
     ends = list(zip(shown.job.tolist(), shown.partner.tolist(), strict=True))
     source = shown.source.where(shown.fits.fillna(True), "does not fit")
     mark = source.map({"measured": "*", "predicted": "", "unknown": "?", "does not fit": _CROSS})
+    if len(shown) > _MOST_RECTANGLES:  # their greys tell them apart
+        mark = mark.where(source == "measured", "")
     figure = shown.slowdown.map("{:.2f}".format).where(source.isin(["measured", "predicted"]), "")
     return shown[["job", "partner", "slowdown", "upper", *(["basis"] if roomy else [])]].assign(
         source=source,
@@ -117,7 +118,7 @@ def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, roomy: bo
 def _layers(
     cells: pd.DataFrame, rows: list[str], columns: list[str], side: int, picked: tuple[str, str] | None
 ) -> list[Any]:
-    words: dict[str, Any] = {"labelExpr": SHORTENED, "labelLimit": 0, "labelFontSize": min(11, side)}
+    words: dict[str, Any] = {"labelExpr": SHORTENED, "labelLimit": 0, "labelFontSize": min(11, side + 1)}
     across = alt.Axis(labelAngle=-35 if side > 16 else -90, **words)
     base = alt.Chart().encode(
         x=alt.X("partner:N", title="beside this partner", scale=alt.Scale(domain=columns), axis=across),
@@ -125,16 +126,6 @@ def _layers(
     )
     figures = [alt.Tooltip("slowdown:Q", format=".2f"), alt.Tooltip("upper:Q", format=".2f", title="bound")]
     tips: list[Any] = ["job:N", "partner:N", *figures, "source:N", *(["basis:N"] if "basis" in cells else [])]
-    cell = base.encode(tooltip=tips)
-    gap: dict[str, Any] = {"stroke": "white", "strokeWidth": 1} if side > 16 else {"aria": False}
-
-    def shaded(name: str, light: str, dark: str) -> Any:
-        scale = alt.Scale(domain=_RANGE, range=[light, dark], clamp=True)
-        legend = alt.Legend(title=name, gradientLength=60, values=_RANGE, format=".1f")
-        return cell.mark_rect(**gap).encode(color=alt.Color("slowdown:Q", scale=scale, legend=legend))
-
-    timed = "(datum.source == 'measured' || datum.source == 'predicted')"
-    passes = "datum.least <= limit + 1e-6"
     click = alt.selection_point(
         name="picked",
         fields=["job", "partner"],
@@ -142,22 +133,22 @@ def _layers(
         empty=False,
         value=[{"job": picked[0], "partner": picked[1]}] if picked else alt.Undefined,
     )
-    outline: dict[str, Any] = {"filled": False, "strokeWidth": 3 if side > 16 else 1.5}
+    outline: dict[str, Any] = {"aria": False, "filled": False, "strokeWidth": 3 if side > 16 else 1.5}
     least = np.sort(cells.least[cells.once].to_numpy())
     counts = np.searchsorted(least, np.array(LIMITS) + 1e-6).tolist()
-    tally = alt.ExprRef(f"{counts}[round((limit - 1) * 20)] + ' of {len(least)} pairs pass'")
+    tally = alt.ExprRef(f"{counts}[{SLIDER_STEP}] + ' of {len(least)} pairs pass'")
+    layers = as_rectangles(base) if len(cells) <= _MOST_RECTANGLES else as_pictures(cells, rows, columns)
+    if cells.label.ne("").any():
+        text = base.mark_text(color="black", fontSize=min(12, side + 2), aria=False)
+        layers.append(text.encode(text="label:N").transform_filter("datum.label != ''"))
     return [
-        # The slider only adds and removes blue cells, over orange ones that stay.
-        shaded("does not pass", "#fde3c8", "#e07b28").transform_filter(timed).add_params(click),
-        shaded("passes", "#cfe5f7", "#3585c5").transform_filter(f"{timed} && {passes}"),
-        cell.mark_rect(color="#d6d6d6", **gap).transform_filter("datum.source == 'unknown'"),
-        cell.mark_rect(color="#a9bdd3", **gap).transform_filter(f"datum.source == 'unknown' && {passes}"),
-        cell.mark_rect(color="#8a8a8a", **gap).transform_filter("datum.source == 'does not fit'"),
-        cell.mark_text(color="black", fontSize=min(12, side + 1), aria=side > 16)
-        .encode(text="label:N")
-        .transform_filter("datum.label != ''"),
-        base.mark_rect(stroke="black", **outline).transform_filter("datum.chosen"),
+        *layers,
+        base.mark_rect(stroke="black", **outline).properties(
+            data=data(cells.loc[cells.chosen, ["job", "partner"]])
+        ),
         base.mark_rect(stroke="#b5179e", **outline).transform_filter(click),
+        # Tooltips and clicks have an unseen layer of their own, which the slider does not touch.
+        base.mark_rect(opacity=0, cursor="pointer", aria=side > 16).encode(tooltip=tips).add_params(click),
         alt.Chart(alt.InlineData(values=[{}])).mark_text(
             text=tally, x=0, y=-8, align="left", fontWeight="bold"
         ),

@@ -109,3 +109,5 @@ class JobsPanel(Panel):
         self._charts.draw(
             *([profile_comparison(profiles), utilisation_traces(profiles)] if len(frame) else [])
         )
+        if jobs and not lacking:
+            self._batch.profiled = self._batch.learned

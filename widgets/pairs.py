@@ -15,6 +15,7 @@ from tensorshare.results.pairs import Pairs
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.batch import NO_JOBS, Batch
+from tensorshare.widgets.drawing import message
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
 from tensorshare.widgets.view import Charts
@@ -49,15 +50,19 @@ class HeatmapPanel(Panel):
         self._controls = row(self._order, self._rows, self._columns, self._device, self._apply)
         self._status, self._details = ipywidgets.HTML(markup.words("Predicting…")), ipywidgets.HTML()
         self._measure = self._button("Measure this pair now", self._measure_pair, icon="play")
-        self._activity, self._charts = Activity(), Charts(layout={"max_width": "100%"})
+        self._activity, self._charts = (
+            Activity(),
+            Charts(layout={"flex": "100 1 400px", "max_width": "max-content"}),
+        )
         set_visible(self._measure, False)
         for control in (self._order, self._rows, self._columns, self._device):
             control.observe(self._request, "value")
         self._batch.observe(self._request)
+        self._batch.observe(self._get_ready, "profiled")
         self._charts.observe(lambda made: made.new.observe(self._on_click, "clicked"), "view")
         story = ipywidgets.VBox(
             [self._details, self._measure, self._activity],
-            layout={"flex": "1 1 300px", "margin": "0 0 0 16px"},
+            layout={"flex": "1 1 280px", "max_width": "560px", "margin": "0 0 0 16px"},
         )
         both = ipywidgets.HBox(
             [self._charts, story], layout={"flex_flow": "row wrap", "align_items": "flex-start"}
@@ -72,6 +77,11 @@ class HeatmapPanel(Panel):
     def _set_shown(self, shown: bool) -> None:
         self._answers = None  # a run may have measured more
         super()._set_shown(shown)
+
+    def _get_ready(self, _: object) -> None:
+        """Draw while the profiles are being read, so that the tab opens at once."""
+        self._works_hidden = True
+        self._request()
 
     def _on_click(self, change: Any) -> None:
         if change.new:
@@ -96,7 +106,7 @@ class HeatmapPanel(Panel):
             self._batch.note_measurements()
 
     def _refresh(self) -> None:
-        jobs, picked = self._batch.jobs, self._batch.picked
+        jobs, picked, self._works_hidden = self._batch.jobs, self._batch.picked, False
         set_visible(self._controls, len(jobs) > 1)
         set_visible(self._measure, picked)
         if len(jobs) < 2:
@@ -135,8 +145,10 @@ class HeatmapPanel(Panel):
         batch, device, answers = self._batch, self._device.value, self._answers
         jobs, pin, forbid, *_ = about = (batch.jobs, batch.pin, batch.forbid, batch.learned, device)
         if answers is None or answers.about != about:
-            estimates = self._lab.predict(jobs, device=device)
+            if not self._drawn:  # the browser loads Vega meanwhile
+                self._charts.draw(message(""))
             pairs = self._lab.select_pairs(jobs, pin=pin, forbid=forbid, device=device)
+            estimates = pairs.estimates()
             self._answers = answers = _Answers(about, estimates, pairs, estimates.to_frame())
         return answers
 

@@ -30,7 +30,8 @@ class Panel(ipywidgets.VBox):
             replaces one of its kind on the same subject.
     """
 
-    _LIVE_WHILE_HIDDEN = False
+    _live = False  # it tries again by itself after an error
+    _works_hidden = False
 
     def __init__(self, subject: Hashable) -> None:
         super().__init__()
@@ -86,10 +87,9 @@ class Panel(ipywidgets.VBox):
                 self._refresher = _start(self._keep_fresh, f"{type(self).__name__} sampler")
 
     def _due(self) -> bool:
-        return self._stale and not self._closed and (self._shown or self._LIVE_WHILE_HIDDEN)
+        return self._stale and not self._closed and (self._shown or self._works_hidden)
 
     def _keep_fresh(self) -> None:
-        again_s = None
         while True:
             with self._lock:
                 if not self._due():
@@ -97,7 +97,7 @@ class Panel(ipywidgets.VBox):
                     return
                 self._stale = False
                 self._wake.clear()
-            began, again_s = time.thread_time(), again_s and AFTER_ERROR_S
+            began, again_s = time.thread_time(), AFTER_ERROR_S if self._live else None
             with self._showing_errors(self._refresh_error):
                 again_s = self._refresh()
                 self._refresh_error.value = ""

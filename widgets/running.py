@@ -33,6 +33,8 @@ class RunPanel(Panel):
         source: A run, or a lab: the panel then follows its latest run, and offers the earlier ones.
     """
 
+    _live = True
+
     def __init__(self, source: Run | Lab) -> None:
         if not isinstance(source, Run | Lab):
             raise InputError(f"RunPanel takes a run or a lab, not {type(source).__name__}.")

@@ -1,4 +1,4 @@
-// Draws Vega-Lite specs in the page's colours. view.py bundles this with `vegaEmbed`.
+// Draws Vega-Lite specs in the page's colours. view.py bundles this with `vegaEmbed` and `lodashDebounce`.
 
 const HOLD_MS = 5000; // how long new data waits for someone who is reading a tooltip
 
@@ -40,7 +40,7 @@ async function render({ model, el }) {
       if (job && partner) tell("clicked", [job, partner]);
     });
     if (vgSpec.signals?.some((signal) => signal.name === "limit")) {
-      view.addSignalListener("limit", (_, value) => tell("limit", value));
+      view.addSignalListener("limit", lodashDebounce((_, value) => tell("limit", value), 100));
     }
     return { text, node, finalize: result.finalize };
   }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tensorshare.results.estimates import Estimates
 from tensorshare.results.table import Table, frame
 from tensorshare.selection import Verdict
 
@@ -38,7 +39,9 @@ class Pairs(Table):
         chosen: Sequence[tuple[int, int]],
         pinned: Collection[str],
         least_limits: Callable[[Sequence[tuple[int, int]]], list[float]],
+        estimates: Callable[[], Estimates],
     ) -> None:
+        self._estimates = estimates
         self._names, self._judged, self._least_limits = names, list(verdicts), least_limits
         self.pairs = [(names[i], names[j]) for i, j in chosen]
         partner_of = {a: b for pair in self.pairs for a, b in (pair, pair[::-1])}
@@ -69,6 +72,10 @@ class Pairs(Table):
             heading = f"No pairs: each job runs alone on {device_kind}"
         notes = [f"Alone: {', '.join(self.alone)}."] if self.pairs and self.alone else []
         super().__init__(heading, _COLUMNS, rows, ["job", "partner", "chosen", "saved_s", "reason"], notes)
+
+    def estimates(self) -> Estimates:
+        """Those that the choice rests on, as `predict` returns them."""
+        return self._estimates()
 
     def least_limits(self, names: Collection[str] | None = None) -> "pandas.DataFrame":
         """For each pair of these jobs, the lowest of 1, 1.05, ... 3 that allows it as the limit of both."""

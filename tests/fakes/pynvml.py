@@ -82,6 +82,14 @@ def nvmlDeviceGetUtilizationRates(handle):
     return SimpleNamespace(gpu=_card(handle, "UtilizationRates").get("busy_pct", 20), memory=5)
 
 
+def nvmlDeviceGetProcessUtilization(handle, since):
+    """The card's `samples`: each a process id and its percentage."""
+    samples = _card(handle, "ProcessUtilization").get("samples")
+    if not samples:
+        raise NVMLError(NVML_ERROR_NOT_FOUND)
+    return [SimpleNamespace(pid=pid, smUtil=busy_pct) for pid, busy_pct in samples]
+
+
 def nvmlDeviceGetComputeRunningProcesses(handle):
     """The card's `processes`, else each process that was given this card and sets FAKE_GPU_MIB."""
     import psutil

@@ -1,0 +1,225 @@
+"""The panels at scale: a heatmap of 100 jobs in JupyterLab, and a day of samples from 8 devices.
+
+The profiles and the samples are made up. The times and sizes are measured here. It needs Chromium.
+"""
+
+import argparse
+import gc
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+from typing import Any
+from unittest import mock
+
+import ipywidgets
+import pandas as pd
+from targets import check
+
+import tensorshare as ts
+from tensorshare.core.files import try_lock
+from tensorshare.core.history import History
+from tensorshare.core.records import DeviceInfo, Profile, Status
+from tensorshare.run import Run
+from tensorshare.store import Store
+from tensorshare.supervisor.control import LOCK
+from tensorshare.widgets.drawing import message
+from tensorshare.widgets.panel import Panel
+
+sys.path.append(str(Path(__file__).parents[1] / "scripts"))
+from browser import notebook
+
+JOBS, DEVICES, HOURS = 100, 8, 24
+MAKE_JOBS = (
+    f"[ts.Job(f'train {{n}}', f'job-{{n}}', steps=2000 + 97 * n, workload=f'w{{n}}') for n in range({JOBS})]"
+)
+PEAK, PEAK_AT_S = 1.777, 3 * 3600 + 17  # for one second
+SETTLE_MS = 5000
+SHOWN = "[...document.querySelectorAll('.vega-embed canvas')].some(c => c.offsetWidth && !c.old)"
+# From a move of the slider to the frame after the one that shows it.
+SLIDE = """async (input, value) => {
+    const canvas = input.closest(".vega-embed").querySelector("canvas"), before = canvas.toDataURL()
+    const frame = () => new Promise(requestAnimationFrame)
+    await frame()
+    const began = performance.now()
+    input.value = value
+    input.dispatchEvent(new Event("input"))
+    await frame(); await frame()
+    const took = performance.now() - began
+    if (canvas.toDataURL() === before) throw new Error("the heatmap did not change")
+    return took
+}"""
+
+
+def heatmap(folder: Path) -> list[bool]:
+    lab, random = ts.Lab(folder / "lab", "cpu:0"), Random(0)
+    kind, store = lab.usage(0.01).to_frame().kind[0], Store(lab.path)
+    for n in range(JOBS):
+        store.name_workload(f"w{n}", f"job-{n}", f"family {n % 10}")
+        step_s, busy = random.uniform(0.02, 0.15), random.uniform(0.1, 1)
+        store.add_profile(Profile(f"w{n}", kind, 100, step_s, 0.001, busy, None, 300.0, 1, 4.0))
+    start = f"import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\njobs = {MAKE_JOBS}\n"
+    cells = [start, "ts.widgets.HeatmapPanel(lab, jobs)", "ts.widgets.Dashboard(lab, jobs)"]
+    with notebook(folder, cells) as book:
+        page = book.page
+
+        def appears_s(action: Callable[[], object]) -> float:
+            page.wait_for_timeout(SETTLE_MS)
+            page.evaluate("document.querySelectorAll('canvas').forEach(c => { c.old = c.offsetWidth > 0 })")
+            return _seconds(lambda: (action(), page.wait_for_function(SHOWN, polling=25)))
+
+        book.run_cell(0)
+        cold_s, *cells_s = [appears_s(lambda: book.run_cell(1)) for _ in range(6)]
+        slider = page.locator(".vega-bind input").last
+        slider.evaluate("input => input.scrollIntoView()")
+        page.wait_for_timeout(SETTLE_MS)
+        slides_ms = [slider.evaluate(SLIDE, limit) for limit in (1.5, 1.1, 2, 1.2, 3, 1, 3, 1.3, 1.35, 1.3)]
+        book.run_cell(2)
+        book.text("Each job alone")
+        tab_s = appears_s(lambda: book.tab("2 Heatmap"))
+        assert not book.faults, book.faults
+    print(f"Heatmap of {JOBS} jobs, with the browser, the server and the kernel on {kind}.")
+    print(f"     a kernel's first panel, which loads the libraries and fits the model: {cold_s:.1f} s")
+    return [
+        check("from running its cell, median of 5", statistics.median(cells_s), " s", at_most=2),
+        check("from a click on its tab in a dashboard", tab_s, " s", at_most=2),
+        check("from a move of the slider, slowest of 10", max(slides_ms), " ms", at_most=200),
+    ]
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def run_day(folder: Path, job_s: int) -> list[bool]:
+    """Two jobs of `job_s` on each device at all times, sampled each second as the supervisor does."""
+    store, random = Store(folder), Random(0)
+    try_lock(folder / LOCK)  # so that no real supervisor comes to run them
+    devices = [DeviceInfo(f"cuda:{n}", f"GPU-{n}", "made-up GPU") for n in range(DEVICES)]
+    number, slots = store.add_run(0.0, "tensorshare", devices, None, None), 2 * DEVICES
+    names = [f"python train.py --config sweep.yaml --seed {n}" for n in range(slots * HOURS * 3600 // job_s)]
+    ids = [store.add_job(number, ts.Job(name, steps=job_s), 0.0, None, ()) for name in names]
+    histories, paused_s = [History() for _ in ids], [0.0] * len(ids)
+    peaked = PEAK_AT_S // job_s * slots
+
+    def feed(hour: int) -> None:
+        latest = {}
+        for second in range(3600 * hour + 1, 3600 * (hour + 1) + 1):
+            turn, age_s = divmod(second - 1, job_s)
+            for at in range(turn * slots, (turn + 1) * slots):
+                paused_s[at] += random.random() < 0.05
+                slowdown = PEAK if (at, second) == (peaked, PEAK_AT_S) else 1 + 0.25 * age_s / job_s
+                state = "done" if age_s + 1 == job_s and hour < HOURS - 1 else "running"
+                where, waited_s = devices[at % slots // 2].address, float(turn * job_s)
+                progress = (slowdown, (names[at ^ 1],), age_s + 1, waited_s, age_s + 1.0, paused_s[at])
+                latest[at] = Status(
+                    state, where, None, *progress, "", waited_s, slowdown, job_s - age_s - 1.0
+                )
+                histories[at].add(latest[at])
+        with store.transaction():
+            for at, status in latest.items():
+                store.set_status(ids[at], status)
+                store.set_history(ids[at], histories[at])
+
+    print(f"Run panel, {len(ids):,} jobs of {job_s / 3600:g} h.")
+    with _by_hand():
+        panel = ts.widgets.RunPanel(Run(store, number))
+        met = _day(panel, feed)
+        panel._job.value = names[peaked]
+        panel._refresh()
+    return [*met, check("the highest slowdown drawn", _highest(panel, "slowdown"), "", at_least=PEAK)]
+
+
+def devices_day(folder: Path) -> list[bool]:
+    lab, random = ts.Lab(folder, "cpu:0"), Random(0)
+    reading = pd.concat([lab.usage(0.01).to_frame()] * DEVICES, ignore_index=True)
+    reading["device"] = [f"cuda:{n}" for n in range(DEVICES)]
+
+    def feed(hour: int) -> None:
+        for second in range(3600 * hour, 3600 * (hour + 1)):
+            reading["at"] = float(second)
+            reading["busy_share"] = 0.99 if second == PEAK_AT_S else random.random() / 2
+            panel._keep(reading.copy())
+
+    print("Devices panel.")
+    with _by_hand(), mock.patch.object(lab, "usage", return_value=mock.Mock(to_frame=reading.copy)):
+        panel = ts.widgets.DevicesPanel(lab)
+        panel._span.index = 1
+        met = _day(panel, feed)
+    return [*met, check("the highest utilisation drawn", _highest(panel, "utilisation"), "", at_least=0.99)]
+
+
+@contextmanager
+def _by_hand() -> Iterator[None]:
+    """The benchmark calls each refresh, in place of the panel's thread."""
+    with mock.patch.object(Panel, "_request"):
+        yield
+
+
+def _day(panel: Any, feed: Callable[[int], None]) -> list[bool]:
+    sent, sizes, held, took_s = list[int](), [], [], []
+    panel._charts.draw(message(""))  # Vega itself, sent once
+    with mock.patch.object(
+        ipywidgets.Widget, "_send", lambda _, msg, buffers=None: sent.append(len(json.dumps(msg)))
+    ):
+        for hour in range(HOURS):
+            feed(hour)
+            sent.clear()
+            took_s.append(_seconds(panel._refresh))
+            sizes.append(sum(sent))
+            held.append(_held_by(panel))
+    half = HOURS // 2
+    print(f"     the slowest update took {max(took_s):.2f} s")
+    return [
+        check("the largest update", max(sizes) / 1e6, " MB", at_most=1),
+        check(
+            "updates, second half of the day over first",
+            max(sizes[half:]) / max(sizes[:half]),
+            "x",
+            at_most=1.1,
+        ),
+        check("memory that it holds, likewise", max(held[half:]) / max(held[:half]), "x", at_most=1.1),
+    ]
+
+
+def _held_by(panel: Panel) -> int:
+    """The bytes of all that can be reached from the panel, short of classes, modules and functions."""
+    seen, stack, total = set[int](), list[object]([panel]), 0
+    while stack:
+        if id(item := stack.pop()) not in seen and not callable(item) and not isinstance(item, type(sys)):
+            seen.add(id(item))
+            total += sys.getsizeof(item)
+            stack += [] if isinstance(item, pd.DataFrame) else gc.get_referents(item)
+    return total
+
+
+def _highest(panel: Any, figure: str) -> float:
+    tables = [rows for spec in panel._charts.view.specs for rows in json.loads(spec)["datasets"].values()]
+    return max(row[figure] or 0.0 for rows in tables for row in rows if figure in row and "lane" not in row)
+
+
+def main() -> int:
+    parts = {
+        "heatmap": heatmap,
+        "long-jobs": lambda folder: run_day(folder, HOURS * 3600),
+        "short-jobs": lambda folder: run_day(folder, 900),
+        "devices": devices_day,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only, met = parser.parse_args().only, []
+    for name in [only] if only else parts:
+        with tempfile.TemporaryDirectory(prefix="tensorshare-panels-") as folder:
+            met += parts[name](Path(folder))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
