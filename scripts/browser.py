@@ -15,6 +15,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import Locator, Page, Route, sync_playwright
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 _SERVER = [
     "--allow-root",
     "--no-browser",
@@ -25,7 +26,7 @@ _SERVER = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 ]
-_CHROMIUM = [
+_CHROMIUM_FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-background-networking",
     "--disable-component-update",
@@ -74,12 +75,11 @@ class Notebook:
 @contextmanager
 def notebook(folder: Path, cells: Sequence[str], width: int = 1280, height: int = 1400) -> Iterator[Notebook]:
     """A notebook of these cells in `folder`, open and with its kernel idle."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
     nbformat.write(book, folder / "panels.ipynb")
     with _server(folder) as (url, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_CHROMIUM)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_CHROMIUM_FLAGS)
         opened = Notebook(page := browser.new_page(viewport={"width": width, "height": height}))
 
         def refuse(route: Route) -> None:

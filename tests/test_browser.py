@@ -3,7 +3,8 @@
 import csv
 import re
 
-from browser import notebook
+import pytest
+from browser import CHROMIUM, notebook
 from helpers import STEPPER, rows, until
 from playwright.sync_api import expect
 
@@ -18,6 +19,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium or Chrome on the PATH")
 def test_the_dashboard_takes_commands_to_a_report(lab, tmp_path):
     expect.set_options(timeout=60_000)
     with notebook(tmp_path, CELLS) as book:

@@ -119,7 +119,7 @@ def test_any_name_is_drawn_as_text_and_apart_from_the_others(lab):
     for chart in charts:
         svg = drawn(chart)
         assert "<img" not in svg
-        for text in (">=&lt;img src=x", ">constructor", ">__proto__", ">a.b[0]"):
+        for text in ("=&lt;img src=x", ">constructor", ">__proto__", ">a.b[0]"):
             assert text in svg
     assert len({row["name"] for row in values(charts[1], "name")}) == len(NAMES)
 

@@ -61,6 +61,7 @@ def heatmap(
     key = [
         f"Light grey or ?: unknown. Dark grey or {_CROSS}: does not fit.",
         "*: measured. The rest are predicted." + (" Outlined: chosen." if pairs else ""),
+        *(["A pair also passes if one job can afford to pause for the other."] if pairs else []),
         *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
     ]
     slider = alt.binding_range(min=LIMITS[0], max=LIMITS[-1], step=0.05, name="If every job's limit were")

@@ -6,6 +6,7 @@ show a chart that is live for days.
 
 import base64
 import functools
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import anywidget
 import ipywidgets
 import traitlets
 import vl_convert
+from PIL import Image
 
 from tensorshare.core.errors import InputError
 
@@ -73,7 +75,9 @@ class _Shown(ChartView):
     def _repr_mimebundle_(self, **options: Any) -> Any:
         shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         picture = vl_convert.vegalite_to_png(self.specs[0], vl_version=_VEGA_LITE, allowed_base_urls=[])
-        return {**shown, "image/png": base64.b64encode(picture).decode()}, metadata
+        small = io.BytesIO()  # with a palette, a fifth of the size
+        Image.open(io.BytesIO(picture)).convert("RGB").quantize().save(small, "PNG", optimize=True)
+        return {**shown, "image/png": base64.b64encode(small.getvalue()).decode()}, metadata
 
 
 def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:
