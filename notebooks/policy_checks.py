@@ -27,7 +27,8 @@ def _verdict(find_fault: Callable[[Any], str | None]) -> Callable[[Any], None]:
 
 
 def _play(jobs: Any, policy: Any, devices: int) -> pd.DataFrame:
-    return ts.simulate(jobs, truth, model, devices, policy, progress=False).to_frame()
+    # Estimates, since a model would be fitted again as the simulation goes.
+    return ts.simulate(jobs, truth, model.predict(), devices, policy, progress=False).to_frame()
 
 
 @_verdict
