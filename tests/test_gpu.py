@@ -91,3 +91,11 @@ def test_the_probes_run_on_the_gpu_and_span_light_to_heavy(gpu):
     slowdowns = gpu.measurements().slowdowns
     assert slowdowns["job", "probe-heavy"] > 1.5
     assert slowdowns["job", "probe-heavy"] > slowdowns["job", "probe-light"] + 0.3
+
+
+def test_usage_shows_our_job_or_says_that_it_cannot_be_told(gpu):
+    run = gpu.run(python(MATMULS, env={"STEPS": 10**6}))
+    until(lambda: rows(run).steps_done.job > 100, 120)
+    [found] = gpu.usage(1).to_frame().itertuples()
+    assert found.busy_share > 0.5
+    assert (found.our_busy_share > 0.5 and found.our_memory_mib > 100) or "cannot tell" in found.note
