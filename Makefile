@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	"$(BIN)/python" -m tensorshare.demo
 
 test: $(INSTALLED)
-	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 4 --dist loadfile
+	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 4 --dist loadfile --no-loadscope-reorder
 	"$(BIN)/python" -m pytest -m quiet tests
 
 lab: $(INSTALLED)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tensorshare.matching import match
     from tensorshare.simulation.questions import compare, devices_needed, simulate
     from tensorshare.simulation.world import Imperfections
+    from tensorshare.sweeps import sweep
     from tensorshare.tables.reading import read_measurements
     from tensorshare.traces.reading import read_trace
     from tensorshare.traces.synthetic import synthetic_trace
@@ -50,6 +51,7 @@ __all__ = [
     "read_trace",
     "simulate",
     "step",
+    "sweep",
     "synthetic_trace",
     "widgets",
     "workloads",
@@ -76,6 +78,7 @@ _HOMES = {
     "read_trace": "traces.reading",
     "simulate": "simulation.questions",
     "step": "hook",
+    "sweep": "sweeps",
     "synthetic_trace": "traces.synthetic",
 }
 

@@ -5,18 +5,25 @@ import shlex
 import subprocess
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from tensorshare.core.chores import check_room
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
 from tensorshare.devices.launch import QUOTED, shell
 
-MOST_COMMANDS = 100_000
-_OPTIONS = {"name": str, "max_slowdown": float, "steps": int, "workload": str, "family": str, "cwd": str}
+_FLAG = {"true": True, "false": False}.__getitem__
+_OPTIONS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("name", "workload", "family", "cwd"), str),
+    **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
+    **dict.fromkeys(("steps", "priority", "retries"), int),
+    **dict.fromkeys(("alone", "restartable", "device_as_number"), lambda word: _FLAG(word.lower())),
+    "after": lambda names: names.split(","),
+}
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
 _SETS_UP = re.compile(r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*")
 
@@ -30,8 +37,7 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
     """
     label, text = read_text(source, "The commands")
     lines = list(_commands(text))
-    if len(lines) > MOST_COMMANDS:
-        raise InputError(f"{label}: {len(lines):,} commands are too many; the limit is {MOST_COMMANDS:,}.")
+    check_room(len(lines))
     jobs, named = [], []
     for number, command, comment in lines:
         try:
@@ -97,7 +103,7 @@ def _check_whole(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
 
 def _options(comment: str) -> dict[str, Any]:
     """A comment that starts with one of the options must be options throughout."""
-    if comment.strip().partition("=")[0] not in _OPTIONS or "=" not in comment:
+    if comment.strip(" \t'\"").partition("=")[0] not in _OPTIONS or "=" not in comment:
         return {}
     try:
         return {k: _OPTIONS[k](v) for k, v in (word.split("=", 1) for word in shlex.split(comment))}

@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import JobFailed
@@ -24,7 +24,6 @@ from tensorshare.run import submit
 from tensorshare.store import JobRow, Store
 
 _POLL_S = 0.15
-_WAITING = "Waiting for a free device"
 
 
 def profile(
@@ -44,15 +43,15 @@ def profile(
             if not (known and known.step_s) or job.profile_key in stale:
                 needed.setdefault(job.profile_key, job)
         if needed:
-            batches.append((devices, [(job, prepare(job, dry_run=True)) for job in needed.values()]))
+            batches.append((devices, [_trial(job) for job in needed.values()]))
 
     def on_poll(jobs: Sequence[JobRow]) -> None:
         names = ", ".join(job.name for job in jobs if job.status.state == "running")
         done = sum(job.status.state in ENDED for job in jobs)
-        report(done, len(jobs), f"Profiling {names}" if names else _WAITING)
+        report(done, len(jobs), f"Profiling {names}" if names else _waiting(store))
 
     ended = _run_all(store, batches, dry_run, on_poll)
-    failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.state == "failed"]
+    failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.error]
     if failures:
         raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
 
@@ -88,13 +87,13 @@ def time_pairs(
     launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
 
     def on_poll(meters: Sequence[JobRow]) -> None:
-        doing = _WAITING if meters[0].status.state == "queued" else "Timing pairs"
+        doing = _waiting(store) if meters[0].status.state == "queued" else "Timing pairs"
         report(len(store.timings(meters[0].id)) // 2, len(possible), doing)
 
     [meter] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run, on_poll)
 
     folder, crashes = JobFolder.of(store.folder, meter.id).path, []
-    if meter.status.state == "failed":
+    if meter.status.error:
         crashes.append(f"The meter {meter.status.error}")
     lines = (
         (folder / process.FAILURES).read_text().splitlines() if (folder / process.FAILURES).exists() else []
@@ -110,10 +109,20 @@ def time_pairs(
     return store.timings(meter.id), notes
 
 
+def _trial(job: Job) -> tuple[Job, Launch]:
+    """With none of the job's own chores. Its launch is kept, for another try if it is disturbed."""
+    plain = replace(job, priority=0, after=(), retries=0, time_limit_s=None)
+    return plain, replace(prepare(job, dry_run=True), keep=True)
+
+
 def _subject(profile: Profile | None) -> Subject | None:
     if profile is None or profile.step_s is None or profile.peak_memory_mib is None:
         return None
     return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib)
+
+
+def _waiting(store: Store) -> str:
+    return ": ".join(["Waiting for a free device", *list(store.holds().values())[:1]])
 
 
 def _possible(

@@ -39,7 +39,7 @@ class Forecaster:
         self._errors = prior_errors(self.knowledge, self._kind)
         self._tables: LabTables | None = None
         distinct, missing = list(dict.fromkeys(workloads)), ""
-        if len(workloads) < 2:
+        if not workloads:
             return
         try:
             self._ask_model(store, device, distinct)

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import combinations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 
 from tensorshare import dry_runs, workloads
-from tensorshare.core.arguments import check_positive, listed
+from tensorshare.core.arguments import check_flag, check_positive, listed
+from tensorshare.core.chores import check_order, check_room
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
 from tensorshare.core.pairing import NamedPairs, Pairing
@@ -24,7 +26,7 @@ from tensorshare.devices.launch import prepare
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.measuring import meter
-from tensorshare.planning import Planner
+from tensorshare.planning import Planner, with_lengths
 from tensorshare.policies import WITHOUT_PREDICTIONS, custom
 from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
 from tensorshare.results.estimates import Estimates
@@ -54,20 +56,30 @@ class Lab:
     Args:
         path: The folder, made if need be. Default: one for this user and machine.
         devices: Such as `["cuda:1"]` or `["cpu:0"]`. Default: the visible GPUs, else one CPU core.
+        beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None = None, devices: str | Iterable[str] | None = None
+        self,
+        path: str | os.PathLike[str] | None = None,
+        devices: str | Iterable[str] | None = None,
+        *,
+        beside_others: bool = False,
     ) -> None:
-        self._devices = find_devices(devices)
+        check_flag(beside_others=beside_others)
+        self._devices = tuple(replace(d, beside_others=bool(beside_others)) for d in find_devices(devices))
         if path is None:  # by machine, since a cluster's nodes often share a home folder
             path = platformdirs.user_data_path("tensorshare") / platform.node()
         folder = Path(path).expanduser().resolve()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(folder.iterdir()):  # one that holds other things is not ours to close
+                folder.chmod(0o700)
         except OSError as error:
             raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
         self._store = Store(folder)
+        for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
+            self._store.note_driver(kind, driver)
         self._runs: dict[int, Run] = {}  # these know what a retry needs
 
     @property
@@ -185,7 +197,7 @@ class Lab:
             pin: Pairs of jobs or names to choose whatever else would save more. Each must be allowed.
             forbid: Pairs that are never to share.
         """
-        batch = _compared(jobs)
+        batch = with_lengths(self._store, _compared(jobs))
         return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
 
     def forecast(
@@ -203,7 +215,8 @@ class Lab:
         """
         from tensorshare.simulation.forecast import forecast
 
-        batch, info, policies = as_batch(jobs), self._device(device), listed("policy", policy)
+        batch, info = with_lengths(self._store, as_batch(jobs)), self._device(device)
+        policies = listed("policy", policy)
         for each in policies:
             custom.name_of(each)
         pairing, room_mib = Pairing.of(batch, pin, forbid), self._room_mib(info)
@@ -226,20 +239,25 @@ class Lab:
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
         own = None if isinstance(policy, str) else custom.packed(policy)
-        launches = [(job, prepare(job, dry_run=False)) for job in batch]
-        estimates: dict[PairKey, Estimate] = {}
-        for info, *_ in () if name in WITHOUT_PREDICTIONS else self._kinds().values():
-            forecaster = self._forecaster(info, _modelled(batch))
-            estimates |= forecaster.learned
-            if pairing.pinned and info is self._devices[0]:
-                Planner(batch, forecaster, info, self._room_mib(info)).checked_pins(pairing)
-        run = submit(self._store, launches, name, self._devices, estimates, own_policy=own, pairing=pairing)
+        check_room(len(batch))
+        check_order(batch)
+        launches = [prepare(job, dry_run=False) for job in batch]
+        batch, estimates = self._advise(batch, name)
+        if pairing.pinned:
+            self._planner(
+                [job for job in batch if job.name in pairing.pinned], self._devices[0]
+            ).checked_pins(pairing)
+        queued = list(zip(batch, launches, strict=True))
+        run = submit(self._store, queued, name, self._devices, estimates, None, own, pairing, self._advise)
         self._runs[run.id] = run
         return run
 
     def runs(self) -> list[Run]:
         """Every run in this lab's folder, oldest first, including those of earlier notebooks."""
-        return [self._runs.get(number) or Run(self._store, number) for number in self._store.run_ids()]
+        numbers = self._store.run_ids()
+        return [
+            self._runs.get(number) or Run(self._store, number, adviser=self._advise) for number in numbers
+        ]
 
     def usage(self, seconds: float = 0.5) -> Usage:
         """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
@@ -296,6 +314,15 @@ class Lab:
             if keys not in measured or keys[::-1] not in measured:
                 wanted.setdefault(frozenset(keys), (a, b))
         return list(wanted.values())
+
+    def _advise(self, batch: list[Job], policy: str) -> tuple[list[Job], dict[PairKey, Estimate]]:
+        """A new job may meet those that are in the queue already."""
+        workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
+        modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
+        alone = len(batch) == 1 and not self._store.open_count()
+        for info, *_ in () if policy in WITHOUT_PREDICTIONS or alone else self._kinds().values():
+            estimates |= Forecaster(self._store, info, modelled).learned
+        return with_lengths(self._store, batch), estimates
 
     def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
         knowledge, kinds = self._store.knowledge(), self._kinds()

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations, permutations
 
 from tensorshare.core.budget import reserved_mib
+from tensorshare.core.chores import ancestors
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.pairing import Pairing
@@ -13,6 +15,27 @@ from tensorshare.forecaster import Forecaster
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import LIMITS, Pairs
 from tensorshare.selection import Candidate, Verdict, best_pairs, judge_pairs
+from tensorshare.store import Store
+
+AGREEING = 1.05  # the longest of a workload's last runs over the shortest
+
+
+def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
+    """A job with no `steps` gets the fewest of its workload's last three runs, if those agree.
+
+    A single run counts only if it had the same command: the next of a sweep may well be shorter.
+    """
+    earlier = {key: store.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}}
+
+    def learned(job: Job) -> Job:
+        runs = [] if job.steps else earlier[job.profile_key]
+        steps = [count for _, count in runs]
+        if not runs or not 0 < max(steps) <= AGREEING * min(steps):
+            return job
+        same = runs[0][0] == (job.cmd if isinstance(job.cmd, str) else list(job.cmd))
+        return replace(job, steps=min(steps)) if same or len(runs) > 1 else job
+
+    return [learned(job) for job in batch]
 
 
 class Planner:
@@ -23,6 +46,7 @@ class Planner:
     ) -> None:
         self._forecaster, self._device, self._room_mib = forecaster, device, room_mib
         self._knowledge = forecaster.knowledge
+        self._batch = batch
         self._at = {job.name: at for at, job in enumerate(batch)}
         self._jobs = [
             Candidate.fresh(
@@ -47,7 +71,7 @@ class Planner:
         )
 
     def _fits(self, a: Candidate, b: Candidate) -> bool | None:
-        if self._device.exclusive:
+        if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._knowledge.clashes:
             return False
         if a.memory_mib is None or b.memory_mib is None or self._room_mib is None:
             return None
@@ -84,14 +108,25 @@ class Planner:
         return pinned
 
     def _judged(self, pairs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Verdict]:
-        return judge_pairs(self._jobs, pairs, self._knowledge, self._device, self._room_mib)
+        return self._kept_apart(judge_pairs(self._jobs, pairs, self._knowledge, self._device, self._room_mib))
+
+    def _kept_apart(self, verdicts: dict[tuple[int, int], Verdict]) -> dict[tuple[int, int], Verdict]:
+        """Refuses the pairs that the jobs' own options rule out."""
+        if verdicts and any(job.alone or job.after for job in self._batch):
+            before = ancestors(self._batch)
+            for pair in verdicts:
+                for a, b in permutations(self._batch[at] for at in pair):
+                    if a.alone or b.name in before[a.name]:
+                        why = "runs alone" if a.alone else f"comes after {b.name}"
+                        verdicts[pair] = Verdict(False, f"{a.name} {why}")
+        return verdicts
 
     def _least_limits(self, pairs: Sequence[tuple[int, int]], forbidden: set[tuple[int, int]]) -> list[float]:
         from tensorshare.budget.least_limits import least_limits
 
         # What is refused even with no limit is refused for some other reason.
         lax = [job._replace(budget=job.budget._replace(limit=math.inf)) for job in self._jobs]
-        verdicts = judge_pairs(lax, pairs, self._knowledge, self._device, self._room_mib)
+        verdicts = self._kept_apart(judge_pairs(lax, pairs, self._knowledge, self._device, self._room_mib))
         open_ = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
         both_ways = [(lax[a].workload, lax[b].workload) for pair in open_ for a, b in (pair, pair[::-1])]
         uppers = [e.upper or math.inf for e in self._knowledge.predict(self._device.kind, both_ways)]

@@ -2,15 +2,20 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tensorshare.core import control
+from tensorshare.core.arguments import check_count
+from tensorshare.core.chores import check_order, check_room
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, as_batch
 from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, Estimate
+from tensorshare.core.records import UNFINISHED, DeviceInfo, Estimate
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.launch import prepare
 from tensorshare.policies import POLICIES
@@ -18,7 +23,6 @@ from tensorshare.predictors.knowledge import PairKey
 from tensorshare.results.report import Entry, Report
 from tensorshare.results.table import Table
 from tensorshare.store import JobRow, Store
-from tensorshare.supervisor import control
 
 if TYPE_CHECKING:
     import pandas
@@ -26,14 +30,22 @@ if TYPE_CHECKING:
 _POLL_S = 0.1
 _MOST_RESTARTS = 5  # of the supervisor in half a minute
 
+# Given jobs and a policy's name: the jobs with any length that is known, and the estimates.
+Adviser = Callable[[list[Job], str], tuple[list[Job], Mapping[PairKey, Estimate]]]
+
 
 class Run:
     """A batch in a lab's queue. It goes on if this object, or the whole notebook, goes away."""
 
     def __init__(
-        self, store: Store, number: int, jobs: Sequence[Job] = (), own_policy: bytes | None = None
+        self,
+        store: Store,
+        number: int,
+        jobs: Sequence[Job] = (),
+        own_policy: bytes | None = None,
+        adviser: Adviser | None = None,
     ) -> None:
-        self._store, self.id = store, number
+        self._store, self.id, self._adviser = store, number, adviser
         # What a retry needs and the store does not keep.
         self._given, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
         self._restarts: list[float] = []
@@ -61,7 +73,7 @@ class Run:
             )
             for job in self._store.jobs(self.id)
         ]
-        return Report(run.policy, run.devices, entries, self._store.coruns(self.id))
+        return Report(run.policy, run.devices, entries, self._store.coruns(self.id), self._store.holds())
 
     def to_frame(self) -> "pandas.DataFrame":
         return self.status().to_frame()
@@ -70,40 +82,71 @@ class Run:
     def finished(self) -> bool:
         return not self._open_ids()
 
-    def cancel(self, name: str | None = None) -> None:
-        """End one job, or all. Returns once all of their processes are gone."""
-        jobs = self._store.open_ids(self.id) if name is None else {self._job(name).id}
-        self._store.request_cancel(jobs)
-        self._wait_until(jobs.isdisjoint, None)
+    def cancel(self, name: str | None = None) -> list[str]:
+        """End one job, or all. Returns the names of those that it ended, once their processes are gone."""
+        jobs = self._store.request_cancel(self.id, None if name is None else self._job(name).name)
+        self._wait_until(jobs.keys().isdisjoint, None)
+        return list(jobs.values())
+
+    def add(self, jobs: Job | Iterable[Job]) -> None:
+        """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones."""
+        self._queue(as_batch(jobs), again=False)
 
     def retry(self, job: str | Job) -> None:
-        """Queue a failed or cancelled job again, from its start. Its row then tells of the new attempt.
+        """Queue a job that ended unfinished again, from its start. Its row then tells of the new attempt.
 
         Args:
             job: Its name, or a job of that name to run in its place.
         """
-        with self._store.transaction():
-            row, run = self._job(job.name if isinstance(job, Job) else job), self._store.run(self.id)
-            if row.status.state not in ("failed", "cancelled"):
-                raise InputError(
-                    f"Job {row.name!r} is {row.status.state}. Only a failed or cancelled job can be retried."
-                )
-            job = job if isinstance(job, Job) else self._as_given(row)
-            launch = prepare(job, dry_run=False)
+        self._queue([job if isinstance(job, Job) else self._as_given(self._job(job))], again=True)
+
+    def _queue(self, batch: list[Job], again: bool) -> None:
+        check_room(len(batch))
+        store, estimates = self._store, dict[PairKey, Estimate]()
+        if self._adviser:
+            batch, advised = self._adviser(batch, store.run(self.id).policy)
+            estimates |= advised
+        launches = [prepare(job, dry_run=False) for job in batch]
+        with _queueing(store, len(batch), estimates) as queue:
+            run, named = store.run(self.id), {name for job in batch for name in job.after}
+            check_order(batch, {name for name in named if store.job(self.id, name)})
             if run.policy not in POLICIES and run.own_policy is None:
                 if self._own_policy is None:
                     raise InputError(
                         f"The run has ended, and its policy {run.policy} is no longer stored. Use lab.run."
                     )
-                self._store.set_own_policy(self.id, self._own_policy)
-            number = self._store.add_job(self.id, job, time.time(), None, row.apart, row.attempt + 1)
-            JobFolder.of(self._store.folder, number).prepare(launch)
-        self._given[job.name] = job
-        control.ensure_running(self._store.folder)
+                store.set_own_policy(self.id, self._own_policy)
+            for job, launch in zip(batch, launches, strict=True):
+                row = self._job(job.name) if again else store.job(self.id, job.name)
+                if row and not again:
+                    raise InputError(f"This run already has a job named {job.name!r}. Give it another name=.")
+                if row and row.status.state not in UNFINISHED:
+                    raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
+                apart, attempt = (row.apart, row.attempt + 1) if row else (frozenset(), 1)
+                queue(store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
+        self._given |= {job.name: job for job in batch if job.env}
 
     def logs(self, name: str, lines: int | None = None) -> str:
         """What a job has written to stdout and stderr, or the last `lines` of it."""
+        if lines is not None:
+            check_count(least=0, lines=lines)
         return read_log(JobFolder.of(self._store.folder, self._job(name).id).log, lines)
+
+    def follow(self, name: str, lines: int = 10) -> Iterator[str]:
+        """The last `lines` of a job's output, and then the rest as it comes, until this attempt ends."""
+        job = self._job(name).id
+        log = JobFolder.of(self._store.folder, job).log
+        while job in self._open_ids() and not log.exists():
+            time.sleep(_POLL_S)
+        if log.exists():
+            with log.open(encoding="utf-8", errors="replace", newline="") as file:
+                yield "".join(deque(file, lines))
+                while True:
+                    going = job in self._open_ids()
+                    yield from iter(lambda: file.read(2**16), "")
+                    if not going:
+                        return
+                    time.sleep(_POLL_S)
 
     def events(self) -> "pandas.DataFrame":
         """Every start, pause and end with its reason, in seconds since the run was submitted."""
@@ -113,6 +156,9 @@ class Run:
             dict(zip(columns, (at - began, *rest), strict=True)) for at, *rest in self._store.events(self.id)
         ]
         return Table("", columns, rows).to_frame()
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._store.job(self.id, name) is not None
 
     def __repr__(self) -> str:
         return repr(self.status())
@@ -169,17 +215,38 @@ def submit(
     dry_run: DryRun | None = None,
     own_policy: bytes | None = None,
     pairing: Pairing = NO_RULES,
+    adviser: Adviser | None = None,
 ) -> Run:
-    """Queue all of the jobs or none, and see that a supervisor is running."""
-    if sys.platform != "linux":
-        raise TensorShareError("Jobs can be profiled and run on Linux only.")
-    with store.transaction():
-        store.set_estimates(estimates)
+    with _queueing(store, len(jobs), estimates) as queue:
         at = time.time()
         number = store.add_run(at, policy, devices, dry_run, own_policy)
         for job, launch in jobs:
             rules = pairing.pinned.get(job.name), pairing.apart.get(job.name, ())
-            JobFolder.of(store.folder, store.add_job(number, job, at, *rules)).prepare(launch)
-    if jobs:
+            queue(store.add_job(number, job, at, *rules), launch)
+    return Run(store, number, [job for job, _ in jobs], own_policy, adviser)
+
+
+@contextmanager
+def _queueing(
+    store: Store, count: int, estimates: Mapping[PairKey, Estimate]
+) -> Iterator[Callable[[int, Launch], None]]:
+    """Queue all of the jobs or none, and see that a supervisor is running."""
+    if sys.platform != "linux":
+        raise TensorShareError("Jobs can be profiled and run on Linux only.")
+    folders: list[JobFolder] = []
+
+    def queue(job: int, launch: Launch) -> None:
+        folders.append(JobFolder.of(store.folder, job))
+        folders[-1].prepare(launch)
+
+    with store.transaction():
+        check_room(count, store.open_count())
+        store.set_estimates(estimates)
+        try:
+            yield queue
+        except BaseException:  # before the rollback, after which these ids are anyone's
+            for folder in folders:
+                folder.discard_launch()
+            raise
+    if count:
         control.ensure_running(store.folder)
-    return Run(store, number, [job for job, _ in jobs], own_policy)

@@ -74,8 +74,12 @@ def judge(
     s_a, s_b = a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN
     rate = throughput(s_a, s_b)
     known = a_by_b.slowdown is not None and b_by_a.slowdown is not None
+    cores = (a.profile.host_share or 0.0) + (b.profile.host_share or 0.0)
+    cause = f"; the CPU is the bottleneck, since they want {cores:.0%} of its cores" if cores > 1 else ""
     if rate < WORTHWHILE:
-        return Verdict(False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x", rate)
+        return Verdict(
+            False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x{cause}", rate
+        )
 
     budget_a, hidden_s = _after_startup(a, b.profile) if a.stepping else (a.budget, 0.0)
     for name, budget in ((a.name, budget_a), (b.name, b.budget)):
@@ -85,7 +89,7 @@ def judge(
     # As things stand too, or the guard would only hold the newcomer's start-up until they did.
     if not feasible(side_a, side_b) or (a.stepping and not feasible(bound(a.budget, a_by_b), side_b)):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
-        return Verdict(False, _over_limit(name, side), rate if known else None)
+        return Verdict(False, _over_limit(name, side) + cause, rate if known else None)
 
     likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
     saved_s, gain = None, rate - 1
@@ -142,7 +146,9 @@ def judge_pairs(
     forward = predictor.predict(device.kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
     backward = predictor.predict(device.kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
     return {
-        (i, j): judge(jobs[i], jobs[j], a_by_b, b_by_a, memory_mib)
+        (i, j): Verdict(False, "memory: one has run out of it beside the other")
+        if (device.kind, jobs[i].workload, jobs[j].workload) in predictor.clashes
+        else judge(jobs[i], jobs[j], a_by_b, b_by_a, memory_mib)
         for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)
     }
 

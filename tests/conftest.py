@@ -12,14 +12,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 TIMED = ("test_gpu", "test_measuring", "test_profiling", "test_running")
+LONGEST = ("01-quickstart", "test_browser", "test_panels", "test_real_scripts", "test_survival")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests of what real jobs measure need a quiet machine. `make test` runs the others in parallel first."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)  # so that no worker starts one last
     for item in items:
         if item.path.stem in TIMED and "open_lab" in item.fixturenames:
             item.add_marker("quiet")
+
+
+@pytest.fixture(autouse=True)
+def _own_bookings(tmp_path_factory, monkeypatch):
+    """Tests that run side by side must not wait for each other's labs."""
+    monkeypatch.setenv("TENSORSHARE_BOOKINGS", str(tmp_path_factory.mktemp("bookings")))
 
 
 @pytest.fixture

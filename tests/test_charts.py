@@ -37,7 +37,7 @@ def report_of(names, points=()):
         history = History(1, [[10.0 * at + at_s, *rest] for at_s, *rest in points])
         entries.append(Entry(name, 1.3, 9, 1, 0.0, None, status, lambda history=history: history))
     coruns = [(name, names[0], CoRun(0, 0, "made-up", "", "", 1.2, 5, 1.1, 1.3)) for name in names]
-    return Report("tensorshare", [device], entries, coruns)
+    return Report("tensorshare", [device], entries, coruns, {})
 
 
 def test_the_heatmap_tells_measured_predicted_unknown_and_does_not_fit_apart():

@@ -5,7 +5,6 @@ import io
 import pytest
 
 import tensorshare as ts
-from tensorshare import commands
 
 CLEAN = "python train.py --lr 0.1 --seed 1\npython train.py --lr 0.01 --seed 1\n"
 
@@ -63,7 +62,7 @@ def test_a_command_may_go_on_over_lines_and_reading_runs_nothing(tmp_path):
         ("for lr in 1 2; do\npython a.py\ndone", "no loop"),
         ("python a.py 'open", "not a whole command"),
         ("python a.py # steps=many", "cannot read 'steps=many'"),
-        ("python a.py # name=a limit=2", "They are: name, max_slowdown"),
+        ("python a.py # name=a limit=2", "They are: name, workload"),
         ("python a.py # max_slowdown=0.5", "at least 1"),
     ],
 )
@@ -75,6 +74,6 @@ def test_a_line_that_is_no_job_is_refused_by_number(line, cause):
 def test_too_many_commands_and_a_name_twice_are_refused(monkeypatch):
     with pytest.raises(ts.InputError, match="more than one line has name=a"):
         read("true # name=a\nfalse # name=a")
-    monkeypatch.setattr(commands, "MOST_COMMANDS", 1)
+    monkeypatch.setattr("tensorshare.core.chores.MOST_QUEUED", 1)
     with pytest.raises(ts.InputError, match="the limit is 1"):
         read(CLEAN)

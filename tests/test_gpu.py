@@ -93,6 +93,14 @@ def test_the_probes_run_on_the_gpu_and_span_light_to_heavy(gpu):
     assert slowdowns["job", "probe-heavy"] > slowdowns["job", "probe-light"] + 0.3
 
 
+def test_a_memory_cap_holds(gpu):
+    code = "import torch; torch.empty(2**31, dtype=torch.uint8, device='cuda')"
+    jobs = [python(code, "capped", memory_cap_mib=1024), python(code, "roomy", memory_cap_mib=4096)]
+    frame = rows(gpu.run(jobs, "dedicated").wait())
+    assert frame.state.tolist() == ["failed", "done"]
+    assert frame.error.capped.startswith("ran out of memory")
+
+
 def test_usage_shows_our_job_or_says_that_it_cannot_be_told(gpu):
     run = gpu.run(python(MATMULS, env={"STEPS": 10**6}))
     until(lambda: rows(run).steps_done.job > 100, 120)

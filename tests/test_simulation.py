@@ -277,7 +277,7 @@ def test_a_lab_forecasts_its_batch_and_runs_nothing(lab):
     assert makespan_s.dedicated == pytest.approx(202, rel=0.02)
     assert 101 < makespan_s.tensorshare < 112
     assert lab.runs() == []
-    with pytest.raises(ts.InputError, match="Give it steps="):
+    with pytest.raises(ts.InputError, match="Give it its steps"):
         lab.forecast(ts.Job("true", workload="key of a"))
     with pytest.raises(ts.InputError, match=r"lab\.profile"):
         lab.forecast(ts.Job("true", steps=5))

@@ -1,14 +1,22 @@
 """A dead supervisor never leaves a job paused, and the next one carries on."""
 
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psutil
 import pytest
-from helpers import alive, process_of, rows, stepper, supervisor_of, until
+from helpers import TESTS, alive, process_of, rows, stepper, supervisor_of, until
 
 import tensorshare as ts
+from tensorshare.core.files import try_lock
 from tensorshare.devices.reports import StepReports
+from tensorshare.store import Store
 
 
 def paused_pair(lab, **liar_flags):
@@ -19,9 +27,9 @@ def paused_pair(lab, **liar_flags):
 
 def kill_supervisor_when(lab, condition):
     """Stop it first, so that it cannot undo the condition between the check and the kill."""
-    supervisor = supervisor_of(lab)
     while True:
         until(condition, 60)
+        supervisor = supervisor_of(lab)
         supervisor.suspend()
         time.sleep(0.15)
         if condition():
@@ -99,3 +107,107 @@ def test_the_folders_of_a_deleted_store_are_kept_and_not_taken_for_new_jobs(lab)
     run.wait()
     assert run.logs("job") == "new"
     assert {log.read_text() for log in lab.path.glob("jobs/*/output.log")} == {"old\n", "new\n"}
+
+
+def test_the_queue_goes_on_with_no_supervisor_and_no_notebook(lab, tmp_path):
+    run = lab.run([stepper("first", 50), ts.Job(["touch", tmp_path / "ran"])], "dedicated")
+    process_of(run, "first")
+    supervisor_of(lab).kill()
+    until((tmp_path / "ran").exists)
+
+
+def test_after_a_reboot_jobs_are_marked_interrupted_and_restartable_ones_start_again(lab, tmp_path):
+    jobs = [
+        stepper("plain", 10**5),
+        replace(stepper("again", 10**5, tally=tmp_path / "tally"), restartable=True),
+    ]
+    run = lab.run(jobs, "blind")
+    processes = [process_of(run, job.name) for job in jobs]
+    until(lambda: rows(run).steps_done.all())
+    everything = [supervisor_of(lab), *(process.parent() for process in processes), *processes]
+    for process in everything:
+        process.kill()
+    until(lambda: not any(map(alive, everything)))
+    until(lambda: len((tmp_path / "tally").read_text().split()) == 2 or run.finished)
+    frame = rows(run)
+    assert (frame.state.plain, frame.attempt.again) == ("interrupted", 2)
+    assert frame.steps_done.plain > 0
+    assert "the machine restarted" in frame.error.plain
+
+
+def test_a_job_that_a_dying_supervisor_only_meant_to_start_is_not_lost(lab):
+    lock = try_lock(lab.path / "supervisor.lock")
+    run = lab.run(ts.Job("true", "job"))
+    (lab.path / "jobs/1/device").write_text(lab._devices[0].address)
+    os.close(lock)
+    assert rows(run.wait()).state.job == "done"
+
+
+def test_a_long_write_by_a_client_does_not_stall_the_supervisor(lab, tmp_path):
+    run = lab.run([stepper("first", 30), ts.Job(["touch", tmp_path / "ran"])], "dedicated")
+    process_of(run, "first")
+    with Store(lab.path).transaction():
+        until((tmp_path / "ran").exists)
+    assert rows(run.wait()).state.tolist() == ["done", "done"]
+
+
+FULL_DISK = """if True:
+    import contextlib, os, pathlib, subprocess, sys, time, tensorshare as ts
+    def fill():
+        with contextlib.suppress(OSError), open("ballast", "ab", buffering=0) as file:
+            while file.write(b"x" * 4096):
+                pass
+    def status():
+        return subprocess.run([sys.executable, "-m", "tensorshare", "status", "--lab", "lab"]).returncode
+    lab = ts.Lab("lab", "cpu:0")
+    run = lab.run([ts.Job("sleep 1.5; exit 7", "a"), ts.Job("true", "b")], "dedicated")
+    while not os.path.exists("lab/jobs/1/began"):
+        time.sleep(0.05)
+    fill()
+    try:
+        lab.run(ts.sweep("true", {"n": range(50)}))
+    except ts.TensorShareError as error:
+        print(error)
+    time.sleep(3)
+    print("status:", status(), "started:", os.path.exists("lab/jobs/2/began"))
+    os.remove("ballast")
+    print([row[1:3] for row in run.wait().cells()[1]], len(lab.runs()), lab._store.faults())
+    time.sleep(2)
+    subprocess.run(["cp", "-r", "lab", "copy"], check=True)
+    fill()
+    print("reopened:", len(ts.Lab("copy").runs()))
+"""
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_no_job(tmp_path):
+    small_disk = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=12m disk "$0" && cd "$0" && exec "$@"',
+        tmp_path,
+    ]
+    if not shutil.which("unshare") or subprocess.run([*small_disk, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    output = subprocess.check_output([*small_disk, sys.executable, "-c", FULL_DISK], text=True)
+    assert "its disk is full" in output
+    assert "status: 0 started: False\n[['failed', 7], ['done', 0]] 1 []\nreopened: 1" in output
+
+
+def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
+    with sqlite3.connect(tmp_path / "lab.sqlite") as db:
+        db.executescript((TESTS / "data/store-v1.sql").read_text())
+    db.close()
+    [run] = ts.Lab(tmp_path, "cpu:0").runs()
+    report, knowledge = run.status(), Store(tmp_path).knowledge()
+    frame = rows(report)
+    assert frame.state.to_dict() == {"a": "done", "b": "done", "dropped": "failed", "flaky": "failed"}
+    assert (frame.partners.a, frame.attempt.flaky, frame.steps_done.b) == (["b"], 2, 200)
+    assert frame.error.flaky.endswith("loss is <NaN>")
+    assert len(report.history("a")) > 3
+    assert report.coruns().slowdown.notna().tolist() == [True, True]
+    assert {"started", "ended", "retried"} <= set(run.events().event)
+    assert knowledge.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
+    assert knowledge.measured("CPU core").keys() == {("w", "w")}
+    assert run._store.described(run._job("dropped").id)[0].after == ("flaky",)

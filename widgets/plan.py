@@ -109,8 +109,10 @@ class PlanPanel(Panel):
             if jobs:
                 pairs = self._lab.select_pairs(jobs, pin=batch.pin, forbid=batch.forbid)
                 self._pairs.value = listed = _listed(pairs)
-                if not (why_not := self._lacking(jobs)):
+                try:
                     charts = [finish_times(self._lab.forecast(jobs, pin=batch.pin, forbid=batch.forbid))]
+                except InputError as error:  # a job lacks a profile or a length, and can run all the same
+                    why_not = f"No forecast. {error}"
         finally:  # an error leaves no plan that is out of date
             self._pairs.value, self._why_no_forecast.value = listed, markup.words(why_not)
             self._charts.draw(*charts)
@@ -123,14 +125,6 @@ class PlanPanel(Panel):
             self._a.value, self._b.value = self._picked = self._batch.picked
         elif len(names) > 1 and self._a.value == self._b.value:
             self._b.value = next(name for name in names if name != self._a.value)
-
-    def _lacking(self, jobs: tuple[Job, ...]) -> str:
-        timed = set(self._lab.profiles(jobs).to_frame().dropna(subset="step_s").name)
-        if name := next((job.name for job in jobs if job.name not in timed), None):
-            return f"No forecast: {name} has no profile with steps. If you run it now, it starts alone."
-        if name := next((job.name for job in jobs if job.steps is None), None):
-            return f"No forecast: the length of {name} is unknown. Give each job its steps."
-        return ""
 
 
 def _listed(pairs: Pairs) -> Markup:

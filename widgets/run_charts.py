@@ -8,6 +8,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from tensorshare.core.records import UNFINISHED
 from tensorshare.results.report import Report
 from tensorshare.widgets.drawing import (
     BLUE,
@@ -26,7 +27,7 @@ MOST_BARS, MOST_HISTORIES = 600, 16
 _MOST_PAUSES = 2400  # stretches of time, over all lanes
 _WIDTH = 760
 _PAUSED = "#ffc53d"
-_OUTCOMES = {"alone": GREY, "shared": BLUE, "over its limit": ORANGE, "failed or cancelled": "#7b5aa6"}
+_OUTCOMES = {"alone": GREY, "shared": BLUE, "over its limit": ORANGE, "did not finish": "#7b5aa6"}
 _NOT_STARTED = "No job has started yet."
 
 
@@ -40,7 +41,7 @@ def run_timeline(report: Report) -> alt.LayerChart:
     unit, seconds = time_unit(ended)
     jobs = jobs.assign(lane=_lanes(jobs))
     over = (jobs.state == "done") & (jobs.slowdown > jobs.max_slowdown)
-    cases = [jobs.state.isin(["failed", "cancelled"]), over, jobs.partners.map(bool)]
+    cases = [jobs.state.isin(UNFINISHED), over, jobs.partners.map(bool)]
     names = jobs.name.map(labels(jobs.name))
     roomy = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
     bars = jobs[["lane", "slowdown"]].assign(

@@ -9,6 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from tensorshare.core.errors import InputError
+from tensorshare.core.records import ENDED, UNFINISHED
 from tensorshare.lab import Lab
 from tensorshare.results.report import Report
 from tensorshare.run import Run
@@ -22,7 +23,7 @@ from tensorshare.widgets.view import Charts
 EVERY_S = 1.0
 MOST_ROWS = 24
 LOG_LINES, LOG_WIDTH = 8, 400
-_URGENCY = {"running": 0, "failed": 1, "queued": 2, "cancelled": 3, "done": 3}
+_URGENCY = {"running": 0, "failed": 1, "interrupted": 1, "queued": 2, "cancelled": 3, "done": 3}
 _NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or call lab.run(jobs)."
 
 
@@ -71,7 +72,7 @@ class RunPanel(Panel):
         """The one that is shown."""
         return self._source if isinstance(self._source, Run) else self._runs.get(self._which.value)
 
-    def _act(self, action: Callable[[Run, str], None]) -> None:
+    def _act(self, action: Callable[[Run, str], object]) -> None:
         if run := self.run:
             action(run, self._job.value)
             self._final = None
@@ -126,7 +127,7 @@ class RunPanel(Panel):
         self._cancel_all.disabled = finished
         for job in jobs[jobs.name == picked].itertuples():
             self._cancel.disabled = job.state not in ("queued", "running")
-            self._retry.disabled = job.state not in ("failed", "cancelled")
+            self._retry.disabled = job.state not in UNFINISHED
             lines = [line[-LOG_WIDTH:] for line in run.logs(picked, LOG_LINES).split("\n")]
             error = (
                 markup.warning(f"{picked} {str(job.error).partition(' Last output:')[0]}")
@@ -152,7 +153,7 @@ def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) ->
             + "."
         )
     else:
-        ended = jobs.state.isin(["done", "failed", "cancelled"])
+        ended = jobs.state.isin(ENDED)
         share = (jobs.steps_done / jobs.steps).fillna(0).clip(upper=1).where(~ended, 1).mean()
         if report.left_s is None:
             left = "The time left is unknown until each job has its steps and a profile."
@@ -160,4 +161,8 @@ def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) ->
             sooner = ", or less if queued jobs share" * bool((jobs.state == "queued").any())
             left = f"About {markup.duration(report.left_s)} left{sooner}."
         line = markup.progress(share, 1, left)
-    return markup.words(f"Run {number}: {report.heading}", bold=True) + markup.words(line)
+    return (
+        markup.words(f"Run {number}: {report.heading}", bold=True)
+        + markup.words(line)
+        + Markup().join(map(markup.warning, report.holds))
+    )

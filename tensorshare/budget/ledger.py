@@ -32,7 +32,7 @@ LONG_S, LONG_STEPS = 2.0, 30  # between two polls. Only a simulation leaves that
 
 def is_gap(seconds: float, expected_s: float) -> bool:
     """Whether a stretch is so long that the job must have been doing something other than steps."""
-    return seconds > 1.0 + 10 * expected_s
+    return seconds > 0.3 + 10 * expected_s
 
 
 def _disagree(step_s: float | None, other_s: float | None) -> bool:
@@ -80,6 +80,7 @@ class Ledger:
     contradicted: bool = False  # by any check so far
     check: Pace = field(default_factory=Pace)  # the steps since it last had company
     checked_against_s: float | None = None  # the baseline before those
+    disturbed: bool = False  # by another program, so that no step is timed
     # Seconds in each mode since the latest step.
     pending: dict[str, float] = field(default_factory=dict)
 
@@ -99,12 +100,13 @@ class Ledger:
             self.company_s += now - self.now
             self.alone_for_s, self.check, self.checked_against_s = 0.0, Pace(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
+            silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)  # as of the last poll
             self._pass(step_at, mode)
             # A job's last steps may be reported late. The time since then is not theirs.
             late = (self.now - step_at) / (self.now - self.step_at) if self.now > step_at else 0.0
             after = {name: seconds * late for name, seconds in self.pending.items() if late}
             self.pending = {name: seconds * (1 - late) for name, seconds in self.pending.items()}
-            self._book(steps - self.steps, step_at - self.step_at)
+            self._book(steps - self.steps, step_at - self.step_at, silent_s)
             self.steps, self.step_at, self.pending = steps, step_at, after
         self._pass(now, mode)
         if mode == "alone" and not self.check_ends_in_s:
@@ -129,11 +131,14 @@ class Ledger:
             self.pending[mode] = self.pending.get(mode, 0.0) + until - self.now
             self.now = until
 
-    def _book(self, steps: int, seconds: float) -> None:
+    def _book(self, steps: int, seconds: float, silent_s: float) -> None:
         assert self.first_step_at is not None
         expected_s = steps * (self.solo.step_s or math.inf)
-        gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s)
+        gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s) or is_gap(
+            silent_s, expected_s / steps
+        )
         warm = self.steps >= WARM_UP_STEPS and self.step_at - self.first_step_at >= WARM_UP_S
+        warm = warm and not self.disturbed
         only, timed_s = self._steady(steps, seconds)
         if only == "alone" or gap or self.pending.get("alone", 0.0) > expected_s:
             self.settled_s += self._pending_s()

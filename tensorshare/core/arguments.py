@@ -26,6 +26,12 @@ def check_count(least: int = 1, most: int = 2**63, **arguments: object) -> None:
             raise InputError(f"{argument} is {value:,}; the limit is {most:,}.")
 
 
+def check_flag(**arguments: object) -> None:
+    for argument, value in arguments.items():
+        if value not in (True, False):
+            raise InputError(f"{argument} must be True or False, not {value!r}.")
+
+
 def check_limit(max_slowdown: object, where: str = "") -> None:
     if not is_number(max_slowdown) or not max_slowdown >= 1:  # which also refuses NaN
         raise InputError(

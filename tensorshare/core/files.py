@@ -59,9 +59,12 @@ def read_log(path: Path, lines: int | None = None) -> str:
     """A log, or its last `lines`. Of a progress bar that redraws itself, only the last state is kept."""
     if not path.exists():
         return ""
+    size = path.stat().st_size
+    wanted = size if lines is None else min(size, max(8192, 500 * lines))
+    if wanted > MOST_MIB << 20:
+        raise InputError(f"That is over the limit of {MOST_MIB} MiB. Ask for fewer lines, or open {path}.")
     with path.open("rb") as log:
-        if lines is not None:
-            log.seek(max(0, path.stat().st_size - max(8192, 500 * lines)))
+        log.seek(size - wanted)
         text = log.read().decode(errors="replace")
     rows = [row.rstrip("\r").rpartition("\r")[2] for row in text.rstrip("\n").split("\n")]
     return "\n".join(rows if lines is None else rows[max(0, len(rows) - lines) :])

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tensorshare.core.arguments import check_limit, is_number
+from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive, is_number
 from tensorshare.core.errors import InputError
 
 Word = str | os.PathLike[str] | int | float
@@ -33,6 +33,15 @@ class Job:
         env: Variables to add to the environment that the job inherits.
         family: Shared by variants of one model, so that one is never used to test predictions for another.
             Default: `workload`, else the command, with its numbers left out.
+        priority: While a job waits, none of lower priority starts on a device that it could use.
+        alone: Never share a device.
+        after: Jobs of the same run, or their names, that must be done first.
+        retries: How often to start it again if it fails.
+        restartable: It may be started again if a partner leaves it no memory, or the machine restarts.
+            `retries` implies this.
+        time_limit_s: End it after this long, not counting time lost to sharing.
+        memory_cap_mib: The most that torch's CUDA allocator may take.
+        device_as_number: Give CUDA_VISIBLE_DEVICES as a number, for a script that parses it, not as a UUID.
     """
 
     cmd: str | tuple[str, ...]
@@ -43,6 +52,14 @@ class Job:
     cwd: Path
     env: Mapping[str, str] = field(repr=False, hash=False)  # may hold secrets
     family: str
+    priority: int
+    alone: bool
+    after: tuple[str, ...]
+    retries: int
+    restartable: bool
+    time_limit_s: float | None
+    memory_cap_mib: float | None
+    device_as_number: bool
 
     def __init__(
         self,
@@ -54,6 +71,15 @@ class Job:
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, Word] | None = None,
         family: str | None = None,
+        *,
+        priority: int = 0,
+        alone: bool = False,
+        after: "Job | str | Iterable[Job | str]" = (),
+        retries: int = 0,
+        restartable: bool = False,
+        time_limit_s: float | None = None,
+        memory_cap_mib: float | None = None,
+        device_as_number: bool = False,
     ) -> None:
         command = _command(cmd)
         line = command if isinstance(command, str) else shlex.join(command)
@@ -67,6 +93,14 @@ class Job:
         for argument, text in (("workload", workload), ("family", family)):
             if text is not None and (not isinstance(text, str) or not text.strip()):
                 raise InputError(f"Job {name!r}: {argument} must be text that is not blank, not {text!r}.")
+        try:
+            check_count(-(10**6), 10**6, priority=priority)
+            check_count(0, 1000, retries=retries)
+            amounts = {"time_limit_s": time_limit_s, "memory_cap_mib": memory_cap_mib}
+            check_positive(**{argument: value for argument, value in amounts.items() if value is not None})
+            check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number)
+        except InputError as error:
+            raise InputError(f"Job {name!r}: {error}") from None
         vars(self).update(
             cmd=command,
             name=name,
@@ -76,6 +110,14 @@ class Job:
             cwd=Path(cwd or ".").expanduser().resolve(),
             env=_environment(name, {} if env is None else env),
             family=family or family_of(workload or line),
+            priority=int(priority),
+            alone=bool(alone),
+            after=_names(name, after),
+            retries=int(retries),
+            restartable=bool(restartable),
+            time_limit_s=time_limit_s and float(time_limit_s),
+            memory_cap_mib=memory_cap_mib and float(memory_cap_mib),
+            device_as_number=bool(device_as_number),
         )
 
     @cached_property
@@ -117,6 +159,18 @@ def as_batch_or_pairs(
         if not (isinstance(item, tuple | list) and len(item) == 2 and all(isinstance(j, Job) for j in item)):
             raise InputError(f"Expected pairs of jobs, such as [(a, b), (a, c)], got {item!r}.")
     return as_batch(dict.fromkeys(job for pair in items for job in pair)), [(a, b) for a, b in items]
+
+
+def options_of(job: Job) -> dict[str, Any]:
+    """Its keyword-only arguments, less those left at their defaults."""
+    return {name: value for name in Job.__init__.__kwdefaults__ or () if (value := getattr(job, name))}
+
+
+def _names(name: str, after: object) -> tuple[str, ...]:
+    jobs = list(after) if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+    if not all(isinstance(job, Job | str) for job in jobs):
+        raise InputError(f"Job {name!r}: after takes jobs or their names, not {after!r}.")
+    return tuple(dict.fromkeys(job.name if isinstance(job, Job) else str(job) for job in jobs))
 
 
 def _word(value: object, where: str) -> str:

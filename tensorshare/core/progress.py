@@ -23,7 +23,7 @@ def reporting(progress: Progress) -> Iterator[OnProgress]:
     elif progress:
         from tqdm.auto import tqdm
 
-        with tqdm(delay=QUIET_S, leave=False, unit="", miniters=0) as bar:
+        with tqdm(delay=QUIET_S, leave=False, unit="", miniters=0, disable=None) as bar:
 
             def draw(done: int, total: int | None, doing: str) -> None:
                 bar.total, bar.desc = total, doing

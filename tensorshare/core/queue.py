@@ -2,9 +2,11 @@
 
 import math
 from bisect import bisect_left, insort
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+
+PROFILING = ""  # in place of a policy's name, for dry runs
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Task:
     dry_run: DryRun | None = None
     pinned: int | None = None  # the job that it is to start beside
     apart: frozenset[str] = frozenset()  # the names of jobs that it may not be beside
+    alone: bool = False
+    priority: int = 0
+    time_limit_s: float | None = None
+
+    @property
+    def ruled_by(self) -> str:
+        return PROFILING if self.dry_run else self.policy
 
 
 @dataclass
@@ -44,7 +53,9 @@ class Queue:
 
     def __init__(self, tasks: Iterable[Task] = ()) -> None:
         self._tasks = OrderedDict((task.id, task) for task in tasks)
-        self._kinds: OrderedDict[Hashable, _Kind] | None = None  # built on first use
+        self._kinds: OrderedDict[Hashable, _Kind] | None = None  # these two are built on first use
+        self._lines: dict[tuple[int, str], Queue] | None = None
+        self._wants = Counter(task.devices for task in self)
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -57,16 +68,40 @@ class Queue:
 
     def add(self, task: Task) -> None:
         self._tasks[task.id] = task
+        self._wants[task.devices] += 1
+        if self._lines is not None:
+            self._lines.setdefault(_line(task), Queue()).add(task)
         if self._kinds is not None:
             _index(self._kinds, task)
 
     def remove(self, task: Task) -> None:
         del self._tasks[task.id]
+        self._wants[task.devices] -= 1
+        if self._lines is not None:
+            self._lines[_line(task)].remove(task)
+            if not self._lines[_line(task)]:
+                del self._lines[_line(task)]
         if self._kinds is not None:
             kind = self._kinds[_kind(task)]
             del kind.by_age[task.id], kind.by_steps[bisect_left(kind.by_steps, _size(task))]
             if not kind.by_age:
                 del self._kinds[_kind(task)]
+
+    @property
+    def addresses(self) -> set[str]:
+        """The devices that any of the jobs could use."""
+        return {address for devices, count in self._wants.items() if count for address in devices}
+
+    def lines(self) -> list[tuple[str, "Queue"]]:
+        """The jobs of each priority under each policy. Dry runs go first: someone is waiting."""
+        if self._lines is None:
+            self._lines = {}
+            for task in self:
+                self._lines.setdefault(_line(task), Queue()).add(task)
+        turns = {
+            key: (key[1] != PROFILING, -key[0], next(iter(line)).id) for key, line in self._lines.items()
+        }
+        return [(key[1], self._lines[key]) for key in sorted(turns, key=turns.__getitem__)]
 
     def count_like(self, task: Task) -> int:
         return len(self._indexed()[_kind(task)].by_age)
@@ -87,9 +122,13 @@ class Queue:
                     break
 
 
+def _line(task: Task) -> tuple[int, str]:
+    return task.priority, task.ruled_by
+
+
 def _kind(task: Task) -> Hashable:
     ruled = task.apart or task.pinned is not None
-    return task.workload, task.max_slowdown, task.devices, task.id if ruled else None
+    return task.workload, task.max_slowdown, task.devices, task.alone, task.id if ruled else None
 
 
 def _size(task: Task) -> tuple[float, int]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 Source = Literal["measured", "predicted", "unknown"]
-State = Literal["queued", "running", "done", "failed", "cancelled"]
-ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
+State = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
+ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
+UNFINISHED: tuple[State, ...] = ENDED[1:]
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,9 @@ class DeviceInfo:
     kind: str  # figures carry over only between devices of one kind
     note: str = ""
     exclusive: bool = False  # the driver lets only one process use it
+    driver: str = ""
+    index: int | None = None  # as nvidia-smi counts
+    beside_others: bool = False  # jobs may start though other people's are on it
 
     @property
     def core(self) -> int | None:
@@ -87,6 +91,24 @@ class CoRun:
 
 
 @dataclass(frozen=True)
+class Peak:
+    """A real run has used more memory than its workload's profile said."""
+
+    device_kind: str
+    workload: str
+    memory_mib: float
+
+
+@dataclass(frozen=True)
+class Clash:
+    """One of two workloads ran out of memory beside the other."""
+
+    device_kind: str
+    workload: str
+    partner_workload: str
+
+
+@dataclass(frozen=True)
 class Timing:
     """One workload's slowdown beside another, from outside any run: timed on purpose, or imported."""
 
@@ -114,3 +136,5 @@ class Status:
     queued_s: float | None = None  # until its launch
     projected_slowdown: float | None = None  # that it would end with, were it alone from now on
     remaining_s: float | None = None  # of work, alone
+    stopped: bool = False  # we ended it
+    crowded_out: bool = False  # it ran out of memory beside a partner

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 from tensorshare.core.budget import Budget, reserved_mib
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Profile, Status
+from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Peak, Profile, Status
 
 SLOTS = 2  # jobs on one device
 TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
@@ -41,6 +41,8 @@ class DeviceView(NamedTuple):
 
 
 class Predictor(Protocol):
+    clashes: set[tuple[str, str, str]]  # a device kind, and two workloads that ran out of memory on it
+
     def profile(self, device_kind: str, workload: str) -> Profile | None: ...
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
@@ -82,7 +84,9 @@ class ClusterView(NamedTuple):
         a, b = tasks
         if device.info.exclusive or (a.workload, b.workload) in device.clashes:
             return False
-        if b.name in a.apart or a.name in b.apart:
+        if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
+            return False
+        if (device.info.kind, a.workload, b.workload) in self.predictor.clashes:
             return False
         if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
             return False
@@ -132,11 +136,15 @@ class Exit:
     at: float
     code: int | None  # negative for a signal; None if it is not known
     error: str = ""  # set if the fault was not the command's own
+    out_of_memory: bool = False
+    note: str = ""  # for its profile
 
     @property
     def explained(self) -> str:
         if self.error or self.code is None:
             return self.error
+        if self.out_of_memory:
+            return "ran out of memory"
         if self.code < 0:
             return f"was killed by {Signals(-self.code).name if -self.code < 32 else f'signal {-self.code}'}"
         return f"exited with code {self.code}"
@@ -171,6 +179,8 @@ class DeviceSample(NamedTuple):
     jobs: Mapping[int, JobSample]
     fault: str = ""
     clashes: Clashes = ()
+    hold: str = ""  # why no job may start on it for now
+    disturbed: bool = False  # another program is using it, so timings mean nothing
 
 
 class Device(Protocol):
@@ -194,6 +204,6 @@ class Event(NamedTuple):
 
     at: float
     job: int
-    kind: Literal["started", "paused", "resumed", "profiled", "measured", "ended"]
+    kind: Literal["started", "paused", "resumed", "profiled", "measured", "grew", "ended"]
     detail: str = ""
-    record: Profile | CoRun | Status | None = None
+    record: Profile | CoRun | Peak | Clash | Status | None = None

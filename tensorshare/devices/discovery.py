@@ -1,5 +1,6 @@
 """From the names that a user gives to the devices that they mean."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,9 +12,25 @@ from tensorshare.devices.cpu import CpuDevice, visible_cores
 from tensorshare.devices.gpu import GpuDevice, visible_gpus
 from tensorshare.devices.local import LocalDevice
 
+ALLOWED_VARIABLE = "TENSORSHARE_ALLOWED_DEVICES"
+
 
 def find_devices(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
-    """With no names: the visible GPUs, else one CPU core."""
+    """With no names: those that are allowed, if there is such a list, else the visible GPUs, else a core."""
+    setting = os.environ.get(ALLOWED_VARIABLE, "").replace(",", " ").split()
+    if not setting:
+        return _named(names)
+    try:
+        allowed = _named(setting)
+    except DeviceError as error:
+        raise DeviceError(f"In {ALLOWED_VARIABLE}: {error}") from error
+    found = allowed if names is None else _named(names)
+    if barred := [device.name for device in found if device not in allowed]:
+        raise DeviceError(f"{barred[0]} is not allowed: {ALLOWED_VARIABLE} lists {', '.join(setting)}.")
+    return found
+
+
+def _named(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
     cores = visible_cores()
     if names is None:
         gpus, why_none = _gpus()

@@ -2,13 +2,21 @@
 
 import json
 import os
+import re
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
 from tensorshare.core.files import read_log
+from tensorshare.core.scheduling import Exit
+from tensorshare.hook._tensorshare_dry_run import ENDED
 from tensorshare.hook._tensorshare_hook import CONTROL
+
+# In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc", re.I
+)
 
 
 class Stop(IntEnum):
@@ -23,6 +31,8 @@ class Launch:
     cwd: str
     env: dict[str, str]
     stdin: str = ""
+    keep: bool = False  # until the job has ended, since it may be started again
+    device_as_number: bool = False
 
 
 class JobFolder:
@@ -31,9 +41,10 @@ class JobFolder:
         self.log = path / "output.log"
         self.steps = path / "steps"
         self.lock = path / "keeper.lock"
-        self.device = path / "device"  # written as the job starts, so that it never starts twice
+        self.device = path / "device"  # written by the supervisor just before it starts the keeper
+        self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
         self.exit = path / "exit.json"
-        self._launch = path / "launch.json"
+        self.launch = path / "launch.json"
         self._control = path / "control"
 
     @classmethod
@@ -44,17 +55,16 @@ class JobFolder:
         """The environment may hold secrets, so it stays out of the store and is deleted at launch."""
         if self.device.exists():  # left by a store that was deleted; it must not pass for this job's
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._launch.touch(0o600)
-        self._launch.write_text(json.dumps(asdict(launch)))
+        for folder in (self.path.parent, self.path):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self.launch.touch(0o600)
+        self.launch.write_text(json.dumps(vars(launch)))
 
-    def take_launch(self) -> Launch:
-        launch = Launch(**json.loads(self._launch.read_text()))
-        self.discard_launch()
-        return launch
+    def read_launch(self) -> Launch:
+        return Launch(**json.loads(self.launch.read_text()))
 
     def discard_launch(self) -> None:
-        self._launch.unlink(missing_ok=True)
+        self.launch.unlink(missing_ok=True)
 
     def write_control(self, sleep_until: float, frozen_until: float, stop: Stop) -> None:
         # In place and never truncated: the hook keeps the file open.
@@ -68,9 +78,28 @@ class JobFolder:
         return os.open(self._control, os.O_RDONLY)
 
     def write_exit(self, at: float, code: int | None, error: str = "") -> None:
-        self.exit.write_text(json.dumps({"at": at, "code": code, "error": error}))
+        with self.exit.open("r+") as file:  # into the room that was made for it, since the disk may be full
+            file.write(json.dumps({"at": at, "code": code, "error": error}))
+
+    def make_room_for_exit(self) -> None:
+        self.exit.write_text(" " * 1024)
+
+    def read_exit(self) -> Exit | None:
+        try:
+            end = Exit(**json.loads(self.exit.read_text()))
+        except (FileNotFoundError, json.JSONDecodeError):
+            return None
+        output = read_log(self.log, 15)
+        return replace(
+            end,
+            out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(output)),
+            note="ended just before it would have touched a checkpoint" if ENDED in output else "",
+        )
 
     def explain(self, error: str) -> str:
         """An error, followed by the job's last output."""
+        # Only a keeper that saw the job end has taken the secrets out of its log.
+        if self.read_exit() is None:
+            return f"{error}."
         output = read_log(self.log, 15)
         return f"{error}. Last output:\n{output}" if output else f"{error}, with no output."

@@ -3,8 +3,11 @@
 import os
 import time
 import warnings
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
+
+import psutil
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Occupancy
@@ -15,6 +18,7 @@ from tensorshare.devices.local import MIB, HostUse, LocalDevice, Ours, host_core
 CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
 _NOT_AVAILABLE = 2**64 - 1
 _EXCLUSIVE_PROCESS = 3
+_WORKING_PCT = 5
 _UNIFIED = "this GPU reports no memory of its own, so host memory is the pool"
 
 
@@ -36,19 +40,20 @@ def visible_gpus() -> list[DeviceInfo]:
 
 def _card(index: int) -> DeviceInfo | None:
     try:
-        return _describe(nvml.query("DeviceGetHandleByIndex", index))
+        return _describe(nvml.query("DeviceGetHandleByIndex", index), index)
     except DeviceError as error:
         warnings.warn(f"GPU {index} is left out: {error}", stacklevel=5)
         return None
 
 
-def _describe(handle: Any) -> DeviceInfo | None:
+def _describe(handle: Any, index: int | None = None) -> DeviceInfo | None:
     if handle is None:
         return None
     note = "" if nvml.query("DeviceGetMemoryInfo", handle) else _UNIFIED
     exclusive = nvml.query("DeviceGetComputeMode", handle) == _EXCLUSIVE_PROCESS
     kind = nvml.query("DeviceGetName", handle) or "GPU"
-    return DeviceInfo("", nvml.query("DeviceGetUUID", handle), kind, note, exclusive)
+    driver = nvml.query("SystemGetDriverVersion") or ""
+    return DeviceInfo("", nvml.query("DeviceGetUUID", handle), kind, note, exclusive, driver, index)
 
 
 def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
@@ -68,6 +73,13 @@ def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
         return _describe(nvml.query("DeviceGetHandleByUUID", entry))
     matches = [card for card in cards if card and entry.startswith("GPU-") and card.address.startswith(entry)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _is_the_users(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).uids().real == os.getuid()
+    except psutil.Error:
+        return False
 
 
 class GpuDevice(LocalDevice):
@@ -99,6 +111,25 @@ class GpuDevice(LocalDevice):
             host.since, host.until, busy_share, host.cores / len(host_cores()), *self._memory(host, alone)
         )
 
+    def others(self, ours: Container[int], idle: bool) -> str:
+        """Other people's always count. The user's own, as of a notebook, only while they work."""
+        listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
+        strangers = [pid for pid in listed if pid not in ours]
+        # If none is known to be ours while our jobs run, NVML may just have other ids for those.
+        if not strangers or (not idle and len(strangers) == len(listed)):
+            return ""
+        if idle:
+            rates = self._query("DeviceGetUtilizationRates")
+            working = rates is None or rates.gpu >= _WORKING_PCT
+        else:
+            working = any(s.pid in strangers and s.smUtil >= _WORKING_PCT for s in self._samples())
+        if working or not all(map(_is_the_users, strangers)):
+            return f"another program is on it (process {', '.join(map(str, strangers[:3]))})"
+        return ""
+
+    def _samples(self) -> Any:
+        return self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
+
     def occupancy(self, ours: Ours) -> Occupancy:
         rates, card = self._query("DeviceGetUtilizationRates"), self._query("DeviceGetMemoryInfo")
         busy = None if rates is None else rates.gpu / 100
@@ -120,7 +151,7 @@ class GpuDevice(LocalDevice):
         our_mib = sum(used) / MIB if all(amount and amount != _NOT_AVAILABLE for amount in used) else None
         if len(used) == len(listed) or not busy:
             return busy, our_mib
-        samples = self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
+        samples = self._samples()
         total = sum(sample.smUtil for sample in samples)
         return busy * sum(s.smUtil for s in samples if s.pid in pids) / total if total else None, our_mib
 

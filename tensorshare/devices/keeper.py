@@ -13,10 +13,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.core import control
+from tensorshare.devices.folder import JobFolder, Launch, Stop
+from tensorshare.devices.secrets import scrub, secrets_in
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
@@ -53,7 +56,8 @@ class Keeper:
     def clear(self) -> None:
         """End everything that the job started."""
         if not self._stop and not self._gone_within(LINGER_S):
-            print("tensorshare: the command has ended; ending what it left running", file=sys.stderr)
+            with contextlib.suppress(OSError):  # a full disk
+                os.write(2, b"tensorshare: the command has ended; ending what it left running\n")
         if self._stop != Stop.NOW:
             self._signal(signal.SIGTERM, signal.SIGCONT)
             self._gone_within(GRACE_S)
@@ -98,24 +102,39 @@ def _reading(text: str) -> int:
 def main(path: str, setup_json: str) -> None:
     folder, setup = JobFolder(Path(path)), json.loads(setup_json)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    core = setup["core"]
     try:
-        launch = folder.take_launch()
-        job = subprocess.Popen(
-            launch.argv,
-            cwd=launch.cwd,
-            env=setup["defaults"] | launch.env | setup["overrides"],
-            stdin=_reading(launch.stdin) if launch.stdin else None,
-            process_group=0,
-            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
-        )
-    except (OSError, subprocess.SubprocessError) as error:
+        folder.began.touch(exist_ok=False)
+        launch = folder.read_launch()
+        if not launch.keep:
+            folder.discard_launch()
+        job = _start(launch, setup)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
-        return
-    keeper = Keeper(folder, job)
-    keeper.watch()
-    keeper.clear()
-    folder.write_exit(keeper.ended_at, job.returncode)
+    else:
+        keeper = Keeper(folder, job)
+        keeper.watch()
+        keeper.clear()
+        with contextlib.suppress(OSError):
+            scrub(folder.log, secrets_in(launch.env))
+        folder.write_exit(keeper.ended_at, job.returncode)
+    lab = folder.path.parents[1]
+    if (lab / control.LOCK).exists():  # the queue goes on if the supervisor has died and no notebook is open
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        control.ensure_running(lab)
+
+
+def _start(launch: Launch, setup: dict[str, Any]) -> subprocess.Popen[bytes]:
+    core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"]
+    if launch.device_as_number and setup["index"] is not None:
+        env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(setup["index"])}
+    return subprocess.Popen(
+        launch.argv,
+        cwd=launch.cwd,
+        env=env,
+        stdin=_reading(launch.stdin) if launch.stdin else None,
+        process_group=0,
+        preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
+    )
 
 
 if __name__ == "__main__":

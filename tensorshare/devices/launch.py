@@ -13,6 +13,7 @@ from tensorshare import hook
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.devices.folder import Launch
+from tensorshare.hook._tensorshare_hook import CAP_VARIABLE
 
 HOOK_FOLDER = str(Path(hook.__file__).parent)
 _DEFAULTS = {
@@ -50,6 +51,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
             stacklevel=4,
         )
     env = {**_DEFAULTS, **os.environ, **job.env, **(_DRY_RUN if dry_run else {})}
+    env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
     if "MASTER_PORT" not in job.env:  # an inherited port would be the same for every job
         env.pop("MASTER_PORT", None)
         env.pop("PET_MASTER_PORT", None)
@@ -64,7 +66,14 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     else:
         _check_program(job, job.cmd[0], search)
         argv = list(job.cmd)
-    return Launch(argv, str(job.cwd), env)
+    return Launch(
+        argv,
+        str(job.cwd),
+        env,
+        "",
+        not dry_run and (job.restartable or job.retries > 0),
+        job.device_as_number,
+    )
 
 
 def shell() -> str:

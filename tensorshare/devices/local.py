@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,10 +17,12 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import DeviceSample, JobSample, Usage
+from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.process import JobProcess
 
 MIB = 2**20
+LEAST_DISK_MIB = 4
 READ_EVERY_S = 2.0
 READ_IN_DETAIL_EVERY_S = 0.2
 
@@ -45,7 +48,9 @@ class LocalDevice(ABC):
         self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
         self._memory_mib: dict[int, float] = {}
         self._available_mib: float | None = None
-        self._fault = ""
+        self._fault = self._others = ""
+        self._booking: Booking | None = None
+        self._pids: dict[int, None] = {}  # of our jobs, lately: the driver may list one after it has ended
         self._read_at, self._read_cost_s = float("-inf"), 0.0
 
     @abstractmethod
@@ -63,13 +68,26 @@ class LocalDevice(ABC):
     def occupancy(self, ours: Ours) -> Occupancy:
         """A share of time may be that since the last call, and unknown at the first."""
 
+    def others(self, ours: Container[int], idle: bool) -> str:
+        """Who else is at work on the device, if anyone is known to be."""
+        return ""
+
+    def take_turns_with_other_labs(self) -> None:
+        self._booking = Booking(self.info.address)
+
+    def release_if_idle(self) -> None:
+        if self._booking and not self._jobs:
+            self._booking.release()
+
     def start(self, task: Task, now: float) -> None:
         defaults, overrides = self.environment()
         port = str(_free_port())  # or two torchrun jobs would both want 29500
         defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
         self.adopt(task.id)
         self._cpu[task.id] = (now, 0.0)
-        self._jobs[task.id].start(self.info.address, self.info.core, defaults, overrides)
+        self._jobs[task.id].start(
+            self.info, defaults, overrides, self._booking.descriptor if self._booking else None
+        )
 
     def adopt(self, job: int) -> None:
         self._jobs[job] = JobProcess(JobFolder.of(self._lab, job))
@@ -88,6 +106,8 @@ class LocalDevice(ABC):
                 table.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
+        if not self._jobs:  # the next job must not start on an old answer
+            every_s = READ_IN_DETAIL_EVERY_S
         if ended or now >= self._read_at + every_s:
             began = time.process_time()
             try:
@@ -96,7 +116,18 @@ class LocalDevice(ABC):
             except DeviceError as error:
                 self._fault, self._available_mib = str(error), None
             self._read_at, self._read_cost_s = now, time.process_time() - began
-        return DeviceSample(self._available_mib, samples, self._fault)
+        try:
+            hold, fault = self._hold(), self._fault
+        except DeviceError as error:
+            hold, fault = "", str(error)
+        return DeviceSample(self._available_mib, samples, fault, hold=hold, disturbed=bool(self._others))
+
+    def _hold(self) -> str:
+        if self._booking and not self._booking.hold(already_ours=bool(self._jobs)):
+            return "another lab of yours is using it"
+        if self._lab.is_dir() and shutil.disk_usage(self._lab).free < LEAST_DISK_MIB * MIB:
+            return f"the lab's disk is full: a job starts only with {LEAST_DISK_MIB} MiB free"
+        return self._others
 
     def _read(self, now: float, samples: dict[int, JobSample]) -> None:
         for job in self._jobs:
@@ -106,10 +137,13 @@ class LocalDevice(ABC):
                 if usage.memory_mib is not None:
                     self._memory_mib[job] = usage.memory_mib
         free_mib = self.free_mib()
+        self._pids = dict.fromkeys(list(self._pids)[-1000:])
+        self._others = "" if self.info.beside_others else self.others(self._pids, idle=not self._jobs)
         self._available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
         pids, cpu_s, resident_mib = taken_by(self._jobs[job].processes())
+        self._pids |= dict.fromkeys(pids)
         since, cpu_before_s = self._cpu.get(job, (now, 0.0))
         self._cpu[job] = (now, cpu_s)
         if now <= since or not pids:

@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import psutil
 
 from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.helpers import helper_environment
+from tensorshare.core.records import DeviceInfo
 from tensorshare.core.scheduling import Exit, JobSample
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.reports import StepReports
@@ -19,7 +21,7 @@ from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 
 LEASE_S = 2.0  # how long a pause outlives the supervisor
 PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped by signal
-_LOST = "lost its keeper process (killed, or the machine restarted), so its exit code is unknown"
+_LOST = "lost its keeper process (it was killed), so its exit code is unknown"
 
 
 class JobProcess:
@@ -35,20 +37,22 @@ class JobProcess:
         self._failure: Exit | None = None
 
     def start(
-        self, address: str, core: int | None, defaults: Mapping[str, str], overrides: Mapping[str, str]
+        self, info: DeviceInfo, defaults: Mapping[str, str], overrides: Mapping[str, str], booking: int | None
     ) -> None:
         folder = self._folder
         setup = {
-            "core": core,
+            "core": info.core,
+            "index": info.index,
             "defaults": defaults,
             "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
         }
         try:
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
+            folder.make_room_for_exit()
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # the keeper inherits it
-                folder.device.write_text(address)
+                folder.device.write_text(info.address)
                 self._keeper = subprocess.Popen(
                     [sys.executable, "-m", "tensorshare.devices.keeper", folder.path, json.dumps(setup)],
                     stdin=subprocess.DEVNULL,
@@ -56,7 +60,7 @@ class JobProcess:
                     stderr=log,
                     cwd="/",
                     env=helper_environment(),
-                    pass_fds=[lock.fileno()],
+                    pass_fds=[lock.fileno(), *filter(None, [booking])],
                     start_new_session=True,
                 )
         except OSError as error:
@@ -79,7 +83,7 @@ class JobProcess:
         )
         stop = Stop.NO if paused_at is not None and not (sample.held or self._frozen) else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
             self._folder.write_control(lease, lease if self._frozen else 0.0, stop)
         if self._keeper and self._told != (self._frozen, stop):
             self._told = (self._frozen, stop)
@@ -98,12 +102,10 @@ class JobProcess:
             return self._failure
         if self._keeper is not None and self._keeper.poll() is None:
             return None
-        if self._folder.path.is_dir():
-            if (lock := try_lock(self._folder.lock)) is None:
-                return None
-            os.close(lock)
-        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError):
-            return Exit(**json.loads(self._folder.exit.read_text()))
+        if _kept(self._folder):
+            return None
+        if end := self._folder.read_exit():
+            return end
         # The keeper died first. Let the job run on, and keep its slot until it is gone.
         orphans = self._marked()
         for process in orphans:
@@ -118,6 +120,22 @@ class JobProcess:
 
     def _marked(self) -> list[psutil.Process]:
         return marked_processes([self._folder])[0]
+
+
+def fate(folder: JobFolder) -> Literal["unstarted", "traceable", "vanished"]:
+    """Of a job that an earlier supervisor set out to start."""
+    if _kept(folder) or folder.read_exit() or marked_processes([folder])[0]:
+        return "traceable"
+    return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
+
+
+def _kept(folder: JobFolder) -> bool:
+    """Whether its keeper is alive."""
+    if not folder.lock.exists():
+        return False
+    if (lock := try_lock(folder.lock)) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def marked_processes(folders: Sequence[JobFolder]) -> list[list[psutil.Process]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorshare.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import CoRun, State, Status
+from tensorshare.core.records import Clash, CoRun, Peak, State, Status
 from tensorshare.core.scheduling import (
     ClusterView,
     Device,
@@ -25,6 +25,8 @@ from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
 from tensorshare.predictors.knowledge import Knowledge
 
 _RUNS_FREELY = Placement("")
+_GROWN = 1.02  # times its profile's peak memory
+_DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
 
 
 class Engine:
@@ -33,6 +35,7 @@ class Engine:
         self.running: dict[int, Tracker] = {}
         self.waiting = Queue()
         self.polled: dict[str, DeviceView] = {}  # in the latest step
+        self.holds: dict[str, str] = {}  # why no job may start on a device for now
         self._tenants: dict[str, list[Tracker]] = {}
         self._views: dict[str, DeviceView] = {}
         self._faults: dict[str, str] = {}
@@ -59,8 +62,8 @@ class Engine:
             return
         self.running[task.id] = tracker = Tracker.restore(task, memo)
         self._tenants[address] = [t for t in self.running.values() if t.device == address]
-        if task.dry_run and tracker.stopping:
-            self._stop(tracker, tracker.stopping, now)
+        if tracker.stopping:
+            self._stop(tracker, tracker.stopping, now, tracker.why)
         elif task.dry_run and not task.dry_run.meter:  # only a profile stops it, so start that again
             kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
@@ -77,8 +80,8 @@ class Engine:
         status = replace(status, wait_s=max(0.0, now - task.submitted_at))
         self._events.append(Event(now, task.id, "ended", status.state, status))
 
-    def _stop(self, tracker: Tracker, state: State, now: float) -> None:
-        tracker.stopping, tracker.profiler = state, None
+    def _stop(self, tracker: Tracker, state: State, now: float, why: str = "") -> None:
+        tracker.stopping, tracker.why, tracker.profiler = state, why, None
         self.devices[tracker.device].stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
 
     def step(self, now: float, due: Iterable[str] | None = None) -> list[Event]:
@@ -91,8 +94,9 @@ class Engine:
             for task in [task for task in self.waiting if all(address in faults for address in task.devices)]:
                 error = f"could not start: {faults[next(iter(task.devices))]}"
                 self.drop(task, Status("failed", error=error), now)
+        if closed := faults.keys() | self.holds.keys():
             views, fresh = (
-                {a: v for a, v in some.items() if v.jobs or a not in faults} for some in (views, fresh)
+                {a: v for a, v in some.items() if v.jobs or a not in closed} for some in (views, fresh)
             )
 
         arrived, self._arrived = [task for task in self._arrived if self.waiting.get(task.id)], []
@@ -100,7 +104,7 @@ class Engine:
         plan = self._policy.decide(view)
         if plan:
             check_plan(plan, view)
-            plan = {job: to for job, to in plan.items() if job in self.running or to.device not in faults}
+            plan = {job: to for job, to in plan.items() if job in self.running or to.device not in closed}
         self._apply(plan, now)
         events, self._events = self._events, []
         return events
@@ -115,14 +119,16 @@ class Engine:
         modes = [_mode(tracker, tenants, sample.jobs, now) for tracker in tenants]
         parting = False
         for tracker, mode in zip(tenants, modes, strict=True):
+            tracker.ledger.disturbed = sample.disturbed
             tracker.advance(now, sample.jobs[tracker.task.id], mode)
             parting = parting or tracker.sample.exit is not None
         for tracker in tenants:
             self._review(tracker, parting, now)
-        if sample.fault:
-            self._faults[address] = sample.fault
-        else:
-            self._faults.pop(address, None)
+        for reasons, reason in ((self._faults, sample.fault), (self.holds, sample.hold)):
+            if reason:
+                reasons[address] = reason
+            else:
+                reasons.pop(address, None)
         jobs = tuple([tracker.view() for tracker in self._tenants[address]])
         self._views[address] = self.polled[address] = DeviceView(
             device.info, sample.memory_mib, jobs, now, sample.clashes
@@ -132,6 +138,14 @@ class Engine:
         """Publish what a job's latest sample has brought to light."""
         if tracker.profiler:
             self._review_profile(tracker, tracker.profiler, now)
+        if tracker.memory_mib and tracker.sample.usage:
+            self._review_peak(tracker, tracker.memory_mib, now)
+        if tracker.over_time and not (tracker.stopping or tracker.sample.exit):
+            self._stop(tracker, "failed", now, f"reached its time limit of {tracker.task.time_limit_s:g} s")
+        if tracker.corun and tracker.crowded_out:
+            clash = Clash(tracker.corun.device_kind, tracker.corun.workload, tracker.corun.partner_workload)
+            self._knowledge.add(clash)
+            self._events.append(Event(now, tracker.task.id, "measured", "the pair does not fit", clash))
         paired = tracker.ledger.paired
         # A long co-run is recorded as it goes, so that other devices can learn from it.
         if tracker.corun and (parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S):
@@ -154,10 +168,23 @@ class Engine:
         elif parting:
             tracker.corun = None
 
+    def _review_peak(self, tracker: Tracker, memory_mib: float, now: float) -> None:
+        kind, workload = self.devices[tracker.device].info.kind, tracker.task.workload
+        profile = self._knowledge.profile(kind, workload)
+        grown = profile and memory_mib > _GROWN * (profile.peak_memory_mib or 0.0)
+        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed):
+            self._knowledge.add(peak := Peak(kind, workload, memory_mib))
+            self._events.append(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
+
     def _review_profile(self, tracker: Tracker, watcher: profiler.Profiler, now: float) -> None:
         dry_run, end = tracker.task.dry_run, tracker.sample.exit
+        if tracker.ledger.disturbed:
+            tracker.profiler = None
+            if dry_run and not end:
+                self._stop(tracker, "interrupted", now, _DISTURBED)
+            return
         if end:
-            profile = watcher.profile() if end.code == 0 else None
+            profile = watcher.profile(end.note) if end.code == 0 else None
         elif watcher.ready:
             profile = watcher.profile("stopped early: its peak memory may lie ahead")
         elif dry_run and watcher.silent_s(now) > dry_run.timeout_s:

@@ -5,13 +5,14 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tensorshare.budget.ledger import WARM_UP_STEPS
+from tensorshare.budget.ledger import WARM_UP_STEPS, is_gap
 from tensorshare.core.records import Profile
 from tensorshare.core.scheduling import JobSample, Usage
 
 SECONDS = 4.0  # measured, unless the user says otherwise
 WARM_UP_S = 1.0
 MIN_STEPS = 5
+MOSTLY = 0.95
 TRACE_POINTS = 400
 GIVE_UP_S = 900.0  # without a step, a real run is no longer watched closely
 NO_STEPS = (
@@ -52,6 +53,10 @@ class Profiler:
         """From what has been seen so far."""
         ends = self._ends[_warm_up(self._ends) :]
         durations = [after - before for before, after in pairwise(ends)]
+        typical_s = statistics.median(durations) if durations else 0.0
+        # A rare gap is validation or a checkpoint. Frequent ones are how it steps, as with a slow loader.
+        steady = [seconds for seconds in durations if not is_gap(seconds, typical_s)]
+        durations = steady if len(steady) >= MOSTLY * len(durations) else durations
         # Very fast steps outrun the record of step times; the counters are read all the same.
         window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
         inside = [u for u in self._usage if window[0] <= (u.since + u.until) / 2 <= window[1]]

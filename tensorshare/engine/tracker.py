@@ -24,6 +24,7 @@ class Tracker:
     memory_mib: float | None = None
     stolen_s: float = 0.0  # since the first step
     stopping: State | None = None  # the state that it ends in, if we stopped it
+    why: str = ""  # if that was not asked for
     ledger: Ledger = field(default_factory=Ledger)
     corun: CoRun | None = None  # with the present partner
     # The rest starts afresh in a new supervisor.
@@ -70,9 +71,9 @@ class Tracker:
         )
 
     def status(self) -> Status:
-        end, state, error = self.sample.exit, self.stopping or "done", ""
+        end, state, error = self.sample.exit, self.stopping or "done", self.why
         if end is None:
-            state = "running"
+            state, error = "running", ""
         elif self.stopping is None and end.code != 0:
             state, error = "failed", self._failure(end)
         budget = self.ledger.budget(self.task.max_slowdown, self.task.steps)
@@ -94,7 +95,18 @@ class Tracker:
             self.queued_s,
             projected,
             budget.remaining_s,
+            self.stopping is not None,
+            self.crowded_out,
         )
+
+    @property
+    def crowded_out(self) -> bool:
+        return bool(self.corun and self.sample.exit and self.sample.exit.out_of_memory and not self.stopping)
+
+    @property
+    def over_time(self) -> bool:
+        limit_s = self.task.time_limit_s
+        return limit_s is not None and self.run_s - (self.ledger.elapsed_s - self.ledger.done_s) > limit_s
 
     def _failure(self, end: Exit) -> str:
         return (
@@ -127,5 +139,6 @@ _KEPT = (
     "memory_mib",
     "stolen_s",
     "stopping",
+    "why",
     "polled_at",
 )

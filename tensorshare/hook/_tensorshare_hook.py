@@ -14,6 +14,7 @@ import os
 import struct
 import sys
 import time
+from importlib import import_module
 from importlib.util import find_spec
 
 TYPE_CHECKING = False
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
+CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
 CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
 REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
 STEP_END = struct.Struct("<d")
@@ -43,7 +45,7 @@ class _Watcher:
         self.explicit = False
         self.inside = False
         self.leader: Any = None
-        self.missed = 0
+        self.missed = self.calls = 0
         self.in_flight: Any = None
 
     def counts(self, optimizer: Any) -> bool:
@@ -155,6 +157,7 @@ def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     # A subclass that calls `super().step()` fires the hooks twice, nested.
     if _watcher.inside:
         _watcher.inside = False
+        _watcher.calls += 1
         if not _watcher.explicit and _watcher.counts(optimizer):
             _watcher.step()
 
@@ -174,13 +177,52 @@ def _never_compiled(hook: Any) -> Any:
     return run
 
 
-class _OptimizerFinder:
-    """Registers the hooks when the script itself imports torch, so that no other process pays for it."""
+def _watch_optimizers(module: Any) -> None:
+    if hasattr(module, "register_optimizer_step_post_hook"):  # from torch 2.0
+        module.register_optimizer_step_pre_hook(_never_compiled(_before_step))
+        module.register_optimizer_step_post_hook(_never_compiled(_after_step))
+
+
+def _watch_scaler(module: Any) -> None:
+    """Mixed precision skips the optimizer after an overflow. That was an iteration all the same."""
+    step = module.GradScaler.step
+
+    def step_or_count(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        calls = _watcher.calls
+        result = step(self, optimizer, *args, **kwargs)
+        if _watcher.calls == calls:
+            _watcher.inside = True
+            _after_step(optimizer, args, kwargs)
+        return result
+
+    module.GradScaler.step = step_or_count
+
+
+def _cap_memory(cuda: Any) -> None:
+    """Deferred until the script itself starts CUDA, or it could no longer fork workers that use it."""
+
+    def cap() -> None:
+        total_mib = cuda.get_device_properties(0).total_memory / 2**20
+        cuda.set_per_process_memory_fraction(min(1.0, float(os.environ[CAP_VARIABLE]) / total_mib), 0)
+
+    cuda._lazy_call(cap)
+
+
+def _leave() -> None:
+    _report_last_steps()
+    os._exit(0)
+
+
+class _TorchFinder:
+    """Changes parts of torch as the script itself imports them, so that no other process pays for it."""
 
     busy = False
 
+    def __init__(self, changes: dict[str, Any]) -> None:
+        self.changes = changes
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "torch.optim.optimizer" or self.busy:
+        if name not in self.changes or self.busy:
             return None
         self.busy = True
         try:
@@ -192,16 +234,25 @@ class _OptimizerFinder:
             return None
         load = loader.exec_module
 
-        def load_and_register(module: Any) -> None:
+        def load_and_change(module: Any) -> None:
             load(module)
-            if hasattr(module, "register_optimizer_step_post_hook"):  # from torch 2.0
-                module.register_optimizer_step_pre_hook(_never_compiled(_before_step))
-                module.register_optimizer_step_post_hook(_never_compiled(_after_step))
+            self.changes[name](module)
 
-        loader.exec_module = load_and_register
+        loader.exec_module = load_and_change
         return spec
 
 
 def install() -> None:
-    if _watcher.folder is not None:
-        sys.meta_path.insert(0, _OptimizerFinder())
+    if _watcher.folder is None:
+        return
+    changes: dict[str, Any] = {
+        "torch.optim.optimizer": _watch_optimizers,
+        "torch.amp.grad_scaler": _watch_scaler,
+    }
+    if os.environ.get(CAP_VARIABLE):
+        changes["torch.cuda"] = _cap_memory
+    if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):  # from Python 3.8
+        shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, _leave)
+        sys.addaudithook(shield.audit)
+        changes["torch.serialization"] = shield.patch
+    sys.meta_path.insert(0, _TorchFinder(changes))

@@ -44,6 +44,10 @@ class _Interrupted(Exception):
         self.failure, self.final = failure, final
 
 
+class _Disturbed(Exception):
+    pass
+
+
 class _OutOfTime(Exception):
     pass
 
@@ -73,7 +77,7 @@ class Meter:
         self._running: set[int] = set()
         self._samples: dict[int, JobSample] = {}
         self._memory_mib: float | None = None
-        self._now, self._deadline = 0.0, math.inf
+        self._now, self._deadline, self._disturbed = 0.0, math.inf, False
 
     def measure(self, pairs: Sequence[tuple[str, str]], budget_s: float) -> Iterator[list[Timing] | Failure]:
         """In the order given, passing over any pair that the rest of the budget would not cover."""
@@ -91,6 +95,8 @@ class Meter:
                 yield outcome
         except _OutOfTime:
             pass
+        except _Disturbed:
+            yield Failure(seats[0][0], "was disturbed by another program on the device, so timing stopped")
         finally:
             self._deadline = math.inf
             self._end(list(self._alive))
@@ -170,6 +176,8 @@ class Meter:
         first = {seat: self._samples[job].steps for seat, job in jobs.items()}
         while True:
             self._poll()
+            if self._disturbed:
+                raise _Disturbed
             done = True
             for seat, job in jobs.items():
                 sample = self._samples[job]
@@ -209,7 +217,7 @@ class Meter:
         self._now = self._tick()
         sample = self._device.poll(self._now)
         self._samples |= sample.jobs
-        self._memory_mib = sample.memory_mib
+        self._memory_mib, self._disturbed = sample.memory_mib, sample.disturbed
         self._alive = {seat: job for seat, job in self._alive.items() if not self._samples[job].exit}
         self._running &= set(self._alive.values())
         if self._now > self._deadline:

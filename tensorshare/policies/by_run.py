@@ -1,18 +1,15 @@
-"""Lets runs with different policies use one lab. Only jobs under one policy ever share a device."""
+"""Lets runs with different policies and priorities use one lab. Only jobs under one policy share a device."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
-from tensorshare.core.queue import Queue, Task
+from tensorshare.core.queue import PROFILING, Queue
 from tensorshare.core.scheduling import ClusterView, Plan, Policy
-
-_PROFILING = ""
 
 
 class ByRun:
-    """Asks each policy about its own jobs.
+    """Asks each policy about its own jobs, one priority at a time.
 
     Attributes:
         policies: By the name that tasks give. More may be added.
@@ -20,27 +17,23 @@ class ByRun:
     """
 
     def __init__(self, policies: Mapping[str, Policy]) -> None:
-        self.policies = {**policies, _PROFILING: policies["dedicated"]}
+        self.policies = {**policies, PROFILING: policies["dedicated"]}
         self.failures: dict[str, str] = {}
 
     def decide(self, view: ClusterView) -> Plan:
-        # Profiles go first, since someone is waiting for them; then the policy with the oldest job.
-        queues: dict[str, list[Task]] = defaultdict(list, {_PROFILING: []})
-        for task in view.waiting:
-            queues[_group(task)].append(task)
-        for device in view.devices:
-            for job in device.jobs:
-                queues.setdefault(_group(job.task), [])
-
         plan: Plan = {}
         claimed: set[str] = set()  # wanted by an earlier queue, so left to drain
-        for group, waiting in queues.items():
-            if group in self.failures:
+        unasked = {job.task.ruled_by for device in view.devices for job in device.jobs}
+        for group, waiting in view.waiting.lines():
+            if group in self.failures or waiting.addresses <= claimed:
                 continue
+            unasked.discard(group)
             part = self._ask(group, _part_of(view, group, waiting, claimed))
             plan |= part
-            for task in waiting:
-                claimed.update([part[task.id].device] if task.id in part else task.devices)
+            started = [to.device for job, to in part.items() if waiting.get(job)]
+            claimed.update(started if len(started) == len(waiting) else waiting.addresses)
+        for group in sorted(unasked - self.failures.keys()):
+            plan |= self._ask(group, _part_of(view, group, Queue(), claimed))
         return plan
 
     def _ask(self, group: str, view: ClusterView) -> Plan:
@@ -51,24 +44,20 @@ class ByRun:
             return {}
 
 
-def _part_of(view: ClusterView, group: str, waiting: list[Task], claimed: set[str]) -> ClusterView:
+def _part_of(view: ClusterView, group: str, waiting: Queue, claimed: set[str]) -> ClusterView:
     """A policy sees only devices that its jobs are on, or could start on."""
-    usable = {address for devices in {task.devices for task in waiting} for address in devices} - claimed
+    usable = waiting.addresses - claimed
     devices = {
         device.address: device
         for device in view.devices
-        if all(_group(job.task) == group for job in device.jobs) and (device.jobs or device.address in usable)
+        if all(job.task.ruled_by == group for job in device.jobs)
+        and (device.jobs or device.address in usable)
     }
-    if claimed:
-        waiting = [replace(t, devices=tuple(a for a in t.devices if a not in claimed)) for t in waiting]
-    queue = view.waiting if not claimed and len(waiting) == len(view.waiting) else Queue(waiting)
+    if claimed & waiting.addresses & devices.keys():
+        waiting = Queue(replace(t, devices=tuple(a for a in t.devices if a not in claimed)) for t in waiting)
     return view._replace(
         by_address=devices,
         polled=tuple(device for device in view.polled if device.address in devices),
-        waiting=queue,
-        arrived=[task for new in view.arrived if (task := queue.get(new.id))],
+        waiting=waiting,
+        arrived=[task for new in view.arrived if (task := waiting.get(new.id))],
     )
-
-
-def _group(task: Task) -> str:
-    return _PROFILING if task.dry_run else task.policy

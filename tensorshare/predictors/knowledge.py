@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorshare.core.budget import BASELINE_ERROR
-from tensorshare.core.records import CoRun, Estimate, Profile, Timing
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
 from tensorshare.predictors.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
@@ -26,6 +26,7 @@ class Knowledge:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
         self._learned: dict[PairKey, Estimate] = {}
+        self.clashes: set[PairKey] = set()
         for profile in profiles:
             self.add(profile)
         for corun in coruns:
@@ -37,7 +38,15 @@ class Knowledge:
         for t in timings:
             self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
 
-    def add(self, record: Profile | CoRun) -> None:
+    def add(self, record: Profile | CoRun | Peak | Clash) -> None:
+        if isinstance(record, Clash):
+            pair = (record.workload, record.partner_workload)
+            self.clashes |= {(record.device_kind, a, b) for a, b in (pair, pair[::-1])}
+            return
+        if isinstance(record, Peak):
+            whose = (record.device_kind, record.workload)
+            self._profiles[whose] = replace(self._profiles[whose], peak_memory_mib=record.memory_mib)
+            return
         if isinstance(record, CoRun):
             key = (record.device_kind, record.workload, record.partner_workload)
             runs = self._coruns[key]
@@ -51,6 +60,7 @@ class Knowledge:
             for table in (self._coruns, self._timings, self._summaries, self._learned):
                 for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
                     del table[stale]
+            self.clashes = {key for key in self.clashes if key[0] != kind or workload not in key[1:]}
         self._profiles[kind, workload] = record
 
     def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:

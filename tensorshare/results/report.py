@@ -3,7 +3,7 @@
 import heapq
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -91,6 +91,7 @@ class Report(Table):
 
     Attributes:
         left_s: Until the run ends, if no job that is still queued shares. None if a length is unknown.
+        holds: Why queued jobs cannot start, if it is not for want of a free slot.
     """
 
     def __init__(
@@ -99,6 +100,7 @@ class Report(Table):
         devices: Sequence[DeviceInfo],
         entries: Sequence[Entry],
         coruns: Sequence[tuple[str, str, CoRun]],
+        holds: Mapping[str, str],
     ) -> None:
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
         self.left_s = _left_s(entries, devices)
@@ -120,6 +122,11 @@ class Report(Table):
             elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
                 notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
         states = Counter(entry.status.state for entry in entries)
+        self.holds = notes[:0] = [
+            f"No job starts on {device.name} for now: {holds[device.address]}."
+            for device in devices
+            if device.address in holds and states["queued"]
+        ]
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}

@@ -34,9 +34,9 @@ def forecast(
     for job in jobs:
         profile = knowledge.profile(kind, job.profile_key)
         if profile is None or profile.step_s is None:
-            raise InputError(f"Job {job.name!r} has no profile with steps. Call lab.profile(jobs) first.")
+            raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first.")
         if job.steps is None:
-            raise InputError(f"Job {job.name!r} has no length to forecast from. Give it steps=.")
+            raise InputError(f"Job {job.name!r} has no length to forecast from. Give it its steps.")
         workloads[job.profile_key] = Workload(profile.step_s, profile.busy_share, profile.startup_s or 0.0)
         peaks_mib[job.profile_key] = profile.peak_memory_mib or 0.0
     room_mib = -1 if devices[0].exclusive else math.inf if free_mib is None else free_mib
@@ -49,19 +49,23 @@ def forecast(
         pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, knowledge.predict(kind, pairs), strict=True)
     }
     world = World(kind, workloads, slowdowns, Imperfections())
-    batch = [SimulatedJob(job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown) for job in jobs]
+    batch = [
+        SimulatedJob(job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone)
+        for job in jobs
+    ]
     place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}
     ruled = [
         j._replace(pinned=place.get(pairing.pinned.get(j.name)), apart=pairing.apart.get(j.name, frozenset()))
         for j in batch
     ]
+    notes = [_NOTE, *["Priorities and dependencies are left out."] * any(j.priority or j.after for j in jobs)]
     limits = {job.max_slowdown for job in jobs}
 
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
         queue = ruled if policy == "tensorshare" else batch
         played = play(world, queue, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
-        return Simulation(setting, kind, *played, [_NOTE])
+        return Simulation(setting, kind, *played, notes)
 
     results = [result(policy) for policy in policies]
     dedicated = next((r for r in results if r.setting.policy == "dedicated"), None) or result("dedicated")

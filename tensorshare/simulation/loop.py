@@ -48,9 +48,11 @@ def play(
             heap[0][0] if heap else math.inf, queue[arrived].arrival_s if arrived < len(queue) else math.inf
         )
         while arrived < len(queue) and queue[arrived].arrival_s <= now:
-            name, workload, steps, at, limit, pinned, apart = queue[arrived]
+            name, workload, steps, at, limit, pinned, apart, alone = queue[arrived]
             known = None if hide_lengths else steps
-            engine.submit(Task(arrived, name, workload, limit, known, anywhere, "", at, None, pinned, apart))
+            engine.submit(
+                Task(arrived, name, workload, limit, known, anywhere, "", at, None, pinned, apart, alone)
+            )
             arrived += 1
             on_arrival()
         due = []

@@ -78,3 +78,4 @@ class SimulatedJob(NamedTuple):
     max_slowdown: float = math.inf
     pinned: int | None = None  # its partner's place in the order of arrival
     apart: frozenset[str] = frozenset()
+    alone: bool = False

@@ -1,6 +1,7 @@
 """The tables. Changing them takes a new VERSION and a migration from every released one."""
 
 VERSION = 1
+OPEN = "state IN ('queued', 'running')"  # as in the index of open jobs
 
 TABLES = (
     """CREATE TABLE runs (
@@ -23,6 +24,7 @@ TABLES = (
         env_names TEXT NOT NULL,     -- JSON list. The values may be secret, and are never stored.
         pinned TEXT,                 -- the name of the job that it is to start beside
         apart TEXT NOT NULL,         -- JSON list of the names that it may not be beside
+        options TEXT NOT NULL,       -- JSON: the keyword-only arguments of Job that were given
         submitted_at REAL NOT NULL,  -- Unix time
         attempt INTEGER NOT NULL,    -- a retry is a new row under the same name
         retried INTEGER NOT NULL DEFAULT 0,
@@ -32,8 +34,18 @@ TABLES = (
         history TEXT,                -- JSON History, from when it first has a partner
         memo TEXT                    -- JSON: what a new supervisor needs of a running job
     )""",
-    "CREATE INDEX jobs_by_run ON jobs (run)",
+    "CREATE INDEX jobs_by_run ON jobs (run, name)",
+    "CREATE INDEX jobs_by_workload ON jobs (workload, state)",
     "CREATE INDEX open_jobs ON jobs (id) WHERE state IN ('queued', 'running')",
+    # Why no job may start on a device, as the supervisor last saw it.
+    "CREATE TABLE holds (address TEXT PRIMARY KEY, reason TEXT NOT NULL)",
+    "CREATE TABLE drivers (device_kind TEXT PRIMARY KEY, driver TEXT NOT NULL)",
+    """CREATE TABLE clashes (           -- pairs of which one ran out of memory
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        partner_workload TEXT NOT NULL,
+        PRIMARY KEY (device_kind, workload, partner_workload)
+    )""",
     """CREATE TABLE events (
         id INTEGER PRIMARY KEY,
         job INTEGER NOT NULL REFERENCES jobs,
@@ -47,6 +59,7 @@ TABLES = (
         workload TEXT NOT NULL,
         measured_at REAL NOT NULL,   -- Unix time
         profile TEXT NOT NULL,       -- JSON Profile
+        outdated INTEGER NOT NULL,   -- the driver has changed since
         PRIMARY KEY (device_kind, workload)
     )""",
     """CREATE TABLE coruns (

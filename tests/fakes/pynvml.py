@@ -47,6 +47,10 @@ def nvmlInit():
         raise NVMLError(NVML_ERROR_DRIVER_NOT_LOADED)
 
 
+def nvmlSystemGetDriverVersion():
+    return os.environ.get("FAKE_DRIVER", "550.1")
+
+
 def nvmlDeviceGetCount():
     return len(_whole_cards())
 

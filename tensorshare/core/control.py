@@ -1,4 +1,4 @@
-"""The client's side: make sure that a lab has a supervisor."""
+"""Makes sure that a lab has a supervisor."""
 
 import os
 import subprocess
@@ -18,6 +18,7 @@ def ensure_running(lab: Path) -> bool:
     if lock is None:
         return False
     try:
+        (lab / LOG).touch(0o600)
         with (lab / LOG).open("ab") as log:
             # It inherits the lock, so there is no moment in which a second one could start.
             subprocess.run(

@@ -1,0 +1,8 @@
+"""`python -m tensorshare`: the command line."""
+
+import sys
+
+from tensorshare.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,31 @@
+"""The `tensorshare` command. Like the panels, it only calls the API and shows its results."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from tensorshare.cli.output import BAD_INPUT, FAILED, INTERRUPTED
+from tensorshare.cli.parser import parser
+from tensorshare.core.errors import DeviceError, InputError, TensorShareError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    try:
+        code: int = args.action(args)
+        sys.stdout.flush()
+    except TensorShareError as error:
+        print(f"tensorshare: {error}", file=sys.stderr)
+        if args.json:
+            print(json.dumps({"error": str(error)}))
+        return BAD_INPUT if isinstance(error, InputError | DeviceError) else FAILED
+    except KeyboardInterrupt:
+        print(
+            "\ntensorshare: interrupted. Queued jobs go on; `tensorshare cancel` ends them.", file=sys.stderr
+        )
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    return code

@@ -1,0 +1,126 @@
+"""What works on this machine, and how to fix what does not."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+
+import tensorshare as ts
+from tensorshare.cli.output import FAILED, OK, emit, rows
+from tensorshare.cli.watching import lab_of
+from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.devices.launch import prepare
+from tensorshare.devices.reports import StepReports
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.store import Store
+
+LOW_DISK_GIB = 1.0
+_NETWORK = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|sshfs")
+_TRAINING = """import torch
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
+for _ in range(3):
+    optimizer.step()
+print(torch.__version__, "with CUDA" if torch.cuda.is_available() else "without CUDA")"""
+_LIBRARIES = {
+    "scipy": "learned predictions",
+    "xgboost": "boosted models",
+    "pandas": "data frames",
+    "altair": "panels",
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    state: Literal["ok", "warning", "fault"]
+    detail: str
+    fix: str = ""
+
+
+def doctor(args: Namespace) -> int:
+    """Say what works on this machine, and how to fix what does not."""
+    findings = list(_findings(args))
+    lines = [f"{f.state:8}{f.check}: {f.detail}" + (f"\n{'':8}{f.fix}" if f.fix else "") for f in findings]
+    emit(args, {"findings": [finding._asdict() for finding in findings]}, "\n".join(lines))
+    return FAILED if any(finding.state == "fault" for finding in findings) else OK
+
+
+def _findings(args: Namespace) -> Iterator[Finding]:
+    for library, use in _LIBRARIES.items():
+        if find_spec(library) is None:
+            yield Finding(library, "warning", f"missing, so there are no {use}", f"pip install {library}")
+    if sys.platform != "linux":
+        yield Finding("system", "warning", "jobs run on Linux only", "Prediction and simulation work here.")
+        return
+    try:
+        lab = lab_of(args)
+        yield from _folder(lab)
+        yield from _devices(lab)
+        yield _trial(lab)
+    except ts.TensorShareError as error:
+        yield Finding("lab", "fault", str(error), "Mend that, or choose others with --lab and --devices.")
+
+
+def _folder(lab: ts.Lab) -> Iterator[Finding]:
+    faults, free_gib = Store(lab.path).faults(), shutil.disk_usage(lab.path).free / 2**30
+    if faults:
+        yield Finding("store", "fault", faults[0], f"Move {lab.path} aside. Its logs stay readable.")
+    else:
+        yield Finding("store", "ok", f"{lab.path}, with {free_gib:,.1f} GiB free")
+    if free_gib < LOW_DISK_GIB:
+        yield Finding("disk", "warning", "nearly full", f"Make room. Old logs are in {lab.path / 'jobs'}.")
+    if lab.path.stat().st_mode & 0o077:
+        yield Finding("folder", "warning", "others can list it", f"chmod 700 {lab.path}")
+    mounts = [m for m in psutil.disk_partitions(all=True) if lab.path.is_relative_to(m.mountpoint)]
+    if mounts and _NETWORK.search(kind := max(mounts, key=lambda m: len(m.mountpoint)).fstype):
+        yield Finding("folder", "warning", f"on {kind}, where locks may fail", "Use --lab on a local disk.")
+    logind = Path("/etc/systemd/logind.conf")
+    if logind.exists() and re.search(
+        r"^KillUserProcesses\s*=\s*(yes|true|1)", logind.read_text(), re.MULTILINE
+    ):
+        fix = "Run `loginctl enable-linger`, and submit under `systemd-run --user --scope`."
+        yield Finding("logout", "warning", "this machine ends your processes when you log out", fix)
+
+
+def _devices(lab: ts.Lab) -> Iterator[Finding]:
+    if "no GPU: " in (about := repr(lab)):
+        fix = "See that nvidia-smi works. Until then a CPU core stands in, and simulation works."
+        yield Finding("GPU", "warning", about.partition("no GPU: ")[2], fix)
+    for device in rows(lab.usage(0.2)):
+        name, kind = device["device"], device["kind"]
+        if device["busy_share"] is None:
+            fix = "Pairs are tried only where one job can wait for the other. lab.measure_pairs allows more."
+            yield Finding(name, "warning", f"{kind}: {device['note']}", fix)
+        else:
+            yield Finding(name, "ok", f"{kind}, {device['busy_share']:.0%} busy")
+
+
+def _trial(lab: ts.Lab) -> Finding:
+    """Three real steps with the `python` that a job would get, under the hook. It needs no free device."""
+    python, on_gpu = shutil.which("python") or sys.executable, lab.devices[0].startswith("cuda")
+    launch = prepare(ts.Job([python, "-c", _TRAINING]), dry_run=False)
+    with tempfile.TemporaryDirectory(prefix="tensorshare-doctor-") as path:
+        folder, env = JobFolder(Path(path)), launch.env | {FOLDER_VARIABLE: path}
+        folder.steps.mkdir()
+        folder.write_control(0.0, 0.0, Stop.NO)
+        trained = subprocess.run(launch.argv, env=env, capture_output=True, text=True, check=False)
+        counted, version = StepReports(folder.steps).read(False).steps, trained.stdout.strip()
+    if trained.returncode:
+        detail = f"{python} cannot train with torch: {' '.join(trained.stderr.splitlines()[-1:])}"
+        return Finding(
+            "steps", "warning", detail, "Install torch 2 there, or call ts.step() after each step."
+        )
+    if on_gpu and "without CUDA" in version:
+        return Finding("steps", "fault", f"{python} has torch {version}", "Install a CUDA build of torch.")
+    if counted != 3:
+        return Finding(
+            "steps", "fault", f"{counted} of 3 were seen", "Use torch 2 or later, or call ts.step()."
+        )
+    return Finding("steps", "ok", f"seen in {python}, with torch {version}")

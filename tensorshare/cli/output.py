@@ -1,0 +1,52 @@
+"""What the commands print, and how they exit."""
+
+import json
+import math
+import re
+import sys
+from argparse import Namespace
+from typing import Any
+
+from tensorshare.core.progress import Progress
+from tensorshare.core.records import UNFINISHED
+from tensorshare.results.report import Report
+from tensorshare.results.table import Table
+
+OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+
+def rows(table: Table) -> list[dict[str, Any]]:
+    """JSON has no NaN and no infinity, so an unknown figure and "no limit" are both null."""
+    header, cells = table.cells()
+    return [
+        {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v
+            for k, v in zip(header, row, strict=True)
+        }
+        for row in cells
+    ]
+
+
+def described(table: Table, key: str = "rows", **more: object) -> dict[str, Any]:
+    return {**more, "heading": table.heading, key: rows(table), "notes": list(table.notes)}
+
+
+def emit(args: Namespace, data: object, text: object) -> None:
+    # A job's name or log must not steer the terminal.
+    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text).replace("in .to_frame()", "in --json"))
+    print(json.dumps(data) if args.json else plain)
+
+
+def progress(args: Namespace) -> Progress:
+    return not args.json and sys.stderr.isatty()
+
+
+def verdict(report: Report) -> int:
+    jobs = rows(report)
+    if any(job["state"] in UNFINISHED for job in jobs):
+        return FAILED
+    if any(job["state"] != "done" for job in jobs):
+        return NOT_ENDED
+    return (
+        OVER_LIMIT if any((job["slowdown"] or 0) > (job["max_slowdown"] or math.inf) for job in jobs) else OK
+    )

@@ -1,0 +1,92 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable
+
+import tensorshare
+from tensorshare.cli import doctor, queueing, watching
+
+_EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
+3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        "tensorshare", description=tensorshare.__doc__, epilog=_EXITS, allow_abbrev=False
+    )
+    top.add_argument("--version", action="version", version=tensorshare.__version__)
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+        about = action.__doc__
+        sub = commands.add_parser(action.__name__, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        sub.add_argument("--json", action="store_true", help="print one JSON value")
+        if action is not queueing.simulate:
+            sub.add_argument("--lab", metavar="FOLDER", help="default: this user's, on this machine")
+            sub.add_argument("--devices", type=_commas, help="such as cuda:0,cuda:1")
+            sub.add_argument("--beside-others", action="store_true", help="use GPUs that other people are on")
+        return sub
+
+    for action in (queueing.run, queueing.submit):
+        sub = _with_jobs(command(action))
+        where = sub.add_mutually_exclusive_group()
+        where.add_argument("--policy", default="tensorshare", help="tensorshare, dedicated, blind, ...")
+        where.add_argument("--to", type=int, metavar="RUN", help="add the jobs to this run")
+    sub = _with_jobs(command(queueing.profile))
+    sub.add_argument("--seconds", type=float, help="how long to measure each job")
+    sub.add_argument("--timeout-s", type=float, help="how long to wait for a step")
+    sub.add_argument("--refresh", action="store_true", help="measure again")
+    sub.add_argument("--probes", action="store_true", help="also time each job beside three probes")
+
+    _with_run(command(watching.status), "every run that has not ended, else the latest")
+    sub = _with_run(command(watching.logs), "the latest that has such a job")
+    sub.add_argument("name", help="the job's")
+    sub.add_argument("-n", "--lines", type=int, help="only the last so many")
+    sub.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    sub = _with_run(command(watching.cancel), "the latest that has such a job")
+    sub.add_argument("names", nargs="*", metavar="NAME")
+    sub.add_argument("--all", action="store_true", help="every job of the run, or with no --run of the lab")
+    _with_run(command(watching.retry), "the latest that has such a job").add_argument("name")
+    sub = _with_run(command(watching.report), "the latest")
+    sub.add_argument("--wait", action="store_true", help="until the run has ended")
+    sub.add_argument("--csv", metavar="FILE")
+    sub.add_argument("--html", metavar="FILE")
+
+    sub = command(queueing.simulate)
+    sub.add_argument("trace", nargs="?", help="a CSV file; default: a synthetic trace")
+    sub.add_argument("--format", help="of the trace: gavel, itp or sacct")
+    sub.add_argument("--speeds", default="cpu", help="cpu (bundled), v100, p100, k80, or SOLO.csv,PAIRS.csv")
+    sub.add_argument("--model", metavar="FILE", help="a saved model; default: nothing is known at the start")
+    sub.add_argument("--gpus", type=int, nargs="+", default=[4])
+    sub.add_argument("--policy", nargs="+", default=["dedicated", "blind", "tensorshare"])
+    sub.add_argument("--max-slowdown", type=float, nargs="+", default=[1.3])
+    sub.add_argument("--seed", type=int, default=0)
+    command(doctor.doctor)
+    return top
+
+
+def _commas(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _with_run(sub: argparse.ArgumentParser, default: str) -> argparse.ArgumentParser:
+    sub.add_argument("--run", type=int, help=f"default: {default}")
+    return sub
+
+
+def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    sub.add_argument("command", nargs=argparse.REMAINDER, help="its words; or one quoted line, for the shell")
+    sub.add_argument("--file", help="of commands, one on each line; - for standard input")
+    sub.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
+    sub.add_argument(
+        "--profile-by", action="append", default=[], metavar="NAME", help="each value gets a profile"
+    )
+    options = sub.add_argument_group("as in ts.Job")
+    for name, kind in queueing.JOB_OPTIONS.items():
+        flag = f"--{name.replace('_', '-')}"
+        if kind is bool:
+            options.add_argument(flag, action="store_true", default=None)
+        else:
+            options.add_argument(flag, type=kind, action="append" if name == "after" else "store")
+    return sub

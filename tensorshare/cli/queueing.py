@@ -1,0 +1,94 @@
+"""The commands that start something."""
+
+import io
+import sys
+from argparse import Namespace
+from typing import Any
+
+import tensorshare as ts
+from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
+from tensorshare.cli.watching import lab_of, run_of, show_report, waited
+from tensorshare.run import Run
+
+JOB_OPTIONS = {
+    **dict.fromkeys(("name", "workload", "cwd", "after"), str),
+    **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
+    **dict.fromkeys(("steps", "priority", "retries"), int),
+    **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),
+}
+
+
+def run(args: Namespace) -> int:
+    """Queue jobs, wait for their run to end, and report."""
+    queued, _ = _queue(args)
+    print(f"Run {queued.id}. Its jobs go on if this command is interrupted.", file=sys.stderr)
+    return show_report(args, queued, waited(args, queued))
+
+
+def submit(args: Namespace) -> int:
+    """Queue jobs and return at once."""
+    queued, jobs = _queue(args)
+    emit(
+        args,
+        {"run": queued.id, "jobs": [job.name for job in jobs]},
+        f"Run {queued.id}: {len(jobs):,} queued.",
+    )
+    return OK
+
+
+def profile(args: Namespace) -> int:
+    """Run each job alone for a few seconds, and keep its speed and memory."""
+    options = _given(args, ["seconds", "timeout_s", "refresh", "probes"])
+    profiles = lab_of(args).profile(_jobs(args), progress=progress(args), **options)
+    emit(args, described(profiles, "profiles"), profiles)
+    return OK if all(row["step_s"] for row in rows(profiles)) else FAILED
+
+
+def simulate(args: Namespace) -> int:
+    """Compare policies on a simulated cluster."""
+    if "," in args.speeds:
+        truth = ts.read_measurements(*args.speeds.split(",", 1))
+    else:
+        truth = ts.datasets.bundled(llms=True) if args.speeds == "cpu" else ts.datasets.gavel(args.speeds)
+    trace = (
+        ts.read_trace(args.trace, **_given(args, ["format"]))
+        if args.trace
+        else ts.synthetic_trace(seed=args.seed)
+    )
+    model = ts.load_model(args.model) if args.model else None
+    setting = (args.gpus, args.policy, args.max_slowdown, args.seed)
+    comparison = ts.compare(trace, truth, model, *setting, progress=progress(args))
+    emit(args, described(comparison, "simulations"), comparison)
+    return OK
+
+
+def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
+    jobs, lab = _jobs(args), lab_of(args)
+    if args.to is None:
+        return lab.run(jobs, args.policy), jobs
+    (earlier := run_of(lab, args.to)).add(jobs)
+    return earlier, jobs
+
+
+def _given(args: Namespace, names: Any) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _jobs(args: Namespace) -> list[ts.Job]:
+    options, words = _given(args, JOB_OPTIONS), args.command[args.command[:1] == ["--"] :]
+    if bool(words) == bool(args.file):
+        raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")
+    if args.file:
+        if args.grid or args.name:
+            raise ts.InputError("--grid and --name are for one command, not for --file.")
+        jobs = ts.read_jobs(io.StringIO(sys.stdin.read()) if args.file == "-" else args.file, **options)
+        if not jobs:
+            raise ts.InputError(f"{args.file} has no command in it.")
+        return jobs
+    command = words[0] if len(words) == 1 else words
+    if not args.grid:
+        return [ts.Job(command, **options)]
+    grid = {name: values.split(",") for name, _, values in (axis.partition("=") for axis in args.grid)}
+    if len(grid) < len(args.grid) or not all(map(all, grid.values())):
+        raise ts.InputError("Give each --grid once, with its values, as in --grid lr=0.1,0.01.")
+    return ts.sweep(command, grid, profile_by=args.profile_by, **options)

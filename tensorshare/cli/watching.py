@@ -1,0 +1,117 @@
+"""The commands about runs that are in the queue, or have been."""
+
+import sys
+import time
+from argparse import Namespace
+from collections import Counter
+
+import tensorshare as ts
+from tensorshare.cli.output import OK, described, emit, progress, rows, verdict
+from tensorshare.core.progress import reporting
+from tensorshare.core.records import ENDED
+from tensorshare.results.report import Report
+from tensorshare.run import Run
+
+_EVERY_S = 0.5
+
+
+def status(args: Namespace) -> int:
+    """Show where the jobs stand."""
+    lab = lab_of(args)
+    runs = lab.runs()
+    shown = (
+        [run_of(lab, args.run)] if args.run is not None else [r for r in runs if not r.finished] or runs[-1:]
+    )
+    reports = {run.id: run.status() for run in shown}
+    data = [
+        described(report, "jobs", run=n, left_s=report.left_s) for n, report in reports.items() if args.json
+    ]
+    text = "\n\n".join(f"Run {number}: {report}" for number, report in reports.items())
+    emit(
+        args,
+        {"runs": data},
+        text or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`.",
+    )
+    return OK
+
+
+def logs(args: Namespace) -> int:
+    """Print a job's output."""
+    run = run_of(lab_of(args), args.run, args.name)
+    if not args.follow:
+        text = run.logs(args.name, args.lines)
+        emit(args, {"run": run.id, "name": args.name, "log": text}, text)
+        return OK
+    if args.json:
+        raise ts.InputError("--follow does not go with --json.")
+    for text in run.follow(args.name, 10 if args.lines is None else args.lines):
+        print(text, end="", flush=True)
+    return OK
+
+
+def cancel(args: Namespace) -> int:
+    """End jobs, with all that they started."""
+    if bool(args.names) == args.all:
+        raise ts.InputError("Give the names of the jobs to cancel, or --all.")
+    lab, cancelled = lab_of(args), list[dict[str, object]]()
+    if args.all:
+        wanted = [(run, None) for run in (lab.runs() if args.run is None else [run_of(lab, args.run)])]
+    else:
+        wanted = [(run_of(lab, args.run, name), name) for name in args.names]
+    for run, name in reversed(wanted):  # the latest first, or it would start as the earlier ones end
+        cancelled += [{"run": run.id, "name": ended} for ended in run.cancel(name)]
+    emit(args, {"cancelled": cancelled}, f"{len(cancelled):,} cancelled.")
+    return OK
+
+
+def retry(args: Namespace) -> int:
+    """Queue a job that did not finish again."""
+    run = run_of(lab_of(args), args.run, args.name)
+    run.retry(args.name)
+    emit(args, {"run": run.id, "jobs": [args.name]}, f"Run {run.id}: 1 queued.")
+    return OK
+
+
+def report(args: Namespace) -> int:
+    """Show a run's outcome, and export it."""
+    run = run_of(lab_of(args), args.run)
+    outcome = waited(args, run) if args.wait else run.status()
+    if args.csv:
+        outcome.to_csv(args.csv)
+    if args.html:
+        ts.widgets.save_report(outcome, args.html)
+    return show_report(args, run, outcome)
+
+
+def show_report(args: Namespace, run: Run, outcome: Report) -> int:
+    emit(args, described(outcome, "jobs", run=run.id), f"Run {run.id}: {outcome}")
+    return verdict(outcome)
+
+
+def waited(args: Namespace, run: Run) -> Report:
+    told: list[str] = []
+    with reporting(progress(args)) as tell:
+        while not run.finished:
+            began, now = time.monotonic(), run.status()
+            states = Counter(job["state"] for job in rows(now))
+            tell(sum(states[state] for state in ENDED), states.total(), f"{states['running']} running")
+            for hold in (hold for hold in now.holds if hold not in told):
+                print(hold, file=sys.stderr)
+                told.append(hold)
+            time.sleep(max(_EVERY_S, 10 * (time.monotonic() - began)))
+    return run.status()
+
+
+def lab_of(args: Namespace) -> ts.Lab:
+    return ts.Lab(args.lab, args.devices, beside_others=args.beside_others)
+
+
+def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:
+    """The run of that number, or else the latest, that has a job of that name."""
+    for run in reversed(lab.runs()):
+        if number in (None, run.id) and (name is None or name in run):
+            return run
+    wanted = (
+        "run" + (f" {number}" if number is not None else "") + (f" with a job named {name!r}" if name else "")
+    )
+    raise ts.InputError(f"The lab at {lab.path} has no {wanted}.")

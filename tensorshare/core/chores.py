@@ -1,0 +1,38 @@
+"""What a batch asks of the queue: checks of its dependencies and of its size."""
+
+from collections.abc import Container, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job
+
+MOST_QUEUED = 100_000  # jobs in a lab that have not ended
+
+
+def check_room(count: int, queued: int = 0) -> None:
+    if count + queued > MOST_QUEUED:
+        raise InputError(
+            f"That would make {count + queued:,} jobs in the queue; the limit is {MOST_QUEUED:,}."
+        )
+
+
+def check_order(batch: Sequence[Job], earlier: Container[str] = ()) -> None:
+    """Each job that another comes `after` must be in the batch, or `earlier` in its run."""
+    names = {job.name for job in batch}
+    for job in batch:
+        for name in job.after:
+            if name not in names and name not in earlier:
+                raise InputError(f"Job {job.name!r} comes after {name!r}, which is not a job of this run.")
+    try:
+        TopologicalSorter({job.name: job.after for job in batch if job.after}).prepare()
+    except CycleError as error:
+        raise InputError(f"These jobs wait for each other: {' -> '.join(error.args[1])}.") from error
+
+
+def ancestors(batch: Sequence[Job]) -> dict[str, set[str]]:
+    """For each job, all that must end before it starts."""
+    check_order(batch, {name for job in batch for name in job.after})
+    parents, found = {job.name: job.after for job in batch}, dict[str, set[str]]()
+    for name in TopologicalSorter(parents).static_order():
+        found[name] = {older for parent in parents.get(name, ()) for older in (parent, *found[parent])}
+    return found

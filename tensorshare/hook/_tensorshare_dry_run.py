@@ -1,0 +1,56 @@
+"""Keeps a script that is only being profiled away from its checkpoints. Standard library only.
+
+`torch.save` to a path is skipped. Anything else that would touch a checkpoint ends the dry run just
+before. Until the first step, new files are let through: they are caches, not checkpoints.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+ENDED = "tensorshare: the dry run ends here, before it touches the checkpoint"
+_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|keras)(\.\w+)?$|(^|/)checkpoint[-_]\d+/?$")
+_CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.truncate", "shutil.rmtree", "shutil.move")
+
+
+class Shield:
+    def __init__(self, stepping: Callable[[], bool], leave: Callable[[], None]) -> None:
+        self._stepping, self._leave = stepping, leave
+        self._unsaved: set[str] = set()
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" and event not in _CHANGES:
+            return
+        writes = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        for path in filter(None, map(_path, arguments[: 1 if event == "open" else 2])):
+            if path in self._unsaved or (writes and _CHECKPOINT.search(path) and self._guards(path)):
+                print(ENDED, path, file=sys.stderr, flush=True)
+                self._leave()
+
+    def patch(self, serialization: Any) -> None:
+        save = serialization.save
+
+        @functools.wraps(save)
+        def save_unless_guarded(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+            path = _path(f)
+            if path and self._guards(path):
+                self._unsaved.add(path)
+            else:
+                save(obj, f, *args, **kwargs)
+
+        serialization.save = save_unless_guarded
+
+    def _guards(self, path: str) -> bool:
+        return self._stepping() or os.path.exists(path)
+
+
+def _path(value: Any) -> str:
+    return os.path.abspath(os.fsdecode(value)) if isinstance(value, (str, bytes, os.PathLike)) else ""

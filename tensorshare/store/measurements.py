@@ -1,0 +1,122 @@
+"""Reads and writes what has been measured."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, fields
+
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
+from tensorshare.predictors.knowledge import Knowledge, PairKey
+from tensorshare.store.database import Database
+from tensorshare.store.schema import OPEN
+
+_CORUN = ", ".join(field.name for field in fields(CoRun))
+_TIMING = ", ".join(field.name for field in fields(Timing))
+
+
+class MeasurementStore(Database):
+    def add_profile(self, profile: Profile) -> None:
+        key = (profile.device_kind, profile.workload)
+        about_it = "WHERE device_kind = ? AND ? IN (workload, partner_workload)"
+        if self._rows("SELECT 1 FROM profiles WHERE device_kind = ? AND workload = ?", *key):
+            for table in ("coruns", "timings"):
+                self._rows(f"UPDATE {table} SET outdated = 1 {about_it}", *key)
+            for table in ("estimates", "clashes"):
+                self._rows(f"DELETE FROM {table} {about_it}", *key)
+        self._rows(
+            "REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), json.dumps(asdict(profile))
+        )
+
+    def raise_peak(self, peak: Peak) -> None:
+        self._rows(
+            "UPDATE profiles SET profile = json_set(profile, '$.peak_memory_mib', ?) "
+            "WHERE device_kind = ? AND workload = ?",
+            *(peak.memory_mib, peak.device_kind, peak.workload),
+        )
+
+    def add_clash(self, clash: Clash) -> None:
+        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *astuple(clash))
+
+    def note_driver(self, device_kind: str, driver: str) -> None:
+        """What this lab measured under another one is kept, and no longer used."""
+        known = self._rows("SELECT driver FROM drivers WHERE device_kind = ?", device_kind)
+        if known == [(driver,)]:
+            return
+        with self.transaction():
+            self._rows("REPLACE INTO drivers VALUES (?, ?)", device_kind, driver)
+            for table, own in (("profiles", ""), ("coruns", ""), ("timings", "AND job")) if known else ():
+                self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
+
+    def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
+        """Each timed workload's seconds for a step, and before the first."""
+        rows = self._rows(
+            "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.startup_s') "
+            "FROM profiles WHERE device_kind = ? AND NOT outdated",
+            device_kind,
+        )
+        return {workload: (step_s, startup_s or 0.0) for workload, step_s, startup_s in rows if step_s}
+
+    def add_corun(self, corun: CoRun) -> None:
+        self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *astuple(corun))
+
+    def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
+        """With the names of the job and its partner."""
+        columns = ", ".join(f"coruns.{field.name}" for field in fields(CoRun))
+        rows = self._rows(
+            f"SELECT a.name, b.name, {columns} FROM coruns JOIN jobs a ON a.id = job "
+            "JOIN jobs b ON b.id = partner WHERE a.run = ? ORDER BY job, partner",
+            run,
+        )
+        return [(name, partner, CoRun(*rest)) for name, partner, *rest in rows]
+
+    def add_timing(self, timing: Timing, meter: int | None = None) -> None:
+        """An imported one, which has no meter, replaces any earlier import of its pair."""
+        self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *astuple(timing))
+
+    def timings(self, meter: int | None = None) -> list[Timing]:
+        """All that still hold, or those of one meter."""
+        sql = f"SELECT {_TIMING} FROM timings WHERE NOT outdated AND (? IS NULL OR job = ?) ORDER BY id"
+        return [Timing(*row) for row in self._rows(sql, meter, meter)]
+
+    def name_workload(self, workload: str, name: str, family: str) -> None:
+        self._rows("REPLACE INTO workloads VALUES (?, ?, ?)", workload, name, family)
+
+    def workloads(self) -> dict[str, tuple[str, str]]:
+        """Each one's name and family, the most recently used last."""
+        return {
+            key: (name, family) for key, name, family in self._rows("SELECT * FROM workloads ORDER BY rowid")
+        }
+
+    def add_imported(
+        self, device_kind: str, workload: str, origin: str, figures: Mapping[str, float]
+    ) -> None:
+        self._rows(
+            "REPLACE INTO imported VALUES (?, ?, ?, ?)", device_kind, workload, origin, json.dumps(figures)
+        )
+
+    def imported(self, device_kind: str) -> dict[str, tuple[str, dict[str, float]]]:
+        """Each imported workload's origin and solo figures."""
+        rows = self._rows("SELECT workload, origin, figures FROM imported WHERE device_kind = ?", device_kind)
+        return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
+
+    def knowledge(self) -> Knowledge:
+        profiles = []
+        for (text,) in self._rows("SELECT profile FROM profiles WHERE NOT outdated"):
+            values = json.loads(text)
+            profiles.append(Profile(**values | {"utilisation": tuple(map(tuple, values["utilisation"]))}))
+        coruns = [CoRun(*row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")]
+        knowledge = Knowledge(profiles, coruns, self.timings())
+        for row in self._rows("SELECT * FROM clashes"):
+            knowledge.add(Clash(*row))
+        return knowledge
+
+    def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
+        if not self._rows(f"SELECT 1 FROM jobs WHERE {OPEN} LIMIT 1"):
+            self._rows("DELETE FROM estimates")
+        for key, e in estimates.items():
+            self._rows(
+                "REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, e.slowdown, e.upper, e.source, e.basis
+            )
+
+    def estimates(self) -> dict[PairKey, Estimate]:
+        return {(kind, a, b): Estimate(*rest) for kind, a, b, *rest in self._rows("SELECT * FROM estimates")}

@@ -1,0 +1,115 @@
+"""From the engine's events to the store. While that is busy or its disk is full, they wait here."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tensorshare.core.errors import TensorShareError
+from tensorshare.core.history import History
+from tensorshare.core.records import Clash, CoRun, Peak, Profile, Status
+from tensorshare.core.scheduling import Event
+from tensorshare.devices.folder import JobFolder
+from tensorshare.engine import Engine
+from tensorshare.store import JobRow, Store
+from tensorshare.supervisor.intake import Intake, clock_offset
+
+SAVE_EVERY_S = 1.0
+
+
+class Recorder:
+    def __init__(self, store: Store, engine: Engine, intake: Intake) -> None:
+        self._store, self._engine, self._intake = store, engine, intake
+        self.pending: list[Event] = []
+        self._histories: dict[int, History] = {}
+        self._holds: dict[str, str] | None = None
+        self._saved_at, self._complaint = 0.0, ""
+
+    def record(self, events: list[Event], now: float) -> None:
+        self.pending += events
+        due = self._engine.running and now >= self._saved_at + SAVE_EVERY_S
+        if not (self.pending or due or self._holds != self._engine.holds):
+            return
+        try:
+            with self._store.transaction():
+                ended = self._write()
+        except TensorShareError as error:
+            if str(error) != self._complaint and "locked" not in str(error):
+                self._complaint = str(error)
+                _complain(error)
+            return
+        self.pending, self._saved_at, self._holds = [], now, dict(self._engine.holds)
+        for row, retried in ended:
+            JobFolder.of(self._store.folder, row.id).discard_launch()
+            self._histories.pop(row.id, None)
+            if retried:
+                self._intake.look_again()
+            else:
+                self._intake.on_end(row, now)
+
+    def _write(self) -> list[tuple[JobRow, bool]]:
+        """Returns the jobs that ended, and whether each is queued again."""
+        store, offset, ended = self._store, clock_offset(), []
+        if self._holds != self._engine.holds:
+            store.set_holds(self._engine.holds)
+        for job, tracker in self._engine.running.items():
+            self._save(job, tracker.status(), tracker.memo())
+        for event in self.pending:
+            store.add_event(event.job, event.at + offset, event.kind, event.detail)
+            match event.record:
+                case Profile() as profile:
+                    store.add_profile(profile)
+                case CoRun() as corun:
+                    store.add_corun(corun)
+                case Peak() as peak:
+                    store.raise_peak(peak)
+                case Clash() as clash:
+                    store.add_clash(clash)
+                case Status() as status:
+                    folder = JobFolder.of(store.folder, event.job)
+                    self._save(
+                        event.job, replace(status, error=status.error and folder.explain(status.error))
+                    )
+                    row = store.job_with_id(event.job)
+                    ended.append((row, self._try_again(row, folder, event.at + offset)))
+        return ended
+
+    def _save(self, job: int, status: Status, memo: dict[str, Any] | None = None) -> None:
+        self._store.set_status(job, status, memo)
+        if status.partners:  # alone, there is nothing to tell
+            if job not in self._histories:
+                self._histories[job] = self._store.job_with_id(job).history()
+            self._histories[job].add(status)
+            self._store.set_history(job, self._histories[job])
+
+    def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
+        options = _next_attempt(row)
+        if options is None or not folder.launch.exists():  # that is kept only for a job that may restart
+            return False
+        number = self._store.add_attempt(row.id, at, options)
+        JobFolder.of(self._store.folder, number).prepare(folder.read_launch())
+        self._store.add_event(
+            number, at, "retried", row.status.error.partition("\n")[0].removesuffix(" Last output:")
+        )
+        return True
+
+
+def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
+    """The options of a job's next attempt. What was no fault of its own uses up none of its retries."""
+    status, options = row.status, row.options
+    if row.cancel or status.device is None:
+        return None
+    if status.state == "interrupted":
+        return options
+    if status.state != "failed" or status.stopped:
+        return None
+    if status.crowded_out:
+        return {**options, "alone": True}
+    return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
+
+
+def _complain(error: Exception) -> None:
+    try:
+        print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
+    except OSError:  # the log is on the same disk
+        return

@@ -1,0 +1,93 @@
+"""Sharing never costs a run for want of memory."""
+
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from helpers import profiled, python, rows
+from virtual import Cluster, Sim
+
+import tensorshare as ts
+from tensorshare.hook import _tensorshare_hook as hook
+
+# It has too little memory for as long as the other job is there.
+VICTIM = """if True:
+    import os, time, tensorshare as ts
+    while not os.path.exists("grown"):
+        time.sleep(0.02), ts.step()
+    if not os.path.exists("gone"):
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+"""
+GROWER = """if True:
+    import pathlib, time, tensorshare as ts
+    ballast = b"x" * (300 << 20)
+    for step in range(200):
+        time.sleep(0.02), ts.step()
+        if step == 30:
+            pathlib.Path("grown").touch()
+    pathlib.Path("gone").touch()
+"""
+
+
+def test_the_peak_is_reserved_while_jobs_still_idle():
+    sims = [Sim(name, length_s=20, startup_s=10, memory_mib=6400, limit=math.inf) for name in "abc"]
+    sims[1].memory_mib = 9000
+    Cluster(sims).run()
+    assert [sim.status.partners for sim in sims] == [("c",), (), ("a",)]
+
+
+@pytest.mark.parametrize("restartable", [True, False])
+def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, restartable):
+    options = {"max_slowdown": math.inf, "cwd": tmp_path}
+    victim, grower = (
+        python(
+            code,
+            name,
+            workload=profiled(lab, name, 0.05, peak_memory_mib=50.0, startup_s=0.1).workload,
+            **options,
+        )
+        for code, name in ((VICTIM, "victim"), (GROWER, "grower"))
+    )
+    run = lab.run([grower, replace(victim, restartable=restartable), replace(victim, name="next")])
+    frame = rows(run.wait())
+    if restartable:
+        assert (frame.state.victim, frame.attempt.victim, frame.partners.victim) == ("done", 2, [])
+        assert "ran out of memory beside grower" in run.events().set_index("event").detail.retried
+    else:
+        assert frame.error.victim.startswith("ran out of memory beside grower")
+    assert (frame.state["next"], frame.partners.grower) == ("done", ["victim"])
+    reopened = ts.Lab(lab.path, "cpu:0")
+    assert rows(reopened.profiles(grower)).peak_memory_mib.grower > 300
+    assert reopened.select_pairs([victim, grower]).to_frame().reason[0].startswith("memory: one has run out")
+    assert not reopened.predict([victim, grower]).to_frame().fits.any()
+
+
+def test_running_out_of_memory_alone_is_a_plain_failure(lab):
+    job = rows(lab.run(python("raise MemoryError", restartable=True)).wait()).loc["job"]
+    assert (job.state, job.attempt, job.error.partition(".")[0]) == ("failed", 1, "ran out of memory")
+
+
+def test_the_cap_reaches_the_job_and_waits_for_it_to_start_cuda(lab, monkeypatch):
+    code = "import torch; print(sum('_cap_memory' in repr(call[0]) for call in torch.cuda._queued_calls))"
+    run = lab.run(python(code, memory_cap_mib=4096))
+    assert rows(run.wait()).state.job == "done"
+    assert run.logs("job") == "1"
+
+    fractions = []
+    cuda = SimpleNamespace(
+        _lazy_call=lambda call: call(),
+        get_device_properties=lambda _: SimpleNamespace(total_memory=16 * 2**30),
+        set_per_process_memory_fraction=lambda fraction, _: fractions.append(fraction),
+    )
+    for cap_mib in ("4096.0", "99999.0"):
+        monkeypatch.setenv(hook.CAP_VARIABLE, cap_mib)
+        hook._cap_memory(cuda)
+    assert fractions == [0.25, 1.0]
+
+
+def test_preallocation_is_off_for_profile_and_run_alike(lab, tmp_path):
+    line = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH $OMP_NUM_THREADS >> seen"
+    lab.profile(job := ts.Job(line, cwd=tmp_path))
+    lab.run(job).wait()
+    assert (tmp_path / "seen").read_text() == "false true 1\n" * 2
