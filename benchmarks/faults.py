@@ -9,14 +9,19 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
+from typing import Any
 
+import pandas
 import psutil
 from targets import check
 
 import tensorshare as ts
+from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.policies.blind import Blind
 from tensorshare.store import Store
 
 JOBS, FAULTS, QUEUED = 200, 50, 10_000
@@ -36,7 +41,15 @@ for _ in range(60):
     ts.step()
     longest = max(longest, time.monotonic() - began)
 note("end", longest)"""
-CLIENT = "import sys, tensorshare as ts; ts.Lab(sys.argv[1], 'cpu:0').runs()[0].wait()"
+CLIENT = "import sys, tensorshare as ts; ts.Lab(sys.argv[1], 'cpu:0').runs()[-1].wait()"
+
+
+def take_turns(view: ClusterView) -> Plan:
+    """For half of the jobs. They are too short for the guard to pause, and faults must meet pauses too."""
+    plan = Blind().decide(view)
+    for device in (device for device in view.devices if len(device.jobs) == 2):
+        plan[device.jobs[int(2 * view.now) % 2].task.id] = ts.Placement(device.address, paused=True)
+    return plan
 
 
 def faults(folder: Path, seed: int) -> list[bool]:
@@ -48,7 +61,7 @@ def faults(folder: Path, seed: int) -> list[bool]:
         return ts.Job([sys.executable, "-c", JOB, folder / name], name, 3, 60, "short")
 
     lab.profile(job("profiled"), progress=False)
-    run = lab.run(map(job, names))
+    runs = [lab.run(map(job, names[: JOBS // 2])), lab.run(map(job, names[JOBS // 2 :]), take_turns)]
     client, killed, done = _client(lab), set[str](), Counter[str]()
     for at in sorted(random.sample(range(JOBS - 10), FAULTS)):  # by the number of jobs that have ended
         while JOBS - store.open_count() < at:
@@ -70,7 +83,7 @@ def faults(folder: Path, seed: int) -> list[bool]:
                 supervisor.suspend()
                 time.sleep(0 if kind == "kill the supervisor" else random.uniform(0.2, 3))
                 supervisor.kill() if kind == "kill the supervisor" else supervisor.resume()
-    report = run.wait(300).to_frame().set_index("name")
+    report = pandas.concat([run.wait(300).to_frame() for run in runs]).set_index("name")
     time.sleep(3)  # for the supervisor to leave
     notes = {n: (folder / n).read_text().splitlines() if (folder / n).exists() else [] for n in names}
     waits_s = {
@@ -78,7 +91,10 @@ def faults(folder: Path, seed: int) -> list[bool]:
     }
     well = {name for name in waits_s if (report.state[name], report.exit_code[name]) == ("done", 0)}
     well |= {name for name in killed if (report.state[name], report.exit_code[name]) == ("failed", -9)}
-    pauses, shared = (run.events().event == "paused").sum(), report.partners.map(bool).sum()
+    pauses, shared = (
+        sum((run.events().event == "paused").sum() for run in runs),
+        report.partners.map(bool).sum(),
+    )
     print(f"{JOBS} jobs on {cores} CPU cores, seed {seed}: {shared} shared, with {pauses} pauses.")
     print(f"     faults: {json.dumps(done)}; the client's last exit code: {client.wait()}")
     return [
@@ -106,7 +122,7 @@ def _ours(lab: ts.Lab, word: str) -> list[tuple[psutil.Process, str]]:
     return found
 
 
-def _until(find):
+def _until(find: Callable[[], Any]) -> Any:
     while not (found := find()):
         time.sleep(0.02)
     return found

@@ -19,11 +19,7 @@ def rows(table: Table) -> list[dict[str, Any]]:
     """JSON has no NaN and no infinity, so an unknown figure and "no limit" are both null."""
     header, cells = table.cells()
     return [
-        {
-            k: None if isinstance(v, float) and not math.isfinite(v) else v
-            for k, v in zip(header, row, strict=True)
-        }
-        for row in cells
+        dict(zip(header, [None if v != v or v == math.inf else v for v in row], strict=True)) for row in cells
     ]
 
 

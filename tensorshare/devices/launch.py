@@ -58,7 +58,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     if env.get("MPLBACKEND", "").startswith("module://matplotlib_inline"):
         del env["MPLBACKEND"]  # the notebook's own, which another environment may not have
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [HOOK_FOLDER, env.get("PYTHONPATH")]))
-    search = os.pathsep.join(str(job.cwd / folder) for folder in os.get_exec_path(env))
+    search = _search_path(job.cwd, env.get("PATH", os.defpath))
     if isinstance(job.cmd, str):
         _check_line(job, job.cmd, search)
         hooked = f"PYTHONPATH={shlex.quote(HOOK_FOLDER)}:"
@@ -76,6 +76,12 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     )
 
 
+@functools.lru_cache(maxsize=16)
+def _search_path(cwd: Path, path: str) -> str:
+    return os.pathsep.join(str(cwd / folder) for folder in path.split(os.pathsep))
+
+
+@functools.cache
 def shell() -> str:
     return shutil.which("bash") or "/bin/sh"
 

@@ -1,5 +1,6 @@
 """Reads and writes the queue and its events."""
 
+import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,7 +9,7 @@ from typing import Any
 from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, Status, Tenant
+from tensorshare.core.records import DeviceInfo, State, Status, Tenant
 from tensorshare.store.measurements import MeasurementStore
 from tensorshare.store.schema import OPEN
 
@@ -40,13 +41,20 @@ class JobRow:
     attempt: int
     cancel: bool
     apart: frozenset[str]
-    options: dict[str, Any]
+    options: Mapping[str, Any]
     status: Status
     memo: dict[str, Any] | None
     history_text: str | None  # parsed only when wanted, since a run may have thousands
 
     def history(self) -> History:
         return History(**json.loads(self.history_text or "{}"))
+
+
+@functools.lru_cache(maxsize=64)  # thousands of queued jobs have the same
+def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
+    details = json.loads(status)
+    details["partners"] = tuple(details.get("partners", ()))
+    return frozenset(json.loads(apart)), json.loads(options), Status(state, **details)
 
 
 class Store(MeasurementStore):
@@ -164,13 +172,10 @@ class Store(MeasurementStore):
             f"apart, options, state, status, memo, history FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
-        jobs = []
-        for *plain, apart, options, state, status, memo, history in rows:
-            details = json.loads(status)
-            details["partners"] = tuple(details.get("partners", ()))
-            parsed: list[Any] = [frozenset(json.loads(apart)), json.loads(options), Status(state, **details)]
-            jobs.append(JobRow(*[*plain, *parsed, memo and json.loads(memo), history]))
-        return jobs
+        return [
+            JobRow(*[*plain, *_parsed(apart, options, state, status), memo and json.loads(memo), history])
+            for *plain, apart, options, state, status, memo, history in rows
+        ]
 
     def open_ids(self, run: int) -> set[int]:
         return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run)}
