@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -16,13 +16,12 @@ from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
 from tensorshare.devices.launch import QUOTED, shell
 
-_FLAG = {"true": True, "false": False}.__getitem__
-_OPTIONS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("name", "workload", "family", "cwd"), str),
+# The arguments of `Job` that can be given as text. `after` takes several.
+OPTIONS: dict[str, type] = {
+    **dict.fromkeys(("name", "workload", "family", "cwd", "after"), str),
     **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
     **dict.fromkeys(("steps", "priority", "retries"), int),
-    **dict.fromkeys(("alone", "restartable", "device_as_number"), lambda word: _FLAG(word.lower())),
-    "after": lambda names: names.split(","),
+    **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),
 }
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
 _SETS_UP = re.compile(r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*")
@@ -103,15 +102,21 @@ def _check_whole(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
 
 def _options(comment: str) -> dict[str, Any]:
     """A comment that starts with one of the options must be options throughout."""
-    if comment.strip(" \t'\"").partition("=")[0] not in _OPTIONS or "=" not in comment:
+    if comment.strip(" \t'\"").partition("=")[0] not in OPTIONS or "=" not in comment:
         return {}
     try:
-        return {k: _OPTIONS[k](v) for k, v in (word.split("=", 1) for word in shlex.split(comment))}
+        return {k: _value(k, v) for k, v in (word.split("=", 1) for word in shlex.split(comment))}
     except (KeyError, ValueError) as error:
         raise InputError(
             f"cannot read {comment.strip()!r}. Write options as in 'name=base max_slowdown=1.3 steps=5000'. "
-            f"They are: {', '.join(_OPTIONS)}."
+            f"They are: {', '.join(OPTIONS)}."
         ) from error
+
+
+def _value(option: str, text: str) -> object:
+    if OPTIONS[option] is bool:
+        return {"true": True, "false": False}[text.lower()]
+    return text.split(",") if option == "after" else OPTIONS[option](text)
 
 
 def _short_names(commands: Sequence[str]) -> list[str]:

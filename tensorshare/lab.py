@@ -244,9 +244,8 @@ class Lab:
         launches = [prepare(job, dry_run=False) for job in batch]
         batch, estimates = self._advise(batch, name)
         if pairing.pinned:
-            self._planner(
-                [job for job in batch if job.name in pairing.pinned], self._devices[0]
-            ).checked_pins(pairing)
+            pinned = [job for job in batch if job.name in pairing.pinned]
+            self._planner(pinned, self._devices[0]).checked_pins(pairing)
         queued = list(zip(batch, launches, strict=True))
         run = submit(self._store, queued, name, self._devices, estimates, None, own, pairing, self._advise)
         self._runs[run.id] = run
@@ -319,8 +318,8 @@ class Lab:
         """A new job may meet those that are in the queue already."""
         workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
         modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
-        alone = len(batch) == 1 and not self._store.open_count()
-        for info, *_ in () if policy in WITHOUT_PREDICTIONS or alone else self._kinds().values():
+        may_meet = len(batch) + self._store.open_count() > 1
+        for info, *_ in () if policy in WITHOUT_PREDICTIONS or not may_meet else self._kinds().values():
             estimates |= Forecaster(self._store, info, modelled).learned
         return with_lengths(self._store, batch), estimates
 

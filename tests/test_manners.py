@@ -123,12 +123,12 @@ def test_the_lab_is_private_and_a_printed_secret_is_in_no_record(open_lab, tmp_p
     env = {
         "DATABASE": "postgres://me:hunter2_in_url@db/x",
         "WANDB_API_KEY": "hunter2_given",
-        "NOTE": "plain words",
+        "SORT_KEY": "val_loss",
     }
     code = f"import os; exit(' '.join(map(os.getenv, {['HF_TOKEN', *env]})))"
     lab = open_lab()
     report = lab.run(python(code, env=env, retries=1)).wait()
-    assert rows(report).error.job.endswith(f"{'*' * 20} postgres://me:{'*' * 14}@db/x {'*' * 13} plain words")
+    assert rows(report).error.job.endswith(f"{'*' * 20} postgres://me:{'*' * 14}@db/x {'*' * 13} val_loss")
     until(lambda: not list(lab.path.glob("jobs/*/launch.json")))
     assert not [file for file in lab.path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
     assert not [path for path in (lab.path, *lab.path.iterdir()) if stat.S_IMODE(path.stat().st_mode) & 0o077]

@@ -228,7 +228,7 @@ def test_the_run_button_runs_once_and_the_panel_cancels_retries_and_exports(lab,
     press(panel, "Retry job")
     sees(panel, "queued (attempt 2)")
     press(panel, "Cancel all")
-    until(lambda: panel._parts[0]._sure)
+    until(lambda: panel._parts[0]._armed_until)
     assert not panel.run.finished
     control(panel, "Press again to cancel all").click()
     sees(panel, "Ended after")
@@ -239,11 +239,12 @@ def test_the_run_button_runs_once_and_the_panel_cancels_retries_and_exports(lab,
         assert "cancelled" in (tmp_path / f"tensorshare-run-{name}").read_text()
 
 
-def test_a_new_dashboard_opens_on_a_run_that_is_going(lab):
-    lab.run(stepper("long", 10**5))
+def test_a_new_dashboard_opens_on_a_run_that_is_going_and_does_not_start_it_again(lab):
+    run = ts.widgets.Dashboard(lab, stepper("long", 10**5)).start()
     dashboard = ts.widgets.Dashboard(ts.Lab(lab.path, "cpu:0"))
     sees(dashboard, "1 running")
     assert dashboard._tabs.titles[dashboard._tabs.selected_index] == "4 Run"
+    assert dashboard.start() is run
 
 
 def test_an_error_in_starting_appears_in_the_panel(lab):

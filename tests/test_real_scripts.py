@@ -1,5 +1,6 @@
 """Scripts as people write them: frameworks, mixed precision, validation and checkpoints."""
 
+import shlex
 import subprocess
 import sys
 import time
@@ -89,7 +90,9 @@ def test_a_dry_run_ends_before_it_touches_a_checkpoint(lab, tmp_path, harm):
     (tmp_path / "last.ckpt").write_text("kept")
     (tmp_path / "checkpoint-5").mkdir()
     code = f"import os, shutil, tensorshare as ts; open('last.ckpt').read(); ts.step(); ts.step(); {harm}"
-    assert "touched a checkpoint" in rows(lab.profile(python(code, cwd=tmp_path))).note.job
+    job = ts.Job(f"{shlex.join([sys.executable, '-c', code])}; touch uploaded", "job", cwd=tmp_path)
+    assert "touched a checkpoint" in rows(lab.profile(job)).note.job
+    assert not (tmp_path / "uploaded").exists()
     assert (tmp_path / "last.ckpt").read_text() == "kept"
     assert (tmp_path / "checkpoint-5").exists()
 

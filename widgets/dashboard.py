@@ -28,9 +28,6 @@ class Dashboard(Panel):
         self._lab, batch = checked(lab), Batch.of(() if jobs is None else jobs)
         super().__init__(lab.path)
         self._batch = batch
-        for old in self._replaced:
-            if jobs is None and isinstance(old, Dashboard):  # running the cell again loses nothing pasted
-                batch.jobs, batch.pin, batch.forbid = old._batch.jobs, old._batch.pin, old._batch.forbid
         self._panels: dict[str, Panel] = {
             "Devices": self._part(lambda: DevicesPanel(lab)),
             "1 Jobs": self._part(lambda: JobsPanel(lab, batch)),
@@ -40,6 +37,12 @@ class Dashboard(Panel):
             "Simulator": self._part(lambda: SimulatorPanel(lab)),
         }
         self._plan = plan
+        # Running the cell again loses nothing that was pasted, and does not start it a second time.
+        for old in (old for old in self._replaced if isinstance(old, Dashboard)):
+            if jobs is None:
+                batch.jobs, batch.pin, batch.forbid = old._batch.jobs, old._batch.pin, old._batch.forbid
+            if old._lab.path == lab.path:
+                plan.run, plan._started = old._plan.run, old._plan._started
         self._tabs = ipywidgets.Tab(list(self._panels.values()), titles=list(self._panels))
         self._tabs.observe(self._on_tab, "selected_index")
         plan.observe(lambda _: self._open("4 Run"), "run")

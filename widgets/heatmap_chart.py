@@ -73,9 +73,8 @@ def heatmap(
         height=height * len(rows),
         usermeta={"embedOptions": {"renderer": "svg" if small else "canvas"}},
     ).add_params(alt.param(name="limit", value=start, bind=slider))
-    chart.data = data(
-        cells.drop(columns=["once", "chosen", *([] if small else ["least"])])
-    )  # last, since `add_params` copies it
+    # Last, since `add_params` would copy it.
+    chart.data = data(cells.drop(columns=["once", "chosen", *([] if small else ["least"])]))
     return chart
 
 

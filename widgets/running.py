@@ -1,5 +1,6 @@
 """A run as it goes, and its report."""
 
+import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -20,7 +21,7 @@ from tensorshare.widgets.report import job_table, save_report
 from tensorshare.widgets.run_charts import MOST_HISTORIES, latest, run_timeline, slowdown_history
 from tensorshare.widgets.view import Charts
 
-EVERY_S = 1.0
+EVERY_S, ARMED_S = 1.0, 10.0
 MOST_ROWS = 24
 LOG_LINES, LOG_WIDTH = 8, 400
 _URGENCY = {"running": 0, "failed": 1, "interrupted": 1, "queued": 2, "cancelled": 3, "done": 3}
@@ -57,7 +58,7 @@ class RunPanel(Panel):
             self._saved,
         )
         self._controls = row(self._job, self._cancel, self._retry, self._cancel_all)
-        self._sure = False
+        self._armed_until = 0.0
         for choice in (self._which, self._job):
             choice.observe(self._request, "value")
         for widget in (self._which, self._controls, self._exports):
@@ -80,10 +81,14 @@ class RunPanel(Panel):
 
     def _cancel_run(self) -> None:
         """It takes a second press, since days of work may hang on it."""
-        self._sure = not self._sure
-        self._cancel_all.description = "Press again to cancel all" if self._sure else "Cancel all"
-        if not self._sure:
+        sure = time.monotonic() < self._armed_until
+        self._arm(not sure)
+        if sure:
             self._act(lambda run, _: run.cancel())
+
+    def _arm(self, armed: bool) -> None:
+        self._armed_until = time.monotonic() + ARMED_S if armed else 0.0
+        self._cancel_all.description = "Press again to cancel all" if armed else "Cancel all"
 
     def _export(self, suffix: str, save: Callable[[Report, Path], None]) -> None:
         if run := self.run:
@@ -101,6 +106,8 @@ class RunPanel(Panel):
             self._which.index = 0
 
     def _refresh(self) -> float | None:
+        if 0 < self._armed_until < time.monotonic():
+            self._arm(False)
         if isinstance(self._source, Lab):
             self._list_runs(self._source)
         if (run := self.run) is None:

@@ -61,7 +61,7 @@ class Charts(ipywidgets.VBox):
     view = traitlets.Instance(ChartView, allow_none=True)
 
     def draw(self, *charts: alt.TopLevelMixin) -> None:
-        if charts and self.view is None:
+        if charts and self.view is None and self.comm:  # a refresh may outlast its panel
             self.view = ChartView()
             self.children = [self.view]
         if self.view:

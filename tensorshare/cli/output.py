@@ -29,7 +29,8 @@ def described(table: Table, key: str = "rows", **more: object) -> dict[str, Any]
 
 def emit(args: Namespace, data: object, text: object) -> None:
     # A job's name or log must not steer the terminal.
-    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text).replace("in .to_frame()", "in --json"))
+    plain = re.sub(r"\x1b\[[\d;]*m", "", str(text)).replace("rows are in .to_frame()", "rows are in --json")
+    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", plain)
     print(json.dumps(data) if args.json else plain)
 
 

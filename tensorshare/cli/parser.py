@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import tensorshare
 from tensorshare.cli import doctor, queueing, watching
+from tensorshare.commands import OPTIONS
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
@@ -83,7 +84,7 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
         "--profile-by", action="append", default=[], metavar="NAME", help="each value gets a profile"
     )
     options = sub.add_argument_group("as in ts.Job")
-    for name, kind in queueing.JOB_OPTIONS.items():
+    for name, kind in OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
         if kind is bool:
             options.add_argument(flag, action="store_true", default=None)

@@ -8,14 +8,8 @@ from typing import Any
 import tensorshare as ts
 from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
 from tensorshare.cli.watching import lab_of, run_of, show_report, waited
+from tensorshare.commands import OPTIONS
 from tensorshare.run import Run
-
-JOB_OPTIONS = {
-    **dict.fromkeys(("name", "workload", "cwd", "after"), str),
-    **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
-    **dict.fromkeys(("steps", "priority", "retries"), int),
-    **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),
-}
 
 
 def run(args: Namespace) -> int:
@@ -75,7 +69,7 @@ def _given(args: Namespace, names: Any) -> dict[str, Any]:
 
 
 def _jobs(args: Namespace) -> list[ts.Job]:
-    options, words = _given(args, JOB_OPTIONS), args.command[args.command[:1] == ["--"] :]
+    options, words = _given(args, OPTIONS), args.command[args.command[:1] == ["--"] :]
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")
     if args.file:

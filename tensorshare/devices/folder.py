@@ -10,8 +10,7 @@ from pathlib import Path
 
 from tensorshare.core.files import read_log
 from tensorshare.core.scheduling import Exit
-from tensorshare.hook._tensorshare_dry_run import ENDED
-from tensorshare.hook._tensorshare_hook import CONTROL
+from tensorshare.hook._tensorshare_hook import CONTROL, SPARED
 
 # In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = re.compile(
@@ -43,6 +42,7 @@ class JobFolder:
         self.lock = path / "keeper.lock"
         self.device = path / "device"  # written by the supervisor just before it starts the keeper
         self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
+        self.spared = path / SPARED
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
         self._control = path / "control"
@@ -89,12 +89,9 @@ class JobFolder:
             end = Exit(**json.loads(self.exit.read_text()))
         except (FileNotFoundError, json.JSONDecodeError):
             return None
-        output = read_log(self.log, 15)
-        return replace(
-            end,
-            out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(output)),
-            note="ended just before it would have touched a checkpoint" if ENDED in output else "",
-        )
+        if self.spared.exists():
+            return replace(end, code=0, note="ended just before it would have touched a checkpoint")
+        return replace(end, out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(read_log(self.log, 15))))
 
     def explain(self, error: str) -> str:
         """An error, followed by the job's last output."""

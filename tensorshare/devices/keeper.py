@@ -32,7 +32,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Keeper:
     def __init__(self, folder: JobFolder, job: subprocess.Popen[bytes]) -> None:
         self._job, self._control = job, folder.open_control()
-        self._stop = Stop.NO
+        self._stop, self._spared = Stop.NO, folder.spared
         self.ended_at = 0.0
         signal.signal(signal.SIGTERM, self._on_terminate)
 
@@ -46,7 +46,7 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
         while self._reap() and self._job.returncode is None and not self._stop:
             _, frozen_until, stop = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
-            self._stop = max(self._stop, Stop(stop))
+            self._stop = Stop.NOW if self._spared.exists() else max(self._stop, Stop(stop))
             if frozen != (frozen_until > time.monotonic()):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)

@@ -7,14 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 LEAST_LENGTH = 8  # a shorter value could be any word or number in the log
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|KEY|PASS|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTH|PAT)(_|$)", re.I
-)
+_SURELY = re.compile(r"SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY", re.IGNORECASE)
+# These also name things such as SORT_KEY=val_loss and PAD_TOKEN=<|endoftext|>, which a log must keep.
+_MAYBE = re.compile(r"(^|_)(TOKEN|KEY|AUTH|PASS|PAT)(_|$)", re.IGNORECASE)
+_HARMLESS = re.compile(r"[a-z_/]{0,15}|[<\[].*", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def secrets_in(env: Mapping[str, str]) -> list[bytes]:
-    named = [value for name, value in env.items() if _SECRET_NAME.search(name) and not os.path.exists(value)]  # noqa: PTH110
+    named = [
+        value
+        for name, value in env.items()
+        if (_SURELY.search(name) or (_MAYBE.search(name) and not _HARMLESS.fullmatch(value)))
+        and not os.path.exists(value)  # noqa: PTH110  (a value need not be a valid path)
+    ]
     found = {*named, *_IN_URL.findall(" ".join(env.values()))}
     return sorted(
         (os.fsencode(value) for value in found if len(value) >= LEAST_LENGTH), key=len, reverse=True

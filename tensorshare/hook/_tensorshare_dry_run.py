@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-ENDED = "tensorshare: the dry run ends here, before it touches the checkpoint"
+_ENDED = "tensorshare: the dry run ends here, before it touches the checkpoint"
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|safetensors|keras)(\.\w+)?$|(^|/)checkpoint[-_]\d+/?$")
 _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.truncate", "shutil.rmtree", "shutil.move")
 
@@ -32,7 +32,7 @@ class Shield:
         writes = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
         for path in filter(None, map(_path, arguments[: 1 if event == "open" else 2])):
             if path in self._unsaved or (writes and _CHECKPOINT.search(path) and self._guards(path)):
-                print(ENDED, path, file=sys.stderr, flush=True)
+                print(_ENDED, path, file=sys.stderr, flush=True)
                 self._leave()
 
     def patch(self, serialization: Any) -> None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
 CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
+SPARED = "spared"  # made when a dry run must end to spare a checkpoint
 CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
 REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
 STEP_END = struct.Struct("<d")
@@ -209,8 +210,13 @@ def _cap_memory(cuda: Any) -> None:
 
 
 def _leave() -> None:
+    """Have the keeper end the whole job: were only this process to exit, a shell line would go on."""
     _report_last_steps()
-    os._exit(0)
+    try:
+        open(os.path.join(_watcher.folder or "", SPARED), "w").close()
+        time.sleep(60)
+    finally:
+        os._exit(1)
 
 
 class _TorchFinder:
