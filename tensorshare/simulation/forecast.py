@@ -34,7 +34,7 @@ def forecast(
     for job in jobs:
         profile = knowledge.profile(kind, job.profile_key)
         if profile is None or profile.step_s is None:
-            raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first.")
+            raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first: lab.profile.")
         if job.steps is None:
             raise InputError(f"Job {job.name!r} has no length to forecast from. Give it its steps.")
         workloads[job.profile_key] = Workload(profile.step_s, profile.busy_share, profile.startup_s or 0.0)
