@@ -158,6 +158,11 @@ def test_hours_of_usage_draw_with_their_peaks(lab):
     assert [row["device"] for row in shown if row["utilisation"] == 0.97] == ["cuda:1"]
 
 
+def test_a_missing_counter_is_not_drawn_as_idle(lab):
+    blind = lab.usage(0.01).to_frame().assign(busy_share=np.nan, our_busy_share=np.nan)
+    assert re.search(r"share: 100[.0]*%; owner: unknown", drawn(ts.widgets.device_usage(blind)))
+
+
 def test_the_forecast_is_beside_one_per_gpu_and_blind_sharing(lab):
     jobs = [profiled(lab, name, 1.0, steps=3000) for name in "ab"]
     svg = drawn(ts.widgets.finish_times(lab.forecast(jobs)))

@@ -71,6 +71,7 @@ def heatmap(
         title=title(f"Slowdown on {estimates.device}", *key),
         width=width * len(columns),
         height=height * len(rows),
+        view=alt.ViewBackground(fill="white"),  # so that black outlines show on a dark page
         usermeta={"embedOptions": {"renderer": "svg" if small else "canvas"}},
     ).add_params(alt.param(name="limit", value=start, bind=slider))
     # Last, since `add_params` would copy it.

@@ -22,7 +22,7 @@ from tensorshare.widgets.drawing import (
 from tensorshare.widgets.markup import duration
 
 USAGE_FIGURES = ["busy_share", "our_busy_share", "memory_mib", "our_memory_mib", "total_memory_mib"]
-OWNERS = {"our jobs": BLUE, "other programs": ORANGE, "cannot be told": GREY}
+OWNERS = {"our jobs": BLUE, "other programs": ORANGE, "unknown": GREY}
 POLICY_NAMES = {"dedicated": "one per GPU", "blind": "blind sharing"}
 MOST_COMPARED, MOST_TRACED = 120, 24
 _MOST_READINGS = 1200  # over all devices
@@ -58,7 +58,7 @@ def device_usage(readings: Usage | pd.DataFrame) -> Chart:
     parts = {
         ours: "isValid(datum.ours) ? min(datum.ours, datum.all) : 0",
         others: "isValid(datum.ours) ? max(0, datum.all - datum.ours) : 0",
-        untold: "isValid(datum.ours) ? 0 : datum.all",
+        untold: "isValid(datum.ours) ? 0 : isValid(datum.all) ? datum.all : 1",  # no reading is not idleness
     }
     chart: Chart = (
         alt.Chart(data(shares), width=340, height=56)

@@ -6,7 +6,8 @@ from markupsafe import Markup
 
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
-_CELL = Markup('style="text-align:left;padding:2px 14px 2px 0;overflow-wrap:anywhere;max-width:32em"')
+_CELL = Markup('<{0} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{1}">{2}</{0}>')
+_SHORT = 16  # characters. Only longer cells wrap, or one long name would break every word beside it.
 
 
 def words(text: object, bold: bool = False) -> Markup:
@@ -25,7 +26,8 @@ def log(text: str) -> Markup:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     def line(tag: str, cells: Sequence[object]) -> Markup:
-        inner = Markup().join(Markup("<{0} {1}>{2}</{0}>").format(tag, _CELL, cell) for cell in cells)
+        wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap" for cell in cells)
+        inner = Markup().join(_CELL.format(tag, *both) for both in zip(wraps, cells, strict=True))
         return Markup('<tr style="border-bottom:1px solid #8884">{}</tr>').format(inner)
 
     lines = Markup().join([line("th", header), *(line("td", row) for row in rows)])

@@ -1,4 +1,4 @@
-"""The `tensorshare` command. Like the panels, it only calls the API and shows its results."""
+"""The `tensorshare` command. But for `doctor`, it only calls the API and shows its results."""
 
 import json
 import os

@@ -66,14 +66,8 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     else:
         _check_program(job, job.cmd[0], search)
         argv = list(job.cmd)
-    return Launch(
-        argv,
-        str(job.cwd),
-        env,
-        "",
-        not dry_run and (job.restartable or job.retries > 0),
-        job.device_as_number,
-    )
+    keep = not dry_run and (job.restartable or job.retries > 0)
+    return Launch(argv, str(job.cwd), env, keep=keep, device_as_number=job.device_as_number)
 
 
 @functools.lru_cache(maxsize=16)
