@@ -221,7 +221,8 @@ class Lab:
             custom.name_of(each)
         pairing, room_mib = Pairing.of(batch, pin, forbid), self._room_mib(info)
         forecaster = self._forecaster(info, _modelled(batch))
-        Planner(batch, forecaster, info, room_mib).checked_pins(pairing)
+        if pairing.pinned:
+            Planner(batch, forecaster, info, room_mib).checked_pins(pairing)
         return forecast(batch, policies, forecaster.knowledge, self._kinds()[info.kind], room_mib, pairing)
 
     def run(

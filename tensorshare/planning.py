@@ -79,7 +79,7 @@ class Planner:
 
     def pairs(self, pairing: Pairing) -> Pairs:
         pinned, names = self.checked_pins(pairing), list(self._at)
-        verdicts = self._judged(list(combinations(range(len(names)), 2)))
+        verdicts = self._judged(self._jobs, list(combinations(range(len(names)), 2)))
         forbidden = {(self._at[a], self._at[b]) for a, others in pairing.apart.items() for b in others}
         for pair in forbidden & verdicts.keys():
             verdicts[pair] = verdicts[pair]._replace(allowed=False, reason="forbidden", saved_s=None)
@@ -100,18 +100,18 @@ class Planner:
     def checked_pins(self, pairing: Pairing) -> list[tuple[int, int]]:
         """Raises InputError if one is refused: a pin chooses among the pairs that keep the limits."""
         pinned = [(self._at[a], self._at[b]) for a, b in pairing.pinned.items() if self._at[a] < self._at[b]]
-        for (i, j), verdict in self._judged(pinned).items():
+        for (i, j), verdict in self._judged(self._jobs, pinned).items():
             if not verdict.allowed:
                 raise InputError(
                     f"Cannot pin {self._jobs[i].name!r} and {self._jobs[j].name!r}: {verdict.reason}."
                 )
         return pinned
 
-    def _judged(self, pairs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Verdict]:
-        return self._kept_apart(judge_pairs(self._jobs, pairs, self._knowledge, self._device, self._room_mib))
-
-    def _kept_apart(self, verdicts: dict[tuple[int, int], Verdict]) -> dict[tuple[int, int], Verdict]:
-        """Refuses the pairs that the jobs' own options rule out."""
+    def _judged(
+        self, jobs: Sequence[Candidate], pairs: Sequence[tuple[int, int]]
+    ) -> dict[tuple[int, int], Verdict]:
+        """Also refuses the pairs that the jobs' own options rule out."""
+        verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._room_mib)
         if verdicts and any(job.alone or job.after for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:
@@ -126,7 +126,7 @@ class Planner:
 
         # What is refused even with no limit is refused for some other reason.
         lax = [job._replace(budget=job.budget._replace(limit=math.inf)) for job in self._jobs]
-        verdicts = self._kept_apart(judge_pairs(lax, pairs, self._knowledge, self._device, self._room_mib))
+        verdicts = self._judged(lax, pairs)
         open_ = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
         both_ways = [(lax[a].workload, lax[b].workload) for pair in open_ for a, b in (pair, pair[::-1])]
         uppers = [e.upper or math.inf for e in self._knowledge.predict(self._device.kind, both_ways)]

@@ -1,8 +1,7 @@
 """From pasted commands to profiles."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import ipywidgets
@@ -44,7 +43,7 @@ class JobsPanel(Panel):
         self._again = ipywidgets.Checkbox(indent=False, **labelled("again, if already profiled"))
         self._probes = ipywidgets.Checkbox(indent=False, **labelled("with probes: slower, and more exact"))
         self._activity, self._status, self._charts = Activity(), ipywidgets.HTML(), Charts()
-        self._list = JobList(self._batch, self._editing)
+        self._list = JobList(self._batch, self._acting)
         self._actions = row(
             self._profile, self._again, self._probes, self._button("Remove all", self._batch.clear)
         )
@@ -62,12 +61,6 @@ class JobsPanel(Panel):
     def jobs(self) -> list[Job]:
         """As they stand in the panel."""
         return list(self._batch.jobs)
-
-    @contextmanager
-    def _editing(self) -> Iterator[None]:
-        self._error.value = ""
-        with self._showing_errors(self._error):
-            yield
 
     def _add_pasted(self) -> None:
         jobs = read_jobs(io.StringIO(self._text.value), max_slowdown=self._limit.value)

@@ -111,8 +111,7 @@ class Panel(ipywidgets.VBox):
 
         def act() -> None:
             try:
-                with self._showing_errors(self._error):
-                    self._error.value = ""
+                with self._acting():
                     action()
             finally:
                 pressed.release()
@@ -120,6 +119,13 @@ class Panel(ipywidgets.VBox):
         # A double click is one click.
         button.on_click(lambda _: pressed.acquire(blocking=False) and _start(act, label))
         return button
+
+    @contextmanager
+    def _acting(self) -> Iterator[None]:
+        """Around something that the user does. Its error, if any, replaces the last one's."""
+        self._error.value = ""
+        with self._showing_errors(self._error):
+            yield
 
     @contextmanager
     def _showing_errors(self, where: ipywidgets.HTML) -> Iterator[None]:

@@ -133,7 +133,7 @@ class RunPanel(Panel):
         set_visible(self._exports, len(jobs))
         self._cancel_all.disabled = finished
         for job in jobs[jobs.name == picked].itertuples():
-            self._cancel.disabled = job.state not in ("queued", "running")
+            self._cancel.disabled = job.state in ENDED
             self._retry.disabled = job.state not in UNFINISHED
             lines = [line[-LOG_WIDTH:] for line in run.logs(picked, LOG_LINES).split("\n")]
             error = (

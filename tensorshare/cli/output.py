@@ -23,7 +23,7 @@ def rows(table: Table) -> list[dict[str, Any]]:
     ]
 
 
-def described(table: Table, key: str = "rows", **more: object) -> dict[str, Any]:
+def described(table: Table, key: str, **more: object) -> dict[str, Any]:
     return {**more, "heading": table.heading, key: rows(table), "notes": list(table.notes)}
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,6 +73,11 @@ def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
         return _describe(nvml.query("DeviceGetHandleByUUID", entry))
     matches = [card for card in cards if card and entry.startswith("GPU-") and card.address.startswith(entry)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _total_mib(used: Sequence[int]) -> float | None:
+    """Of NVML's figures for some processes, if it has one for each."""
+    return sum(used) / MIB if used and all(amount and amount != _NOT_AVAILABLE for amount in used) else None
 
 
 def _is_the_users(pid: int) -> bool:
@@ -148,7 +153,7 @@ class GpuDevice(LocalDevice):
         used = [process.usedGpuMemory for process in listed or () if process.pid in pids]
         if not used:  # our jobs have yet to touch the card, or NVML has other ids for them
             return (0.0, 0.0) if listed == [] and not busy else (None, None)
-        our_mib = sum(used) / MIB if all(amount and amount != _NOT_AVAILABLE for amount in used) else None
+        our_mib = _total_mib(used)
         if len(used) == len(listed) or not busy:
             return busy, our_mib
         samples = self._samples()
@@ -165,9 +170,8 @@ class GpuDevice(LocalDevice):
         # In a container NVML may give the host's process ids, so they are compared and never signalled.
         listed = self._query("DeviceGetComputeRunningProcesses") or []
         used = [process.usedGpuMemory for process in listed if process.pid in host.pids]
-        if used and all(amount and amount != _NOT_AVAILABLE for amount in used):
+        if attributed_mib := _total_mib(used):
             # torch's count is a peak, so it catches what happens between two readings.
-            attributed_mib = sum(used) / MIB
             return (attributed_mib if attributed_mib >= reported_mib else with_contexts_mib), ""
         if reported_mib:
             return (
