@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would triple the time that this file takes
 if TYPE_CHECKING:
     from tensorshare import datasets, widgets, workloads
+    from tensorshare.checkpoint.checkpoint import Checkpoint
     from tensorshare.commands import read_jobs
     from tensorshare.core.errors import (
         DataError,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Checkpoint",
     "DataError",
     "DeviceError",
     "Imperfections",
@@ -58,6 +60,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Checkpoint": "checkpoint.checkpoint",
     "DataError": "core.errors",
     "DeviceError": "core.errors",
     "Imperfections": "simulation.world",

@@ -18,7 +18,7 @@ from tensorshare.devices.launch import QUOTED, shell
 
 # The arguments of `Job` that can be given as text. `after` takes several.
 OPTIONS: dict[str, type] = {
-    **dict.fromkeys(("name", "workload", "family", "cwd", "after"), str),
+    **dict.fromkeys(("name", "workload", "family", "cwd", "after", "suspend", "owner"), str),
     **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
     **dict.fromkeys(("steps", "priority", "retries"), int),
     **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),

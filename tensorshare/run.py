@@ -1,5 +1,6 @@
 """The handle on a batch that has been submitted."""
 
+import math
 import sys
 import time
 from collections import deque
@@ -15,7 +16,7 @@ from tensorshare.core.files import read_log
 from tensorshare.core.job import Job, as_batch
 from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import UNFINISHED, DeviceInfo, Estimate
+from tensorshare.core.records import ENDED, UNFINISHED, DeviceInfo, Estimate
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.launch import prepare
 from tensorshare.policies import POLICIES
@@ -28,6 +29,13 @@ if TYPE_CHECKING:
     import pandas
 
 _POLL_S = 0.1
+_STARTING_S = 60.0  # for which a job that has shown no step may yet turn out to be suspendable
+_DOUBT_S = 2.0  # for a status to be written afresh
+_DECLINED = "could not be suspended, and runs on. Its log may say why."
+_NO_MEANS = (
+    "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
+    "catches given as suspend=, or cuda-checkpoint on the PATH."
+)
 _MOST_RESTARTS = 5  # of the supervisor in half a minute
 
 # Given jobs and a policy's name: the jobs with any length that is known, and the estimates.
@@ -82,18 +90,79 @@ class Run:
     def finished(self) -> bool:
         return not self._open_ids()
 
+    @property
+    def devices(self) -> list[str]:
+        return [info.name for info in self._store.run(self.id).devices]
+
     def cancel(self, name: str | None = None) -> list[str]:
         """End one job, or all. Returns the names of those that it ended, once their processes are gone."""
         jobs = self._store.request_cancel(self.id, None if name is None else self._job(name).name)
         self._wait_until(jobs.keys().isdisjoint, None)
         return list(jobs.values())
 
+    def suspend(self, name: str) -> None:
+        """Have a job save and free its device, and keep it from starting until `resume`. Returns once it has.
+
+        Raises:
+            InputError: If the job is running and has no means to be suspended. It then runs on.
+        """
+        self._wish(name, True, None, lambda row: row.status.state == "suspended")
+
+    def resume(self, name: str) -> None:
+        """Put a suspended job back in the queue. One that has run before goes to its head."""
+        row = self._open_job(name, "resumed")
+        if not row.hold and row.status.state != "suspended":
+            raise InputError(f"Job {name!r} is {row.status.state}, not suspended.")
+        self._store.set_wish(row.id, False, row.move_to)
+        self._open_ids()
+
+    def migrate(self, name: str, device: str) -> None:
+        """Suspend a job, and resume it on another of the run's devices, such as "cuda:1", once that is free.
+
+        Returns when it has left the one that it was on.
+        """
+        addresses = {info.name: info.address for info in self._store.run(self.id).devices}
+        if not isinstance(device, str) or device not in addresses:
+            raise InputError(f"This run has no device {device!r}. It has {', '.join(addresses)}.")
+        to = addresses[device]
+        self._wish(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
+
+    def _open_job(self, name: str, deed: str) -> JobRow:
+        if (row := self._job(name)).status.state in ENDED:
+            raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {deed}.")
+        return row
+
+    def _wish(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
+        """Wait until a job that is still starting shows its means, then ask, and wait for the answer."""
+        row, asked, doubted_at = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
+        while row.id in self._open_ids():
+            row, now = self._store.job_with_id(row.id), time.monotonic()
+            status, stays = row.status, row.status.device == move_to
+            if move_to and status.suspends_by == "cuda-checkpoint" and not stays:
+                self._store.set_wish(row.id, row.hold, None)
+                raise InputError(
+                    f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was."
+                )
+            if status.state != "running" or status.suspends_by or (move_to and stays):
+                doubted_at = math.inf
+                if not asked:
+                    self._store.set_wish(row.id, hold, move_to)
+                    asked = True
+                if met(row):
+                    return
+            elif now > (doubted_at := min(doubted_at, now)) + (_DOUBT_S if status.stepping else _STARTING_S):
+                self._store.set_wish(row.id, False, None)
+                raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_MEANS}")
+            time.sleep(_POLL_S)
+
     def add(self, jobs: Job | Iterable[Job]) -> None:
         """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones."""
         self._queue(as_batch(jobs), again=False)
 
     def retry(self, job: str | Job) -> None:
-        """Queue a job that ended unfinished again, from its start. Its row then tells of the new attempt.
+        """Queue a job that ended unfinished again. Its row then tells of the new attempt.
+
+        It goes on from its last `ts.Checkpoint` if it has one, and the command is the same.
 
         Args:
             job: Its name, or a job of that name to run in its place.
@@ -123,7 +192,9 @@ class Run:
                 if row and row.status.state not in UNFINISHED:
                     raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
                 apart, attempt = (row.apart, row.attempt + 1) if row else (frozenset(), 1)
-                queue(store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
+                queue(number := store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
+                if row and store.described(row.id)[0].cmd == job.cmd:
+                    JobFolder.of(store.folder, number).inherit(JobFolder.of(store.folder, row.id))
         self._given |= {job.name: job for job in batch if job.env}
 
     def logs(self, name: str, lines: int | None = None) -> str:

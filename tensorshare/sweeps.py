@@ -21,7 +21,7 @@ def sweep(
     profile_by: str | Iterable[str] = (),
     **options: Any,
 ) -> list[Job]:
-    """A job for each combination of the grid's values. They share one profile.
+    """A job for each combination of the grid's values. They share one profile and one owner.
 
     Args:
         cmd: Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
@@ -43,6 +43,7 @@ def sweep(
             "name": " ".join(filter(None, [options.get("name"), *words.values()])),
             "workload": " ".join([template.profile_key, *(words[key] for key in own)]),
             "family": template.family,
+            "owner": template.owner or template.name,
         }
         jobs.append(Job(_filled(template.cmd, chosen), **options | given))
     return as_batch(jobs)

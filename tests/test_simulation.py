@@ -43,9 +43,11 @@ traces = st.lists(
     st.fixed_dictionaries(
         {
             "job": st.sampled_from(TRUTH.jobs),
-            "steps": st.sampled_from([1, 2, 30, 1000, 20_000, 10**7]),
+            "steps": st.sampled_from([1, 2, 30, 1000, 20_000, 10**6]),
             "arrival_s": st.sampled_from([0, 0, 3, 100, 5000]),
             "max_slowdown": st.sampled_from([1, 1.1, 1.5, math.inf]),
+            "workers": st.sampled_from([1, 1, 1, 2, 3]),
+            "owner": st.sampled_from([None, None, "x", "y"]),
         }
     ),
     min_size=1,
@@ -55,32 +57,40 @@ traces = st.lists(
 
 @pytest.mark.parametrize("policy", [*POLICIES, "oracle"])
 @settings(max_examples=20)
-@given(traces, st.integers(1, 3), st.booleans(), st.booleans(), st.booleans())
+@given(traces, st.integers(1, 4), st.booleans(), st.booleans(), st.booleans(), st.booleans())
 def test_every_job_ends_within_memory_and_work_is_conserved(
-    policy, trace, devices, informed, hidden, imperfect
+    policy, trace, devices, informed, hidden, imperfect, suspendable
 ):
+    trace = trace.assign(workers=trace.workers.clip(upper=devices))
+
     def play():
         predictor = PREDICTIONS if informed else None
-        return ts.simulate(trace, TRUTH, predictor, devices, policy, hide_lengths=hidden, imperfect=imperfect)
+        options = {"hide_lengths": hidden, "imperfect": imperfect, "suspendable": suspendable}
+        return ts.simulate(trace, TRUTH, predictor, devices, policy, per_machine=2, **options)
 
     result = play()
     frame, speeds = result.to_frame(), TRUTH.solo_frame().set_index("job").steps_per_s
     pd.testing.assert_frame_equal(frame, play().to_frame())
-    assert frame.job.tolist() == trace.job.tolist()
+    assert frame.job.str.partition(" on ")[0].tolist() == trace.job.tolist()
+    assert suspendable or not frame.suspensions.any()
     assert frame.max_slowdown.tolist() == trace.max_slowdown.tolist()
     assert ((trace.arrival_s <= frame.launch_s) & (frame.launch_s < frame.start_s)).all()
-    alone_s = (trace.steps - 1) / speeds[trace.job].to_numpy()
+    alone_s = (trace.steps - 1) / speeds[trace.job].to_numpy() / trace.workers
     close = {"rel": 0.1, "abs": 0.5} if imperfect else {"rel": 1e-5, "abs": 1e-5}
     assert frame.solo_s.tolist() == pytest.approx(alone_s.tolist(), **close)
     assert (frame.end_s - frame.start_s).tolist() == pytest.approx(
         (frame.solo_s * frame.slowdown).tolist(), 1e-5
     )
 
+    stays = result.stays().join(frame[["job", "partners", "workers"]], on="row")
+    for _, stay in stays.groupby(["row", "launch_s"]):
+        assert stay.device.nunique() == stay.workers.iloc[0]
+        assert (stay.device // 2).nunique() == math.ceil(len(stay) / 2)
     held_s = 0
-    for _, jobs in frame.sort_values("launch_s").groupby("device"):
+    for _, jobs in stays.sort_values("launch_s").groupby("device"):
         for job in jobs.itertuples():
             present = jobs[(jobs.launch_s <= job.launch_s) & (job.launch_s < jobs.end_s)]
-            assert len(present) <= 2
+            assert len(present) <= (2 if job.workers == 1 else 1)
             assert tuple(present.job) not in CLASHES
             assert set(present.name) - {job.name} <= set(job.partners)
         free_at = jobs.end_s.cummax().shift(fill_value=0)
@@ -193,13 +203,14 @@ def test_an_unprofiled_sweep_sends_one_job_ahead():
     assert starts.argsort().tolist() == [0, 5, 1, 2, 3, 4]
 
 
-def test_seeds_differ_and_multi_worker_jobs_are_left_out_aloud():
+def test_seeds_differ_and_multi_worker_jobs_need_their_devices():
     trace = TRACE.head(10).assign(workers=[1] * 9 + [4])
-    with pytest.warns(UserWarning, match="1 jobs of several workers"):
-        first, second = ts.compare(trace, TRUTH, policy="dedicated", seed=[0, 1]).results
-    assert len(first.to_frame()) == 9
+    first, second = ts.compare(trace, TRUTH, policy="dedicated", seed=[0, 1]).results
+    assert first.summary()["gpu_hours"] == pytest.approx((trace.duration_s @ trace.workers) / 3600, rel=0.03)
+    with pytest.raises(ts.InputError, match="a job of 4 workers, so devices=3 is too few"):
+        ts.simulate(trace, TRUTH, devices=3)
     assert first.to_frame().job.tolist() != second.to_frame().job.tolist()
-    assert first.to_frame().solo_s.tolist() == pytest.approx(trace.duration_s[:9].tolist(), rel=0.03)
+    assert first.to_frame().solo_s.tolist() == pytest.approx(trace.duration_s.tolist(), rel=0.03)
     assert ts.simulate(TRACE.head(0), TRUTH).summary()["jobs"] == 0
 
 

@@ -15,7 +15,7 @@ from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.run_charts import run_timeline, slowdown_history
 from tensorshare.widgets.view import svg_of
 
-_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", "paused", "waited", "beside"]
+_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", "paused", "suspended", "waited", "beside"]
 _MOST_PARTNERS = 3
 _PAGE = Markup("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>tensorshare report</title>
@@ -59,14 +59,18 @@ def _cells(job: Any) -> list[object]:
         against = markup.bar(
             [(spent, ORANGE if over else BLUE)], f"{slowdown:.2f}, {limit:g}{' over' * over}"
         )
+    left = markup.duration(job.left_s) if job.state in ("running", "suspended") else ""
+    if left and not pd.isna(job.left_error_s):
+        left += f" ± {markup.duration(job.left_error_s)}"
     partners = list(dict.fromkeys(job.partners))
     return [
         job.name,
         state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),
         steps,
-        markup.duration(job.left_s) if job.state == "running" else "",
+        left,
         against,
         markup.duration(job.paused_s),
+        markup.duration(job.suspended_s) if job.suspensions else "",
         markup.duration(job.wait_s),
         "…, " * (len(partners) > _MOST_PARTNERS) + ", ".join(partners[-_MOST_PARTNERS:]),
     ]

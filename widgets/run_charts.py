@@ -36,7 +36,9 @@ def run_timeline(report: Report) -> alt.LayerChart:
     started = report.to_frame().dropna(subset="launch_s")
     if started.empty:
         return message(_NOT_STARTED)
-    jobs = latest(started, MOST_BARS).sort_values("launch_s")
+    stays = report.stays().rename(columns={"start_s": "launch_s"})
+    jobs = latest(started, MOST_BARS).drop(columns=["device", "launch_s", "end_s"]).merge(stays, on="name")
+    jobs = jobs.nlargest(MOST_BARS, "end_s").sort_values("launch_s")
     began, ended = jobs.launch_s.min(), jobs.end_s.max()
     unit, seconds = time_unit(ended)
     jobs = jobs.assign(lane=_lanes(jobs))
@@ -186,8 +188,9 @@ def _stretches(history: pd.DataFrame) -> pd.DataFrame:
 
 def _pauses(report: Report, jobs: pd.DataFrame, width_s: float) -> pd.DataFrame:
     """Pauses that end in one stretch of `width_s` are drawn as one, as strongly as the strongest."""
-    points = _stretches(report.history(jobs.name[jobs.paused_s > 0]))
-    points = points[points.share > 0].merge(jobs[["name", "lane"]], on="name")
+    points = _stretches(report.history(jobs.name[jobs.paused_s > 0].unique()))
+    points = points[points.share > 0].merge(jobs[["name", "lane", "launch_s", "end_s"]], on="name")
+    points = points[(points.time_s > points.launch_s) & (points.start < points.end_s)]
     stretches = points.groupby(["lane", (points.time_s // max(width_s, 0.01)).rename("stretch")])
     merged = stretches.agg(start=("start", "min"), end=("time_s", "max"), share=("share", "max"))
     return merged.reset_index().drop(columns="stretch")

@@ -24,12 +24,20 @@ from tensorshare.widgets.view import Charts
 EVERY_S, ARMED_S = 1.0, 10.0
 MOST_ROWS = 24
 LOG_LINES, LOG_WIDTH = 8, 400
-_URGENCY = {"running": 0, "failed": 1, "interrupted": 1, "queued": 2, "cancelled": 3, "done": 3}
+_URGENCY = {
+    "running": 0,
+    "suspended": 0,
+    "failed": 1,
+    "interrupted": 1,
+    "queued": 2,
+    "cancelled": 3,
+    "done": 3,
+}
 _NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or call lab.run(jobs)."
 
 
 class RunPanel(Panel):
-    """Progress, each job's slowdown against its limit, logs, cancel and retry; then the report.
+    """Progress, each job's slowdown against its limit, logs, and what can be done to a job; then the report.
 
     Args:
         source: A run, or a lab: the panel then follows its latest run, and offers the earlier ones.
@@ -51,13 +59,28 @@ class RunPanel(Panel):
         self._charts = Charts()
         self._cancel = self._button("Cancel job", lambda: self._act(Run.cancel), icon="stop")
         self._retry = self._button("Retry job", lambda: self._act(Run.retry), icon="redo")
+        self._suspend = self._button("Suspend", lambda: self._act(Run.suspend), icon="pause")
+        self._resume = self._button("Resume", lambda: self._act(Run.resume), icon="play")
+        self._to = ipywidgets.Dropdown(**labelled("to"))
+        self._move = self._button(
+            "Move", lambda: self._act(lambda run, name: run.migrate(name, self._to.value)), icon="arrow-right"
+        )
         self._cancel_all = self._button("Cancel all", self._cancel_run, icon="stop")
         self._exports = row(
             self._button("Export CSV", lambda: self._export("csv", Report.to_csv), icon="table"),
             self._button("Export HTML report", lambda: self._export("html", save_report), icon="file"),
             self._saved,
         )
-        self._controls = row(self._job, self._cancel, self._retry, self._cancel_all)
+        self._controls = row(
+            self._job,
+            self._suspend,
+            self._resume,
+            self._move,
+            self._to,
+            self._cancel,
+            self._retry,
+            self._cancel_all,
+        )
         self._armed_until = 0.0
         for choice in (self._which, self._job):
             choice.observe(self._request, "value")
@@ -132,9 +155,17 @@ class RunPanel(Panel):
         set_visible(self._controls, len(jobs))
         set_visible(self._exports, len(jobs))
         self._cancel_all.disabled = finished
+        set_options(self._to, run.devices)
+        for widget in (self._move, self._to):
+            set_visible(widget, len(run.devices) > 1)
         for job in jobs[jobs.name == picked].itertuples():
             self._cancel.disabled = job.state in ENDED
             self._retry.disabled = job.state not in UNFINISHED
+            self._suspend.disabled = not (
+                job.state == "queued" or (job.state == "running" and job.suspends_by)
+            )
+            self._resume.disabled = job.state != "suspended"
+            self._move.disabled = job.state in ENDED or job.suspends_by not in ("checkpoint", "signal")
             lines = [line[-LOG_WIDTH:] for line in run.logs(picked, LOG_LINES).split("\n")]
             error = (
                 markup.warning(f"{picked} {str(job.error).partition(' Last output:')[0]}")

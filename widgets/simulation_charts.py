@@ -28,7 +28,8 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
     frame = simulation.to_frame()
     if frame.empty:
         return message("No jobs were simulated.")
-    cut = f"; the first {MOST_BARS:,} jobs" if len(frame) > MOST_BARS else ""
+    frame = simulation.stays().join(frame[["arrival_s", "slowdown", "max_slowdown", "partners"]], on="row")
+    cut = f"; the first {MOST_BARS:,} starts" if len(frame) > MOST_BARS else ""
     frame, kinds = frame.nsmallest(MOST_BARS, "start_s"), ["alone", "shared", "over its limit"]
     began = frame.arrival_s.min()
     unit, seconds = time_unit(frame.end_s.max() - began)

@@ -132,13 +132,11 @@ class Ledger:
             self.now = until
 
     def _book(self, steps: int, seconds: float, silent_s: float) -> None:
-        assert self.first_step_at is not None
         expected_s = steps * (self.solo.step_s or math.inf)
         gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s) or is_gap(
             silent_s, expected_s / steps
         )
-        warm = self.steps >= WARM_UP_STEPS and self.step_at - self.first_step_at >= WARM_UP_S
-        warm = warm and not self.disturbed
+        warm = self.warm and not self.disturbed
         only, timed_s = self._steady(steps, seconds)
         if only == "alone" or gap or self.pending.get("alone", 0.0) > expected_s:
             self.settled_s += self._pending_s()
@@ -224,6 +222,15 @@ class Ledger:
     @property
     def done_s(self) -> float:
         return self.settled_s + self._unsettled_s() + self._pending_s()
+
+    @property
+    def stepped_s(self) -> float:
+        """The work up to its latest step."""
+        return self.settled_s + self._unsettled_s()
+
+    @property
+    def warm(self) -> bool:
+        return self.steps >= WARM_UP_STEPS and self.step_at - (self.first_step_at or 0.0) >= WARM_UP_S
 
     @property
     def slowdown(self) -> float | None:

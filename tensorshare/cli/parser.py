@@ -48,7 +48,11 @@ def parser() -> argparse.ArgumentParser:
     sub = _with_run(command(watching.cancel), "the latest that has such a job")
     sub.add_argument("names", nargs="*", metavar="NAME")
     sub.add_argument("--all", action="store_true", help="every job of the run, or with no --run of the lab")
-    _with_run(command(watching.retry), "the latest that has such a job").add_argument("name")
+    for steer in (watching.retry, watching.suspend, watching.resume, watching.migrate):
+        sub = _with_run(command(steer), "the latest that has such a job")
+        sub.add_argument("name", help="the job's")
+        if steer is watching.migrate:
+            sub.add_argument("device", help="one of the run's, such as cuda:1")
     sub = _with_run(command(watching.report), "the latest")
     sub.add_argument("--wait", action="store_true", help="until the run has ended")
     sub.add_argument("--csv", metavar="FILE")

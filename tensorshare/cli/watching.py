@@ -4,6 +4,7 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable
 
 import tensorshare as ts
 from tensorshare.cli.output import OK, described, emit, progress, rows, verdict
@@ -69,6 +70,28 @@ def retry(args: Namespace) -> int:
     run = run_of(lab_of(args), args.run, args.name)
     run.retry(args.name)
     emit(args, {"run": run.id, "jobs": [args.name]}, f"Run {run.id}: 1 queued.")
+    return OK
+
+
+def suspend(args: Namespace) -> int:
+    """Have a job save and free its device, until it is resumed."""
+    return _steer(args, Run.suspend, "is suspended")
+
+
+def resume(args: Namespace) -> int:
+    """Put a suspended job back in the queue."""
+    return _steer(args, Run.resume, "is back in the queue")
+
+
+def migrate(args: Namespace) -> int:
+    """Suspend a job, and resume it on another device."""
+    return _steer(args, lambda run, name: run.migrate(name, args.device), f"goes to {args.device}")
+
+
+def _steer(args: Namespace, action: Callable[[Run, str], None], outcome: str) -> int:
+    run = run_of(lab_of(args), args.run, args.name)
+    action(run, args.name)
+    emit(args, {"run": run.id, "jobs": [args.name]}, f"Run {run.id}: {args.name} {outcome}.")
     return OK
 
 

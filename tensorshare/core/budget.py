@@ -8,9 +8,17 @@ BASELINE_ERROR = 0.04
 # From a job running out of slack to its partner standing still, not counting the partner's step.
 REACTION_S = 0.25
 RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # the second is of the job's length
+PROFILE_ERROR = 0.25  # of a length that rests on a profile, or on a job's very first steps
 MEMORY_HEADROOM = 0.1  # of each job's peak
 # Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
+
+
+class Left(NamedTuple):
+    """The work that a job has left, in solo seconds, as estimated from a sample of its steps."""
+
+    seconds: float
+    error: float  # relative, either way
 
 
 class Budget(NamedTuple):

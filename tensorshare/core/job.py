@@ -10,12 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive, is_number
 from tensorshare.core.errors import InputError
 
 Word = str | os.PathLike[str] | int | float
+SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
 
 
 @dataclass(frozen=True, init=False)
@@ -42,6 +44,9 @@ class Job:
         time_limit_s: End it after this long, not counting time lost to sharing.
         memory_cap_mib: The most that torch's CUDA allocator may take.
         device_as_number: Give CUDA_VISIBLE_DEVICES as a number, for a script that parses it, not as a UUID.
+        suspend: The signal on which the script saves and exits, such as "SIGTERM"; "slurm" for one that
+            requeues itself on SIGUSR1; or "never". Not needed for one that uses `ts.Checkpoint`.
+        owner: Whose it is. "themis" is fair between owners. Default: each job is its own.
     """
 
     cmd: str | tuple[str, ...]
@@ -60,6 +65,8 @@ class Job:
     time_limit_s: float | None
     memory_cap_mib: float | None
     device_as_number: bool
+    suspend: str | None
+    owner: str | None
 
     def __init__(
         self,
@@ -80,6 +87,8 @@ class Job:
         time_limit_s: float | None = None,
         memory_cap_mib: float | None = None,
         device_as_number: bool = False,
+        suspend: str | Signals | None = None,
+        owner: str | None = None,
     ) -> None:
         command = _command(cmd)
         line = command if isinstance(command, str) else shlex.join(command)
@@ -90,7 +99,7 @@ class Job:
         check_limit(max_slowdown, f"Job {name!r}: ")
         if steps is not None and not (is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
             raise InputError(f"Job {name!r}: steps must be a whole number of at least 1, not {steps!r}.")
-        for argument, text in (("workload", workload), ("family", family)):
+        for argument, text in (("workload", workload), ("family", family), ("owner", owner)):
             if text is not None and (not isinstance(text, str) or not text.strip()):
                 raise InputError(f"Job {name!r}: {argument} must be text that is not blank, not {text!r}.")
         try:
@@ -118,6 +127,8 @@ class Job:
             time_limit_s=time_limit_s and float(time_limit_s),
             memory_cap_mib=memory_cap_mib and float(memory_cap_mib),
             device_as_number=bool(device_as_number),
+            suspend=_suspend(name, suspend),
+            owner=owner,
         )
 
     @cached_property
@@ -164,6 +175,13 @@ def as_batch_or_pairs(
 def options_of(job: Job) -> dict[str, Any]:
     """Its keyword-only arguments, less those left at their defaults."""
     return {name: value for name in Job.__init__.__kwdefaults__ or () if (value := getattr(job, name))}
+
+
+def _suspend(name: str, given: object) -> str | None:
+    how, choices = given.name if isinstance(given, Signals) else given, (*SUSPEND_SIGNALS, "slurm", "never")
+    if how is not None and how not in choices:
+        raise InputError(f"Job {name!r}: suspend must be one of {', '.join(choices)}, not {given!r}.")
+    return how and str(how)
 
 
 def _names(name: str, after: object) -> tuple[str, ...]:

@@ -5,6 +5,9 @@ from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tensorshare.core.budget import Budget, Left
 
 PROFILING = ""  # in place of a policy's name, for dry runs
 
@@ -16,6 +19,20 @@ class DryRun:
     seconds: float  # how long to measure
     timeout_s: float  # how long to wait for a step
     meter: bool = False  # the job times others, so it is not profiled, and ends by itself
+
+
+class Past(NamedTuple):
+    """What a suspended job has behind it, as of `at`."""
+
+    at: float
+    steps: int
+    budget: Budget
+    left: Left | None
+    served_s: float  # for which it has held devices
+    move_s: float  # what being suspended and resumed costs it
+
+    def budget_at(self, now: float) -> Budget:
+        return self.budget._replace(lost_s=self.budget.lost_s + now - self.at)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +53,15 @@ class Task:
     alone: bool = False
     priority: int = 0
     time_limit_s: float | None = None
+    owner: str | None = None  # fairness is between owners. None: the job is its own.
+    workers: int = 1  # whole devices, all at once. A job of several is `alone`.
+    past: Past | None = None  # set while it is suspended
+
+    @property
+    def steps_left(self) -> int | None:
+        if self.past is None or self.steps is None:
+            return self.steps
+        return self.steps - self.past.steps if self.steps > self.past.steps else None
 
     @property
     def ruled_by(self) -> str:
@@ -49,7 +75,10 @@ class _Kind:
 
 
 class Queue:
-    """Oldest first. Jobs that differ only in length are indexed together, so no decision reads them all."""
+    """Suspended jobs, and then the oldest first.
+
+    Jobs that differ only in length are indexed together, so that no decision need read them all.
+    """
 
     def __init__(self, tasks: Iterable[Task] = ()) -> None:
         self._tasks = OrderedDict((task.id, task) for task in tasks)
@@ -68,6 +97,8 @@ class Queue:
 
     def add(self, task: Task) -> None:
         self._tasks[task.id] = task
+        if task.past:
+            self._tasks.move_to_end(task.id, last=False)
         self._wants[task.devices] += 1
         if self._lines is not None:
             self._lines.setdefault(_line(task), Queue()).add(task)
@@ -127,8 +158,15 @@ def _line(task: Task) -> tuple[int, str]:
 
 
 def _kind(task: Task) -> Hashable:
-    ruled = task.apart or task.pinned is not None
-    return task.workload, task.max_slowdown, task.devices, task.alone, task.id if ruled else None
+    ruled = task.apart or task.pinned is not None or task.past
+    return (
+        task.workload,
+        task.max_slowdown,
+        task.devices,
+        task.alone,
+        task.workers,
+        task.id if ruled else None,
+    )
 
 
 def _size(task: Task) -> tuple[float, int]:

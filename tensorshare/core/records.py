@@ -1,10 +1,13 @@
 """What is known about devices and workloads. A figure that is missing is `None`, never 0."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 Source = Literal["measured", "predicted", "unknown"]
-State = Literal["queued", "running", "done", "failed", "cancelled", "interrupted"]
+State = Literal["queued", "running", "suspended", "done", "failed", "cancelled", "interrupted"]
+# How a job can be suspended. By the last it stays in host memory, and can resume only where it was.
+Means = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
 UNFINISHED: tuple[State, ...] = ENDED[1:]
 
@@ -19,6 +22,7 @@ class DeviceInfo:
     driver: str = ""
     index: int | None = None  # as nvidia-smi counts
     beside_others: bool = False  # jobs may start though other people's are on it
+    machine: str = ""  # the devices of one job are on as few of these as can be
 
     @property
     def core(self) -> int | None:
@@ -138,3 +142,9 @@ class Status:
     remaining_s: float | None = None  # of work, alone
     stopped: bool = False  # we ended it
     crowded_out: bool = False  # it ran out of memory beside a partner
+    remaining_error: float | None = None  # of `remaining_s`, relative
+    stepping: bool = False  # it has taken a step since it was last started
+    suspends_by: Means = ""
+    suspensions: int = 0
+    suspended_s: float = 0.0  # from each last step before to the first after. It is part of `run_s`.
+    stays: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until

@@ -1,15 +1,16 @@
 """What passes between the engine, the policy and the devices."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from signal import Signals
 from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core.budget import Budget, reserved_mib
+from tensorshare.core.budget import Budget, Left, reserved_mib
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Peak, Profile, Status
+from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Means, Peak, Profile, Status
 
 SLOTS = 2  # jobs on one device
 TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
@@ -26,6 +27,13 @@ class RunningJob(NamedTuple):
     memory_mib: float | None  # the most that it has been seen to use
     slowdown_now: float | None  # beside its present partner, once that has been timed
     baseline_due: bool  # it has shared for so long that its solo speed needs timing again
+    left: Left | None = None
+    served_s: float = 0.0  # for which it has held devices, in all
+    stay_s: float = 0.0  # of that, since it last started
+    move_s: float | None = None  # what being suspended and resumed would cost it. None if it cannot be.
+    anchored: bool = False  # it could resume only where it is
+    leaving: bool = False  # it has been told to save and go
+    resuming: bool = False  # it has been started again, and has yet to take a step
 
 
 class DeviceView(NamedTuple):
@@ -70,9 +78,11 @@ class ClusterView(NamedTuple):
         return a_by_b, b_by_a
 
     def length_s(self, device: DeviceView, task: Task) -> float | None:
-        """Alone, if its steps and its profile are known."""
-        profile = self.predictor.profile(device.info.kind, task.workload)
-        return task.steps * profile.step_s if task.steps and profile and profile.step_s else None
+        """What a waiting job has left to do, alone, if its steps and their time are known."""
+        if task.past and task.past.left:
+            return task.past.left.seconds
+        profile, steps = self.predictor.profile(device.info.kind, task.workload), task.steps_left
+        return steps * profile.step_s if steps and profile and profile.step_s else None
 
     def fit(self, device: DeviceView, *tasks: Task) -> bool:
         """Whether these jobs may be on the device together. Memory counts as far as profiles show it."""
@@ -105,6 +115,8 @@ class Placement:
     device: str  # address
     paused: bool = False
     reason: str = ""
+    suspend: bool = False  # have a running job save and leave. It then waits again, and can start anywhere.
+    others: tuple[str, ...] = ()  # the further devices of a job of several workers, as it starts
 
 
 # By task id. A waiting job that is left out keeps waiting; a running one runs freely.
@@ -118,16 +130,41 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
         if device is None:
             fault = "there is no such device"
         elif task is None:
-            running_there = any(other.task.id == job for other in device.jobs)
-            fault = "" if running_there else "it is neither waiting nor running there"
+            running = next((other for other in device.jobs if other.task.id == job), None)
+            fault = "" if running else "it is neither waiting nor running there"
+            if running and placement.suspend and running.move_s is None:
+                fault = "it cannot be suspended"
         else:
-            starting.setdefault(placement.device, [other.task for other in device.jobs]).append(task)
-            fault = "" if view.fit(device, *starting[placement.device]) else "it does not fit there"
+            fault = _start_fault(view, task, placement, starting)
         if fault:
             raise PolicyError(f"The policy placed job {job!r} where it cannot go: {placement}; {fault}.")
 
 
+def _start_fault(view: ClusterView, task: Task, to: Placement, starting: dict[str, list[Task]]) -> str:
+    if to.suspend:
+        return "it is not running"
+    for address in (to.device, *to.others):
+        if (device := view.by_address.get(address)) is None:
+            return "there is no such device"
+        starting.setdefault(address, [other.task for other in device.jobs]).append(task)
+        if not view.fit(device, *starting[address]):
+            return "it does not fit there"
+    if len(to.others) + 1 != task.workers:
+        return f"it needs {task.workers} devices"
+    machines = {view.by_address[address].info.machine for address in (to.device, *to.others)}
+    if len(machines) > 1 and len(machines) > machines_needed(view, task.workers):
+        return "it would fit on fewer machines"
+    return ""
+
+
+def machines_needed(view: ClusterView, workers: int) -> int:
+    sizes = Counter(device.info.machine for device in view.by_address.values())
+    return math.ceil(workers / max(sizes.values()))
+
+
 class Policy(Protocol):
+    """One that goes by the clock may have a `due_at`: when a simulation is to ask it again."""
+
     def decide(self, view: ClusterView) -> Plan: ...
 
 
@@ -138,6 +175,7 @@ class Exit:
     error: str = ""  # set if the fault was not the command's own
     out_of_memory: bool = False
     note: str = ""  # for its profile
+    suspended: Means = ""  # set if it has only left its device, and can be started again
 
     @property
     def explained(self) -> str:
@@ -172,6 +210,9 @@ class JobSample(NamedTuple):
     usage: Usage | None = None  # on some polls only
     step_ends: Sequence[float] = ()  # those not yet reported, for a job polled in detail
     exit: Exit | None = None  # set once all of its processes are gone
+    means: Means = ""  # by which it could be suspended now
+    steps_before: int | None = None  # that it has kept from earlier starts, if the job itself says
+    save_s: float | None = None  # that its latest checkpoint took
 
 
 class DeviceSample(NamedTuple):
@@ -195,8 +236,16 @@ class Device(Protocol):
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
         """`abruptly` gives the job no chance to save anything on its way out."""
 
+    def suspend(self, job: int, now: float) -> None:
+        """Ask a job that has the `means` to leave. If it then reports none, it has declined."""
+
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Report on every job. A job's exit is reported once, and then it is forgotten."""
+
+
+Stage = Literal[
+    "started", "paused", "resumed", "leaving", "suspended", "held", "released", "restored", "ended"
+]
 
 
 class Event(NamedTuple):
@@ -204,6 +253,6 @@ class Event(NamedTuple):
 
     at: float
     job: int
-    kind: Literal["started", "paused", "resumed", "profiled", "measured", "grew", "ended"]
+    kind: Stage | Literal["profiled", "measured", "grew"]
     detail: str = ""
     record: Profile | CoRun | Peak | Clash | Status | None = None

@@ -32,7 +32,9 @@ def gavel(device: str = "v100") -> Measurements:
     }
     # A speed of 0 marks a pair that ran out of memory.
     slowdowns = {pair: alone / beside for pair, (alone, beside) in shared.items() if beside}
-    return Measurements(kind, solo, slowdowns, {pair: pair in slowdowns for pair in shared}, GAVEL.credit)
+    scaled = {job: row["null"] for key, row in speeds.items() if (job := ast.literal_eval(key))[1] > 1}
+    fits = {pair: pair in slowdowns for pair in shared}
+    return Measurements(kind, solo, slowdowns, fits, GAVEL.credit, {j: s for j, s in scaled.items() if s})
 
 
 def lucid(placeholders: bool = True) -> Measurements:

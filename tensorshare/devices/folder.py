@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import shutil
 import time
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
+from typing import Any, cast
 
 from tensorshare.core.files import read_log
+from tensorshare.core.records import Means
 from tensorshare.core.scheduling import Exit
-from tensorshare.hook._tensorshare_hook import CONTROL, SPARED
+from tensorshare.hook._tensorshare_hook import CHECKPOINTS, CONTROL, LEAVE, OFFER, SAVED, SPARED
 
 # In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = re.compile(
@@ -32,6 +35,7 @@ class Launch:
     stdin: str = ""
     keep: bool = False  # until the job has ended, since it may be started again
     device_as_number: bool = False
+    suspend: str | None = None  # as in `Job`
 
 
 class JobFolder:
@@ -46,6 +50,13 @@ class JobFolder:
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
         self._control = path / "control"
+        self.leave = path / LEAVE  # made by the supervisor, to ask for a suspension
+        self.offer = path / OFFER  # kept by a script that uses `Checkpoint`
+        self.means = path / "means"  # kept by the keeper, while it could suspend the job itself
+        self.saved = path / SAVED  # made by the job, once it may be ended
+        self.parked = path / "parked"  # made by the keeper, while the job is off its GPU but alive
+        self.woken = path / "woken"  # where the steps of such a job's present stay begin
+        self.checkpoints = path / CHECKPOINTS
 
     @classmethod
     def of(cls, lab: Path, job: int) -> "JobFolder":
@@ -57,8 +68,42 @@ class JobFolder:
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
         for folder in (self.path.parent, self.path):
             folder.mkdir(mode=0o700, exist_ok=True)
+        self.write_launch(launch)
+
+    def write_launch(self, launch: Launch) -> None:
         self.launch.touch(0o600)
         self.launch.write_text(json.dumps(vars(launch)))
+
+    def clear_last_stay(self) -> None:
+        """In an order that leaves it either suspended or unstarted, should the supervisor die midway."""
+        for path in (self.began, self.leave, self.offer, self.means, self.saved, self.woken):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.steps, ignore_errors=True)
+
+    def inherit(self, attempt: "JobFolder") -> None:
+        """An earlier attempt's checkpoints. They are linked, so that one keeps them if this is undone."""
+        if attempt.checkpoints.is_dir():
+            shutil.copytree(attempt.checkpoints, self.checkpoints, copy_function=os.link, dirs_exist_ok=True)
+
+    def close(self, done: bool) -> None:
+        """The job has ended. One that did not finish keeps its checkpoints, for a retry."""
+        self.discard_launch()
+        if self.parked.exists():
+            self.write_control(0.0, 0.0, Stop.NOW)
+        if done:
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    def read_offer(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.offer.read_text()))
+        except FileNotFoundError:
+            return {}
+
+    def read_means(self) -> Means:
+        try:
+            return cast(Means, self.means.read_text())
+        except FileNotFoundError:
+            return ""
 
     def read_launch(self) -> Launch:
         return Launch(**json.loads(self.launch.read_text()))
@@ -77,9 +122,9 @@ class JobFolder:
     def open_control(self) -> int:
         return os.open(self._control, os.O_RDONLY)
 
-    def write_exit(self, at: float, code: int | None, error: str = "") -> None:
+    def write_exit(self, at: float, code: int | None, error: str = "", suspended: Means = "") -> None:
         with self.exit.open("r+") as file:  # into the room that was made for it, since the disk may be full
-            file.write(json.dumps({"at": at, "code": code, "error": error}))
+            file.write(json.dumps({"at": at, "code": code, "error": error, "suspended": suspended}))
 
     def make_room_for_exit(self) -> None:
         self.exit.write_text(" " * 1024)
@@ -89,6 +134,8 @@ class JobFolder:
             end = Exit(**json.loads(self.exit.read_text()))
         except (FileNotFoundError, json.JSONDecodeError):
             return None
+        if end.suspended:
+            return end
         if self.spared.exists():
             return replace(end, code=0, note="ended just before it would have touched a checkpoint")
         return replace(end, out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(read_log(self.log, 15))))

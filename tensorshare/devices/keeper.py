@@ -20,6 +20,7 @@ import psutil
 from tensorshare.core import control
 from tensorshare.devices.folder import JobFolder, Launch, Stop
 from tensorshare.devices.secrets import scrub, secrets_in
+from tensorshare.devices.suspending import Suspender, suspender
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
@@ -30,7 +31,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Keeper:
-    def __init__(self, folder: JobFolder, job: subprocess.Popen[bytes]) -> None:
+    def __init__(self, folder: JobFolder, job: subprocess.Popen[bytes], suspender: Suspender) -> None:
+        self._suspender = suspender
         self._job, self._control = job, folder.open_control()
         self._stop, self._spared = Stop.NO, folder.spared
         self.ended_at = 0.0
@@ -50,8 +52,10 @@ class Keeper:
             if frozen != (frozen_until > time.monotonic()):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+            if not self._stop and self._suspender.ready_to_end():
+                self._stop = Stop.NOW
             if not self._stop:
-                signal.sigtimedwait(wakers, IDLE_POLL_S)
+                signal.sigtimedwait(wakers, POLL_S if self._suspender.under_way else IDLE_POLL_S)
 
     def clear(self) -> None:
         """End everything that the job started."""
@@ -107,24 +111,28 @@ def main(path: str, setup_json: str) -> None:
         launch = folder.read_launch()
         if not launch.keep:
             folder.discard_launch()
-        job = _start(launch, setup)
+        watcher = suspender(folder, launch, setup)
+        job = _start(launch, setup, watcher.environment())
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, job)
+        keeper = Keeper(folder, job, watcher)
         keeper.watch()
         keeper.clear()
         with contextlib.suppress(OSError):
             scrub(folder.log, secrets_in(launch.env))
-        folder.write_exit(keeper.ended_at, job.returncode)
+        try:
+            folder.write_exit(keeper.ended_at, job.returncode, suspended=watcher.finish())
+        except OSError as error:
+            folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
     lab = folder.path.parents[1]
     if (lab / control.LOCK).exists():  # the queue goes on if the supervisor has died and no notebook is open
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         control.ensure_running(lab)
 
 
-def _start(launch: Launch, setup: dict[str, Any]) -> subprocess.Popen[bytes]:
-    core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"]
+def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> subprocess.Popen[bytes]:
+    core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"] | more
     if launch.device_as_number and setup["index"] is not None:
         env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(setup["index"])}
     return subprocess.Popen(

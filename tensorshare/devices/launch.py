@@ -13,7 +13,8 @@ from tensorshare import hook
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.devices.folder import Launch
-from tensorshare.hook._tensorshare_hook import CAP_VARIABLE
+from tensorshare.devices.suspending import RESTARTS_VARIABLE
+from tensorshare.hook._tensorshare_hook import CAP_VARIABLE, SUSPEND_VARIABLE
 
 HOOK_FOLDER = str(Path(hook.__file__).parent)
 _DEFAULTS = {
@@ -66,8 +67,10 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     else:
         _check_program(job, job.cmd[0], search)
         argv = list(job.cmd)
+    suspend = "never" if dry_run else job.suspend
+    env[SUSPEND_VARIABLE], env[RESTARTS_VARIABLE] = suspend or "", "0"
     keep = not dry_run and (job.restartable or job.retries > 0)
-    return Launch(argv, str(job.cwd), env, keep=keep, device_as_number=job.device_as_number)
+    return Launch(argv, str(job.cwd), env, keep=keep, device_as_number=job.device_as_number, suspend=suspend)
 
 
 @functools.lru_cache(maxsize=16)

@@ -98,6 +98,9 @@ class LocalDevice(ABC):
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
         self._jobs[job].stop(now, abruptly)
 
+    def suspend(self, job: int, now: float) -> None:
+        self._jobs[job].suspend(now)
+
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
         ended = [job for job, sample in samples.items() if sample.exit]

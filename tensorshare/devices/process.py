@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import psutil
 
 from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.helpers import helper_environment
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import Exit, JobSample
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.reports import StepReports
@@ -21,6 +22,7 @@ from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 
 LEASE_S = 2.0  # how long a pause outlives the supervisor
 PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped by signal
+LEAVE_WITHIN_S = 600.0  # after which a job that was asked to leave is no longer waited for
 _LOST = "lost its keeper process (it was killed), so its exit code is unknown"
 
 
@@ -35,18 +37,28 @@ class JobProcess:
         self._told = (False, Stop.NO)
         self._sample = JobSample()
         self._failure: Exit | None = None
+        self._asked_at = math.inf  # to leave
 
     def start(
         self, info: DeviceInfo, defaults: Mapping[str, str], overrides: Mapping[str, str], booking: int | None
     ) -> None:
         folder = self._folder
+        if folder.parked.exists() and _kept(folder):
+            folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
+            folder.leave.unlink(missing_ok=True)
+            return
         setup = {
+            "driver": info.driver,
+            "booking": booking,
             "core": info.core,
             "index": info.index,
             "defaults": defaults,
             "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
         }
         try:
+            if folder.parked.exists():
+                raise OSError("its processes were killed while it was suspended")
+            folder.clear_last_stay()
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
@@ -75,6 +87,14 @@ class JobProcess:
         # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
         self.set_paused(abruptly, now)
 
+    def suspend(self, now: float) -> None:
+        self.set_paused(False, now)
+        self._asked_at = now
+        with contextlib.suppress(OSError):  # a full disk, which the next poll reports as a refusal
+            self._folder.leave.touch()
+        if self._keeper:
+            self._keeper.send_signal(signal.SIGURG)
+
     def _steer(self, now: float) -> None:
         sample, paused_at = self._sample, self._paused_at
         # Signals are for a job that has no step boundary in sight: starting up, or validating.
@@ -91,15 +111,44 @@ class JobProcess:
 
     def poll(self, now: float, detailed: bool) -> JobSample:
         end = self._exit(now)  # first, so that the last steps are read too
-        self._sample = sample = self.reports.read(detailed)
+        offer = self._folder.read_offer()
+        sample = self.reports.read(detailed)._replace(
+            means=self._means(now, offer), steps_before=offer.get("steps"), save_s=offer.get("save_s")
+        )
+        self._sample = sample = self._since_waking(sample) if self._folder.woken.exists() else sample
         held = sample.held or self._frozen
         if self._paused_at is not None:
             self._steer(now)
         return sample._replace(held=held and end is None, exit=end)
 
+    def _means(self, now: float, offer: Mapping[str, object]) -> Means:
+        folder = self._folder
+        if now > self._asked_at + LEAVE_WITHIN_S or (self._asked_at <= now and not folder.leave.exists()):
+            self._asked_at = self._asked_at if folder.leave.exists() else math.inf
+            return ""
+        return "checkpoint" if offer.get("open") else "" if offer else folder.read_means()
+
+    def _since_waking(self, sample: JobSample) -> JobSample:
+        """Its processes have counted steps since they began. A stay begins with the first one seen in it."""
+        before, first_at = json.loads(self._folder.woken.read_text())
+        if first_at is None and sample.steps > before:
+            before, first_at = sample.steps - 1, sample.step_at
+            with contextlib.suppress(OSError):
+                self._folder.woken.write_text(json.dumps([before, first_at]))
+        step_at = first_at and sample.step_at
+        return sample._replace(
+            steps=sample.steps - before,
+            first_step_at=first_at,
+            step_at=step_at,
+            step_ends=(),
+            steps_before=before,
+        )
+
     def _exit(self, now: float) -> Exit | None:
         if self._failure:
             return self._failure
+        if _parked(self._folder):
+            return Exit(now, None, suspended="cuda-checkpoint")
         if self._keeper is not None and self._keeper.poll() is None:
             return None
         if _kept(self._folder):
@@ -122,11 +171,17 @@ class JobProcess:
         return marked_processes([self._folder])[0]
 
 
-def fate(folder: JobFolder) -> Literal["unstarted", "traceable", "vanished"]:
+def fate(folder: JobFolder) -> Literal["unstarted", "suspended", "traceable", "vanished"]:
     """Of a job that an earlier supervisor set out to start."""
+    if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
+        return "suspended"
     if _kept(folder) or folder.read_exit() or marked_processes([folder])[0]:
         return "traceable"
     return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
+
+
+def _parked(folder: JobFolder) -> bool:
+    return folder.parked.exists() and folder.leave.exists() and _kept(folder)
 
 
 def _kept(folder: JobFolder) -> bool:

@@ -1,11 +1,10 @@
 """Poll, build the view, ask the policy, check the plan, apply the difference."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
-from tensorshare.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Clash, CoRun, Peak, State, Status
 from tensorshare.core.scheduling import (
@@ -13,13 +12,14 @@ from tensorshare.core.scheduling import (
     Device,
     DeviceView,
     Event,
-    JobSample,
     Placement,
     Plan,
     Policy,
     check_plan,
 )
 from tensorshare.engine import profiler
+from tensorshare.engine.absences import Absences
+from tensorshare.engine.modes import mode_of
 from tensorshare.engine.outlook import quiet_s
 from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
 from tensorshare.predictors.knowledge import Knowledge
@@ -34,9 +34,11 @@ class Engine:
         self.devices: dict[str, Device] = {}
         self.running: dict[int, Tracker] = {}
         self.waiting = Queue()
+        self.absences = Absences(self.waiting)
         self.polled: dict[str, DeviceView] = {}  # in the latest step
         self.holds: dict[str, str] = {}  # why no job may start on a device for now
         self._tenants: dict[str, list[Tracker]] = {}
+        self._lent: dict[str, Tracker] = {}  # the further devices of jobs of several workers
         self._views: dict[str, DeviceView] = {}
         self._faults: dict[str, str] = {}
         self._arrived: list[Task] = []
@@ -45,7 +47,7 @@ class Engine:
 
     @property
     def idle(self) -> bool:
-        return not (self.waiting or self.running or self._events)
+        return not (self.waiting or self.running or self._events or self.absences.held)
 
     def add_device(self, device: Device) -> None:
         self.devices[device.info.address] = device
@@ -61,6 +63,8 @@ class Engine:
             self._track(task, address, now)
             return
         self.running[task.id] = tracker = Tracker.restore(task, memo)
+        if tracker.away:  # it was started again just before the last supervisor ended
+            tracker.come_back(address, tracker.polled_at)
         self._tenants[address] = [t for t in self.running.values() if t.device == address]
         if tracker.stopping:
             self._stop(tracker, tracker.stopping, now, tracker.why)
@@ -68,16 +72,22 @@ class Engine:
             kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
 
+    def adopt_suspended(self, task: Task, memo: dict[str, Any]) -> None:
+        self._arrived.append(self.absences.add(Tracker.restore(task, memo)))
+
     def cancel(self, job: int, now: float) -> None:
-        if task := self.waiting.get(job):
+        if task := self.waiting.get(job) or self.absences.held.get(job):
             self.drop(task, Status("cancelled"), now)
         elif job in self.running:
             self._stop(self.running[job], "cancelled", now)
 
     def drop(self, task: Task, status: Status, now: float) -> None:
-        """End a job that has not started."""
-        self.waiting.remove(task)
-        status = replace(status, wait_s=max(0.0, now - task.submitted_at))
+        """End a job that is on no device."""
+        if tracker := self.absences.remove(task):
+            tracker.wait_until(now)
+            status = replace(tracker.status(), state=status.state, error=status.error, stopped=True)
+        else:
+            status = replace(status, wait_s=max(0.0, now - task.submitted_at))
         self._events.append(Event(now, task.id, "ended", status.state, status))
 
     def _stop(self, tracker: Tracker, state: State, now: float, why: str = "") -> None:
@@ -89,6 +99,8 @@ class Engine:
         self.polled = {}
         for address in self.devices if due is None else due:
             self._poll(address, now)
+        if self.absences.wished:
+            self._grant_wishes(now)
         views, fresh, faults = self._views, self.polled, self._faults
         if faults:
             for task in [task for task in self.waiting if all(address in faults for address in task.devices)]:
@@ -109,14 +121,40 @@ class Engine:
         events, self._events = self._events, []
         return events
 
+    def _grant_wishes(self, now: float) -> None:
+        self._arrived += self.absences.sort_out(now, self._events.append)
+        for tracker in self.running.values():
+            if why := self.absences.why_leave(tracker):
+                self._suspend(tracker, why, now)
+
+    def _suspend(self, tracker: Tracker, why: str, now: float) -> None:
+        if tracker.sample.means and not (tracker.leaving or tracker.stopping):
+            tracker.leaving, tracker.paused = True, False
+            self.devices[tracker.device].suspend(tracker.task.id, now)
+            self._events.append(Event(now, tracker.task.id, "leaving", why))
+            self._show(tracker.device)
+
+    def _show(self, address: str) -> None:
+        """Bring the policy's view of a device up to date, without polling it."""
+        jobs = tuple([tracker.view() for tracker in self._tenants[address]])
+        for each in (address, *(self._tenants[address][0].others if jobs else ())):
+            self._views[each] = self._views[each]._replace(jobs=jobs)
+            if each in self.polled:
+                self.polled[each] = self._views[each]
+
     def quiet_s(self, address: str) -> float:
         """How long a device that has just been polled can go unpolled, unless a job on it changes state."""
-        return quiet_s(self._tenants[address], self._views[address].jobs)
+        return (
+            math.inf if address in self._lent else quiet_s(self._tenants[address], self._views[address].jobs)
+        )
 
     def _poll(self, address: str, now: float) -> None:
+        if address in self._lent:  # the job's first device speaks for it
+            return
         device, tenants = self.devices[address], tuple(self._tenants[address])
+        others = tenants[0].others if tenants else ()
         sample = device.poll(now, [tracker.task.id for tracker in tenants if tracker.profiler])
-        modes = [_mode(tracker, tenants, sample.jobs, now) for tracker in tenants]
+        modes = [mode_of(tracker, tenants, sample.jobs, now) for tracker in tenants]
         parting = False
         for tracker, mode in zip(tenants, modes, strict=True):
             tracker.ledger.disturbed = sample.disturbed
@@ -133,6 +171,12 @@ class Engine:
         self._views[address] = self.polled[address] = DeviceView(
             device.info, sample.memory_mib, jobs, now, sample.clashes
         )
+        for other in others:
+            if jobs:
+                self._views[other] = self._views[other]._replace(jobs=jobs, polled_at=now)
+            else:
+                del self._lent[other]
+                self._poll(other, now)
 
     def _review(self, tracker: Tracker, parting: bool, now: float) -> None:
         """Publish what a job's latest sample has brought to light."""
@@ -157,13 +201,23 @@ class Engine:
             self._events.append(
                 Event(now, tracker.task.id, "measured", f"beside {tracker.partners[-1]}", corun)
             )
-        if tracker.sample.exit:
+        if tracker.leaving and not (tracker.sample.means or tracker.sample.exit):
+            tracker.leaving = False
+            self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
+        if end := tracker.sample.exit:
+            del self.running[tracker.task.id]
+            self._tenants[tracker.device] = [t for t in self._tenants[tracker.device] if t is not tracker]
+            if end.suspended and not tracker.stopping:
+                tracker.leave(end.suspended)
+                self._arrived.append(self.absences.add(tracker))
+                self._events.append(
+                    Event(now, tracker.task.id, "suspended", f"at step {tracker.earlier.steps:,}")
+                )
+                return
             status, solo = tracker.status(), tracker.ledger.solo
             if solo.step_s and status.state == "done" and not tracker.task.dry_run:
                 kind = self.devices[tracker.device].info.kind
                 self._knowledge.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)
-            del self.running[tracker.task.id]
-            self._tenants[tracker.device] = [t for t in self._tenants[tracker.device] if t is not tracker]
             self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
         elif parting:
             tracker.corun = None
@@ -184,7 +238,7 @@ class Engine:
                 self._stop(tracker, "interrupted", now, _DISTURBED)
             return
         if end:
-            profile = watcher.profile(end.note) if end.code == 0 else None
+            profile = watcher.profile(end.note) if end.code == 0 and not end.suspended else None
         elif watcher.ready:
             profile = watcher.profile("stopped early: its peak memory may lie ahead")
         elif dry_run and watcher.silent_s(now) > dry_run.timeout_s:
@@ -202,22 +256,22 @@ class Engine:
             self._stop(tracker, "done", now)
 
     def _apply(self, plan: Plan, now: float) -> None:
-        for placement in plan.values():
-            if placement.device not in self.polled:
-                self._poll(placement.device, now)
+        for job, placement in plan.items():
+            address = self.running[job].device if job in self.running else placement.device
+            if address not in self.polled:
+                self._poll(address, now)
         changed = set()
         for job, placement in plan.items():
-            if task := self.waiting.get(job):
-                self.waiting.remove(task)
-                self.devices[placement.device].start(task, now)
-                self._track(task, placement.device, now)
-                self._events.append(Event(now, job, "started", placement.reason))
-                changed.add(placement.device)
+            if placement.suspend:
+                if job in self.running:
+                    self._suspend(self.running[job], placement.reason, now)
+            elif task := self.waiting.get(job):
+                self._start(task, placement, now)
         for address in self.polled:
             for tracker in self._tenants[address]:
                 job = tracker.task.id
                 placement = plan.get(job, _RUNS_FREELY)
-                if placement.paused != tracker.paused and not tracker.stopping:
+                if placement.paused != tracker.paused and not (tracker.stopping or tracker.leaving):
                     tracker.paused = placement.paused
                     self.devices[address].set_paused(job, placement.paused, now)
                     self._events.append(
@@ -226,16 +280,25 @@ class Engine:
                     changed.add(address)
         for address in changed:
             view = self._views[address]
-            started = len(self._tenants[address]) > len(view.jobs)
-            jobs = [
-                tracker.view() if started else job._replace(paused=tracker.paused)
-                for tracker, job in zip_longest(self._tenants[address], view.jobs)
-            ]
+            jobs = [job._replace(paused=self.running[job.task.id].paused) for job in view.jobs]
             self._views[address] = view._replace(jobs=tuple(jobs))
 
-    def _track(self, task: Task, address: str, now: float) -> None:
+    def _start(self, task: Task, to: Placement, now: float) -> None:
+        known = self.absences.remove(task)
+        self.devices[to.device].start(task, now)
+        self._track(task, to.device, now, known)
+        self._events.append(Event(now, task.id, "restored" if known else "started", to.reason))
+        self.running[task.id].others = to.others
+        for address in to.others:
+            self._lent[address] = self.running[task.id]
+            self._views[address] = self._views[address]._replace(polled_at=now)
+        self._show(to.device)
+
+    def _track(self, task: Task, address: str, now: float, known: Tracker | None = None) -> None:
         kind, company = self.devices[address].info.kind, tuple(self._tenants[address])
-        tracker = Tracker(task, address, queued_s=max(0.0, now - task.submitted_at), polled_at=now)
+        tracker = known or Tracker(task, address, queued_s=max(0.0, now - task.submitted_at), polled_at=now)
+        if known:
+            known.come_back(address, now)
         self.running[task.id] = tracker
         self._tenants[address].append(tracker)
         profile = self._knowledge.profile(kind, task.workload)
@@ -269,30 +332,3 @@ class Engine:
         tracker.partners.append(partner.name)
         profile = self._knowledge.profile(kind, partner.workload)
         tracker.ledger.new_partner(profile.busy_share if profile else None)
-
-
-def _mode(tracker: Tracker, tenants: Sequence[Tracker], samples: Mapping[int, JobSample], now: float) -> Mode:
-    """How a job spent the time since the last poll."""
-    mine, partner = samples[tracker.task.id], tenants[tenants[0] is tracker] if len(tenants) > 1 else None
-    # A pause begins or ends within a step of the poll that ordered it. In a long stretch that is nothing.
-    step_s = max(tracker.ledger.solo.step_s or 1.0, (partner and partner.ledger.solo.step_s) or 0.0)
-    long = now - tracker.polled_at > max(LONG_S, LONG_STEPS * step_s)
-    if mine.held or (tracker.sample.held and not (long and not tracker.paused)):
-        return "paused"
-    if partner is None:
-        return "alone"
-    before, after = partner.sample, samples[partner.task.id]
-    if partner.paused and after.held and (long or (before.held and before.steps == after.steps)):
-        return "alone"
-    resumed = long and not partner.paused
-    if (
-        (before.held and not resumed)
-        or after.held
-        or after.exit
-        or before.step_at is None
-        or after.step_at is None
-    ):
-        return "mixed"
-    # A partner that is validating, saving or shutting down is not the partner that was profiled.
-    stepping = now - after.step_at < 0.2 + 10 * (partner.ledger.solo.step_s or 1.0)
-    return "paired" if stepping else "mixed"

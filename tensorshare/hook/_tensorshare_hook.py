@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
 CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
+SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 SPARED = "spared"  # made when a dry run must end to spare a checkpoint
+LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"  # see checkpoint.py
 CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
 REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
 STEP_END = struct.Struct("<d")
@@ -143,6 +145,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget)
 
 
+def steps_taken() -> int:
+    return _watcher.steps
+
+
 def explicit_step() -> None:
     counted_already = not _watcher.explicit and _watcher.steps > 0
     _watcher.explicit = True
@@ -209,11 +215,11 @@ def _cap_memory(cuda: Any) -> None:
     cuda._lazy_call(cap)
 
 
-def _leave() -> None:
+def leave(mark: str = SPARED) -> None:
     """Have the keeper end the whole job: were only this process to exit, a shell line would go on."""
     _report_last_steps()
     try:
-        open(os.path.join(_watcher.folder or "", SPARED), "w").close()
+        open(os.path.join(_watcher.folder or "", mark), "w").close()
         time.sleep(60)
     finally:
         os._exit(1)
@@ -258,7 +264,7 @@ def install() -> None:
     if os.environ.get(CAP_VARIABLE):
         changes["torch.cuda"] = _cap_memory
     if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):  # from Python 3.8
-        shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, _leave)
+        shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, leave)
         sys.addaudithook(shield.audit)
         changes["torch.serialization"] = shield.patch
     sys.meta_path.insert(0, _TorchFinder(changes))

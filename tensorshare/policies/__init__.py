@@ -5,13 +5,17 @@ from collections.abc import Callable
 from tensorshare.core.scheduling import Policy
 from tensorshare.policies.blind import Blind
 from tensorshare.policies.dedicated import Dedicated
+from tensorshare.policies.fine_grained import FineGrained
 from tensorshare.policies.guarded import Guarded
 from tensorshare.policies.lucid import Lucid
 from tensorshare.policies.paper import Paper
+from tensorshare.policies.preemptive import LeastAttained, ShortestRemaining
 from tensorshare.policies.reactive import Reactive
 from tensorshare.policies.shortest_first import ShortestFirst
+from tensorshare.policies.themis import Themis
 
-POLICIES: dict[str, Callable[[], Policy]] = {
+# The first are for comparing ways to share. The second give each job its devices, and ignore its limit.
+SHARING: dict[str, Callable[[], Policy]] = {
     "tensorshare": Guarded,
     "dedicated": Dedicated,
     "blind": Blind,
@@ -20,4 +24,11 @@ POLICIES: dict[str, Callable[[], Policy]] = {
     "paper": Paper,
     "lucid": Lucid,
 }
-WITHOUT_PREDICTIONS = ("dedicated", "blind", "shortest-first", "reactive")
+PREEMPTIVE: dict[str, Callable[[], Policy]] = {
+    "fine-grained": FineGrained,
+    "themis": Themis,
+    "least-attained": LeastAttained,
+    "shortest-remaining": ShortestRemaining,
+}
+POLICIES = SHARING | PREEMPTIVE
+WITHOUT_PREDICTIONS = ("dedicated", "blind", "shortest-first", "reactive", *PREEMPTIVE)

@@ -22,20 +22,26 @@ LOOK_AGAIN_S = 0.5
 # A partner that outlasts its host keeps the device from the oldest job, which may pair with nothing.
 # So it must itself have waited this share of that job's wait, give or take a little.
 OVERTAKE_SHARE, OVERTAKE_FREE_S = 0.25, 60.0
+# After this many for each device, or if the oldest job is a suspended one, no partner may outlast its host.
+MOST_OVERTAKES = 16
 MOST_MATCHED = 12  # waiting jobs
 
 
 class Admission:
     def __init__(self) -> None:
         self._looked: dict[str, tuple[int, float]] = {}  # for whom, and when, on each device
+        self._overtaken = (-1, 0)  # the job at the head of the queue, and how often
 
-    def decide(self, view: ClusterView) -> Plan:
-        plan = fill_idle(view, "alone", _pioneers(view))
+    def decide(self, view: ClusterView, placed: Plan) -> Plan:
+        plan = fill_idle(view, "alone", _pioneers(view), placed)
         wanting = [h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)]
         if not wanting or len(plan) == len(view.waiting):
             return plan
         verdicts: dict[tuple[str, int], Verdict] = {}
-        longest_wait_s = view.now - next(task for task in view.waiting if task.id not in plan).submitted_at
+        head = next(task for task in view.waiting if task.id not in plan)
+        overtaken = self._overtaken[1] if self._overtaken[0] == head.id else 0
+        least_wait_s = OVERTAKE_SHARE * (view.now - head.submitted_at) - OVERTAKE_FREE_S
+        starving = head.past or overtaken >= MOST_OVERTAKES * len(view.by_address)
         rates: dict[tuple[str, str, str], float] = {}
 
         def ceiling(host: Host, task: Task) -> float | None:
@@ -48,7 +54,8 @@ class Admission:
             device, running = host.device, _candidate(view, host.device, host.task, host)
             newcomer = _candidate(view, device, task)
             outlasts = (newcomer.budget.remaining_s or math.inf) > (running.budget.remaining_s or 0.0)
-            if outlasts and view.now - task.submitted_at < OVERTAKE_SHARE * longest_wait_s - OVERTAKE_FREE_S:
+            drains = starving and task is not head and device.address in head.devices
+            if task.past or (outlasts and (drains or view.now - task.submitted_at < least_wait_s)):
                 return None
             verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.memory_mib)
             verdicts[device.address, task.id] = verdict
@@ -70,6 +77,7 @@ class Admission:
             chosen = dict.fromkeys(_matched(view, host, allowed, plan), host)
         else:
             chosen = pair_up(view, plan, wanting, gain, ceiling)
+        self._overtaken = (head.id, overtaken + len(chosen))
         for job, host in chosen.items():
             address, partner = host.device.address, view.waiting.get(job)
             why = verdicts[address, job].reason
@@ -110,6 +118,7 @@ def _pioneers(view: ClusterView) -> Iterator[Task]:
         workload = oldest.workload
         if (
             workload not in started
+            and oldest.workers == 1
             and view.waiting.count_like(oldest) > 1
             and not any(view.predictor.profile(k, workload) for k in kinds)
         ):

@@ -4,19 +4,31 @@ from tensorshare.budget.feasibility import Side, can_spare, feasible
 from tensorshare.budget.guard import Which, whom_to_pause
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
 from tensorshare.policies.admission import Admission
+from tensorshare.policies.moving import Moves
 from tensorshare.selection import UNTRIED_SLOWDOWN, bound
 
 
 class Guarded:
     def __init__(self) -> None:
         self._admission = Admission()
+        self._moves = Moves()
 
     def decide(self, view: ClusterView) -> Plan:
-        plan = self._admission.decide(view)
+        starts, suspensions, kept = self._moves.decide(view)
+        plan = self._admission.decide(_without(view, kept) if kept else view, starts)
         for device in view.polled:
-            if len(device.jobs) == 2 and (pause := _guard(view, device)):
+            if (
+                len(device.jobs) == 2
+                and not any(j.leaving for j in device.jobs)
+                and (pause := _guard(view, device))
+            ):
                 plan[pause[0].task.id] = Placement(device.address, True, pause[1])
-        return plan
+        return plan | suspensions
+
+
+def _without(view: ClusterView, addresses: set[str]) -> ClusterView:
+    devices = {address: device for address, device in view.by_address.items() if address not in addresses}
+    return view._replace(by_address=devices, polled=tuple(d for d in view.polled if d.address in devices))
 
 
 def _guard(view: ClusterView, device: DeviceView) -> tuple[RunningJob, str] | None:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tensorshare.core.budget import Budget
 from tensorshare.core.queue import Task
-from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
+from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
+from tensorshare.policies.rooms import cheapest_room, placed_in
 
 MOST_KINDS = 48  # of waiting job, that are considered as partners
 
@@ -24,18 +25,28 @@ def idle_devices(view: ClusterView) -> list[DeviceView]:
     return [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
 
 
-def fill_idle(view: ClusterView, reason: str = "", first: Iterable[Task] = ()) -> Plan:
-    """One job on each idle device: those that go `first`, then the oldest. Of a pinned pair, one."""
-    plan: Plan = {}
+def fill_idle(
+    view: ClusterView, reason: str = "", first: Iterable[Task] = (), placed: Plan | None = None
+) -> Plan:
+    """One job on each idle device: those that go `first`, then the oldest. Of a pinned pair, one.
+
+    None overtakes a job of several workers, or that might never find enough devices free.
+    """
+    plan = dict(placed or {})
     idle = idle_devices(view)
     for task in chain(first, view.waiting) if idle else ():
         if task.id in plan or task.pinned in plan:
             continue
-        if device := next((d for d in idle if d.address in task.devices), None):
+        if task.workers > 1:
+            room = cheapest_room(view, task, {device.address: 0.0 for device in idle})
+            if room is None:
+                break
+            plan[task.id], idle = placed_in(room, reason), [d for d in idle if d.address not in room]
+        elif device := next((d for d in idle if d.address in task.devices), None):
             plan[task.id] = Placement(device.address, reason=reason)
             idle = [other for other in idle if other is not device]
-            if not idle:
-                break
+        if not idle:
+            break
     return plan
 
 
@@ -45,12 +56,17 @@ def hosts(view: ClusterView, plan: Plan) -> list[Host]:
         return []
     found = []
     for device in view.by_address.values() if view.arrived else view.polled:
-        if len(device.jobs) == 1:
+        if len(device.jobs) == 1 and _may_host(device.jobs[0]):
             job, unpolled_s = device.jobs[0], view.now - device.polled_at
             budget = job.budget.after_alone(unpolled_s) if job.first_step_at is not None else job.budget
             found.append(Host(device, job.task, budget, not unpolled_s))
-    starting = ((view.by_address[to.device], view.waiting.get(job)) for job, to in plan.items())
-    return [Host(device, task, None, True) for device, task in starting if task] + found
+    starting = ((view.by_address.get(to.device), view.waiting.get(job)) for job, to in plan.items())
+    return [Host(d, task, None, True) for d, task in starting if d and task and not task.past] + found
+
+
+def _may_host(job: RunningJob) -> bool:
+    """Unlike a first start-up, a later one counts in its slowdown, so it is not to be disturbed."""
+    return not (job.leaving or job.resuming or job.task.alone)
 
 
 def candidates(view: ClusterView, host: Host, taken: Plan) -> list[Task]:

@@ -1,6 +1,6 @@
 """Share blindly, then separate a pair as soon as either job is seen to run over its limit.
 
-A job cannot be moved, so they are separated in time: the one with more left to do waits for the other.
+They are separated in time, which needs no checkpoint: the one with more left to do waits for the other.
 """
 
 import math

@@ -2,16 +2,22 @@
 
 import math
 
-from tensorshare.core.scheduling import ClusterView, Placement, Plan
+from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.policies.placing import idle_devices
+from tensorshare.policies.rooms import cheapest_room, placed_in
 
 
 class ShortestFirst:
     def decide(self, view: ClusterView) -> Plan:
         plan: Plan = {}
-        for device in idle_devices(view):
-            tasks = [task for _, task in view.waiting.heads(plan) if device.address in task.devices]
-            if tasks:
-                task = min(tasks, key=lambda task: (view.length_s(device, task) or math.inf, task.id))
-                plan[task.id] = Placement(device.address)
+        idle = {device.address: 0.0 for device in idle_devices(view)}
+        while idle:
+            first = view.by_address[next(iter(idle))]
+            tasks = [task for _, task in view.waiting.heads(plan) if task.workers <= len(idle)]
+            tasks.sort(key=lambda task: (view.length_s(first, task) or math.inf, task.id))
+            task, room = next(((t, r) for t in tasks if (r := cheapest_room(view, t, idle))), (None, ()))
+            if task is None:
+                break
+            plan[task.id] = placed_in(room)
+            idle = {address: 0.0 for address in idle if address not in room}
         return plan

@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from tensorshare.results.simulation import Setting, Simulation, shown
 from tensorshare.results.table import MOST_ROWS_SHOWN, Table
 
-_SHOWN = ("violation_rate", "gpu_hours_saved", "makespan_s", "mean_jct_s", "p99_jct_s", "p95_wait_s")
+_SHOWN = (
+    "violation_rate",
+    "gpu_hours_saved",
+    "makespan_s",
+    "mean_jct_s",
+    "p99_jct_s",
+    "p95_wait_s",
+    "worst_rho",
+)
 
 
 class Comparison(Table):

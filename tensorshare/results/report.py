@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
@@ -36,6 +36,10 @@ _COLUMNS = {
     "launch_s": "float64",
     "end_s": "float64",
     "attempt": "int64",
+    "left_error_s": "float64",
+    "suspends_by": "str",
+    "suspensions": "int64",
+    "suspended_s": "float64",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -43,6 +47,7 @@ _HISTORY_COLUMNS = {
     "projected_slowdown": "float64",
     "paused_s": "float64",
 }
+_STAY_COLUMNS = {"name": "str", "device": "str", "start_s": "float64", "end_s": "float64"}
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
     "job": "str",
@@ -68,15 +73,23 @@ class Entry:
 
     @property
     def left_s(self) -> float | None:
-        """From its launch if it is queued, and else at its pace so far."""
+        """From its launch if it is queued, and else at its pace so far, suspensions aside."""
         status = self.status
         if status.state in ENDED:
             return 0.0
         if status.steps_done:
-            return status.remaining_s and status.remaining_s * min(status.slowdown or 1, self.max_slowdown)
+            worked_s = (status.run_s or 0.0) - status.suspended_s
+            pace = (status.slowdown or 1) * (worked_s / status.run_s if status.run_s else 1)
+            return status.remaining_s and status.remaining_s * max(1.0, min(pace, self.max_slowdown))
         if self.steps is None or self.pace is None:
             return None
         return self.steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
+
+    @property
+    def left_error_s(self) -> float | None:
+        """Either way, from the sample of its own steps. It does not cover a change of company."""
+        error, left_s = self.status.remaining_error, self.left_s
+        return None if error is None or left_s is None else error * left_s
 
     def times(self) -> dict[str, float | None]:
         status = self.status
@@ -104,7 +117,7 @@ class Report(Table):
     ) -> None:
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
         self.left_s = _left_s(entries, devices)
-        labels: dict[str | None, str] = {
+        self._labels: dict[str | None, str] = {
             device.address: f"{device.name}, {device.kind}" for device in devices
         }
         rows, notes = [], []
@@ -112,8 +125,9 @@ class Report(Table):
             status = entry.status
             rows.append(
                 {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
-                | {"partners": list(status.partners), "device": labels.get(status.device, "")}
+                | {"partners": list(status.partners), "device": self._labels.get(status.device, "")}
                 | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
+                | {"left_error_s": entry.left_error_s}
             )
             if status.error:
                 notes.append(f"{entry.name} {status.error}")
@@ -131,7 +145,8 @@ class Report(Table):
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         heading = f'{summary} under "{policy}", measured on {kinds}'
-        super().__init__(heading, _COLUMNS | codes, rows, _SHOWN, notes)
+        shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
+        super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write `to_frame()`, such that a spreadsheet takes no name or log for a formula."""
@@ -141,7 +156,7 @@ class Report(Table):
         replace_files([(path, text_of(list(table.columns), cells).encode("utf-8-sig"))])
 
     def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
-        """Up to 128 points for each job that has had a partner, each the peak since the one before."""
+        """Up to 128 points for each job that has shared or left, each the peak since the one before."""
         rows = []
         for name in self._entries if names is None else [names] if isinstance(names, str) else names:
             if (entry := self._entries.get(name)) is None:
@@ -150,6 +165,20 @@ class Report(Table):
         return frame(
             _HISTORY_COLUMNS, {c: [row[at] for row in rows] for at, c in enumerate(_HISTORY_COLUMNS)}
         )
+
+    def stays(self) -> "pandas.DataFrame":
+        """Where each job has been, in seconds since the run was submitted. Up to 100 rows for each."""
+        rows = []
+        for name, entry in self._entries.items():
+            stays: list[Any] = [
+                (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.stays
+            ]
+            for address, start_s, end_s in stays or [(entry.status.device or "", *entry.times().values())]:
+                if start_s is not None:
+                    rows.append(
+                        {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
+                    )
+        return Table("", _STAY_COLUMNS, rows).to_frame()
 
     def coruns(self) -> "pandas.DataFrame":
         """Predicted against measured slowdown for each job and partner, while both ran freely."""
@@ -166,7 +195,7 @@ def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | 
     for entry in entries:
         if (left_s := entry.left_s) is None:
             return None
-        if entry.status.state == "queued":
+        if entry.status.state in ("queued", "suspended"):
             queued.append(left_s)
         elif entry.status.state == "running":
             busy[entry.status.device] = max(busy[entry.status.device], left_s)

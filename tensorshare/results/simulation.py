@@ -19,6 +19,14 @@ class Setting(NamedTuple):
     seed: int
 
 
+class Stay(NamedTuple):
+    device: int
+    slot: int
+    launch_s: float
+    start_s: float  # its first step there
+    end_s: float
+
+
 class Outcome(NamedTuple):
     name: str
     arrival_s: float
@@ -31,12 +39,21 @@ class Outcome(NamedTuple):
     launch_s: float
     solo_s: float  # what its work from the first step takes alone
     paused_s: float
-    device: int
+    device: int  # on which it ended
     slot: int
+    workers: int
+    owner: str | None
+    suspensions: int
+    suspended_s: float  # from each last step before to the first after
+    rho: float  # its owner's finish-time fairness
+    stays: list[Stay]
 
 
-_COLUMNS = dict.fromkeys(Outcome._fields, "float64")
+_COLUMNS = dict.fromkeys(Outcome._fields[:-1], "float64")
+_STAY_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
+_STAY_COLUMNS |= dict.fromkeys(Stay._fields[2:], "float64")
 _COLUMNS |= {"name": "str", "partners": "object", "job": "str", "device": "int64", "slot": "int64"}
+_COLUMNS |= {"workers": "int64", "owner": "object", "suspensions": "int64"}
 
 
 class Simulation(Table):
@@ -51,7 +68,7 @@ class Simulation(Table):
         notes: Sequence[str],
     ) -> None:
         self.setting, self.device, self._outcomes = setting, device_kind, outcomes
-        self._summary = _summary(outcomes, busy_s)
+        self._summary = _summary(outcomes, busy_s, setting.devices)
         rows = [{"figure": name, "value": shown(name, value)} for name, value in self._summary.items()]
         heading = f'Simulated: "{setting.policy}" on {setting.devices:,} x {device_kind}'
         super().__init__(heading, {"figure": "str", "value": "str"}, rows, notes=notes)
@@ -65,16 +82,27 @@ class Simulation(Table):
             _COLUMNS, {name: [row[at] for row in self._outcomes] for at, name in enumerate(_COLUMNS)}
         )
 
+    def stays(self) -> "pandas.DataFrame":
+        """A row for each time that a job was on a device. `row` is in `to_frame()`."""
+        rows = [
+            (at, outcome.name, *stay) for at, outcome in enumerate(self._outcomes) for stay in outcome.stays
+        ]
+        return frame(
+            _STAY_COLUMNS, {name: [row[at] for row in rows] for at, name in enumerate(_STAY_COLUMNS)}
+        )
+
 
 def shown(figure: str, value: float) -> str:
-    if figure.endswith(("_rate", "_saved")) and not math.isnan(value):
+    if figure.endswith(("_rate", "_saved", "utilisation")) and not math.isnan(value):
         return f"{round(value, 3) + 0:.1%}" if not 0 < value < 0.01 else f"{value:.2%}"
     return f"{value:,}" if isinstance(value, int) else cell(value)
 
 
-def _summary(outcomes: Sequence[Outcome], busy_s: float) -> dict[str, float]:
-    rows = [(o.arrival_s, o.start_s, o.end_s, o.slowdown, o.max_slowdown) for o in outcomes]
-    arrival, start, end, slowdown, limit = np.array(rows or [(math.nan,) * 5]).T
+def _summary(outcomes: Sequence[Outcome], busy_s: float, devices: int) -> dict[str, float]:
+    rows = [
+        (o.arrival_s, o.start_s, o.end_s, o.slowdown, o.max_slowdown, o.suspended_s, o.rho) for o in outcomes
+    ]
+    arrival, start, end, slowdown, limit, suspended, rho = np.array(rows or [(math.nan,) * 7]).T
     violations = int((slowdown > limit).sum())
     return {
         "jobs": len(outcomes),
@@ -90,4 +118,11 @@ def _summary(outcomes: Sequence[Outcome], busy_s: float) -> dict[str, float]:
         "mean_slowdown": float(slowdown.mean()),
         "slowdown_std": float(slowdown.std()),
         "worst_slowdown": float(slowdown.max()),
+        "longest_wait_s": float((start - arrival + suspended).max()),
+        "suspensions": sum(o.suspensions for o in outcomes),
+        "utilisation": float(
+            sum(o.solo_s * o.workers for o in outcomes) / (devices * (end.max() - arrival.min()))
+        ),
+        "mean_rho": float(rho.mean()),
+        "worst_rho": float(rho.max()),
     }

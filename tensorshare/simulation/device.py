@@ -1,25 +1,31 @@
 """A device on the virtual clock. Between two changes of state its jobs' speeds are constant."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from random import Random
 
 from tensorshare.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.core.queue import Task
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
 from tensorshare.simulation.world import DRIFT_LASTS_S, Clashes, SimulatedJob, World
 
 
 class Process:
-    """What really happens to one job. `done` counts steps, and is negative during start-up."""
+    """What really happens to one job in one stay. `done` counts steps, and is negative during start-up."""
 
-    def __init__(self, job: SimulatedJob, world: World, device: int, slot: int, now: float) -> None:
+    def __init__(
+        self, job: SimulatedJob, world: World, device: int, slot: int, now: float, before: int
+    ) -> None:
         self.job, self.device, self.slot, self.launched_at = job, device, slot, now
+        self.length = job.steps - before  # the steps that it has yet to take
+        self.others: tuple[int, ...] = ()  # its further devices
+        self.leaving = False  # it saves where it is next held, and then ends
         self.step_s, busy_share, startup_s = world.workloads[job.workload]
         self.busy_share = busy_share
-        self.done = -startup_s / self.step_s
+        self.done = -(startup_s + (world.imperfections.restore_s if before else 0.0)) / self.step_s
         self.slowdown = 1.0  # beside its present partner's steps
         self.hold_from: float | None = None  # the value of `done` at which a pause takes effect
         self.held, self.resume_at = False, math.inf
@@ -32,18 +38,33 @@ class Process:
         self.pace_s = self.step_s
 
     @property
+    def suspended(self) -> bool:
+        return self.ended_at is not None and self.leaving and self.steps < self.length
+
+    @property
     def goal(self) -> float:
         """The next value of `done` at which its state changes."""
-        goal = 1 if self.first_step_at is None else self.job.steps
+        goal = 1 if self.first_step_at is None else self.length
         return goal if self.hold_from is None else min(goal, self.hold_from)
+
+
+Stays = defaultdict[int, list[Process]]  # of each job, on whichever device
 
 
 class SimulatedDevice:
     def __init__(
-        self, index: int, world: World, clashes: Clashes, jobs: Sequence[SimulatedJob], random: Random
+        self,
+        index: int,
+        world: World,
+        clashes: Clashes,
+        jobs: Sequence[SimulatedJob],
+        random: Random,
+        stays: Stays,
     ):
-        self.info = DeviceInfo(f"sim:{index}", f"sim:{index}", world.device_kind)
-        self.finished: dict[int, Process] = {}
+        self.info = DeviceInfo(
+            f"sim:{index}", f"sim:{index}", world.device_kind, machine=str(index // world.per_machine)
+        )
+        self._stays = stays
         self.busy_s = 0.0
         self._index, self._world, self._clashes, self._jobs, self._random = (
             index,
@@ -63,7 +84,11 @@ class SimulatedDevice:
     def start(self, task: Task, now: float) -> None:
         company = list(self._processes.values())
         slot = 1 - company[0].slot if company else 0
-        self._processes[task.id] = process = Process(self._jobs[task.id], self._world, self._index, slot, now)
+        before = sum(stay.steps for stay in self._stays[task.id])
+        process = self._processes[task.id] = Process(
+            self._jobs[task.id], self._world, self._index, slot, now, before
+        )
+        self._stays[task.id].append(process)
         for other in company:
             for a, b in ((process, other), (other, process)):
                 noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
@@ -81,16 +106,27 @@ class SimulatedDevice:
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
         self._processes[job].ended_at = now
 
+    def suspend(self, job: int, now: float) -> None:
+        process = self._processes[job]
+        self.set_paused(job, True, now)
+        process.leaving = True
+        if process.held:
+            process.resume_at = now + self._world.imperfections.save_s
+
     def next_change_at(self) -> float:
         """When there is next something to see: an exit, or a newcomer's first warm steps."""
         soonest = self._warm_at
         running = [p for p in self._processes.values() if p.hold_from is None]
         for process in self._processes.values():
-            if process.hold_from is None or process.hold_from >= process.job.steps:
+            if process.leaving and process.held:
+                soonest = min(soonest, process.resume_at)
+            elif process.leaving or process.hold_from is None or process.hold_from >= process.length:
                 pace_s = process.step_s * (_slowdown(process, running) if len(running) == 2 else 1.0)
                 at = (process.resume_at if process.held else self._now) + (
                     process.goal - process.done
                 ) * pace_s
+                if process.leaving and process.goal < process.length:
+                    at += self._world.imperfections.save_s
                 soonest = min(soonest, at if process.first_step_at is not None else at + _warm_up_s(process))
         return soonest
 
@@ -121,39 +157,42 @@ class SimulatedDevice:
         samples = {job: self._sample(p, job in detailed) for job, p in self._processes.items()}
         for job, sample in samples.items():
             if sample.exit:
-                self.finished[job] = self._processes.pop(job)
+                del self._processes[job]
         self._polled_at = now
         return DeviceSample(math.inf, samples, "", self._clashes)
 
     def _run_until(self, until: float) -> None:
-        seconds, self._now, busy = until - self._now, until, False
+        seconds, self._now, busy = until - self._now, until, 0
         for process in self._processes.values():
             if process.ended_at is not None:
                 continue
-            busy, stepping = True, process.first_step_at is not None
+            busy, stepping = process.job.workers, process.first_step_at is not None
             if process.held:
-                process.paused_s += seconds if stepping else 0.0
+                process.paused_s += seconds if stepping and not process.leaving else 0.0
                 continue
             steps = seconds / process.pace_s
             process.done += steps
             if stepping:
                 process.solo_s += steps * process.step_s
                 process.stepped += steps
-        self.busy_s += seconds if busy else 0.0
+        self.busy_s += seconds * busy
 
     def _change(self, process: Process) -> None:
         if process.held:
             process.held, process.resume_at = False, math.inf
+            process.ended_at = self._now if process.leaving else None
             return
         process.done = process.goal
         if process.done >= 1:
             process.steps, process.step_at = int(process.done), self._now
             if process.first_step_at is None:
                 process.first_step_at, self._warm_at = self._now, self._now + _warm_up_s(process)
-        if process.done >= process.job.steps:
+        if process.done >= process.length:
             process.ended_at = self._now
         elif process.done == process.hold_from:
             process.held = True
+            if process.leaving:
+                process.resume_at = self._now + self._world.imperfections.save_s
 
     def _sample(self, process: Process, detailed: bool) -> JobSample:
         now, reported = self._now, process.reported
@@ -164,11 +203,16 @@ class SimulatedDevice:
                 since_s = (process.done - process.steps) * process.pace_s
                 process.step_at = max(now - since_s, (max(self._polled_at, process.step_at) + now) / 2)
         process.stepped, process.reported = 0.0, (process.steps, process.step_at)
-        end = None if process.ended_at is None else Exit(process.ended_at, 0)
-        first_at = process.first_step_at
+        end = (
+            None
+            if process.ended_at is None
+            else Exit(process.ended_at, 0, suspended="checkpoint" if process.suspended else "")
+        )
+        first_at, held = process.first_step_at, process.held and not process.leaving
+        means: Means = "checkpoint" if process.job.suspendable and first_at is not None else ""
         step_at = None if first_at is None else process.step_at
         if not detailed:
-            return JobSample(process.steps, first_at, step_at, process.held, 1, None, (), end)
+            return JobSample(process.steps, first_at, step_at, held, 1, None, (), end, means)
         ends: list[float] = []
         if first_at is not None:
             if not reported[0]:
@@ -177,7 +221,7 @@ class SimulatedDevice:
             step_s = (process.step_at - reported[1]) / max(1, process.steps - reported[0])
             ends += [reported[1] + step_s * (n + 1) for n in range(new)]
         usage = Usage(self._polled_at, now, process.busy_share, None, 0.0) if now > self._polled_at else None
-        return JobSample(process.steps, first_at, step_at, process.held, 1, usage, ends, end)
+        return JobSample(process.steps, first_at, step_at, held, 1, usage, ends, end, means)
 
     def _jitter(self, process: Process) -> None:
         """Noise changes how many steps the time since the last poll was good for, alone or not."""

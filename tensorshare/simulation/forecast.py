@@ -50,7 +50,9 @@ def forecast(
     }
     world = World(kind, workloads, slowdowns, Imperfections())
     batch = [
-        SimulatedJob(job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone)
+        SimulatedJob(
+            job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone
+        )._replace(owner=job.owner, suspendable=job.suspend != "never")
         for job in jobs
     ]
     place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}
@@ -63,7 +65,7 @@ def forecast(
 
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
-        queue = ruled if policy == "tensorshare" else batch
+        queue = [j._replace(suspendable=False) for j in ruled] if policy == "tensorshare" else batch
         played = play(world, queue, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
         return Simulation(setting, kind, *played, notes)
 

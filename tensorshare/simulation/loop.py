@@ -2,7 +2,9 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from random import Random
 
 from tensorshare.core.errors import PolicyError
@@ -11,8 +13,9 @@ from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, Policy
 from tensorshare.engine import Engine
 from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.results.simulation import Outcome
-from tensorshare.simulation.device import Process, SimulatedDevice
+from tensorshare.results.simulation import Outcome, Stay
+from tensorshare.simulation import fairness
+from tensorshare.simulation.device import Process, SimulatedDevice, Stays
 from tensorshare.simulation.world import Clashes, SimulatedJob, World
 
 PATIENCE_S = 1e8  # with nothing running and nothing to come, for a policy that is waiting for a time
@@ -34,10 +37,12 @@ def play(
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
     queue, random, clashes = [jobs[at] for at in order], Random(seed), Clashes(world)
     engine, devices = Engine(policy, knowledge), {}
+    stays: Stays = defaultdict(list)
     for index in range(count):
-        device = SimulatedDevice(index, world, clashes, queue, random)
+        device = SimulatedDevice(index, world, clashes, queue, random, stays)
         devices[device.info.address] = device
         engine.add_device(device)
+    numbers = {address: index for index, address in enumerate(devices)}
     anywhere, partners = frozenset(devices), {}
     now = queue[0].arrival_s if queue else 0.0
     wakes, heap = dict.fromkeys(devices, now), [(now, address) for address in sorted(devices)]
@@ -45,14 +50,12 @@ def play(
 
     while arrived < len(queue) or not engine.idle:
         now = min(
-            heap[0][0] if heap else math.inf, queue[arrived].arrival_s if arrived < len(queue) else math.inf
+            heap[0][0] if heap else math.inf,
+            queue[arrived].arrival_s if arrived < len(queue) else math.inf,
+            max(getattr(policy, "due_at", math.inf), now + TICK_S),
         )
         while arrived < len(queue) and queue[arrived].arrival_s <= now:
-            name, workload, steps, at, limit, pinned, apart, alone = queue[arrived]
-            known = None if hide_lengths else steps
-            engine.submit(
-                Task(arrived, name, workload, limit, known, anywhere, "", at, None, pinned, apart, alone)
-            )
+            engine.submit(_task(arrived, queue[arrived], anywhere, hide_lengths))
             arrived += 1
             on_arrival()
         due = []
@@ -65,6 +68,8 @@ def play(
             if isinstance(event.record, Status):
                 partners[event.job] = list(event.record.partners)
                 on_end()
+            elif event.kind in ("started", "restored"):
+                stays[event.job][-1].others = tuple(numbers[a] for a in engine.running[event.job].others)
 
         stalled = arrived == len(queue) and not any(device.working for device in devices.values())
         stalled_s = 2 * stalled_s + TICK_S if stalled else 0.0
@@ -77,6 +82,8 @@ def play(
             at = now + stalled_s
             if not stalled:
                 soonest = min(devices[address].next_change_at(), now + engine.quiet_s(address))
+                if engine.waiting and address not in due and not devices[address].working:
+                    soonest = now  # it came free as the plan was applied, which the policy has yet to see
                 at = max(now, soonest) + TICK_S  # the supervisor would see it at its next poll
                 if engine.waiting or soonest < math.inf:
                     at = min(at, now + poll_s)
@@ -86,27 +93,56 @@ def play(
         while heap and wakes[heap[0][1]] != heap[0][0]:
             heapq.heappop(heap)
 
-    processes = {job: process for device in devices.values() for job, process in device.finished.items()}
-    outcomes = {order[job]: _outcome(process, partners[job]) for job, process in processes.items()}
+    rhos = fairness.rhos([_life(stays[job], world) for job in range(len(queue))], count)
+    outcomes = {order[job]: _outcome(stays[job], partners[job], rhos[job]) for job in range(len(queue))}
     return [outcomes[at] for at in range(len(jobs))], sum(device.busy_s for device in devices.values())
 
 
-def _outcome(process: Process, partners: list[str]) -> Outcome:
-    job, first_at, end = process.job, process.first_step_at, process.ended_at
+def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: bool) -> Task:
+    given = (job.name, job.workload, job.max_slowdown, None if hide_length else job.steps, devices, "")
+    rules = (job.pinned, job.apart, job.alone or job.workers > 1)
+    return Task(number, *given, job.arrival_s, None, *rules, owner=job.owner, workers=job.workers)
+
+
+def _life(stays: list[Process], world: World) -> fairness.Life:
+    job, last = stays[0].job, stays[-1]
+    alone_s = world.workloads[job.workload].startup_s + last.step_s + _solo_s(stays)
+    return fairness.Life(job.owner, job.arrival_s, last.ended_at or 0.0, alone_s, job.workers)
+
+
+def _solo_s(stays: list[Process]) -> float:
+    """From its very first step."""
+    return sum(stay.solo_s for stay in stays) + stays[0].step_s * (len(stays) - 1)
+
+
+def _outcome(stays: list[Process], partners: list[str], rho: float) -> Outcome:
+    first, last, solo_s = stays[0], stays[-1], _solo_s(stays)
+    job, first_at, end = first.job, first.first_step_at, last.ended_at
     assert first_at is not None and end is not None  # noqa: PT018
-    slowed = (partners or process.paused_s) and process.solo_s
+    paused_s = sum(stay.paused_s for stay in stays)
+    slowed = (partners or paused_s or len(stays) > 1) and solo_s
     return Outcome(
         job.name,
         job.arrival_s,
         first_at,
         end,
-        max(1.0, round((end - first_at) / process.solo_s, 6)) if slowed else 1.0,
+        max(1.0, round((end - first_at) / solo_s, 6)) if slowed else 1.0,
         job.max_slowdown,
         partners,
         job.workload,
-        process.launched_at,
-        process.solo_s,
-        process.paused_s,
-        process.device,
-        process.slot,
+        first.launched_at,
+        solo_s,
+        paused_s,
+        last.device,
+        last.slot,
+        job.workers,
+        job.owner,
+        len(stays) - 1,
+        sum((after.first_step_at or 0.0) - before.step_at for before, after in pairwise(stays)),
+        rho,
+        [
+            Stay(device, stay.slot, stay.launched_at, stay.first_step_at or 0.0, stay.ended_at or 0.0)
+            for stay in stays
+            for device in (stay.device, *stay.others)
+        ],
     )

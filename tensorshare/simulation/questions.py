@@ -10,7 +10,7 @@ from tensorshare.core.arguments import check_positive, listed
 from tensorshare.core.errors import InputError
 from tensorshare.core.progress import Progress, reporting
 from tensorshare.learning.model import Model
-from tensorshare.policies import POLICIES
+from tensorshare.policies import SHARING
 from tensorshare.results.comparison import Comparison
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.simulation import Simulation
@@ -31,6 +31,8 @@ def simulate(
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
     progress: Progress = True,
 ) -> Simulation:
     """Play a trace through the live engine, on simulated devices that behave as `truth` says.
@@ -43,9 +45,12 @@ def simulate(
         hide_lengths: Keep each job's `steps` from the policy.
         imperfect: False for no noise and no costs, or a `ts.Imperfections`.
         poll_s: Ask the policy at least this often, for one of your own that goes by the clock.
+        suspendable: Whether the jobs can be suspended. By default they can, but under "tensorshare" and
+            "oracle", which are then simulated for unmodified scripts.
+        per_machine: Devices. A job of several workers takes as few machines as can be.
     """
     check_setting(policy, devices, max_slowdown, seed)
-    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
+    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine)
     with _counting(len(scenario), progress) as on_end:
         return scenario.play(policy, devices, max_slowdown, seed, on_end)
 
@@ -55,13 +60,15 @@ def compare(
     truth: Measurements,
     predictor: Model | Estimates | None = None,
     devices: int | Iterable[int] = 8,
-    policy: Any = (*POLICIES, ORACLE),
+    policy: Any = (*SHARING, ORACLE),
     max_slowdown: float | Iterable[float] = 1.3,
     seed: int | Iterable[int] = 0,
     *,
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
     progress: Progress = True,
 ) -> Comparison:
     """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists."""
@@ -69,7 +76,7 @@ def compare(
     settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
     for setting in settings:
         check_setting(*setting)
-    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s)
+    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine)
     with _counting(len(scenario) * len(settings), progress) as on_end:
         results = [scenario.play(each, count, limit, seed, on_end) for each, count, limit, seed in settings]
         return Comparison("Simulated", results, _dedicated_hours(scenario, results))
@@ -87,6 +94,8 @@ def devices_needed(
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
     progress: Progress = True,
 ) -> Comparison:
     """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
@@ -97,11 +106,14 @@ def devices_needed(
     check_positive(p95_wait_s=p95_wait_s)
     for each in policies:
         check_setting(each, 1, max_slowdown, seed)
-    scenario, results = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s), []
-    most = min(max(1, len(scenario)), MOST_DEVICES)
+    scenario, results = (
+        Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine),
+        [],
+    )
+    most = min(max(1, len(scenario)) * scenario.most_workers, MOST_DEVICES)
     with _counting(None, progress) as on_end:
         for each in policies:
-            too_few, enough = 0, None
+            too_few, enough = scenario.most_workers - 1, None
             while enough is None or enough.setting.devices > too_few + 1:
                 count = (too_few + enough.setting.devices) // 2 if enough else min(max(1, 2 * too_few), most)
                 result = scenario.play(each, count, max_slowdown, seed, on_end)

@@ -4,10 +4,11 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
-from tensorshare.core.arguments import check_count, check_limit, check_positive
+from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import Estimate, Profile, Timing
 from tensorshare.learning.model import Model
@@ -42,27 +43,32 @@ class Scenario:
         hide_lengths: bool,
         imperfect: object,
         poll_s: float,
+        suspendable: bool | None,
+        per_machine: int,
     ) -> None:
+        check_count(most=MOST_DEVICES, per_machine=per_machine)
+        if suspendable is not None:
+            check_flag(suspendable=suspendable)
+        self._suspendable = suspendable
         if poll_s != math.inf:
             check_positive(poll_s=poll_s)
         self._hide_lengths, self._poll_s = bool(hide_lengths), poll_s
-        self._world = _world(checked(truth), imperfect)
+        self._world = _world(checked(truth), imperfect, int(per_machine))
         arrivals, origin = read_arrivals(trace)
         self._notes = [
             f"Jobs from {origin}. Speeds replayed from measurements on {truth.device}. {truth.credit}".strip()
         ]
         self._arrivals = []
         for number, arrival in enumerate(arrivals, 1):
-            if arrival.workers == 1:
-                where = f"{origin}, job {number}: "
-                job = arrival.job and truth.jobs[truth.names.row(arrival.job, where)]
-                if job and job not in self._world.workloads:
-                    raise InputError(f"{where}{job!r} has no steps_per_s in the truth table.")
-                self._arrivals.append((number, arrival._replace(job=job)))
-        if left_out := len(arrivals) - len(self._arrivals):
-            self._warn(
-                f"{left_out:,} jobs of several workers are left out: only single-GPU jobs are simulated."
-            )
+            where = f"{origin}, job {number}: "
+            job = arrival.job and truth.jobs[truth.names.row(arrival.job, where)]
+            if job and job not in self._world.workloads:
+                raise InputError(f"{where}{job!r} has no steps_per_s in the truth table.")
+            self._arrivals.append((number, arrival._replace(job=job)))
+        self._singles = list(self._world.workloads)
+        self.most_workers = max((arrival.workers for arrival in arrivals), default=1)
+        if self.most_workers > 1:
+            self._add_gangs(truth)
         if any(arrival.job is None for _, arrival in self._arrivals):
             self._notes.append("Jobs that name no workload were each given one of the table's at random.")
         if unknown := len(truth.jobs) ** 2 - len(truth.slowdowns) - Counter(truth.fits.values())[False]:
@@ -72,6 +78,28 @@ class Scenario:
 
     def __len__(self) -> int:
         return len(self._arrivals)
+
+    def _add_gangs(self, truth: Measurements) -> None:
+        """A job on several devices is a workload of its own."""
+        gangs = [arrival for _, arrival in self._arrivals if arrival.workers > 1]
+        workloads = dict(self._world.workloads)
+        for job, workers in {
+            (j, a.workers): None for a in gangs for j in ([a.job] if a.job else self._singles)
+        }:
+            speeds = {1: 1 / workloads[job].step_s} | {n: s for (j, n), s in truth.scaled.items() if j == job}
+            nearest = max(count for count in speeds if count <= workers)
+            step_s = nearest / (workers * speeds[nearest])
+            workloads[_key(job, workers)] = workloads[job]._replace(step_s=step_s)
+        self._world = replace(self._world, workloads=workloads)
+        self._notes.append(
+            f"{len(gangs):,} jobs of several workers take whole devices, "
+            f"on machines of {self._world.per_machine}."
+        )
+        if assumed := sum(bool(a.job and a.steps) and (a.job, a.workers) not in truth.scaled for a in gangs):
+            self._notes.append(
+                f"{assumed:,} of them have no measured speed on that many, and are taken to scale evenly "
+                "from the most that have one."
+            )
 
     def _warn(self, text: str) -> None:
         self._notes.append(text)
@@ -96,7 +124,12 @@ class Scenario:
     ) -> Simulation:
         name, seed = name_of(policy, (ORACLE,)), int(seed)
         knowledge = self._knowledge(name == ORACLE, Random(f"profiles {seed}"))
-        jobs = self._jobs(float(max_slowdown), Random(f"workloads {seed}"))
+        if devices < self.most_workers:
+            raise InputError(
+                f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
+            )
+        suspendable = name not in ("tensorshare", ORACLE) if self._suspendable is None else self._suspendable
+        jobs = self._jobs(float(max_slowdown), bool(suspendable), Random(f"workloads {seed}"))
         refit = Refitter(knowledge, self._world.device_kind, self._families, self._model)
         learns = name not in (*WITHOUT_PREDICTIONS, ORACLE) and (self._model or self._estimates is None)
         played = play(
@@ -114,15 +147,15 @@ class Scenario:
         setting = Setting(name, int(devices), float(max_slowdown), seed)
         return Simulation(setting, self._world.device_kind, *played, self._notes)
 
-    def _jobs(self, max_slowdown: float, random: Random) -> list[SimulatedJob]:
+    def _jobs(self, max_slowdown: float, suspendable: bool, random: Random) -> list[SimulatedJob]:
         jobs, workloads = [], self._world.workloads
-        names = list(workloads)
         for number, arrival in self._arrivals:
-            workload = arrival.job or random.choice(names)
+            workload = _key(arrival.job or random.choice(self._singles), arrival.workers)
             steps = arrival.steps if arrival.job else None
             steps = int(steps or max(1, round((arrival.duration_s or 0.0) / workloads[workload].step_s)))
             name, limit = arrival.name or f"{workload} #{number}", arrival.max_slowdown or max_slowdown
-            jobs.append(SimulatedJob(name, workload, steps, arrival.arrival_s, limit))
+            job = SimulatedJob(name, workload, steps, arrival.arrival_s, limit)
+            jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, suspendable=suspendable))
         return jobs
 
     def _knowledge(self, oracle: bool, random: Random) -> Knowledge:
@@ -167,7 +200,11 @@ class _Oracle(Knowledge):
         return [self._truth.get(pair) or Estimate(None, None, "unknown", "does not fit") for pair in pairs]
 
 
-def _world(truth: Measurements, imperfect: object) -> World:
+def _key(workload: str, workers: int) -> str:
+    return workload if workers == 1 else f"{workload} on {workers}"
+
+
+def _world(truth: Measurements, imperfect: object, per_machine: int) -> World:
     flaws = imperfections_of(imperfect)
     workloads = {
         row.job: Workload(1 / row.figures["steps_per_s"], busy and busy / 100, flaws.startup_s)
@@ -177,4 +214,10 @@ def _world(truth: Measurements, imperfect: object) -> World:
     }
     if not workloads:
         raise InputError("No job in the truth table has a steps_per_s.")
-    return World(truth.device, workloads, {pair: max(1.0, s) for pair, s in truth.slowdowns.items()}, flaws)
+    return World(
+        truth.device,
+        workloads,
+        {pair: max(1.0, s) for pair, s in truth.slowdowns.items()},
+        flaws,
+        per_machine,
+    )

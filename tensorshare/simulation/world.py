@@ -21,7 +21,9 @@ class Imperfections:
         profile_error: Of a workload's profiled step time.
         pair_noise: Of a slowdown around the table's, drawn each time that two jobs meet.
         startup_s: From launch to the first step. Start-up wants the whole device.
-        pause_s: Lost by a job each time that it is resumed.
+        pause_s: Lost by a job each time that a pause ends.
+        save_s: For which a job that is being suspended still holds its devices.
+        restore_s: Added to its next start-up.
     """
 
     step_noise: float = 0.05
@@ -30,6 +32,8 @@ class Imperfections:
     pair_noise: float = 0.02
     startup_s: float = 5.0
     pause_s: float = 0.05
+    save_s: float = 15.0
+    restore_s: float = 10.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -58,6 +62,7 @@ class World:
     workloads: Mapping[str, Workload]
     slowdowns: Mapping[tuple[str, str], float]  # a pair that lacks either direction cannot share
     imperfections: Imperfections
+    per_machine: int = 8  # devices
 
 
 class Clashes:
@@ -79,3 +84,6 @@ class SimulatedJob(NamedTuple):
     pinned: int | None = None  # its partner's place in the order of arrival
     apart: frozenset[str] = frozenset()
     alone: bool = False
+    workers: int = 1
+    owner: str | None = None
+    suspendable: bool = False

@@ -1,7 +1,7 @@
 """The tables. Changing them takes a new VERSION and a migration from every released one."""
 
 VERSION = 1
-OPEN = "state IN ('queued', 'running')"  # as in the index of open jobs
+OPEN = "state IN ('queued', 'running', 'suspended')"
 
 TABLES = (
     """CREATE TABLE runs (
@@ -28,15 +28,17 @@ TABLES = (
         submitted_at REAL NOT NULL,  -- Unix time
         attempt INTEGER NOT NULL,    -- a retry is a new row under the same name
         retried INTEGER NOT NULL DEFAULT 0,
-        cancel INTEGER NOT NULL DEFAULT 0,  -- set by a client; the rest below by the supervisor alone
-        state TEXT NOT NULL DEFAULT 'queued',
+        cancel INTEGER NOT NULL DEFAULT 0,  -- these three are a client's wishes
+        hold INTEGER NOT NULL DEFAULT 0,
+        move_to TEXT,                -- an address, until the job is there
+        state TEXT NOT NULL DEFAULT 'queued',  -- from here on, set by the supervisor alone
         status TEXT NOT NULL DEFAULT '{}',  -- JSON Status, less its state
         history TEXT,                -- JSON History, from when it first has a partner
         memo TEXT                    -- JSON: what a new supervisor needs of a running job
     )""",
     "CREATE INDEX jobs_by_run ON jobs (run, name)",
     "CREATE INDEX jobs_by_workload ON jobs (workload, state)",
-    "CREATE INDEX open_jobs ON jobs (id) WHERE state IN ('queued', 'running')",
+    f"CREATE INDEX open_jobs ON jobs (id) WHERE {OPEN}",
     # Why no job may start on a device, as the supervisor last saw it.
     "CREATE TABLE holds (address TEXT PRIMARY KEY, reason TEXT NOT NULL)",
     "CREATE TABLE drivers (device_kind TEXT PRIMARY KEY, driver TEXT NOT NULL)",

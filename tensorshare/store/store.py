@@ -40,6 +40,8 @@ class JobRow:
     submitted_at: float
     attempt: int
     cancel: bool
+    hold: bool
+    move_to: str | None
     apart: frozenset[str]
     options: Mapping[str, Any]
     status: Status
@@ -94,8 +96,8 @@ class Store(MeasurementStore):
     def add_attempt(self, job: int, at: float, options: Mapping[str, Any]) -> int:
         self._rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
         self._rows(
-            f"INSERT INTO jobs ({_GIVEN}, options, submitted_at, attempt) "
-            f"SELECT {_GIVEN}, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
+            f"INSERT INTO jobs ({_GIVEN}, hold, options, submitted_at, attempt) "
+            f"SELECT {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
             *(json.dumps(options), at, job),
         )
         return self._last_id()
@@ -169,7 +171,8 @@ class Store(MeasurementStore):
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
         rows = self._rows(
             "SELECT id, run, name, workload, max_slowdown, steps, pinned, submitted_at, attempt, cancel, "
-            f"apart, options, state, status, memo, history FROM jobs WHERE {condition} ORDER BY id",
+            "hold, move_to, apart, options, state, status, memo, history "
+            f"FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
         return [
@@ -197,6 +200,18 @@ class Store(MeasurementStore):
 
     def cancel_requests(self) -> list[int]:
         return [job for (job,) in self._rows(f"SELECT id FROM jobs WHERE {OPEN} AND cancel")]
+
+    def set_wish(self, job: int, hold: bool, move_to: str | None) -> None:
+        self._rows("UPDATE jobs SET hold = ?, move_to = ? WHERE id = ?", hold, move_to, job)
+
+    def wishes(self) -> tuple[set[int], dict[int, str]]:
+        """The jobs to hold, and where those that are to move should be."""
+        rows = self._rows(f"SELECT id, hold, move_to FROM jobs WHERE {OPEN} AND (hold OR move_to NOT NULL)")
+        return {job for job, hold, _ in rows if hold}, {job: to for job, _, to in rows if to}
+
+    def forget_moves_made(self) -> None:
+        there = "state = 'running' AND move_to = json_extract(status, '$.device')"
+        self._rows(f"UPDATE jobs SET move_to = NULL WHERE {OPEN} AND {there}")
 
     def set_status(self, job: int, status: Status, memo: Mapping[str, Any] | None = None) -> None:
         details = asdict(status)

@@ -51,6 +51,7 @@ class Intake:
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
+        self._engine.absences.wish(*self._store.wishes())
         return events
 
     def look_again(self) -> None:
@@ -99,16 +100,20 @@ class Intake:
             apart=row.apart,
             **{
                 name: row.options[name]
-                for name in ("alone", "priority", "time_limit_s")
+                for name in ("alone", "priority", "time_limit_s", "owner")
                 if name in row.options
             },
         )
 
     def _take(self, row: JobRow, task: Task, now: float) -> list[Event]:
         folder = JobFolder.of(self._store.folder, row.id)
-        address = row.status.device or (folder.device.exists() and folder.device.read_text())
+        address = (folder.device.exists() and folder.device.read_text()) or row.status.device
         found = fate(folder) if address else "unstarted"  # by an earlier supervisor
-        if address and found == "traceable":
+        if row.memo and row.memo["away"] and found in ("suspended", "unstarted"):
+            # The monotonic clock may have been set back by a restart.
+            polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
+            self._engine.adopt_suspended(task, row.memo | {"polled_at": polled_at - clock_offset()})
+        elif address and found in ("traceable", "suspended"):
             self.devices[address].adopt(row.id)
             self._engine.adopt(task, address, row.memo, now)
         elif found == "vanished":

@@ -27,12 +27,14 @@ class Recorder:
 
     def record(self, events: list[Event], now: float) -> None:
         self.pending += events
-        due = self._engine.running and now >= self._saved_at + SAVE_EVERY_S
+        due = (
+            self._engine.running or self._engine.absences.suspended
+        ) and now >= self._saved_at + SAVE_EVERY_S
         if not (self.pending or due or self._holds != self._engine.holds):
             return
         try:
             with self._store.transaction():
-                ended = self._write()
+                ended = self._write(now)
         except TensorShareError as error:
             if str(error) != self._complaint and "locked" not in str(error):
                 self._complaint = str(error)
@@ -40,22 +42,27 @@ class Recorder:
             return
         self.pending, self._saved_at, self._holds = [], now, dict(self._engine.holds)
         for row, retried in ended:
-            JobFolder.of(self._store.folder, row.id).discard_launch()
+            JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
             if retried:
                 self._intake.look_again()
             else:
                 self._intake.on_end(row, now)
 
-    def _write(self) -> list[tuple[JobRow, bool]]:
+    def _write(self, now: float) -> list[tuple[JobRow, bool]]:
         """Returns the jobs that ended, and whether each is queued again."""
         store, offset, ended = self._store, clock_offset(), []
         if self._holds != self._engine.holds:
             store.set_holds(self._engine.holds)
-        for job, tracker in self._engine.running.items():
+        for tracker in self._engine.absences.suspended.values():
+            tracker.wait_until(max(now, tracker.polled_at))
+        known = self._engine.running | self._engine.absences.suspended
+        for job, tracker in known.items():
             self._save(job, tracker.status(), tracker.memo())
         for event in self.pending:
             store.add_event(event.job, event.at + offset, event.kind, event.detail)
+            if event.kind in ("held", "released") and event.job not in known:
+                store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))
             match event.record:
                 case Profile() as profile:
                     store.add_profile(profile)
@@ -72,11 +79,12 @@ class Recorder:
                     )
                     row = store.job_with_id(event.job)
                     ended.append((row, self._try_again(row, folder, event.at + offset)))
+        store.forget_moves_made()
         return ended
 
     def _save(self, job: int, status: Status, memo: dict[str, Any] | None = None) -> None:
         self._store.set_status(job, status, memo)
-        if status.partners:  # alone, there is nothing to tell
+        if status.partners or status.suspensions:  # alone, there is nothing to tell
             if job not in self._histories:
                 self._histories[job] = self._store.job_with_id(job).history()
             self._histories[job].add(status)
@@ -87,7 +95,8 @@ class Recorder:
         if options is None or not folder.launch.exists():  # that is kept only for a job that may restart
             return False
         number = self._store.add_attempt(row.id, at, options)
-        JobFolder.of(self._store.folder, number).prepare(folder.read_launch())
+        (again := JobFolder.of(self._store.folder, number)).prepare(folder.read_launch())
+        again.inherit(folder)
         self._store.add_event(
             number, at, "retried", row.status.error.partition("\n")[0].removesuffix(" Last output:")
         )

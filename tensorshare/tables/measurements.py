@@ -64,6 +64,7 @@ class Measurements(Table):
         jobs: The jobs' names.
         families: Each job's family, by its name.
         credit: Who measured them, and the licence, where that is known.
+        scaled: The steps per second of a job on several devices, by its name and their number.
     """
 
     def __init__(
@@ -73,7 +74,9 @@ class Measurements(Table):
         slowdowns: Mapping[Pair, float],
         fits: Mapping[Pair, bool] | None = None,
         credit: str = "",
+        scaled: Mapping[tuple[str, int], float] | None = None,
     ) -> None:
+        self.scaled = dict(scaled or {})
         self.device, self.credit, self.solo, self.slowdowns = device, credit, list(solo), dict(slowdowns)
         self.fits = {**(fits or {}), **dict.fromkeys(slowdowns, True)}
         self.jobs = [row.job for row in solo]

@@ -22,6 +22,7 @@ class Arrival(NamedTuple):
     workers: int = 1
     name: str | None = None
     max_slowdown: float | None = None
+    owner: str | None = None
 
 
 def as_frame(arrivals: Iterable[Arrival], origin: str) -> pd.DataFrame:
@@ -29,7 +30,7 @@ def as_frame(arrivals: Iterable[Arrival], origin: str) -> pd.DataFrame:
     frame = pd.DataFrame(list(arrivals), columns=Arrival._fields)
     if len(frame) > MOST_JOBS:
         raise InputError(f"{origin} has {len(frame):,} jobs; the limit is {MOST_JOBS:,}.")
-    order = ["name", "job", "steps", "duration_s", "arrival_s", "workers", "max_slowdown"]
+    order = ["name", "job", "steps", "duration_s", "arrival_s", "workers", "max_slowdown", "owner"]
     frame = frame[order].dropna(axis=1, how="all") if len(frame) else frame[order]
     frame.attrs["origin"] = origin
     return frame

@@ -81,7 +81,16 @@ def _plain(sheet: Sheet) -> Iterator[Arrival]:
             raise InputError(f"{row.where}max_slowdown must be at least 1, not {limit:g}.")
         workers = _whole(sheet, row, "workers") or 1
         arrival_s = _seconds(sheet, row, "arrival_s") or 0.0
-        yield Arrival(arrival_s, job, steps, duration_s, workers, row.text("name") or None, limit)
+        yield Arrival(
+            arrival_s,
+            job,
+            steps,
+            duration_s,
+            workers,
+            row.text("name") or None,
+            limit,
+            row.text("owner") or None,
+        )
 
 
 def _itp(sheet: Sheet) -> Iterator[Arrival]:

@@ -18,6 +18,8 @@ parser.add_argument("--real-busy", type=float, help="replaces --busy except whil
 parser.add_argument("--crash-at", type=int, help="except while being profiled")
 parser.add_argument("--mib", type=int, default=0)
 parser.add_argument("--tally", help="a file to add a line to at every launch")
+parser.add_argument("--checkpoint", type=float, metavar="EVERY_S", help="use ts.Checkpoint")
+parser.add_argument("--until", help="go on past --steps until this file exists")
 args = parser.parse_args()
 profiling = "TENSORSHARE_PROFILING" in os.environ
 
@@ -34,7 +36,10 @@ if args.tally:
 ballast = b"x" * (args.mib << 20)
 spin(args.start_up)
 began = time.monotonic()
-for step in range(args.steps):
+steps = range(10**9 if args.until else args.steps)
+for step in ts.Checkpoint(every_s=args.checkpoint).loop(steps) if args.checkpoint else steps:
+    if step >= args.steps and os.access(args.until, os.F_OK):
+        break
     spin(args.busy if profiling or args.real_busy is None else args.real_busy)
     time.sleep(args.wait + (args.warm_up if step < 3 else 0))
     if step == args.crash_at and not profiling:

@@ -1,0 +1,204 @@
+"""The keeper's part in a suspension, for each of the three means."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tensorshare.core.records import Means
+from tensorshare.devices.folder import JobFolder, Launch
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
+
+RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
+LEAST_DRIVER = 550  # for cuda-checkpoint
+# Stands in for Slurm's own, which would requeue the whole allocation that the lab runs in, if any.
+_SCONTROL = f"""#!/bin/sh
+[ "$1" = requeue ] || {{ echo "tensorshare's scontrol knows only requeue" >&2; exit 1; }}
+: >"${FOLDER_VARIABLE}/{SAVED}"
+exec sleep 60
+"""
+
+
+def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any]) -> "Suspender":
+    if launch.suspend not in (None, "never"):
+        return BySignal(folder, launch)
+    tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
+    if tool and launch.suspend is None and int(setup["driver"].partition(".")[0] or 0) >= LEAST_DRIVER:
+        return ByCudaCheckpoint(folder, launch, tool, setup["booking"])
+    return Suspender(folder, launch)
+
+
+class Suspender:
+    """A script that uses `Checkpoint` saves by itself, and then says that it may be ended."""
+
+    def __init__(self, folder: JobFolder, launch: Launch) -> None:
+        self._folder, self._launch = folder, launch
+        self.under_way = False
+
+    def environment(self) -> dict[str, str]:
+        return {}
+
+    def ready_to_end(self) -> bool:
+        """Called at every turn of the keeper."""
+        self.under_way = self._folder.leave.exists()
+        return self._folder.saved.exists()
+
+    def finish(self) -> Means:
+        """All of its processes are gone. If that is a suspension, leave what the next start needs."""
+        if means := self._left_by():
+            env = self._launch.env
+            restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
+            self._folder.write_launch(replace(self._launch, env=env | {RESTARTS_VARIABLE: restarts}))
+        return means
+
+    def _left_by(self) -> Means:
+        # One that was killed while it saved for us goes on from the checkpoint before.
+        saving = self._folder.leave.exists() and self._folder.read_offer().get("saving")
+        return "checkpoint" if saving or self._folder.saved.exists() else ""
+
+    def _stepping(self) -> list[psutil.Process]:
+        steps = self._folder.steps
+        return [p for p in psutil.Process().children(recursive=True) if (steps / str(p.pid)).exists()]
+
+    def _offer(self, means: Means) -> None:
+        if means != self._folder.read_means():
+            with contextlib.suppress(OSError):  # a full disk
+                self._folder.means.write_text(means)
+
+
+class BySignal(Suspender):
+    """The script saves on a signal, and then exits or asks to be requeued."""
+
+    def __init__(self, folder: JobFolder, launch: Launch) -> None:
+        super().__init__(folder, launch)
+        self._slurm = launch.suspend == "slurm"
+        self._signal = signal.Signals["SIGUSR1" if self._slurm else str(launch.suspend)]
+        self._signalled: list[psutil.Process] = []
+
+    def environment(self) -> dict[str, str]:
+        if not self._slurm:
+            return {}
+        env, tools = self._launch.env, self._folder.path / "bin"
+        tools.mkdir(exist_ok=True)
+        (tools / "scontrol").write_text(_SCONTROL)
+        (tools / "scontrol").chmod(0o700)
+        return dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0") | {
+            "PATH": f"{tools}{os.pathsep}{env.get('PATH', os.defpath)}",
+            "SLURM_JOB_ID": self._folder.path.name,
+            "SLURM_JOB_NAME": "tensorshare",
+            "SLURM_NTASKS": "1",
+            "SLURM_RESTART_COUNT": env.get(RESTARTS_VARIABLE, "0"),
+        }
+
+    def ready_to_end(self) -> bool:
+        if super().ready_to_end() or (self._signalled and not any(map(_alive, self._signalled))):
+            return True
+        if not self._signalled and not self._folder.offer.exists():
+            targets = self._targets()
+            self._offer("signal" if targets else "")
+            if self.under_way:
+                self._send(targets)
+        return False
+
+    def _targets(self) -> list[psutil.Process]:
+        """Only a process that catches the signal may get it: any other would die unsaved."""
+        stepping = self._stepping()
+        if catching := [process for process in stepping if _catches(process, self._signal)]:
+            return catching
+        # A batch script with a trap, or a script that shows no steps.
+        everyone = psutil.Process().children(recursive=True)
+        return [process for process in everyone if _catches(process, self._signal)][:1]
+
+    def _send(self, targets: list[psutil.Process]) -> None:
+        ours = set(psutil.Process().children(recursive=True))
+        for process in targets:
+            with contextlib.suppress(psutil.Error):
+                # Or the shell of `train && evaluate` would take the exit for the end of training.
+                for parent in ours.intersection(process.parents()).difference(targets):
+                    parent.suspend()
+                process.send_signal(self._signal)
+                self._signalled.append(process)
+        if not self._signalled:
+            self._folder.leave.unlink(missing_ok=True)
+
+    def _left_by(self) -> Means:
+        if self._folder.offer.exists():
+            return super()._left_by()
+        return "signal" if self._signalled or self._folder.saved.exists() else ""
+
+
+class ByCudaCheckpoint(Suspender):
+    """The driver moves an unmodified job's GPU state to host memory. Its processes stay, stopped."""
+
+    def __init__(self, folder: JobFolder, launch: Launch, tool: str, booking: int | None) -> None:
+        super().__init__(folder, launch)
+        self._tool, self._booking, self._failed = tool, booking, False
+        self._parked: list[psutil.Process] = []
+
+    def ready_to_end(self) -> bool:
+        if super().ready_to_end():
+            return True
+        asked, self.under_way = self.under_way, self.under_way and not self._parked
+        if self._parked:
+            return not asked and not self._wake()
+        stepping = [] if self._failed or self._folder.offer.exists() else self._stepping()
+        # With several ranks, NCCL's state would be lost.
+        self._offer("cuda-checkpoint" if len(stepping) == 1 else "")
+        if asked and len(stepping) == 1:
+            self._park(stepping)
+        return False
+
+    def _park(self, stepping: list[psutil.Process]) -> None:
+        if not self._toggle(stepping[0]):
+            self._failed = True
+            self._offer("")
+            self._folder.leave.unlink(missing_ok=True)
+            return
+        self._parked = stepping
+        _signal_all(signal.SIGSTOP)
+        if self._booking is not None:  # or the device would stay booked while it is away
+            os.close(self._booking)
+            self._booking = None
+        self._folder.parked.touch()
+
+    def _wake(self) -> bool:
+        _signal_all(signal.SIGCONT)
+        [process], self._parked = self._parked, []
+        self._folder.parked.unlink()
+        return self._toggle(process)
+
+    def _toggle(self, process: psutil.Process) -> bool:
+        command = [self._tool, "--toggle", "--pid", str(process.pid)]
+        code = subprocess.run(command, env=self._launch.env, check=False).returncode
+        if code:
+            print(f"tensorshare: cuda-checkpoint failed with code {code}", file=sys.stderr, flush=True)
+        return not code
+
+
+def _signal_all(number: int) -> None:
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _catches(process: psutil.Process, number: int) -> bool:
+    try:
+        caught = re.search(r"^SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(), re.MULTILINE)
+    except OSError:
+        return False
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)

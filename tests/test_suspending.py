@@ -1,0 +1,224 @@
+"""Suspend, resume and migrate, with real processes."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+from helpers import TESTS, alive, process_of, python, rows, stepper, supervisor_of, until
+
+import tensorshare as ts
+from tensorshare.cli import main
+
+two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPU cores")
+
+
+def row(run, name="job"):
+    return rows(run).loc[name]
+
+
+def goes_on(run, name="job", more=1):
+    """Wait until it has taken further steps."""
+    before = row(run, name).steps_done
+    until(lambda: (now := row(run, name)).state == "running" and now.steps_done >= before + more, 90)
+    return row(run, name)
+
+
+def endless(tmp_path, name="job", **flags):
+    return stepper(name, 5, declare=False, until=tmp_path / "end", **flags)
+
+
+@two_cores
+def test_a_job_suspended_three_times_and_moved_ends_with_the_same_weights(open_lab, tmp_path):
+    command, gate = [sys.executable, TESTS / "scripts" / "resumable.py"], tmp_path / "gate"
+    alone = subprocess.Popen(
+        command, env=os.environ | {"GATE": str(tmp_path), "OMP_NUM_THREADS": "1"}, stdout=subprocess.PIPE
+    )
+    lab = open_lab(["cpu:0", "cpu:1"])
+    run, devices = lab.run(ts.Job(command, "job", steps=280, env={"GATE": gate})), []
+    for device in ("cpu:1", None, "cpu:0"):
+        devices.append(goes_on(run, more=3).device[:5])
+        if device:
+            run.migrate("job", device)
+        else:
+            run.suspend("job")
+            assert lab.usage(0.01).to_frame().jobs.map(len).sum() == 0
+            run.resume("job")
+            run.migrate("job", "cpu:1")
+    gate.touch()
+    end = rows(run.wait()).loc["job"]
+    assert run.logs("job", 1) == alone.communicate()[0].decode().strip()
+    assert (end.state, end.suspensions, end.steps_done, end.attempt) == ("done", 3, 280, 1)
+    assert [*devices, end.device[:5]] == ["cpu:0", "cpu:1", "cpu:1", "cpu:0"]
+    assert end.slowdown >= 1 + end.suspended_s / (end.run_s - end.suspended_s) > 1
+    assert not list(lab.path.glob("jobs/*/checkpoints")) + list(lab.path.glob("jobs/*/launch.json"))
+
+
+DIES_SAVING = """
+import os, signal, sys, time, tensorshare as ts
+class Fuse:
+    def state_dict(self): return self
+    def load_state_dict(self, state): pass
+    def __reduce__(self):
+        if os.path.exists("kill"):
+            os.remove("kill")
+            print("dying at", state["step"], flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        print("saved", state["step"], flush=True)
+        return dict, ()
+state = {"step": 0, "ballast": bytes(200_000)}
+checkpoint = ts.Checkpoint(state, Fuse(), every_s=float(sys.argv[1]))
+print("from", state["step"], flush=True)
+for step in checkpoint.loop(range(10**6)):
+    assert step == state["step"]
+    state["step"] += 1
+    time.sleep(0.02); ts.step()
+    if os.path.exists("end"): break
+"""
+
+
+@pytest.mark.parametrize("asked", [True, False], ids=["for a suspension", "routine"])
+def test_a_kill_during_a_save_loses_only_the_steps_since_the_last_good_one(lab, tmp_path, asked):
+    command = [sys.executable, "-c", DIES_SAVING, 1000 if asked else 0.2]
+    run = lab.run(ts.Job(command, "job", cwd=tmp_path))
+    goes_on(run)
+    if asked:
+        run.suspend("job"), run.resume("job"), goes_on(run, more=5)
+    until(lambda: "saved" in run.logs("job"))
+    (tmp_path / "kill").touch()
+    run.suspend("job") if asked else run.wait()
+    said = [line.split() for line in run.logs("job").splitlines()]
+    good = [int(words[-1]) for words in said if words[0] == "saved"][-1]
+    assert said[-1][0] == "dying"
+    assert int(said[-1][-1]) > good
+    (tmp_path / "end").touch()
+    run.resume("job") if asked else run.retry("job")
+    end = rows(run.wait()).loc["job"]
+    assert (end.state, end.steps_done) == ("done", good + 1)
+    assert f"from {good}" in run.logs("job").splitlines()
+
+
+ON_SIGNAL = """
+import os, signal, subprocess, sys, time, tensorshare as ts
+step = int(open("at").read()) if os.path.exists("at") else 0
+print("start", step, os.environ["TENSORSHARE_RESTARTS"], flush=True)
+def save(*_):
+    with open("at", "w") as file: file.write(str(step))
+    if "SLURM_JOB_ID" not in os.environ: sys.exit(0)
+    subprocess.call(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+signal.signal(signal.Signals[sys.argv[1]], save)
+while not os.path.exists("end"):
+    time.sleep(0.02); step += 1; ts.step()
+"""
+
+
+@pytest.mark.parametrize(("suspend", "caught"), [("SIGTERM", "SIGTERM"), ("slurm", "SIGUSR1")])
+def test_a_script_that_saves_on_a_signal_is_suspended_by_it(lab, tmp_path, suspend, caught):
+    line = f"{shlex.join([sys.executable, '-c', ON_SIGNAL, caught])} && echo evaluated"
+    run = lab.run(ts.Job(line, "job", cwd=tmp_path, suspend=suspend))
+    goes_on(run)
+    run.suspend("job")
+    assert (row(run).state, row(run).suspends_by) == ("suspended", "signal")
+    assert run.logs("job") == "start 0 0"
+    (tmp_path / "end").touch()
+    run.resume("job")
+    assert rows(run.wait()).state.job == "done"
+    assert run.logs("job").splitlines()[1:] == [f"start {(tmp_path / 'at').read_text()} 1", "evaluated"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "suspend"), [({}, None), ({}, "SIGUSR1"), ({"checkpoint": 600}, "never")], ids=str
+)
+def test_a_job_with_no_means_is_never_evicted(lab, tmp_path, flags, suspend):
+    run = lab.run(replace(endless(tmp_path, **flags), suspend=suspend), policy="shortest-remaining")
+    process = process_of(run, "job")
+    run.add(stepper("short", 1))
+    with pytest.raises(ts.InputError, match="cannot be suspended, and runs on"):
+        run.suspend("job")
+    assert alive(process)
+    assert rows(run).state.tolist() == ["running", "queued"]
+    (tmp_path / "end").touch()
+    assert rows(run.wait()).suspensions.tolist() == [0, 0]
+
+
+def test_a_short_job_takes_the_device_of_a_long_one_whose_slowdown_shows_it(lab, tmp_path):
+    run = lab.run(replace(endless(tmp_path, checkpoint=600), steps=10**5), policy="fine-grained")
+    goes_on(run, more=80)
+    assert 0 < row(run).left_error_s < row(run).left_s
+    run.add(stepper("short", 50))
+    until(lambda: row(run, "short").state == "done")
+    goes_on(run)
+    (tmp_path / "end").touch()
+    long, short = (row for _, row in rows(run.wait()).iterrows())
+    assert long.suspended_s > short.run_s
+    assert long.end_s > short.end_s
+    assert long.slowdown >= 1 + long.suspended_s / long.run_s
+    steps = run.events().query("name == 'job' and event != 'profiled'")
+    assert steps.event.tolist() == ["started", "leaving", "suspended", "restored", "ended"]
+    assert "short" in steps.detail.iloc[1]
+
+
+def test_a_suspended_job_outlives_the_supervisor_and_can_be_cancelled(lab, tmp_path, capsys):
+    run = lab.run([endless(tmp_path, checkpoint=600), endless(tmp_path, "next")], policy="dedicated")
+    where = ["--lab", str(lab.path), "--devices", "cpu:0", "--json"]
+    goes_on(run)
+    assert [main(["suspend", name, *where]) for name in ("next", "job")] == [0, 0]
+    assert json.loads(capsys.readouterr().out.splitlines()[-1]) == {"run": run.id, "jobs": ["job"]}
+    before = row(run)
+    supervisor_of(lab).kill()
+    until(lambda: row(run).suspended_s > before.suspended_s + 1)
+    assert rows(run).state.tolist() == ["suspended"] * 2
+    assert main(["migrate", "job", "cpu:7", *where]) == 2
+    assert main(["resume", "job", *where]) == 0
+    assert goes_on(run).suspended_s > before.suspended_s + 1
+    with pytest.raises(ts.InputError, match="is running, not suspended"):
+        run.resume("job")
+    run.suspend("job")
+    assert run.cancel() == ["job", "next"]
+    assert (row(run).state, row(run).suspensions) == ("cancelled", 2)
+    assert row(run).steps_done > before.steps_done
+    assert not list(lab.path.glob("jobs/*/launch.json"))
+
+
+def test_a_save_that_fails_leaves_the_job_running(lab, tmp_path):
+    code = "import time, tensorshare as ts\nfor _ in ts.Checkpoint(path='/dev/null/x').loop(range(10**6)):\n"
+    run = lab.run(python(f"{code} time.sleep(0.02); ts.step()"))
+    goes_on(run)
+    with pytest.raises(ts.InputError, match="could not be suspended"):
+        run.suspend("job")
+    assert "no checkpoint was saved" in run.logs("job")
+    assert goes_on(run).suspensions == 0
+
+
+def on_fake_gpus(fake_gpus, open_lab, tmp_path, **env):
+    fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b"}])
+    env |= {"PATH": f"{TESTS / 'fakes'}:{os.environ['PATH']}", "FAKE_TOGGLES": tmp_path / "toggles"}
+    run = open_lab(None).run(endless(tmp_path, env=env))
+    until(lambda: row(run).suspends_by == "cuda-checkpoint")
+    return run, process_of(run, "job")
+
+
+def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(fake_gpus, open_lab, tmp_path):
+    run, process = on_fake_gpus(fake_gpus, open_lab, tmp_path)
+    with pytest.raises(ts.InputError, match="resumes only where it was"):
+        run.migrate("job", "cuda:1")
+    run.suspend("job")
+    assert process.status() == psutil.STATUS_STOPPED
+    run.resume("job")
+    assert goes_on(run, more=5).device.startswith("cuda:0")
+    run.suspend("job")
+    assert (tmp_path / "toggles").read_text().splitlines() == [f"--toggle --pid {process.pid}"] * 3
+    run.cancel()
+    until(lambda: not alive(process))
+
+
+def test_a_job_runs_on_if_cuda_checkpoint_fails(fake_gpus, open_lab, tmp_path):
+    run, process = on_fake_gpus(fake_gpus, open_lab, tmp_path, FAKE_TOGGLE_CODE=1)
+    with pytest.raises(ts.InputError, match="could not be suspended"):
+        run.suspend("job")
+    assert goes_on(run).suspends_by == ""
+    assert alive(process)
