@@ -4,6 +4,7 @@ An owner's `rho` is the time that its jobs take here, over what they would take 
 """
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class _App:
     withheld: tuple[float, float] = (0.0, 0.0)  # from when until when it sits out
     # In the present round.
     offered: list[Claim] = field(default_factory=list)  # its jobs that are under no lease, the shortest first
+    running: bool = False  # any of those
     leased: int = 0  # devices
     left_work: float = 0.0
     left_s: float = 0.0  # of its longest job
@@ -41,6 +43,11 @@ class _App:
         wait_s = 0.0 if devices else LEASE_S
         left_s = max(self.left_s, self.left_work / (devices or self.offered[0].task.workers))
         return (now - self.since + wait_s + left_s) / self.ideal_s
+
+    def need(self, now: float) -> float:
+        if self.withheld[0] <= now < self.withheld[1]:
+            return 0.0
+        return self.rho(now, self.leased) * (INCUMBENCY if self.running else 1)
 
 
 class Themis(Preemptive):
@@ -62,14 +69,10 @@ class Themis(Preemptive):
         offered = len(view.by_address) - sum(job.task.workers for job in jobs if job.task.id in held)
         apps = self._take_stock(view, jobs, held)
 
-        def need(app: _App) -> tuple[bool, float]:
-            running = any(job.devices for job in app.offered)
-            return not app.withheld[0] <= now < app.withheld[1], app.rho(now, app.leased) * (
-                INCUMBENCY if running else 1
-            )
-
-        apps.sort(key=need, reverse=True)
-        bidders = [app for app in apps[: math.ceil(BIDDING * len(self._apps))] if need(app)[0]]
+        apps.sort(key=lambda app: app.need(now), reverse=True)
+        # A product of values is blind to who is worst off. So no more may bid than can each have something.
+        worst = [app for app in apps[: math.ceil(BIDDING * len(self._apps))] if app.need(now)]
+        bidders = worst[: bisect_right([*accumulate(app.offered[0].task.workers for app in worst)], offered)]
         sizes = [[0, *accumulate(job.task.workers for job in app.offered[:offered])] for app in bidders]
         bids = [
             {count: 1 / app.rho(now, app.leased + count) for count in counts if count <= offered}
@@ -83,7 +86,9 @@ class Themis(Preemptive):
         ranked = [job for job, _, _ in won.values()] + [job for _, job in sorted(rest, key=lambda r: r[0])]
         plan = Allocation(view, promises, ranked, lambda *_: True).fill()
         for number in (job for job in (*plan, *promises) if view.waiting.get(job)):
-            self._grant(now, number, *won[number][1:]) if number in won else self._leases.pop(number, None)
+            self._leases.pop(number, None)
+            if number in won:
+                self._grant(now, number, *won[number][1:])
         return plan, next_round(now, ends_s)
 
     def _grant(self, now: float, job: int, app: _App, fraction: float) -> None:
@@ -106,7 +111,7 @@ class Themis(Preemptive):
             if (app := self._apps.get(owner)) is None:
                 since = min(job.task.submitted_at for job in own)
                 app = self._apps[owner] = _App(since, self._crowd - len(owned) * (now - since))
-            app.offered, app.leased, app.left_work, app.left_s = [], 0, 0.0, 0.0
+            app.offered, app.running, app.leased, app.left_work, app.left_s = [], False, 0, 0.0, 0.0
             for job in sorted(own, key=lambda job: job.likely_s) if len(own) > 1 else own:
                 left_s, workers = max(job.likely_s, LEAST_S), job.task.workers
                 app.work[job.task.id] = (job.served_s + left_s) * workers
@@ -116,6 +121,7 @@ class Themis(Preemptive):
                     app.leased += workers
                 else:
                     app.offered.append(job)
+                    app.running |= bool(job.devices)
             # Its life so far, and the rest of it at the present number of owners.
             crowd = (self._crowd - app.crowd_then + len(owned) * app.left_s) / (now - app.since + app.left_s)
             app.ideal_s = max(app.longest_s, sum(app.work.values()) * crowd / len(view.by_address))
