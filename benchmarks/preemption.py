@@ -63,7 +63,7 @@ def simulated(name: str) -> bool:
 
 
 def sampled() -> bool:
-    """Each bundled workload runs alone with no profile. Its last estimate within 5% of its steps is scored."""
+    """Each bundled workload runs with no profile. Its last estimate within 5% of its steps is scored."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         sizing, lab = ts.Lab(f"{folder}/sizing"), ts.Lab(f"{folder}/lab")

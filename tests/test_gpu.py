@@ -1,6 +1,7 @@
 """Run on a real, otherwise idle NVIDIA GPU with `pytest -m gpu`. Skipped elsewhere."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -107,3 +108,35 @@ def test_usage_shows_our_job_or_says_that_it_cannot_be_told(gpu):
     [found] = gpu.usage(1).to_frame().itertuples()
     assert found.busy_share > 0.5
     assert (found.our_busy_share > 0.5 and found.our_memory_mib > 100) or "cannot tell" in found.note
+
+
+def test_a_checkpointed_job_frees_the_card_and_ends_with_the_same_result(gpu):
+    code = """if True:
+        import time, torch, tensorshare as ts
+        torch.manual_seed(0)
+        ballast = torch.empty(2**31, dtype=torch.uint8, device="cuda")
+        model = torch.nn.Linear(8, 1).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in ts.Checkpoint(model, optimizer).loop(range(200)):
+            optimizer.zero_grad(), model(torch.randn(4, 8, device="cuda")).square().mean().backward()
+            optimizer.step(), time.sleep(0.03)
+        print(model.weight.tolist())
+    """
+    run = gpu.run([python(code), python(code, "undisturbed", after="job")], "dedicated")
+    suspend_and_resume(gpu, run)
+    assert run.logs("job", 1) == run.logs("undisturbed", 1)
+
+
+@pytest.mark.skipif(not shutil.which("cuda-checkpoint"), reason="needs cuda-checkpoint")
+def test_cuda_checkpoint_frees_the_card_of_an_unmodified_job(gpu):
+    suspend_and_resume(gpu, gpu.run(python(MATMULS, env={"STEPS": 2000})))
+
+
+def suspend_and_resume(gpu, run):
+    until(lambda: rows(run).steps_done.job, 90)
+    used_mib = gpu.usage().to_frame().memory_mib[0]
+    run.suspend("job")
+    assert gpu.usage().to_frame().memory_mib[0] < used_mib - 2000
+    run.resume("job")
+    end = rows(run.wait()).loc["job"]
+    assert (end.state, end.suspensions) == ("done", 1)

@@ -1,5 +1,6 @@
 """The panels, driven through their widgets with no browser."""
 
+import os
 import threading
 from types import SimpleNamespace
 
@@ -237,6 +238,21 @@ def test_the_run_button_runs_once_and_the_panel_cancels_retries_and_exports(lab,
         press(panel, f"Export {label}")
         sees(panel, f"Saved {tmp_path}/tensorshare-run-{name}")
         assert "cancelled" in (tmp_path / f"tensorshare-run-{name}").read_text()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPU cores")
+def test_the_run_panel_suspends_resumes_and_moves(open_lab):
+    run = open_lab(["cpu:0", "cpu:1"]).run(stepper("job", 10**5, checkpoint=600))
+    panel = ts.widgets.RunPanel(run)
+    sees(panel, " ± ")
+    press(panel, "Suspend")
+    sees(panel, "1 suspended")
+    press(panel, "Resume")
+    sees(panel, "1 running")
+    control(panel, "to").value = "cpu:1"
+    press(panel, "Move")
+    until(lambda: rows(run).device.job.startswith("cpu:1"))
+    assert run.status().stays().device.str[:5].tolist() == ["cpu:0", "cpu:0", "cpu:1"]
 
 
 def test_a_new_dashboard_opens_on_a_run_that_is_going_and_does_not_start_it_again(lab):

@@ -145,6 +145,13 @@ def test_a_job_with_no_means_is_never_evicted(lab, tmp_path, flags, suspend):
     assert rows(run.wait()).suspensions.tolist() == [0, 0]
 
 
+def test_a_workers_handler_is_not_taken_for_the_scripts(lab):
+    worker = "import signal, time; signal.signal(signal.SIGTERM, print); time.sleep(99)"
+    code = f"import subprocess, sys, time, tensorshare as ts; subprocess.Popen([sys.executable, '-c', {worker!r}])"
+    run = lab.run(python(f"{code}\nwhile True: time.sleep(0.02); ts.step()", suspend="SIGTERM"))
+    assert goes_on(run, more=60).suspends_by == ""
+
+
 def test_a_short_job_takes_the_device_of_a_long_one_whose_slowdown_shows_it(lab, tmp_path):
     run = lab.run(replace(endless(tmp_path, checkpoint=600), steps=10**5), policy="fine-grained")
     goes_on(run, more=80)

@@ -113,9 +113,9 @@ class BySignal(Suspender):
         stepping = self._stepping()
         if catching := [process for process in stepping if _catches(process, self._signal)]:
             return catching
-        # A batch script with a trap, or a script that shows no steps.
-        everyone = psutil.Process().children(recursive=True)
-        return [process for process in everyone if _catches(process, self._signal)][:1]
+        # A batch script with a trap, or a script that shows no steps. Never a worker, such as a loader's.
+        job = psutil.Process().children()
+        return [process for process in job if _catches(process, self._signal)][:1]
 
     def _send(self, targets: list[psutil.Process]) -> None:
         ours = set(psutil.Process().children(recursive=True))
