@@ -86,3 +86,14 @@ ITP = Source(
     "Recorded by Microsoft (github.com/microsoft/elasticflow-traces). MIT licence.",
     {"data/raw-traces.tar.gz": "67398e1a89245c50ae0881bf997e6cda0c95f9f47980af5bc56d67998965669f"},
 )
+AZURE = Source(
+    "azure-llm-2023",
+    "Azure/AzurePublicDataset",
+    "b469a113cedca53ddc3bdea71a143dc4b7d8700c",
+    "Recorded by Microsoft Azure (github.com/Azure/AzurePublicDataset; Splitwise, ISCA 2024). CC BY 4.0.",
+    {
+        "data/AzureLLMInferenceTrace_code.csv": (
+            "54e9a6d2a4bd06ba1e060304b900abbc74cbea53de96506e60fe5bb4f2277fb6"
+        )
+    },
+)
