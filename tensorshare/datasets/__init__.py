@@ -2,7 +2,7 @@
 
 from tensorshare.datasets.own import bundled
 from tensorshare.datasets.public import gavel, lucid
-from tensorshare.datasets.public_serving import azure_requests
+from tensorshare.datasets.public_serving import alibaba, azure_requests
 from tensorshare.datasets.public_traces import itp, philly
 
-__all__ = ["azure_requests", "bundled", "gavel", "itp", "lucid", "philly"]
+__all__ = ["alibaba", "azure_requests", "bundled", "gavel", "itp", "lucid", "philly"]

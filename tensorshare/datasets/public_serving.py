@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from tensorshare.datasets.sources import AZURE
+from tensorshare.core.arguments import check_flag
+from tensorshare.datasets.sources import ALIBABA, AZURE
 
 if TYPE_CHECKING:
     import pandas
+
+NEARLY_COMPLETE = 0.9
 
 
 def azure_requests() -> "pandas.DataFrame":
@@ -17,3 +20,28 @@ def azure_requests() -> "pandas.DataFrame":
     requests = pandas.DataFrame({"arrival_s": (times - times[0]).dt.total_seconds()})
     requests.attrs["origin"] = "Microsoft Azure's LLM inference trace of 2023 (CC BY 4.0)"
     return requests
+
+
+def alibaba(*, memory: bool = False) -> "pandas.DataFrame":
+    """GPU utilisation in percent of 94 serving pods, every 57 s for 23 hours. For research or study only.
+
+    They are those of Alibaba's 143 that have over 90% of their readings. Gaps are NaN.
+
+    Args:
+        memory: Give the same pods' memory, in MiB.
+    """
+    check_flag(memory=memory)
+    series = _by_pod("pod_gpu_duty_cycle_anon.tar.gz")
+    series = series.loc[:, series.notna().mean() > NEARLY_COMPLETE]
+    if memory:
+        series = _by_pod("pod_gpu_memory_used_bytes_anon.tar.gz").reindex_like(series) / 2**20
+    series.attrs["origin"] = "Alibaba's GenAI serving trace (for research or study)"
+    return series
+
+
+def _by_pod(name: str) -> "pandas.DataFrame":
+    import pandas
+
+    rows = pandas.read_csv(ALIBABA.fetch(name))
+    rows["time_s"] = rows.timestamp_anon - rows.timestamp_anon.min()
+    return rows.pivot_table("value", "time_s", "container_ip").rename_axis(columns=None)

@@ -97,3 +97,17 @@ AZURE = Source(
         )
     },
 )
+ALIBABA = Source(
+    "alibaba-genai-2026",
+    "alibaba/clusterdata",
+    "7a6c496e4f4b6ce6150be8f881cb051bf2abff42",
+    "Recorded by Alibaba (github.com/alibaba/clusterdata; Lin et al., SoCC 2025). For research or study.",
+    {
+        "cluster-trace-v2026-GenAI/pod_gpu_duty_cycle_anon.tar.gz": (
+            "c4070218189b2811995c30dd9fefb8a793a83a54dccebe7b41cab2d123916855"
+        ),
+        "cluster-trace-v2026-GenAI/pod_gpu_memory_used_bytes_anon.tar.gz": (
+            "662be431f2d24a003c3a0b28383155fccceefb7e83dea14f912166edc9129132"
+        ),
+    },
+)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tensorshare.core.errors import InputError
 from tensorshare.core.records import Profile
 from tensorshare.results.table import Table
 
@@ -56,3 +57,27 @@ class Profiles(Table):
         ]
         columns = {"name": "str", "device": "str", "time_s": "float64", "busy_share": "float64"}
         return Table("", columns, rows).to_frame()
+
+    def series(self) -> "pandas.DataFrame":
+        """Utilisation in percent as `ts.pack` takes it, from each job's first step. Shorter ones repeat."""
+        import numpy as np
+        import pandas
+
+        if len(kinds := {profile.device_kind for _, profile in self._profiles}) > 1:
+            raise InputError(
+                f"These profiles are from {' and '.join(sorted(kinds))}. Use a lab with one kind of device."
+            )
+        traces = {}
+        for name, profile in self._profiles:
+            stepping = [point for point in profile.utilisation if point[0] >= (profile.startup_s or 0.0)]
+            if not stepping:
+                why = f": {profile.note}" if profile.note else ""
+                raise InputError(f"The profile of {name!r} has no utilisation{why}.")
+            times, shares = np.array(stepping).T
+            traces[name] = times - times[0], 100 * shares
+        gaps = [gap for times, _ in traces.values() for gap in np.diff(times) if gap > 0]
+        step_s = float(np.median(gaps)) if gaps else 1.0
+        lengths = {name: round(times[-1] / step_s) + 1 for name, (times, _) in traces.items()}
+        ticks = np.arange(max(lengths.values(), default=0))
+        columns = {name: np.interp(ticks % lengths[name] * step_s, *trace) for name, trace in traces.items()}
+        return pandas.DataFrame(columns, pandas.Index(ticks * step_s, name="time_s"))

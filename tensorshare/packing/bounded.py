@@ -1,0 +1,121 @@
+"""Our method: few devices, each overloaded in no more than an allowed number of samples.
+
+A packing that only just meets its bound owes that to luck, which the next day does not repeat. So among
+packings that meet it, the search prefers the one with the least risk: the time spent near or over 100%, in
+the series as they are and in copies in which each job runs a little early or late.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorshare.packing.demand import FULL, ROUNDING, Floats, overloaded
+
+NEAR_PCT = 4.0  # a load this far under 100% counts as an eighth of an overload
+COPIES, MOST_SHIFT = 3, 10  # samples
+_RISK_SAMPLES = 1500
+_EXCESS_WEIGHT = 10.0
+_SWAPS = 128  # tried for each job in a round
+_ROUNDS = 20
+_WORK = 4e9  # readings that the search may add up. Not a time, so that every machine gives one answer.
+_GAIN = 1e-6
+
+
+def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: int) -> list[int]:
+    """Each job's device. From first-fit, it empties one device after another while the bound can be kept."""
+    order = np.argsort(-np.square(utilisation).mean(axis=1), kind="stable")
+    jobs, shares = utilisation[order], peaks_mib[order] / (memory_mib + ROUNDING)
+    best = _first_fit(jobs, shares, allowed)
+    search = _Search(jobs, shares, allowed, best)
+    while best.any():
+        search.settle()
+        if not search.within_bounds():
+            break
+        best = search.places.copy()
+        if not best.any() or not search.empty_a_device():
+            break
+    return [int(place) for place in best[np.argsort(order)]]
+
+
+def _first_fit(jobs: Floats, shares: Floats, allowed: int) -> NDArray[np.intp]:
+    loads, held, places, used = np.zeros_like(jobs), np.zeros(len(jobs)), np.zeros(len(jobs), np.intp), 0
+    for at, (job, share) in enumerate(zip(jobs, shares, strict=True)):
+        fits = (overloaded(loads[:used] + job).sum(axis=1) <= allowed) & (held[:used] + share <= 1)
+        places[at] = place = int(fits.argmax()) if fits.any() else used
+        loads[place] += job
+        held[place] += share
+        used = max(used, place + 1)
+    return places
+
+
+class _Search:
+    """A job is one row: its series, its shifted copies and its share of the memory. A device is their sum."""
+
+    def __init__(self, jobs: Floats, shares: Floats, allowed: int, places: NDArray[np.intp]) -> None:
+        self._random = np.random.default_rng(0)
+        self._samples, self._allowed, self._work = jobs.shape[1], allowed, 0
+        kept = self._random.permutation(self._samples)[:_RISK_SAMPLES]
+        shifts = self._random.integers(-MOST_SHIFT, MOST_SHIFT + 1, (COPIES, len(jobs), 1))
+        copies = [np.take_along_axis(jobs, (kept + shift) % self._samples, axis=1) for shift in shifts]
+        self._jobs = np.hstack([jobs, jobs[:, kept], *copies, shares[:, None]])
+        self.places = places.copy()
+        self._loads = np.array([self._jobs[places == at].sum(axis=0) for at in range(places.max() + 1)])
+        self._costs = self._cost(self._loads)
+
+    def within_bounds(self) -> bool:
+        return not self._excess(self._loads).any()
+
+    def empty_a_device(self) -> bool:
+        """Move the quietest device's jobs to where they cost least. False if that is not worth trying."""
+        if self._work > _WORK or self._jobs[:, -1].sum() > len(self._loads) - 1:
+            return False
+        emptied = int(self._loads[:, : self._samples].sum(axis=1).argmin())
+        homeless = np.flatnonzero(self.places == emptied)
+        self._loads, self._costs = np.delete(self._loads, emptied, axis=0), np.delete(self._costs, emptied)
+        self.places[self.places > emptied] -= 1
+        self.places[homeless] = -1
+        for job in homeless:
+            self.places[job] = (self._cost(self._loads + self._jobs[job]) - self._costs).argmin()
+            self._recount(self.places[job])
+        return True
+
+    def settle(self) -> None:
+        """Move and swap jobs until none of that helps."""
+        for _ in range(_ROUNDS):
+            if not sum(self._improve(job) for job in range(len(self._jobs)) if self._work <= _WORK):
+                return
+
+    def _improve(self, job: int) -> bool:
+        home, mine = self.places[job], self._jobs[job]
+        others = self._random.permutation(np.flatnonzero(self.places != home))[:_SWAPS]
+        if not len(others) or self._costs[home] < _GAIN:
+            return False
+        rest, theirs, away = self._loads[home] - mine, self._jobs[others], self.places[others]
+        moves = self._cost(self._loads + mine) - self._costs + self._cost(rest[None])
+        moves[home] = np.inf
+        swaps = self._cost(self._loads[away] - theirs + mine) - self._costs[away] + self._cost(rest + theirs)
+        if min(moves.min(), swaps.min()) > self._costs[home] - _GAIN:
+            return False
+        if moves.min() <= swaps.min():
+            self.places[job] = moves.argmin()
+        else:
+            self.places[job], self.places[others[swaps.argmin()]] = away[swaps.argmin()], home
+        self._recount(home)
+        self._recount(self.places[job])
+        return True
+
+    def _recount(self, device: int) -> None:
+        self._loads[device] = self._jobs[self.places == device].sum(axis=0)
+        self._costs[device] = self._cost(self._loads[[device]])[0]
+
+    def _cost(self, loads: Floats) -> Floats:
+        self._work += loads.size
+        over = loads[:, self._samples : -1].astype(np.float32)  # several times as fast
+        over -= FULL
+        over /= NEAR_PCT
+        risk = (1 + np.tanh(over, out=over).mean(axis=1)) / 2
+        return np.asarray(risk + _EXCESS_WEIGHT * self._excess(loads))
+
+    def _excess(self, loads: Floats) -> Floats:
+        """How far each is past the bound, and past the memory."""
+        samples = overloaded(loads[:, : self._samples]).sum(axis=1)
+        return np.asarray(np.maximum(samples - self._allowed, 0) / self._samples + (loads[:, -1] - 1).clip(0))

@@ -1,0 +1,138 @@
+"""What each job asks of a device over time, checked once for all the methods."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tensorshare.core.errors import InputError
+from tensorshare.results.profiles import Profiles
+
+Floats = NDArray[np.float64]
+FULL = 100.0
+ROUNDING = 1e-6  # so that 33.3 + 33.3 + 33.4 is not over 100
+DAY_S = 86_400
+MOST_JOBS, MOST_READINGS = 2_000, 10_000_000
+_UNSEEN_S = 3 * 3600  # of the clock's day, in series that span more than one
+_CLOCKS = {"time", "time_s", "timestamp", "unnamed: 0"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """`utilisation` and `memory` have a row for each job. `memory` has one column if only peaks are known."""
+
+    jobs: list[Hashable]
+    utilisation: Floats
+    memory: Floats | None
+    index: pd.Index
+    seconds: Floats | None  # since the first sample, if the index tells the time
+    notes: list[str]
+
+    @property
+    def peak_memory(self) -> Floats:
+        return np.zeros(len(self.jobs)) if self.memory is None else self.memory.max(axis=1)
+
+    def doubts(self) -> list[str]:
+        """Why a packing that is fitted on this may mislead."""
+        found = []
+        if 0 < self.utilisation.max(initial=0) <= 1 and (self.utilisation % 1).any():
+            found.append("No reading is above 1. Utilisation is in percent: multiply shares by 100.")
+        if self.seconds is None or not self.jobs:
+            return found
+        why = "Load often follows the clock, so a packing that fits a quiet night can overload by day."
+        step_s = float(np.median(np.diff(self.seconds))) if len(self.seconds) > 1 else 0.0
+        clock = np.sort(self.seconds % DAY_S)
+        if (covered_s := self.seconds[-1] + step_s) < DAY_S:
+            found.append(f"The series cover {_duration(covered_s)}, which is less than a day. {why}")
+        elif (unseen_s := np.diff(clock, append=DAY_S).max()) > max(_UNSEEN_S, step_s):
+            found.append(f"The series cover less than a day: each day lacks {_duration(unseen_s)}. {why}")
+        return found
+
+
+def overloaded(load: Floats) -> NDArray[np.bool_]:
+    return load > FULL + ROUNDING
+
+
+def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None = None) -> Demand:
+    """Of all the jobs in `series`, or of just `jobs`, in that order."""
+    frame = series.series() if isinstance(series, Profiles) else series
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            "series must be a DataFrame of utilisation in percent with a column for each job, or a lab's "
+            f"profiles, not {type(series).__name__}. ts.read_gpu_log reads one from a log."
+        )
+    frame, seconds = _in_order(_columns(frame, "series", jobs))
+    utilisation, notes = _readings(frame, "series", FULL)
+    jobs = list(frame.columns)
+    if memory is None:
+        return Demand(jobs, utilisation, None, frame.index, seconds, notes)
+    if isinstance(memory, Mapping | pd.Series):
+        memory = pd.Series(memory).to_frame().T
+    elif not isinstance(memory, pd.DataFrame):
+        raise InputError(
+            "memory must be a DataFrame of MiB with a column for each job, or a dict of each job's peak, "
+            f"not {type(memory).__name__}."
+        )
+    mib, more = _readings(_in_order(_columns(memory, "memory", jobs))[0], "memory", np.inf)
+    return Demand(jobs, utilisation, mib, frame.index, seconds, notes + more)
+
+
+def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -> pd.DataFrame:
+    count = len(frame.columns if jobs is None else jobs)
+    if count > MOST_JOBS:
+        raise InputError(f"{label} has {count:,} columns, one for each job; the limit is {MOST_JOBS:,}.")
+    if count * len(frame) > MOST_READINGS:
+        raise InputError(
+            f"{label} has {count * len(frame):,} readings; the limit is {MOST_READINGS:,}. "
+            f"Keep every few rows, as with {label}[::10]."
+        )
+    if (twice := frame.columns.map(str).duplicated()).any():
+        raise InputError(f"{label} has two columns named {str(frame.columns[twice][0])!r}.")
+    if absent := [job for job in jobs or () if job not in frame.columns]:
+        raise InputError(f"{label} has nothing for the job {absent[0]!r}.")
+    if count and not len(frame):
+        raise InputError(f"{label} has no rows.")
+    return frame if jobs is None else frame[list(jobs)]
+
+
+def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
+    times: Any = frame.index
+    if pd.api.types.is_string_dtype(times):  # as `read_csv` leaves them
+        times = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
+    elif times.name == "time_s" and pd.api.types.is_numeric_dtype(times):
+        times = pd.to_timedelta(times, unit="s")
+    if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or times.hasnans or times.empty:
+        return frame, None
+    seconds = np.asarray((times - times.min()) / pd.Timedelta(seconds=1))
+    order = np.argsort(seconds, kind="stable")
+    return frame.iloc[order], seconds[order]
+
+
+def _readings(frame: pd.DataFrame, label: str, most: float) -> tuple[Floats, list[str]]:
+    """A row for each job, with its gaps filled. A missing reading is never taken for an idle one."""
+    rows, filled = np.empty(frame.shape[::-1]), 0
+    for row, (job, column) in zip(rows, frame.items(), strict=True):
+        where = f"{label}, column {job!r}"
+        if column.dtype.kind in "mM" or (label == "series" and str(job).casefold() in _CLOCKS):
+            raise InputError(f"{where} looks like the time, not a job. Use {label}.set_index({job!r}).")
+        row[:] = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        known = column.notna().to_numpy()
+        if (wrong := known & ~(np.isfinite(row) & (row >= 0) & (row <= most + ROUNDING))).any():
+            wanted = "a percentage from 0 to 100" if most == FULL else "a number of MiB"
+            raise InputError(f"{where}: {column[wrong].tolist()[0]!r} is not {wanted}.")
+        if 2 * known.sum() < len(row):
+            raise InputError(
+                f"{where} lacks {len(row) - known.sum():,} of its {len(row):,} readings. Leave the job out, "
+                "or use .fillna(0) if it was not running then."
+            )
+        row[~known] = np.interp(np.flatnonzero(~known), np.flatnonzero(known), row[known])
+        filled += int((~known).sum())
+    return rows, [f"Missing readings in {label}, filled from their neighbours: {filled:,}."] * bool(filled)
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("hours", 3600) if seconds > 7200 else ("minutes", 60) if seconds > 120 else ("seconds", 1)
+    return f"{np.floor(seconds / size * 10) / 10:g} {unit}"

@@ -1,0 +1,123 @@
+"""What `ts.pack` returns."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tensorshare.core.power import Power
+from tensorshare.packing.demand import DAY_S, FULL, ROUNDING, Demand, Floats, demand_of, overloaded
+from tensorshare.results.table import Table, frame
+
+_DEVICES = {
+    "device": "int64",
+    "jobs": "object",
+    "mean_pct": "float64",
+    "peak_pct": "float64",
+    "overload": "float64",
+    "peak_memory_mib": "float64",
+    "out_of_memory": "float64",
+}
+
+
+class Hardware(NamedTuple):
+    memory_mib: float
+    cost: float
+    power: Power
+
+
+class Packing(Table):
+    """Which job goes on which device, and what adding up their series says of that.
+
+    Attributes:
+        method: Its name.
+        series: The utilisation that the figures rest on, with its gaps filled.
+    """
+
+    def __init__(
+        self, method: str, places: Sequence[int], demand: Demand, hardware: Hardware, notes: Sequence[str]
+    ) -> None:
+        self.method, self._demand, self._hardware = method, demand, hardware
+        self.series = pd.DataFrame(demand.utilisation.T, demand.index, demand.jobs, copy=True)
+        self._places = pd.factorize(np.array(places, int))[0]  # numbered in the order of their first jobs
+        self._loads = self._summed(demand.utilisation)
+        jobs, origin = self.series.columns, "Replayed by adding up the series: no job was run."
+        rows = [
+            {
+                "job": job,
+                "device": int(place),
+                "mean_pct": float(readings.mean()),
+                "peak_pct": float(readings.max()),
+                "peak_memory_mib": None if demand.memory is None else float(mib),
+            }
+            for job, place, readings, mib in zip(
+                jobs, self._places, demand.utilisation, demand.peak_memory, strict=True
+            )
+        ]
+        columns = {
+            "job": "str" if all(isinstance(job, str) for job in jobs) else "object",
+            "device": "int64",
+            **dict.fromkeys(("mean_pct", "peak_pct", "peak_memory_mib"), "float64"),
+        }
+        shown = list(columns)[: -1 if demand.memory is None else None]
+        heading = f'"{method}" puts {_counted(len(jobs), "job")} on {_counted(len(self._loads), "GPU")}'
+        super().__init__(heading, columns, rows, shown, [*self._figures(), *notes, *demand.notes, origin])
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of the whole packing. `overload` is the mean over devices of each one's share."""
+        devices, count = self.devices(), len(self._loads)
+        busy = float(np.minimum(self._loads, FULL).sum() / FULL / max(1, self._loads.shape[1]))
+        return {
+            "method": self.method,
+            "jobs": len(self._places),
+            "gpus": count,
+            "cost": count * self._hardware.cost,
+            "overload": float(devices.overload.mean()),
+            "worst_overload": float(devices.overload.max()),
+            "out_of_memory": float(devices.out_of_memory.mean()),
+            "kwh_per_day": self._hardware.power.kwh(count * DAY_S, busy * DAY_S),
+        }
+
+    def devices(self) -> pd.DataFrame:
+        """A row for each device. `overload` and `out_of_memory` are shares of the samples."""
+        loads, memory = self._loads, self._demand.memory
+        held = np.full((len(loads), 1), np.nan) if memory is None else self._summed(memory)
+        over = np.where(np.isnan(held), np.nan, held > self._hardware.memory_mib + ROUNDING)
+        values = {
+            "device": range(len(loads)),
+            "jobs": [self.series.columns[self._places == at].tolist() for at in range(len(loads))],
+            "mean_pct": [load.mean() for load in loads],
+            "peak_pct": [load.max() for load in loads],
+            "overload": [overloaded(load).mean() for load in loads],
+            "peak_memory_mib": [each.max() for each in held],
+            "out_of_memory": [each.mean() for each in over],
+        }
+        return frame(_DEVICES, values)
+
+    def judge(self, series: Any, memory: Any = None) -> "Packing":
+        """The same jobs on the same devices, with the figures that other series give, such as tomorrow's."""
+        demand = demand_of(series, memory, self._demand.jobs)
+        note = "Judged on series given after it was packed."
+        return Packing(self.method, self._places.tolist(), demand, self._hardware, [note])
+
+    def _summed(self, rows: Floats) -> Floats:
+        sums = np.zeros((self._places.max(initial=-1) + 1, rows.shape[1]))
+        np.add.at(sums, self._places, rows)
+        return sums
+
+    def _figures(self) -> list[str]:
+        if not len(self._loads):
+            return []
+        summary = self.summary()
+        memory = f" Out of memory {summary['out_of_memory']:.2%} of the time."
+        return [
+            f"Devices are overloaded {summary['overload']:.2%} of the time, and the worst one "
+            f"{summary['worst_overload']:.2%}." + memory * (summary["out_of_memory"] > 0),
+            f"They cost {summary['cost']:,.0f} at {self._hardware.cost:,g} each, and use "
+            f"{summary['kwh_per_day']:,.1f} kWh a day if {self._hardware.power}.",
+        ]
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
