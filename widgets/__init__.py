@@ -5,6 +5,8 @@ from tensorshare.widgets.devices import DevicesPanel
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.jobs import JobsPanel
 from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
+from tensorshare.widgets.packing import PackingPanel
+from tensorshare.widgets.packing_charts import correlation_heatmap, packed_utilisation
 from tensorshare.widgets.pairs import HeatmapPanel
 from tensorshare.widgets.plan import PlanPanel
 from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
@@ -20,13 +22,16 @@ __all__ = [
     "DevicesPanel",
     "HeatmapPanel",
     "JobsPanel",
+    "PackingPanel",
     "PlanPanel",
     "RunPanel",
     "SimulatorPanel",
+    "correlation_heatmap",
     "device_usage",
     "finish_times",
     "heatmap",
     "held_out",
+    "packed_utilisation",
     "predicted_vs_actual",
     "profile_comparison",
     "run_timeline",

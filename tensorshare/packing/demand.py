@@ -106,7 +106,7 @@ def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
         times = pd.to_timedelta(times, unit="s")
     if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or times.hasnans or times.empty:
         return frame, None
-    seconds = np.asarray((times - times.min()) / pd.Timedelta(seconds=1))
+    seconds = (times.values - times.values.min()) / np.timedelta64(1, "s")
     order = np.argsort(seconds, kind="stable")
     return frame.iloc[order], seconds[order]
 

@@ -7,7 +7,7 @@ import numpy as np
 from tensorshare.core.errors import InputError
 from tensorshare.packing.demand import ROUNDING, Floats, overloaded
 
-MOST_JOBS, MOST_SAMPLES = 16, 20_000
+MOST_JOBS, MOST_SAMPLES = 14, 20_000
 
 
 def exact(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: int) -> list[int]:
