@@ -1,4 +1,6 @@
 import hashlib
+import io
+import tarfile
 
 import pytest
 
@@ -26,3 +28,20 @@ def test_azure_requests_count_from_the_first(local_copy):
     requests = ts.datasets.azure_requests()
     assert requests.to_dict("list") == {"arrival_s": [0, 1.5]}
     assert "CC BY 4.0" in requests.attrs["origin"]
+
+
+def test_alibaba_keeps_the_nearly_complete_pods_and_gives_their_memory_in_mib(local_copy):
+    def save(name, value):
+        rows = [f"{value},{1000 + 57 * n},full" for n in range(20) if n != 3] + [f"{value},1171,brief"]
+        text, packed = "\n".join(["value,timestamp_anon,container_ip", *rows]).encode(), io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+            member = tarfile.TarInfo("rows.csv")
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text))
+        local_copy(sources.ALIBABA, f"pod_gpu_{name}_anon.tar.gz", packed.getvalue())
+
+    save("duty_cycle", 12.5)
+    save("memory_used_bytes", 2**30)
+    series, memory = ts.datasets.alibaba(), ts.datasets.alibaba(memory=True)
+    assert (series.index.name, series.index[1], series.full.isna().sum()) == ("time_s", 57, 1)
+    assert (series.mean().to_dict(), memory.mean().to_dict()) == ({"full": 12.5}, {"full": 1024})

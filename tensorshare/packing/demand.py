@@ -106,7 +106,8 @@ def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
         times = pd.to_timedelta(times, unit="s")
     if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or times.hasnans or times.empty:
         return frame, None
-    seconds = (times.values - times.values.min()) / np.timedelta64(1, "s")
+    ticks = times.to_numpy(f"{times.dtype.kind}8[us]")
+    seconds = (ticks - ticks.min()) / np.timedelta64(1, "s")
     order = np.argsort(seconds, kind="stable")
     return frame.iloc[order], seconds[order]
 

@@ -58,7 +58,7 @@ class Log:
         separator, header_at, header = self._header(text, fields)
         used = [name for name in (self._field, "timestamp", *_IDS, *_HOSTS) if name in header]
         places, rows, odd = [header.index(name) for name in used], {}, []
-        for number, cells in _records(text, separator):
+        for number, cells in _records(_whole(text, separator), separator):
             if number <= header_at:
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
@@ -72,8 +72,7 @@ class Log:
             raise InputError(
                 f"{self.name}, row {number}: {count} cells for {len(header)} fields ({','.join(header)})."
             )
-        # A log that is still being written, or was interrupted, ends in part of a line.
-        if len(odd) > 1 or (odd and odd[0][0] < max(rows)):
+        if len(odd) > 1 or (odd and odd[0][0] < max(rows)):  # the last line may just be cut short
             left_out = _some([number for number, _ in odd])
             self.doubts.append(f"{self.name}: rows that are no readings, left out: {left_out}.")
         return pd.DataFrame(list(rows.values()), list(rows), used)
@@ -88,7 +87,7 @@ class Log:
             if self._field in header and not any("--query" in cell for cell in cells):
                 return separator, number, header[: max(at for at, name in enumerate(header) if name) + 1]
         if self._field in fields:
-            return min(start, key=lambda row: abs(len(row[2]) - len(fields)))[0], 0, fields
+            return max(start, key=lambda row: len(row[2]))[0], 0, fields
         if fields:
             raise InputError(f"fields has no {self._field}: {','.join(fields)}.")
         opening = text.lstrip()[:80].splitlines()[0]
@@ -168,6 +167,13 @@ def _field(cell: str) -> str:
     """Without its unit, and under the name that the header gives it."""
     name = re.sub(r"\s*[\[(].*", "", cell).strip().lstrip("# ").lower().removeprefix("gpu_")
     return "pci.bus_id" if name == "bus_id" else name
+
+
+def _whole(text: str, separator: str) -> str:
+    """A log that is still being written can end inside a line's last cell, as in "15" for "1541 MiB"."""
+    before, _, line = text.rpartition("\n")
+    last, above = (re.sub(r"\d+", "0", each.rpartition(separator)[2]).strip() for each in (line, before))
+    return before if line and last != above and above.startswith(last) else text
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
