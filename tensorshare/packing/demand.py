@@ -35,6 +35,9 @@ class Demand:
     def peak_memory(self) -> Floats:
         return np.zeros(len(self.jobs)) if self.memory is None else self.memory.max(axis=1)
 
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.utilisation.T, self.index, self.jobs, copy=True)
+
     def doubts(self) -> list[str]:
         """Why a packing that is fitted on this may mislead."""
         found = []
@@ -69,15 +72,19 @@ def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None =
     jobs = list(frame.columns)
     if memory is None:
         return Demand(jobs, utilisation, None, frame.index, seconds, notes)
+    mib, more = _readings(_in_order(_columns(memory_frame(memory), "memory", jobs))[0], "memory", np.inf)
+    return Demand(jobs, utilisation, mib, frame.index, seconds, notes + more)
+
+
+def memory_frame(memory: Any) -> pd.DataFrame:
     if isinstance(memory, Mapping | pd.Series):
-        memory = pd.Series(memory).to_frame().T
-    elif not isinstance(memory, pd.DataFrame):
+        return pd.Series(memory).to_frame().T
+    if not isinstance(memory, pd.DataFrame):
         raise InputError(
             "memory must be a DataFrame of MiB with a column for each job, or a dict of each job's peak, "
             f"not {type(memory).__name__}."
         )
-    mib, more = _readings(_in_order(_columns(memory, "memory", jobs))[0], "memory", np.inf)
-    return Demand(jobs, utilisation, mib, frame.index, seconds, notes + more)
+    return memory
 
 
 def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -> pd.DataFrame:

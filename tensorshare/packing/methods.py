@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tensorshare.core.arguments import check_flag, check_positive, is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power, power_of
@@ -137,6 +135,4 @@ def _places(method: str, demand: Demand, memory_mib: float, options: dict[str, A
     if method in _BOUNDED:
         allowed = int(options.get("max_overload", MAX_OVERLOAD) * len(demand.index) + 1e-9)
         return _BOUNDED[method](demand.utilisation, demand.peak_memory, memory_mib, allowed)
-    memory = np.zeros((len(demand.jobs), 1)) if demand.memory is None else demand.memory
-    jobs = [rules.Load.of(*both) for both in zip(demand.utilisation, memory, strict=True)]
-    return rules.in_turn(partial(_RULES[method], **options), jobs, memory_mib)
+    return rules.in_turn(partial(_RULES[method], **options), rules.Load.all_of(demand), memory_mib)

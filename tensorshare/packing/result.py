@@ -39,7 +39,7 @@ class Packing(Table):
         self, method: str, places: Sequence[int], demand: Demand, hardware: Hardware, notes: Sequence[str]
     ) -> None:
         self.method, self._demand, self._hardware = method, demand, hardware
-        self.series = pd.DataFrame(demand.utilisation.T, demand.index, demand.jobs, copy=True)
+        self.series = demand.frame()
         self._places = pd.factorize(np.array(places, int))[0]  # numbered in the order of their first jobs
         self._loads = self._summed(demand.utilisation)
         jobs, origin = self.series.columns, "Replayed by adding up the series: no job was run."

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorshare.packing.demand import FULL, ROUNDING, Floats
+from tensorshare.packing.demand import FULL, ROUNDING, Demand, Floats
 
 CORRGPU_ALPHA, KNOTS_ALPHA = 0.0, 0.5
-KNOTS_PERCENTILE = 80
+_USUAL = 80  # the percentile at which Kube-Knots sizes a job
 
 
 class Load(NamedTuple):
@@ -19,13 +19,16 @@ class Load(NamedTuple):
     memory: Floats
     peak_pct: float
     peak_mib: float
-    usual_pct: float  # Kube-Knots' percentile
+    usual_pct: float
     usual_mib: float
 
     @classmethod
-    def of(cls, utilisation: Floats, memory: Floats) -> "Load":
-        usual = (float(np.percentile(each, KNOTS_PERCENTILE)) for each in (utilisation, memory))
-        return cls(utilisation, memory, float(utilisation.max()), float(memory.max()), *usual)
+    def all_of(cls, demand: Demand) -> list["Load"]:
+        memory = np.zeros((len(demand.jobs), 1)) if demand.memory is None else demand.memory
+        return [
+            cls(pct, mib, pct.max(), mib.max(), *(float(np.percentile(x, _USUAL)) for x in (pct, mib)))
+            for pct, mib in zip(demand.utilisation, memory, strict=True)
+        ]
 
     def plus(self, other: "Load") -> "Load":
         return Load._make(map(operator.add, self, other))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from tensorshare.results.simulation import Setting, Simulation, shown
+from tensorshare.results.simulation import RARE, Setting, Simulation, shown
 from tensorshare.results.table import MOST_ROWS_SHOWN, Table
 
 _SHOWN = (
@@ -37,7 +37,8 @@ class Comparison(Table):
         }
         varied = [name for name in Setting._fields[2:] if len({str(row[name]) for row in rows}) > 1]
         heading, first = f"{title} on {results[0].device}", ["policy", "devices", *varied]
-        super().__init__(heading, columns, rows, [*first, *_SHOWN], results[0].notes)
+        rare = [name for name in RARE if any(row[name] for row in rows)]
+        super().__init__(heading, columns, rows, [*first, *_SHOWN, *rare], results[0].notes)
 
     def _grid(self) -> list[list[str]]:
         rows = self._rows[:MOST_ROWS_SHOWN]

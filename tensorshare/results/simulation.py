@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tensorshare.core.power import Power
 from tensorshare.results.table import Table, cell, frame
 
 if TYPE_CHECKING:
@@ -49,6 +50,16 @@ class Outcome(NamedTuple):
     stays: list[Stay]
 
 
+class Totals(NamedTuple):
+    busy_s: float  # for which devices held any job
+    worked_s: float  # the same, weighted by their utilisation
+    power: Power
+    overflows: int  # times that two jobs met and lacked the memory
+    served_s: float
+    missed_s: float  # of that, over the service's objective
+
+
+RARE = ("out_of_memory_events", "objectives_missed_rate")  # shown where they are not 0
 _COLUMNS = dict.fromkeys(Outcome._fields[:-1], "float64")
 _STAY_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
 _STAY_COLUMNS |= dict.fromkeys(Stay._fields[2:], "float64")
@@ -64,12 +75,14 @@ class Simulation(Table):
         setting: Setting,
         device_kind: str,
         outcomes: Sequence[Outcome],
-        busy_s: float,
+        totals: Totals,
         notes: Sequence[str],
     ) -> None:
         self.setting, self.device, self._outcomes = setting, device_kind, outcomes
-        self._summary = _summary(outcomes, busy_s, setting.devices)
-        rows = [{"figure": name, "value": shown(name, value)} for name, value in self._summary.items()]
+        self._summary = _summary(outcomes, totals, setting.devices)
+        texts = {name: shown(name, v) for name, v in self._summary.items() if v or name not in RARE}
+        texts["kwh"] += f", if {totals.power}"
+        rows = [{"figure": name, "value": text} for name, text in texts.items()]
         heading = f'Simulated: "{setting.policy}" on {setting.devices:,} x {device_kind}'
         super().__init__(heading, {"figure": "str", "value": "str"}, rows, notes=notes)
 
@@ -98,7 +111,7 @@ def shown(figure: str, value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else cell(value)
 
 
-def _summary(outcomes: Sequence[Outcome], busy_s: float, devices: int) -> dict[str, float]:
+def _summary(outcomes: Sequence[Outcome], totals: Totals, devices: int) -> dict[str, float]:
     rows = [
         (o.arrival_s, o.start_s, o.end_s, o.slowdown, o.max_slowdown, o.suspended_s, o.rho) for o in outcomes
     ]
@@ -109,7 +122,7 @@ def _summary(outcomes: Sequence[Outcome], busy_s: float, devices: int) -> dict[s
         "violations": violations,
         "violation_rate": violations / max(1, len(outcomes)),
         "shared_rate": sum(bool(o.partners) for o in outcomes) / max(1, len(outcomes)),
-        "gpu_hours": busy_s / 3600,
+        "gpu_hours": totals.busy_s / 3600,
         "makespan_s": float(end.max() - arrival.min()),
         "mean_jct_s": float((end - arrival).mean()),
         "p99_jct_s": float(np.percentile(end - arrival, 99)),
@@ -125,4 +138,7 @@ def _summary(outcomes: Sequence[Outcome], busy_s: float, devices: int) -> dict[s
         ),
         "mean_rho": float(rho.mean()),
         "worst_rho": float(rho.max()),
+        "kwh": totals.power.kwh(totals.busy_s, totals.worked_s),
+        "out_of_memory_events": totals.overflows,
+        "objectives_missed_rate": min(1.0, totals.missed_s / (totals.served_s or 1.0)),
     }

@@ -10,6 +10,7 @@ from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
+from tensorshare.simulation.latency import company
 from tensorshare.simulation.world import DRIFT_LASTS_S, Clashes, SimulatedJob, World
 
 
@@ -36,6 +37,19 @@ class Process:
         self.reported = (0, now)  # those two, at the last poll
         self.stepped = 0.0  # since the last poll
         self.pace_s = self.step_s
+        self.guests: list[tuple[Process, float]] = []  # of a service: each, and how long it is late for
+
+    @property
+    def missed_s(self) -> float:
+        """For how long a service that has ended was over its objective."""
+        total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
+        for guest, late_s in self.guests:
+            met, parted = max(began, guest.launched_at), min(ended, guest.ended_at or 0.0)
+            stepping = min(max(met, guest.first_step_at or 0.0), parted)
+            if _beside_start_up(self) > self.job.max_slowdown:
+                total_s += max(0.0, stepping - met)
+            total_s += min(late_s, parted - stepping)
+        return total_s
 
     @property
     def suspended(self) -> bool:
@@ -65,7 +79,8 @@ class SimulatedDevice:
             f"sim:{index}", f"sim:{index}", world.device_kind, machine=str(index // world.per_machine)
         )
         self._stays = stays
-        self.busy_s = 0.0
+        self.busy_s = self.worked_s = 0.0  # with a job on it; and the same, weighted by its utilisation
+        self.overflows = 0
         self._index, self._world, self._clashes, self._jobs, self._random = (
             index,
             world,
@@ -82,17 +97,28 @@ class SimulatedDevice:
         return any(not p.held or p.resume_at < math.inf for p in self._processes.values())
 
     def start(self, task: Task, now: float) -> None:
-        company = list(self._processes.values())
-        slot = 1 - company[0].slot if company else 0
+        others = list(self._processes.values())
+        slot = 1 - others[0].slot if others else 0
         before = sum(stay.steps for stay in self._stays[task.id])
         process = self._processes[task.id] = Process(
             self._jobs[task.id], self._world, self._index, slot, now, before
         )
         self._stays[task.id].append(process)
-        for other in company:
+        for other in others:
             for a, b in ((process, other), (other, process)):
                 noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
                 a.slowdown = max(1.0, self._world.slowdowns[a.job.workload, b.job.workload] * noise)
+            if self._world.overflow:
+                self.overflows += self._world.overflow(process.job.workload, other.job.workload)
+            for service, guest in ((process, other), (other, process)):
+                if service.job.service:
+                    self._serve_beside(service, guest)
+
+    def _serve_beside(self, service: Process, guest: Process) -> None:
+        limit, step_s = service.job.max_slowdown, guest.step_s * guest.slowdown
+        awake, late_s = company(service.slowdown, limit, step_s, self._world.controlled)
+        guest.slowdown /= awake
+        service.guests.append((guest, late_s))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         process = self._processes[job]
@@ -162,7 +188,7 @@ class SimulatedDevice:
         return DeviceSample(math.inf, samples, "", self._clashes)
 
     def _run_until(self, until: float) -> None:
-        seconds, self._now, busy = until - self._now, until, 0
+        seconds, self._now, busy, load = until - self._now, until, 0, 0.0
         for process in self._processes.values():
             if process.ended_at is not None:
                 continue
@@ -172,10 +198,13 @@ class SimulatedDevice:
                 continue
             steps = seconds / process.pace_s
             process.done += steps
+            wanted = process.busy_share if stepping and process.busy_share is not None else 1.0
+            load += wanted * process.step_s / process.pace_s
             if stepping:
                 process.solo_s += steps * process.step_s
                 process.stepped += steps
         self.busy_s += seconds * busy
+        self.worked_s += seconds * busy * min(1.0, load)
 
     def _change(self, process: Process) -> None:
         if process.held:
@@ -238,8 +267,13 @@ def _warm_up_s(process: Process) -> float:
 
 def _slowdown(process: Process, both: Sequence[Process]) -> float:
     partner = both[0] if both[1] is process else both[1]
+    if process.job.service and process.first_step_at is not None:
+        return 1.0  # its requests take longer, and no fewer of them come
     if process.first_step_at is not None and partner.first_step_at is not None:
         return process.slowdown
-    # Start-up wants the whole device, so it takes turns with whatever the other job wants.
-    stepping = partner if process.first_step_at is None else process
-    return 2.0 if stepping.first_step_at is None or stepping.busy_share is None else 1 + stepping.busy_share
+    return _beside_start_up(partner if process.first_step_at is None else process)
+
+
+def _beside_start_up(other: Process) -> float:
+    """Start-up wants the whole device, so it takes turns with whatever the other job wants."""
+    return 2.0 if other.first_step_at is None or other.busy_share is None else 1 + other.busy_share

@@ -13,7 +13,7 @@ from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, Policy
 from tensorshare.engine import Engine
 from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.results.simulation import Outcome, Stay
+from tensorshare.results.simulation import Outcome, Stay, Totals
 from tensorshare.simulation import fairness
 from tensorshare.simulation.device import Process, SimulatedDevice, Stays
 from tensorshare.simulation.world import Clashes, SimulatedJob, World
@@ -32,8 +32,8 @@ def play(
     poll_s: float = math.inf,
     on_arrival: Callable[[], object] = lambda: None,
     on_end: Callable[[], object] = lambda: None,
-) -> tuple[list[Outcome], float]:
-    """What became of each job, in the order given, and the seconds for which devices held any."""
+) -> tuple[list[Outcome], Totals]:
+    """What became of each job, in the order given, and what the devices did in all."""
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
     queue, random, clashes = [jobs[at] for at in order], Random(seed), Clashes(world)
     engine, devices = Engine(policy, knowledge), {}
@@ -95,7 +95,16 @@ def play(
 
     rhos = fairness.rhos([_life(stays[job], world) for job in range(len(queue))], count)
     outcomes = {order[job]: _outcome(stays[job], partners[job], rhos[job]) for job in range(len(queue))}
-    return [outcomes[at] for at in range(len(jobs))], sum(device.busy_s for device in devices.values())
+    services = [stay for each in stays.values() for stay in each if stay.job.service]
+    totals = Totals(
+        sum(device.busy_s for device in devices.values()),
+        sum(device.worked_s for device in devices.values()),
+        world.power,
+        sum(device.overflows for device in devices.values()),
+        sum((service.ended_at or 0.0) - (service.first_step_at or 0.0) for service in services),
+        sum(service.missed_s for service in services),
+    )
+    return [outcomes[at] for at in range(len(jobs))], totals
 
 
 def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: bool) -> Task:

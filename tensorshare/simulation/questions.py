@@ -8,12 +8,14 @@ from typing import Any
 
 from tensorshare.core.arguments import check_positive, listed
 from tensorshare.core.errors import InputError
+from tensorshare.core.power import Power
 from tensorshare.core.progress import Progress, reporting
 from tensorshare.learning.model import Model
 from tensorshare.policies import SHARING
 from tensorshare.results.comparison import Comparison
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.simulation import Simulation
+from tensorshare.simulation.loads import Given
 from tensorshare.simulation.scenario import MOST_DEVICES, ORACLE, Scenario, check_setting
 from tensorshare.simulation.world import Imperfections
 from tensorshare.tables.measurements import Measurements
@@ -33,6 +35,10 @@ def simulate(
     poll_s: float = math.inf,
     suspendable: bool | None = None,
     per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
     progress: Progress = True,
 ) -> Simulation:
     """Play a trace through the live engine, on simulated devices that behave as `truth` says.
@@ -48,9 +54,15 @@ def simulate(
         suspendable: Whether the jobs can be suspended. By default they can, but under "tensorshare" and
             "oracle", which are then simulated for unmodified scripts.
         per_machine: Devices. A job of several workers takes as few machines as can be.
+        series, memory, device_memory_mib: As for `ts.pack`, by workload: what "corrgpu", "kube-knots" and
+            "gpucolo" decide from. A workload that is left out has its flat figures in `truth`.
+        power_w: What a device draws when idle, and at 100%.
     """
     check_setting(policy, devices, max_slowdown, seed)
-    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine)
+    given = Given(series, memory, device_memory_mib)
+    scenario = Scenario(
+        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+    )
     with _counting(len(scenario), progress) as on_end:
         return scenario.play(policy, devices, max_slowdown, seed, on_end)
 
@@ -69,6 +81,10 @@ def compare(
     poll_s: float = math.inf,
     suspendable: bool | None = None,
     per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
     progress: Progress = True,
 ) -> Comparison:
     """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists."""
@@ -76,7 +92,10 @@ def compare(
     settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
     for setting in settings:
         check_setting(*setting)
-    scenario = Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine)
+    given = Given(series, memory, device_memory_mib)
+    scenario = Scenario(
+        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+    )
     with _counting(len(scenario) * len(settings), progress) as on_end:
         results = [scenario.play(each, count, limit, seed, on_end) for each, count, limit, seed in settings]
         return Comparison("Simulated", results, _dedicated_hours(scenario, results))
@@ -96,6 +115,10 @@ def devices_needed(
     poll_s: float = math.inf,
     suspendable: bool | None = None,
     per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
     progress: Progress = True,
 ) -> Comparison:
     """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
@@ -106,8 +129,11 @@ def devices_needed(
     check_positive(p95_wait_s=p95_wait_s)
     for each in policies:
         check_setting(each, 1, max_slowdown, seed)
+    given = Given(series, memory, device_memory_mib)
     scenario, results = (
-        Scenario(trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine),
+        Scenario(
+            trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+        ),
         [],
     )
     most = min(max(1, len(scenario)) * scenario.most_workers, MOST_DEVICES)

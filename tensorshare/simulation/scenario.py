@@ -1,5 +1,6 @@
 """A trace, a truth and a predictor, checked once and then played any number of times."""
 
+import functools
 import math
 import warnings
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import Any
 
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
+from tensorshare.core.power import power_of
 from tensorshare.core.records import Estimate, Profile, Timing
 from tensorshare.learning.model import Model
 from tensorshare.policies import WITHOUT_PREDICTIONS
@@ -17,18 +19,22 @@ from tensorshare.policies.custom import name_of, policy_of
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.simulation.loads import Given, Loads
 from tensorshare.simulation.loop import play
+from tensorshare.simulation.packers import GPUCOLO, PACKERS, Packer
 from tensorshare.simulation.refitting import Refitter, adopt
 from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
 from tensorshare.tables.measurements import Measurements, checked
 from tensorshare.traces.reading import read_arrivals
 
 ORACLE = "oracle"
+SIMULATED_ONLY = (ORACLE, *PACKERS)
 MOST_DEVICES = 10_000
+_WITH_SERVICES = ("dedicated", "blind", *PACKERS)  # these never pause or suspend a job
 
 
 def check_setting(policy: object, devices: object, max_slowdown: object, seed: object) -> None:
-    name_of(policy, (ORACLE,))
+    name_of(policy, SIMULATED_ONLY)
     check_count(most=MOST_DEVICES, devices=devices)
     check_limit(max_slowdown)
     check_count(least=0, seed=seed)
@@ -45,6 +51,8 @@ class Scenario:
         poll_s: float,
         suspendable: bool | None,
         per_machine: int,
+        given: Given,
+        power_w: object,
     ) -> None:
         check_count(most=MOST_DEVICES, per_machine=per_machine)
         if suspendable is not None:
@@ -53,7 +61,7 @@ class Scenario:
         if poll_s != math.inf:
             check_positive(poll_s=poll_s)
         self._hide_lengths, self._poll_s = bool(hide_lengths), poll_s
-        self._world = _world(checked(truth), imperfect, int(per_machine))
+        self._world = replace(_world(checked(truth), imperfect, int(per_machine)), power=power_of(power_w))
         arrivals, origin = read_arrivals(trace)
         self._notes = [
             f"Jobs from {origin}. Speeds replayed from measurements on {truth.device}. {truth.credit}".strip()
@@ -64,8 +72,13 @@ class Scenario:
             job = arrival.job and truth.jobs[truth.names.row(arrival.job, where)]
             if job and job not in self._world.workloads:
                 raise InputError(f"{where}{job!r} has no steps_per_s in the truth table.")
+            if arrival.service and arrival.workers > 1:
+                raise InputError(f"{where}a service has one worker, not {arrival.workers}.")
             self._arrivals.append((number, arrival._replace(job=job)))
         self._singles = list(self._world.workloads)
+        self._truth, self._given = truth, given
+        if any(argument is not None for argument in given):
+            self._world = replace(self._world, overflow=self._loads.overflow)
         self.most_workers = max((arrival.workers for arrival in arrivals), default=1)
         if self.most_workers > 1:
             self._add_gangs(truth)
@@ -78,6 +91,28 @@ class Scenario:
 
     def __len__(self) -> int:
         return len(self._arrivals)
+
+    @functools.cached_property
+    def _loads(self) -> Loads:
+        named = dict.fromkeys(arrival.job for _, arrival in self._arrivals)
+        return Loads(
+            self._truth, [job for job in self._singles if job in named or None in named], self._given
+        )
+
+    def _packer(self, name: str, jobs: Sequence[SimulatedJob]) -> tuple[Packer, list[str]]:
+        """The policy, and what it lacks."""
+        in_order = sorted(jobs, key=lambda job: job.arrival_s)
+        services, lacks = {number for number, job in enumerate(in_order) if job.service}, []
+        if unknown := self._loads.unknown:
+            lacks.append(
+                f'"{name}" takes {len(unknown):,} workloads with no gpu_util_pct in the table, such as '
+                f"{unknown[0]!r}, to be fully busy. Give their series."
+            )
+        if name == GPUCOLO and jobs and not services:
+            lacks.append(f'"{name}" shares only with services. Mark some in the trace\'s column service.')
+        for text in lacks:
+            warnings.warn(text, stacklevel=4)
+        return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), lacks
 
     def _add_gangs(self, truth: Measurements) -> None:
         """A job on several devices is a workload of its own."""
@@ -122,7 +157,7 @@ class Scenario:
     def play(
         self, policy: Any, devices: int, max_slowdown: float, seed: int, on_end: Callable[[], object]
     ) -> Simulation:
-        name, seed = name_of(policy, (ORACLE,)), int(seed)
+        name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
         knowledge = self._knowledge(name == ORACLE, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
@@ -131,11 +166,23 @@ class Scenario:
         suspendable = name not in ("tensorshare", ORACLE) if self._suspendable is None else self._suspendable
         jobs = self._jobs(float(max_slowdown), bool(suspendable), Random(f"workloads {seed}"))
         refit = Refitter(knowledge, self._world.device_kind, self._families, self._model)
-        learns = name not in (*WITHOUT_PREDICTIONS, ORACLE) and (self._model or self._estimates is None)
+        learns = name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (
+            self._model or self._estimates is None
+        )
+        if name not in _WITH_SERVICES and any(job.service for job in jobs):
+            raise InputError(
+                f"A trace with services cannot be simulated under {name!r}. "
+                f"Choose from: {', '.join(_WITH_SERVICES)}."
+            )
+        decider, lacks = (
+            self._packer(name, jobs)
+            if name in PACKERS
+            else (policy_of("tensorshare" if name == ORACLE else policy), [])
+        )
         played = play(
-            self._world,
+            replace(self._world, controlled=name == GPUCOLO),
             jobs,
-            policy_of("tensorshare" if name == ORACLE else policy),
+            decider,
             knowledge,
             int(devices),
             seed,
@@ -145,7 +192,7 @@ class Scenario:
             on_end,
         )
         setting = Setting(name, int(devices), float(max_slowdown), seed)
-        return Simulation(setting, self._world.device_kind, *played, self._notes)
+        return Simulation(setting, self._world.device_kind, *played, [*self._notes, *lacks])
 
     def _jobs(self, max_slowdown: float, suspendable: bool, random: Random) -> list[SimulatedJob]:
         jobs, workloads = [], self._world.workloads
@@ -154,7 +201,7 @@ class Scenario:
             steps = arrival.steps if arrival.job else None
             steps = int(steps or max(1, round((arrival.duration_s or 0.0) / workloads[workload].step_s)))
             name, limit = arrival.name or f"{workload} #{number}", arrival.max_slowdown or max_slowdown
-            job = SimulatedJob(name, workload, steps, arrival.arrival_s, limit)
+            job = SimulatedJob(name, workload, steps, arrival.arrival_s, limit, service=bool(arrival.service))
             jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, suspendable=suspendable))
         return jobs
 

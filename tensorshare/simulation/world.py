@@ -1,12 +1,13 @@
 """The truth of a simulation: how fast jobs really are, and how far its devices are from ideal."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
+from tensorshare.core.power import Power
 
 DRIFT_LASTS_S = 10.0
 
@@ -63,6 +64,9 @@ class World:
     slowdowns: Mapping[tuple[str, str], float]  # a pair that lacks either direction cannot share
     imperfections: Imperfections
     per_machine: int = 8  # devices
+    power: Power = field(default_factory=Power)
+    overflow: Callable[[str, str], bool] | None = None  # whether two workloads run out of memory together
+    controlled: bool = False  # a job beside a service sleeps as GPUColo would make it
 
 
 class Clashes:
@@ -87,3 +91,4 @@ class SimulatedJob(NamedTuple):
     workers: int = 1
     owner: str | None = None
     suspendable: bool = False
+    service: bool = False  # it lasts as long whatever is beside it, and `max_slowdown` limits its latency

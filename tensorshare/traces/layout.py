@@ -23,6 +23,7 @@ class Arrival(NamedTuple):
     name: str | None = None
     max_slowdown: float | None = None
     owner: str | None = None
+    service: bool | None = None
 
 
 def as_frame(arrivals: Iterable[Arrival], origin: str) -> pd.DataFrame:
@@ -30,7 +31,7 @@ def as_frame(arrivals: Iterable[Arrival], origin: str) -> pd.DataFrame:
     frame = pd.DataFrame(list(arrivals), columns=Arrival._fields)
     if len(frame) > MOST_JOBS:
         raise InputError(f"{origin} has {len(frame):,} jobs; the limit is {MOST_JOBS:,}.")
-    order = ["name", "job", "steps", "duration_s", "arrival_s", "workers", "max_slowdown", "owner"]
+    order = ["name", "job", "steps", "duration_s", "arrival_s", "workers", "max_slowdown", "owner", "service"]
     frame = frame[order].dropna(axis=1, how="all") if len(frame) else frame[order]
     frame.attrs["origin"] = origin
     return frame

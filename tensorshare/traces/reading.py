@@ -90,6 +90,7 @@ def _plain(sheet: Sheet) -> Iterator[Arrival]:
             row.text("name") or None,
             limit,
             row.text("owner") or None,
+            row.truth("service") if "service" in row.cells else None,
         )
 
 
