@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tensorshare.learning.fitting import fit
     from tensorshare.learning.saving import load_model
     from tensorshare.matching import match
+    from tensorshare.packing.logs import read_gpu_log
+    from tensorshare.packing.methods import pack
     from tensorshare.simulation.questions import compare, devices_needed, simulate
     from tensorshare.simulation.world import Imperfections
     from tensorshare.sweeps import sweep
@@ -48,6 +50,8 @@ __all__ = [
     "fit",
     "load_model",
     "match",
+    "pack",
+    "read_gpu_log",
     "read_jobs",
     "read_measurements",
     "read_trace",
@@ -76,6 +80,8 @@ _HOMES = {
     "fit": "learning.fitting",
     "load_model": "learning.saving",
     "match": "matching",
+    "pack": "packing.methods",
+    "read_gpu_log": "packing.logs",
     "read_jobs": "commands",
     "read_measurements": "tables.reading",
     "read_trace": "traces.reading",
