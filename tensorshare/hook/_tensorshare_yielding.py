@@ -1,0 +1,139 @@
+"""Makes a trainer give way to the service beside it. Standard library only.
+
+It is loaded only in a job that starts beside a service, whose folder then holds:
+
+- `throttle`, which the supervisor writes. It is a lease: unless that is renewed, the job runs freely.
+- `beside`, a link to the service's `in_flight` pipe.
+
+The job gives way at gates: after each torch module, forward and backward, after each step, and, while
+it starts up, before each import.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import struct
+import sys
+import time
+from collections import deque
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+THROTTLE_FILE, BESIDE = "throttle", "beside"
+THROTTLE = struct.Struct("<ddd?")  # until, seconds asleep after each step, share of the time, yields
+_READ_EVERY_S = 0.05
+_SLICE_S = 0.002  # of work between two rests: so short that every request meets the same load
+_LONGEST_WORK_S = 1.0  # a longer stretch between two gates was probably not spent on the device
+_QUEUED_LAYERS = 2
+
+
+class Yielder:
+    def __init__(self, folder: str, publish: Callable[[bool], None]) -> None:
+        """`publish` is told whether the job is standing still, once that has lasted."""
+        self._publish = publish
+        self._throttle = os.open(os.path.join(folder, THROTTLE_FILE), os.O_RDONLY)
+        self._pipe = os.open(os.path.join(folder, BESIDE), os.O_RDONLY | os.O_NONBLOCK)
+        self._sleep_s, self._share, self._yields = 0.0, 1.0, False
+        self._read_at, self._working_since = -_READ_EVERY_S, time.monotonic()
+        self._hook: Any = None
+        self._queued: deque[Any] = deque()
+        self._stepped = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if not self._stepped:
+            self._gate()
+
+    def after_step(self) -> None:
+        self._stepped = True
+        self._gate()
+        if self._sleep_s:
+            began = time.monotonic()
+            self._stand_still(lambda: began + self._sleep_s - time.monotonic())
+
+    def _after_module(self, module: Any, inputs: Any, output: Any) -> None:
+        torch = sys.modules["torch"]
+        compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+        if compiling is not None and compiling():
+            return  # compiled code has no gates inside
+        first = output[0] if type(output) is tuple and output else output
+        if isinstance(first, torch.Tensor) and first.grad_fn is not None:
+            first.grad_fn.register_prehook(self._between_layers)
+        self._between_layers()
+
+    def _between_layers(self, gradients: Any = None) -> None:
+        cuda: Any = sys.modules.get("torch.cuda")
+        if cuda is not None and cuda.is_initialized():
+            if cuda.is_current_stream_capturing():
+                return
+            # Kernels that are queued cannot be called back, so keep the queue short, but never empty.
+            event = cuda.Event()
+            event.record()
+            self._queued.append(event)
+            self._drain(_QUEUED_LAYERS)
+        self._gate()
+
+    def _drain(self, keep: int) -> None:
+        try:
+            while len(self._queued) > keep:
+                self._queued.popleft().synchronize()
+        except IndexError:
+            pass  # another thread was quicker
+
+    def _gate(self) -> None:
+        now = self._refresh()
+        if self._share < 1 and now >= self._working_since + _SLICE_S:
+            self._drain(0)
+            now = time.monotonic()
+            worked_s = min(now - self._working_since, _LONGEST_WORK_S)
+            self._stand_still(lambda: now + worked_s * (1 / max(self._share, 1e-9) - 1) - time.monotonic())
+        if self._yields and self._in_flight():
+            worked_s = time.monotonic() - self._working_since
+            self._stand_still(lambda: _READ_EVERY_S * (self._yields and self._in_flight()), self._pipe)
+            self._working_since -= worked_s  # that is still to be rested for
+
+    def _stand_still(self, left_s: Callable[[], float], *wakers: int) -> None:
+        began, told = time.monotonic(), False
+        for wait_s in iter(lambda: max(0.0, left_s()), 0.0):
+            try:
+                select.select(wakers, (), (), min(wait_s, _READ_EVERY_S))
+            except (OSError, ValueError):
+                break
+            if self._refresh() >= began + _READ_EVERY_S and not told:
+                told = True
+                self._publish(True)
+        if told:
+            self._publish(False)
+        self._working_since = time.monotonic()
+
+    def _in_flight(self) -> bool:
+        try:
+            os.read(self._pipe, 1)  # at its end, since it has no writer
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _refresh(self) -> float:
+        now = time.monotonic()
+        if now >= self._read_at + _READ_EVERY_S:
+            self._read_at, was_free = now, self._share >= 1
+            try:
+                until, *orders = THROTTLE.unpack(os.pread(self._throttle, THROTTLE.size, 0))
+            except (OSError, struct.error):
+                until = 0.0
+            self._sleep_s, self._share, self._yields = orders if until > now else (0.0, 1.0, False)
+            if was_free:
+                self._working_since = now
+            self._watch_modules(self._yields or self._share < 1)
+        return now
+
+    def _watch_modules(self, wanted: bool) -> None:
+        modules: Any = sys.modules.get("torch.nn.modules.module")
+        if wanted and self._hook is None and hasattr(modules, "Module"):
+            self._hook = modules.register_module_forward_hook(self._after_module)
+        elif self._hook is not None and not wanted:
+            self._hook.remove()
+            self._hook = None
