@@ -1,0 +1,173 @@
+"""The control laws: from a service's latencies to how its trainer gives way. They read no clock."""
+
+import statistics
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tensorshare.core.budget import SWITCHING
+from tensorshare.core.latencies import Latencies, Throttle
+from tensorshare.core.objective import Objective
+
+PARTS = 4  # of a window. A law is told of each.
+
+AIM, ROOMY = 0.9, 0.8  # of the objective: over the first our law cuts the share, under the second it adds
+DEEPEST_CUT, GENTLEST_CUT, GROWTH, LEAST_SHARE = 0.5, 0.85, 0.1, 0.05
+EXCUSED = 0.8  # of the slow requests
+KEPT = 0.85  # of its time, by a trainer that keeps being interrupted
+
+SWEEP_STEPS, LONGEST_SLEEP_S = (0, 2, 1, 3), 1.0  # GPUColo's sleeps, in the trainer's own steps
+LEAST_POINTS, MOST_POINTS, LEAST_T = 12, 48, 2.0
+OUTER_WINDOWS, OUTER_ERROR, LEAST_PCT, PCT_STEP = 25, 0.02, 10, 5
+
+
+@dataclass
+class Part:
+    """A part of a window."""
+
+    latencies: Latencies = field(default_factory=Latencies)
+    seconds: float = 0.0
+    in_flight_s: float | None = None  # None unless the service marks its requests
+    excused: int = 0  # slow requests that ended while the trainer stood still
+    shared: bool = False  # a trainer was there, and not paused, for some of it
+    step_s: float | None = None  # the trainer's, once it takes steps
+    trained_s: float | None = None  # the trainer's work, in solo seconds
+
+
+def figure_s(parts: Sequence[Part], objective: Objective) -> float | None:
+    return Latencies.merged(part.latencies for part in parts).figure_s(objective.percentile)
+
+
+class Law(Protocol):
+    throttle: Throttle
+
+    def update(self, window: Sequence[Part]) -> None:
+        """At the end of each part, with the latest `PARTS` or fewer."""
+
+
+class FixedSplit:
+    def __init__(self, share: float) -> None:
+        self.throttle = Throttle(share=share)
+
+    def update(self, window: Sequence[Part]) -> None:
+        """Nothing changes it."""
+
+
+class Yielding:
+    """Ours. The trainer stands still while a request is in flight, so a burst needs no reaction.
+
+    Feedback on its share of the time covers the rest: a service that marks no requests, and a trainer
+    that is slow to reach a gate. A share of 0 lasts until a whole window is well within the objective.
+    """
+
+    def __init__(self, objective: Objective, share: float) -> None:
+        self._objective, self._share = objective, share
+        self.throttle = Throttle(share=share, yields=True)
+
+    def update(self, window: Sequence[Part]) -> None:
+        limit_s = self._objective.latency_s
+        whole_s, latest_s = figure_s(window, self._objective), figure_s(window[-1:], self._objective)
+        if whole_s is None:  # a lull says nothing of the share that the next burst will need
+            self._share = max(self._share, LEAST_SHARE)
+        elif latest_s is not None and min(whole_s, latest_s) > AIM * limit_s:
+            if not self._excused(window[-1]):
+                cut = (AIM * limit_s / min(whole_s, latest_s)) ** 2
+                self._share *= min(GENTLEST_CUT, max(DEEPEST_CUT, cut))
+                self._share *= self._share >= LEAST_SHARE
+        elif whole_s < (ROOMY if self._share else 1.0) * limit_s or (self._share and self._excused(*window)):
+            self._share = min(1.0, self._share + GROWTH)
+        self.throttle = Throttle(share=1.0 if whole_s is None else self._share, yields=True)
+
+    def wake(self) -> None:
+        """A request has come, so a lull is over."""
+        self.throttle = Throttle(share=self._share, yields=True)
+
+    def _excused(self, *parts: Part) -> bool:
+        """Whether the slow requests met a trainer that was standing still: less of it would not help."""
+        slow = sum(part.latencies.over(AIM * self._objective.latency_s) for part in parts)
+        return sum(part.excused for part in parts) >= EXCUSED * slow > 0
+
+
+def affordable_share(objective: Objective, alone_s: float, busy: float) -> float:
+    """The trainer's share that a service which marks no requests can bear, by the contention prior.
+
+    Work that is slowed by `s` takes `s (1 - busy) / (1 - s busy)` times as long, with its queueing.
+    """
+    used = alone_s / (ROOMY * objective.latency_s)
+    slowed = 1 / max(1e-9, busy + (1 - busy) * used)
+    return min(1.0, max(LEAST_SHARE, (slowed - 1) / SWITCHING))
+
+
+def trainer_bound(share: float, busy: float, yields: bool) -> float:
+    """A stated margin on a trainer's slowdown, for as long as the service stays this busy."""
+    speed = KEPT * share * (1 - busy if yields else 1 / (1 + SWITCHING * busy))
+    return 1 / speed if speed > 0 else float("inf")
+
+
+class GpuColo:
+    """The paper's inner loop: the trainer sleeps `s` after each step, and `s += (objective - l) / m`.
+
+    It first sweeps `s` to fit the plant `l = m s + n`, and goes on sweeping while the fit is lost in noise.
+
+    Attributes:
+        slope: `m`, once it is known.
+        unslept_s: For each window since then, the latency that the plant gives without any sleep.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._parts = objective, 0
+        self._points: deque[tuple[float, float]] = deque(maxlen=MOST_POINTS)
+        self._sweeping = False
+        self.throttle = Throttle()
+        self.slope: float | None = None
+        self.unslept_s: deque[float] = deque(maxlen=OUTER_WINDOWS)
+
+    def update(self, window: Sequence[Part]) -> None:
+        sleep_s = self.throttle.sleep_s
+        if self.slope is None:
+            sleep_s = self._identify(window[-1], sleep_s)
+        else:
+            self._parts += 1
+            if self._parts % PARTS == 0 and (latency_s := figure_s(window, self._objective)) is not None:
+                self.unslept_s.append(latency_s - self.slope * sleep_s)
+                sleep_s += (self._objective.latency_s - latency_s) / self.slope
+        self.throttle = Throttle(sleep_s=min(LONGEST_SLEEP_S, max(0.0, sleep_s)))
+
+    def _identify(self, part: Part, sleep_s: float) -> float:
+        latency_s = figure_s([part], self._objective)
+        if part.step_s is None or latency_s is None:
+            return sleep_s
+        if self._sweeping:
+            self._points.append((sleep_s, latency_s))
+            self._parts += 1
+        self._sweeping, turn = True, self._parts % len(SWEEP_STEPS)
+        if not turn and (plant := fit_plant(self._points)):
+            self.slope, self._parts = plant[0], 0
+            return (self._objective.latency_s - plant[1]) / self.slope
+        return SWEEP_STEPS[turn] * min(part.step_s, LONGEST_SLEEP_S / max(SWEEP_STEPS))
+
+
+def fit_plant(points: Sequence[tuple[float, float]]) -> tuple[float, float] | None:
+    """Slope and intercept of latency against sleep, if the slope is clearly negative."""
+    sleeps, latencies = [s for s, _ in points], [latency for _, latency in points]
+    if len(points) < LEAST_POINTS or len(set(sleeps)) < 2 or len(set(latencies)) < 2:
+        return None
+    r = statistics.correlation(sleeps, latencies)
+    if r >= 0 or r**2 * (len(points) - 2) < LEAST_T**2 * (1 - r**2):
+        return None
+    return statistics.linear_regression(sleeps, latencies)
+
+
+def next_thread_pct(pct: int, unslept_s: Sequence[float], objective: Objective) -> int:
+    """GPUColo's outer loop. The paper gives its period and its dead band but no law: this one is ours.
+
+    A settled inner loop leaves no error to see, so this acts on the latency without the sleep.
+    """
+    if len(unslept_s) < OUTER_WINDOWS:
+        return pct
+    ratio = statistics.fmean(unslept_s) / objective.latency_s
+    if abs(ratio - 1) <= OUTER_ERROR:
+        return pct
+    wanted = pct / min(2.0, max(0.5, ratio))
+    return min(100, max(LEAST_PCT, PCT_STEP * round(wanted / PCT_STEP)))
