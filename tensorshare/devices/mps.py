@@ -1,0 +1,95 @@
+"""A private daemon of NVIDIA's Multi-Process Service, through its control program.
+
+Only clients that are given its pipe folder use it, and no setting of the GPU is changed.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Container
+from pathlib import Path
+
+from tensorshare.core.errors import DeviceError
+
+CONTROL = "nvidia-cuda-mps-control"
+PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+TIMEOUT_S = 5.0  # the control program can wait for ever
+_LONGEST_PATH = 80  # a socket's whole path must fit in 108 bytes
+
+
+class Mps:
+    """Every call waits for the control program, and raises DeviceError if that fails."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def start(self, address: str) -> None:
+        """For one GPU, unless the daemon is running already."""
+        if len(os.fsencode(self.folder)) > _LONGEST_PATH:
+            raise DeviceError(f"MPS cannot use {self.folder}: the path is too long for a socket")
+        try:
+            self.servers()
+        except DeviceError:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            # Not to a pipe, which the daemon would hold open.
+            self._run(["-d"], "", subprocess.DEVNULL, CUDA_VISIBLE_DEVICES=address)
+            self.servers()
+
+    def environment(self, thread_pct: int = 100) -> dict[str, str]:
+        """For a client. Its percentage is fixed when it starts."""
+        return {PIPE_VARIABLE: str(self.folder), "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(thread_pct)}
+
+    def servers(self) -> list[int]:
+        return self._ids("get_server_list")
+
+    def clients(self) -> dict[int, int]:
+        """Each one's server, by process id. A process that cannot reach the daemon runs without, silently."""
+        return {pid: server for server in self.servers() for pid in self._ids(f"get_client_list {server}")}
+
+    def terminate(self, ours: Container[int]) -> None:
+        """End these processes' work on the GPU. Killing one with work in flight can hang the others."""
+        failures = []
+        for pid, server in self.clients().items():
+            try:
+                if pid in ours and (answer := self._ask(f"terminate_client {server} {pid}")) != "0":
+                    failures.append(f"terminate_client answered {answer!r} for process {pid}")
+            except DeviceError as error:
+                failures.append(str(error))
+        if failures:
+            raise DeviceError("; ".join(failures))
+
+    def stop(self) -> None:
+        self._ask("quit")
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _ids(self, command: str) -> list[int]:
+        return [int(line) for line in map(str.strip, self._ask(command).splitlines()) if line.isdecimal()]
+
+    def _ask(self, command: str) -> str:
+        return self._run([], f"{command}\n", subprocess.PIPE)
+
+    def _run(self, options: list[str], command: str, output: int, **variables: str) -> str:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_MPS_")}
+        env |= {PIPE_VARIABLE: str(self.folder), "CUDA_MPS_LOG_DIRECTORY": str(self.folder), **variables}
+        what = f"{CONTROL} {' '.join(options) or command.strip()}"
+        try:
+            done = subprocess.run(
+                [CONTROL, *options],
+                input=command,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                env=env,
+                cwd="/",
+                timeout=TIMEOUT_S,
+                check=False,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise DeviceError(f"{what} gave no answer in {TIMEOUT_S:g} s") from error
+        except OSError as error:
+            raise DeviceError(f"{CONTROL} cannot be run: {error.strerror}") from error
+        answer = (done.stdout or "").strip()
+        if done.returncode:
+            raise DeviceError(f"{what} failed: {answer or f'exit code {done.returncode}'}")
+        return answer
