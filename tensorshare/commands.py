@@ -14,6 +14,7 @@ from tensorshare.core.chores import check_room
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
+from tensorshare.core.objective import Objective
 from tensorshare.devices.launch import QUOTED, shell
 
 # The arguments of `Job` that can be given as text. `after` takes several.
@@ -23,6 +24,12 @@ OPTIONS: dict[str, type] = {
     **dict.fromkeys(("steps", "priority", "retries"), int),
     **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),
 }
+# And those of `Objective`.
+_OF_OBJECTIVE: dict[str, type] = {
+    **dict.fromkeys(("latency_s", "percentile", "window_s", "split"), float),
+    **{"metrics_url": str, "metric": str, "mps": bool},
+}
+OPTIONS |= _OF_OBJECTIVE
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
 _SETS_UP = re.compile(r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*")
 
@@ -45,7 +52,7 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
                     f"{command!r} would not reach the other lines, since each runs in a shell of its own. "
                     "Put it before each command, joined with &&."
                 )
-            own = _options(comment)
+            own = with_objective(_options(comment))
             jobs.append(Job(command, **options | own))
         except InputError as error:
             raise InputError(f"{label}, line {number}: {error}") from error
@@ -59,6 +66,15 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
         job if own else replace(job, name=unused(name, taken))
         for job, own, name in zip(jobs, named, short, strict=True)
     ]
+
+
+def with_objective(options: dict[str, Any]) -> dict[str, Any]:
+    """`OPTIONS` as arguments of `Job`."""
+    if not (given := {name: value for name, value in options.items() if name in _OF_OBJECTIVE}):
+        return options
+    if "latency_s" not in given:
+        raise InputError(f"{next(iter(given))} is for a service, so it needs latency_s.")
+    return {name: options[name] for name in options.keys() - given} | {"objective": Objective(**given)}
 
 
 def unused(name: str, taken: set[str]) -> str:

@@ -27,7 +27,8 @@ from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.measuring import meter
 from tensorshare.planning import Planner, with_lengths
-from tensorshare.policies import WITHOUT_PREDICTIONS, custom
+from tensorshare.policies import POLICIES, WITHOUT_PREDICTIONS, custom
+from tensorshare.policies.beside_services import SHARING
 from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
@@ -113,7 +114,8 @@ class Lab:
         Raises:
             JobFailed: If a job crashes. The other jobs' profiles are stored first.
         """
-        batch, kinds = as_batch(jobs), self._kinds()
+        given, kinds = as_batch(jobs), self._kinds()
+        batch = [job for job in given if not job.objective]
         check_positive(seconds=seconds, timeout_s=timeout_s)
         if isinstance(probes, bool):
             beside = {
@@ -122,7 +124,7 @@ class Lab:
         else:
             beside = dict.fromkeys(kinds, as_batch(probes))
         work = [(kinds[kind], [*batch, *beside[kind]]) for kind in kinds]
-        notes = []
+        notes = [f"{job.name} is a service: it is watched as it runs." for job in given if job.objective]
         with reporting(progress) as report:
             dry_runs.profile(self._store, work, DryRun(seconds, timeout_s), report, batch if refresh else ())
             for kind in filter(beside.get, kinds):
@@ -160,6 +162,7 @@ class Lab:
             JobFailed: If a job crashes. The other pairs are stored first.
         """
         batch, pairs = as_batch_or_pairs(jobs)
+        _refuse_services(batch, "measure_pairs")
         kind = self._device(device).kind
         check_positive(seconds=seconds, timeout_s=timeout_s)
         if budget_s != math.inf:
@@ -216,6 +219,7 @@ class Lab:
         from tensorshare.simulation.forecast import forecast
 
         batch, info = with_lengths(self._store, as_batch(jobs)), self._device(device)
+        _refuse_services(batch, "forecast")
         policies = listed("policy", policy)
         for each in policies:
             custom.name_of(each)
@@ -236,7 +240,10 @@ class Lab:
                 that `ts.simulate` takes but "oracle", such as a function from a view to a plan.
             pin, forbid: As in `select_pairs`. A pinned pair starts together on an idle device.
         """
-        batch, name = as_batch(jobs), custom.name_of(policy)
+        batch, name = (
+            as_batch(jobs),
+            custom.name_of(policy, tuple(name for name in SHARING if name not in POLICIES)),
+        )
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
         own = None if isinstance(policy, str) else custom.packed(policy)
@@ -317,6 +324,9 @@ class Lab:
 
     def _advise(self, batch: list[Job], policy: str) -> tuple[list[Job], dict[PairKey, Estimate]]:
         """A new job may meet those that are in the queue already."""
+        if (core := next((d for d in self._devices if d.core is not None), None)) is not None:
+            for job in (job for job in batch if job.objective and job.objective.mps):
+                raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
         workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
         modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
         may_meet = len(batch) + self._store.open_count() > 1
@@ -351,6 +361,11 @@ def _compared(jobs: Jobs) -> list[Job]:
             "lab.run has no such limit."
         )
     return batch
+
+
+def _refuse_services(batch: list[Job], call: str) -> None:
+    for job in (job for job in batch if job.objective):
+        raise InputError(f"{job.name!r} is a service, and lab.{call} is for jobs with steps. Leave it out.")
 
 
 def _modelled(batch: list[Job]) -> list[Job]:

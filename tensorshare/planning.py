@@ -112,13 +112,17 @@ class Planner:
     ) -> dict[tuple[int, int], Verdict]:
         """Also refuses the pairs that the jobs' own options rule out."""
         verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._room_mib)
-        if verdicts and any(job.alone or job.after for job in self._batch):
+        if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:
                 for a, b in permutations(self._batch[at] for at in pair):
                     if a.alone or b.name in before[a.name]:
                         why = "runs alone" if a.alone else f"comes after {b.name}"
                         verdicts[pair] = Verdict(False, f"{a.name} {why}")
+                    elif a.objective:
+                        verdicts[pair] = Verdict(
+                            False, f"{a.name} is a service: a job may join it once it runs"
+                        )
         return verdicts
 
     def _least_limits(self, pairs: Sequence[tuple[int, int]], forbidden: set[tuple[int, int]]) -> list[float]:

@@ -135,11 +135,11 @@ def test_only_windows_alone_make_an_objective_unattainable():
         (None, True, False),
         (2.0, True, True),
         (0.5, True, True),
-        (0.5, True, False),
+        (0.5, False, False),
     ]:
         serving.add(Window(0.0, 1, latency_s, 0.0, alone), 1.0)
-        assert serving.unattainable(1.0) == verdict
-    assert (serving.windows, serving.met) == (9, 2)
+        assert serving.unattainable == verdict
+    assert (serving.windows, serving.met, serving.missed_alone) == (9, 2, 2)
 
 
 def test_a_long_record_keeps_its_size_and_its_peaks():

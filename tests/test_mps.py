@@ -21,7 +21,7 @@ def daemon():
 
 
 @pytest.fixture
-def commands(tmp_path, monkeypatch):
+def fake_mps(tmp_path, monkeypatch):
     """Puts the fake control program on the PATH. Call it for what that has been told."""
     log = tmp_path / "mps.log"
     log.touch()
@@ -46,7 +46,7 @@ def client():
         yield start
 
 
-def test_a_private_daemon_knows_its_clients_and_ends_only_ours(daemon, commands, client):
+def test_a_private_daemon_knows_its_clients_and_ends_only_ours(daemon, fake_mps, client):
     daemon.start("GPU-a")
     daemon.start("GPU-a")
     assert daemon.folder.stat().st_mode & 0o777 == 0o700
@@ -55,11 +55,11 @@ def test_a_private_daemon_knows_its_clients_and_ends_only_ours(daemon, commands,
     until(lambda: daemon.clients().keys() == {ours, other})
     daemon.terminate({ours, unattached})
     daemon.stop()
-    assert commands() == ["start GPU-a", f"terminate_client 4194305 {ours} A", "quit"]
+    assert fake_mps() == ["start GPU-a", f"terminate_client 4194305 {ours} A", "quit"]
     assert not daemon.folder.exists()
 
 
-def test_a_termination_that_fails_says_so(daemon, commands, client, monkeypatch):
+def test_a_termination_that_fails_says_so(daemon, fake_mps, client, monkeypatch):
     daemon.start("GPU-a")
     pid = client(daemon.environment() | {"FAKE_GPU_MIB": "1"}).pid
     clients = until(daemon.clients)
@@ -73,7 +73,7 @@ def test_a_termination_that_fails_says_so(daemon, commands, client, monkeypatch)
         daemon.terminate({pid})
 
 
-def test_a_daemon_that_cannot_start_says_why(daemon, commands, monkeypatch, tmp_path):
+def test_a_daemon_that_cannot_start_says_why(daemon, fake_mps, monkeypatch, tmp_path):
     with pytest.raises(DeviceError, match="too long"):
         mps.Mps(tmp_path / ("x" * 80)).start("GPU-a")
     monkeypatch.setenv("FAKE_MPS", "broken")

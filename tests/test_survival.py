@@ -199,7 +199,8 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     with sqlite3.connect(tmp_path / "lab.sqlite") as db:
         db.executescript((TESTS / "data/store-v1.sql").read_text())
     db.close()
-    [run] = ts.Lab(tmp_path, "cpu:0").runs()
+    run, served = ts.Lab(tmp_path, "cpu:0").runs()
+    assert served.status().services().windows_met[0] == served.status().latencies().latency_s.count() > 0
     report, knowledge = run.status(), Store(tmp_path).knowledge()
     frame = rows(report)
     assert frame.state.to_dict() == {"a": "done", "b": "done", "dropped": "failed", "flaky": "failed"}

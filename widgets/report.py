@@ -9,8 +9,10 @@ from markupsafe import Markup
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.results.report import Report
+from tensorshare.results.services import in_words
 from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
+from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.run_charts import run_timeline, slowdown_history
 from tensorshare.widgets.view import svg_of
@@ -32,18 +34,33 @@ def save_report(report: Report, path: str | os.PathLike[str]) -> None:
         raise InputError(
             f"save_report takes what run.wait() or run.status() returns, not {type(report).__name__}."
         )
-    charts = (run_timeline(report), slowdown_history(report), predicted_vs_actual(report))
+    latency = [latency_history(report)] if len(report.services()) else []
+    charts = (*latency, run_timeline(report), slowdown_history(report), predicted_vs_actual(report))
     parts = [
         markup.words(report.heading, bold=True),
-        job_table(report.to_frame()),
+        job_table(report.to_frame(), report.services()),
         *(markup.log(note) if "\n" in note else markup.words(note) for note in report.notes),
         *(Markup(svg_of(chart)) for chart in charts),
     ]
     replace_files([(path, _PAGE.format(Markup().join(parts)).encode())])
 
 
-def job_table(jobs: pd.DataFrame) -> Markup:
-    return markup.table(_HEADER, map(_cells, jobs.itertuples()))
+def job_table(jobs: pd.DataFrame, services: pd.DataFrame) -> Markup:
+    served = {service.name: service for service in services.itertuples()}
+    rows = (_service_cells(j, served[j.name]) if j.name in served else _cells(j) for j in jobs.itertuples())
+    return markup.table(_HEADER, rows)
+
+
+def _service_cells(job: Any, service: Any) -> list[object]:
+    """Requests in place of steps, and latency in place of slowdown."""
+    cells, limit = _cells(job), in_words(service.objective_s)
+    cells[2:5] = f"{service.requests:,} requests", "", f"{service.statistic} -, {limit}"
+    if service.requests:
+        spent = service.latency_s / service.objective_s
+        words = f"{service.statistic} {in_words(service.latency_s)}, {limit}{' over' * (spent > 1)}"
+        cells[4] = markup.bar([(spent, ORANGE if spent > 1 else BLUE)], words)
+        cells[1] = "serving" if job.state == "running" else cells[1]
+    return cells
 
 
 def _cells(job: Any) -> list[object]:

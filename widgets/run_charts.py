@@ -95,12 +95,14 @@ def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Char
         names: Default: the 16 jobs that are running or ended last.
     """
     started = report.to_frame().dropna(subset="launch_s")
+    started = started[~started.name.isin(report.services().name)]
     if names is None:
         jobs = latest(started, MOST_HISTORIES)
         history = report.history(jobs.name)
     else:
         names = [names] if isinstance(names, str) else list(names)
         jobs, history = started[started.name.isin(names)], report.history(names)
+        history = history[history.name.isin(jobs.name)]
     if jobs.empty:
         return message(_NOT_STARTED)
     unit, seconds = time_unit(jobs.end_s.max())

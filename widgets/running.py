@@ -15,6 +15,7 @@ from tensorshare.lab import Lab
 from tensorshare.results.report import Report
 from tensorshare.run import Run
 from tensorshare.widgets import markup
+from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
 from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.report import job_table, save_report
@@ -149,7 +150,7 @@ class RunPanel(Panel):
         self._summary.value = _summary(run.id, report, jobs, finished)
         urgent = jobs.loc[jobs.state.map(_URGENCY).nsmallest(MOST_ROWS).index].sort_index()
         more = f"{len(jobs) - len(urgent):,} more jobs are in the exports." * (len(jobs) > len(urgent))
-        self._table.value = job_table(urgent) + markup.words(more)
+        self._table.value = job_table(urgent, report.services()) + markup.words(more)
         set_options(self._job, sorted(jobs.name))
         picked = str(self._job.value)
         set_visible(self._controls, len(jobs))
@@ -175,13 +176,14 @@ class RunPanel(Panel):
             self._log.value = error + markup.log("\n".join(lines) or "No output yet.")
         outcome = [predicted_vs_actual(report)] if finished else []
         names = {*latest(jobs, MOST_HISTORIES).name, *jobs.name[jobs.name == picked]}
-        self._charts.draw(run_timeline(report), slowdown_history(report, names), *outcome)
+        latency = [latency_history(report)] if len(report.services()) else []
+        self._charts.draw(*latency, run_timeline(report), slowdown_history(report, names), *outcome)
         return picked
 
 
 def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) -> Markup:
     if finished:
-        done = jobs[jobs.state == "done"]
+        done = jobs[(jobs.state == "done") & ~jobs.name.isin(report.services().name)]
         over, unknown = int((done.slowdown > done.max_slowdown).sum()), int(done.slowdown.isna().sum())
         line: object = (
             f"Ended after {markup.duration(jobs.end_s.max() if jobs.end_s.notna().any() else 0)}. "
@@ -202,5 +204,6 @@ def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) ->
     return (
         markup.words(f"Run {number}: {report.heading}", bold=True)
         + markup.words(line)
+        + Markup().join(map(markup.words, report.service_notes))
         + Markup().join(map(markup.warning, report.holds))
     )

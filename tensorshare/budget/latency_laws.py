@@ -14,6 +14,7 @@ PARTS = 4  # of a window. A law is told of each.
 
 AIM, ROOMY = 0.9, 0.8  # of the objective: over the first our law cuts the share, under the second it adds
 DEEPEST_CUT, GENTLEST_CUT, GROWTH, LEAST_SHARE = 0.5, 0.85, 0.1, 0.05
+YIELDING_GROWTH = 0.25  # a trainer that yields does little harm at any share
 EXCUSED = 0.8  # of the slow requests
 KEPT = 0.85  # of its time, by a trainer that keeps being interrupted
 
@@ -30,9 +31,9 @@ class Part:
     seconds: float = 0.0
     in_flight_s: float | None = None  # None unless the service marks its requests
     excused: int = 0  # slow requests that ended while the trainer stood still
-    shared: bool = False  # a trainer was there, and not paused, for some of it
+    shared: bool = False  # a trainer ran for some of it
     step_s: float | None = None  # the trainer's, once it takes steps
-    trained_s: float | None = None  # the trainer's work, in solo seconds
+    trained_s: float | None = 0.0  # the trainer's work, in solo seconds. None if that is unknown.
 
 
 def figure_s(parts: Sequence[Part], objective: Objective) -> float | None:
@@ -58,7 +59,7 @@ class Yielding:
     """Ours. The trainer stands still while a request is in flight, so a burst needs no reaction.
 
     Feedback on its share of the time covers the rest: a service that marks no requests, and a trainer
-    that is slow to reach a gate. A share of 0 lasts until a whole window is well within the objective.
+    that is slow to reach a gate. A share of 0 lasts until a whole window is within the aim.
     """
 
     def __init__(self, objective: Objective, share: float) -> None:
@@ -71,22 +72,26 @@ class Yielding:
         if whole_s is None:  # a lull says nothing of the share that the next burst will need
             self._share = max(self._share, LEAST_SHARE)
         elif latest_s is not None and min(whole_s, latest_s) > AIM * limit_s:
-            if not self._excused(window[-1]):
+            if not excused(window[-1:], self._objective):
                 cut = (AIM * limit_s / min(whole_s, latest_s)) ** 2
                 self._share *= min(GENTLEST_CUT, max(DEEPEST_CUT, cut))
                 self._share *= self._share >= LEAST_SHARE
-        elif whole_s < (ROOMY if self._share else 1.0) * limit_s or (self._share and self._excused(*window)):
-            self._share = min(1.0, self._share + GROWTH)
+        elif whole_s < ROOMY * limit_s or (self._share and excused(window, self._objective)):
+            marks = window[-1].in_flight_s is not None
+            self._share = min(1.0, self._share + (YIELDING_GROWTH if marks else GROWTH))
+        elif whole_s <= AIM * limit_s:
+            self._share = max(self._share, LEAST_SHARE)
         self.throttle = Throttle(share=1.0 if whole_s is None else self._share, yields=True)
 
     def wake(self) -> None:
         """A request has come, so a lull is over."""
         self.throttle = Throttle(share=self._share, yields=True)
 
-    def _excused(self, *parts: Part) -> bool:
-        """Whether the slow requests met a trainer that was standing still: less of it would not help."""
-        slow = sum(part.latencies.over(AIM * self._objective.latency_s) for part in parts)
-        return sum(part.excused for part in parts) >= EXCUSED * slow > 0
+
+def excused(parts: Sequence[Part], objective: Objective) -> bool:
+    """Whether the slow requests met a trainer that was standing still, so that less of it would not help."""
+    slow = sum(part.latencies.over(AIM * objective.latency_s) for part in parts)
+    return sum(part.excused for part in parts) >= EXCUSED * slow > 0
 
 
 def affordable_share(objective: Objective, alone_s: float, busy: float) -> float:

@@ -87,7 +87,7 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sub.add_argument(
         "--profile-by", action="append", default=[], metavar="NAME", help="each value gets a profile"
     )
-    options = sub.add_argument_group("as in ts.Job")
+    options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
     for name, kind in OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
         if kind is bool:

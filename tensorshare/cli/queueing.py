@@ -8,7 +8,7 @@ from typing import Any
 import tensorshare as ts
 from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
 from tensorshare.cli.watching import lab_of, run_of, show_report, waited
-from tensorshare.commands import OPTIONS
+from tensorshare.commands import OPTIONS, with_objective
 from tensorshare.run import Run
 
 
@@ -69,7 +69,7 @@ def _given(args: Namespace, names: Any) -> dict[str, Any]:
 
 
 def _jobs(args: Namespace) -> list[ts.Job]:
-    options, words = _given(args, OPTIONS), args.command[args.command[:1] == ["--"] :]
+    options, words = with_objective(_given(args, OPTIONS)), args.command[args.command[:1] == ["--"] :]
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")
     if args.file:

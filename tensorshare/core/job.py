@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import shlex
@@ -15,8 +16,10 @@ from typing import Any
 
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive, is_number
 from tensorshare.core.errors import InputError
+from tensorshare.core.objective import Objective
 
 Word = str | os.PathLike[str] | int | float
+MAX_SLOWDOWN = 1.3
 SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
 
 
@@ -47,6 +50,7 @@ class Job:
         suspend: The signal on which the script saves and exits, such as "SIGTERM"; "slurm" for one that
             requeues itself on SIGUSR1; or "never". Not needed for one that uses `ts.Checkpoint`.
         owner: Whose it is. "themis" is fair between owners. Default: each job is its own.
+        objective: Makes it a service, with a limit on its latency in place of `max_slowdown`.
     """
 
     cmd: str | tuple[str, ...]
@@ -67,12 +71,13 @@ class Job:
     device_as_number: bool
     suspend: str | None
     owner: str | None
+    objective: Objective | None
 
     def __init__(
         self,
         cmd: str | os.PathLike[str] | Sequence[Word],
         name: str | None = None,
-        max_slowdown: float = 1.3,
+        max_slowdown: float = MAX_SLOWDOWN,
         steps: int | None = None,
         workload: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
@@ -89,6 +94,7 @@ class Job:
         device_as_number: bool = False,
         suspend: str | Signals | None = None,
         owner: str | None = None,
+        objective: Objective | None = None,
     ) -> None:
         command = _command(cmd)
         line = command if isinstance(command, str) else shlex.join(command)
@@ -110,10 +116,12 @@ class Job:
             check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number)
         except InputError as error:
             raise InputError(f"Job {name!r}: {error}") from None
+        if objective is not None:
+            _check_service(name, objective, max_slowdown)
         vars(self).update(
             cmd=command,
             name=name,
-            max_slowdown=float(max_slowdown),
+            max_slowdown=math.inf if objective else float(max_slowdown),
             steps=None if steps is None else int(steps),
             workload=workload,
             cwd=Path(cwd or ".").expanduser().resolve(),
@@ -129,6 +137,7 @@ class Job:
             device_as_number=bool(device_as_number),
             suspend=_suspend(name, suspend),
             owner=owner,
+            objective=objective,
         )
 
     @cached_property
@@ -175,6 +184,13 @@ def as_batch_or_pairs(
 def options_of(job: Job) -> dict[str, Any]:
     """Its keyword-only arguments, less those left at their defaults."""
     return {name: value for name in Job.__init__.__kwdefaults__ or () if (value := getattr(job, name))}
+
+
+def _check_service(name: str, objective: object, max_slowdown: float) -> None:
+    if not isinstance(objective, Objective):
+        raise InputError(f"Job {name!r}: objective takes ts.Objective(latency_s=...), not {objective!r}.")
+    if max_slowdown not in (MAX_SLOWDOWN, math.inf):
+        raise InputError(f"Job {name!r}: a service has an objective in place of max_slowdown. Give only one.")
 
 
 def _suspend(name: str, given: object) -> str | None:

@@ -64,6 +64,7 @@ class Traffic(NamedTuple):
     latencies: Latencies
     in_flight_s: float | None = None  # None unless it marks its requests
     fault: str = ""  # why its latencies cannot be read
+    under_mps: frozenset[int] = frozenset()  # the jobs on its device that the MPS daemon knows
 
 
 class Throttle(NamedTuple):

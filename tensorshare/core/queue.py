@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorshare.core.budget import Budget, Left
+from tensorshare.core.objective import Objective
 
 PROFILING = ""  # in place of a policy's name, for dry runs
+SERVING = " serving"  # and for services
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Past(NamedTuple):
     left: Left | None
     served_s: float  # for which it has held devices
     move_s: float  # what being suspended and resumed costs it
+    anchored: bool = False  # its processes are alive, and it can resume only where it was
 
     def budget_at(self, now: float) -> Budget:
         return self.budget._replace(lost_s=self.budget.lost_s + now - self.at)
@@ -56,6 +59,7 @@ class Task:
     owner: str | None = None  # fairness is between owners. None: the job is its own.
     workers: int = 1  # whole devices, all at once. A job of several is `alone`.
     past: Past | None = None  # set while it is suspended
+    objective: Objective | None = None  # set for a service
 
     @property
     def steps_left(self) -> int | None:
@@ -65,7 +69,7 @@ class Task:
 
     @property
     def ruled_by(self) -> str:
-        return PROFILING if self.dry_run else self.policy
+        return PROFILING if self.dry_run else SERVING if self.objective else self.policy
 
 
 @dataclass
@@ -124,13 +128,17 @@ class Queue:
         return {address for devices, count in self._wants.items() if count for address in devices}
 
     def lines(self) -> list[tuple[str, "Queue"]]:
-        """The jobs of each priority under each policy. Dry runs go first: someone is waiting."""
+        """The jobs of each priority under each policy.
+
+        Dry runs go first: someone is waiting. A service goes before its peers, who may then join it.
+        """
         if self._lines is None:
             self._lines = {}
             for task in self:
                 self._lines.setdefault(_line(task), Queue()).add(task)
         turns = {
-            key: (key[1] != PROFILING, -key[0], next(iter(line)).id) for key, line in self._lines.items()
+            key: (key[1] != PROFILING, -key[0], key[1] != SERVING, next(iter(line)).id)
+            for key, line in self._lines.items()
         }
         return [(key[1], self._lines[key]) for key in sorted(turns, key=turns.__getitem__)]
 

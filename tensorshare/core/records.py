@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tensorshare.core.serving import Serving
+
 Source = Literal["measured", "predicted", "unknown"]
 State = Literal["queued", "running", "suspended", "done", "failed", "cancelled", "interrupted"]
 # How a job can be suspended. By the last it stays in host memory, and can resume only where it was.
@@ -148,3 +150,5 @@ class Status:
     suspensions: int = 0
     suspended_s: float = 0.0  # from each last step before to the first after. It is part of `run_s`.
     stays: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until
+    serving: Serving | None = None  # of a service
+    energy_j: float | None = None  # the device's own count, split evenly while it was shared

@@ -9,8 +9,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from tensorshare.core.budget import Budget, Left, reserved_mib
 from tensorshare.core.errors import PolicyError
+from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Means, Peak, Profile, Status
+from tensorshare.core.serving import ServiceView
 
 SLOTS = 2  # jobs on one device
 TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
@@ -34,6 +36,7 @@ class RunningJob(NamedTuple):
     anchored: bool = False  # it could resume only where it is
     leaving: bool = False  # it has been told to save and go
     resuming: bool = False  # it has been started again, and has yet to take a step
+    service: ServiceView | None = None
 
 
 class DeviceView(NamedTuple):
@@ -213,6 +216,8 @@ class JobSample(NamedTuple):
     means: Means = ""  # by which it could be suspended now
     steps_before: int | None = None  # that it has kept from earlier starts, if the job itself says
     save_s: float | None = None  # that its latest checkpoint took
+    traffic: Traffic | None = None  # of a service
+    energy_j: float | None = None  # its part of the device's since the last such reading
 
 
 class DeviceSample(NamedTuple):
@@ -241,6 +246,13 @@ class Device(Protocol):
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Report on every job. A job's exit is reported once, and then it is forgotten."""
+
+
+class ServingDevice(Device, Protocol):
+    """One that can run services."""
+
+    def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
+        """Of the job beside its service. The throttle lapses unless this keeps being called."""
 
 
 Stage = Literal[

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MOST_WINDOWS = 256  # that are kept one by one
-ALONE_MEMORY, ALONE_LEAST = 8, 2  # windows
+MEMORY, LEAST_MISSES = 8, 2  # windows, for the verdict that an objective cannot be met
 
 
 class Window(NamedTuple):
@@ -12,7 +12,7 @@ class Window(NamedTuple):
     requests: int
     latency_s: float | None  # the mean or the percentile, as in the objective. None if no request came.
     trainer_share: float | None  # of its solo speed. None if that is unknown.
-    alone: bool  # no trainer ran in it
+    alone: bool  # no trainer ran in it, or none while its slow requests did
     merged: int = 1  # how many windows this stands for, by the worst latency and the mean share
 
 
@@ -21,9 +21,11 @@ class Serving:
     windows: int = 0  # in which a request came
     met: int = 0
     requests: int = 0
-    latency_s: float | None = None  # over all of them
-    alone_s: list[float] = field(default_factory=list)  # in the latest windows without a trainer
-    refusal: str = ""  # why the next trainer is not let in
+    missed_alone: int = 0
+    latency_s: float | None = None  # the windows' figures, weighted by their requests
+    # Whether the latest windows were met, less those that a trainer may have spoilt.
+    evidence: list[bool] = field(default_factory=list)
+    thread_pct: int = 100  # under MPS, for the next trainer to start
     note: str = ""
     recent: list[Window] = field(default_factory=list)
     merging: int = 1
@@ -33,11 +35,14 @@ class Serving:
 
     def add(self, window: Window, limit_s: float) -> None:
         if window.latency_s is not None:
+            met, before_s = window.latency_s <= limit_s, (self.latency_s or 0.0) * self.requests
             self.windows += 1
-            self.met += window.latency_s <= limit_s
+            self.met += met
+            self.missed_alone += window.alone and not met
             self.requests += window.requests
-            if window.alone:
-                self.alone_s = [*self.alone_s, window.latency_s][-ALONE_MEMORY:]
+            self.latency_s = (before_s + window.latency_s * window.requests) / self.requests
+            if met or window.alone:
+                self.evidence = [*self.evidence, met][-MEMORY:]
         self._keep(window)
         if len(self.recent) > MOST_WINDOWS:
             earlier, self.recent, self.merging = self.recent, [], 2 * self.merging
@@ -49,10 +54,22 @@ class Serving:
             window = _merged(self.recent.pop(), window)
         self.recent.append(window)
 
-    def unattainable(self, limit_s: float) -> bool:
-        """Whether the objective was missed in most of the latest windows that the service had to itself."""
-        missed = sum(latency_s > limit_s for latency_s in self.alone_s)
-        return missed >= ALONE_LEAST and 2 * missed > len(self.alone_s)
+    @property
+    def unattainable(self) -> bool:
+        """Whether the objective has lately been missed more often than not, with no trainer to blame."""
+        missed = self.evidence.count(False)
+        return missed >= LEAST_MISSES and 2 * missed > len(self.evidence)
+
+
+class ServiceView(NamedTuple):
+    """What a policy may know of a running service."""
+
+    watched: bool  # it has had a window with requests
+    missing: bool  # its objective, with no trainer to blame
+    busy_share: float
+    trainer_bound: float  # on the slowdown of a trainer beside it
+    holds_trainer: bool  # its law leaves the trainer nothing for now
+    restart: str  # why its trainer should be suspended and started again, if so
 
 
 def _merged(a: Window, b: Window) -> Window:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from tensorshare.core.files import read_log
 from tensorshare.core.records import Means
 from tensorshare.core.scheduling import Exit
-from tensorshare.hook._tensorshare_hook import CHECKPOINTS, CONTROL, LEAVE, OFFER, SAVED, SPARED
+from tensorshare.hook._tensorshare_hook import BESIDE, CHECKPOINTS, CONTROL, LEAVE, OFFER, SAVED, SPARED
 
 # In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = re.compile(
@@ -57,6 +57,8 @@ class JobFolder:
         self.parked = path / "parked"  # made by the keeper, while the job is off its GPU but alive
         self.woken = path / "woken"  # where the steps of such a job's present stay begin
         self.checkpoints = path / CHECKPOINTS
+        self.beside = path / BESIDE
+        self.mps_server = path / "mps"  # written by the keeper, once the job has attached to MPS
 
     @classmethod
     def of(cls, lab: Path, job: int) -> "JobFolder":
@@ -77,6 +79,8 @@ class JobFolder:
     def clear_last_stay(self) -> None:
         """In an order that leaves it either suspended or unstarted, should the supervisor die midway."""
         for path in (self.began, self.leave, self.offer, self.means, self.saved, self.woken):
+            path.unlink(missing_ok=True)
+        for path in (self.beside, self.mps_server):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.steps, ignore_errors=True)
 
@@ -104,6 +108,13 @@ class JobFolder:
             return cast(Means, self.means.read_text())
         except FileNotFoundError:
             return ""
+
+    def read_mps_server(self) -> int | None:
+        """Its process id, if the job has attached to one."""
+        try:
+            return int(self.mps_server.read_text())
+        except (OSError, ValueError):
+            return None
 
     def read_launch(self) -> Launch:
         return Launch(**json.loads(self.launch.read_text()))

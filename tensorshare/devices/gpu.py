@@ -90,6 +90,7 @@ def _is_the_users(pid: int) -> bool:
 class GpuDevice(LocalDevice):
     _handle: Any = None
     _gpus = 1
+    _metered: tuple[float, int | None] | None = None  # when energy was last read, and the count in mJ
 
     def _query(self, function: str, *arguments: object) -> Any:
         if self._handle is None:
@@ -115,6 +116,24 @@ class GpuDevice(LocalDevice):
         return Usage(
             host.since, host.until, busy_share, host.cores / len(host_cores()), *self._memory(host, alone)
         )
+
+    def energy_j(self, now: float) -> float | None:
+        """From the card's counter, or on one that has none, from its present power."""
+        before, count_mj = self._metered, self._meter("DeviceGetTotalEnergyConsumption")
+        self._metered = (now, count_mj)
+        if before is None:
+            return None
+        if count_mj is not None and before[1] is not None and count_mj >= before[1]:
+            return float(count_mj - before[1]) / 1000
+        power_mw = self._meter("DeviceGetPowerUsage")
+        return None if power_mw is None else float(power_mw) / 1000 * (now - before[0])
+
+    def _meter(self, function: str) -> Any:
+        """No job needs this figure, so a card that refuses it for any reason is not at fault."""
+        try:
+            return self._query(function)
+        except DeviceError:
+            return None
 
     def others(self, ours: Container[int], idle: bool) -> str:
         """Other people's always count. The user's own, as of a notebook, only while they work."""

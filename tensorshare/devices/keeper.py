@@ -19,6 +19,7 @@ import psutil
 
 from tensorshare.core import control
 from tensorshare.devices.folder import JobFolder, Launch, Stop
+from tensorshare.devices.mps_client import MpsClient
 from tensorshare.devices.secrets import scrub, secrets_in
 from tensorshare.devices.suspending import Suspender, suspender
 from tensorshare.hook._tensorshare_hook import CONTROL
@@ -31,8 +32,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Keeper:
-    def __init__(self, folder: JobFolder, job: subprocess.Popen[bytes], suspender: Suspender) -> None:
-        self._suspender = suspender
+    def __init__(
+        self, folder: JobFolder, job: subprocess.Popen[bytes], suspender: Suspender, mps: MpsClient | None
+    ) -> None:
+        self._suspender, self._mps = suspender, mps
         self._job, self._control = job, folder.open_control()
         self._stop, self._spared = Stop.NO, folder.spared
         self.ended_at = 0.0
@@ -54,6 +57,8 @@ class Keeper:
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
             if not self._stop and self._suspender.ready_to_end():
                 self._stop = Stop.NOW
+            if self._mps and not self._stop:
+                self._mps.check()
             if not self._stop:
                 signal.sigtimedwait(wakers, POLL_S if self._suspender.under_way else IDLE_POLL_S)
 
@@ -62,6 +67,9 @@ class Keeper:
         if not self._stop and not self._gone_within(LINGER_S):
             with contextlib.suppress(OSError):  # a full disk
                 os.write(2, b"tensorshare: the command has ended; ending what it left running\n")
+        if self._mps and self._reap():
+            self._signal(signal.SIGCONT)  # a client that is stopped could not answer
+            self._mps.release()
         if self._stop != Stop.NOW:
             self._signal(signal.SIGTERM, signal.SIGCONT)
             self._gone_within(GRACE_S)
@@ -105,18 +113,24 @@ def _reading(text: str) -> int:
 
 def main(path: str, setup_json: str) -> None:
     folder, setup = JobFolder(Path(path)), json.loads(setup_json)
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    mps = None
     try:
         folder.began.touch(exist_ok=False)
         launch = folder.read_launch()
         if not launch.keep:
             folder.discard_launch()
+        if setup["mps_pct"]:
+            mps = MpsClient(folder, setup["address"])
+            # The daemon sees one GPU, so that is its clients' number 0.
+            setup |= {"overrides": setup["overrides"] | mps.daemon.environment(setup["mps_pct"]), "index": 0}
+        # Only now, or the daemon would be adopted, and end with this job.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         watcher = suspender(folder, launch, setup)
         job = _start(launch, setup, watcher.environment())
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, job, watcher)
+        keeper = Keeper(folder, job, watcher, mps)
         keeper.watch()
         keeper.clear()
         with contextlib.suppress(OSError):
@@ -125,6 +139,8 @@ def main(path: str, setup_json: str) -> None:
             folder.write_exit(keeper.ended_at, job.returncode, suspended=watcher.finish())
         except OSError as error:
             folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
+    if mps:
+        mps.leave()
     lab = folder.path.parents[1]
     if (lab / control.LOCK).exists():  # the queue goes on if the supervisor has died and no notebook is open
         signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -14,12 +14,15 @@ from pathlib import Path
 import psutil
 
 from tensorshare.core.errors import DeviceError
+from tensorshare.core.latencies import Throttle
+from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import DeviceSample, JobSample, Usage
 from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder
-from tensorshare.devices.process import JobProcess
+from tensorshare.devices.hosting import Hosting
+from tensorshare.devices.process import LEASE_S, JobProcess
 
 MIB = 2**20
 LEAST_DISK_MIB = 4
@@ -50,6 +53,7 @@ class LocalDevice(ABC):
         self._available_mib: float | None = None
         self._fault = self._others = ""
         self._booking: Booking | None = None
+        self._hosting: Hosting | None = None  # while a service is on it
         self._pids: dict[int, None] = {}  # of our jobs, lately: the driver may list one after it has ended
         self._read_at, self._read_cost_s = float("-inf"), 0.0
 
@@ -72,6 +76,10 @@ class LocalDevice(ABC):
         """Who else is at work on the device, if anyone is known to be."""
         return ""
 
+    def energy_j(self, now: float) -> float | None:
+        """What the device has drawn since the last call, if it says."""
+        return None
+
     def take_turns_with_other_labs(self) -> None:
         self._booking = Booking(self.info.address)
 
@@ -83,13 +91,15 @@ class LocalDevice(ABC):
         defaults, overrides = self.environment()
         port = str(_free_port())  # or two torchrun jobs would both want 29500
         defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
-        self.adopt(task.id)
+        self.adopt(task.id, task.objective)
         self._cpu[task.id] = (now, 0.0)
         self._jobs[task.id].start(
-            self.info, defaults, overrides, self._booking.descriptor if self._booking else None
+            self.info, defaults, overrides, self._booking.descriptor if self._booking else None, self._hosting
         )
 
-    def adopt(self, job: int) -> None:
+    def adopt(self, job: int, objective: Objective | None = None) -> None:
+        if objective:
+            self._hosting = Hosting(self._lab, job, objective, time.monotonic())
         self._jobs[job] = JobProcess(JobFolder.of(self._lab, job))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
@@ -101,8 +111,17 @@ class LocalDevice(ABC):
     def suspend(self, job: int, now: float) -> None:
         self._jobs[job].suspend(now)
 
+    def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
+        if self._hosting:
+            self._hosting.steer(self._jobs, throttle, thread_pct, now + LEASE_S)
+
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
+        if hosting := self._hosting:
+            samples[hosting.job] = samples[hosting.job]._replace(traffic=hosting.traffic(self._jobs, now))
+            if samples[hosting.job].exit:
+                hosting.close()
+                self._hosting = None
         ended = [job for job, sample in samples.items() if sample.exit]
         for job in ended:
             for table in (self._jobs, self._cpu, self._memory_mib):
@@ -139,6 +158,12 @@ class LocalDevice(ABC):
                 samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:
                     self._memory_mib[job] = usage.memory_mib
+        if (energy_j := self.energy_j(now)) is not None:
+            samples |= {
+                job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
+            }
+        servers = (JobFolder.of(self._lab, job).read_mps_server() for job in self._jobs)
+        self._pids |= dict.fromkeys(filter(None, servers))  # NVML may list the server in their place
         free_mib = self.free_mib()
         self._pids = dict.fromkeys(list(self._pids)[-1000:])
         self._others = "" if self.info.beside_others else self.others(self._pids, idle=not self._jobs)

@@ -17,6 +17,7 @@ from tensorshare.core.helpers import helper_environment
 from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import Exit, JobSample
 from tensorshare.devices.folder import JobFolder, Stop
+from tensorshare.devices.hosting import Hosting
 from tensorshare.devices.reports import StepReports
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 
@@ -40,7 +41,12 @@ class JobProcess:
         self._asked_at = math.inf  # to leave
 
     def start(
-        self, info: DeviceInfo, defaults: Mapping[str, str], overrides: Mapping[str, str], booking: int | None
+        self,
+        info: DeviceInfo,
+        defaults: Mapping[str, str],
+        overrides: Mapping[str, str],
+        booking: int | None,
+        hosting: Hosting | None,
     ) -> None:
         folder = self._folder
         if folder.parked.exists() and _kept(folder):
@@ -62,6 +68,7 @@ class JobProcess:
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
+            setup |= {"address": info.address, "mps_pct": hosting.prepare(folder) if hosting else None}
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # the keeper inherits it
                 folder.device.write_text(info.address)
@@ -101,6 +108,8 @@ class JobProcess:
         self._frozen = (
             paused_at is not None and not sample.held and (not sample.steps or now > paused_at + PATIENCE_S)
         )
+        if self._frozen and self._folder.mps_server.exists():
+            self._frozen = False  # what SIGSTOP does to an MPS client is undocumented
         stop = Stop.NO if paused_at is not None and not (sample.held or self._frozen) else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on

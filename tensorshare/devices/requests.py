@@ -18,12 +18,10 @@ def make_service(folder: Path) -> None:
         os.mkfifo(folder / IN_FLIGHT, 0o600)
 
 
-def set_beside(folder: Path, service: Path | None) -> None:
-    """Before the job starts: whether it is to give way to a service, and to which."""
-    (folder / BESIDE).unlink(missing_ok=True)
-    if service is not None:
-        write_throttle(folder, Throttle(), 0.0)
-        (folder / BESIDE).symlink_to(service / IN_FLIGHT)
+def set_beside(folder: Path, service: Path) -> None:
+    """Before the start of a job that is to give way to a service."""
+    write_throttle(folder, Throttle(), 0.0)
+    (folder / BESIDE).symlink_to(service / IN_FLIGHT)
 
 
 def write_throttle(folder: Path, throttle: Throttle, until: float) -> None:
@@ -79,6 +77,3 @@ class RequestReports:
             seconds += [took for ended, took in LATENCY.iter_unpack(whole) if known or ended >= self._since]
             at += some
         return max(0.0, busy_s - before_s)
-
-    def close(self) -> None:
-        """It holds nothing open."""

@@ -21,6 +21,7 @@ from tensorshare.engine import profiler
 from tensorshare.engine.absences import Absences
 from tensorshare.engine.modes import mode_of
 from tensorshare.engine.outlook import quiet_s
+from tensorshare.engine.tending import tend
 from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
 from tensorshare.predictors.knowledge import Knowledge
 
@@ -180,6 +181,8 @@ class Engine:
 
     def _review(self, tracker: Tracker, parting: bool, now: float) -> None:
         """Publish what a job's latest sample has brought to light."""
+        if tracker.watch:
+            tend(tracker, tracker.watch, self._tenants[tracker.device], self.devices[tracker.device], now)
         if tracker.profiler:
             self._review_profile(tracker, tracker.profiler, now)
         if tracker.memory_mib and tracker.sample.usage:
@@ -192,7 +195,8 @@ class Engine:
             self._events.append(Event(now, tracker.task.id, "measured", "the pair does not fit", clash))
         paired = tracker.ledger.paired
         # A long co-run is recorded as it goes, so that other devices can learn from it.
-        if tracker.corun and (parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S):
+        due = parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
+        if tracker.corun and due and not tracker.beside_service:
             corun = replace(
                 tracker.corun, slowdown=tracker.ledger.slowdown_at(paired), seconds=paired.seconds
             )
@@ -302,7 +306,7 @@ class Engine:
         self.running[task.id] = tracker
         self._tenants[address].append(tracker)
         profile = self._knowledge.profile(kind, task.workload)
-        if task.dry_run and task.dry_run.meter:
+        if task.objective or (task.dry_run and task.dry_run.meter):
             return
         if task.dry_run or profile is None or profile.step_s is None:
             seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
@@ -328,6 +332,7 @@ class Engine:
             estimate.upper,
         )
         tracker.corun_reported_s = 0.0
+        tracker.beside_service = bool(task.objective or partner.objective)
         tracker.profiler = None  # a profile is of a job alone
         tracker.partners.append(partner.name)
         profile = self._knowledge.profile(kind, partner.workload)

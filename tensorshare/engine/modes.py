@@ -19,6 +19,8 @@ def mode_of(
         return "paused"
     if partner is None:
         return "alone"
+    if partner.watch:
+        return "paired"
     before, after = partner.sample, samples[partner.task.id]
     if partner.paused and after.held and (long or (before.held and before.steps == after.steps)):
         return "alone"

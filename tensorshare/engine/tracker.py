@@ -9,7 +9,9 @@ from tensorshare.core.budget import PROFILE_ERROR, Budget, Left
 from tensorshare.core.queue import Past, Task
 from tensorshare.core.records import CoRun, Means, State, Status
 from tensorshare.core.scheduling import Exit, JobSample, RunningJob
+from tensorshare.core.serving import Serving
 from tensorshare.engine.profiler import Profiler
+from tensorshare.engine.services import Watch
 
 FIRST_REPORT_S = 3.0  # together, before a co-run is first recorded
 UNTIMED_START_S = 10.0  # assumed of a job that has shown no step
@@ -54,6 +56,9 @@ class Tracker:
     save_s: float | None = None
     leaving: bool = False
     others: tuple[str, ...] = ()  # its further devices
+    beside_service: bool = False  # or is one. Such a co-run is throttled, and says nothing of the pair.
+    energy_j: float | None = None
+    watch: Watch | None = None  # of a service. Only its record outlives the supervisor.
     # The rest starts afresh in a new supervisor.
     polled_at: float = 0.0
     paused: bool = False
@@ -62,6 +67,8 @@ class Tracker:
     profiler: Profiler | None = None
 
     def __post_init__(self) -> None:
+        if self.task.objective and self.watch is None:
+            self.watch = Watch(self.task.objective, self.task.policy, Serving())
         self.ledger.planned_steps = self._steps_to_take or 0
 
     @property
@@ -91,6 +98,8 @@ class Tracker:
             self.memory_mib = max(self.memory_mib or 0.0, sample.usage.memory_mib)
         if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
             self.stolen_s += sample.usage.stolen_s
+        if sample.energy_j is not None:
+            self.energy_j = (self.energy_j or 0.0) + sample.energy_j
         if self.profiler:
             self.profiler.add(sample)
         self.polled_at, self.sample = now, sample
@@ -142,6 +151,8 @@ class Tracker:
         self._lose(passed_s)
 
     def come_back(self, device: str, now: float) -> None:
+        if self.watch:
+            self.watch = Watch(self.watch.objective, self.task.policy, self.watch.serving)
         self.wait_until(now)
         self.device, self.away, self.stay_s, self.sampling = device, False, 0.0, Sampling()
         self.ledger.planned_steps = self._steps_to_take or 0
@@ -149,7 +160,13 @@ class Tracker:
     def past(self) -> Past:
         budget = self._budget()
         return Past(
-            self.polled_at, self.earlier.steps, budget, self._left(budget), self._served_s, self._move_s
+            self.polled_at,
+            self.earlier.steps,
+            budget,
+            self._left(budget),
+            self._served_s,
+            self._move_s,
+            self.earlier.means == "cuda-checkpoint",
         )
 
     def _budget(self) -> Budget:
@@ -198,6 +215,7 @@ class Tracker:
             means == "cuda-checkpoint",
             self.leaving,
             ledger.first_step_at is None and self.earlier.count > 0,
+            service=self.watch.view() if self.watch else None,
         )
 
     def status(self) -> Status:
@@ -215,6 +233,8 @@ class Tracker:
             projected = slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
         if slowdown and (self.partners or earlier.count) and not end:
             projected = budget.projected_slowdown
+        if self.watch:
+            projected = slowdown = None
         return Status(
             state,
             self.device,
@@ -237,6 +257,8 @@ class Tracker:
             earlier.count,
             earlier.suspended_s,
             self._stays() if earlier.count else (),
+            serving=self.watch.serving if self.watch else None,
+            energy_j=self.energy_j,
         )
 
     @property
@@ -257,6 +279,8 @@ class Tracker:
         """Plain data from which `restore` carries on."""
         memo = {name: getattr(self, name) for name in _KEPT}
         parts = {name: asdict(getattr(self, name)) for name in ("ledger", "sampling", "earlier")}
+        if self.watch:
+            parts["serving"] = asdict(self.watch.serving)
         return memo | parts | {"corun": self.corun and asdict(self.corun)}
 
     @classmethod
@@ -268,11 +292,14 @@ class Tracker:
             corun=memo["corun"] and CoRun(**memo["corun"]),
             sampling=Sampling(**memo["sampling"]),
             earlier=Earlier(**memo["earlier"]),
+            watch=Watch(task.objective, task.policy, Serving(**memo["serving"])) if task.objective else None,
             **{name: memo[name] for name in _KEPT},
         )
 
 
 _KEPT = (
+    "energy_j",
+    "beside_service",
     "device",
     "queued_s",
     "held_s",

@@ -27,6 +27,7 @@ CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 SPARED = "spared"  # made when a dry run must end to spare a checkpoint
 LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"  # see checkpoint.py
+BESIDE = "beside"  # there if the job is to give way to a service: see _tensorshare_yielding.py
 CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
 REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
 STEP_END = struct.Struct("<d")
@@ -84,6 +85,8 @@ class _Watcher:
                 self._report_and_wait(self.folder, cuda)
             except (OSError, struct.error):
                 pass  # a full disk or a deleted lab must not end the training
+        if _yielder is not None:
+            _yielder.after_step()
 
     def _follow(self, cuda: Any) -> None:
         # Kernels run later than they are queued. Waiting for the step before this one keeps the count
@@ -125,6 +128,7 @@ class _Watcher:
 
 
 _watcher = _Watcher()
+_yielder: Any = None  # only beside a service
 
 
 def _forget() -> None:
@@ -133,10 +137,10 @@ def _forget() -> None:
 
 
 @atexit.register
-def _report_last_steps() -> None:
+def _report_last_steps(asleep: bool = False) -> None:
     try:
         if _watcher.report >= 0:
-            _watcher.publish(False)
+            _watcher.publish(asleep)
     except OSError:
         pass
 
@@ -254,9 +258,20 @@ class _TorchFinder:
         return spec
 
 
+def _give_way(folder: str) -> None:
+    global _yielder
+    try:
+        _yielder = import_module("_tensorshare_yielding").Yielder(folder, _report_last_steps)
+    except OSError:
+        return  # the job can still be paused
+    sys.meta_path.insert(0, _yielder)
+
+
 def install() -> None:
     if _watcher.folder is None:
         return
+    if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
+        _give_way(_watcher.folder)
     changes: dict[str, Any] = {
         "torch.optim.optimizer": _watch_optimizers,
         "torch.amp.grad_scaler": _watch_scaler,

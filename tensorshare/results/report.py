@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.core.history import History
+from tensorshare.core.objective import Objective
 from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Status
 from tensorshare.core.spreadsheets import text_of
+from tensorshare.results import services
 from tensorshare.results.table import Table, frame
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ _COLUMNS = {
     "suspends_by": "str",
     "suspensions": "int64",
     "suspended_s": "float64",
+    "energy_j": "float64",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -70,6 +73,7 @@ class Entry:
     pace: tuple[float, float] | None  # from its profile: seconds for a step, and before the first
     status: Status
     history: Callable[[], History]
+    objective: Objective | None = None
 
     @property
     def left_s(self) -> float | None:
@@ -105,6 +109,7 @@ class Report(Table):
     Attributes:
         left_s: Until the run ends, if no job that is still queued shares. None if a length is unknown.
         holds: Why queued jobs cannot start, if it is not for want of a free slot.
+        service_notes: How each service stands against its objective.
     """
 
     def __init__(
@@ -131,10 +136,19 @@ class Report(Table):
             )
             if status.error:
                 notes.append(f"{entry.name} {status.error}")
-            elif status.state == "done" and status.slowdown is None:
+            elif status.state == "done" and status.slowdown is None and not entry.objective:
                 notes.append(f"{entry.name}'s slowdown is unknown: its steps were never timed alone.")
             elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
                 notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
+        self._services = [(entry, entry.objective) for entry in entries if entry.objective]
+        self.service_notes = [
+            note for e, goal in self._services for note in services.notes(e.name, goal, e.status)
+        ]
+        notes += self.service_notes
+        if metered := [entry.status.energy_j for entry in entries if entry.status.energy_j is not None]:
+            notes.append(
+                f"The GPUs drew {sum(metered) / 3600:,.2f} Wh while these jobs were on them, by NVML."
+            )
         states = Counter(entry.status.state for entry in entries)
         self.holds = notes[:0] = [
             f"No job starts on {device.name} for now: {holds[device.address]}."
@@ -179,6 +193,20 @@ class Report(Table):
                         {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
                     )
         return Table("", _STAY_COLUMNS, rows).to_frame()
+
+    def services(self) -> "pandas.DataFrame":
+        """Each service's latency against its objective, and in how many windows that was met."""
+        rows = [services.summary(entry.name, objective, entry.status) for entry, objective in self._services]
+        return Table("", services.COLUMNS, rows).to_frame()
+
+    def latencies(self) -> "pandas.DataFrame":
+        """Each service's windows, with its trainer's speed. Past 256, a row is the worst of several."""
+        rows = [
+            row
+            for entry, objective in self._services
+            for row in services.windows(entry.name, objective, entry.status, entry.submitted_s)
+        ]
+        return Table("", services.WINDOW_COLUMNS, rows).to_frame()
 
     def coruns(self) -> "pandas.DataFrame":
         """Predicted against measured slowdown for each job and partner, while both ran freely."""

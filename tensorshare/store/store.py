@@ -8,8 +8,10 @@ from typing import Any
 
 from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
+from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, State, Status, Tenant
+from tensorshare.core.serving import Serving
 from tensorshare.store.measurements import MeasurementStore
 from tensorshare.store.schema import OPEN
 
@@ -56,7 +58,13 @@ class JobRow:
 def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
     details = json.loads(status)
     details["partners"] = tuple(details.get("partners", ()))
-    return frozenset(json.loads(apart)), json.loads(options), Status(state, **details)
+    if details.get("serving"):
+        details["serving"] = Serving(**details["serving"])
+    return frozenset(json.loads(apart)), _options(options), Status(state, **details)
+
+
+def _options(text: str) -> dict[str, Any]:
+    return {name: Objective(**v) if name == "objective" else v for name, v in json.loads(text).items()}
 
 
 class Store(MeasurementStore):
@@ -86,7 +94,7 @@ class Store(MeasurementStore):
                 json.dumps(list(job.env)),
                 json.dumps(sorted(apart)),
                 pinned,
-                json.dumps(options_of(job)),
+                json.dumps(options_of(job), default=asdict),
                 at,
                 attempt,
             ),
@@ -98,7 +106,7 @@ class Store(MeasurementStore):
         self._rows(
             f"INSERT INTO jobs ({_GIVEN}, hold, options, submitted_at, attempt) "
             f"SELECT {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
-            *(json.dumps(options), at, job),
+            *(json.dumps(options, default=asdict), at, job),
         )
         return self._last_id()
 
@@ -109,9 +117,7 @@ class Store(MeasurementStore):
             "FROM jobs JOIN workloads USING (workload) WHERE id = ?",
             job,
         )
-        given = Job(
-            json.loads(command), name, limit, steps, workload, cwd, None, family, **json.loads(options)
-        )
+        given = Job(json.loads(command), name, limit, steps, workload, cwd, None, family, **_options(options))
         return given, json.loads(env_names)
 
     def lengths(self, workload: str, most: int) -> list[tuple[Any, int]]:

@@ -54,6 +54,11 @@ class Intake:
         self._engine.absences.wish(*self._store.wishes())
         return events
 
+    @property
+    def holds(self) -> dict[str, str]:
+        """By address, why no job starts on a device for now."""
+        return self._policies.services.refusals | self._engine.holds
+
     def look_again(self) -> None:
         """The store does not tell a connection of its own writes."""
         self._seen_version = -1
@@ -100,7 +105,7 @@ class Intake:
             apart=row.apart,
             **{
                 name: row.options[name]
-                for name in ("alone", "priority", "time_limit_s", "owner")
+                for name in ("alone", "priority", "time_limit_s", "objective", "owner")
                 if name in row.options
             },
         )
@@ -114,7 +119,7 @@ class Intake:
             polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
             self._engine.adopt_suspended(task, row.memo | {"polled_at": polled_at - clock_offset()})
         elif address and found in ("traceable", "suspended"):
-            self.devices[address].adopt(row.id)
+            self.devices[address].adopt(row.id, task.objective)
             self._engine.adopt(task, address, row.memo, now)
         elif found == "vanished":
             status = replace(row.status, state="interrupted", device=address or None, error=_VANISHED)

@@ -30,7 +30,7 @@ class Recorder:
         due = (
             self._engine.running or self._engine.absences.suspended
         ) and now >= self._saved_at + SAVE_EVERY_S
-        if not (self.pending or due or self._holds != self._engine.holds):
+        if not (self.pending or due or self._holds != self._intake.holds):
             return
         try:
             with self._store.transaction():
@@ -40,7 +40,7 @@ class Recorder:
                 self._complaint = str(error)
                 _complain(error)
             return
-        self.pending, self._saved_at, self._holds = [], now, dict(self._engine.holds)
+        self.pending, self._saved_at, self._holds = [], now, self._intake.holds
         for row, retried in ended:
             JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
@@ -52,8 +52,8 @@ class Recorder:
     def _write(self, now: float) -> list[tuple[JobRow, bool]]:
         """Returns the jobs that ended, and whether each is queued again."""
         store, offset, ended = self._store, clock_offset(), []
-        if self._holds != self._engine.holds:
-            store.set_holds(self._engine.holds)
+        if self._holds != self._intake.holds:
+            store.set_holds(self._intake.holds)
         for tracker in self._engine.absences.suspended.values():
             tracker.wait_until(max(now, tracker.polled_at))
         known = self._engine.running | self._engine.absences.suspended

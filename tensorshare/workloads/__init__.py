@@ -1,13 +1,17 @@
 """Small, real torch training jobs that need no download. Only running one imports torch."""
 
+import os
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+from tensorshare.core.arguments import check_count, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
+from tensorshare.core.objective import Objective
 
-__all__ = ["NAMES", "examples", "job"]
+__all__ = ["NAMES", "examples", "job", "service"]
 
 LLMS = ("gpt", "lora")  # no bundled model is trained on these, so that they can test it
 NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader", *LLMS)
@@ -35,6 +39,43 @@ def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.
     options = {"name": model, "workload": " ".join(settings), "family": model, **options}
     command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(steps)]
     return Job(command, steps=steps, **options)
+
+
+def service(
+    objective: Objective,
+    arrivals: str | os.PathLike[str] | None = None,
+    *,
+    per_s: float = 20.0,
+    seconds: float = 60.0,
+    size: int = 1,
+    seed: int = 0,
+    **options: Any,
+) -> Job:
+    """A service that labels images, under an open-loop load. It ends with its last request.
+
+    Args:
+        arrivals: A file with each request's arrival in seconds, one a line, under an optional `arrival_s`.
+        per_s, seconds, seed: Of Poisson arrivals, if there is no such file.
+        size: As in `job`.
+        options: Passed to `Job`, such as `name`.
+    """
+    from tensorshare.workloads.load import read_arrivals
+
+    check_positive(per_s=per_s, seconds=seconds)
+    check_count(size=size)
+    check_count(0, seed=seed)
+    if objective is None:
+        raise InputError("A service needs an objective, as in ts.Objective(latency_s=0.05).")
+    if arrivals is None:
+        load: list[Any] = ["--per-s", per_s, "--seconds", seconds, "--seed", int(seed)]
+    elif isinstance(arrivals, str | os.PathLike):
+        load = ["--arrivals", Path(arrivals).expanduser().resolve()]
+        read_arrivals(load[1])
+    else:
+        raise InputError("arrivals must be a path. Save a trace with frame.to_csv(path, index=False).")
+    options = {"name": "service", "workload": f"service --size {size}", **options}
+    command: list[Any] = [sys.executable, "-m", "tensorshare.workloads.serve", "--size", int(size), *load]
+    return Job(command, objective=objective, **options)
 
 
 def examples(max_slowdown: float = 1.3) -> list[Job]:

@@ -6,6 +6,7 @@ maps a function to the error code that it raises. Names and codes are checked ag
 
 import json
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -84,6 +85,21 @@ def nvmlDeviceGetMemoryInfo(handle):
 
 def nvmlDeviceGetUtilizationRates(handle):
     return SimpleNamespace(gpu=_card(handle, "UtilizationRates").get("busy_pct", 20), memory=5)
+
+
+def nvmlDeviceGetPowerUsage(handle):
+    """The card's `watts`, if it has any."""
+    card = _card(handle, "PowerUsage")
+    if "watts" not in card:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return card["watts"] * 1000
+
+
+def nvmlDeviceGetTotalEnergyConsumption(handle):
+    card = _card(handle, "TotalEnergyConsumption")
+    if "watts" not in card:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return round(card["watts"] * 1000 * time.monotonic())
 
 
 def nvmlDeviceGetProcessUtilization(handle, since):
