@@ -16,8 +16,10 @@ if TYPE_CHECKING:
         TensorShareError,
     )
     from tensorshare.core.job import Job
+    from tensorshare.core.objective import Objective
     from tensorshare.core.scheduling import Placement
     from tensorshare.hook import step
+    from tensorshare.hook._tensorshare_serving import report_latency, request
     from tensorshare.lab import Lab
     from tensorshare.learning.fitting import fit
     from tensorshare.learning.saving import load_model
@@ -41,6 +43,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "Lab",
+    "Objective",
     "Placement",
     "PolicyError",
     "TensorShareError",
@@ -55,6 +58,8 @@ __all__ = [
     "read_jobs",
     "read_measurements",
     "read_trace",
+    "report_latency",
+    "request",
     "simulate",
     "step",
     "sweep",
@@ -72,6 +77,7 @@ _HOMES = {
     "Job": "core.job",
     "JobFailed": "core.errors",
     "Lab": "lab",
+    "Objective": "core.objective",
     "Placement": "core.scheduling",
     "PolicyError": "core.errors",
     "TensorShareError": "core.errors",
@@ -85,6 +91,8 @@ _HOMES = {
     "read_jobs": "commands",
     "read_measurements": "tables.reading",
     "read_trace": "traces.reading",
+    "report_latency": "hook._tensorshare_serving",
+    "request": "hook._tensorshare_serving",
     "simulate": "simulation.questions",
     "step": "hook",
     "sweep": "sweeps",

@@ -7,6 +7,7 @@ from tensorshare.widgets.jobs import JobsPanel
 from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
 from tensorshare.widgets.packing import PackingPanel
 from tensorshare.widgets.packing_charts import correlation_heatmap, packed_utilisation
+from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.pairs import HeatmapPanel
 from tensorshare.widgets.plan import PlanPanel
 from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
@@ -32,6 +33,7 @@ __all__ = [
     "heatmap",
     "held_out",
     "packed_utilisation",
+    "latency_history",
     "predicted_vs_actual",
     "profile_comparison",
     "run_timeline",
