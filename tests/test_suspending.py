@@ -147,7 +147,8 @@ def test_a_job_with_no_means_is_never_evicted(lab, tmp_path, flags, suspend):
 
 def test_a_workers_handler_is_not_taken_for_the_scripts(lab):
     worker = "import signal, time; signal.signal(signal.SIGTERM, print); time.sleep(99)"
-    code = f"import subprocess, sys, time, tensorshare as ts; subprocess.Popen([sys.executable, '-c', {worker!r}])"
+    start = f"subprocess.Popen([sys.executable, '-c', {worker!r}])"
+    code = f"import subprocess, sys, time, tensorshare as ts; {start}"
     run = lab.run(python(f"{code}\nwhile True: time.sleep(0.02); ts.step()", suspend="SIGTERM"))
     assert goes_on(run, more=60).suspends_by == ""
 

@@ -5,9 +5,9 @@ from tensorshare.widgets.devices import DevicesPanel
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.jobs import JobsPanel
 from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
+from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.packing import PackingPanel
 from tensorshare.widgets.packing_charts import correlation_heatmap, packed_utilisation
-from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.pairs import HeatmapPanel
 from tensorshare.widgets.plan import PlanPanel
 from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
@@ -32,8 +32,8 @@ __all__ = [
     "finish_times",
     "heatmap",
     "held_out",
-    "packed_utilisation",
     "latency_history",
+    "packed_utilisation",
     "predicted_vs_actual",
     "profile_comparison",
     "run_timeline",

@@ -60,6 +60,8 @@ class Profiler:
         # Very fast steps outrun the record of step times; the counters are read all the same.
         window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
         inside = [u for u in self._usage if window[0] <= (u.since + u.until) / 2 <= window[1]]
+        # A short job on a busy machine may have no reading that lies mostly within its steps.
+        inside = inside or [u for u in self._usage if u.since < window[1] and u.until > window[0]]
         peaks_mib = [usage.memory_mib for usage in self._usage if usage.memory_mib is not None]
         trace = [(u.until - self._started_at, u.busy_share) for u in self._usage if u.busy_share is not None]
         notes = [note, *(usage.note for usage in self._usage[-1:])]

@@ -109,7 +109,7 @@ class Tracker:
         if sample.first_step_at is not None:
             stepping_s = until - sample.first_step_at
             self.start_s = max(0.0, self.stay_s - stepping_s - (0.0 if earlier.count else self.held_s))
-        if earlier.steps:
+        if earlier.count and earlier.steps:
             self._lose(max(0.0, passed_s - stepping_s))
         if sample.steps_before is not None:
             redone_s = min(

@@ -153,7 +153,7 @@ class Report(Table):
         self.holds = notes[:0] = [
             f"No job starts on {device.name} for now: {holds[device.address]}."
             for device in devices
-            if device.address in holds and states["queued"]
+            if device.address in holds and states["queued"] + states["suspended"]
         ]
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
