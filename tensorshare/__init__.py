@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tensorshare.matching import match
     from tensorshare.packing.logs import read_gpu_log
     from tensorshare.packing.methods import pack
+    from tensorshare.results.pipeline import pipeline_schedule
     from tensorshare.simulation.questions import compare, devices_needed, simulate
     from tensorshare.simulation.world import Imperfections
     from tensorshare.sweeps import sweep
@@ -54,6 +55,7 @@ __all__ = [
     "load_model",
     "match",
     "pack",
+    "pipeline_schedule",
     "read_gpu_log",
     "read_jobs",
     "read_measurements",
@@ -87,6 +89,7 @@ _HOMES = {
     "load_model": "learning.saving",
     "match": "matching",
     "pack": "packing.methods",
+    "pipeline_schedule": "results.pipeline",
     "read_gpu_log": "packing.logs",
     "read_jobs": "commands",
     "read_measurements": "tables.reading",

@@ -21,8 +21,8 @@ from tensorshare.devices.launch import QUOTED, shell
 OPTIONS: dict[str, type] = {
     **dict.fromkeys(("name", "workload", "family", "cwd", "after", "suspend", "owner"), str),
     **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
-    **dict.fromkeys(("steps", "priority", "retries"), int),
-    **dict.fromkeys(("alone", "restartable", "device_as_number"), bool),
+    **dict.fromkeys(("steps", "priority", "retries", "workers"), int),
+    **dict.fromkeys(("alone", "restartable", "device_as_number", "spawns"), bool),
 }
 # And those of `Objective`.
 _OF_OBJECTIVE: dict[str, type] = {

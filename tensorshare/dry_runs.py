@@ -18,6 +18,7 @@ from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.launch import prepare
 from tensorshare.devices.local import host_cores
 from tensorshare.devices.occupancy import room_mib
+from tensorshare.launches import has_room, launches_for
 from tensorshare.measuring import process
 from tensorshare.measuring.meter import Failure, Subject
 from tensorshare.run import submit
@@ -40,10 +41,10 @@ def profile(
         needed: dict[str, Job] = {}
         for job in jobs:
             known = knowledge.profile(devices[0].kind, job.profile_key)
-            if not (known and known.step_s) or job.profile_key in stale:
+            if (not (known and known.step_s) or job.profile_key in stale) and has_room(job, devices):
                 needed.setdefault(job.profile_key, job)
         if needed:
-            batches.append((devices, [_trial(job) for job in needed.values()]))
+            batches.append((devices, _trials(list(needed.values()), devices)))
 
     def on_poll(jobs: Sequence[JobRow]) -> None:
         names = ", ".join(job.name for job in jobs if job.status.state == "running")
@@ -109,10 +110,12 @@ def time_pairs(
     return store.timings(meter.id), notes
 
 
-def _trial(job: Job) -> tuple[Job, Launch]:
-    """With none of the job's own chores. Its launch is kept, for another try if it is disturbed."""
-    plain = replace(job, priority=0, after=(), retries=0, time_limit_s=None)
-    return plain, replace(prepare(job, dry_run=True), keep=True)
+def _trials(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> list[tuple[Job, Launch]]:
+    """With none of the jobs' own chores. A launch is kept, for another try if it is disturbed."""
+    return [
+        (replace(job, priority=0, after=(), retries=0, time_limit_s=None), replace(launch, keep=True))
+        for job, launch in zip(jobs, launches_for(jobs, devices, dry_run=True), strict=True)
+    ]
 
 
 def _subject(profile: Profile | None) -> Subject | None:

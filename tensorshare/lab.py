@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 
 from tensorshare import dry_runs, workloads
+from tensorshare.cluster import survey
 from tensorshare.core.arguments import check_flag, check_positive, listed
 from tensorshare.core.chores import check_order, check_room
 from tensorshare.core.errors import DeviceError, InputError
@@ -21,10 +22,10 @@ from tensorshare.core.progress import Progress, reporting
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.devices import occupancy
-from tensorshare.devices.discovery import find_devices
-from tensorshare.devices.launch import prepare
+from tensorshare.devices.discovery import ALLOWED_VARIABLE, find_devices
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
+from tensorshare.launches import check_workers, launches_for
 from tensorshare.measuring import meter
 from tensorshare.planning import Planner, with_lengths
 from tensorshare.policies import POLICIES, WITHOUT_PREDICTIONS, custom
@@ -58,6 +59,8 @@ class Lab:
         path: The folder, made if need be. Default: one for this user and machine.
         devices: Such as `["cuda:1"]` or `["cpu:0"]`. Default: the visible GPUs, else one CPU core.
         beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
+        cluster: The address of a Ray cluster that this machine is in, or "auto". All of its GPUs are used.
+        shared: A folder that all of that cluster's machines have, through which checkpoints move.
     """
 
     def __init__(
@@ -66,9 +69,18 @@ class Lab:
         devices: str | Iterable[str] | None = None,
         *,
         beside_others: bool = False,
+        cluster: str | None = None,
+        shared: str | os.PathLike[str] | None = None,
     ) -> None:
         check_flag(beside_others=beside_others)
-        self._devices = tuple(replace(d, beside_others=bool(beside_others)) for d in find_devices(devices))
+        if cluster is not None and devices is not None:
+            raise InputError(
+                f"Give devices or cluster. To choose a machine's, set {ALLOWED_VARIABLE} before ray start."
+            )
+        if cluster is None and shared is not None:
+            raise InputError("shared is for the machines of a cluster. Give cluster= too.")
+        found = find_devices(devices) if cluster is None else survey.find(cluster, shared)
+        self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
         if path is None:  # by machine, since a cluster's nodes often share a home folder
             path = platformdirs.user_data_path("tensorshare") / platform.node()
         folder = Path(path).expanduser().resolve()
@@ -123,14 +135,21 @@ class Lab:
             }
         else:
             beside = dict.fromkeys(kinds, as_batch(probes))
+        check_workers(batch, self._devices)
+        singles = [job for job in batch if job.workers == 1]
         work = [(kinds[kind], [*batch, *beside[kind]]) for kind in kinds]
         notes = [f"{job.name} is a service: it is watched as it runs." for job in given if job.objective]
+        if any(beside.values()):
+            self._refuse_timing(beside[self._devices[0].kind], "probes")
+            notes += [
+                f"{job.name} has several workers, and meets no probes." for job in batch if job.workers > 1
+            ]
         with reporting(progress) as report:
             dry_runs.profile(self._store, work, DryRun(seconds, timeout_s), report, batch if refresh else ())
             for kind in filter(beside.get, kinds):
                 # The probes beside each other too: a model reads each job against those.
                 pairs = self._unmeasured(
-                    kind, [*combinations(beside[kind], 2), *product(batch, beside[kind])]
+                    kind, [*combinations(beside[kind], 2), *product(singles, beside[kind])]
                 )
                 timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
                 notes += dry_runs.time_pairs(self._store, kinds[kind], pairs, timing, report)[1]
@@ -163,6 +182,7 @@ class Lab:
         """
         batch, pairs = as_batch_or_pairs(jobs)
         _refuse_services(batch, "measure_pairs")
+        self._refuse_timing(batch, "measure_pairs")
         kind = self._device(device).kind
         check_positive(seconds=seconds, timeout_s=timeout_s)
         if budget_s != math.inf:
@@ -249,7 +269,7 @@ class Lab:
         own = None if isinstance(policy, str) else custom.packed(policy)
         check_room(len(batch))
         check_order(batch)
-        launches = [prepare(job, dry_run=False) for job in batch]
+        launches = launches_for(batch, self._devices)
         batch, estimates = self._advise(batch, name)
         if pairing.pinned:
             pinned = [job for job in batch if job.name in pairing.pinned]
@@ -269,7 +289,10 @@ class Lab:
     def usage(self, seconds: float = 0.5) -> Usage:
         """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
         check_positive(seconds=seconds)
-        found = occupancy.read(self._devices, self.path, self._store.running, seconds)
+        if self._devices[0].cluster:
+            found = survey.read(self._devices, self.path, self._store.running(), seconds)
+        else:
+            found = occupancy.read(self._devices, self.path, self._store.running, seconds)
         running = self._store.running()
         names = [[job.name for job in running if job.address == d.address] for d in self._devices]
         return Usage(list(zip(self._devices, names, found, strict=True)))
@@ -303,6 +326,15 @@ class Lab:
     def __repr__(self) -> str:
         lines = [f"  {d.name}: {d.kind}" + (f"; {d.note}" if d.note else "") for d in self._devices]
         return "\n".join([f"Lab at {self.path}", *lines])
+
+    def _refuse_timing(self, batch: list[Job], what: str) -> None:
+        instead = "Such pairs are measured whenever they share in a run."
+        if self._devices[0].cluster:
+            raise InputError(f"{what} cannot be used on a cluster. {instead}")
+        for job in (job for job in batch if job.workers > 1):
+            raise InputError(
+                f"{what} is for jobs of one worker, and {job.name!r} has {job.workers}. {instead}"
+            )
 
     def _kinds(self) -> dict[str, list[DeviceInfo]]:
         return {first.kind: [d for d in self._devices if d.kind == first.kind] for first in self._devices}
@@ -339,7 +371,8 @@ class Lab:
         return [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
 
     def _room_mib(self, device: DeviceInfo) -> float | None:
-        return occupancy.room_mib(device, self.path, self._store.running())
+        room_mib = survey.room_mib if device.cluster else occupancy.room_mib
+        return room_mib(device, self.path, self._store.running())
 
     def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
         return Planner(batch, self._forecaster(device, batch), device, self._room_mib(device))

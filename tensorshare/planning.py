@@ -55,6 +55,7 @@ class Planner:
                 self._knowledge.profile(device.kind, j.profile_key),
                 j.max_slowdown,
                 j.steps,
+                j.workers,
             )
             for j in batch
         ]

@@ -18,7 +18,7 @@ from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, UNFINISHED, DeviceInfo, Estimate
 from tensorshare.devices.folder import JobFolder, Launch
-from tensorshare.devices.launch import prepare
+from tensorshare.launches import launches_for
 from tensorshare.policies import POLICIES
 from tensorshare.policies.beside_services import SHARING
 from tensorshare.predictors.knowledge import PairKey
@@ -80,6 +80,7 @@ class Run:
                 job.status,
                 job.history,
                 job.options.get("objective"),
+                job.options.get("workers", 1),
             )
             for job in self._store.jobs(self.id)
         ]
@@ -126,6 +127,8 @@ class Run:
         addresses = {info.name: info.address for info in self._store.run(self.id).devices}
         if not isinstance(device, str) or device not in addresses:
             raise InputError(f"This run has no device {device!r}. It has {', '.join(addresses)}.")
+        if self._job(name).options.get("workers", 1) > 1:
+            raise InputError(f"Job {name!r} has several workers, so it cannot go to one device. Suspend it.")
         to = addresses[device]
         self._wish(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
 
@@ -177,7 +180,7 @@ class Run:
         if self._adviser:
             batch, advised = self._adviser(batch, store.run(self.id).policy)
             estimates |= advised
-        launches = [prepare(job, dry_run=False) for job in batch]
+        launches = launches_for(batch, store.run(self.id).devices)
         with _queueing(store, len(batch), estimates) as queue:
             run, named = store.run(self.id), {name for job in batch for name in job.after}
             check_order(batch, {name for name in named if store.job(self.id, name)})

@@ -24,15 +24,23 @@ class Candidate(NamedTuple):
     budget: Budget
     memory_mib: float | None
     stepping: bool = False
+    workers: int = 1
+    slowed: float = 1.0  # already, by jobs on its other devices
 
     @classmethod
     def fresh(
-        cls, name: str, workload: str, profile: Profile | None, limit: float, steps: int | None
+        cls,
+        name: str,
+        workload: str,
+        profile: Profile | None,
+        limit: float,
+        steps: int | None,
+        workers: int = 1,
     ) -> "Candidate":
         """A job that has not started."""
         length_s = steps * profile.step_s if steps and profile and profile.step_s else None
         peak_mib = profile.peak_memory_mib if profile else None
-        return cls(name, workload, profile, Budget(limit, length_s), peak_mib)
+        return cls(name, workload, profile, Budget(limit, length_s), peak_mib, workers=workers)
 
 
 class Verdict(NamedTuple):
@@ -63,8 +71,10 @@ def judge(
         if job.memory_mib is None:
             return Verdict(False, f"{job.name}'s peak memory is unknown")
     assert a.profile and b.profile and a.memory_mib is not None and b.memory_mib is not None  # noqa: PT018
-    if a.profile.workers != b.profile.workers:
-        return Verdict(False, f"worker counts differ: {a.profile.workers} and {b.profile.workers}")
+    singles = a.workers == b.workers == 1  # which may yet have several processes on the one device
+    counts = (a.profile.workers, b.profile.workers) if singles else (a.workers, b.workers)
+    if counts[0] != counts[1] and (singles or 1 not in counts):
+        return Verdict(False, f"worker counts differ: {counts[0]} and {counts[1]}")
     if memory_mib is None:
         return Verdict(False, "the device's free memory is unknown")
     needed_mib = reserved_mib(a.memory_mib, b.memory_mib)
@@ -72,7 +82,7 @@ def judge(
         return Verdict(False, f"memory: {needed_mib:,.0f} MiB with headroom, {memory_mib:,.0f} MiB free")
 
     s_a, s_b = a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN
-    rate = throughput(s_a, s_b)
+    rate = throughput(s_a, s_b) if a.workers == b.workers else _beside_larger((a, s_a), (b, s_b))
     known = a_by_b.slowdown is not None and b_by_a.slowdown is not None
     cores = (a.profile.host_share or 0.0) + (b.profile.host_share or 0.0)
     cause = f"; the CPU is the bottleneck, since they want {cores:.0%} of its cores" if cores > 1 else ""
@@ -107,6 +117,12 @@ def judge(
     else:
         reason = "one job can afford to pause until the other ends"
     return Verdict(True, reason, rate if known else None, saved_s, gain)
+
+
+def _beside_larger(*jobs: tuple[Candidate, float]) -> float:
+    """The throughput of one device, charged with what all ranks lose: the slowest sets their pace."""
+    (_, s_small), (large, s_large) = sorted(jobs, key=lambda job: job[0].workers)
+    return 1 + 1 / s_small - large.workers * max(0.0, 1 / large.slowed - 1 / s_large)
 
 
 def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:

@@ -12,7 +12,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 TIMED = ("test_gpu", "test_measuring", "test_profiling", "test_running")
-LONGEST = ("01-quickstart", "test_browser", "test_panels", "test_real_scripts", "test_survival")
+LONGEST = (
+    "01-quickstart",
+    "test_cluster",
+    "08-distributed",
+    "test_distributed",
+    "test_browser",
+    "test_panels",
+    "test_real_scripts",
+    "test_survival",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -177,7 +177,7 @@ def test_an_account_survives_being_stored_and_restored():
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
     for tracker in list(cluster.engine.running.values()):
         memo = json.loads(json.dumps(tracker.memo()))
-        cluster.engine.adopt(tracker.task, tracker.device, memo, cluster.now)
+        cluster.engine.adopt(tracker.task, tracker.room, memo, cluster.now)
     for sim in cluster.run().sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.02)
 

@@ -164,4 +164,4 @@ def test_on_cuda_the_hook_trails_by_one_step_and_drains_only_to_sleep(tmp_path, 
     assert cuda.calls == ["record 0", "record 1", "wait 0", "record 2", "wait 1", "drain"]
     reports = StepReports(folder.steps)
     assert reports.read(False).steps == 3
-    assert reports.gpu_memory_mib == [3072]
+    assert reports.gpu_memory_mib() == [3072]

@@ -32,6 +32,13 @@ def test_figures_leave_warm_up_out_and_peak_memory_does_not():
     assert profile.utilisation[0] == (1, 1)
 
 
+def test_a_job_that_is_shorter_than_a_reading_gets_its_busy_share_from_that():
+    profiler, ends = Profiler("w", "test", started_at=0, seconds=4), [5.0 + n / 100 for n in range(20)]
+    profiler.add(JobSample(usage=Usage(0, 4, 1.0, None, 1)))
+    profiler.add(JobSample(20, ends[0], ends[-1], step_ends=ends, usage=Usage(4, 9, 0.2, None, 1)))
+    assert profiler.profile().busy_share == pytest.approx(0.2)
+
+
 def test_a_dry_run_measures_a_real_process_and_stops_it_early(lab):
     jobs = [
         stepper("busy", 10**6, busy=0.02, wait=0, mib=200),

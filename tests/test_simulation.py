@@ -90,7 +90,8 @@ def test_every_job_ends_within_memory_and_work_is_conserved(
     for _, jobs in stays.sort_values("launch_s").groupby("device"):
         for job in jobs.itertuples():
             present = jobs[(jobs.launch_s <= job.launch_s) & (job.launch_s < jobs.end_s)]
-            assert len(present) <= (2 if job.workers == 1 else 1)
+            assert len(present) <= 2
+            assert len(set(present.workers) - {1}) <= 1
             assert tuple(present.job) not in CLASHES
             assert set(present.name) - {job.name} <= set(job.partners)
         free_at = jobs.end_s.cummax().shift(fill_value=0)

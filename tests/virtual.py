@@ -62,7 +62,7 @@ class VirtualDevice:
         self.jobs, self.now = {}, 0.0
         self.most_memory_mib = 0.0
 
-    def start(self, task, now):
+    def start(self, task, now, seat=None):
         self.jobs[task.id] = sim = self.sims[task.id]
         assert sim.started_at is None, "started twice"
         sim.started_at, sim.work_s = now, -sim.startup_s

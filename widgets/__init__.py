@@ -9,6 +9,7 @@ from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.packing import PackingPanel
 from tensorshare.widgets.packing_charts import correlation_heatmap, packed_utilisation
 from tensorshare.widgets.pairs import HeatmapPanel
+from tensorshare.widgets.pipeline_chart import pipeline_timeline
 from tensorshare.widgets.plan import PlanPanel
 from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
 from tensorshare.widgets.report import save_report
@@ -34,6 +35,7 @@ __all__ = [
     "held_out",
     "latency_history",
     "packed_utilisation",
+    "pipeline_timeline",
     "predicted_vs_actual",
     "profile_comparison",
     "run_timeline",

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tensorshare.checkpoint import randomness
+from tensorshare.checkpoint.agreement import find_ranks
 from tensorshare.core.arguments import check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.hook import installed
@@ -83,17 +84,33 @@ class Checkpoint:
         self._parts = [part for part in parts if not randomness.is_generator(part)]
         self._generators = [part for part in parts if randomness.is_generator(part)]
         dry_run, folder = "TENSORSHARE_PROFILING" in os.environ, os.environ.get(FOLDER_VARIABLE)
-        self._path = None if dry_run else _file(path, folder)
-        # Ranks would have to agree on the step at which to stop.
-        able = os.environ.get(SUSPEND_VARIABLE) != "never" and os.environ.get("WORLD_SIZE", "1") == "1"
+        rank, self._ranks = find_ranks()
+        self._path = None if dry_run else _file(path, folder, rank)
+        self._speaks = int(os.environ.get("LOCAL_RANK", rank)) == 0  # for the ranks on its machine
+        able = os.environ.get(SUSPEND_VARIABLE) != "never"
         self._folder = Path(folder) if folder and able and not dry_run else None
         self._every_s, self._saved_at, self._looked_at = every_s, time.monotonic(), 0.0
+        self._asked = False
         self._places = [_Place(0, 0, [])]  # the script itself, and then each loop that it is in
-        self._saved = _read(self._path) if self._path and self._path.exists() else None
+        self._saved = self._latest(self._path) if self._path else None
+        self._number = self._saved["number"] if self._saved else 0  # of the latest save
         self._told: dict[str, Any] = {"steps": self._saved["steps"] if self._saved else 0, "open": False}
         if self._saved:
             self._restore_parts(self._saved)
         self._tell()
+
+    def _latest(self, path: Path) -> dict[str, Any] | None:
+        """A rank's new file replaces its old one only once every rank's is whole."""
+        saved = _read(path) if path.exists() else None
+        if self._ranks is None:
+            return saved
+        [newest] = self._ranks.most(own := saved["number"] if saved else 0)
+        if own == newest:
+            return saved
+        if not _partial(path).exists() or (saved := _read(_partial(path)))["number"] != newest:
+            raise InputError(f"{path} is behind the other ranks' files. Delete them all to start afresh.")
+        _partial(path).replace(path)
+        return saved
 
     def loop(self, items: Iterable[Item]) -> Iterator[Item]:
         """The items from where the job left off. It may be suspended before each. Loops can be nested.
@@ -134,12 +151,16 @@ class Checkpoint:
                 self._tell(open=False)
 
     def _between_iterations(self, own: list[Any]) -> None:
-        if self._path is None or (now := time.monotonic()) < self._looked_at + LOOK_EVERY_S:
+        if self._path is None:
             return
-        self._looked_at = now
-        asked = self._folder is not None and (self._folder / LEAVE).exists()
-        if not asked and now < self._saved_at + self._every_s:
+        if (now := time.monotonic()) >= self._looked_at + LOOK_EVERY_S:
+            self._looked_at, self._asked = now, self._folder is not None and (self._folder / LEAVE).exists()
+        asked, due = self._asked, now >= self._saved_at + self._every_s
+        if self._ranks:
+            asked, due = self._ranks.any(asked, due)
+        if not (asked or due):
             return
+        self._asked = False
         self._tell(saving=True)
         try:
             self._save(self._path, own)
@@ -158,23 +179,30 @@ class Checkpoint:
     def _save(self, path: Path, own: list[Any]) -> None:
         state = {
             "format": FORMAT,
+            "number": self._number + 1,
             "steps": self._told["steps"] + installed().steps_taken(),
             "kinds": [type(part).__name__ for part in self._parts],
             "parts": [part.state_dict() if hasattr(part, "state_dict") else part for part in self._parts],
             "random": randomness.state(own),
             "places": [vars(place) for place in self._places[1:]],
         }
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.partial")
+        partial, whole = _partial(path), False
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             partial.unlink(missing_ok=True)  # it may be linked to an earlier attempt's
             with partial.open("wb") as file:
                 (sys.modules["torch"].save if "torch" in sys.modules else pickle.dump)(state, file)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            whole = True
         finally:
-            partial.unlink(missing_ok=True)
+            lacking = self._ranks.most(not whole)[0] if self._ranks else not whole
+            if lacking and partial.exists():
+                partial.unlink()
+        if lacking:
+            raise OSError("another rank could not save")
+        self._number += 1
+        partial.replace(path)
 
     def _restore_parts(self, state: dict[str, Any]) -> None:
         kinds = [type(part).__name__ for part in self._parts]
@@ -192,7 +220,7 @@ class Checkpoint:
 
     def _tell(self, **news: Any) -> None:
         self._told |= news
-        if self._folder:
+        if self._folder and self._speaks:
             try:
                 (draft := self._folder / f"{OFFER}.new").write_text(json.dumps(self._told))
                 draft.replace(self._folder / OFFER)
@@ -200,13 +228,17 @@ class Checkpoint:
                 return
 
 
-def _file(path: str | os.PathLike[str] | None, folder: str | None) -> Path | None:
-    rank = os.environ.get("RANK", "0")
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
+def _file(path: str | os.PathLike[str] | None, folder: str | None, rank: int) -> Path | None:
     if path is not None:
         given = Path(path).expanduser().resolve()
-        return given if rank == "0" else given.with_name(f"{given.name}.{rank}")
-    # By script and arguments, since one job may run several.
-    name = hashlib.sha256(json.dumps([*sys.argv, rank]).encode()).hexdigest()[:16]
+        return given if rank == 0 else given.with_name(f"{given.name}.{rank}")
+    # By script and arguments, since one job may run several. Its folder may differ between machines.
+    words = [word.replace(str(Path.cwd()), ".") for word in sys.argv]
+    name = hashlib.sha256(json.dumps([*words, rank]).encode()).hexdigest()[:16]
     return Path(folder, CHECKPOINTS, name) if folder else None
 
 

@@ -27,6 +27,8 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--lab", metavar="FOLDER", help="default: this user's, on this machine")
             sub.add_argument("--devices", type=_commas, help="such as cuda:0,cuda:1")
             sub.add_argument("--beside-others", action="store_true", help="use GPUs that other people are on")
+            sub.add_argument("--cluster", metavar="ADDRESS", help="of a Ray cluster, in place of --devices")
+            sub.add_argument("--shared", metavar="FOLDER", help="that all of its machines have")
         return sub
 
     for action in (queueing.run, queueing.submit):

@@ -126,7 +126,9 @@ def waited(args: Namespace, run: Run) -> Report:
 
 
 def lab_of(args: Namespace) -> ts.Lab:
-    return ts.Lab(args.lab, args.devices, beside_others=args.beside_others)
+    return ts.Lab(
+        args.lab, args.devices, beside_others=args.beside_others, cluster=args.cluster, shared=args.shared
+    )
 
 
 def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:

@@ -46,3 +46,13 @@ def listed(name: str, value: Any) -> list[Any]:
     if not values:
         raise InputError(f"{name} is empty.")
     return values
+
+
+def check_pipeline(stages: int, microbatches: int, chunks: int) -> None:
+    check_count(stages=stages, microbatches=microbatches, chunks=chunks)
+    if 2 * stages * microbatches * chunks > (most := 100_000):
+        raise InputError(f"That is over the limit of {most:,} passes in an iteration.")
+    if chunks > 1 and microbatches % stages:
+        raise InputError(
+            f"To interleave, microbatches must divide by stages: {microbatches} does not by {stages}."
+        )

@@ -20,6 +20,7 @@ from tensorshare.core.objective import Objective
 
 Word = str | os.PathLike[str] | int | float
 MAX_SLOWDOWN = 1.3
+MOST_WORKERS = 4096
 SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
 
 
@@ -51,6 +52,9 @@ class Job:
             requeues itself on SIGUSR1; or "never". Not needed for one that uses `ts.Checkpoint`.
         owner: Whose it is. "themis" is fair between owners. Default: each job is its own.
         objective: Makes it a service, with a limit on its latency in place of `max_slowdown`.
+        workers: How many devices it takes, all at once. A command with `torchrun` in it is started once on
+            each machine. Any other is started once for each device, with the variables that torchrun sets.
+        spawns: Start it once all the same, on one machine, since it starts its own ranks.
     """
 
     cmd: str | tuple[str, ...]
@@ -72,6 +76,8 @@ class Job:
     suspend: str | None
     owner: str | None
     objective: Objective | None
+    workers: int
+    spawns: bool
 
     def __init__(
         self,
@@ -95,6 +101,8 @@ class Job:
         suspend: str | Signals | None = None,
         owner: str | None = None,
         objective: Objective | None = None,
+        workers: int = 1,
+        spawns: bool = False,
     ) -> None:
         command = _command(cmd)
         line = command if isinstance(command, str) else shlex.join(command)
@@ -113,11 +121,12 @@ class Job:
             check_count(0, 1000, retries=retries)
             amounts = {"time_limit_s": time_limit_s, "memory_cap_mib": memory_cap_mib}
             check_positive(**{argument: value for argument, value in amounts.items() if value is not None})
-            check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number)
+            check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number, spawns=spawns)
+            check_count(1, MOST_WORKERS, workers=workers)
         except InputError as error:
             raise InputError(f"Job {name!r}: {error}") from None
         if objective is not None:
-            _check_service(name, objective, max_slowdown)
+            _check_service(name, objective, max_slowdown, workers)
         vars(self).update(
             cmd=command,
             name=name,
@@ -138,15 +147,25 @@ class Job:
             suspend=_suspend(name, suspend),
             owner=owner,
             objective=objective,
+            workers=int(workers),
+            spawns=bool(spawns),
         )
 
     @cached_property
     def profile_key(self) -> str:
-        """What its profile is stored under: `workload`, else a digest of command, folder and `env`."""
+        """What its profile is stored under: `workload`, else a digest of command, folder and `env`.
+
+        Each number of workers has its own.
+        """
         if self.workload is not None:
-            return self.workload
+            return on_workers(self.workload, self.workers)
         identity = json.dumps([self.cmd, str(self.cwd), sorted(self.env.items())])
-        return "sha256:" + hashlib.sha256(identity.encode()).hexdigest()[:20]
+        return on_workers("sha256:" + hashlib.sha256(identity.encode()).hexdigest()[:20], self.workers)
+
+
+def on_workers(workload: str, workers: int) -> str:
+    suffix = f" on {workers} workers" if workers > 1 else ""
+    return workload.removesuffix(suffix) + suffix
 
 
 def family_of(text: str) -> str:
@@ -183,10 +202,13 @@ def as_batch_or_pairs(
 
 def options_of(job: Job) -> dict[str, Any]:
     """Its keyword-only arguments, less those left at their defaults."""
-    return {name: value for name in Job.__init__.__kwdefaults__ or () if (value := getattr(job, name))}
+    defaults = Job.__init__.__kwdefaults__ or {}
+    return {name: value for name, default in defaults.items() if (value := getattr(job, name)) != default}
 
 
-def _check_service(name: str, objective: object, max_slowdown: float) -> None:
+def _check_service(name: str, objective: object, max_slowdown: float, workers: int) -> None:
+    if workers > 1:
+        raise InputError(f"Job {name!r}: a service has one worker, not {workers}.")
     if not isinstance(objective, Objective):
         raise InputError(f"Job {name!r}: objective takes ts.Objective(latency_s=...), not {objective!r}.")
     if max_slowdown not in (MAX_SLOWDOWN, math.inf):

@@ -38,6 +38,13 @@ class Past(NamedTuple):
         return self.budget._replace(lost_s=self.budget.lost_s + now - self.at)
 
 
+class Pool(dict[str, None]):
+    """Addresses that come and go while jobs wait for them, as a cluster's do."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     """A job in the queue. Its command is the device's business."""
@@ -47,7 +54,7 @@ class Task:
     workload: str
     max_slowdown: float
     steps: int | None
-    devices: tuple[str, ...] | frozenset[str]  # the addresses that it may run on
+    devices: tuple[str, ...] | frozenset[str] | Pool  # the addresses that it may run on
     policy: str
     submitted_at: float = 0.0
     dry_run: DryRun | None = None
@@ -57,7 +64,8 @@ class Task:
     priority: int = 0
     time_limit_s: float | None = None
     owner: str | None = None  # fairness is between owners. None: the job is its own.
-    workers: int = 1  # whole devices, all at once. A job of several is `alone`.
+    workers: int = 1  # devices, all at once
+    spawns: bool = False  # it starts its own ranks, which it can do on one machine only
     past: Past | None = None  # set while it is suspended
     objective: Objective | None = None  # set for a service
 
@@ -152,9 +160,9 @@ class Queue:
                 _index(self._kinds, task)
         return self._kinds
 
-    def heads(self, taken: Container[int] = ()) -> Iterator[tuple[Task, Task]]:
-        """The oldest and the shortest of each kind of job, passing over those that are `taken`."""
-        for kind in self._indexed().values():
+    def heads(self, taken: Container[int] = (), like: Task | None = None) -> Iterator[tuple[Task, Task]]:
+        """The oldest and the shortest of each kind of job, or of one, passing over those that are `taken`."""
+        for kind in [self._indexed()[_kind(like)]] if like else self._indexed().values():
             for oldest in kind.by_age.values():
                 if oldest.id not in taken:
                     yield oldest, next(kind.by_age[job] for _, job in kind.by_steps if job not in taken)
@@ -173,6 +181,7 @@ def _kind(task: Task) -> Hashable:
         task.devices,
         task.alone,
         task.workers,
+        task.spawns,
         task.id if ruled else None,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tensorshare.core.serving import Serving
 
@@ -25,11 +25,17 @@ class DeviceInfo:
     index: int | None = None  # as nvidia-smi counts
     beside_others: bool = False  # jobs may start though other people's are on it
     machine: str = ""  # the devices of one job are on as few of these as can be
+    cluster: str = ""  # the address of the Ray cluster that it is in. Its own then ends in "@<machine>".
+    shared: str = ""  # a folder that all of that cluster's machines have
+
+    @property
+    def local_address(self) -> str:
+        return self.address.partition("@")[0]
 
     @property
     def core(self) -> int | None:
         """The CPU core that stands in for a GPU, if this is one."""
-        return int(self.address[4:]) if self.address.startswith("CPU-") else None
+        return int(self.local_address[4:]) if self.address.startswith("CPU-") else None
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,17 @@ class Occupancy:
     note: str = ""
 
 
+class Rank(NamedTuple):
+    """One worker's part of a profile."""
+
+    busy_share: float | None
+    comm_share: float | None  # of its time, it communicates or waits for other ranks
+    peak_memory_mib: float | None
+
+
 @dataclass(frozen=True)
 class Profile:
-    """A workload running alone, warm-up left out."""
+    """A workload running alone, warm-up left out. Of several workers, the busiest and the largest count."""
 
     workload: str
     device_kind: str
@@ -69,6 +83,12 @@ class Profile:
     startup_s: float | None = None
     utilisation: tuple[tuple[float, float], ...] = ()  # (seconds since launch, busy share)
     note: str = ""
+    ranks: tuple[Rank, ...] = ()  # of a job of several workers
+
+    @property
+    def comm_share(self) -> float | None:
+        """That of the rank which waits least. It sets the pace, so the others also wait for it."""
+        return min((rank.comm_share for rank in self.ranks if rank.comm_share is not None), default=None)
 
 
 @dataclass(frozen=True)
@@ -152,3 +172,8 @@ class Status:
     stays: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until
     serving: Serving | None = None  # of a service
     energy_j: float | None = None  # the device's own count, split evenly while it was shared
+    others: tuple[str, ...] = ()  # the further devices of a job of several workers
+
+    @property
+    def room(self) -> tuple[str, ...]:
+        return (self.device, *self.others) if self.device else ()

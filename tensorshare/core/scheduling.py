@@ -1,7 +1,6 @@
 """What passes between the engine, the policy and the devices."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from signal import Signals
@@ -37,6 +36,7 @@ class RunningJob(NamedTuple):
     leaving: bool = False  # it has been told to save and go
     resuming: bool = False  # it has been started again, and has yet to take a step
     service: ServiceView | None = None
+    room: tuple[str, ...] = ()  # all of its devices, if it has several. It is among the jobs of each.
 
 
 class DeviceView(NamedTuple):
@@ -99,6 +99,8 @@ class ClusterView(NamedTuple):
             return False
         if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
             return False
+        if a.workers != b.workers and a.workers > 1 and b.workers > 1:
+            return False
         if (device.info.kind, a.workload, b.workload) in self.predictor.clashes:
             return False
         if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
@@ -121,6 +123,10 @@ class Placement:
     suspend: bool = False  # have a running job save and leave. It then waits again, and can start anywhere.
     others: tuple[str, ...] = ()  # the further devices of a job of several workers, as it starts
 
+    @property
+    def room(self) -> tuple[str, ...]:
+        return (self.device, *self.others)
+
 
 # By task id. A waiting job that is left out keeps waiting; a running one runs freely.
 Plan = dict[int, Placement]
@@ -128,6 +134,7 @@ Plan = dict[int, Placement]
 
 def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
     starting: dict[str, list[Task]] = {}
+    rooms: dict[str, tuple[str, ...]] = {}  # of the jobs of several workers that start, by each address
     for job, placement in plan.items():
         device, task = view.by_address.get(placement.device), view.waiting.get(job)
         if device is None:
@@ -138,7 +145,7 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
             if running and placement.suspend and running.move_s is None:
                 fault = "it cannot be suspended"
         else:
-            fault = _start_fault(view, task, placement, starting)
+            fault = _start_fault(view, task, placement, starting) or _room_fault(view, task, placement, rooms)
         if fault:
             raise PolicyError(f"The policy placed job {job!r} where it cannot go: {placement}; {fault}.")
 
@@ -146,23 +153,30 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
 def _start_fault(view: ClusterView, task: Task, to: Placement, starting: dict[str, list[Task]]) -> str:
     if to.suspend:
         return "it is not running"
-    for address in (to.device, *to.others):
+    for address in to.room:
         if (device := view.by_address.get(address)) is None:
             return "there is no such device"
         starting.setdefault(address, [other.task for other in device.jobs]).append(task)
         if not view.fit(device, *starting[address]):
             return "it does not fit there"
-    if len(to.others) + 1 != task.workers:
-        return f"it needs {task.workers} devices"
-    machines = {view.by_address[address].info.machine for address in (to.device, *to.others)}
-    if len(machines) > 1 and len(machines) > machines_needed(view, task.workers):
-        return "it would fit on fewer machines"
     return ""
 
 
-def machines_needed(view: ClusterView, workers: int) -> int:
-    sizes = Counter(device.info.machine for device in view.by_address.values())
-    return math.ceil(workers / max(sizes.values()))
+def _room_fault(view: ClusterView, task: Task, to: Placement, rooms: dict[str, tuple[str, ...]]) -> str:
+    if not len(set(to.room)) == len(to.room) == task.workers:
+        return f"it needs {task.workers} devices"
+    if task.workers == 1:
+        return ""
+    devices = [view.by_address[address] for address in to.room]
+    if len({device.info.kind for device in devices}) > 1:
+        return "its devices must be of one kind"
+    if task.spawns and len({device.info.machine for device in devices}) > 1:
+        return "it spawns its own ranks, so its devices must be on one machine"
+    met = {job.room for device in devices for job in device.jobs if job.room}
+    met |= {rooms.setdefault(address, to.room) for address in to.room}
+    if any(set(room) != set(to.room) for room in met):
+        return "two jobs of several workers share all of their devices or none"
+    return ""
 
 
 class Policy(Protocol):
@@ -179,6 +193,7 @@ class Exit:
     out_of_memory: bool = False
     note: str = ""  # for its profile
     suspended: Means = ""  # set if it has only left its device, and can be started again
+    lost: bool = False  # with its machine
 
     @property
     def explained(self) -> str:
@@ -204,6 +219,15 @@ class Usage:
     stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
 
 
+class RankSample(NamedTuple):
+    rank: int
+    of: int
+    steps: int
+    stepping_s: float  # from its first step to its latest
+    asleep: bool
+    waited_s: float | None  # for other ranks, in all. Only a dry run times that.
+
+
 class JobSample(NamedTuple):
     steps: int = 0
     first_step_at: float | None = None
@@ -218,6 +242,8 @@ class JobSample(NamedTuple):
     save_s: float | None = None  # that its latest checkpoint took
     traffic: Traffic | None = None  # of a service
     energy_j: float | None = None  # its part of the device's since the last such reading
+    ranks: Sequence[RankSample] = ()  # those that are alive and have stepped, if it has several
+    usages: Sequence[Usage | None] = ()  # of each device, if it has several
 
 
 class DeviceSample(NamedTuple):
@@ -229,11 +255,33 @@ class DeviceSample(NamedTuple):
     disturbed: bool = False  # another program is using it, so timings mean nothing
 
 
+class Seat(NamedTuple):
+    """One device's place in a job of several workers."""
+
+    room: tuple[DeviceInfo, ...]  # by rank, with each machine's devices together
+    rank: int
+
+    @property
+    def here(self) -> list[DeviceInfo]:
+        return [info for info in self.room if info.machine == self.room[self.rank].machine]
+
+    @property
+    def leads(self) -> bool:
+        """The first device on each machine runs the job's processes there. The others only watch them."""
+        return self.here[0] is self.room[self.rank]
+
+
+def seats(room: Sequence[DeviceInfo]) -> list[Seat | None]:
+    return [Seat(tuple(room), rank) if len(room) > 1 else None for rank in range(len(room))]
+
+
 class Device(Protocol):
+    """Each device of a job of several workers is told all that concerns that job, in the order of ranks."""
+
     @property
     def info(self) -> DeviceInfo: ...
 
-    def start(self, task: Task, now: float) -> None: ...
+    def start(self, task: Task, now: float, seat: Seat | None = None) -> None: ...
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """A pause lapses by itself unless `poll` keeps being called."""
@@ -246,6 +294,13 @@ class Device(Protocol):
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Report on every job. A job's exit is reported once, and then it is forgotten."""
+
+
+class RankedDevice(Device, Protocol):
+    """One that reports ranks."""
+
+    def hold_from(self, job: int, step: int, now: float) -> None:
+        """Let each rank of a paused job go on until it has taken so many steps."""
 
 
 class ServingDevice(Device, Protocol):

@@ -1,8 +1,10 @@
 """One pinned CPU core as the device: real processes and real contention, but no GPU's figures."""
 
+import contextlib
 import platform
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -48,10 +50,17 @@ class CpuDevice(LocalDevice):
         stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
         return Usage(host.since, host.until, host.cores, None, host.resident_mib, stolen_s=stolen_s)
 
+    def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        pinned = []
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                pinned += [process] * (process.cpu_affinity() == [self.info.core])
+        return pinned
+
     def occupancy(self, ours: Ours) -> Occupancy:
         times = psutil.cpu_times(percpu=True)[self.info.core or 0]
         idle_s = times.idle + getattr(times, "iowait", 0.0)
-        pids, our_s, _ = taken_by(ours.get(self.info.address, ()))
+        pids, our_s, _ = taken_by(self.working_here(ours.get(self.info.address, ())))
         now, busy, our_busy = time.monotonic(), None, None
         if self._occupied:
             then, idle_before_s, pids_before, our_before_s = self._occupied

@@ -36,6 +36,9 @@ class Launch:
     keep: bool = False  # until the job has ended, since it may be started again
     device_as_number: bool = False
     suspend: str | None = None  # as in `Job`
+    spawns: bool = False  # on several devices, it starts its own ranks
+    # For a cluster, whose machines each make a launch of their own: more arguments of `Job`, and `dry_run`.
+    portable: dict[str, Any] | None = None
 
 
 class JobFolder:
@@ -44,7 +47,7 @@ class JobFolder:
         self.log = path / "output.log"
         self.steps = path / "steps"
         self.lock = path / "keeper.lock"
-        self.device = path / "device"  # written by the supervisor just before it starts the keeper
+        self.device = path / "device"  # the addresses, written just before the keeper is started
         self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
         self.spared = path / SPARED
         self.exit = path / "exit.json"
@@ -122,11 +125,11 @@ class JobFolder:
     def discard_launch(self) -> None:
         self.launch.unlink(missing_ok=True)
 
-    def write_control(self, sleep_until: float, frozen_until: float, stop: Stop) -> None:
+    def write_control(self, sleep_until: float, frozen_until: float, stop: Stop, from_step: int = 0) -> None:
         # In place and never truncated: the hook keeps the file open.
         descriptor = os.open(self._control, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop), 0)
+            os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop, from_step), 0)
         finally:
             os.close(descriptor)
 

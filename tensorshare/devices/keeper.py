@@ -6,6 +6,7 @@ under a lease: if nobody renews that, the job is continued.
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import signal
@@ -18,10 +19,13 @@ from typing import Any
 import psutil
 
 from tensorshare.core import control
+from tensorshare.core.errors import DeviceError
+from tensorshare.devices import ranks
+from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder, Launch, Stop
 from tensorshare.devices.mps_client import MpsClient
 from tensorshare.devices.secrets import scrub, secrets_in
-from tensorshare.devices.suspending import Suspender, suspender
+from tensorshare.devices.suspending import Suspender, alive, suspender
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
@@ -29,14 +33,23 @@ IDLE_POLL_S = 0.5  # the end of a child, or a nudge from the supervisor, cuts th
 GRACE_S = 5.0  # between SIGTERM and SIGKILL
 LINGER_S = 1.0  # for helpers to leave by themselves after the command has ended
 _PR_SET_CHILD_SUBREAPER = 36
+_LEFT = "the command has ended; ending what it left running"
 
 
 class Keeper:
+    """`ranks` are the processes that it started: one, unless the job has several workers."""
+
     def __init__(
-        self, folder: JobFolder, job: subprocess.Popen[bytes], suspender: Suspender, mps: MpsClient | None
+        self,
+        folder: JobFolder,
+        ranks: list[subprocess.Popen[bytes]],
+        suspender: Suspender,
+        mps: MpsClient | None,
+        lifeline: psutil.Process | None,
     ) -> None:
-        self._suspender, self._mps = suspender, mps
-        self._job, self._control = job, folder.open_control()
+        self._suspender, self._mps, self._lifeline = suspender, mps, lifeline
+        self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
+        self.code: int | None = None  # of the first that failed, or 0 once all are done
         self._stop, self._spared = Stop.NO, folder.spared
         self.ended_at = 0.0
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -49,9 +62,10 @@ class Keeper:
         frozen = False
         wakers = {signal.SIGCHLD, signal.SIGURG}
         signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
-        while self._reap() and self._job.returncode is None and not self._stop:
-            _, frozen_until, stop = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
-            self._stop = Stop.NOW if self._spared.exists() else max(self._stop, Stop(stop))
+        while self._reap() and self.code is None and not self._stop:
+            _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
+            cut_off = self._lifeline is not None and not alive(self._lifeline)  # so it starts elsewhere
+            self._stop = Stop.NOW if cut_off or self._spared.exists() else max(self._stop, Stop(stop))
             if frozen != (frozen_until > time.monotonic()):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
@@ -65,8 +79,9 @@ class Keeper:
     def clear(self) -> None:
         """End everything that the job started."""
         if not self._stop and not self._gone_within(LINGER_S):
+            what = "a rank has failed; ending the others" if self._ranks else _LEFT
             with contextlib.suppress(OSError):  # a full disk
-                os.write(2, b"tensorshare: the command has ended; ending what it left running\n")
+                os.write(2, f"tensorshare: {what}\n".encode())
         if self._mps and self._reap():
             self._signal(signal.SIGCONT)  # a client that is stopped could not answer
             self._mps.release()
@@ -89,9 +104,10 @@ class Keeper:
         """Collect the dead. True while any process remains."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self._job.pid:
-                    self._job.returncode = os.waitstatus_to_exitcode(child[1])
-                    self.ended_at = time.monotonic()
+                if rank := self._ranks.pop(child[0], None):
+                    rank.returncode = os.waitstatus_to_exitcode(child[1])
+                    if self.code is None and (rank.returncode or not self._ranks):
+                        self.code, self.ended_at = rank.returncode, time.monotonic()
         except ChildProcessError:
             return False
         return True
@@ -126,17 +142,22 @@ def main(path: str, setup_json: str) -> None:
         # Only now, or the daemon would be adopted, and end with this job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         watcher = suspender(folder, launch, setup)
-        job = _start(launch, setup, watcher.environment())
-    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        lifeline = psutil.Process(setup["lifeline"]) if setup["lifeline"] else None
+        for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
+            Booking(address).hold(already_ours=True)  # the first device's booking is inherited
+        started = _start(launch, setup, watcher.environment())
+    except (OSError, ValueError, subprocess.SubprocessError, psutil.Error, DeviceError) as error:
+        for process in psutil.Process().children() if setup["seat"] else ():  # the ranks that did start
+            process.kill()
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, job, watcher, mps)
+        keeper = Keeper(folder, started, watcher, mps, lifeline)
         keeper.watch()
         keeper.clear()
         with contextlib.suppress(OSError):
             scrub(folder.log, secrets_in(launch.env))
         try:
-            folder.write_exit(keeper.ended_at, job.returncode, suspended=watcher.finish())
+            folder.write_exit(keeper.ended_at, keeper.code, suspended=watcher.finish())
         except OSError as error:
             folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
     if mps:
@@ -147,18 +168,24 @@ def main(path: str, setup_json: str) -> None:
         control.ensure_running(lab)
 
 
-def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[subprocess.Popen[bytes]]:
     core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"] | more
     if launch.device_as_number and setup["index"] is not None:
         env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(setup["index"])}
-    return subprocess.Popen(
-        launch.argv,
-        cwd=launch.cwd,
-        env=env,
-        stdin=_reading(launch.stdin) if launch.stdin else None,
-        process_group=0,
-        preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
-    )
+    parts: list[tuple[dict[str, str], list[int]]] = [({}, [] if core is None else [core])]
+    if setup["seat"]:
+        parts = ranks.processes(setup["seat"], launch.spawns, launch.device_as_number)
+    return [
+        subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env=env | own,
+            stdin=_reading(launch.stdin) if launch.stdin else None,
+            process_group=0,
+            preexec_fn=functools.partial(os.sched_setaffinity, 0, cores) if cores else None,
+        )
+        for own, cores in parts
+    ]
 
 
 if __name__ == "__main__":

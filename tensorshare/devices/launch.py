@@ -32,11 +32,15 @@ _DRY_RUN = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     "CLEARML_OFFLINE_MODE": "1",
 }
+_OF_A_RANK = ("MASTER_ADDR", "RANK", "LOCAL_RANK", "WORLD_SIZE")
 QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""  # in a shell line: matched only to be left alone
 # `PYTHONPATH=src python train.py` would drop the hook.
 _SETS_PATH = re.compile(rf"{QUOTED}|(?P<found>(?<![^\s;&|(])PYTHONPATH=)")
 # `CUDA_VISIBLE_DEVICES=1 python train.py` would leave the device that was booked.
 _SETS_DEVICE = re.compile(rf"{QUOTED}|(?P<found>(?<![^\s;&|(])CUDA_VISIBLE_DEVICES=)")
+_LAUNCHER = re.compile(
+    r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[ -]launch)(?![\w./-])"
+)
 
 
 def prepare(job: Job, dry_run: bool) -> Launch:
@@ -56,6 +60,8 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     if "MASTER_PORT" not in job.env:  # an inherited port would be the same for every job
         env.pop("MASTER_PORT", None)
         env.pop("PET_MASTER_PORT", None)
+    if job.workers > 1:  # as would a place in some other job
+        env = {name: value for name, value in env.items() if name in job.env or name not in _OF_A_RANK}
     if env.get("MPLBACKEND", "").startswith("module://matplotlib_inline"):
         del env["MPLBACKEND"]  # the notebook's own, which another environment may not have
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [HOOK_FOLDER, env.get("PYTHONPATH")]))
@@ -70,7 +76,8 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     suspend = "never" if dry_run else job.suspend
     env[SUSPEND_VARIABLE], env[RESTARTS_VARIABLE] = suspend or "", "0"
     keep = not dry_run and (job.restartable or job.retries > 0)
-    return Launch(argv, str(job.cwd), env, keep=keep, device_as_number=job.device_as_number, suspend=suspend)
+    spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
+    return Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
 
 
 @functools.lru_cache(maxsize=16)

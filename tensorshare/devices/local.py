@@ -18,11 +18,11 @@ from tensorshare.core.latencies import Throttle
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import DeviceSample, JobSample, Usage
+from tensorshare.core.scheduling import DeviceSample, JobSample, Seat, Usage
 from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.hosting import Hosting
-from tensorshare.devices.process import LEASE_S, JobProcess
+from tensorshare.devices.process import LEASE_S, Fate, JobProcess, fate
 
 MIB = 2**20
 LEAST_DISK_MIB = 4
@@ -47,6 +47,7 @@ class HostUse:
 class LocalDevice(ABC):
     def __init__(self, info: DeviceInfo, lab: Path) -> None:
         self.info, self._lab = info, lab
+        self.lifeline: int | None = None  # a process without which no job is to run on
         self._jobs: dict[int, JobProcess] = {}
         self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
         self._memory_mib: dict[int, float] = {}
@@ -76,6 +77,10 @@ class LocalDevice(ABC):
         """Who else is at work on the device, if anyone is known to be."""
         return ""
 
+    def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        """Those of a job's processes that count against this device, of the several that it may have."""
+        return processes
+
     def energy_j(self, now: float) -> float | None:
         """What the device has drawn since the last call, if it says."""
         return None
@@ -87,23 +92,32 @@ class LocalDevice(ABC):
         if self._booking and not self._jobs:
             self._booking.release()
 
-    def start(self, task: Task, now: float) -> None:
-        defaults, overrides = self.environment()
-        port = str(_free_port())  # or two torchrun jobs would both want 29500
-        defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
-        self.adopt(task.id, task.objective)
+    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
+        self.adopt(task.id, task.objective, seat)
         self._cpu[task.id] = (now, 0.0)
-        self._jobs[task.id].start(
-            self.info, defaults, overrides, self._booking.descriptor if self._booking else None, self._hosting
-        )
+        if self._jobs[task.id].watching:
+            return
+        defaults, overrides = self.environment()
+        port = str(free_port())  # or two torchrun jobs would both want 29500
+        defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
+        if seat:
+            defaults["MASTER_ADDR"] = "127.0.0.1"
+        booking = self._booking.descriptor if self._booking else None
+        self._jobs[task.id].start(self.info, defaults, overrides, booking, self._hosting, self.lifeline)
 
-    def adopt(self, job: int, objective: Objective | None = None) -> None:
+    def fate(self, job: int) -> Fate:
+        return fate(JobFolder.of(self._lab, job))
+
+    def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
         if objective:
             self._hosting = Hosting(self._lab, job, objective, time.monotonic())
-        self._jobs[job] = JobProcess(JobFolder.of(self._lab, job))
+        self._jobs[job] = JobProcess(JobFolder.of(self._lab, job), seat)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         self._jobs[job].set_paused(paused, now)
+
+    def hold_from(self, job: int, step: int, now: float) -> None:
+        self._jobs[job].hold_from(step, now)
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
         self._jobs[job].stop(now, abruptly)
@@ -170,14 +184,15 @@ class LocalDevice(ABC):
         self._available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
-        pids, cpu_s, resident_mib = taken_by(self._jobs[job].processes())
+        seat, processes = self._jobs[job].seat, self._jobs[job].processes()
+        pids, cpu_s, resident_mib = taken_by(self.working_here(processes) if seat else processes)
         self._pids |= dict.fromkeys(pids)
         since, cpu_before_s = self._cpu.get(job, (now, 0.0))
         self._cpu[job] = (now, cpu_s)
         if now <= since or not pids:
             return None
         cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
-        reported = self._jobs[job].reports.gpu_memory_mib
+        reported = self._jobs[job].reports.gpu_memory_mib(seat.rank if seat else None)
         return HostUse(since, now, pids, cores, resident_mib or None, reported)
 
 
@@ -196,7 +211,7 @@ def taken_by(processes: Iterable[psutil.Process]) -> tuple[frozenset[int], float
 def host_memory(ours: Ours) -> tuple[float, float, float]:
     """The MiB in use, those of them that the lab's jobs hold on any device, and the total."""
     memory = psutil.virtual_memory()
-    used_mib, (_, _, our_mib) = (memory.total - memory.available) / MIB, taken_by(chain(*ours.values()))
+    used_mib, (_, _, our_mib) = (memory.total - memory.available) / MIB, taken_by(set(chain(*ours.values())))
     return used_mib, min(our_mib, used_mib), memory.total / MIB
 
 
@@ -213,7 +228,7 @@ def host_free_mib() -> float:
     return psutil.virtual_memory().available / MIB
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

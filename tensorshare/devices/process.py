@@ -15,7 +15,8 @@ import psutil
 from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.helpers import helper_environment
 from tensorshare.core.records import DeviceInfo, Means
-from tensorshare.core.scheduling import Exit, JobSample
+from tensorshare.core.scheduling import Exit, JobSample, Seat
+from tensorshare.devices import ranks
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.hosting import Hosting
 from tensorshare.devices.reports import StepReports
@@ -26,10 +27,14 @@ PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped
 LEAVE_WITHIN_S = 600.0  # after which a job that was asked to leave is no longer waited for
 _LOST = "lost its keeper process (it was killed), so its exit code is unknown"
 
+Fate = Literal["unstarted", "suspended", "traceable", "vanished"]
+
 
 class JobProcess:
-    def __init__(self, folder: JobFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: JobFolder, seat: Seat | None = None) -> None:
+        self._folder, self.seat = folder, seat
+        self.watching = bool(seat and not seat.leads)  # it neither starts nor steers
+        self._from_step = 0
         self.reports = StepReports(folder.steps)
         self._keeper: subprocess.Popen[bytes] | None = None
         self._paused_at: float | None = None
@@ -47,6 +52,7 @@ class JobProcess:
         overrides: Mapping[str, str],
         booking: int | None,
         hosting: Hosting | None,
+        lifeline: int | None,
     ) -> None:
         folder = self._folder
         if folder.parked.exists() and _kept(folder):
@@ -58,6 +64,8 @@ class JobProcess:
             "booking": booking,
             "core": info.core,
             "index": info.index,
+            "seat": self.seat and ranks.described(self.seat),
+            "lifeline": lifeline,
             "defaults": defaults,
             "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
         }
@@ -71,7 +79,9 @@ class JobProcess:
             setup |= {"address": info.address, "mps_pct": hosting.prepare(folder) if hosting else None}
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # the keeper inherits it
-                folder.device.write_text(info.address)
+                folder.device.write_text(
+                    " ".join(i.address for i in (self.seat.room if self.seat else [info]))
+                )
                 self._keeper = subprocess.Popen(
                     [sys.executable, "-m", "tensorshare.devices.keeper", folder.path, json.dumps(setup)],
                     stdin=subprocess.DEVNULL,
@@ -89,12 +99,18 @@ class JobProcess:
         self._paused_at = now if paused else None
         self._steer(now)
 
+    def hold_from(self, step: int, now: float) -> None:
+        self._from_step = step
+        self._steer(now)
+
     def stop(self, now: float, abruptly: bool) -> None:
         self._stop = Stop.NOW if abruptly else Stop.GENTLY
         # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
         self.set_paused(abruptly, now)
 
     def suspend(self, now: float) -> None:
+        if self.watching:
+            return
         self.set_paused(False, now)
         self._asked_at = now
         with contextlib.suppress(OSError):  # a full disk, which the next poll reports as a refusal
@@ -103,6 +119,8 @@ class JobProcess:
             self._keeper.send_signal(signal.SIGURG)
 
     def _steer(self, now: float) -> None:
+        if self.watching:
+            return
         sample, paused_at = self._sample, self._paused_at
         # Signals are for a job that has no step boundary in sight: starting up, or validating.
         self._frozen = (
@@ -110,16 +128,21 @@ class JobProcess:
         )
         if self._frozen and self._folder.mps_server.exists():
             self._frozen = False  # what SIGSTOP does to an MPS client is undocumented
+        if (self.seat or sample.ranks) and not self._stop:
+            self._frozen = False  # a collective's timeout would run on
         stop = Stop.NO if paused_at is not None and not (sample.held or self._frozen) else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
-            self._folder.write_control(lease, lease if self._frozen else 0.0, stop)
+            self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
         if self._keeper and self._told != (self._frozen, stop):
             self._told = (self._frozen, stop)
             self._keeper.send_signal(signal.SIGURG)  # harmless to a keeper that is still starting
 
     def poll(self, now: float, detailed: bool) -> JobSample:
         end = self._exit(now)  # first, so that the last steps are read too
+        if self.watching:
+            self.reports.read(False)
+            return JobSample(exit=end)
         offer = self._folder.read_offer()
         sample = self.reports.read(detailed)._replace(
             means=self._means(now, offer), steps_before=offer.get("steps"), save_s=offer.get("save_s")
@@ -180,7 +203,7 @@ class JobProcess:
         return marked_processes([self._folder])[0]
 
 
-def fate(folder: JobFolder) -> Literal["unstarted", "suspended", "traceable", "vanished"]:
+def fate(folder: JobFolder) -> Fate:
     """Of a job that an earlier supervisor set out to start."""
     if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
         return "suspended"

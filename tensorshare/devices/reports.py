@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tensorshare.core.scheduling import JobSample
+from tensorshare.core.scheduling import JobSample, RankSample
 from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS
 
 
@@ -16,6 +16,15 @@ class _Report(NamedTuple):
     step_at: float
     asleep: bool
     memory_mib: float
+    rank: int
+    ranks: int
+    waited_s: float
+
+    def sample(self) -> RankSample:
+        waited_s = None if self.waited_s < 0 else self.waited_s
+        return RankSample(
+            self.rank, self.ranks, self.steps, self.step_at - self.first_at, self.asleep, waited_s
+        )
 
 
 class StepReports:
@@ -29,7 +38,11 @@ class StepReports:
         self._reports: dict[str, _Report] = {}
         self._finished: set[str] = set()
         self._ends_read = 0
-        self.gpu_memory_mib: list[float] = []  # what each live process says that torch has reserved
+        self._live: list[_Report] = []
+
+    def gpu_memory_mib(self, rank: int | None = None) -> list[float]:
+        """What each live process, or one rank's, says that torch has reserved."""
+        return [r.memory_mib for r in self._live if r.memory_mib and rank in (None, r.rank)]
 
     def read(self, with_step_ends: bool) -> JobSample:
         for pid in set(os.listdir(self._folder) if self._folder.is_dir() else ()) - self._finished:  # noqa: PTH208
@@ -46,8 +59,7 @@ class StepReports:
             if lead_pid in self._finished and report.first_at > lead.step_at:
                 earlier_steps += lead.steps
                 lead_pid, lead = pid, report
-        live = [report for pid, report in ordered if pid not in self._finished]
-        self.gpu_memory_mib = [report.memory_mib for report in live if report.memory_mib]
+        self._live = live = [report for pid, report in ordered if pid not in self._finished]
         return JobSample(
             steps=earlier_steps + lead.steps,
             first_step_at=ordered[0][1].first_at,
@@ -55,6 +67,7 @@ class StepReports:
             held=bool(live) and all(report.asleep for report in live),
             workers=max(1, len(live)),
             step_ends=self._step_ends(first_pid) if with_step_ends else (),
+            ranks=[report.sample() for report in live if report.ranks > 1],
         )
 
     def _read(self, pid: str) -> _Report | None:

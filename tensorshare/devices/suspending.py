@@ -31,7 +31,13 @@ def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any]) -> "Susp
     if launch.suspend not in (None, "never"):
         return BySignal(folder, launch)
     tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
-    if tool and launch.suspend is None and int(setup["driver"].partition(".")[0] or 0) >= LEAST_DRIVER:
+    driver = int(setup["driver"].partition(".")[0] or 0)
+    if (
+        tool
+        and launch.suspend is None
+        and not (setup["seat"] or setup["lifeline"])
+        and driver >= LEAST_DRIVER
+    ):
         return ByCudaCheckpoint(folder, launch, tool, setup["booking"])
     return Suspender(folder, launch)
 
@@ -99,7 +105,7 @@ class BySignal(Suspender):
         }
 
     def ready_to_end(self) -> bool:
-        if super().ready_to_end() or (self._signalled and not any(map(_alive, self._signalled))):
+        if super().ready_to_end() or (self._signalled and not any(map(alive, self._signalled))):
             return True
         if not self._signalled and not self._folder.offer.exists():
             targets = self._targets()
@@ -189,9 +195,9 @@ def _signal_all(number: int) -> None:
             process.send_signal(number)
 
 
-def _alive(process: psutil.Process) -> bool:
+def alive(process: psutil.Process) -> bool:
     try:
-        return process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 

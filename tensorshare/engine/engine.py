@@ -1,24 +1,28 @@
 """Poll, build the view, ask the policy, check the plan, apply the difference."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Clash, CoRun, Peak, State, Status
 from tensorshare.core.scheduling import (
     ClusterView,
     Device,
+    DeviceSample,
     DeviceView,
     Event,
+    JobSample,
     Placement,
     Plan,
     Policy,
+    RankedDevice,
     check_plan,
+    seats,
 )
 from tensorshare.engine import profiler
 from tensorshare.engine.absences import Absences
+from tensorshare.engine.gangs import all_asleep
 from tensorshare.engine.modes import mode_of
 from tensorshare.engine.outlook import quiet_s
 from tensorshare.engine.tending import tend
@@ -28,6 +32,7 @@ from tensorshare.predictors.knowledge import Knowledge
 _RUNS_FREELY = Placement("")
 _GROWN = 1.02  # times its profile's peak memory
 _DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
+_TOO_MANY = "ran {} ranks on {} devices. Set workers= to match, or spawns=True if it starts its own"
 
 
 class Engine:
@@ -39,7 +44,8 @@ class Engine:
         self.polled: dict[str, DeviceView] = {}  # in the latest step
         self.holds: dict[str, str] = {}  # why no job may start on a device for now
         self._tenants: dict[str, list[Tracker]] = {}
-        self._lent: dict[str, Tracker] = {}  # the further devices of jobs of several workers
+        # The devices of each job of several workers, by any of their addresses. They are polled together.
+        self._rooms: dict[str, tuple[str, ...]] = {}
         self._views: dict[str, DeviceView] = {}
         self._faults: dict[str, str] = {}
         self._arrived: list[Task] = []
@@ -58,19 +64,19 @@ class Engine:
         self.waiting.add(task)
         self._arrived.append(task)
 
-    def adopt(self, task: Task, address: str, memo: dict[str, Any] | None, now: float) -> None:
-        """Carry on with a job that the device is already running."""
+    def adopt(self, task: Task, room: Sequence[str], memo: dict[str, Any] | None, now: float) -> None:
+        """Carry on with a job that these devices are already running."""
         if memo is None:
-            self._track(task, address, now)
+            self._track(task, room, now)
             return
-        self.running[task.id] = tracker = Tracker.restore(task, memo)
+        tracker = Tracker.restore(task, memo)
         if tracker.away:  # it was started again just before the last supervisor ended
-            tracker.come_back(address, tracker.polled_at)
-        self._tenants[address] = [t for t in self.running.values() if t.device == address]
+            tracker.come_back(room, tracker.polled_at)
+        self._move_in(tracker)
         if tracker.stopping:
             self._stop(tracker, tracker.stopping, now, tracker.why)
         elif task.dry_run and not task.dry_run.meter:  # only a profile stops it, so start that again
-            kind, started_at = self.devices[address].info.kind, tracker.polled_at - tracker.run_s
+            kind, started_at = self.devices[room[0]].info.kind, tracker.polled_at - tracker.run_s
             tracker.profiler = profiler.Profiler(task.workload, kind, started_at, task.dry_run.seconds)
 
     def adopt_suspended(self, task: Task, memo: dict[str, Any]) -> None:
@@ -93,20 +99,23 @@ class Engine:
 
     def _stop(self, tracker: Tracker, state: State, now: float, why: str = "") -> None:
         tracker.stopping, tracker.why, tracker.profiler = state, why, None
-        self.devices[tracker.device].stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
+        for device in self._running_on(tracker):
+            device.stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
+
+    def _running_on(self, tracker: Tracker) -> list[Device]:
+        return [self.devices[address] for address in tracker.room if not tracker.parts.has_ended(address)]
 
     def step(self, now: float, due: Iterable[str] | None = None) -> list[Event]:
         """Poll the devices that are `due`, by default all. The policy sees the rest as they last were."""
         self.polled = {}
         for address in self.devices if due is None else due:
-            self._poll(address, now)
+            if address not in self.polled:
+                self._poll(address, now)
         if self.absences.wished:
             self._grant_wishes(now)
         views, fresh, faults = self._views, self.polled, self._faults
         if faults:
-            for task in [task for task in self.waiting if all(address in faults for address in task.devices)]:
-                error = f"could not start: {faults[next(iter(task.devices))]}"
-                self.drop(task, Status("failed", error=error), now)
+            self._drop_stranded(now)
         if closed := faults.keys() | self.holds.keys():
             views, fresh = (
                 {a: v for a, v in some.items() if v.jobs or a not in closed} for some in (views, fresh)
@@ -117,10 +126,16 @@ class Engine:
         plan = self._policy.decide(view)
         if plan:
             check_plan(plan, view)
-            plan = {job: to for job, to in plan.items() if job in self.running or to.device not in closed}
+            plan = {job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.room)}
         self._apply(plan, now)
         events, self._events = self._events, []
         return events
+
+    def _drop_stranded(self, now: float) -> None:
+        for task in list(self.waiting):
+            broken = [address for address in self._faults if address in task.devices]
+            if broken and len(task.devices) - len(broken) < task.workers:
+                self.drop(task, Status("failed", error=f"could not start: {self._faults[broken[0]]}"), now)
 
     def _grant_wishes(self, now: float) -> None:
         self._arrived += self.absences.sort_out(now, self._events.append)
@@ -131,56 +146,90 @@ class Engine:
     def _suspend(self, tracker: Tracker, why: str, now: float) -> None:
         if tracker.sample.means and not (tracker.leaving or tracker.stopping):
             tracker.leaving, tracker.paused = True, False
-            self.devices[tracker.device].suspend(tracker.task.id, now)
+            for device in self._running_on(tracker):
+                device.suspend(tracker.task.id, now)
             self._events.append(Event(now, tracker.task.id, "leaving", why))
             self._show(tracker.device)
 
     def _show(self, address: str) -> None:
         """Bring the policy's view of a device up to date, without polling it."""
-        jobs = tuple([tracker.view() for tracker in self._tenants[address]])
-        for each in (address, *(self._tenants[address][0].others if jobs else ())):
+        room = self._rooms.get(address, (address,))
+        views = {tracker.task.id: tracker.view() for tracker in self._in(room)}
+        for each in room:
+            jobs = tuple([views[tracker.task.id] for tracker in self._tenants[each]])
             self._views[each] = self._views[each]._replace(jobs=jobs)
             if each in self.polled:
                 self.polled[each] = self._views[each]
 
     def quiet_s(self, address: str) -> float:
         """How long a device that has just been polled can go unpolled, unless a job on it changes state."""
-        return (
-            math.inf if address in self._lent else quiet_s(self._tenants[address], self._views[address].jobs)
-        )
+        return quiet_s(self._tenants[address], self._views[address].jobs)
+
+    def _in(self, room: Sequence[str]) -> tuple[Tracker, ...]:
+        if len(room) == 1:
+            return tuple(self._tenants[room[0]])
+        return tuple({t.task.id: t for address in room for t in self._tenants[address]}.values())
 
     def _poll(self, address: str, now: float) -> None:
-        if address in self._lent:  # the job's first device speaks for it
-            return
-        device, tenants = self.devices[address], tuple(self._tenants[address])
-        others = tenants[0].others if tenants else ()
-        sample = device.poll(now, [tracker.task.id for tracker in tenants if tracker.profiler])
-        modes = [mode_of(tracker, tenants, sample.jobs, now) for tracker in tenants]
-        parting = False
-        for tracker, mode in zip(tenants, modes, strict=True):
-            tracker.ledger.disturbed = sample.disturbed
-            tracker.advance(now, sample.jobs[tracker.task.id], mode)
-            parting = parting or tracker.sample.exit is not None
+        room = self._rooms.get(address) or (address,)
+        tenants = self._in(room)
+        detailed = [tracker.task.id for tracker in tenants if tracker.profiler]
+        samples = [self.devices[each].poll(now, detailed) for each in room]
+        jobs, disturbed = samples[0].jobs, samples[0].disturbed
+        if len(room) > 1:
+            jobs, disturbed = _gathered(tenants, room, samples), any(s.disturbed for s in samples)
         for tracker in tenants:
-            self._review(tracker, parting, now)
-        for reasons, reason in ((self._faults, sample.fault), (self.holds, sample.hold)):
-            if reason:
-                reasons[address] = reason
-            else:
-                reasons.pop(address, None)
-        jobs = tuple([tracker.view() for tracker in self._tenants[address]])
-        self._views[address] = self.polled[address] = DeviceView(
-            device.info, sample.memory_mib, jobs, now, sample.clashes
-        )
-        for other in others:
-            if jobs:
-                self._views[other] = self._views[other]._replace(jobs=jobs, polled_at=now)
-            else:
-                del self._lent[other]
-                self._poll(other, now)
+            if jobs[tracker.task.id].ranks:
+                jobs = {**jobs, tracker.task.id: self._keep_in_step(tracker, jobs[tracker.task.id], now)}
+        company = [
+            [t for t in tenants if t is not me and (t.others or me.others or len(room) == 1)]
+            for me in tenants
+        ]
+        modes = [
+            mode_of(tracker, partners, jobs, now) for tracker, partners in zip(tenants, company, strict=True)
+        ]
+        for tracker, mode in zip(tenants, modes, strict=True):
+            tracker.ledger.disturbed = disturbed
+            tracker.advance(now, jobs[tracker.task.id], mode)
+        for tracker, partners in zip(tenants, company, strict=True):
+            self._review(tracker, partners, [t for t in partners if not jobs[t.task.id].exit], now)
+        views = {t.task.id: t.view() for t in tenants if not jobs[t.task.id].exit}
+        for each, sample in zip(room, samples, strict=True):
+            for reasons, reason in ((self._faults, sample.fault), (self.holds, sample.hold)):
+                if reason:
+                    reasons[each] = reason
+                else:
+                    reasons.pop(each, None)
+            here = tuple([views[tracker.task.id] for tracker in self._tenants[each]])
+            self._views[each] = self.polled[each] = DeviceView(
+                self.devices[each].info, sample.memory_mib, here, now, sample.clashes
+            )
 
-    def _review(self, tracker: Tracker, parting: bool, now: float) -> None:
+    def _keep_in_step(self, tracker: Tracker, sample: JobSample, now: float) -> JobSample:
+        if tracker.paused:
+            step = tracker.lockstep.hold_from(sample, now)
+            for device in self._running_on(tracker) if not sample.exit else ():
+                cast(RankedDevice, device).hold_from(tracker.task.id, step, now)
+        return sample._replace(held=sample.held and all_asleep(sample))
+
+    def _review_ranks(self, tracker: Tracker, now: float) -> None:
+        if tracker.sample.exit or tracker.stopping or tracker.failing:
+            return
+        if tracker.parts.failure:
+            tracker.failing = True
+            for device in self._running_on(tracker):
+                device.stop(tracker.task.id, now)
+        elif len(tracker.sample.ranks) > tracker.task.workers:
+            self._stop(
+                tracker, "failed", now, _TOO_MANY.format(len(tracker.sample.ranks), tracker.task.workers)
+            )
+
+    def _review(self, tracker: Tracker, partners: list[Tracker], staying: list[Tracker], now: float) -> None:
         """Publish what a job's latest sample has brought to light."""
+        parting = tracker.sample.exit is not None or len(staying) < len(partners)
+        if tracker.others:
+            tracker.outnumbered = tracker.outnumbered or len(partners) > 1
+            self._review_ranks(tracker, now)
         if tracker.watch:
             tend(tracker, tracker.watch, self._tenants[tracker.device], self.devices[tracker.device], now)
         if tracker.profiler:
@@ -196,7 +245,7 @@ class Engine:
         paired = tracker.ledger.paired
         # A long co-run is recorded as it goes, so that other devices can learn from it.
         due = parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
-        if tracker.corun and due and not tracker.beside_service:
+        if tracker.corun and due and not (tracker.beside_service or tracker.outnumbered):
             corun = replace(
                 tracker.corun, slowdown=tracker.ledger.slowdown_at(paired), seconds=paired.seconds
             )
@@ -209,8 +258,7 @@ class Engine:
             tracker.leaving = False
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
         if end := tracker.sample.exit:
-            del self.running[tracker.task.id]
-            self._tenants[tracker.device] = [t for t in self._tenants[tracker.device] if t is not tracker]
+            self._move_out(tracker)
             if end.suspended and not tracker.stopping:
                 tracker.leave(end.suspended)
                 self._arrived.append(self.absences.add(tracker))
@@ -223,8 +271,24 @@ class Engine:
                 kind = self.devices[tracker.device].info.kind
                 self._knowledge.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)
             self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
+        elif parting and staying:
+            tracker.ledger.new_partner(None)
         elif parting:
             tracker.corun = None
+
+    def _move_in(self, tracker: Tracker) -> None:
+        self.running[tracker.task.id] = tracker
+        for address in tracker.room:
+            self._tenants[address].append(tracker)
+            if tracker.others:
+                self._rooms.setdefault(address, tracker.room)
+
+    def _move_out(self, tracker: Tracker) -> None:
+        del self.running[tracker.task.id]
+        for address in tracker.room:
+            self._tenants[address] = left = [t for t in self._tenants[address] if t is not tracker]
+            if tracker.others and not any(t.others for t in left):
+                del self._rooms[address]
 
     def _review_peak(self, tracker: Tracker, memory_mib: float, now: float) -> None:
         kind, workload = self.devices[tracker.device].info.kind, tracker.task.workload
@@ -261,10 +325,10 @@ class Engine:
 
     def _apply(self, plan: Plan, now: float) -> None:
         for job, placement in plan.items():
-            address = self.running[job].device if job in self.running else placement.device
-            if address not in self.polled:
-                self._poll(address, now)
-        changed = set()
+            for address in self.running[job].room if job in self.running else placement.room:
+                if address not in self.polled:
+                    self._poll(address, now)
+        changed: set[str] = set()
         for job, placement in plan.items():
             if placement.suspend:
                 if job in self.running:
@@ -277,11 +341,12 @@ class Engine:
                 placement = plan.get(job, _RUNS_FREELY)
                 if placement.paused != tracker.paused and not (tracker.stopping or tracker.leaving):
                     tracker.paused = placement.paused
-                    self.devices[address].set_paused(job, placement.paused, now)
+                    for device in self._running_on(tracker):
+                        device.set_paused(job, placement.paused, now)
                     self._events.append(
                         Event(now, job, "paused" if tracker.paused else "resumed", placement.reason)
                     )
-                    changed.add(address)
+                    changed.update(tracker.room)
         for address in changed:
             view = self._views[address]
             jobs = [job._replace(paused=self.running[job.task.id].paused) for job in view.jobs]
@@ -289,22 +354,22 @@ class Engine:
 
     def _start(self, task: Task, to: Placement, now: float) -> None:
         known = self.absences.remove(task)
-        self.devices[to.device].start(task, now)
-        self._track(task, to.device, now, known)
+        infos = [self.devices[address].info for address in to.room]
+        machines = [info.machine for info in infos]
+        infos.sort(key=lambda info: machines.index(info.machine))
+        for info, seat in zip(infos, seats(infos), strict=True):
+            self.devices[info.address].start(task, now, seat)
+        self._track(task, [info.address for info in infos], now, known)
         self._events.append(Event(now, task.id, "restored" if known else "started", to.reason))
-        self.running[task.id].others = to.others
-        for address in to.others:
-            self._lent[address] = self.running[task.id]
-            self._views[address] = self._views[address]._replace(polled_at=now)
         self._show(to.device)
 
-    def _track(self, task: Task, address: str, now: float, known: Tracker | None = None) -> None:
-        kind, company = self.devices[address].info.kind, tuple(self._tenants[address])
-        tracker = known or Tracker(task, address, queued_s=max(0.0, now - task.submitted_at), polled_at=now)
+    def _track(self, task: Task, room: Sequence[str], now: float, known: Tracker | None = None) -> None:
+        kind, company = self.devices[room[0]].info.kind, self._in(room)
+        queued_s = max(0.0, now - task.submitted_at)
+        tracker = known or Tracker(task, room[0], queued_s, others=tuple(room[1:]), polled_at=now)
         if known:
-            known.come_back(address, now)
-        self.running[task.id] = tracker
-        self._tenants[address].append(tracker)
+            known.come_back(room, now)
+        self._move_in(tracker)
         profile = self._knowledge.profile(kind, task.workload)
         if task.objective or (task.dry_run and task.dry_run.meter):
             return
@@ -331,9 +396,23 @@ class Engine:
             estimate.slowdown,
             estimate.upper,
         )
-        tracker.corun_reported_s = 0.0
+        tracker.corun_reported_s, tracker.outnumbered = 0.0, False
         tracker.beside_service = bool(task.objective or partner.objective)
         tracker.profiler = None  # a profile is of a job alone
         tracker.partners.append(partner.name)
         profile = self._knowledge.profile(kind, partner.workload)
         tracker.ledger.new_partner(profile.busy_share if profile else None)
+
+
+def _gathered(
+    tenants: Sequence[Tracker], room: Sequence[str], samples: Sequence[DeviceSample]
+) -> Mapping[int, JobSample]:
+    jobs = {job: part for sample in samples for job, part in sample.jobs.items()}
+    for tracker in tenants:
+        if tracker.others:
+            job = tracker.task.id
+            fresh = {
+                a: sample.jobs[job] for a, sample in zip(room, samples, strict=True) if job in sample.jobs
+            }
+            jobs[job] = tracker.parts.merged(tracker.room, fresh)
+    return jobs

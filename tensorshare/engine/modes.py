@@ -6,12 +6,20 @@ from tensorshare.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.core.scheduling import JobSample
 from tensorshare.engine.tracker import Tracker
 
+_BY_WEIGHT: tuple[Mode, ...] = ("paused", "mixed", "paired", "alone")
+
 
 def mode_of(
-    tracker: Tracker, tenants: Sequence[Tracker], samples: Mapping[int, JobSample], now: float
+    tracker: Tracker, partners: Sequence[Tracker], samples: Mapping[int, JobSample], now: float
 ) -> Mode:
-    """How a job spent the time since the last poll."""
-    mine, partner = samples[tracker.task.id], tenants[tenants[0] is tracker] if len(tenants) > 1 else None
+    """How a job spent the time since the last poll. Whatever slows one of its ranks slows them all."""
+    if len(partners) > 1:
+        return min((_beside(tracker, partner, samples, now) for partner in partners), key=_BY_WEIGHT.index)
+    return _beside(tracker, partners[0] if partners else None, samples, now)
+
+
+def _beside(tracker: Tracker, partner: Tracker | None, samples: Mapping[int, JobSample], now: float) -> Mode:
+    mine = samples[tracker.task.id]
     # A pause begins or ends within a step of the poll that ordered it. In a long stretch that is nothing.
     step_s = max(tracker.ledger.solo.step_s or 1.0, (partner and partner.ledger.solo.step_s) or 0.0)
     long = now - tracker.polled_at > max(LONG_S, LONG_STEPS * step_s)

@@ -1,13 +1,15 @@
 """Turns the samples of a job that runs alone into its profile."""
 
+import math
 import statistics
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
 from tensorshare.budget.ledger import WARM_UP_STEPS, is_gap
-from tensorshare.core.records import Profile
-from tensorshare.core.scheduling import JobSample, Usage
+from tensorshare.core.records import Profile, Rank
+from tensorshare.core.scheduling import JobSample, RankSample, Usage
 
 SECONDS = 4.0  # measured, unless the user says otherwise
 WARM_UP_S = 1.0
@@ -26,7 +28,8 @@ class Profiler:
         self._workload, self._device_kind = workload, device_kind
         self._started_at, self._seconds = started_at, seconds
         self._ends: list[float] = []
-        self._usage: list[Usage] = []
+        self._usages: list[list[Usage]] = [[]]  # of each device
+        self._ranks: dict[int, list[RankSample]] = defaultdict(list)
         self._workers = 0
         self._latest = JobSample()
 
@@ -34,8 +37,11 @@ class Profiler:
         self._latest = sample
         self._ends += sample.step_ends
         self._workers = max(self._workers, sample.workers)
-        if sample.usage:
-            self._usage.append(sample.usage)
+        self._usages += [[] for _ in sample.usages[len(self._usages) :]]
+        for readings, usage in zip(self._usages, sample.usages or [sample.usage], strict=False):
+            readings += [usage] if usage else []
+        for rank in sample.ranks:
+            self._ranks[rank.rank].append(rank)
 
     def silent_s(self, now: float) -> float:
         return now - (self._latest.step_at or self._started_at)
@@ -59,12 +65,21 @@ class Profiler:
         durations = steady if len(steady) >= MOSTLY * len(durations) else durations
         # Very fast steps outrun the record of step times; the counters are read all the same.
         window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
-        inside = [u for u in self._usage if window[0] <= (u.since + u.until) / 2 <= window[1]]
-        # A short job on a busy machine may have no reading that lies mostly within its steps.
-        inside = inside or [u for u in self._usage if u.since < window[1] and u.until > window[0]]
-        peaks_mib = [usage.memory_mib for usage in self._usage if usage.memory_mib is not None]
-        trace = [(u.until - self._started_at, u.busy_share) for u in self._usage if u.busy_share is not None]
-        notes = [note, *(usage.note for usage in self._usage[-1:])]
+        warm_s = ends[0] - self._ends[0] if ends else 0.0
+        ranks = [
+            Rank(
+                _over_time(inside, [usage.busy_share for usage in inside]),
+                _comm_share([sample for sample in self._ranks[rank] if sample.stepping_s >= warm_s]),
+                max((usage.memory_mib for usage in readings if usage.memory_mib is not None), default=None),
+            )
+            for rank, readings in enumerate(self._usages)
+            for inside in [_within(readings, *window)]
+        ]
+        # The slowest rank sets the pace, and the busiest is the one that company slows most.
+        busiest = max(range(len(ranks)), key=lambda rank: _or_worst(ranks[rank].busy_share))
+        readings, inside = self._usages[busiest], _within(self._usages[busiest], *window)
+        trace = [(u.until - self._started_at, u.busy_share) for u in readings if u.busy_share is not None]
+        notes = [note, *(usage.note for usage in readings[-1:])]
         if not durations:
             notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
         return Profile(
@@ -73,9 +88,9 @@ class Profiler:
             steps=len(durations),
             step_s=statistics.fmean(durations) if durations else None,
             step_std_s=statistics.stdev(durations) if len(durations) > 1 else None,
-            busy_share=_over_time(inside, [usage.busy_share for usage in inside]),
+            busy_share=ranks[busiest].busy_share,
             host_share=_over_time(inside, [usage.host_share for usage in inside]),
-            peak_memory_mib=max(peaks_mib, default=None),
+            peak_memory_mib=max((rank.peak_memory_mib for rank in ranks), key=_or_worst),
             workers=self._workers or None,
             startup_s=self._ends[0] - self._started_at if self._ends else None,
             utilisation=tuple(
@@ -83,7 +98,25 @@ class Profiler:
                 for at, busy in trace[:: 1 + len(trace) // TRACE_POINTS]
             ),
             note="; ".join(filter(None, notes)),
+            ranks=tuple(ranks) if len(ranks) > 1 else (),
         )
+
+
+def _or_worst(figure: float | None) -> float:
+    return math.inf if figure is None else figure
+
+
+def _within(readings: Sequence[Usage], since: float, until: float) -> list[Usage]:
+    # A short job on a busy machine may have no reading that lies mostly within its steps.
+    overlapping = [u for u in readings if u.since < until and u.until > since]
+    return [u for u in overlapping if since <= (u.since + u.until) / 2 <= until] or overlapping
+
+
+def _comm_share(samples: Sequence[RankSample]) -> float | None:
+    if not samples or samples[0].waited_s is None or samples[-1].waited_s is None:
+        return None
+    seconds = samples[-1].stepping_s - samples[0].stepping_s
+    return min(1.0, (samples[-1].waited_s - samples[0].waited_s) / seconds) if seconds else None
 
 
 def _warm_up(ends: Sequence[float]) -> int:

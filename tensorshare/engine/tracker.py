@@ -1,5 +1,6 @@
 """What the engine remembers about one running job."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorshare.core.queue import Past, Task
 from tensorshare.core.records import CoRun, Means, State, Status
 from tensorshare.core.scheduling import Exit, JobSample, RunningJob
 from tensorshare.core.serving import Serving
+from tensorshare.engine.gangs import Lockstep, Parts
 from tensorshare.engine.profiler import Profiler
 from tensorshare.engine.services import Watch
 
@@ -65,8 +67,17 @@ class Tracker:
     sample: JobSample = field(default_factory=JobSample)
     corun_reported_s: float = 0.0
     profiler: Profiler | None = None
+    parts: Parts = field(default_factory=Parts)
+    lockstep: Lockstep = field(default_factory=Lockstep)
+    failing: bool = False  # one machine's ranks have failed, and the others have been told to end
+    outnumbered: bool = False  # it has had several partners at once, so its pace says nothing of one pair
+
+    @property
+    def room(self) -> tuple[str, ...]:
+        return (self.device, *self.others)
 
     def __post_init__(self) -> None:
+        self.others = tuple(self.others)  # JSON makes a list of it
         if self.task.objective and self.watch is None:
             self.watch = Watch(self.task.objective, self.task.policy, Serving())
         self.ledger.planned_steps = self._steps_to_take or 0
@@ -94,8 +105,9 @@ class Tracker:
                 self.sampling.add(self.ledger.steps, self.ledger.stepped_s)
         if sample.save_s is not None:
             self.save_s = sample.save_s
-        if sample.usage and sample.usage.memory_mib is not None:
-            self.memory_mib = max(self.memory_mib or 0.0, sample.usage.memory_mib)
+        for usage in sample.usages or (sample.usage,):
+            if usage and usage.memory_mib is not None:
+                self.memory_mib = max(self.memory_mib or 0.0, usage.memory_mib)
         if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
             self.stolen_s += sample.usage.stolen_s
         if sample.energy_j is not None:
@@ -136,12 +148,12 @@ class Tracker:
         self.polled_at = min(self.polled_at, self.sample.exit.at if self.sample.exit else self.polled_at)
         earlier.stays = self._stays()
         self.ledger, self.sample, self.corun, self.profiler = Ledger(), JobSample(), None, None
-        self.away, self.leaving, self.paused, self.stolen_s, self.others = True, False, False, 0.0, ()
+        self.away, self.leaving, self.paused, self.stolen_s, self.parts = True, False, False, 0.0, Parts()
 
     def _stays(self) -> list[tuple[str, float, float]]:
         until_s = self.queued_s + self.held_s + self.run_s  # since it was submitted
-        present = [] if self.away else [(self.device, until_s - self.stay_s, until_s)]
-        return [*self.earlier.stays, *present][-MOST_STAYS:]
+        present = [] if self.away else [(address, until_s - self.stay_s, until_s) for address in self.room]
+        return [*self.earlier.stays, *present][-MOST_STAYS * len(self.room) :]
 
     def wait_until(self, now: float) -> None:
         """Book the time for which it has been suspended."""
@@ -150,11 +162,12 @@ class Tracker:
         self.earlier.away_s += passed_s
         self._lose(passed_s)
 
-    def come_back(self, device: str, now: float) -> None:
+    def come_back(self, room: Sequence[str], now: float) -> None:
         if self.watch:
             self.watch = Watch(self.watch.objective, self.task.policy, self.watch.serving)
         self.wait_until(now)
-        self.device, self.away, self.stay_s, self.sampling = device, False, 0.0, Sampling()
+        self.device, self.others = room[0], tuple(room[1:])
+        self.away, self.stay_s, self.sampling = False, 0.0, Sampling()
         self.ledger.planned_steps = self._steps_to_take or 0
 
     def past(self) -> Past:
@@ -215,7 +228,8 @@ class Tracker:
             means == "cuda-checkpoint",
             self.leaving,
             ledger.first_step_at is None and self.earlier.count > 0,
-            service=self.watch.view() if self.watch else None,
+            self.watch.view() if self.watch else None,
+            self.room if self.others else (),
         )
 
     def status(self) -> Status:
@@ -223,7 +237,7 @@ class Tracker:
         if end is None:
             state, error = "suspended" if self.away else "running", ""
         elif self.stopping is None and end.code != 0:
-            state, error = "failed", self._failure(end)
+            state, error = "interrupted" if end.lost else "failed", self._failure(end)
         budget, earlier = self._budget(), self.earlier
         left = self._left(budget)
         # A job that never had company ran at its solo speed, whether or not it showed steps.
@@ -259,6 +273,7 @@ class Tracker:
             self._stays() if earlier.count else (),
             serving=self.watch.serving if self.watch else None,
             energy_j=self.energy_j,
+            others=self.others,
         )
 
     @property
@@ -301,6 +316,7 @@ _KEPT = (
     "energy_j",
     "beside_service",
     "device",
+    "others",
     "queued_s",
     "held_s",
     "run_s",

@@ -25,11 +25,15 @@ if TYPE_CHECKING:
 FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
 CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
+ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # in a job of several workers: "rank" or "launcher"
+CORES_VARIABLE = "TENSORSHARE_CORES"  # that stand in for its GPUs on this machine
 SPARED = "spared"  # made when a dry run must end to spare a checkpoint
 LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"  # see checkpoint.py
 BESIDE = "beside"  # there if the job is to give way to a service: see _tensorshare_yielding.py
-CONTROL = struct.Struct("<ddq")  # sleep between steps until, be stopped by signal until, stop mode
-REPORT = struct.Struct("<qdd?d")  # steps, first step at, latest step at, asleep, GPU MiB (0: unknown)
+# Sleep between steps until, be stopped by signal until, stop mode, the first step after which to sleep.
+CONTROL = struct.Struct("<ddqq")
+# Steps, first step at, latest step at, asleep, GPU MiB (0: unknown), rank, ranks, seconds waited (or -1).
+REPORT = struct.Struct("<qdd?dqqd")
 STEP_END = struct.Struct("<d")
 TIMED_STEPS = 50_000  # enough for a profile
 # A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
@@ -51,6 +55,7 @@ class _Watcher:
         self.leader: Any = None
         self.missed = self.calls = 0
         self.in_flight: Any = None
+        self.rank, self.ranks = 0, 1
 
     def counts(self, optimizer: Any) -> bool:
         """Whether this optimizer's step is an iteration. With several, as in a GAN, only the first's are."""
@@ -79,7 +84,7 @@ class _Watcher:
         self.steps += 1
         if self.steps <= TIMED_STEPS:
             self.ends.append(now)
-        if now >= self.due_at:
+        if now >= self.due_at or self.ranks > 1:  # ranks must be able to stop at the very same step
             self.due_at = now + _REPORT_EVERY_S
             try:
                 self._report_and_wait(self.folder, cuda)
@@ -103,32 +108,44 @@ class _Watcher:
             path = os.path.join(folder, "steps", str(os.getpid()))
             self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             self.first_at = self.step_at
+            self._find_rank()
         if cuda is not None and self.step_at > self.memory_at + 1.0:
             self.memory_at = self.step_at
             self.memory_mib = max(self.memory_mib, cuda.max_memory_reserved() / 2**20)
-        self.publish(False)
-        if self._lease() > self.step_at:
+        if self._paused():
             if cuda is not None:
                 cuda.synchronize()
             self.publish(True)
-            while self._lease() > time.monotonic():
+            while self._paused():
                 time.sleep(_NAP_S)
-            self.publish(False)
+        self.publish(False)
+
+    def _find_rank(self) -> None:
+        distributed: Any = sys.modules.get("torch.distributed")
+        if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+            self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
+            if "LOCAL_RANK" not in os.environ:  # the script spawned it
+                _take_core(self.rank)
+        elif ROLE_VARIABLE in os.environ:
+            self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
     def publish(self, asleep: bool) -> None:
         if self.ends:
             offset = REPORT.size + STEP_END.size * (min(self.steps, TIMED_STEPS) - len(self.ends))
             os.pwrite(self.report, b"".join(map(STEP_END.pack, self.ends)), offset)
             self.ends = []
-        report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, self.memory_mib)
+        place = (self.rank, self.ranks, -1.0 if _waits is None else _waits.seconds())
+        report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, self.memory_mib, *place)
         os.pwrite(self.report, report, 0)
 
-    def _lease(self) -> float:
-        return float(CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))[0])
+    def _paused(self) -> bool:
+        until, _, _, from_step = CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))
+        return bool(until > time.monotonic() and self.steps >= from_step)
 
 
 _watcher = _Watcher()
 _yielder: Any = None  # only beside a service
+_waits: Any = None  # only in the dry run of a job of several workers
 
 
 def _forget() -> None:
@@ -213,8 +230,11 @@ def _cap_memory(cuda: Any) -> None:
     """Deferred until the script itself starts CUDA, or it could no longer fork workers that use it."""
 
     def cap() -> None:
-        total_mib = cuda.get_device_properties(0).total_memory / 2**20
-        cuda.set_per_process_memory_fraction(min(1.0, float(os.environ[CAP_VARIABLE]) / total_mib), 0)
+        for device in range(cuda.device_count() if ROLE_VARIABLE in os.environ else 1):
+            total_mib = cuda.get_device_properties(device).total_memory / 2**20
+            cuda.set_per_process_memory_fraction(
+                min(1.0, float(os.environ[CAP_VARIABLE]) / total_mib), device
+            )
 
     cuda._lazy_call(cap)
 
@@ -267,6 +287,29 @@ def _give_way(folder: str) -> None:
     sys.meta_path.insert(0, _yielder)
 
 
+def _take_core(local_rank: int) -> None:
+    cores = [int(core) for core in os.environ.get(CORES_VARIABLE, "").split(",") if core]
+    if local_rank < len(cores):
+        os.sched_setaffinity(0, {cores[local_rank]})
+
+
+def _among_ranks() -> dict[str, Any]:
+    global _waits
+    ranks, changes = import_module("_tensorshare_ranks"), {}
+    if "LOCAL_RANK" in os.environ:
+        _take_core(int(os.environ["LOCAL_RANK"]))
+    if os.environ[ROLE_VARIABLE] == "rank":
+        changes["torch.distributed.launcher.api"] = ranks.refuse_launcher
+    elif os.environ.get("PET_NNODES", "1") != "1":
+        changes["torch.distributed.launcher.api"] = ranks.direct_launcher
+    if os.environ.get("TENSORSHARE_PROFILING"):
+        _waits = ranks.Waits()
+        changes.update(
+            {"torch.distributed": _waits.watch_collectives, "torch.autograd": _waits.watch_backward}
+        )
+    return changes
+
+
 def install() -> None:
     if _watcher.folder is None:
         return
@@ -276,6 +319,8 @@ def install() -> None:
         "torch.optim.optimizer": _watch_optimizers,
         "torch.amp.grad_scaler": _watch_scaler,
     }
+    if ROLE_VARIABLE in os.environ:
+        changes.update(_among_ranks())
     if os.environ.get(CAP_VARIABLE):
         changes["torch.cuda"] = _cap_memory
     if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):  # from Python 3.8

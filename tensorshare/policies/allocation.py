@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from tensorshare.core.scheduling import ClusterView, Placement, Plan, machines_needed
+from tensorshare.core.scheduling import ClusterView, Placement, Plan
 from tensorshare.policies.claims import Claim
-from tensorshare.policies.rooms import Room, cheapest_room, placed_in
+from tensorshare.policies.rooms import Room, cheapest_room, machines_needed, placed_in
 
 MayEvict = Callable[[Claim, Claim], bool]  # the running job, and the one that wants its place
 _IDLE, _LEAVING, _TAKEN = 0.0, 1.0, 2.0

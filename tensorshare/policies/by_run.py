@@ -33,8 +33,8 @@ class ByRun:
             unasked.discard(group)
             part = self._ask(group, _part_of(view, group, waiting, claimed))
             plan |= part
-            started = [to.device for job, to in part.items() if waiting.get(job)]
-            claimed.update(started if len(started) == len(waiting) else waiting.addresses)
+            started = [to.room for job, to in part.items() if waiting.get(job)]
+            claimed.update(*started if len(started) == len(waiting) else [waiting.addresses])
         for group in sorted(unasked - self.failures.keys()):
             plan |= self._ask(group, _part_of(view, group, Queue(), claimed))
         self.services.add_to(plan, view)

@@ -1,5 +1,7 @@
 """The "tensorshare" policy: pair by prediction, then hold the limits by accounting."""
 
+from typing import NamedTuple
+
 from tensorshare.budget.feasibility import Side, can_spare, feasible
 from tensorshare.budget.guard import Which, whom_to_pause
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
@@ -16,14 +18,30 @@ class Guarded:
     def decide(self, view: ClusterView) -> Plan:
         starts, suspensions, kept = self._moves.decide(view)
         plan = self._admission.decide(_without(view, kept) if kept else view, starts)
-        for device in view.polled:
-            if (
-                len(device.jobs) == 2
-                and not any(j.leaving for j in device.jobs)
-                and (pause := _guard(view, device))
-            ):
-                plan[pause[0].task.id] = Placement(device.address, True, pause[1])
+        pairs = [d for d in view.polled if len(d.jobs) == 2 and not (d.jobs[0].leaving or d.jobs[1].leaving)]
+        pauses = {device.address: pause for device in pairs if (pause := _guard(view, device))}
+        for address, pause in pauses.items():
+            if not pause.sake.room or _helps(view, pause, pauses):
+                plan[pause.job.task.id] = Placement(address, True, pause.why)
         return plan | suspensions
+
+
+class _Pause(NamedTuple):
+    job: RunningJob
+    sake: RunningJob  # its partner
+    why: str
+    to_time: bool = False
+
+
+def _helps(view: ClusterView, pause: _Pause, pauses: dict[str, _Pause]) -> bool:
+    """Of a pause for the sake of a job of several workers, which may have a guest on each device."""
+    if pause.job.first_step_at is None:
+        return True
+    devices = [view.by_address.get(address) for address in pause.sake.room]
+    others = [pauses.get(device.address) for device in devices if device and len(device.jobs) == 2]
+    if any(other and other.job.task is pause.sake.task for other in others):
+        return False  # it stands still itself
+    return not pause.to_time or all(others)
 
 
 def _without(view: ClusterView, addresses: set[str]) -> ClusterView:
@@ -31,8 +49,7 @@ def _without(view: ClusterView, addresses: set[str]) -> ClusterView:
     return view._replace(by_address=devices, polled=tuple(d for d in view.polled if d.address in devices))
 
 
-def _guard(view: ClusterView, device: DeviceView) -> tuple[RunningJob, str] | None:
-    """The job to pause, and why."""
+def _guard(view: ClusterView, device: DeviceView) -> _Pause | None:
     a, b = jobs = sorted(device.jobs, key=lambda job: (job.first_step_at is None, job.first_step_at or 0))
     if a.first_step_at is None:
         return None
@@ -43,7 +60,7 @@ def _guard(view: ClusterView, device: DeviceView) -> tuple[RunningJob, str] | No
         affordable = a.budget.slack_s() > (a.budget.resume_slack_s if b.paused else 0.0)
         if affordable and feasible(bound(a.budget, a_by_b), bound(b.budget, b_by_a)):
             return None
-        return b, f"start-up held: {a.task.name} cannot afford it yet"
+        return _Pause(b, a, f"start-up held: {a.task.name} cannot afford it yet")
 
     paused: Which | None = 0 if a.paused else 1 if b.paused else None
     sides = (
@@ -52,10 +69,10 @@ def _guard(view: ClusterView, device: DeviceView) -> tuple[RunningJob, str] | No
     )
     which = whom_to_pause(*sides, paused)
     if which is not None:
-        return jobs[which], f"to keep the limits beside {jobs[1 - which].task.name}"
+        return _Pause(jobs[which], jobs[1 - which], f"to keep the limits beside {jobs[1 - which].task.name}")
     for timed, waits in ((1, 0), (0, 1)) if paused == 0 else ((0, 1), (1, 0)):
         job, partner = jobs[timed], jobs[waits]
         cost_s = 0.0 if partner.paused else 2 * job.check_s
         if job.baseline_due and can_spare(sides[waits], cost_s, sides[timed]):
-            return partner, f"to time {job.task.name} alone"
+            return _Pause(partner, job, f"to time {job.task.name} alone", to_time=True)
     return None

@@ -68,7 +68,7 @@ class Moves:
             return {}
         together_s = min(math.inf if job.left is None else job.left.seconds for job in device.jobs)
         for job in sorted(device.jobs, key=lambda job: job.move_s or 0.0):
-            cost_s = math.inf if job.move_s is None or job.anchored else job.move_s
+            cost_s = math.inf if job.move_s is None or job.anchored or job.room else job.move_s
             home = next((address for address in idle if address in job.task.devices), None)
             if home and 2 * cost_s < together_s and cost_s < job.budget.slack_s(1.0 if safe else 0.0):
                 idle.remove(home)

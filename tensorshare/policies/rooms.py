@@ -1,25 +1,32 @@
 """Which devices a job is to have: all that it needs, on as few machines as can be."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 from tensorshare.core.queue import Task
-from tensorshare.core.scheduling import ClusterView, Placement, machines_needed
+from tensorshare.core.scheduling import ClusterView, Placement
 
 Room = tuple[str, ...]
 
 
+def machines_needed(view: ClusterView, workers: int) -> int:
+    sizes = Counter(device.info.machine for device in view.by_address.values())
+    return math.ceil(workers / max(sizes.values()))
+
+
 def cheapest_room(view: ClusterView, task: Task, costs: Mapping[str, float]) -> Room | None:
     """Among the devices in `costs`. Of equal rooms, the one that leaves the smallest fragment."""
-    machines: dict[str, list[str]] = defaultdict(list)
+    kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # and then by machine
     for address in sorted(costs, key=costs.__getitem__):
         if address in task.devices:
-            machines[view.by_address[address].info.machine].append(address)
-    pools = list(machines.values())
-    if task.workers > 1 and (count := machines_needed(view, task.workers)) > 1:
-        pools.sort(key=lambda pool: (-len(pool), costs[pool[-1]]))
-        pools = [sorted((address for pool in pools[:count] for address in pool), key=costs.__getitem__)]
+            info = view.by_address[address].info
+            kinds[info.kind][info.machine].append(address)
+    pools = [pool for machines in kinds.values() for pool in machines.values()]
+    if not task.spawns and all(len(pool) < task.workers for pool in pools):
+        pools = [_spanning(view, task, kind, machines.values(), costs) for kind, machines in kinds.items()]
 
     def price(pool: list[str]) -> tuple[float, float, int]:
         prices = [costs[address] for address in pool]
@@ -27,6 +34,18 @@ def cheapest_room(view: ClusterView, task: Task, costs: Mapping[str, float]) -> 
 
     best = min((pool for pool in pools if len(pool) >= task.workers), key=price, default=None)
     return None if best is None else tuple(best[: task.workers])
+
+
+def _spanning(
+    view: ClusterView, task: Task, kind: str, pools: Iterable[list[str]], costs: Mapping[str, float]
+) -> list[str]:
+    """The devices of the roomiest machines: no more machines than it would take were all idle."""
+    sizes = Counter(
+        d.info.machine for a, d in view.by_address.items() if d.info.kind == kind and a in task.devices
+    )
+    count = 1 + bisect_left(list(accumulate(sorted(sizes.values(), reverse=True))), task.workers)
+    roomiest = sorted(pools, key=lambda pool: (-len(pool), costs[pool[-1]]))[:count]
+    return sorted((address for pool in roomiest for address in pool), key=costs.__getitem__)
 
 
 def placed_in(room: Room, reason: str = "") -> Placement:

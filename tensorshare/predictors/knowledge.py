@@ -19,8 +19,14 @@ TABLE_MARGIN = 1 + BASELINE_ERROR  # a pair in a table counts as one long co-run
 
 class Knowledge:
     def __init__(
-        self, profiles: Iterable[Profile] = (), coruns: Iterable[CoRun] = (), timings: Iterable[Timing] = ()
+        self,
+        profiles: Iterable[Profile] = (),
+        coruns: Iterable[CoRun] = (),
+        timings: Iterable[Timing] = (),
+        stand_ins: Mapping[str, str] | None = None,
     ) -> None:
+        """A workload's stand-in answers for it, in pairs of which nothing else is known."""
+        self._stand_ins = stand_ins or {}
         self._summaries: dict[PairKey, Estimate | None] = {}  # of the measurements, until those change
         self._timings: dict[PairKey, list[Timing]] = {}
         self._profiles: dict[tuple[str, str], Profile] = {}
@@ -92,9 +98,14 @@ class Knowledge:
             self._summaries.get((device_kind, job, partner))
             or self._measured((device_kind, job, partner))
             or self._learned.get((device_kind, job, partner))
+            or (self._stood_in(device_kind, job, partner) if self._stand_ins else None)
             or contention_prior(self.profile(device_kind, job), self.profile(device_kind, partner))
             for job, partner in pairs
         ]
+
+    def _stood_in(self, device_kind: str, job: str, partner: str) -> Estimate | None:
+        key = (device_kind, self._stand_ins.get(job, job), self._stand_ins.get(partner, partner))
+        return self._measured(key) or self._learned.get(key)
 
     def _measured(self, key: PairKey) -> Estimate | None:
         if key not in self._summaries:

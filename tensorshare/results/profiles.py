@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorshare.core.errors import InputError
-from tensorshare.core.records import Profile
+from tensorshare.core.records import Profile, Rank
 from tensorshare.results.table import Table
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _FIGURES = {
     "steps": "int64",
     "workload": "str",
     "note": "str",
+    "comm_share": "float64",
 }
 
 
@@ -36,6 +37,7 @@ class Profiles(Table):
             for name, p in profiles
         ]
         shown = ["name", "step_s", "step_std_s", "busy_share", "peak_memory_mib", "workers", "startup_s"]
+        shown += ["comm_share"] * any(profile.ranks for _, profile in profiles)
         noted = defaultdict(list)
         for name, profile in profiles:
             if profile.note:
@@ -47,6 +49,16 @@ class Profiles(Table):
             [*shown, "device"] if len(kinds) > 1 else shown,
             [*(f"{', '.join(names)}: {note}." for note, names in noted.items()), *notes],
         )
+
+    def ranks(self) -> "pandas.DataFrame":
+        """Each rank of the jobs of several workers. `comm_share` includes waiting for the other ranks."""
+        rows = [
+            {"name": name, "device": profile.device_kind, "rank": at, **rank._asdict()}
+            for name, profile in self._profiles
+            for at, rank in enumerate(profile.ranks)
+        ]
+        columns = {"name": "str", "device": "str", "rank": "int64"} | dict.fromkeys(Rank._fields, "float64")
+        return Table("", columns, rows).to_frame()
 
     def utilisation(self) -> "pandas.DataFrame":
         """Each job's busy share over time, from its launch. The first step is at `startup_s`."""

@@ -43,6 +43,7 @@ _COLUMNS = {
     "suspensions": "int64",
     "suspended_s": "float64",
     "energy_j": "float64",
+    "workers": "int64",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -74,6 +75,7 @@ class Entry:
     status: Status
     history: Callable[[], History]
     objective: Objective | None = None
+    workers: int = 1
 
     @property
     def left_s(self) -> float | None:
@@ -130,7 +132,7 @@ class Report(Table):
             status = entry.status
             rows.append(
                 {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
-                | {"partners": list(status.partners), "device": self._labels.get(status.device, "")}
+                | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
                 | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
                 | {"left_error_s": entry.left_error_s}
             )
@@ -160,7 +162,12 @@ class Report(Table):
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         heading = f'{summary} under "{policy}", measured on {kinds}'
         shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
+        shown += ["workers"] * any(entry.workers > 1 for entry in entries)
         super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
+
+    def _label(self, status: Status) -> str:
+        labels = [self._labels[address] for address in status.room if address in self._labels]
+        return " ".join([label.partition(", ")[0] for label in labels[:-1]] + labels[-1:])
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write `to_frame()`, such that a spreadsheet takes no name or log for a formula."""
@@ -181,13 +188,15 @@ class Report(Table):
         )
 
     def stays(self) -> "pandas.DataFrame":
-        """Where each job has been, in seconds since the run was submitted. Up to 100 rows for each."""
+        """Where each job has been, in seconds since the run was submitted. Up to 100 rows for each worker."""
         rows = []
         for name, entry in self._entries.items():
             stays: list[Any] = [
                 (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.stays
             ]
-            for address, start_s, end_s in stays or [(entry.status.device or "", *entry.times().values())]:
+            for address, start_s, end_s in stays or [
+                (at, *entry.times().values()) for at in entry.status.room
+            ]:
                 if start_s is not None:
                     rows.append(
                         {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
@@ -224,10 +233,12 @@ def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | 
         if (left_s := entry.left_s) is None:
             return None
         if entry.status.state in ("queued", "suspended"):
-            queued.append(left_s)
+            queued.append((left_s, entry.workers))
         elif entry.status.state == "running":
-            busy[entry.status.device] = max(busy[entry.status.device], left_s)
+            busy |= {address: max(busy.get(address, 0.0), left_s) for address in entry.status.room}
     free_at = sorted(busy.values())
-    for length_s in queued:
-        heapq.heapreplace(free_at, free_at[0] + length_s)
+    for length_s, workers in queued:
+        taken = [heapq.heappop(free_at) for _ in free_at[:workers]]
+        for _ in taken:
+            heapq.heappush(free_at, taken[-1] + length_s)
     return max(free_at)

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
 from tensorshare.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Means
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
+from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat, Usage
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
 from tensorshare.simulation.latency import company
 from tensorshare.simulation.world import DRIFT_LASTS_S, Clashes, SimulatedJob, World
@@ -18,16 +18,17 @@ class Process:
     """What really happens to one job in one stay. `done` counts steps, and is negative during start-up."""
 
     def __init__(
-        self, job: SimulatedJob, world: World, device: int, slot: int, now: float, before: int
+        self, job: SimulatedJob, world: World, slots: dict[int, int], now: float, before: int
     ) -> None:
-        self.job, self.device, self.slot, self.launched_at = job, device, slot, now
+        self.job, self.launched_at = job, now
+        self.slots = slots  # by the number of each of its devices
         self.length = job.steps - before  # the steps that it has yet to take
-        self.others: tuple[int, ...] = ()  # its further devices
         self.leaving = False  # it saves where it is next held, and then ends
         self.step_s, busy_share, startup_s = world.workloads[job.workload]
         self.busy_share = busy_share
         self.done = -(startup_s + (world.imperfections.restore_s if before else 0.0)) / self.step_s
-        self.slowdown = 1.0  # beside its present partner's steps
+        self.slowdown = 1.0  # beside its latest partner's steps
+        self.beside: dict[Process, float] = {}  # the same, for each partner that it has had
         self.hold_from: float | None = None  # the value of `done` at which a pause takes effect
         self.held, self.resume_at = False, math.inf
         self.first_step_at: float | None = None
@@ -66,6 +67,8 @@ Stays = defaultdict[int, list[Process]]  # of each job, on whichever device
 
 
 class SimulatedDevice:
+    """While a job of several workers is on it, one of that job's devices plays all of the jobs on them."""
+
     def __init__(
         self,
         index: int,
@@ -74,11 +77,13 @@ class SimulatedDevice:
         jobs: Sequence[SimulatedJob],
         random: Random,
         stays: Stays,
+        peers: Mapping[str, "SimulatedDevice"],
     ):
         self.info = DeviceInfo(
             f"sim:{index}", f"sim:{index}", world.device_kind, machine=str(index // world.per_machine)
         )
-        self._stays = stays
+        self._stays, self._peers = stays, peers
+        self._lead, self._followers = self, list[SimulatedDevice]()
         self.busy_s = self.worked_s = 0.0  # with a job on it; and the same, weighted by its utilisation
         self.overflows = 0
         self._index, self._world, self._clashes, self._jobs, self._random = (
@@ -94,25 +99,48 @@ class SimulatedDevice:
 
     @property
     def working(self) -> bool:
-        return any(not p.held or p.resume_at < math.inf for p in self._processes.values())
+        return any(not p.held or p.resume_at < math.inf for p in self._lead._processes.values())
 
-    def start(self, task: Task, now: float) -> None:
-        others = list(self._processes.values())
-        slot = 1 - others[0].slot if others else 0
+    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
+        if seat is None or seat.rank == 0:
+            self._lead._launch(
+                task, now, [self._peers[info.address] for info in seat.room] if seat else [self]
+            )
+
+    def _launch(self, task: Task, now: float, room: list["SimulatedDevice"]) -> None:
+        if len(room) > 1 and not self._followers:
+            self._followers = [device for device in room if device is not self]
+            for device in self._followers:
+                self._processes |= device._processes
+                self._warm_at = min(self._warm_at, device._warm_at)
+                device._lead, device._processes, device._warm_at = self, {}, math.inf
+        slots = {device._index: 0 for device in room}
+        others = [p for p in self._processes.values() if not slots.keys().isdisjoint(p.slots)]
+        slots |= {index: 1 - slot for p in others for index, slot in p.slots.items() if index in slots}
         before = sum(stay.steps for stay in self._stays[task.id])
-        process = self._processes[task.id] = Process(
-            self._jobs[task.id], self._world, self._index, slot, now, before
-        )
+        process = self._processes[task.id] = Process(self._jobs[task.id], self._world, slots, now, before)
         self._stays[task.id].append(process)
         for other in others:
             for a, b in ((process, other), (other, process)):
                 noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
                 a.slowdown = max(1.0, self._world.slowdowns[a.job.workload, b.job.workload] * noise)
             if self._world.overflow:
-                self.overflows += self._world.overflow(process.job.workload, other.job.workload)
+                self.overflows += self._world.overflow(
+                    *(self._world.ranks.get(p.job.workload, p.job.workload) for p in (process, other))
+                )
             for service, guest in ((process, other), (other, process)):
                 if service.job.service:
                     self._serve_beside(service, guest)
+            process.beside[other], other.beside[process] = process.slowdown, other.slowdown
+
+    def _part(self) -> None:
+        """Give each device its own jobs back."""
+        for device in self._followers:
+            own = [job for job, process in self._processes.items() if device._index in process.slots]
+            device._lead, device._processes = device, {job: self._processes.pop(job) for job in own}
+            device._now = device._polled_at = self._now
+            device._warm_at = self._warm_at
+        self._followers = []
 
     def _serve_beside(self, service: Process, guest: Process) -> None:
         limit, step_s = service.job.max_slowdown, guest.step_s * guest.slowdown
@@ -121,19 +149,19 @@ class SimulatedDevice:
         service.guests.append((guest, late_s))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
-        process = self._processes[job]
+        process = self._lead._processes[job]
         if not paused:
             process.hold_from = None
             process.resume_at = now + self._world.imperfections.pause_s if process.held else math.inf
-        else:  # at the end of the step, or at once if it is starting up
-            process.resume_at = math.inf
-            process.hold_from = process.done if process.first_step_at is None else math.ceil(process.done)
+        else:  # at the end of the step, or at once if it is starting up and has no ranks to wait for it
+            process.resume_at, at_once = math.inf, process.first_step_at is None and process.job.workers == 1
+            process.hold_from = process.done if at_once else max(1, math.ceil(process.done))
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
-        self._processes[job].ended_at = now
+        self._lead._processes[job].ended_at = now
 
     def suspend(self, job: int, now: float) -> None:
-        process = self._processes[job]
+        process = self._lead._processes[job]
         self.set_paused(job, True, now)
         process.leaving = True
         if process.held:
@@ -147,7 +175,7 @@ class SimulatedDevice:
             if process.leaving and process.held:
                 soonest = min(soonest, process.resume_at)
             elif process.leaving or process.hold_from is None or process.hold_from >= process.length:
-                pace_s = process.step_s * (_slowdown(process, running) if len(running) == 2 else 1.0)
+                pace_s = process.step_s * (_slowest(process, running) if len(running) > 1 else 1.0)
                 at = (process.resume_at if process.held else self._now) + (
                     process.goal - process.done
                 ) * pace_s
@@ -165,7 +193,7 @@ class SimulatedDevice:
             if process.held:
                 at = process.resume_at
             else:
-                process.pace_s = process.step_s * (_slowdown(process, active) if len(active) == 2 else 1.0)
+                process.pace_s = process.step_s * (_slowest(process, active) if len(active) > 1 else 1.0)
                 at = self._now + (process.goal - process.done) * process.pace_s
             if at < soonest:
                 soonest, first = at, process
@@ -185,26 +213,29 @@ class SimulatedDevice:
             if sample.exit:
                 del self._processes[job]
         self._polled_at = now
+        if self._followers and all(process.job.workers == 1 for process in self._processes.values()):
+            self._part()
         return DeviceSample(math.inf, samples, "", self._clashes)
 
     def _run_until(self, until: float) -> None:
-        seconds, self._now, busy, load = until - self._now, until, 0, 0.0
+        seconds, self._now, busy, load = until - self._now, until, set[int](), 0.0
         for process in self._processes.values():
             if process.ended_at is not None:
                 continue
-            busy, stepping = process.job.workers, process.first_step_at is not None
+            busy.update(process.slots)
+            stepping = process.first_step_at is not None
             if process.held:
                 process.paused_s += seconds if stepping and not process.leaving else 0.0
                 continue
             steps = seconds / process.pace_s
             process.done += steps
             wanted = process.busy_share if stepping and process.busy_share is not None else 1.0
-            load += wanted * process.step_s / process.pace_s
+            load += process.job.workers * wanted * process.step_s / process.pace_s
             if stepping:
                 process.solo_s += steps * process.step_s
                 process.stepped += steps
-        self.busy_s += seconds * busy
-        self.worked_s += seconds * busy * min(1.0, load)
+        self.busy_s += seconds * len(busy)
+        self.worked_s += seconds * min(len(busy), load)
 
     def _change(self, process: Process) -> None:
         if process.held:
@@ -265,12 +296,16 @@ def _warm_up_s(process: Process) -> float:
     return WARM_UP_S + (WARM_UP_STEPS + 1) * process.step_s * max(2.0, process.slowdown)
 
 
-def _slowdown(process: Process, both: Sequence[Process]) -> float:
-    partner = both[0] if both[1] is process else both[1]
+def _slowest(process: Process, active: Sequence[Process]) -> float:
+    """The slowest rank sets the pace."""
+    return max([_slowdown(process, other) for other in active if other in process.beside], default=1.0)
+
+
+def _slowdown(process: Process, partner: Process) -> float:
     if process.job.service and process.first_step_at is not None:
         return 1.0  # its requests take longer, and no fewer of them come
     if process.first_step_at is not None and partner.first_step_at is not None:
-        return process.slowdown
+        return process.beside[partner]
     return _beside_start_up(partner if process.first_step_at is None else process)
 
 

@@ -37,6 +37,10 @@ def forecast(
             raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first: lab.profile.")
         if job.steps is None:
             raise InputError(f"Job {job.name!r} has no length to forecast from. Give it its steps.")
+        if job.workers > len(devices):
+            raise InputError(
+                f"Job {job.name!r} has {job.workers} workers, and {len(devices)} devices are {kind}."
+            )
         workloads[job.profile_key] = Workload(profile.step_s, profile.busy_share, profile.startup_s or 0.0)
         peaks_mib[job.profile_key] = profile.peak_memory_mib or 0.0
     room_mib = -1 if devices[0].exclusive else math.inf if free_mib is None else free_mib
@@ -52,7 +56,7 @@ def forecast(
     batch = [
         SimulatedJob(
             job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone
-        )._replace(owner=job.owner, suspendable=job.suspend != "never")
+        )._replace(workers=job.workers, owner=job.owner, suspendable=job.suspend != "never")
         for job in jobs
     ]
     place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}

@@ -36,13 +36,12 @@ def play(
     """What became of each job, in the order given, and what the devices did in all."""
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
     queue, random, clashes = [jobs[at] for at in order], Random(seed), Clashes(world)
-    engine, devices = Engine(policy, knowledge), {}
+    engine, devices = Engine(policy, knowledge), dict[str, SimulatedDevice]()
     stays: Stays = defaultdict(list)
     for index in range(count):
-        device = SimulatedDevice(index, world, clashes, queue, random, stays)
+        device = SimulatedDevice(index, world, clashes, queue, random, stays, devices)
         devices[device.info.address] = device
         engine.add_device(device)
-    numbers = {address: index for index, address in enumerate(devices)}
     anywhere, partners = frozenset(devices), {}
     now = queue[0].arrival_s if queue else 0.0
     wakes, heap = dict.fromkeys(devices, now), [(now, address) for address in sorted(devices)]
@@ -68,8 +67,6 @@ def play(
             if isinstance(event.record, Status):
                 partners[event.job] = list(event.record.partners)
                 on_end()
-            elif event.kind in ("started", "restored"):
-                stays[event.job][-1].others = tuple(numbers[a] for a in engine.running[event.job].others)
 
         stalled = arrived == len(queue) and not any(device.working for device in devices.values())
         stalled_s = 2 * stalled_s + TICK_S if stalled else 0.0
@@ -109,7 +106,7 @@ def play(
 
 def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: bool) -> Task:
     given = (job.name, job.workload, job.max_slowdown, None if hide_length else job.steps, devices, "")
-    rules = (job.pinned, job.apart, job.alone or job.workers > 1)
+    rules = (job.pinned, job.apart, job.alone)
     return Task(number, *given, job.arrival_s, None, *rules, owner=job.owner, workers=job.workers)
 
 
@@ -142,16 +139,15 @@ def _outcome(stays: list[Process], partners: list[str], rho: float) -> Outcome:
         first.launched_at,
         solo_s,
         paused_s,
-        last.device,
-        last.slot,
+        *next(iter(last.slots.items())),
         job.workers,
         job.owner,
         len(stays) - 1,
         sum((after.first_step_at or 0.0) - before.step_at for before, after in pairwise(stays)),
         rho,
         [
-            Stay(device, stay.slot, stay.launched_at, stay.first_step_at or 0.0, stay.ended_at or 0.0)
+            Stay(device, slot, stay.launched_at, stay.first_step_at or 0.0, stay.ended_at or 0.0)
             for stay in stays
-            for device in (stay.device, *stay.others)
+            for device, slot in stay.slots.items()
         ],
     )

@@ -30,7 +30,11 @@ class Packer:
         if not view.waiting:
             return {}
         idle = idle_devices(view)
-        hosts = [(d, d.jobs[0].task) for d in view.devices if len(d.jobs) == 1 and not d.jobs[0].task.alone]
+        hosts = [
+            (d, d.jobs[0].task)
+            for d in view.devices
+            if len(d.jobs) == 1 and not (d.jobs[0].task.alone or d.jobs[0].room)
+        ]
         seen, self._seen = self._seen, (len(view.waiting), len(idle), [task.id for _, task in hosts])
         if seen == self._seen and not view.arrived:  # those that wait have been refused by all of these
             return {}
@@ -47,7 +51,7 @@ class Packer:
             if not idle:
                 break
         while hosts:
-            oldest = sorted((task for task, _ in view.waiting.heads(plan)), key=lambda task: task.id)
+            oldest = sorted((t for t, _ in view.waiting.heads(plan) if t.workers == 1), key=lambda t: t.id)
             if not any(self._join(view, task, hosts, plan) for task in oldest):
                 break
         return plan

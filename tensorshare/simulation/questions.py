@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tensorshare.core.arguments import check_positive, listed
+from tensorshare.core.arguments import check_count, check_positive, listed
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
 from tensorshare.core.progress import Progress, reporting
@@ -17,6 +17,7 @@ from tensorshare.results.estimates import Estimates
 from tensorshare.results.simulation import Simulation
 from tensorshare.simulation.loads import Given
 from tensorshare.simulation.scenario import MOST_DEVICES, ORACLE, Scenario, check_setting
+from tensorshare.simulation.spreading import play_all
 from tensorshare.simulation.world import Imperfections
 from tensorshare.tables.measurements import Measurements
 
@@ -85,9 +86,17 @@ def compare(
     memory: Any = None,
     device_memory_mib: float | None = None,
     power_w: tuple[float, float] = Power(),
+    processes: int = 1,
+    cluster: str | None = None,
     progress: Progress = True,
 ) -> Comparison:
-    """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists."""
+    """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists.
+
+    Args:
+        processes: How many of this machine's cores to spread them over.
+        cluster: The address of a Ray cluster to spread them over instead, or "auto".
+    """
+    check_count(most=1024, processes=processes)
     values = {"policy": policy, "devices": devices, "max_slowdown": max_slowdown, "seed": seed}
     settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
     for setting in settings:
@@ -97,7 +106,7 @@ def compare(
         trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
     )
     with _counting(len(scenario) * len(settings), progress) as on_end:
-        results = [scenario.play(each, count, limit, seed, on_end) for each, count, limit, seed in settings]
+        results = play_all(scenario, settings, int(processes), cluster, on_end)
         return Comparison("Simulated", results, _dedicated_hours(scenario, results))
 
 

@@ -117,7 +117,7 @@ class Scenario:
     def _add_gangs(self, truth: Measurements) -> None:
         """A job on several devices is a workload of its own."""
         gangs = [arrival for _, arrival in self._arrivals if arrival.workers > 1]
-        workloads = dict(self._world.workloads)
+        workloads, ranks = dict(self._world.workloads), {}
         for job, workers in {
             (j, a.workers): None for a in gangs for j in ([a.job] if a.job else self._singles)
         }:
@@ -125,10 +125,21 @@ class Scenario:
             nearest = max(count for count in speeds if count <= workers)
             step_s = nearest / (workers * speeds[nearest])
             workloads[_key(job, workers)] = workloads[job]._replace(step_s=step_s)
-        self._world = replace(self._world, workloads=workloads)
+            ranks[_key(job, workers)] = job
+        slowdowns = {
+            (_key(a, m), _key(b, n)): slowdown
+            for count in {arrival.workers for arrival in gangs}
+            for m, n in ((count, count), (count, 1), (1, count))
+            for (a, b), slowdown in self._world.slowdowns.items()
+        }
+        slowdowns = {pair: s for pair, s in slowdowns.items() if workloads.keys() >= set(pair)}
+        self._world = replace(
+            self._world, workloads=workloads, slowdowns={**self._world.slowdowns, **slowdowns}, ranks=ranks
+        )
         self._notes.append(
-            f"{len(gangs):,} jobs of several workers take whole devices, "
-            f"on machines of {self._world.per_machine}."
+            f"{len(gangs):,} jobs have several workers, on machines of {self._world.per_machine} devices. "
+            "No pair with such a job is measured: each rank is assumed to be slowed as the job is on one "
+            "device, and the slowest sets the pace."
         )
         if assumed := sum(bool(a.job and a.steps) and (a.job, a.workers) not in truth.scaled for a in gangs):
             self._notes.append(
@@ -209,7 +220,7 @@ class Scenario:
         """With no predictor there are no profiles either: each workload's first job is profiled in place."""
         world, kind = self._world, self._world.device_kind
         if self._estimates is None and not oracle:
-            return Knowledge()
+            return Knowledge(stand_ins=world.ranks)
         profiles = [
             Profile(
                 name,
@@ -231,7 +242,7 @@ class Scenario:
             for p, e in estimates.items()
             if e.source == "measured" and e.slowdown
         ]
-        knowledge = Knowledge(profiles, timings=measured)
+        knowledge = Knowledge(profiles, timings=measured, stand_ins=world.ranks)
         adopt(knowledge, kind, estimates)
         return knowledge
 

@@ -67,6 +67,7 @@ class World:
     power: Power = field(default_factory=Power)
     overflow: Callable[[str, str], bool] | None = None  # whether two workloads run out of memory together
     controlled: bool = False  # a job beside a service sleeps as GPUColo would make it
+    ranks: Mapping[str, str] = field(default_factory=dict)  # the workload that each rank of a larger one is
 
 
 class Clashes:

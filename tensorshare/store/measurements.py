@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict, astuple, fields
 
-from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Rank, Timing
 from tensorshare.predictors.knowledge import Knowledge, PairKey
 from tensorshare.store.database import Database
 from tensorshare.store.schema import OPEN
@@ -103,7 +103,9 @@ class MeasurementStore(Database):
         profiles = []
         for (text,) in self._rows("SELECT profile FROM profiles WHERE NOT outdated"):
             values = json.loads(text)
-            profiles.append(Profile(**values | {"utilisation": tuple(map(tuple, values["utilisation"]))}))
+            values["utilisation"] = tuple(map(tuple, values["utilisation"]))
+            values["ranks"] = tuple(Rank(*rank) for rank in values.get("ranks", ()))
+            profiles.append(Profile(**values))
         coruns = [CoRun(*row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")]
         knowledge = Knowledge(profiles, coruns, self.timings())
         for row in self._rows("SELECT * FROM clashes"):

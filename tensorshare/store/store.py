@@ -57,7 +57,7 @@ class JobRow:
 @functools.lru_cache(maxsize=64)  # thousands of queued jobs have the same
 def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
     details = json.loads(status)
-    details["partners"] = tuple(details.get("partners", ()))
+    details |= {name: tuple(details.get(name, ())) for name in ("partners", "others")}
     if details.get("serving"):
         details["serving"] = Serving(**details["serving"])
     return frozenset(json.loads(apart)), _options(options), Status(state, **details)
@@ -139,6 +139,10 @@ class Store(MeasurementStore):
         infos = tuple(DeviceInfo(**device) for device in json.loads(devices))
         return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)), own)
 
+    def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
+        devices = json.dumps([asdict(device) for device in (*self.run(run).devices, *joined)])
+        self._rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
+
     def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
         self._rows("UPDATE runs SET own_policy = ? WHERE id = ?", own_policy, run)
 
@@ -160,10 +164,9 @@ class Store(MeasurementStore):
         return self._jobs("id = ?", job)[0]
 
     def running(self) -> list[Tenant]:
-        sql = (
-            f"SELECT id, name, json_extract(status, '$.device') FROM jobs WHERE {OPEN} AND state = 'running'"
-        )
-        return [Tenant(*row) for row in self._rows(sql)]
+        """One for each device of each job."""
+        jobs = self._jobs(f"{OPEN} AND state = 'running'")
+        return [Tenant(job.id, job.name, address) for job in jobs for address in job.status.room]
 
     def open_jobs(self, after: int = 0) -> list[JobRow]:
         return self._jobs(f"{OPEN} AND id > ?", after)

@@ -5,18 +5,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
-from tensorshare.core.queue import Task
+from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder
-from tensorshare.devices.local import LocalDevice
-from tensorshare.devices.process import fate
 from tensorshare.engine import Engine
 from tensorshare.policies.by_run import ByRun
 from tensorshare.policies.custom import unpacked
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.store import JobRow, RunRow, Store
+from tensorshare.supervisor.inventory import Inventory
 
 _VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
 
@@ -24,7 +22,7 @@ _VANISHED = "was interrupted: the machine restarted, or all of its processes wer
 class Intake:
     def __init__(self, store: Store, engine: Engine, policies: ByRun, knowledge: Knowledge) -> None:
         self._store, self._engine, self._policies, self._knowledge = store, engine, policies, knowledge
-        self.devices: dict[str, LocalDevice] = {}
+        self.inventory = Inventory(store, engine)
         self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
         self._seen_version = self._seen_job = -1
@@ -40,12 +38,12 @@ class Intake:
         if rows:
             self._knowledge.adopt(self._store.estimates())
             self._knowledge.set_timings(self._store.timings())
-        for _, run in sorted(runs.items()):
-            self._open_devices(run)
+        devices = {number: self.inventory.open_for(run) for number, run in sorted(runs.items())}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
         events = []
         for row in rows:
-            events += self._take(row, self._task(row, runs[row.run], ids.get((row.run, row.pinned))), now)
+            task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
+            events += self._take(row, task, now)
             self._seen_job = row.id
         for job in self._store.cancel_requests():
             if job in self._blocked:
@@ -82,22 +80,14 @@ class Intake:
         self._engine.submit(task)
         self._engine.drop(task, status, now)
 
-    def _open_devices(self, run: RunRow) -> None:
-        for info in run.devices:
-            if info.address not in self.devices:
-                self.devices[info.address] = open_device(info, self._store.folder)
-                self.devices[info.address].take_turns_with_other_labs()
-                self._engine.add_device(self.devices[info.address])
-            self.devices[info.address].info = info  # the latest run says whether to keep clear of others
-
-    def _task(self, row: JobRow, run: RunRow, pinned: int | None) -> Task:
+    def _task(self, row: JobRow, run: RunRow, devices: tuple[str, ...] | Pool, pinned: int | None) -> Task:
         return Task(
             row.id,
             row.name,
             row.workload,
             row.max_slowdown,
             row.steps,
-            devices=tuple(info.address for info in run.devices),
+            devices=devices,
             policy=self._policy_name(run),
             submitted_at=row.submitted_at - clock_offset(),
             dry_run=run.dry_run,
@@ -105,24 +95,26 @@ class Intake:
             apart=row.apart,
             **{
                 name: row.options[name]
-                for name in ("alone", "priority", "time_limit_s", "objective", "owner")
+                for name in ("alone", "priority", "time_limit_s", "objective", "owner", "workers", "spawns")
                 if name in row.options
             },
         )
 
     def _take(self, row: JobRow, task: Task, now: float) -> list[Event]:
         folder = JobFolder.of(self._store.folder, row.id)
-        address = (folder.device.exists() and folder.device.read_text()) or row.status.device
-        found = fate(folder) if address else "unstarted"  # by an earlier supervisor
+        room = (folder.device.exists() and folder.device.read_text().split()) or row.status.room
+        found = self.inventory.fate(row.id, room) if room else "unstarted"  # by an earlier supervisor
         if row.memo and row.memo["away"] and found in ("suspended", "unstarted"):
             # The monotonic clock may have been set back by a restart.
             polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
             self._engine.adopt_suspended(task, row.memo | {"polled_at": polled_at - clock_offset()})
-        elif address and found in ("traceable", "suspended"):
-            self.devices[address].adopt(row.id, task.objective)
-            self._engine.adopt(task, address, row.memo, now)
+        elif found in ("traceable", "suspended"):
+            self.inventory.adopt(task, room)
+            self._engine.adopt(task, room, row.memo, now)
         elif found == "vanished":
-            status = replace(row.status, state="interrupted", device=address or None, error=_VANISHED)
+            status = replace(
+                row.status, state="interrupted", device=room[0], others=tuple(room[1:]), error=_VANISHED
+            )
             return [Event(now, row.id, "ended", status.state, status)]
         elif after := row.options.get("after"):
             self._blocked[row.id] = (task, set(after))

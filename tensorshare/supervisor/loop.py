@@ -44,17 +44,19 @@ class Supervisor:
         self._recorder = Recorder(store, self._engine, self._intake)
 
     def run_until_idle(self) -> None:
-        busy_at, engine = time.monotonic(), self._engine
+        busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
         while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not engine.idle or self._recorder.pending:
-            events = self._intake.take(now) + engine.step(time.monotonic())
+            events = self._intake.take(now)
+            inventory.tick(now)
+            events += engine.step(time.monotonic())
             self._recorder.record(events, now)
             self._fail_unplanned(now)
-            for device in self._intake.devices.values():
-                device.release_if_idle()
+            inventory.release_idle()
             if events or not engine.idle:
                 busy_at = time.monotonic()
-            devices = [tracker.device for tracker in engine.running.values()]
+            devices = [address for tracker in engine.running.values() for address in tracker.room]
             time.sleep(TICK_S if events or len(set(devices)) < len(devices) else CALM_TICK_S)
+        inventory.close()
 
     def _fail_unplanned(self, now: float) -> None:
         """Jobs whose policy has failed. Those that have started run on freely."""

@@ -41,6 +41,7 @@ class Recorder:
                 _complain(error)
             return
         self.pending, self._saved_at, self._holds = [], now, self._intake.holds
+        self._intake.inventory.unrecorded.clear()
         for row, retried in ended:
             JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
@@ -54,6 +55,8 @@ class Recorder:
         store, offset, ended = self._store, clock_offset(), []
         if self._holds != self._intake.holds:
             store.set_holds(self._intake.holds)
+        for run, joined in self._intake.inventory.unrecorded.items():
+            store.add_devices(run, joined)
         for tracker in self._engine.absences.suspended.values():
             tracker.wait_until(max(now, tracker.polled_at))
         known = self._engine.running | self._engine.absences.suspended
@@ -112,7 +115,7 @@ def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
         return options
     if status.state != "failed" or status.stopped:
         return None
-    if status.crowded_out:
+    if status.crowded_out and options.keys() & {"restartable", "retries"}:
         return {**options, "alone": True}
     return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
 

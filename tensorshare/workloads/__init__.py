@@ -6,17 +6,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tensorshare.core.arguments import check_count, check_positive
+from tensorshare.core.arguments import check_count, check_pipeline, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.objective import Objective
 
-__all__ = ["NAMES", "examples", "job", "service"]
+__all__ = ["NAMES", "examples", "job", "pipeline", "service"]
 
 LLMS = ("gpt", "lora")  # no bundled model is trained on these, so that they can test it
 NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader", *LLMS)
 PROBES = ("probe-light", "probe-medium", "probe-heavy")
 GPU_SIZE = 8
+BLOCKS = 4  # of the pipelined GPT, on each stage
 
 
 def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.0, **options: Any) -> Job:
@@ -27,7 +28,7 @@ def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.
         steps: How many steps to train for.
         size: Scales width and batch. 1 suits a CPU core; about 8 is meant to fill a large GPU.
         input_wait_s: A wait before each step, as for a slow disk.
-        options: Passed to `Job`, such as `name` and `max_slowdown`.
+        options: Passed to `Job`, such as `name` and `max_slowdown`. With `workers`, it is data-parallel.
     """
     if model not in (*NAMES, *PROBES):
         raise InputError(f"No bundled workload is called {model!r}. Choose from: {', '.join(NAMES)}.")
@@ -39,6 +40,46 @@ def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.
     options = {"name": model, "workload": " ".join(settings), "family": model, **options}
     command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(steps)]
     return Job(command, steps=steps, **options)
+
+
+def pipeline(
+    stages: int = 2,
+    microbatches: int = 4,
+    chunks: int = 1,
+    *,
+    steps: int = 100,
+    size: int = 1,
+    **options: Any,
+) -> Job:
+    """A job that trains a small GPT with the 1F1B schedule, one stage on each device. It needs torch 2.5.
+
+    Args:
+        chunks: Of the model on each stage: 1, or 2 or 4 for the interleaved schedule.
+        size, options: As in `job`.
+    """
+    check_pipeline(stages, microbatches, chunks)
+    check_count(size=size)
+    if stages < 2 or microbatches < stages or BLOCKS % chunks or "workers" in options:
+        raise InputError(
+            "A pipeline takes at least 2 stages, which are its workers, at least as many microbatches, "
+            "and 1, 2 or 4 chunks."
+        )
+    settings = [
+        "--microbatches",
+        str(int(microbatches)),
+        "--chunks",
+        str(int(chunks)),
+        "--size",
+        str(int(size)),
+    ]
+    options = {
+        "name": "pipeline",
+        "workload": " ".join(["pipeline", *settings]),
+        "family": "pipeline",
+        **options,
+    }
+    command = [sys.executable, "-m", "tensorshare.workloads.pipelined", *settings, "--steps", str(steps)]
+    return Job(command, steps=steps, workers=stages, **options)
 
 
 def service(

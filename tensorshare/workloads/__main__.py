@@ -1,10 +1,10 @@
 """An ordinary training script: it knows nothing of the scheduler that runs it."""
 
 import argparse
-import json
-import time
+import os
 
 from tensorshare.workloads import NAMES, PROBES
+from tensorshare.workloads.training import train
 
 
 def main() -> None:
@@ -21,26 +21,19 @@ def main() -> None:
     from tensorshare.workloads.catalogue import MODELS
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if several := os.environ.get("WORLD_SIZE", "1") != "1":
+        from tensorshare.workloads import ranks
+
+        ranks.join()
+        ranks.average_gradients()
     torch.set_default_device(device)
     torch.manual_seed(args.seed)
     model = MODELS[args.model](args.size)
-
-    started, cpu_started = time.monotonic(), time.process_time()
-    for step in range(1, args.steps + 1):
-        if args.input_wait:
-            time.sleep(args.input_wait)
-        loss = model.train_step().item()
-        if step % max(1, args.steps // 10) == 0:
-            print(f"step {step}/{args.steps} loss {loss:.4f}", flush=True)
-    # The job's own account of its run, so that a benchmark need not take the scheduler's word.
-    account = {
-        "device": device,
-        "steps": args.steps,
-        "wall_s": time.monotonic() - started,
-        "cpu_s": time.process_time() - cpu_started,
-        "input_wait_s": args.steps * (args.input_wait + model.read_wait_s),
-    }
-    print(json.dumps(account))
+    if several:  # the same weights, and other data
+        torch.manual_seed(args.seed + 1 + torch.distributed.get_rank())
+    train(lambda: model.train_step().item(), args.steps, device, args.input_wait, model.read_wait_s)
+    if several:
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class _Adapted(nn.Module):
         return self.layer(vectors) + 4 * self.adapter(vectors)
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.qkv, self.mix = (
@@ -50,7 +50,7 @@ class Gpt(Language):
 
     def __init__(self, size: int) -> None:
         width = 96 * size
-        body = nn.Sequential(*(_Block(width) for _ in range(4)), nn.LayerNorm(width))
+        body = nn.Sequential(*(Block(width) for _ in range(4)), nn.LayerNorm(width))
         super().__init__(body, width, 2 * size)
         self.positions = nn.Parameter(0.02 * torch.randn(self.LENGTH, width))
         self.adapt()

@@ -1,0 +1,70 @@
+"""A job of several workers: one sample from those of its devices, and a pause that holds all of its ranks."""
+
+from collections.abc import Mapping, Sequence
+
+from tensorshare.core.scheduling import Exit, JobSample
+
+PATIENCE_S = 1.0  # or two steps, if that is longer
+
+
+class Parts:
+    """What each device last said of the job. One machine's processes may end before another's."""
+
+    def __init__(self) -> None:
+        self._ended: dict[str, JobSample] = {}
+
+    def has_ended(self, address: str) -> bool:
+        return address in self._ended
+
+    @property
+    def failure(self) -> Exit | None:
+        """The first to be seen, which is the cause of any others."""
+        ends = (part.exit for part in self._ended.values() if part.exit)
+        failed = [end for end in ends if end.code != 0 and not end.suspended]
+        # A rank fails as soon as its peer's machine is gone, and that is noticed later.
+        return next((end for end in failed if end.lost), failed[0] if failed else None)
+
+    def merged(self, room: Sequence[str], fresh: Mapping[str, JobSample]) -> JobSample:
+        parts = [fresh.get(address) or self._ended.get(address) for address in room]
+        for address, part in fresh.items():
+            if part.exit:
+                self._ended[address] = part._replace(usage=None, step_ends=(), energy_j=None, ranks=())
+        known = [part for part in parts if part is not None]
+        if len(known) == 1:  # one simulated device speaks for all
+            return known[0]
+        lead, ranks = known[0], tuple(rank for part in known for rank in part.ranks)
+        ends = [part.exit for part in known if part.exit]
+        energies_j = [part.energy_j for part in known if part.energy_j is not None]
+        return lead._replace(
+            workers=sum(part.workers for part in known),
+            ranks=ranks,
+            usages=tuple(part.usage for part in known),
+            exit=(self.failure or ends[0]) if len(ends) == len(known) else None,
+            energy_j=sum(energies_j) if energies_j else None,
+        )
+
+
+def all_asleep(sample: JobSample) -> bool:
+    """Only then does no rank wait for another."""
+    ranks = sample.ranks
+    return len(ranks) >= ranks[0].of and all(r.asleep and r.steps == ranks[0].steps for r in ranks)
+
+
+class Lockstep:
+    """A rank that stands still while another has begun the next step would leave that one in a collective,
+    which has a timeout. So ranks sleep only once they have caught up with the furthest.
+    """
+
+    def __init__(self) -> None:
+        self._seen: object = None
+        self._since = 0.0
+
+    def hold_from(self, sample: JobSample, now: float) -> int:
+        """The step at whose end each rank of a paused job is to sleep."""
+        ranks = sample.ranks
+        if self._seen != (state := [(rank.steps, rank.asleep) for rank in ranks]):
+            self._seen, self._since = state, now
+        step_s = max(rank.stepping_s / max(1, rank.steps - 1) for rank in ranks)
+        # Ranks that count differently, or not at all, may never meet. They creep on, so that none waits long.
+        stuck = not all_asleep(sample) and now > self._since + max(PATIENCE_S, 2 * step_s)
+        return max(rank.steps + (stuck or not rank.asleep) for rank in ranks)

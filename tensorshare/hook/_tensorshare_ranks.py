@@ -1,0 +1,119 @@
+"""The hook's part in a job of several workers. Standard library only."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import time
+from collections import deque
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_BLOCKING = (
+    *("all_reduce", "reduce", "broadcast", "barrier", "send", "recv", "gather", "scatter"),
+    *("all_gather", "all_gather_into_tensor", "reduce_scatter", "reduce_scatter_tensor"),
+    *("all_to_all", "all_to_all_single"),
+)
+_NESTED = (
+    "tensorshare: this job's command was started once for each worker, but it starts ranks of its own. "
+    "Give the job spawns=True."
+)
+
+
+def refuse_launcher(api: Any) -> None:
+    api.LaunchConfig.__post_init__ = lambda config: sys.exit(_NESTED)
+
+
+def direct_launcher(api: Any) -> None:
+    """On several machines, torchrun's own flags cannot know how many ranks each has, or where they meet."""
+    check, env = api.LaunchConfig.__post_init__, os.environ
+
+    def configure(config: Any) -> None:
+        check(config)
+        config.min_nodes = config.max_nodes = int(env["PET_NNODES"])
+        config.nproc_per_node = int(env["PET_NPROC_PER_NODE"])
+        config.rdzv_backend, config.run_id = "static", "tensorshare"
+        config.rdzv_endpoint = f"{env['PET_MASTER_ADDR']}:{env['PET_MASTER_PORT']}"
+        config.rdzv_configs["rank"] = int(env["PET_NODE_RANK"])
+
+    api.LaunchConfig.__post_init__ = configure
+
+
+class Waits:
+    """Times what a rank spends on the others: in collectives, and for its gradients after a backward pass.
+
+    Communication that overlaps with computing is not counted. Only a dry run is timed.
+    """
+
+    def __init__(self) -> None:
+        self._seconds, self._inside = 0.0, False
+        self._queued: deque[Any] = deque()  # pairs of CUDA events
+
+    def seconds(self) -> float:
+        while self._queued and self._queued[0][1].query():
+            began, ended = self._queued.popleft()
+            self._seconds += began.elapsed_time(ended) / 1000
+        return self._seconds
+
+    def _mark(self, on_gpu: bool) -> Any:
+        if not on_gpu:
+            return time.monotonic()
+        event = sys.modules["torch.cuda"].Event(enable_timing=True)  # there it is the stream that waits
+        event.record()
+        return event
+
+    def _begin(self) -> Any:
+        cuda: Any = sys.modules.get("torch.cuda")
+        return self._mark(bool(cuda and cuda.is_initialized() and not cuda.is_current_stream_capturing()))
+
+    def _end(self, began: Any) -> None:
+        if isinstance(began, float):
+            self._seconds += self._mark(False) - began
+        else:
+            self._queued.append((began, self._mark(True)))
+
+    def _timed(self, call: Any) -> Any:
+        @functools.wraps(call)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            if _compiling() or self._inside:
+                return call(*args, **kwargs)
+            self._inside, began = True, self._begin()
+            try:
+                return call(*args, **kwargs)
+            finally:
+                self._inside = False
+                self._end(began)
+
+        return timed
+
+    def watch_collectives(self, distributed: Any) -> None:
+        for name in _BLOCKING:
+            if hasattr(distributed, name):
+                setattr(distributed, name, self._timed(getattr(distributed, name)))
+        if hasattr(distributed, "Work"):
+            distributed.Work.wait = self._timed(distributed.Work.wait)
+
+    def watch_backward(self, autograd: Any) -> None:
+        """DDP waits in a callback at the end of the pass. One of ours comes before that, and one after."""
+        backward, queue = autograd.backward, autograd.Variable._execution_engine.queue_callback
+
+        def computed() -> None:
+            queue(functools.partial(self._end, self._begin()))
+
+        @functools.wraps(backward)
+        def timed(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            first = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
+            if _compiling() or getattr(first, "grad_fn", None) is None:
+                return backward(tensors, *args, **kwargs)
+            with first.grad_fn.register_prehook(lambda gradients: queue(computed)):
+                return backward(tensors, *args, **kwargs)
+
+        autograd.backward = timed
+
+
+def _compiling() -> bool:
+    compiler: Any = sys.modules.get("torch.compiler")
+    return bool(hasattr(compiler, "is_compiling") and compiler.is_compiling())
