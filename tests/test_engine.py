@@ -11,6 +11,7 @@ from virtual import Cluster, Sim, like_the_prior
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.records import CoRun
 from tensorshare.core.scheduling import Placement
+from tensorshare.engine import Engine
 from tensorshare.policies import POLICIES
 
 specs = st.lists(
@@ -175,7 +176,12 @@ def test_a_dedicated_job_gets_no_partner_from_another_run():
 
 def test_an_account_survives_being_stored_and_restored():
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
-    for tracker in list(cluster.engine.running.values()):
+    trackers, cluster.engine = (
+        cluster.engine.running.values(),
+        Engine(cluster.engine._policy, cluster.knowledge),
+    )
+    cluster.engine.add_device(cluster.devices[0])
+    for tracker in trackers:
         memo = json.loads(json.dumps(tracker.memo()))
         cluster.engine.adopt(tracker.task, tracker.room, memo, cluster.now)
     for sim in cluster.run().sims:

@@ -35,7 +35,7 @@ class Card:
         self.throttle, self.thread_pct, self.steps = Throttle(), 100, 0.0
         self.requests, self.fault = 3, ""
 
-    def start(self, task, now):
+    def start(self, task, now, seat=None):
         self.jobs[task.id] = now
         if task.id == TRAINER:
             self.steps = 1.0

@@ -166,7 +166,8 @@ class RunPanel(Panel):
                 job.state == "queued" or (job.state == "running" and job.suspends_by)
             )
             self._resume.disabled = job.state != "suspended"
-            self._move.disabled = job.state in ENDED or job.suspends_by not in ("checkpoint", "signal")
+            movable = job.workers == 1 and job.suspends_by in ("checkpoint", "signal")
+            self._move.disabled = job.state in ENDED or not movable
             lines = [line[-LOG_WIDTH:] for line in run.logs(picked, LOG_LINES).split("\n")]
             error = (
                 markup.warning(f"{picked} {str(job.error).partition(' Last output:')[0]}")
