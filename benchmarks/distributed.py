@@ -52,7 +52,7 @@ def sized(lab: ts.Lab, shares: dict[str, float], job_s: float, **options: float)
 
 
 def stretch(log: str) -> float:
-    """By the ranks' own accounts. On a CPU core it is over their CPU time, which takes out the core's drift."""
+    """By the ranks' own accounts. On a core it is over their CPU time, which takes out the drift."""
     ranks = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
     own_s = max(rank["cpu_s"] + rank["input_wait_s"] for rank in ranks) if ranks[0]["device"] == "cpu" else 1
     return float(max(rank["wall_s"] for rank in ranks) / own_s)
@@ -68,6 +68,7 @@ def timed(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str = "tensorshare") -> t
 
 
 def pair(folder: str, job_s: float) -> list[bool]:
+    loopback_ray.bring_up_loopback()  # the ranks need it too
     lab, size = two_devices(f"{folder}/pair")
     jobs = sized(lab, dict.fromkeys(MODELS, WAITING), job_s, size=size, workers=2, max_slowdown=LIMIT)
     print(lab.profiles(jobs), flush=True)
@@ -128,7 +129,8 @@ def bubbles(folder: str, job_s: float) -> list[bool]:
         measured = " and ".join(f"{share:.1%}" for share in profile.ranks().comm_share)
         step_s = profile.to_frame().step_s[0]
         print(
-            f"m = {microbatches}, v = {chunks}: {measured}; formula {formula.idle_share:.1%}; a step {step_s:.3f} s"
+            f"m = {microbatches}, v = {chunks}: {measured}; formula {formula.idle_share:.1%};",
+            f"a step takes {step_s:.3f} s",
         )
     step_s = lab.profile(ts.workloads.pipeline(2, 2, size=size), progress=False).to_frame().step_s[0]
     pipeline = ts.workloads.pipeline(2, 2, steps=round(job_s / step_s), size=size, max_slowdown=1.5)

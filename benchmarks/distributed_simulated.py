@@ -24,7 +24,8 @@ def philly() -> list[bool]:
         table = found.to_frame()
         large = [r.to_frame().query("workers > 1").partners.map(bool).mean() for r in found.results]
         print(
-            f"\n{name}: {len(trace):,} jobs, {(trace.workers > 1).sum():,} of several workers, on {devices} GPUs"
+            f"\n{name}: {len(trace):,} jobs, {(trace.workers > 1).sum():,} of several workers,",
+            f"on {devices} GPUs",
         )
         shown = table[["policy", "max_slowdown", "violations", "violation_rate", "gpu_hours_saved"]]
         print(shown.assign(large_shared=large).round(4).to_string(index=False), flush=True)

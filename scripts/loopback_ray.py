@@ -24,13 +24,17 @@ def possible() -> bool:
     return bool(shutil.which("unshare")) and not subprocess.run([*ISOLATED, "true"], check=False).returncode
 
 
-@contextmanager
-def cluster(core: int = 0, gpus: int = 0) -> Iterator[Any]:
-    """With a head that offers tensorshare one core, and Ray some pretend GPUs."""
+def bring_up_loopback() -> None:
     if os.getpid() != 1 or [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise RuntimeError(f"Run this under: {' '.join(ISOLATED)}")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+@contextmanager
+def cluster(core: int = 0, gpus: int = 0) -> Iterator[Any]:
+    """With a head that offers tensorshare one core, and Ray some pretend GPUs."""
+    bring_up_loopback()
     with tempfile.TemporaryDirectory(
         dir="/tmp", ignore_cleanup_errors=True
     ) as home:  # short, for its sockets

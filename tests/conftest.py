@@ -11,7 +11,6 @@ from tensorshare.devices import nvml
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-TIMED = ("test_gpu", "test_measuring", "test_profiling", "test_running")
 LONGEST = (
     "01-quickstart",
     "test_cluster",
@@ -24,13 +23,8 @@ LONGEST = (
 )
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests of what real jobs measure need a quiet machine. `make test` runs the others in parallel first."""
     items.sort(key=lambda item: item.path.stem not in LONGEST)  # so that no worker starts one last
-    for item in items:
-        if item.path.stem in TIMED and "open_lab" in item.fixturenames:
-            item.add_marker("quiet")
 
 
 @pytest.fixture(autouse=True)

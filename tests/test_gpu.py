@@ -9,7 +9,11 @@ from helpers import alive, logged, process_of, python, rows, until
 
 import tensorshare as ts
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.quiet,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),
+]
 
 # Never waits for the GPU by itself, and times its steps with CUDA events.
 MATMULS = """if True:

@@ -1,5 +1,6 @@
 """Timing pairs on purpose: the meter on a virtual clock, then with real processes."""
 
+import itertools
 import math
 import os
 import signal
@@ -15,7 +16,9 @@ from virtual import Sim, VirtualDevice
 
 import tensorshare as ts
 from tensorshare.core.queue import Task
+from tensorshare.core.records import Timing
 from tensorshare.measuring.meter import Failure, Meter, Subject
+from tensorshare.store import Store
 
 
 def truth(job, partner):
@@ -79,6 +82,7 @@ def endless(name, **options):
     return stepper(name, 10**6, **options)
 
 
+@pytest.mark.quiet
 def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path):
     probe, busy = (
         endless("probe", busy=0.01, wait=0),
@@ -98,6 +102,7 @@ def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path
     assert lab.measurements().slowdowns == {}
 
 
+@pytest.mark.quiet
 def test_the_most_informative_pair_comes_first_and_the_next_run_knows_it(lab):
     jobs = [stepper("hog", 10**6, busy=0.01, wait=0, max_slowdown=1.01)]
     jobs += [
@@ -174,8 +179,11 @@ def test_bad_arguments_start_nothing(lab):
     assert not (lab.path / "jobs").exists()
 
 
+@pytest.mark.quiet
 def test_the_bundled_probes_run_from_light_to_heavy(lab):
     job = endless("job", busy=0.01, wait=0)
+    for a, b in itertools.permutations(ts.workloads.probes(on_gpu=False), 2):  # these take longest
+        Store(lab.path).add_timing(Timing(lab.measurements().device, a.profile_key, b.profile_key, 1.5, 2.0))
     lab.profile(job, seconds=0.5, probes=True)
     light, _, heavy = (lab.measurements().slowdowns["job", probe] for probe in ts.workloads.PROBES)
     assert light + 0.3 < heavy

@@ -39,6 +39,7 @@ def test_a_job_that_is_shorter_than_a_reading_gets_its_busy_share_from_that():
     assert profiler.profile().busy_share == pytest.approx(0.2)
 
 
+@pytest.mark.quiet
 def test_a_dry_run_measures_a_real_process_and_stops_it_early(lab):
     jobs = [
         stepper("busy", 10**6, busy=0.02, wait=0, mib=200),
@@ -66,6 +67,7 @@ def test_profiles_are_stored_and_shared_by_workload_until_refreshed(lab, tmp_pat
     assert len(tally.read_text().split()) == 2
 
 
+@pytest.mark.quiet
 def test_a_script_that_shows_no_steps_is_reported_and_never_paired(lab):
     jobs = [python("pass", "brief"), python("import time; time.sleep(600)", "endless"), stepper("normal", 30)]
     frame = rows(lab.profile(jobs, timeout_s=2))
@@ -102,6 +104,7 @@ def test_a_dry_run_turns_trackers_off_and_saves_nothing_on_its_way_out(lab, tmp_
     assert not (tmp_path / "checkpoint").exists()
 
 
+@pytest.mark.quiet
 def test_processes_that_step_together_are_workers_and_those_in_turn_add_up(lab):
     one = shlex.join([sys.executable, str(STEPPER), "--steps", "60"])
     jobs = [ts.Job(f"{one} & setsid -w {one}; wait", "together"), ts.Job(f"{one} && {one}", "in turn")]

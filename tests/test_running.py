@@ -17,6 +17,7 @@ def overlap(run, a, b):
     return min(first["ended"], second["ended"]) - max(first["began"], second["began"])
 
 
+@pytest.mark.quiet
 def test_profile_predict_pair_run_and_learn(lab):
     jobs = [stepper("a", 300), stepper("b", 300)]
     assert set(lab.predict(jobs).to_frame().source) == {"unknown"}
@@ -44,6 +45,7 @@ def test_profile_predict_pair_run_and_learn(lab):
     assert len(run.status().coruns()) == 2
 
 
+@pytest.mark.quiet
 def test_busy_jobs_take_turns_unless_sharing_is_blind(lab):
     jobs = [stepper(name, 150, busy=0.01, wait=0, workload="busy", max_slowdown=1.1) for name in "ab"]
     lab.profile(jobs)
@@ -60,6 +62,7 @@ def test_busy_jobs_take_turns_unless_sharing_is_blind(lab):
     assert overlap(run, "a", "b") > 0
 
 
+@pytest.mark.quiet
 def test_the_guard_pauses_a_partner_that_turns_out_worse_than_its_profile(lab):
     tight = stepper("tight", 400, max_slowdown=1.3, busy=0.01, wait=0)
     liar = stepper("liar", 10**5, max_slowdown=10, real_busy=0.2)
@@ -89,6 +92,7 @@ def test_exit_codes_and_logs_are_kept_and_a_failure_spares_the_rest(lab):
     assert run.logs("three", lines=1) == "err"
 
 
+@pytest.mark.quiet
 def test_a_crash_beside_a_partner_names_it_and_leaves_it_unharmed(lab):
     jobs = [stepper("crash", crash_at=40), stepper("partner")]
     lab.profile(jobs, seconds=0.6)
