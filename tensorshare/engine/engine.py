@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import Clash, CoRun, Peak, State, Status
+from tensorshare.core.records import State, Status
 from tensorshare.core.scheduling import (
     ClusterView,
     Device,
@@ -22,16 +22,15 @@ from tensorshare.core.scheduling import (
 )
 from tensorshare.engine import profiler
 from tensorshare.engine.absences import Absences
+from tensorshare.engine.findings import Findings
 from tensorshare.engine.gangs import all_asleep
 from tensorshare.engine.modes import mode_of
 from tensorshare.engine.outlook import quiet_s
 from tensorshare.engine.tending import tend
-from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
+from tensorshare.engine.tracker import Tracker
 from tensorshare.predictors.knowledge import Knowledge
 
 _RUNS_FREELY = Placement("")
-_GROWN = 1.02  # times its profile's peak memory
-_DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
 _TOO_MANY = "ran {} ranks on {} devices. Set workers= to match, or spawns=True if it starts its own"
 
 
@@ -51,6 +50,7 @@ class Engine:
         self._arrived: list[Task] = []
         self._policy, self._knowledge = policy, knowledge
         self._events: list[Event] = []
+        self._findings = Findings(knowledge, self._events.append)
 
     @property
     def idle(self) -> bool:
@@ -128,7 +128,8 @@ class Engine:
             check_plan(plan, view)
             plan = {job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.room)}
         self._apply(plan, now)
-        events, self._events = self._events, []
+        events = self._events.copy()
+        self._events.clear()
         return events
 
     def _drop_stranded(self, now: float) -> None:
@@ -232,28 +233,14 @@ class Engine:
             self._review_ranks(tracker, now)
         if tracker.watch:
             tend(tracker, tracker.watch, self._tenants[tracker.device], self.devices[tracker.device], now)
-        if tracker.profiler:
-            self._review_profile(tracker, tracker.profiler, now)
+        if tracker.profiler and (served := self._findings.profile(tracker, tracker.profiler, now)):
+            self._stop(tracker, served[0], now, served[1])
         if tracker.memory_mib and tracker.sample.usage:
-            self._review_peak(tracker, tracker.memory_mib, now)
+            self._findings.peak(tracker, tracker.memory_mib, self.devices[tracker.device].info.kind, now)
         if tracker.over_time and not (tracker.stopping or tracker.sample.exit):
             self._stop(tracker, "failed", now, f"reached its time limit of {tracker.task.time_limit_s:g} s")
-        if tracker.corun and tracker.crowded_out:
-            clash = Clash(tracker.corun.device_kind, tracker.corun.workload, tracker.corun.partner_workload)
-            self._knowledge.add(clash)
-            self._events.append(Event(now, tracker.task.id, "measured", "the pair does not fit", clash))
-        paired = tracker.ledger.paired
-        # A long co-run is recorded as it goes, so that other devices can learn from it.
-        due = parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
-        if tracker.corun and due and not (tracker.beside_service or tracker.outnumbered):
-            corun = replace(
-                tracker.corun, slowdown=tracker.ledger.slowdown_at(paired), seconds=paired.seconds
-            )
-            tracker.corun_reported_s = paired.seconds
-            self._knowledge.add(corun)
-            self._events.append(
-                Event(now, tracker.task.id, "measured", f"beside {tracker.partners[-1]}", corun)
-            )
+        if tracker.corun:
+            self._findings.pair(tracker, tracker.corun, parting, now)
         if tracker.leaving and not (tracker.sample.means or tracker.sample.exit):
             tracker.leaving = False
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
@@ -266,10 +253,8 @@ class Engine:
                     Event(now, tracker.task.id, "suspended", f"at step {tracker.earlier.steps:,}")
                 )
                 return
-            status, solo = tracker.status(), tracker.ledger.solo
-            if solo.step_s and status.state == "done" and not tracker.task.dry_run:
-                kind = self.devices[tracker.device].info.kind
-                self._knowledge.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)
+            if (status := tracker.status()).state == "done":
+                self._findings.step_time(tracker, self.devices[tracker.device].info.kind)
             self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
         elif parting and staying:
             tracker.ledger.new_partner(None)
@@ -289,39 +274,6 @@ class Engine:
             self._tenants[address] = left = [t for t in self._tenants[address] if t is not tracker]
             if tracker.others and not any(t.others for t in left):
                 del self._rooms[address]
-
-    def _review_peak(self, tracker: Tracker, memory_mib: float, now: float) -> None:
-        kind, workload = self.devices[tracker.device].info.kind, tracker.task.workload
-        profile = self._knowledge.profile(kind, workload)
-        grown = profile and memory_mib > _GROWN * (profile.peak_memory_mib or 0.0)
-        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed):
-            self._knowledge.add(peak := Peak(kind, workload, memory_mib))
-            self._events.append(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
-
-    def _review_profile(self, tracker: Tracker, watcher: profiler.Profiler, now: float) -> None:
-        dry_run, end = tracker.task.dry_run, tracker.sample.exit
-        if tracker.ledger.disturbed:
-            tracker.profiler = None
-            if dry_run and not end:
-                self._stop(tracker, "interrupted", now, _DISTURBED)
-            return
-        if end:
-            profile = watcher.profile(end.note) if end.code == 0 and not end.suspended else None
-        elif watcher.ready:
-            profile = watcher.profile("stopped early: its peak memory may lie ahead")
-        elif dry_run and watcher.silent_s(now) > dry_run.timeout_s:
-            profile = watcher.profile(f"stopped after {dry_run.timeout_s:g} s without a step (timeout_s)")
-        else:
-            if watcher.silent_s(now) > profiler.GIVE_UP_S and not dry_run:
-                tracker.profiler = None
-            return
-        tracker.profiler = None
-        if profile:
-            self._knowledge.add(profile)
-            tracker.ledger.seed(profile.step_s)
-            self._events.append(Event(now, tracker.task.id, "profiled", record=profile))
-        if dry_run and not end:
-            self._stop(tracker, "done", now)
 
     def _apply(self, plan: Plan, now: float) -> None:
         for job, placement in plan.items():
@@ -370,38 +322,7 @@ class Engine:
         if known:
             known.come_back(room, now)
         self._move_in(tracker)
-        profile = self._knowledge.profile(kind, task.workload)
-        if task.objective or (task.dry_run and task.dry_run.meter):
-            return
-        if task.dry_run or profile is None or profile.step_s is None:
-            seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
-            tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)
-        else:
-            tracker.ledger.seed(profile.step_s)
-        for other in company:
-            self._introduce(tracker, other.task, kind)
-            self._introduce(other, task, kind)
-
-    def _introduce(self, tracker: Tracker, partner: Task, kind: str) -> None:
-        task = tracker.task
-        [estimate] = self._knowledge.predict(kind, [(task.workload, partner.workload)])
-        tracker.corun = CoRun(
-            task.id,
-            partner.id,
-            kind,
-            task.workload,
-            partner.workload,
-            None,
-            0.0,
-            estimate.slowdown,
-            estimate.upper,
-        )
-        tracker.corun_reported_s, tracker.outnumbered = 0.0, False
-        tracker.beside_service = bool(task.objective or partner.objective)
-        tracker.profiler = None  # a profile is of a job alone
-        tracker.partners.append(partner.name)
-        profile = self._knowledge.profile(kind, partner.workload)
-        tracker.ledger.new_partner(profile.busy_share if profile else None)
+        self._findings.begin(tracker, company, kind, now)
 
 
 def _gathered(
