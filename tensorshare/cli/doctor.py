@@ -7,6 +7,7 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ import psutil
 import tensorshare as ts
 from tensorshare.cli.output import FAILED, OK, emit, rows
 from tensorshare.cli.watching import lab_of
+from tensorshare.cluster import survey
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.launch import prepare
 from tensorshare.devices.reports import StepReports
@@ -63,7 +65,7 @@ def _findings(args: Namespace) -> Iterator[Finding]:
         lab = lab_of(args)
         yield from _folder(lab)
         yield from _devices(lab)
-        yield _trial(lab)
+        yield from _trials(lab, args.cluster)
     except ts.TensorShareError as error:
         yield Finding("lab", "fault", str(error), "Mend that, or choose others with --lab and --devices.")
 
@@ -92,7 +94,7 @@ def _folder(lab: ts.Lab) -> Iterator[Finding]:
 def _devices(lab: ts.Lab) -> Iterator[Finding]:
     if "no GPU: " in (about := repr(lab)):
         fix = "See that nvidia-smi works. Until then a CPU core stands in, and simulation works."
-        yield Finding("GPU", "warning", about.partition("no GPU: ")[2], fix)
+        yield Finding("GPU", "warning", about.partition("no GPU: ")[2].splitlines()[0], fix)
     for device in rows(lab.usage(0.2)):
         name, kind = device["device"], device["kind"]
         if device["busy_share"] is None:
@@ -102,9 +104,19 @@ def _devices(lab: ts.Lab) -> Iterator[Finding]:
             yield Finding(name, "ok", f"{kind}, {device['busy_share']:.0%} busy")
 
 
-def _trial(lab: ts.Lab) -> Finding:
+def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:
+    if cluster is None:
+        yield _trial(lab.devices[0].startswith("cuda"))
+        return
+    with_gpus = {name.partition("@")[2] for name in lab.devices if name.startswith("cuda")}
+    for machine, finding in survey.on_each(cluster, partial(_trial, bool(with_gpus))).items():
+        if machine in with_gpus or not with_gpus:  # no job runs on the others
+            yield finding._replace(check=f"steps on {machine}")
+
+
+def _trial(on_gpu: bool) -> Finding:
     """Three real steps with the `python` that a job would get, under the hook. It needs no free device."""
-    python, on_gpu = shutil.which("python") or sys.executable, lab.devices[0].startswith("cuda")
+    python = shutil.which("python") or sys.executable
     launch = prepare(ts.Job([python, "-c", _TRAINING]), dry_run=False)
     with tempfile.TemporaryDirectory(prefix="tensorshare-doctor-") as path:
         folder, env = JobFolder(Path(path)), launch.env | {FOLDER_VARIABLE: path}

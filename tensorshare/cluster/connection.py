@@ -14,6 +14,8 @@ from tensorshare.core.errors import DeviceError, InputError
 PATIENCE_S = 60.0  # with a machine that is alive
 _LOCK = threading.RLock()
 
+Node = dict[str, Any]  # Ray's record of a machine
+
 
 def library() -> Any:
     try:
@@ -58,8 +60,8 @@ def connected(address: str) -> Iterator[Any]:
                 ray.shutdown()
 
 
-def machines() -> dict[str, dict[str, Any]]:
-    """Ray's record of each that is alive, by its id."""
+def machines() -> dict[str, Node]:
+    """Those that are alive, by id."""
     return {node["NodeID"]: node for node in library().nodes() if node["Alive"]}
 
 

@@ -1,13 +1,15 @@
 """Which devices a cluster has, and who is using them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from tensorshare.cluster import connection
+from tensorshare.cluster.connection import Node
 from tensorshare.cluster.places import as_local, lab_key, node_folder
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
@@ -27,27 +29,48 @@ def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInf
 
 def of_machines(machines: Iterable[str], address: str, shared: str) -> list[DeviceInfo]:
     nodes, found = connection.machines(), []
-    offering = [m for m in machines if m in nodes and nodes[m]["Resources"].keys() & {"CPU", "GPU"}]
-    for machine, call in [(machine, connection.call_on(machine, _here, shared)) for machine in offering]:
-        label = f"{nodes[machine]['NodeManagerHostname']}-{machine[:4]}"
-        try:
-            infos = connection.answer(call)
-        except (DeviceError, InputError) as error:
-            raise type(error)(f"On {label}: {error}") from error
-        gpus = [info for info in infos if info.core is None][: int(nodes[machine]["Resources"].get("GPU", 0))]
+    for node, infos in _ask([nodes[machine] for machine in machines if machine in nodes], _here, shared):
+        machine, label = node["NodeID"], _label(node)
+        gpus = [info for info in infos if info.core is None][: int(node["Resources"].get("GPU", 0))]
         for info in gpus or [info for info in infos if info.core is not None]:
             named = replace(info, name=f"{info.name}@{label}", address=f"{info.address}@{machine}")
             found.append(replace(named, machine=machine, cluster=address, shared=shared))
     return sorted(found, key=lambda info: info.name.partition("@")[2])
 
 
-def _here(shared: str) -> tuple[DeviceInfo, ...]:
-    if shared and not os.access(shared, os.W_OK | os.X_OK):
-        raise InputError(f"The shared folder {shared} is missing, or cannot be written to.")
+def on_each(address: str, function: Callable[[], Any]) -> dict[str, Any]:
+    """What it returns on each machine, by the name that the machine's devices end in."""
+    with connection.connected(address):
+        return {_label(node): answer for node, answer in _ask(connection.machines().values(), function)}
+
+
+def _ask(nodes: Iterable[Node], function: Callable[..., Any], *arguments: Any) -> list[tuple[Node, Any]]:
+    """Only those that offer a device."""
+    offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
+    calls = [connection.call_on(node["NodeID"], _with_gpus, function, *arguments) for node in offering]
+    for node, call in zip(offering, calls, strict=True):
+        try:
+            answers.append((node, connection.answer(call)))
+        except (DeviceError, InputError) as error:
+            raise type(error)(f"On {_label(node)}: {error}") from error
+    return answers
+
+
+def _label(node: Node) -> str:
+    return f"{node['NodeManagerHostname']}-{node['NodeID'][:4]}"
+
+
+def _with_gpus(function: Callable[..., Any], *arguments: Any) -> Any:
     # Ray may hide the GPUs from a task that has asked for none. Its own process sees those that it offers.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     if (visible := psutil.Process(os.getppid()).environ().get("CUDA_VISIBLE_DEVICES")) is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    return function(*arguments)
+
+
+def _here(shared: str) -> tuple[DeviceInfo, ...]:
+    if shared and not os.access(shared, os.W_OK | os.X_OK):
+        raise InputError(f"The shared folder {shared} is missing, or cannot be written to.")
     return find_devices(None)
 
 

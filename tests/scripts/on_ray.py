@@ -1,7 +1,9 @@
 """A lab on a real Ray cluster of two machines. test_cluster.py runs this, cut off from the network."""
 
+import json
 import math
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -81,10 +83,29 @@ def a_silent_coordinator_leaves_nothing_paused(lab):
     assert rows(run.wait(60)).state.tolist() == ["done"]
 
 
+def doctor_tries_each_machine(address, lab):
+    command = [
+        sys.executable,
+        "-m",
+        "tensorshare",
+        "doctor",
+        "--json",
+        "--lab",
+        lab.path,
+        "--cluster",
+        address,
+    ]
+    found = {
+        each["check"]: each["state"] for each in json.loads(subprocess.check_output(command))["findings"]
+    }
+    assert [found[f"steps on {name.partition('@')[2]}"] for name in lab.devices] == ["ok", "ok"]
+
+
 with loopback_ray.cluster() as nodes:
     second = loopback_ray.add_node(nodes, 1)
     lab = ts.Lab(root / "lab", cluster=nodes.address, shared=shared)
     assert sorted(name.partition("@")[0] for name in lab.devices) == ["cpu:0", "cpu:1"]
+    doctor_tries_each_machine(nodes.address, lab)
     try:
         loses_a_machine_and_gains_one(nodes, second, lab)
         ranks_meet_across_machines(lab)
