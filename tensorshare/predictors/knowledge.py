@@ -58,7 +58,8 @@ class Knowledge:
             runs = self._coruns[key]
             runs[record.job, record.partner] = record
             if len(runs) > MOST_CORUNS:
-                del runs[min(runs, key=lambda run: runs[run].seconds if runs[run].slowdown else 0.0)]
+                shortest = min(runs.values(), key=lambda run: run.seconds if run.slowdown else 0.0)
+                del runs[shortest.job, shortest.partner]
             self._summaries.pop(key, None)
             return
         kind, workload = record.device_kind, record.workload
