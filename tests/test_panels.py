@@ -283,3 +283,9 @@ def test_the_simulator_compares_what_is_picked(tmp_path):
     assert [r.setting[:3] for r in panel.comparison.results] == [("tensorshare", 1, 1.5), ("blind", 1, 1.5)]
     control(panel, "Timeline of").value = "blind"
     sees(panel, r"Jobs under \"blind\"")
+
+
+def test_the_panels_say_how_many_workers_a_job_has(open_lab):
+    lab, job = open_lab(["cpu:0", "cpu:1"]), ts.Job("true", "pair", workers=2)
+    sees(ts.widgets.JobsPanel(lab, [job]), "2 workers: true")
+    sees(ts.widgets.RunPanel(lab.run(job)), "pair (2 workers)")

@@ -7,7 +7,7 @@ from tensorshare.results.report import Report
 from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, colours, data, labels, message, time_unit, title
 
 MOST_SERVICES = 6
-_OUTCOMES = {"met": BLUE, "missed": ORANGE, "missed, with no trainer to blame": "#7b5aa6"}
+_OUTCOMES = {"met": BLUE, "missed": ORANGE, "missed even alone": "#7b5aa6"}
 _WIDTH = 720
 
 

@@ -54,7 +54,7 @@ def pipeline_timeline(schedule: PipelineSchedule, profile: Profiles | None = Non
         ),
         base.mark_text(fontSize=9).encode(x="middle:Q", text="microbatch:N").transform_filter("datum.roomy"),
     ]
-    lines.append("Numbers are microbatches." + " Later chunks of the model are paler." * (v > 1))
+    lines.append("Numbers are microbatches." + " Later chunks of the model are fainter." * (v > 1))
     heading = title(
         f"{'Interleaved' if v > 1 else 'Plain'} 1F1B: an iteration takes {schedule.iteration:g}", *lines
     )

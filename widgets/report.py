@@ -57,7 +57,7 @@ def _service_cells(job: Any, service: Any) -> list[object]:
     cells[2:5] = f"{service.requests:,} requests", "", f"{service.statistic} -, {limit}"
     if service.requests:
         spent = service.latency_s / service.objective_s
-        words = f"{service.statistic} {in_words(service.latency_s)}, {limit}{' over' * (spent > 1)}"
+        words = f"{service.statistic} {in_words(service.latency_s)}, {'over ' * (spent > 1)}{limit}"
         cells[4] = markup.bar([(spent, ORANGE if spent > 1 else BLUE)], words)
         cells[1] = "serving" if job.state == "running" else cells[1]
     return cells
@@ -74,14 +74,14 @@ def _cells(job: Any) -> list[object]:
         spent = (slowdown - 1) / max(limit - 1, 1e-9)
         over = slowdown > limit
         against = markup.bar(
-            [(spent, ORANGE if over else BLUE)], f"{slowdown:.2f}, {limit:g}{' over' * over}"
+            [(spent, ORANGE if over else BLUE)], f"{slowdown:.2f}, {'over ' * over}{limit:g}"
         )
     left = markup.duration(job.left_s) if job.state in ("running", "suspended") else ""
     if left and not pd.isna(job.left_error_s):
         left += f" ± {markup.duration(job.left_error_s)}"
     partners = list(dict.fromkeys(job.partners))
     return [
-        job.name,
+        job.name + f" ({job.workers} workers)" * (job.workers > 1),
         state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),
         steps,
         left,
