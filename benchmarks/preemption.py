@@ -1,19 +1,24 @@
-"""Completion time and fairness with suspension, simulated; and the sampled time left, measured."""
+"""Completion time and fairness with suspension, simulated; and the sampled time left, measured.
+
+Takes about 27 minutes, and exits non-zero if a target is missed. The sampling needs a quiet machine.
+"""
 
 import argparse
 import sys
 import tempfile
 import time
 
+import numpy as np
 import pandas as pd
 from targets import check
+from threadpoolctl import threadpool_limits
 
 import tensorshare as ts
 
 TRACES = ("b436b2", "ed69ec", "0e4a51")
 LOADS, HEAVY = (0.7, 1.0, 1.5), 1.0
 POLICIES = ("dedicated", "shortest-first", "shortest-remaining", "fine-grained", "least-attained", "themis")
-SAMPLED, LENGTH_S = 0.05, 40.0
+SAMPLED, LENGTH_S = 0.05, 60.0
 
 
 def simulated(name: str) -> bool:
@@ -62,6 +67,19 @@ def simulated(name: str) -> bool:
     return met
 
 
+def steadiness() -> float:
+    """How often 5% of a loop of equal steps on a core tells the rest within 10%. If quiet, always."""
+    ticks, sample = 10 * int(LENGTH_S), round(10 * LENGTH_S * SAMPLED)
+    matrix, done = np.ones((256, 256), np.float32), np.zeros(2 * ticks)
+    with threadpool_limits(1):
+        began = time.monotonic()
+        while (tick := int(10 * (time.monotonic() - began))) < len(done):
+            np.matmul(matrix, matrix)
+            done[tick] += 1
+    runs = np.lib.stride_tricks.sliding_window_view(done, ticks)
+    return float((abs(runs[:, sample:].mean(1) / runs[:, :sample].mean(1) - 1) <= 0.1).mean())
+
+
 def sampled() -> bool:
     """Each bundled workload runs with no profile. Its last estimate within 5% of its steps is scored."""
     rows = []
@@ -86,6 +104,7 @@ def sampled() -> bool:
     print(f"\nTime left, measured on {end.device}\n{found.round(3).to_string(index=False)}")
     covered = (found.left_s - found.real_s).abs() <= found["either way"]
     print(f"The stated uncertainty covers {covered.sum()} of {len(found)}.")
+    print(f"The control, a loop of equal steps timed directly, is within 10% in {steadiness():.0%} of cases.")
     return check("workloads within 10%", 100 * (found.error.abs() <= 0.1).mean(), "%", None, 90)
 
 

@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from helpers import logged, rows
 
 import tensorshare as ts
 from tensorshare.workloads.catalogue import MODELS
+from tensorshare.workloads.training import train
 
 
 def test_the_names_are_the_models():
@@ -38,3 +41,15 @@ def test_a_bundled_job_takes_the_steps_that_it_declares_and_logs_its_own_account
     account = logged(run, "gan")
     assert account["input_wait_s"] == pytest.approx(0.3)
     assert account["wall_s"] > max(account["input_wait_s"], account["cpu_s"]) > 0
+
+
+def test_training_meets_no_denormal_numbers_which_would_slow_its_later_steps():
+    seen = []
+
+    def step():
+        seen.append(bool(torch.tensor(1e-30) * 1e-10))
+
+    step()
+    with ThreadPoolExecutor() as other:  # the setting is a thread's own
+        other.submit(train, step, 1, "cpu").result()
+    assert seen == [True, False]

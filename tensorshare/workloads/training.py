@@ -9,6 +9,10 @@ def train(
     step: Callable[[], float | None], steps: int, device: str, wait_s: float = 0.0, read_wait_s: float = 0.0
 ) -> None:
     """`step` returns its loss, if it has one. It is called after `wait_s`, and waits `read_wait_s` itself."""
+    import torch
+
+    # Once the loss nears 0, denormal gradients make a step up to three times as slow on some processors.
+    torch.set_flush_denormal(True)
     started, cpu_started = time.monotonic(), time.process_time()
     for count in range(1, steps + 1):
         if wait_s:
