@@ -187,8 +187,13 @@ def test_steady_arrivals_are_seeded_and_have_their_rate():
 
 def test_arrivals_are_read_as_saved(tmp_path):
     path = tmp_path / "arrivals.csv"
-    path.write_bytes(b'\xef\xbb\xbf"arrival_s"\r\n2.5\r\n\r\n1e-3\r\n')
-    assert load.read_arrivals(path) == [0.001, 2.5]
+    for saved in (
+        b'\xef\xbb\xbf"arrival_s"\r\n"2.5"\r\n\r\n1e-3\r\n',
+        b",Arrival_s,note\n0,2.5,slow\n1,0.001,\n",
+        b"2.5,\n0.001,",
+    ):
+        path.write_bytes(saved)
+        assert load.read_arrivals(path) == [0.001, 2.5]
     for text, message in (("1\n-2", "line 2"), ("0,1.5", "line 1"), ("nan", "line 1"), ("", "no arrivals")):
         path.write_text(text)
         with pytest.raises(InputError, match=message):

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
-from tensorshare.core.progress import reporting
 from tensorshare.core.history import MOST_POINTS, History
+from tensorshare.core.progress import reporting
 from tensorshare.core.records import Status
 
 MIB = 2**20

@@ -1,5 +1,6 @@
 """An open-loop load generator: requests arrive when the trace says, however the service is coping."""
 
+import csv
 import math
 import random
 import threading
@@ -30,17 +31,26 @@ def steady(per_s: float, seconds: float, seed: int) -> Iterator[float]:
 
 
 def read_arrivals(path: Path) -> list[float]:
-    """One number on each line, under an optional heading."""
+    """A CSV file's `arrival_s` column, or one number on each line."""
     name, text = read_text(path, "arrivals")
-    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    try:
+        rows = [(n, row) for n, row in enumerate(csv.reader(text.splitlines()), 1) if "".join(row).strip()]
+    except csv.Error as error:
+        raise InputError(f"{name} is not a CSV file: {error}.") from error
+    header = [cell.strip().lower() for cell in rows[0][1]] if rows else []
+    header, rows = (header, rows[1:]) if "arrival_s" in header else (["arrival_s"], rows)
     arrivals_s = []
-    for number, line in lines[bool(lines) and lines[0][1].strip('"') == "arrival_s" :]:
-        try:
-            arrivals_s.append(float(line))
-        except ValueError:
-            arrivals_s.append(math.nan)
-        if not 0 <= arrivals_s[-1] < math.inf:
-            raise InputError(f"{name}, line {number}: expected seconds since the start, not {line[:40]!r}.")
+    for number, row in rows:
+        try:  # a cell too many may be a decimal comma
+            arrival_s = math.nan if any(row[len(header) :]) else float(row[header.index("arrival_s")])
+        except (ValueError, IndexError):
+            arrival_s = math.nan
+        if not 0 <= arrival_s < math.inf:
+            raise InputError(
+                f"{name}, line {number}: expected seconds since the start, alone or in a column "
+                f"named arrival_s, not {','.join(row)[:40]!r}."
+            )
+        arrivals_s.append(arrival_s)
     if not arrivals_s:
         raise InputError(f"{name} has no arrivals.")
     return sorted(arrivals_s)
