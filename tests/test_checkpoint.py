@@ -1,6 +1,8 @@
 """`ts.Checkpoint` within one process, stopped after every possible iteration."""
 
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -54,6 +56,35 @@ def test_loops_in_turn_and_nested_go_on_exactly_from_any_point(tmp_path, generat
         with pytest.raises(Stop):
             train(tmp_path / f"{stop_after}", stop_after, generator)
         assert train(tmp_path / f"{stop_after}", generator=generator) == (whole, count - stop_after)
+
+
+def fit(path, with_torch, stop_after=None):
+    """What saved `data/checkpoint-v1*`, stopped after 4 steps. It must go on from them, so never edit it."""
+    random.seed(0)
+    own, state, parts, fresh = random.Random(1), {"seen": []}, [], 0
+    if with_torch:
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 1)
+        parts = [model, optimizer := torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)]
+    checkpoint = ts.Checkpoint(state, own, *parts, every_s=1e-9, path=path)
+    for epoch in checkpoint.loop(range(2)):
+        for item in checkpoint.loop([1, 2, 3]):
+            if fresh == stop_after:
+                return None
+            state["seen"] += [epoch, item, random.random(), own.random()]
+            if with_torch:
+                optimizer.zero_grad()
+                (loss := model(torch.rand(2)).square().sum()).backward()
+                optimizer.step()
+                state["seen"].append(loss.item())
+            fresh += 1
+    return state["seen"], fresh
+
+
+@pytest.mark.parametrize("name", ["checkpoint-v1.pickle", "checkpoint-v1.pt"])
+def test_training_goes_on_from_a_stored_checkpoint_of_format_1(tmp_path, name):
+    stored, with_torch = shutil.copy(Path(__file__).parent / "data" / name, tmp_path), name.endswith(".pt")
+    assert fit(stored, with_torch) == (pytest.approx(fit(None, with_torch)[0], abs=1e-6), 2)
 
 
 def test_a_dry_run_neither_reads_nor_writes_the_checkpoint(tmp_path, monkeypatch):
