@@ -20,6 +20,14 @@ LONGEST = (
     "test_panels",
     "test_real_scripts",
     "test_survival",
+    "test_suspending",
+    "05-suspending-and-fairness",
+    "06-serving",
+    "test_workloads",
+    "test_simulation",
+    "test_engine",
+    "test_hook",
+    "03-scheduling",
 )
 
 
