@@ -19,10 +19,15 @@ from tensorshare.devices.reports import StepReports
 from tensorshare.store import Store
 
 
-def paused_pair(lab, **liar_flags):
-    tight = stepper("tight", 10**5, max_slowdown=1.7, busy=0.01, wait=0, declare=False)
-    lab.profile([tight, stepper("liar")], seconds=1)
-    return lab.run([tight, stepper("liar", 10**5, max_slowdown=100, **liar_flags)])
+def often_paused(lab, **flags):
+    """By a policy, since whether the guard would pause a job depends on the machine's load."""
+
+    def policy(view):
+        [device] = view.devices
+        plan = {job.id: ts.Placement(device.address) for job in view.waiting}
+        return plan | {job.task.id: ts.Placement(device.address, view.now % 3 > 1) for job in device.jobs}
+
+    return lab.run(stepper("paused", 10**5, **flags), policy)
 
 
 def kill_supervisor_when(lab, condition):
@@ -38,18 +43,18 @@ def kill_supervisor_when(lab, condition):
 
 
 def test_a_job_asleep_in_the_hook_wakes_when_the_supervisor_dies(lab):
-    run = paused_pair(lab, real_busy=0.05)
-    reports = StepReports(lab.path / "jobs" / "4" / "steps")
+    run = often_paused(lab)
+    reports = StepReports(lab.path / "jobs" / "1" / "steps")
     kill_supervisor_when(lab, lambda: reports.read(False).held)
     steps = reports.read(False).steps
     until(lambda: reports.read(False).steps > steps + 5)
-    assert rows(run).state.tolist() == ["running", "running"]
+    assert rows(run).state.tolist() == ["running"]
 
 
 def test_a_job_stopped_by_signal_continues_when_the_supervisor_dies(lab):
-    liar = process_of(paused_pair(lab, start_up=600), "liar")
-    kill_supervisor_when(lab, lambda: liar.status() == psutil.STATUS_STOPPED)
-    until(lambda: liar.status() == psutil.STATUS_RUNNING)
+    job = process_of(often_paused(lab, start_up=600), "paused")
+    kill_supervisor_when(lab, lambda: job.status() == psutil.STATUS_STOPPED)
+    until(lambda: job.status() == psutil.STATUS_RUNNING)
 
 
 def test_a_new_supervisor_learns_exit_codes_and_starts_nothing_twice(open_lab, tmp_path):
