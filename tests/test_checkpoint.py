@@ -2,10 +2,10 @@
 
 import random
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
+from helpers import TESTS
 
 import tensorshare as ts
 from tensorshare.checkpoint import checkpoint as module
@@ -83,7 +83,7 @@ def fit(path, with_torch, stop_after=None):
 
 @pytest.mark.parametrize("name", ["checkpoint-v1.pickle", "checkpoint-v1.pt"])
 def test_training_goes_on_from_a_stored_checkpoint_of_format_1(tmp_path, name):
-    stored, with_torch = shutil.copy(Path(__file__).parent / "data" / name, tmp_path), name.endswith(".pt")
+    stored, with_torch = shutil.copy(TESTS / "data" / name, tmp_path), name.endswith(".pt")
     assert fit(stored, with_torch) == (pytest.approx(fit(None, with_torch)[0], abs=1e-6), 2)
 
 

@@ -15,6 +15,7 @@ from helpers import TESTS, alive, process_of, rows, stepper, supervisor_of, unti
 
 import tensorshare as ts
 from tensorshare.core.files import try_lock
+from tensorshare.devices.folder import JobFolder
 from tensorshare.devices.reports import StepReports
 from tensorshare.store import Store
 
@@ -44,7 +45,7 @@ def kill_supervisor_when(lab, condition):
 
 def test_a_job_asleep_in_the_hook_wakes_when_the_supervisor_dies(lab):
     run = often_paused(lab)
-    reports = StepReports(lab.path / "jobs" / "1" / "steps")
+    reports = StepReports(JobFolder.of(lab.path, 1).steps)
     kill_supervisor_when(lab, lambda: reports.read(False).held)
     steps = reports.read(False).steps
     until(lambda: reports.read(False).steps > steps + 5)
@@ -97,7 +98,7 @@ def test_a_supervisor_that_cannot_start_is_an_error_and_loses_no_job(lab, tmp_pa
 def test_a_dry_run_is_still_stopped_if_its_supervisor_dies(lab):
     with ThreadPoolExecutor(1) as pool:
         profiles = pool.submit(lab.profile, stepper("job", 3000), seconds=2)
-        until(lambda: StepReports(lab.path / "jobs" / "1" / "steps").read(False).steps > 20)
+        until(lambda: StepReports(JobFolder.of(lab.path, 1).steps).read(False).steps > 20)
         supervisor_of(lab).kill()
         assert 50 < rows(profiles.result()).steps.job < 1000
 
