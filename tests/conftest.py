@@ -1,5 +1,7 @@
 import json
+import os
 import sys
+from importlib.metadata import version
 
 import pytest
 from helpers import TESTS
@@ -63,7 +65,7 @@ def lab(open_lab):
 
 @pytest.fixture
 def fake_gpus(tmp_path, monkeypatch):
-    """Call with cards, as fakes/pynvml.py describes them, or with None for no driver."""
+    """Call with cards, as fakes/fake_cards.py and fakes/pynvml.py describe them, or with None for no driver."""
     state = tmp_path / "nvml.json"
     monkeypatch.setenv("FAKE_NVML", str(state))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -80,3 +82,14 @@ def fake_gpus(tmp_path, monkeypatch):
     forget()
     yield install
     forget()
+
+
+@pytest.fixture
+def fake_cuda(fake_gpus, monkeypatch):
+    """Like `fake_gpus`, and torch in every job then takes those cards for real ones."""
+    if "+cpu" not in version("torch"):
+        pytest.skip("the stand-in for CUDA goes under torch's CPU build")
+    paths = [TESTS / "fakes" / "cuda", TESTS / "fakes", *filter(None, [os.environ.get("PYTHONPATH")])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
+    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
+    return fake_gpus

@@ -121,7 +121,8 @@ def test_gpu_jobs_are_profiled_by_nvml_and_paired_only_if_they_fit(fake_gpus, op
 
 
 def test_each_kind_of_card_gets_its_own_profile_and_a_missing_counter_is_not_idle(fake_gpus, open_lab):
-    fake_gpus([{"uuid": A}, {"uuid": B, "name": "Sliced", "errors": {"UtilizationRates": NOT_SUPPORTED}}])
+    sliced = {"uuid": B, "name": "Sliced", "errors": {"UtilizationRates": NOT_SUPPORTED}}
+    fake_gpus([{"uuid": A, "busy_pct": 20}, sliced])
     lab, jobs = open_lab(None), [stepper(name, 5000, workload="w") for name in "ab"]
     busy = lab.profile(jobs[0], seconds=1.5).to_frame().set_index("device").busy_share
     assert busy["Fake GPU"] == pytest.approx(0.2)

@@ -68,7 +68,7 @@ def test_no_id_from_nvml_or_from_an_old_file_is_signalled(fake_gpus, open_lab):
 
 
 def test_a_disturbed_profile_is_discarded_and_taken_again(fake_gpus, open_lab):
-    fake_gpus([A])
+    fake_gpus([A | {"busy_pct": 20}])
     lab = open_lab(None)
     with ThreadPoolExecutor(1) as pool:
         profiles = pool.submit(lab.profile, stepper("job", 10**5), seconds=1.5)
@@ -76,7 +76,7 @@ def test_a_disturbed_profile_is_discarded_and_taken_again(fake_gpus, open_lab):
         fake_gpus([A | {"processes": [[pid, 2**30], STRANGER], "busy_pct": 95}])
         until((lab.path / "jobs/2/launch.json").exists)
         assert lab.profiles(stepper("job")).to_frame().empty
-        fake_gpus([A])
+        fake_gpus([A | {"busy_pct": 20}])
         assert rows(profiles.result()).busy_share.job == pytest.approx(0.2)
 
 

@@ -1,23 +1,29 @@
 """Stands in for NVML, in the tests and in the supervisors that they start.
 
-The cards are read afresh on every call from the JSON file that FAKE_NVML names. A card's `errors`
-maps a function to the error code that it raises. Names and codes are checked against the real module.
+Memory, utilisation and the list of processes follow the jobs on the cards of `fake_cards`. A card's
+`busy_pct`, `processes` and `samples` replace those, `host_pids` gives process ids as in a container, and
+`errors` maps a function to the code that it raises. Names and codes are checked against the real module.
 """
 
-import json
 import os
 import time
-from pathlib import Path
+from contextlib import closing
 from types import SimpleNamespace
 
+import fake_cards
+from fake_cards import MIB
+
+NVML_ERROR_INVALID_ARGUMENT = 2
 NVML_ERROR_NOT_SUPPORTED = 3
 NVML_ERROR_NO_PERMISSION = 4
 NVML_ERROR_NOT_FOUND = 6
 NVML_ERROR_DRIVER_NOT_LOADED = 9
+NVML_ERROR_TIMEOUT = 10
 NVML_ERROR_GPU_IS_LOST = 15
 NVML_COMPUTEMODE_DEFAULT = 0
 NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3
-MIB = 2**20
+NVML_DEVICE_MIG_ENABLE = 1
+_ON_THE_HOST = 2**22  # No process here has an id this high.
 
 
 class NVMLError(Exception):
@@ -26,12 +32,8 @@ class NVMLError(Exception):
         self.value = value
 
 
-def _cards():
-    return json.loads(Path(os.environ["FAKE_NVML"]).read_text())
-
-
 def _card(uuid, function):
-    for card in _cards():
+    for card in fake_cards.cards():
         if card["uuid"] == uuid:
             if function in card.get("errors", {}):
                 raise NVMLError(card["errors"][function])
@@ -39,12 +41,8 @@ def _card(uuid, function):
     raise NVMLError(NVML_ERROR_NOT_FOUND)
 
 
-def _whole_cards():
-    return [card for card in _cards() if card["uuid"].startswith("GPU-")]
-
-
 def nvmlInit():
-    if _cards() is None:
+    if fake_cards.cards() is None:
         raise NVMLError(NVML_ERROR_DRIVER_NOT_LOADED)
 
 
@@ -53,11 +51,11 @@ def nvmlSystemGetDriverVersion():
 
 
 def nvmlDeviceGetCount():
-    return len(_whole_cards())
+    return len(fake_cards.whole_cards())
 
 
 def nvmlDeviceGetHandleByIndex(index):
-    return _card(_whole_cards()[index]["uuid"], "Handle")["uuid"]
+    return _card(fake_cards.whole_cards()[index]["uuid"], "Handle")["uuid"]
 
 
 def nvmlDeviceGetHandleByUUID(uuid):
@@ -72,6 +70,28 @@ def nvmlDeviceGetName(handle):
     return _card(handle, "Name").get("name", "Fake GPU")
 
 
+def nvmlDeviceGetPciInfo(handle):
+    return SimpleNamespace(domain=0, bus=_card(handle, "PciInfo").get("bus", 0), device=0)
+
+
+def nvmlDeviceGetMigMode(handle):
+    card = _card(handle, "MigMode")
+    if not card.get("mig"):
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return [NVML_DEVICE_MIG_ENABLE] * 2  # The current mode, and the pending one.
+
+
+def nvmlDeviceGetMaxMigDeviceCount(handle):
+    return 7
+
+
+def nvmlDeviceGetMigDeviceHandleByIndex(handle, index):
+    slices = fake_cards.slices_of(_card(handle, "MigDeviceHandleByIndex"))
+    if index >= len(slices):
+        raise NVMLError(NVML_ERROR_NOT_FOUND)
+    return slices[index]["uuid"]
+
+
 def nvmlDeviceGetComputeMode(handle):
     exclusive = _card(handle, "ComputeMode").get("exclusive")
     return NVML_COMPUTEMODE_EXCLUSIVE_PROCESS if exclusive else NVML_COMPUTEMODE_DEFAULT
@@ -79,12 +99,22 @@ def nvmlDeviceGetComputeMode(handle):
 
 def nvmlDeviceGetMemoryInfo(handle):
     card = _card(handle, "MemoryInfo")
-    total, used = card.get("total_mib", 16000) * MIB, card.get("used_mib", 0) * MIB
-    return SimpleNamespace(total=total, used=used, free=total - used)
+    if card.get("mig"):
+        raise NVMLError(NVML_ERROR_NO_PERMISSION)
+    total, free = card.get("total_mib", 16000) * MIB, fake_cards.free_mib(card) * MIB
+    return SimpleNamespace(total=total, used=total - free, free=free)
+
+
+def _busy_pct(card):
+    with closing(fake_cards.KernelLog(card)) as log:
+        return {pid + _ON_THE_HOST * card.get("host_pids", 0): pct for pid, pct in log.busy_pct().items()}
 
 
 def nvmlDeviceGetUtilizationRates(handle):
-    return SimpleNamespace(gpu=_card(handle, "UtilizationRates").get("busy_pct", 20), memory=5)
+    card = _card(handle, "UtilizationRates")
+    if card.get("mig") or "parent" in card:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return SimpleNamespace(gpu=card.get("busy_pct", round(sum(_busy_pct(card).values()))), memory=5)
 
 
 def nvmlDeviceGetPowerUsage(handle):
@@ -103,23 +133,16 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
 
 
 def nvmlDeviceGetProcessUtilization(handle, since):
-    """The card's `samples`: each a process id and its percentage."""
-    samples = _card(handle, "ProcessUtilization").get("samples")
-    if not samples:
+    card = _card(handle, "ProcessUtilization")
+    if "parent" in card:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    if not (samples := card.get("samples", _busy_pct(card).items())):
         raise NVMLError(NVML_ERROR_NOT_FOUND)
-    return [SimpleNamespace(pid=pid, smUtil=busy_pct) for pid, busy_pct in samples]
+    return [SimpleNamespace(pid=pid, smUtil=round(busy_pct)) for pid, busy_pct in samples]
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
-    """The card's `processes`, else each process that was given this card and sets FAKE_GPU_MIB."""
-    import psutil
-
-    listed = _card(handle, "ComputeRunningProcesses").get("processes")
-    if listed is None:
-        listed = [
-            (process.pid, int(env["FAKE_GPU_MIB"]) * MIB)
-            for process in psutil.process_iter(["environ"])
-            if "FAKE_GPU_MIB" in (env := process.info["environ"] or {})
-            and env.get("CUDA_VISIBLE_DEVICES") == handle
-        ]
-    return [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in listed]
+    card = _card(handle, "ComputeRunningProcesses")
+    shift = _ON_THE_HOST * card.get("host_pids", 0)
+    found = [(pid + shift, round(mib * MIB)) for pid, mib in fake_cards.holders(card).items()]
+    return [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in card.get("processes", found)]

@@ -1,0 +1,112 @@
+"""The pretend cards that the fake NVML and the stand-in for CUDA share, across processes.
+
+The JSON file that FAKE_NVML names lists the cards, and is read afresh on every call. A card has a `uuid`,
+and may have a `name`, `total_mib`, `used_mib` (held by programs that are not listed), `kernel_s` (how long
+each kernel takes), and for a MIG slice a `parent`. Beside that file, each card has a folder with a file for
+each process that has a context on it, and a log of the kernels that it has been given.
+"""
+
+import fcntl
+import json
+import os
+import struct
+import time
+from pathlib import Path
+
+MIB = 2**20
+CONTEXT_MIB = 500
+_KERNEL = struct.Struct("<qdd")  # The process, the start and the end.
+
+
+def cards():
+    return json.loads(Path(os.environ["FAKE_NVML"]).read_text())
+
+
+def whole_cards():
+    return [card for card in cards() if card["uuid"].startswith("GPU-")]
+
+
+def slices_of(card):
+    return [other for other in cards() if other.get("parent") == card["uuid"]]
+
+
+def visible(env):
+    """The cards that CUDA shows a process. By default it numbers the fastest first, and not as NVML does."""
+    numbered = [card for card in whole_cards() if "Handle" not in card.get("errors", {})]
+    if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        numbered.sort(key=lambda card: card.get("bus", 0))
+    else:
+        numbered.sort(key=lambda card: card.get("kernel_s", 0))
+    if "CUDA_VISIBLE_DEVICES" not in env:
+        return numbered
+    known = {str(at): card for at, card in enumerate(numbered)} | {card["uuid"]: card for card in cards()}
+    found = []
+    for entry in env["CUDA_VISIBLE_DEVICES"].split(","):
+        if entry not in known:
+            break
+        found.append(next(iter(slices_of(known[entry])), known[entry]))
+    return found
+
+
+def _folder(card):
+    folder = Path(f"{os.environ['FAKE_NVML']}.d", card["uuid"])
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def hold(card, mib):
+    """Say how much of a card's memory this process has, its context included."""
+    (draft := _folder(card) / f"draft-{os.getpid()}").write_text(str(mib))
+    draft.replace(draft.with_name(str(os.getpid())))
+
+
+def holders(card):
+    """The MiB of each live process on a card. One with no torch can claim some by setting FAKE_GPU_MIB."""
+    import psutil
+
+    held = {int(path.name): float(path.read_text()) for path in _folder(card).glob("[0-9]*")}
+    found = {}
+    for process in psutil.process_iter(["environ"]):
+        env = process.info["environ"] or {}  # A process that has ended has none.
+        if env.get("FAKE_NVML") != os.environ["FAKE_NVML"]:
+            continue
+        if process.pid in held:
+            found[process.pid] = held[process.pid]
+        elif "FAKE_GPU_MIB" in env and [card] == visible(env)[:1]:
+            found[process.pid] = float(env["FAKE_GPU_MIB"])
+    return found
+
+
+def free_mib(card):
+    return card.get("total_mib", 16000) - card.get("used_mib", 0) - sum(holders(card).values())
+
+
+class KernelLog:
+    """A card runs one kernel at a time, in the order that they were queued, whichever process's they are."""
+
+    def __init__(self, card):
+        self._file = os.open(_folder(card) / "kernels", os.O_RDWR | os.O_CREAT | os.O_APPEND)
+
+    def queue(self, seconds):
+        """Return at once, with the time at which the kernel will end."""
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        start = max([time.monotonic(), *(end for _, _, end in self._latest(1))])
+        os.write(self._file, _KERNEL.pack(os.getpid(), start, start + seconds))
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+        return start + seconds
+
+    def _latest(self, count):
+        size = os.fstat(self._file).st_size
+        wanted = min(size, count * _KERNEL.size)
+        return _KERNEL.iter_unpack(os.pread(self._file, wanted, size - wanted))
+
+    def busy_pct(self, window_s=0.5):
+        """For each process, the part of the last `window_s` in which one of its kernels ran."""
+        now, shares = time.monotonic(), {}
+        for pid, start, end in self._latest(5000):
+            if (seconds := min(end, now) - max(start, now - window_s)) > 0:
+                shares[pid] = shares.get(pid, 0) + 100 * seconds / window_s
+        return shares
+
+    def close(self):
+        os.close(self._file)
