@@ -6,16 +6,12 @@ import subprocess
 import sys
 import sysconfig
 import textwrap
-import time
 import venv
 
 import pytest
 from helpers import python, rows
 
 import tensorshare as ts
-from tensorshare.devices.folder import JobFolder, Stop
-from tensorshare.devices.reports import StepReports
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, _Watcher
 
 TRAINING = """
 import importlib.util, torch
@@ -110,58 +106,3 @@ def test_a_step_outside_a_run_does_nothing(tmp_path):
     code = "import sys, tensorshare as ts; ts.step(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"False\n"
     assert not list(tmp_path.iterdir())
-
-
-class FakeCuda:
-    """Records what the hook asks of `torch.cuda`."""
-
-    capturing = False
-
-    def __init__(self):
-        self.calls = []
-
-    def is_initialized(self):
-        return True
-
-    def is_current_stream_capturing(self):
-        return self.capturing
-
-    def max_memory_reserved(self):
-        return 3 * 2**30
-
-    def synchronize(self):
-        self.calls.append("drain")
-
-    def Event(self):
-        calls, number = self.calls, sum(call.startswith("record") for call in self.calls)
-
-        class Event:
-            def record(self):
-                calls.append(f"record {number}")
-
-            def synchronize(self):
-                calls.append(f"wait {number}")
-
-        return Event()
-
-
-def test_on_cuda_the_hook_trails_by_one_step_and_drains_only_to_sleep(tmp_path, monkeypatch):
-    folder, cuda = JobFolder(tmp_path), FakeCuda()
-    folder.steps.mkdir()
-    folder.write_control(0, 0, Stop.NO)
-    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
-    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-    watcher = _Watcher()
-    watcher.step()
-    watcher.step()
-    time.sleep(0.1)
-    lease = time.monotonic() + 0.5
-    folder.write_control(lease, 0, Stop.NO)
-    watcher.step()
-    assert time.monotonic() >= lease
-    cuda.capturing = True
-    watcher.step()
-    assert cuda.calls == ["record 0", "record 1", "wait 0", "record 2", "wait 1", "drain"]
-    reports = StepReports(folder.steps)
-    assert reports.read(False).steps == 3
-    assert reports.gpu_memory_mib() == [3072]

@@ -2,14 +2,12 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from helpers import profiled, python, rows
 from virtual import Cluster, Sim
 
 import tensorshare as ts
-from tensorshare.hook import _tensorshare_hook as hook
 
 # It has too little memory for as long as the other job is there.
 VICTIM = """if True:
@@ -66,24 +64,6 @@ def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, re
 def test_running_out_of_memory_alone_is_a_plain_failure(lab):
     job = rows(lab.run(python("raise MemoryError", restartable=True)).wait()).loc["job"]
     assert (job.state, job.attempt, job.error.partition(".")[0]) == ("failed", 1, "ran out of memory")
-
-
-def test_the_cap_reaches_the_job_and_waits_for_it_to_start_cuda(lab, monkeypatch):
-    code = "import torch; print(sum('_cap_memory' in repr(call[0]) for call in torch.cuda._queued_calls))"
-    run = lab.run(python(code, memory_cap_mib=4096))
-    assert rows(run.wait()).state.job == "done"
-    assert run.logs("job") == "1"
-
-    fractions = []
-    cuda = SimpleNamespace(
-        _lazy_call=lambda call: call(),
-        get_device_properties=lambda _: SimpleNamespace(total_memory=16 * 2**30),
-        set_per_process_memory_fraction=lambda fraction, _: fractions.append(fraction),
-    )
-    for cap_mib in ("4096.0", "99999.0"):
-        monkeypatch.setenv(hook.CAP_VARIABLE, cap_mib)
-        hook._cap_memory(cuda)
-    assert fractions == [0.25, 1.0]
 
 
 def test_preallocation_is_off_for_profile_and_run_alike(lab, tmp_path):

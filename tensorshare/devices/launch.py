@@ -14,7 +14,8 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.devices.folder import Launch
 from tensorshare.devices.suspending import RESTARTS_VARIABLE
-from tensorshare.hook._tensorshare_hook import CAP_VARIABLE, SUSPEND_VARIABLE
+from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
+from tensorshare.hook._tensorshare_hook import SUSPEND_VARIABLE
 
 HOOK_FOLDER = str(Path(hook.__file__).parent)
 _DEFAULTS = {

@@ -5,6 +5,9 @@ through files in the job's folder, with times from the machine-wide monotonic cl
 
 - `control`, which the supervisor writes. A pause is a lease: it ends unless it is renewed.
 - `steps/<pid>`, one for each process that takes steps: a `REPORT`, then when each early step ended.
+- `remarks`, for all else that the hook notices.
+
+Every way into the hook is wrapped in `harmless`, so that no error of ours reaches the script.
 """
 
 from __future__ import annotations
@@ -18,12 +21,19 @@ from importlib import import_module
 from importlib.util import find_spec
 
 TYPE_CHECKING = False
+if TYPE_CHECKING or __package__:
+    from . import _tensorshare_cuda as cuda
+    from . import _tensorshare_iterations as iterations
+    from . import _tensorshare_remarks as remarks
+else:
+    import _tensorshare_cuda as cuda
+    import _tensorshare_iterations as iterations
+    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
-CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
+FOLDER_VARIABLE = remarks.FOLDER_VARIABLE
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # in a job of several workers: "rank" or "launcher"
 CORES_VARIABLE = "TENSORSHARE_CORES"  # that stand in for its GPUs on this machine
@@ -39,69 +49,68 @@ TIMED_STEPS = 50_000  # enough for a profile
 # A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
 _REPORT_EVERY_S = 0.075
 _NAP_S = 0.02
-# An optimizer takes over the count after this many steps in which the counted one took none.
-_TAKEOVER_STEPS = 50
+_NO_PATTERN = "its optimizers are called in no regular order"
+_HIDDEN_GRAPH = "they are captured in a CUDA graph whose replays cannot be seen"
 
 
 class _Watcher:
+    """Counts this process's steps, reports them, and sleeps between two while the job is paused."""
+
     def __init__(self) -> None:
         self.folder = os.environ.get(FOLDER_VARIABLE)
         self.report = self.control = -1
         self.steps = 0
         self.ends: list[float] = []  # not yet written
-        self.first_at = self.step_at = self.due_at = self.memory_at = self.memory_mib = 0.0
-        self.explicit = False
-        self.inside = False
-        self.leader: Any = None
-        self.missed = self.calls = 0
-        self.in_flight: Any = None
+        self.first_at = self.step_at = self.due_at = 0.0
+        self.explicit = False  # True once the script has called `ts.step()`.
+        self.inside = False  # True during an optimizer's step.
+        self.calls = 0
+        self.counter, self.backlog = iterations.IterationCounter(), cuda.Backlog()
         self.rank, self.ranks = 0, 1
 
-    def counts(self, optimizer: Any) -> bool:
-        """Whether this optimizer's step is an iteration. With several, as in a GAN, only the first's are."""
-        leader = self.leader and self.leader()
-        if leader is not optimizer:
-            self.missed += 1
-            if leader is not None and self.missed < _TAKEOVER_STEPS:
-                return False
-            import weakref
-
-            self.leader = weakref.ref(optimizer)
-        self.missed = 0
-        return True
-
-    def step(self) -> None:
+    def on_call(self, call: Any) -> None:
+        """Take note of an optimizer's call, as its kind and a weak reference, or of None for `ts.step()`."""
         if self.folder is None:
             return
-        cuda = sys.modules.get("torch.cuda")
-        if cuda is not None and not (hasattr(cuda, "is_initialized") and cuda.is_initialized()):
-            cuda = None
-        if cuda is not None:
-            if cuda.is_current_stream_capturing():
-                return  # nothing runs while a CUDA graph is recorded, and waiting would break it
-            self._follow(cuda)
-        self.step_at = now = time.monotonic()
-        self.steps += 1
-        if self.steps <= TIMED_STEPS:
-            self.ends.append(now)
+        if cuda.cards.captured is not None:
+            cuda.cards.captured.append(call)  # Nothing runs until the graph is replayed.
+        elif cuda.cards.capturing():
+            remarks.remark(remarks.UNCOUNTABLE, _HIDDEN_GRAPH)
+        else:
+            self.step(self.iterations_in(call))
+
+    def iterations_in(self, call: Any) -> int:
+        if call is None:
+            counted_already, self.explicit = not self.explicit and self.steps > 0, True
+            return 0 if counted_already else 1
+        if self.explicit:
+            return 0
+        count = self.counter.add(*call)
+        if not self.counter.trustworthy:
+            remarks.remark(remarks.UNCOUNTABLE, _NO_PATTERN)
+        return count
+
+    def step(self, count: int) -> None:
+        """Add the steps that have just ended. There are several if some are only now known to be steps."""
+        if not count:
+            return
+        _follow(self.backlog)
+        now = time.monotonic()
+        each_s = (now - self.step_at) / count if self.steps else 0.0
+        for later in range(count - 1, max(-1, self.steps + count - 1 - TIMED_STEPS), -1):
+            self.ends.append(now - later * each_s)
+        self.steps, self.step_at = self.steps + count, now
         if now >= self.due_at or self.ranks > 1:  # ranks must be able to stop at the very same step
             self.due_at = now + _REPORT_EVERY_S
             try:
-                self._report_and_wait(self.folder, cuda)
-            except (OSError, struct.error):
-                pass  # a full disk or a deleted lab must not end the training
+                self._report_and_wait(self.folder or "")
+            except (OSError, struct.error) as error:  # A full disk or a deleted lab is no fault of the hook.
+                if remarks.from_signal_handler(error):
+                    raise
         if _yielder is not None:
             _yielder.after_step()
 
-    def _follow(self, cuda: Any) -> None:
-        # Kernels run later than they are queued. Waiting for the step before this one keeps the count
-        # within a step of the GPU, and unlike a full synchronise it never leaves the GPU without work.
-        previous, self.in_flight = self.in_flight, cuda.Event()
-        self.in_flight.record()
-        if previous is not None:
-            previous.synchronize()
-
-    def _report_and_wait(self, folder: str, cuda: Any) -> None:
+    def _report_and_wait(self, folder: str) -> None:
         if self.control < 0:
             self.control = os.open(os.path.join(folder, "control"), os.O_RDONLY)
         if self.report < 0:
@@ -109,12 +118,8 @@ class _Watcher:
             self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             self.first_at = self.step_at
             self._find_rank()
-        if cuda is not None and self.step_at > self.memory_at + 1.0:
-            self.memory_at = self.step_at
-            self.memory_mib = max(self.memory_mib, cuda.max_memory_reserved() / 2**20)
         if self._paused():
-            if cuda is not None:
-                cuda.synchronize()
+            _drain(self.backlog)
             self.publish(True)
             while self._paused():
                 time.sleep(_NAP_S)
@@ -126,6 +131,9 @@ class _Watcher:
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
             if "LOCAL_RANK" not in os.environ:  # the script spawned it
                 _take_core(self.rank)
+            backends = getattr(distributed, "get_backend_config", distributed.get_backend)()
+            if cuda.cards.indices and "nccl" in str(backends):
+                remarks.remark(remarks.NCCL)
         elif ROLE_VARIABLE in os.environ:
             self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
@@ -134,13 +142,28 @@ class _Watcher:
             offset = REPORT.size + STEP_END.size * (min(self.steps, TIMED_STEPS) - len(self.ends))
             os.pwrite(self.report, b"".join(map(STEP_END.pack, self.ends)), offset)
             self.ends = []
-        place = (self.rank, self.ranks, -1.0 if _waits is None else _waits.seconds())
-        report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, self.memory_mib, *place)
+        waited_s = _waits and _waits.seconds()
+        place = (self.rank, self.ranks, -1.0 if waited_s is None else waited_s)
+        report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, cuda.cards.peak_mib, *place)
         os.pwrite(self.report, report, 0)
 
     def _paused(self) -> bool:
         until, _, _, from_step = CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))
         return bool(until > time.monotonic() and self.steps >= from_step)
+
+
+@remarks.harmless
+def _follow(backlog: cuda.Backlog) -> None:
+    """Wait for the step before this one, which keeps the count near the GPU and never leaves that idle."""
+    backlog.mark()
+    backlog.wait(keep=1)
+
+
+@remarks.harmless
+def _drain(backlog: cuda.Backlog) -> None:
+    """Wait for all queued work: asleep for most of it, and then for any on other streams."""
+    backlog.wait(keep=0)
+    cuda.cards.synchronize()
 
 
 _watcher = _Watcher()
@@ -153,13 +176,21 @@ def _forget() -> None:
     _watcher = _Watcher()
 
 
-@atexit.register
-def _report_last_steps(asleep: bool = False) -> None:
+@remarks.harmless
+def _publish(asleep: bool = False) -> None:
     try:
         if _watcher.report >= 0:
             _watcher.publish(asleep)
     except OSError:
         pass
+
+
+@atexit.register
+@remarks.harmless
+def _report_at_exit() -> None:
+    if _watcher.folder is not None and "torch" in sys.modules:
+        remarks.harmless(cuda.cards.survey)()  # A script with no steps has used a card all the same.
+    _publish()
 
 
 if hasattr(os, "register_at_fork"):
@@ -170,24 +201,24 @@ def steps_taken() -> int:
     return _watcher.steps
 
 
+@remarks.harmless
 def explicit_step() -> None:
-    counted_already = not _watcher.explicit and _watcher.steps > 0
-    _watcher.explicit = True
-    if not counted_already:
-        _watcher.step()
+    _watcher.on_call(None)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     _watcher.inside = True
 
 
+@remarks.harmless
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     # A subclass that calls `super().step()` fires the hooks twice, nested.
     if _watcher.inside:
         _watcher.inside = False
         _watcher.calls += 1
-        if not _watcher.explicit and _watcher.counts(optimizer):
-            _watcher.step()
+        if not _watcher.explicit:
+            weak = sys.modules["weakref"].ref(optimizer)  # torch has imported that module.
+            _watcher.on_call((iterations.kind_of_call(optimizer), weak))
 
 
 def _never_compiled(hook: Any) -> Any:
@@ -226,22 +257,37 @@ def _watch_scaler(module: Any) -> None:
     module.GradScaler.step = step_or_count
 
 
-def _cap_memory(cuda: Any) -> None:
-    """Deferred until the script itself starts CUDA, or it could no longer fork workers that use it."""
+def _watch_graphs(module: Any) -> None:
+    """A replayed CUDA graph fires no optimizer hook, so each replay repeats the calls that were captured."""
+    graph = module.CUDAGraph
+    begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
 
-    def cap() -> None:
-        for device in range(cuda.device_count() if ROLE_VARIABLE in os.environ else 1):
-            total_mib = cuda.get_device_properties(device).total_memory / 2**20
-            cuda.set_per_process_memory_fraction(
-                min(1.0, float(os.environ[CAP_VARIABLE]) / total_mib), device
-            )
+    def capture_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = begin(self, *args, **kwargs)
+        cuda.cards.captured = self._tensorshare_calls = []
+        return result
 
-    cuda._lazy_call(cap)
+    def capture_end(self: Any, *args: Any, **kwargs: Any) -> Any:
+        cuda.cards.captured = None
+        return end(self, *args, **kwargs)
+
+    def replay_and_count(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = replay(self, *args, **kwargs)
+        _count_replay(getattr(self, "_tensorshare_calls", ()))
+        return result
+
+    graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_count
+
+
+@remarks.harmless
+def _count_replay(calls: Any) -> None:
+    if calls and cuda.cards.captured is None:
+        _watcher.step(sum(map(_watcher.iterations_in, calls)))
 
 
 def leave(mark: str = SPARED) -> None:
     """Have the keeper end the whole job: were only this process to exit, a shell line would go on."""
-    _report_last_steps()
+    _publish()
     try:
         open(os.path.join(_watcher.folder or "", mark), "w").close()
         time.sleep(60)
@@ -272,7 +318,7 @@ class _TorchFinder:
 
         def load_and_change(module: Any) -> None:
             load(module)
-            self.changes[name](module)
+            remarks.harmless(self.changes[name])(module)
 
         loader.exec_module = load_and_change
         return spec
@@ -281,12 +327,13 @@ class _TorchFinder:
 def _give_way(folder: str) -> None:
     global _yielder
     try:
-        _yielder = import_module("_tensorshare_yielding").Yielder(folder, _report_last_steps)
+        _yielder = import_module("_tensorshare_yielding").Yielder(folder, _publish)
     except OSError:
         return  # the job can still be paused
     sys.meta_path.insert(0, _yielder)
 
 
+@remarks.harmless
 def _take_core(local_rank: int) -> None:
     cores = [int(core) for core in os.environ.get(CORES_VARIABLE, "").split(",") if core]
     if local_rank < len(cores):
@@ -310,6 +357,7 @@ def _among_ranks() -> dict[str, Any]:
     return changes
 
 
+@remarks.harmless
 def install() -> None:
     if _watcher.folder is None:
         return
@@ -318,13 +366,13 @@ def install() -> None:
     changes: dict[str, Any] = {
         "torch.optim.optimizer": _watch_optimizers,
         "torch.amp.grad_scaler": _watch_scaler,
+        "torch.cuda": cuda.watch_start,
+        "torch.cuda.graphs": _watch_graphs,
     }
     if ROLE_VARIABLE in os.environ:
         changes.update(_among_ranks())
-    if os.environ.get(CAP_VARIABLE):
-        changes["torch.cuda"] = _cap_memory
     if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):  # from Python 3.8
         shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, leave)
-        sys.addaudithook(shield.audit)
+        sys.addaudithook(remarks.harmless(shield.audit))
         changes["torch.serialization"] = shield.patch
     sys.meta_path.insert(0, _TorchFinder(changes))

@@ -9,6 +9,12 @@ import time
 from collections import deque
 
 TYPE_CHECKING = False
+if TYPE_CHECKING or __package__:
+    from . import _tensorshare_cuda as cuda
+    from . import _tensorshare_remarks as remarks
+else:
+    import _tensorshare_cuda as cuda
+    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from typing import Any
 
@@ -50,30 +56,32 @@ class Waits:
 
     def __init__(self) -> None:
         self._seconds, self._inside = 0.0, False
-        self._queued: deque[Any] = deque()  # pairs of CUDA events
+        self._queued: deque[Any] = deque()  # Each item is a card, and the events at both ends of a wait.
+        os.register_at_fork(after_in_child=self._queued.clear)
 
+    @remarks.harmless
     def seconds(self) -> float:
-        while self._queued and self._queued[0][1].query():
-            began, ended = self._queued.popleft()
+        while self._queued and self._queued[0][2].query():
+            index, began, ended = self._queued.popleft()
             self._seconds += began.elapsed_time(ended) / 1000
+            for event in (began, ended):
+                cuda.cards.recycle(event, index, timed=True)
         return self._seconds
 
-    def _mark(self, on_gpu: bool) -> Any:
-        if not on_gpu:
-            return time.monotonic()
-        event = sys.modules["torch.cuda"].Event(enable_timing=True)  # there it is the stream that waits
-        event.record()
-        return event
-
+    @remarks.harmless
     def _begin(self) -> Any:
-        cuda: Any = sys.modules.get("torch.cuda")
-        return self._mark(bool(cuda and cuda.is_initialized() and not cuda.is_current_stream_capturing()))
+        if cuda.cards.capturing():
+            return None
+        for index in cuda.cards.in_use():  # On a GPU it is the stream that waits.
+            return index, cuda.cards.record(index, timed=True)
+        return time.monotonic()
 
+    @remarks.harmless
     def _end(self, began: Any) -> None:
         if isinstance(began, float):
-            self._seconds += self._mark(False) - began
-        else:
-            self._queued.append((began, self._mark(True)))
+            self._seconds += time.monotonic() - began
+        elif began is not None:
+            self._queued.append((*began, cuda.cards.record(began[0], timed=True)))
 
     def _timed(self, call: Any) -> Any:
         @functools.wraps(call)

@@ -16,9 +16,14 @@ import select
 import struct
 import sys
 import time
-from collections import deque
 
 TYPE_CHECKING = False
+if TYPE_CHECKING or __package__:
+    from . import _tensorshare_cuda as cuda
+    from . import _tensorshare_remarks as remarks
+else:
+    import _tensorshare_cuda as cuda
+    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -40,11 +45,12 @@ class Yielder:
         self._sleep_s, self._share, self._yields = 0.0, 1.0, False
         self._read_at, self._working_since = -_READ_EVERY_S, time.monotonic()
         self._hook: Any = None
-        self._queued: deque[Any] = deque()
+        self._backlog = cuda.Backlog()
         self._stepped = False
 
+    @remarks.harmless
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if not self._stepped:
+        if not self._stepped and cuda.cards.captured is None:
             self._gate()
 
     def after_step(self) -> None:
@@ -55,38 +61,29 @@ class Yielder:
             self._stand_still(lambda: began + self._sleep_s - time.monotonic())
 
     def _after_module(self, module: Any, inputs: Any, output: Any) -> None:
-        torch = sys.modules["torch"]
-        compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
-        if compiling is not None and compiling():
-            return  # compiled code has no gates inside
+        compiling = getattr(getattr(sys.modules["torch"], "compiler", None), "is_compiling", None)
+        if compiling is None or not compiling():  # compiled code has no gates inside
+            self._after_forward(output)
+
+    @remarks.harmless
+    def _after_forward(self, output: Any) -> None:
         first = output[0] if type(output) is tuple and output else output
-        if isinstance(first, torch.Tensor) and first.grad_fn is not None:
+        if isinstance(first, sys.modules["torch"].Tensor) and first.grad_fn is not None:
             first.grad_fn.register_prehook(self._between_layers)
         self._between_layers()
 
+    @remarks.harmless
     def _between_layers(self, gradients: Any = None) -> None:
-        cuda: Any = sys.modules.get("torch.cuda")
-        if cuda is not None and cuda.is_initialized():
-            if cuda.is_current_stream_capturing():
-                return
+        if not cuda.cards.capturing():
             # Kernels that are queued cannot be called back, so keep the queue short, but never empty.
-            event = cuda.Event()
-            event.record()
-            self._queued.append(event)
-            self._drain(_QUEUED_LAYERS)
-        self._gate()
-
-    def _drain(self, keep: int) -> None:
-        try:
-            while len(self._queued) > keep:
-                self._queued.popleft().synchronize()
-        except IndexError:
-            pass  # another thread was quicker
+            self._backlog.mark()
+            self._backlog.wait(keep=_QUEUED_LAYERS)
+            self._gate()
 
     def _gate(self) -> None:
         now = self._refresh()
         if self._share < 1 and now >= self._working_since + _SLICE_S:
-            self._drain(0)
+            self._backlog.wait(keep=0)
             now = time.monotonic()
             worked_s = min(now - self._working_since, _LONGEST_WORK_S)
             self._stand_still(lambda: now + worked_s * (1 / max(self._share, 1e-9) - 1) - time.monotonic())
@@ -100,7 +97,9 @@ class Yielder:
         for wait_s in iter(lambda: max(0.0, left_s()), 0.0):
             try:
                 select.select(wakers, (), (), min(wait_s, _READ_EVERY_S))
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
+                if remarks.from_signal_handler(error):
+                    raise
                 break
             if self._refresh() >= began + _READ_EVERY_S and not told:
                 told = True

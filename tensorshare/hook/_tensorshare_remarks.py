@@ -1,0 +1,68 @@
+"""Tells the supervisor what the hook has noticed, and keeps the hook's errors away from the script.
+
+A remark is a line in the job's `remarks` file: a kind, a space, and some text. Standard library only.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
+REMARKS = "remarks"
+CARD = "card"  # The text is the UUID of a card on which torch holds memory.
+VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose cards torch cannot name.
+NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
+UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
+FAULT = "fault"  # The text is an error in the hook.
+_MOST = 32  # One process makes no more remarks than this.
+
+_folder = os.environ.get(FOLDER_VARIABLE)
+_made: set[str] = set()
+
+
+def remark(kind: str, text: str = "") -> None:
+    """Add a line to the job's remarks, unless this process has added it before."""
+    line = kind + " " + " ".join(text.split())[:300] + "\n"
+    if _folder is None or line in _made or len(_made) >= _MOST:
+        return
+    _made.add(line)
+    try:
+        with open(os.path.join(_folder, REMARKS), "a", encoding="utf-8", errors="replace") as file:
+            file.write(line)
+    except OSError:
+        pass  # A full disk or a deleted lab must not end the training.
+
+
+def harmless(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a part of the hook, so that an error in it becomes a remark and the call returns None."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if from_signal_handler(error):
+                raise
+            remark(FAULT, type(error).__name__ + ": " + str(error).partition("\n")[0])
+            return None
+
+    return call
+
+
+def from_signal_handler(error: BaseException) -> bool:
+    """Whether the script's own signal handler raised the error, while the hook happened to be running.
+
+    Such an error is the script's, and must reach it. A handler is known by its argument: the frame that
+    it interrupted.
+    """
+    caller = error.__traceback__
+    while caller is not None and caller.tb_next is not None:
+        for value in list(caller.tb_next.tb_frame.f_locals.values()):
+            if any(item is caller.tb_frame for item in (value if type(value) is tuple else (value,))):
+                return True
+        caller = caller.tb_next
+    return False
