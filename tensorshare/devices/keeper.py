@@ -23,6 +23,7 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.devices import ranks
 from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder, Launch, Stop
+from tensorshare.devices.mps import may_attach
 from tensorshare.devices.mps_client import MpsClient
 from tensorshare.devices.secrets import scrub, secrets_in
 from tensorshare.devices.suspending import Suspender, alive, suspender
@@ -170,11 +171,14 @@ def main(path: str, setup_json: str) -> None:
 
 def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[subprocess.Popen[bytes]]:
     core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"] | more
-    if launch.device_as_number and setup["index"] is not None:
+    # A device has a default order only if its index is unambiguous. An MPS daemon renumbers the cards.
+    unambiguous = setup["defaults"].get("CUDA_DEVICE_ORDER") == env.get("CUDA_DEVICE_ORDER", "")
+    as_number = launch.device_as_number or (unambiguous and not may_attach(env))
+    if as_number and setup["index"] is not None:
         env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(setup["index"])}
     parts: list[tuple[dict[str, str], list[int]]] = [({}, [] if core is None else [core])]
     if setup["seat"]:
-        parts = ranks.processes(setup["seat"], launch.spawns, launch.device_as_number)
+        parts = ranks.processes(setup["seat"], launch.spawns, as_number)
     return [
         subprocess.Popen(
             launch.argv,

@@ -6,7 +6,7 @@ Only clients that are given its pipe folder use it, and no setting of the GPU is
 import os
 import shutil
 import subprocess
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from tensorshare.core.errors import DeviceError
@@ -15,6 +15,12 @@ CONTROL = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 TIMEOUT_S = 5.0  # the control program can wait for ever
 _LONGEST_PATH = 80  # a socket's whole path must fit in 108 bytes
+_DEFAULT_PIPES = "/tmp/nvidia-mps"
+
+
+def may_attach(env: Mapping[str, str]) -> bool:
+    """Whether CUDA, in a process with this environment, may find an MPS daemon: ours, or someone else's."""
+    return PIPE_VARIABLE in env or os.access(f"{_DEFAULT_PIPES}/control", os.F_OK)
 
 
 class Mps:
