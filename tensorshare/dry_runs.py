@@ -15,8 +15,8 @@ from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
 from tensorshare.devices.folder import JobFolder, Launch
+from tensorshare.devices.host import host_cores
 from tensorshare.devices.launch import prepare
-from tensorshare.devices.local import host_cores
 from tensorshare.devices.occupancy import room_mib
 from tensorshare.launches import has_room, launches_for
 from tensorshare.measuring import process
@@ -33,8 +33,11 @@ def profile(
     dry_run: DryRun,
     report: OnProgress,
     refresh: Sequence[Job] = (),
-) -> None:
-    """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused."""
+) -> list[str]:
+    """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused.
+
+    Returns a note for each job whose measurements could not be trusted.
+    """
     knowledge, stale = store.knowledge(), {job.profile_key for job in refresh}
     batches = []
     for devices, jobs in work:
@@ -55,6 +58,7 @@ def profile(
     failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.error]
     if failures:
         raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
+    return list(dict.fromkeys(f"{job.name} {job.status.doubt}." for job in ended if job.status.doubt))
 
 
 def time_pairs(

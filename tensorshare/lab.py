@@ -23,6 +23,7 @@ from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.devices import occupancy
 from tensorshare.devices.discovery import ALLOWED_VARIABLE, find_devices
+from tensorshare.devices.host import host_free_mib
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.launches import check_workers, launches_for
@@ -145,7 +146,8 @@ class Lab:
                 f"{job.name} has several workers, and meets no probes." for job in batch if job.workers > 1
             ]
         with reporting(progress) as report:
-            dry_runs.profile(self._store, work, DryRun(seconds, timeout_s), report, batch if refresh else ())
+            solo = DryRun(seconds, timeout_s)
+            notes += dry_runs.profile(self._store, work, solo, report, batch if refresh else ())
             for kind in filter(beside.get, kinds):
                 # The probes beside each other too: a model reads each job against those.
                 pairs = self._unmeasured(
@@ -194,7 +196,7 @@ class Lab:
         devices = self._kinds()[kind]
         with reporting(progress) as report:
             solo = DryRun(profiler.SECONDS, timeout_s)
-            dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
+            doubts = dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
             if pairs is None:
                 pairs = self._forecaster(devices[0], batch).most_informative(
                     self._unmeasured(kind, combinations(batch, 2))
@@ -205,7 +207,7 @@ class Lab:
             notes.append(
                 f"{len(pairs) - len(timings) // 2:,} of {len(pairs):,} pairs are left after {budget_s:g} s."
             )
-        return Timings(kind, {job.profile_key: job.name for job in reversed(batch)}, timings, notes)
+        return Timings(kind, {job.profile_key: job.name for job in reversed(batch)}, timings, doubts + notes)
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
         """How much each job would slow beside each other one, on `device` (default: the first)."""
@@ -375,7 +377,8 @@ class Lab:
         return room_mib(device, self.path, self._store.running())
 
     def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
-        return Planner(batch, self._forecaster(device, batch), device, self._room_mib(device))
+        host_mib = None if device.cluster else host_free_mib()
+        return Planner(batch, self._forecaster(device, batch), device, self._room_mib(device), host_mib)
 
     def _forecaster(self, device: DeviceInfo, batch: list[Job]) -> Forecaster:
         return Forecaster(self._store, device, [job.profile_key for job in batch])

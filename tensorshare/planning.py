@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 
-from tensorshare.core.budget import reserved_mib
+from tensorshare.core.budget import reserved_host_mib, reserved_mib
 from tensorshare.core.chores import ancestors
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
@@ -39,11 +39,17 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
 
 
 class Planner:
-    """For one kind of device, on which `room_mib` is left for our jobs."""
+    """For one kind of device, on which `room_mib` is left for our jobs, and on whose host `host_mib`."""
 
     def __init__(
-        self, batch: Sequence[Job], forecaster: Forecaster, device: DeviceInfo, room_mib: float | None
+        self,
+        batch: Sequence[Job],
+        forecaster: Forecaster,
+        device: DeviceInfo,
+        room_mib: float | None,
+        host_mib: float | None = None,
     ) -> None:
+        self._host_mib = math.inf if host_mib is None else host_mib
         self._forecaster, self._device, self._room_mib = forecaster, device, room_mib
         self._knowledge = forecaster.knowledge
         self._batch = batch
@@ -73,6 +79,8 @@ class Planner:
 
     def _fits(self, a: Candidate, b: Candidate) -> bool | None:
         if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._knowledge.clashes:
+            return False
+        if reserved_host_mib(a.profile, b.profile) > self._host_mib:
             return False
         if a.memory_mib is None or b.memory_mib is None or self._room_mib is None:
             return None
@@ -113,6 +121,13 @@ class Planner:
     ) -> dict[tuple[int, int], Verdict]:
         """Also refuses the pairs that the jobs' own options rule out."""
         verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._room_mib)
+        for (i, j), verdict in verdicts.items():
+            if (
+                verdict.allowed
+                and (mib := reserved_host_mib(jobs[i].profile, jobs[j].profile)) > self._host_mib
+            ):
+                reason = f"host memory: {mib:,.0f} MiB with headroom, {self._host_mib:,.0f} MiB free"
+                verdicts[i, j] = Verdict(False, reason)
         if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ _NO_MEANS = (
     "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
     "catches given as suspend=, or cuda-checkpoint on the PATH."
 )
+_TELL_HOLDS_AFTER_S = 30.0
 _MOST_RESTARTS = 5  # of the supervisor in half a minute
 
 # Given jobs and a policy's name: the jobs with any length that is known, and the estimates.
@@ -60,8 +62,24 @@ class Run:
         self._restarts: list[float] = []
 
     def wait(self, timeout: float | None = None) -> Report:
-        """Block until every job has ended. An interrupt or a `TimeoutError` leaves the jobs running."""
-        self._wait_until(lambda open_ids: not open_ids, timeout)
+        """Block until every job has ended. An interrupt or a `TimeoutError` leaves the jobs running.
+
+        If for half a minute no job runs and none can start, as when the GPU is lost, a warning says why.
+        """
+        ran_at = time.monotonic()
+
+        def ended(open_ids: set[int]) -> bool:
+            nonlocal ran_at
+            if ran_at == math.inf:
+                return not open_ids
+            if not self._store.holds() or any(job.id in open_ids for job in self._store.running()):
+                ran_at = time.monotonic()
+            elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := self.status().holds):
+                warnings.warn(f"{' '.join(holds)} The jobs stay queued.", stacklevel=4)
+                ran_at = math.inf
+            return not open_ids
+
+        self._wait_until(ended, timeout)
         return self.status()
 
     def status(self) -> Report:

@@ -21,6 +21,9 @@ LONGEST = (
     "test_browser",
     "test_panels",
     "test_real_scripts",
+    "test_hook_on_cuda",
+    "test_stock_script",
+    "test_iterations",
     "test_survival",
     "test_suspending",
     "05-suspending-and-fairness",
@@ -65,7 +68,7 @@ def lab(open_lab):
 
 @pytest.fixture
 def fake_gpus(tmp_path, monkeypatch):
-    """Call with cards, as fakes/fake_cards.py and fakes/pynvml.py describe them, or with None for no driver."""
+    """Call it with cards, as described in fakes/fake_cards.py and pynvml.py, or with None for no driver."""
     state = tmp_path / "nvml.json"
     monkeypatch.setenv("FAKE_NVML", str(state))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -174,7 +174,8 @@ def test_a_dedicated_job_gets_no_partner_from_another_run():
     assert sims[0].started_at < sims[1].started_at < sims[2].started_at
 
 
-def test_an_account_survives_being_stored_and_restored():
+@pytest.mark.parametrize("store_version", [1, 2])
+def test_an_account_survives_being_stored_and_restored(store_version):
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
     trackers, cluster.engine = (
         cluster.engine.running.values(),
@@ -183,6 +184,8 @@ def test_an_account_survives_being_stored_and_restored():
     cluster.engine.add_device(cluster.devices[0])
     for tracker in trackers:
         memo = json.loads(json.dumps(tracker.memo()))
+        if store_version == 1:
+            del memo["doubt"]
         cluster.engine.adopt(tracker.task, tracker.room, memo, cluster.now)
     for sim in cluster.run().sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.02)

@@ -36,7 +36,7 @@ def test_a_script_that_parses_the_device_can_have_its_number(fake_gpus, open_lab
 
 
 def test_jobs_keep_clear_of_other_peoples_and_say_why_they_wait(fake_gpus, open_lab, tmp_path):
-    fake_gpus([A | {"processes": [STRANGER], "busy_pct": 0}, B])
+    fake_gpus([A | {"processes": [STRANGER], "busy_pct": 60}, B])
     assert rows(open_lab(None).run(ts.Job("true", "job")).wait()).device.job.startswith("cuda:1")
     run = open_lab("cuda:0").run(ts.Job("true", "job"))
     assert f"another program is on it (process {STRANGER[0]})" in until(lambda: run.status().holds)[0]

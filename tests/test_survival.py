@@ -218,3 +218,4 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     assert knowledge.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
     assert knowledge.measured("CPU core").keys() == {("w", "w")}
     assert run._store.described(run._job("dropped").id)[0].after == ("flaky",)
+    assert run._store._version() == 2

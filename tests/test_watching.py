@@ -64,7 +64,9 @@ def test_memory_that_our_own_jobs_hold_does_not_count_against_the_next_batch(fak
     lab = open_lab(None)
     jobs = [profiled(lab, name, peak_memory_mib=3000.0) for name in "ab"]
     assert not lab.predict(jobs).to_frame().fits.any()
-    lab.run(stepper("ours", 10**5, env={"FAKE_GPU_MIB": 8000}))
+    fake_gpus([{"uuid": "GPU-a", "total_mib": 10_000, "used_mib": 1000}])
+    process_of(lab.run(stepper("ours", 10**5, env={"FAKE_GPU_MIB": 8000})), "ours")
+    assert lab.usage(0.01).to_frame().memory_mib[0] == 9000
     assert until(lambda: lab.predict(jobs).to_frame().fits.all())
 
 
@@ -80,7 +82,7 @@ def test_a_command_cannot_leave_the_booked_gpu(fake_gpus, open_lab):
     with pytest.warns(UserWarning, match="ignored"):
         run = open_lab("cuda:0").run(job)
     run.wait()
-    assert run.logs("job").split() == ["CUDA_VISIBLE_DEVICES=1", "GPU-a"]
+    assert run.logs("job").split() == ["CUDA_VISIBLE_DEVICES=1", "0"]
 
 
 def test_a_notebooks_bar_has_the_length_of_each_stage_and_is_gone_at_the_end(monkeypatch):

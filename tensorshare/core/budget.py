@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from tensorshare.core.records import Profile
+
 # Work done while sharing is valued at a solo step time that is only known this well.
 BASELINE_ERROR = 0.04
 # From a job running out of slack to its partner standing still, not counting the partner's step.
@@ -75,3 +77,8 @@ class Budget(NamedTuple):
 
 def reserved_mib(*peaks_mib: float) -> float:
     return sum(peaks_mib) * (1 + MEMORY_HEADROOM)
+
+
+def reserved_host_mib(*profiles: Profile | None) -> float:
+    """Return the host memory to set aside for jobs on a GPU, as far as their profiles show it."""
+    return reserved_mib(*(profile.host_memory_mib or 0.0 for profile in profiles if profile))

@@ -84,6 +84,9 @@ class Profile:
     utilisation: tuple[tuple[float, float], ...] = ()  # (seconds since launch, busy share)
     note: str = ""
     ranks: tuple[Rank, ...] = ()  # of a job of several workers
+    host_memory_mib: float | None = None  # On a GPU, this is the resident memory of its largest process.
+    gap_share: float = 0.0  # This share of its time went into long gaps, which `step_s` leaves out.
+    uncountable: bool = False  # True if its steps cannot be counted, in which case `step_s` is None.
 
     @property
     def comm_share(self) -> float | None:
@@ -173,6 +176,7 @@ class Status:
     serving: Serving | None = None  # of a service
     energy_j: float | None = None  # the device's own count, split evenly while it was shared
     others: tuple[str, ...] = ()  # the further devices of a job of several workers
+    doubt: str = ""  # This says why the job's measurements cannot be trusted, if they cannot.
 
     @property
     def room(self) -> tuple[str, ...]:

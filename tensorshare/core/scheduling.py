@@ -1,12 +1,12 @@
 """What passes between the engine, the policy and the devices."""
 
 import math
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from signal import Signals
 from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core.budget import Budget, Left, reserved_mib
+from tensorshare.core.budget import Budget, Left, reserved_host_mib, reserved_mib
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.queue import Queue, Task
@@ -45,6 +45,8 @@ class DeviceView(NamedTuple):
     jobs: tuple[RunningJob, ...]
     polled_at: float
     clashes: Clashes
+    others_mib: float | None = None  # Other programs hold this much of a GPU's memory.
+    host_mib: float | None = None  # A GPU's jobs can have this much host memory.
 
     @property
     def address(self) -> str:
@@ -60,6 +62,10 @@ class Predictor(Protocol):
         """For each (workload, partner), the slowdown of the first."""
 
 
+def _no_devices(task: Task) -> Container[str]:
+    return ()
+
+
 class ClusterView(NamedTuple):
     """All that a policy may know."""
 
@@ -69,6 +75,8 @@ class ClusterView(NamedTuple):
     waiting: Queue
     arrived: Sequence[Task]  # of those, since the last view
     predictor: Predictor
+    # For a waiting job, this gives the addresses of the GPUs that have too little memory left for it alone.
+    too_small: Callable[[Task], Container[str]] = _no_devices
 
     @property
     def devices(self) -> list[DeviceView]:
@@ -87,11 +95,17 @@ class ClusterView(NamedTuple):
         profile, steps = self.predictor.profile(device.info.kind, task.workload), task.steps_left
         return steps * profile.step_s if steps and profile and profile.step_s else None
 
+    def may_take(self, address: str, task: Task) -> bool:
+        """Whether a job may have this device to itself."""
+        return address in task.devices and address not in self.too_small(task)
+
     def fit(self, device: DeviceView, *tasks: Task) -> bool:
         """Whether these jobs may be on the device together. Memory counts as far as profiles show it."""
         for task in tasks:
             if device.info.address not in task.devices:
                 return False
+        if len(tasks) == 1:
+            return self.may_take(device.address, tasks[0])
         if len(tasks) != SLOTS:
             return len(tasks) < SLOTS
         a, b = tasks
@@ -110,6 +124,8 @@ class ClusterView(NamedTuple):
         if device.memory_mib in (None, math.inf):
             return True
         profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
+        if device.host_mib is not None and reserved_host_mib(*profiles) > device.host_mib:
+            return False
         return reserved_mib(*(p.peak_memory_mib or 0.0 for p in profiles if p)) <= (device.memory_mib or 0.0)
 
 
@@ -157,7 +173,10 @@ def _start_fault(view: ClusterView, task: Task, to: Placement, starting: dict[st
         if (device := view.by_address.get(address)) is None:
             return "there is no such device"
         starting.setdefault(address, [other.task for other in device.jobs]).append(task)
-        if not view.fit(device, *starting[address]):
+        # A policy may try a job on an idle GPU that looks too small, since the estimate can be wrong.
+        if not (
+            address in task.devices if len(starting[address]) == 1 else view.fit(device, *starting[address])
+        ):
             return "it does not fit there"
     return ""
 
@@ -217,6 +236,14 @@ class Usage:
     memory_mib: float | None
     note: str = ""
     stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
+    host_memory_mib: float | None = None  # On a GPU, this is the resident memory of its largest process.
+
+
+class Doubt(NamedTuple):
+    """A reason not to trust what is measured of a job. `reason` follows the job's name in a sentence."""
+
+    kind: Literal["strayed", "uncountable", "hook"]  # The first is for a job that left its booked card.
+    reason: str
 
 
 class RankSample(NamedTuple):
@@ -244,15 +271,19 @@ class JobSample(NamedTuple):
     energy_j: float | None = None  # its part of the device's since the last such reading
     ranks: Sequence[RankSample] = ()  # those that are alive and have stepped, if it has several
     usages: Sequence[Usage | None] = ()  # of each device, if it has several
+    doubt: Doubt | None = None
+    waits_spin: bool = False  # True under NCCL, where a rank that waits for the others reads as busy.
 
 
 class DeviceSample(NamedTuple):
     memory_mib: float | None
     jobs: Mapping[int, JobSample]
-    fault: str = ""
+    fault: str = ""  # This is the error of a device that does not answer. It may pass.
     clashes: Clashes = ()
     hold: str = ""  # why no job may start on it for now
     disturbed: bool = False  # another program is using it, so timings mean nothing
+    others_mib: float | None = None  # These two are as in `DeviceView`.
+    host_mib: float | None = None
 
 
 class Seat(NamedTuple):

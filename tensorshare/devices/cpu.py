@@ -11,15 +11,8 @@ import psutil
 
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import Usage
-from tensorshare.devices.local import (
-    HostUse,
-    LocalDevice,
-    Ours,
-    host_cores,
-    host_free_mib,
-    host_memory,
-    taken_by,
-)
+from tensorshare.devices.host import Ours, host_cores, host_free_mib, host_memory, taken_by, usable_cores
+from tensorshare.devices.local import HostUse, LocalDevice
 
 
 def visible_cores() -> list[DeviceInfo]:
@@ -48,7 +41,8 @@ class CpuDevice(LocalDevice):
         if host.until != self._counted[0]:
             self._count(host.until)
         stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
-        return Usage(host.since, host.until, host.cores, None, host.resident_mib, stolen_s=stolen_s)
+        busy_share = host.cores / min(1.0, usable_cores())  # A CPU quota may allow only a part of the core.
+        return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
 
     def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
         pinned = []
@@ -60,7 +54,7 @@ class CpuDevice(LocalDevice):
     def occupancy(self, ours: Ours) -> Occupancy:
         times = psutil.cpu_times(percpu=True)[self.info.core or 0]
         idle_s = times.idle + getattr(times, "iowait", 0.0)
-        pids, our_s, _ = taken_by(self.working_here(ours.get(self.info.address, ())))
+        pids, our_s, *_ = taken_by(self.working_here(ours.get(self.info.address, ())))
         now, busy, our_busy = time.monotonic(), None, None
         if self._occupied:
             then, idle_before_s, pids_before, our_before_s = self._occupied

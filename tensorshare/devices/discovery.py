@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
+from tensorshare.devices.cards import visible_gpus
 from tensorshare.devices.cpu import CpuDevice, visible_cores
-from tensorshare.devices.gpu import GpuDevice, visible_gpus
+from tensorshare.devices.gpu import GpuDevice
 from tensorshare.devices.local import LocalDevice
 
 ALLOWED_VARIABLE = "TENSORSHARE_ALLOWED_DEVICES"

@@ -14,6 +14,7 @@ from tensorshare.core.files import read_log
 from tensorshare.core.records import Means
 from tensorshare.core.scheduling import Exit
 from tensorshare.hook._tensorshare_hook import BESIDE, CHECKPOINTS, CONTROL, LEAVE, OFFER, SAVED, SPARED
+from tensorshare.hook._tensorshare_remarks import REMARKS
 
 # In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = re.compile(
@@ -46,6 +47,7 @@ class JobFolder:
         self.path = path
         self.log = path / "output.log"
         self.steps = path / "steps"
+        self.remarks = path / REMARKS
         self.lock = path / "keeper.lock"
         self.device = path / "device"  # the addresses, written just before the keeper is started
         self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
@@ -83,7 +85,7 @@ class JobFolder:
         """In an order that leaves it either suspended or unstarted, should the supervisor die midway."""
         for path in (self.began, self.leave, self.offer, self.means, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.mps_server):
+        for path in (self.beside, self.mps_server, self.remarks):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.steps, ignore_errors=True)
 

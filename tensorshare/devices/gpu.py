@@ -1,78 +1,23 @@
 """An NVIDIA GPU, addressed by UUID, since CUDA and NVML may number cards differently."""
 
-import os
+import math
 import time
-import warnings
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Sequence
+from pathlib import Path
 from typing import Any
-
-import psutil
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import SLOTS, Usage
-from tensorshare.devices import nvml
-from tensorshare.devices.local import MIB, HostUse, LocalDevice, Ours, host_cores, host_free_mib, host_memory
+from tensorshare.core.scheduling import SLOTS, DeviceSample, Usage
+from tensorshare.devices import cards, nvml
+from tensorshare.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
+from tensorshare.devices.local import HostUse, LocalDevice
+from tensorshare.devices.strangers import Strangers
 
 CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
 _NOT_AVAILABLE = 2**64 - 1
-_EXCLUSIVE_PROCESS = 3
 _WORKING_PCT = 5
-_UNIFIED = "this GPU reports no memory of its own, so host memory is the pool"
-
-
-def visible_gpus() -> list[DeviceInfo]:
-    """In the order of CUDA_VISIBLE_DEVICES if that is set, else of nvidia-smi."""
-    cards = [_card(index) for index in range(nvml.query("DeviceGetCount") or 0)]
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if setting is None:
-        chosen = cards  # one that does not answer keeps its number, so that the others keep theirs
-    else:
-        chosen = []
-        for entry in map(str.strip, setting.split(",")):
-            card = _named(entry, cards)
-            if card is None or card in chosen:
-                break  # as in CUDA, an entry that is not valid ends the list
-            chosen.append(card)
-    return [replace(card, name=f"cuda:{index}") for index, card in enumerate(chosen) if card]
-
-
-def _card(index: int) -> DeviceInfo | None:
-    try:
-        return _describe(nvml.query("DeviceGetHandleByIndex", index), index)
-    except DeviceError as error:
-        warnings.warn(f"GPU {index} is left out: {error}", stacklevel=5)
-        return None
-
-
-def _describe(handle: Any, index: int | None = None) -> DeviceInfo | None:
-    if handle is None:
-        return None
-    note = "" if nvml.query("DeviceGetMemoryInfo", handle) else _UNIFIED
-    exclusive = nvml.query("DeviceGetComputeMode", handle) == _EXCLUSIVE_PROCESS
-    kind = nvml.query("DeviceGetName", handle) or "GPU"
-    driver = nvml.query("SystemGetDriverVersion") or ""
-    return DeviceInfo("", nvml.query("DeviceGetUUID", handle), kind, note, exclusive, driver, index)
-
-
-def _named(entry: str, cards: list[DeviceInfo | None]) -> DeviceInfo | None:
-    if entry.isdecimal():
-        if (
-            len({card.kind for card in cards if card}) > 1
-            and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
-        ):
-            warnings.warn(
-                "CUDA and nvidia-smi may number this machine's unlike GPUs differently. "
-                "CUDA_VISIBLE_DEVICES is read as nvidia-smi numbers them. "
-                "To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
-                stacklevel=5,
-            )
-        return cards[int(entry)] if int(entry) < len(cards) else None
-    if entry.startswith("MIG-"):
-        return _describe(nvml.query("DeviceGetHandleByUUID", entry))
-    matches = [card for card in cards if card and entry.startswith("GPU-") and card.address.startswith(entry)]
-    return matches[0] if len(matches) == 1 else None
+_LAG_S = 1.0  # NVML's utilisation is an average over up to this long.
 
 
 def _total_mib(used: Sequence[int]) -> float | None:
@@ -80,42 +25,59 @@ def _total_mib(used: Sequence[int]) -> float | None:
     return sum(used) / MIB if used and all(amount and amount != _NOT_AVAILABLE for amount in used) else None
 
 
-def _is_the_users(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).uids().real == os.getuid()
-    except psutil.Error:
-        return False
-
-
 class GpuDevice(LocalDevice):
-    _handle: Any = None
-    _gpus = 1
-    _metered: tuple[float, int | None] | None = None  # when energy was last read, and the count in mJ
+    def __init__(self, info: DeviceInfo, lab: Path) -> None:
+        super().__init__(info, lab)
+        self._handle: Any = None
+        self._gpus = 1
+        self._total_mib: float | None = None
+        self._metered: tuple[float, int | None] | None = (
+            None  # when energy was last read, and the count in mJ
+        )
+        self._strangers = Strangers()
+        self._used_at = -math.inf  # Our jobs were last known to be on the card at this time.
 
     def _query(self, function: str, *arguments: object) -> Any:
-        if self._handle is None:
-            self._handle = nvml.query("DeviceGetHandleByUUID", self.info.address)
-            if self._handle is None:
-                raise DeviceError(f"{self.info.name} ({self.info.address}) is no longer there")
-        return nvml.query(function, self._handle, *arguments)
+        return self._through_handle(lambda handle: nvml.query(function, handle, *arguments))
+
+    def _card_memory(self) -> Any:
+        return self._through_handle(cards.memory_of)
+
+    def _through_handle(self, call: Callable[[Any], Any]) -> Any:
+        handle, self._handle = self._handle, None  # After a fault, the card may come back under another.
+        if handle is None and (handle := nvml.query("DeviceGetHandleByUUID", self.info.address)) is None:
+            raise DeviceError(f"{self.info.name} ({self.info.address}) is no longer there")
+        answer, self._handle = call(handle), handle
+        return answer
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
         # The same share of the cores alone and paired, or the profile would not describe the run.
-        threads = max(1, len(host_cores()) // (SLOTS * self._gpus))
-        return {"OMP_NUM_THREADS": str(threads)}, {"CUDA_VISIBLE_DEVICES": self.info.address}
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (SLOTS * self._gpus)))}
+        if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
+            defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
 
-    def free_mib(self) -> float:
-        memory = self._query("DeviceGetMemoryInfo")
+    def free_mib(self) -> float | None:
+        memory, note = self._card_memory()
         self._gpus = nvml.query("DeviceGetCount") or 1
-        return host_free_mib() if memory is None else memory.free / MIB
+        self._total_mib = None if memory is None else memory.total / MIB
+        if memory is None:
+            return host_free_mib() if note == cards.UNIFIED else None
+        return float(memory.free / MIB)
+
+    def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
+        if self._total_mib is None or sample.memory_mib is None:
+            return sample
+        others_mib = max(0.0, self._total_mib - sample.memory_mib)
+        return sample._replace(others_mib=others_mib, host_mib=host_free_mib() + our_host_mib)
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
         # The counter is the whole card's, so it describes a job only while that has no partner.
         rates = self._query("DeviceGetUtilizationRates") if alone else None
         busy_share = None if rates is None else rates.gpu / 100
-        return Usage(
-            host.since, host.until, busy_share, host.cores / len(host_cores()), *self._memory(host, alone)
-        )
+        memory_mib, note = self._memory(host, alone)
+        host_share = host.cores / usable_cores()
+        return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
 
     def energy_j(self, now: float) -> float | None:
         """From the card's counter, or on one that has none, from its present power."""
@@ -135,34 +97,40 @@ class GpuDevice(LocalDevice):
         except DeviceError:
             return None
 
-    def others(self, ours: Container[int], idle: bool) -> str:
-        """Other people's always count. The user's own, as of a notebook, only while they work."""
+    def others(self, ours: Container[int], idle: bool, now: float) -> str:
+        self._used_at = self._used_at if idle else now
         listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
         strangers = [pid for pid in listed if pid not in ours]
         # If none is known to be ours while our jobs run, NVML may just have other ids for those.
-        if not strangers or (not idle and len(strangers) == len(listed)):
+        unsure = not idle and len(strangers) == len(listed)
+        working = () if unsure or not strangers else self._working(strangers, now)
+        found = self._strangers.in_the_way(strangers, working, now)
+        if unsure or not found:
             return ""
-        if idle:
-            rates = self._query("DeviceGetUtilizationRates")
-            working = rates is None or rates.gpu >= _WORKING_PCT
-        else:
-            working = any(s.pid in strangers and s.smUtil >= _WORKING_PCT for s in self._samples())
-        if working or not all(map(_is_the_users, strangers)):
-            return f"another program is on it (process {', '.join(map(str, strangers[:3]))})"
-        return ""
+        return f"another program is on it (process {', '.join(map(str, found[:3]))})"
+
+    def _working(self, strangers: list[int], now: float) -> Container[int] | None:
+        """Return the processes that are working on the card, or None if it reports no utilisation."""
+        if samples := self._samples():
+            return {sample.pid for sample in samples if sample.smUtil >= _WORKING_PCT}
+        if (rates := self._query("DeviceGetUtilizationRates")) is None:
+            return None
+        return strangers if rates.gpu >= _WORKING_PCT and now > self._used_at + _LAG_S else ()
 
     def _samples(self) -> Any:
         return self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
 
     def occupancy(self, ours: Ours) -> Occupancy:
-        rates, card = self._query("DeviceGetUtilizationRates"), self._query("DeviceGetMemoryInfo")
+        rates, (card, why_none) = self._query("DeviceGetUtilizationRates"), self._card_memory()
         busy = None if rates is None else rates.gpu / 100
         our_busy, our_mib = self._our_part(ours, busy) if self.info.address in ours else (0.0, 0.0)
         note = "NVML cannot tell our jobs from other programs here" if None in (our_busy, our_mib) else ""
         if busy is None:
             our_busy, note = None, "this GPU reports no utilisation"
+        if why_none == cards.UNIFIED:
+            return Occupancy(busy, our_busy, *host_memory(ours), why_none)
         if card is None:
-            return Occupancy(busy, our_busy, *host_memory(ours), _UNIFIED)
+            return Occupancy(busy, our_busy, note=why_none)
         return Occupancy(busy, our_busy, card.used / MIB, our_mib, card.total / MIB, note)
 
     def _our_part(self, ours: Ours, busy: float | None) -> tuple[float | None, float | None]:
@@ -183,9 +151,9 @@ class GpuDevice(LocalDevice):
         """The job's memory from the best source at hand, and a note if that is not NVML's own count."""
         reported_mib = sum(host.reported_gpu_mib)
         with_contexts_mib = reported_mib + CONTEXT_MIB * len(host.reported_gpu_mib)
-        card = self._query("DeviceGetMemoryInfo")
-        if card is None:
-            return with_contexts_mib + (host.resident_mib or 0.0) or None, _UNIFIED
+        card, why_none = self._card_memory()
+        if why_none == cards.UNIFIED:
+            return with_contexts_mib + (host.resident_mib or 0.0) or None, why_none
         # In a container NVML may give the host's process ids, so they are compared and never signalled.
         listed = self._query("DeviceGetComputeRunningProcesses") or []
         used = [process.usedGpuMemory for process in listed if process.pid in host.pids]
@@ -197,7 +165,7 @@ class GpuDevice(LocalDevice):
                 with_contexts_mib,
                 "NVML's memory attribution is unavailable: this is torch's count plus a context",
             )
-        if alone and card.used:
+        if alone and card is not None and card.used:
             return (
                 card.used / MIB,
                 "NVML's memory attribution is unavailable: this is all that the card has in use",

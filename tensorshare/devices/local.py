@@ -1,14 +1,11 @@
 """What all devices on this machine have in common: their jobs are local processes."""
 
-import contextlib
-import os
 import shutil
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -20,16 +17,15 @@ from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import DeviceSample, JobSample, Seat, Usage
 from tensorshare.devices.booking import Booking
+from tensorshare.devices.doubts import Doubts
 from tensorshare.devices.folder import JobFolder
+from tensorshare.devices.host import MIB, Ours, taken_by
 from tensorshare.devices.hosting import Hosting
 from tensorshare.devices.process import LEASE_S, Fate, JobProcess, fate
 
-MIB = 2**20
 LEAST_DISK_MIB = 4
 READ_EVERY_S = 2.0
 READ_IN_DETAIL_EVERY_S = 0.2
-
-Ours = Mapping[str, Sequence[psutil.Process]]  # the lab's processes, by the address of each device in use
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,7 @@ class HostUse:
     cores: float
     resident_mib: float | None
     reported_gpu_mib: Sequence[float]
+    largest_mib: float | None = None  # This is the resident memory of the largest process.
 
 
 class LocalDevice(ABC):
@@ -50,8 +47,10 @@ class LocalDevice(ABC):
         self.lifeline: int | None = None  # a process without which no job is to run on
         self._jobs: dict[int, JobProcess] = {}
         self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
+        self._doubts: dict[int, Doubts] = {}
         self._memory_mib: dict[int, float] = {}
-        self._available_mib: float | None = None
+        self._host_mib: dict[int, float] = {}
+        self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
         self._fault = self._others = ""
         self._booking: Booking | None = None
         self._hosting: Hosting | None = None  # while a service is on it
@@ -73,7 +72,11 @@ class LocalDevice(ABC):
     def occupancy(self, ours: Ours) -> Occupancy:
         """A share of time may be that since the last call, and unknown at the first."""
 
-    def others(self, ours: Container[int], idle: bool) -> str:
+    def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
+        """Add to a reading what else the device knows of memory, given what its jobs have of the host's."""
+        return sample
+
+    def others(self, ours: Container[int], idle: bool, now: float) -> str:
         """Who else is at work on the device, if anyone is known to be."""
         return ""
 
@@ -111,7 +114,10 @@ class LocalDevice(ABC):
     def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
         if objective:
             self._hosting = Hosting(self._lab, job, objective, time.monotonic())
-        self._jobs[job] = JobProcess(JobFolder.of(self._lab, job), seat)
+        folder, booked = JobFolder.of(self._lab, job), seat.here if seat else [self.info]
+        self._jobs[job] = JobProcess(folder, seat)
+        if seat is None or seat.leads:
+            self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._hosting is not None)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         self._jobs[job].set_paused(paused, now)
@@ -137,8 +143,9 @@ class LocalDevice(ABC):
                 hosting.close()
                 self._hosting = None
         ended = [job for job, sample in samples.items() if sample.exit]
+        samples |= {job: doubts.added_to(samples[job]) for job, doubts in self._doubts.items()}
         for job in ended:
-            for table in (self._jobs, self._cpu, self._memory_mib):
+            for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
                 table.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
@@ -150,13 +157,14 @@ class LocalDevice(ABC):
                 self._read(now, samples)
                 self._fault = ""
             except DeviceError as error:
-                self._fault, self._available_mib = str(error), None
+                self._fault, self._reading = str(error), DeviceSample(None, {})
+                samples |= {job: _excused(samples[job], self._fault) for job in ended}
             self._read_at, self._read_cost_s = now, time.process_time() - began
         try:
             hold, fault = self._hold(), self._fault
         except DeviceError as error:
             hold, fault = "", str(error)
-        return DeviceSample(self._available_mib, samples, fault, hold=hold, disturbed=bool(self._others))
+        return self._reading._replace(jobs=samples, fault=fault, hold=hold, disturbed=bool(self._others))
 
     def _hold(self) -> str:
         if self._booking and not self._booking.hold(already_ours=bool(self._jobs)):
@@ -172,6 +180,9 @@ class LocalDevice(ABC):
                 samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:
                     self._memory_mib[job] = usage.memory_mib
+                self._host_mib[job] = usage.host_memory_mib or 0.0
+                if job in self._doubts:
+                    self._doubts[job].look_elsewhere(host.pids)
         if (energy_j := self.energy_j(now)) is not None:
             samples |= {
                 job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
@@ -180,12 +191,13 @@ class LocalDevice(ABC):
         self._pids |= dict.fromkeys(filter(None, servers))  # NVML may list the server in their place
         free_mib = self.free_mib()
         self._pids = dict.fromkeys(list(self._pids)[-1000:])
-        self._others = "" if self.info.beside_others else self.others(self._pids, idle=not self._jobs)
-        self._available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
+        self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
+        room_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
+        self._reading = self.with_memory(DeviceSample(room_mib, {}), sum(self._host_mib.values()))
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
         seat, processes = self._jobs[job].seat, self._jobs[job].processes()
-        pids, cpu_s, resident_mib = taken_by(self.working_here(processes) if seat else processes)
+        pids, cpu_s, resident_mib, largest_mib = taken_by(self.working_here(processes) if seat else processes)
         self._pids |= dict.fromkeys(pids)
         since, cpu_before_s = self._cpu.get(job, (now, 0.0))
         self._cpu[job] = (now, cpu_s)
@@ -193,39 +205,15 @@ class LocalDevice(ABC):
             return None
         cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
         reported = self._jobs[job].reports.gpu_memory_mib(seat.rank if seat else None)
-        return HostUse(since, now, pids, cores, resident_mib or None, reported)
+        return HostUse(since, now, pids, cores, resident_mib or None, reported, largest_mib or None)
 
 
-def taken_by(processes: Iterable[psutil.Process]) -> tuple[frozenset[int], float, float]:
-    """The ids of those that are alive, their CPU seconds, and their resident MiB."""
-    pids, cpu_s, resident = set(), 0.0, 0
-    for process in processes:
-        with contextlib.suppress(psutil.Error), process.oneshot():
-            # With its children's, so that loader workers still count after they have ended.
-            cpu_s += sum(process.cpu_times()[:4])
-            resident += process.memory_info().rss
-            pids.add(process.pid)
-    return frozenset(pids), cpu_s, resident / MIB
-
-
-def host_memory(ours: Ours) -> tuple[float, float, float]:
-    """The MiB in use, those of them that the lab's jobs hold on any device, and the total."""
-    memory = psutil.virtual_memory()
-    used_mib, (_, _, our_mib) = (memory.total - memory.available) / MIB, taken_by(set(chain(*ours.values())))
-    return used_mib, min(our_mib, used_mib), memory.total / MIB
-
-
-def host_cores() -> list[int]:
-    """The CPU cores that this process may use."""
-    return (
-        sorted(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else list(range(os.cpu_count() or 1))
-    )
-
-
-def host_free_mib() -> float:
-    return psutil.virtual_memory().available / MIB
+def _excused(sample: JobSample, fault: str) -> JobSample:
+    """A job that fails as its device stops answering is not to blame, so it counts as interrupted."""
+    if sample.exit is None or not sample.exit.code or sample.exit.suspended:
+        return sample
+    error = f"was interrupted: it {sample.exit.explained} as its device stopped answering ({fault})"
+    return sample._replace(exit=replace(sample.exit, error=error, lost=True, out_of_memory=False))
 
 
 def free_port() -> int:

@@ -1,12 +1,22 @@
 """Every call to NVML passes through here."""
 
 import functools
+import time
 from typing import Any
 
 from tensorshare.core.errors import DeviceError
 
-# What a driver or a card says of a counter that it does not have. Anything else is a fault.
-_MISSING = ("NOT_SUPPORTED", "NOT_FOUND", "NO_PERMISSION", "FUNCTION_NOT_FOUND", "NO_DATA")
+# What a driver or a card says when it will not give a figure. Some answer INVALID_ARGUMENT for a MIG slice.
+# Any other error is a fault.
+_REFUSALS = (
+    "NOT_SUPPORTED",
+    "NOT_FOUND",
+    "NO_PERMISSION",
+    "FUNCTION_NOT_FOUND",
+    "NO_DATA",
+    "INVALID_ARGUMENT",
+)
+_RETRY_AFTER_S = (0.0, 0.02)  # These are short because the guard waits meanwhile.
 
 
 @functools.cache
@@ -23,15 +33,30 @@ def _library() -> Any:
 
 
 def query(function: str, *arguments: object) -> Any:
-    """The answer of `nvml<function>`, or None where there is no such figure. A lost GPU raises."""
+    """Return the answer of `nvml<function>`, or None where NVML refuses to give one."""
+    return ask(function, *arguments)[0]
+
+
+def ask(function: str, *arguments: object) -> tuple[Any, str]:
+    """Return the answer of `nvml<function>`, or None and the name of the refusal, such as "NO_PERMISSION".
+
+    Raises:
+        DeviceError: If the call has failed three times, as it does for a GPU that is lost.
+    """
     library = _library()
     call = getattr(library, f"nvml{function}", None)
-    if call is None:  # older bindings
-        return None
-    try:
-        answer = call(*arguments)
-    except library.NVMLError as error:
-        if any(error.value == getattr(library, f"NVML_ERROR_{name}", object()) for name in _MISSING):
-            return None
-        raise DeviceError(f"NVML's {function} failed: {error}") from error
-    return answer.decode() if isinstance(answer, bytes) else answer
+    if call is None:  # The bindings are older than the function.
+        return None, "FUNCTION_NOT_FOUND"
+    pauses_s = list(_RETRY_AFTER_S)
+    while True:
+        try:
+            answer = call(*arguments)
+        except library.NVMLError as error:
+            for name in _REFUSALS:
+                if error.value == getattr(library, f"NVML_ERROR_{name}", object()):
+                    return None, name
+            if not pauses_s:
+                raise DeviceError(f"NVML's {function} failed: {error}") from error
+            time.sleep(pauses_s.pop(0))
+        else:
+            return answer.decode() if isinstance(answer, bytes) else answer, ""

@@ -22,6 +22,8 @@ from tensorshare.core.scheduling import (
 )
 from tensorshare.engine import profiler
 from tensorshare.engine.absences import Absences
+from tensorshare.engine.capacity import Capacity
+from tensorshare.engine.faults import Faults
 from tensorshare.engine.findings import Findings
 from tensorshare.engine.gangs import all_asleep
 from tensorshare.engine.modes import mode_of
@@ -46,7 +48,9 @@ class Engine:
         # The devices of each job of several workers, by any of their addresses. They are polled together.
         self._rooms: dict[str, tuple[str, ...]] = {}
         self._views: dict[str, DeviceView] = {}
-        self._faults: dict[str, str] = {}
+        self._faults = Faults()
+        self._capacity = Capacity(knowledge)
+        self._has_gpus = False  # True once a device has said how much memory other programs hold.
         self._arrived: list[Task] = []
         self._policy, self._knowledge = policy, knowledge
         self._events: list[Event] = []
@@ -55,6 +59,13 @@ class Engine:
     @property
     def idle(self) -> bool:
         return not (self.waiting or self.running or self._events or self.absences.held)
+
+    @property
+    def refusals(self) -> dict[str, str]:
+        """By address, why an idle device does not take a job that waits for one."""
+        return {
+            address: why for address, why in self._capacity.refusals.items() if not self._tenants[address]
+        }
 
     def add_device(self, device: Device) -> None:
         self.devices[device.info.address] = device
@@ -113,16 +124,19 @@ class Engine:
                 self._poll(address, now)
         if self.absences.wished:
             self._grant_wishes(now)
-        views, fresh, faults = self._views, self.polled, self._faults
-        if faults:
+        views, fresh = self._views, self.polled
+        if self._faults.out_of_service:
             self._drop_stranded(now)
-        if closed := faults.keys() | self.holds.keys():
+        if closed := set(self.holds):
             views, fresh = (
                 {a: v for a, v in some.items() if v.jobs or a not in closed} for some in (views, fresh)
             )
 
         arrived, self._arrived = [task for task in self._arrived if self.waiting.get(task.id)], []
         view = ClusterView(now, views, tuple(fresh.values()), self.waiting, arrived, self._knowledge)
+        if self._has_gpus:
+            self._capacity.look(self._views, closed, now)
+            view = view._replace(too_small=self._capacity.too_small)
         plan = self._policy.decide(view)
         if plan:
             check_plan(plan, view)
@@ -133,10 +147,12 @@ class Engine:
         return events
 
     def _drop_stranded(self, now: float) -> None:
-        for task in list(self.waiting):
-            broken = [address for address in self._faults if address in task.devices]
+        """Fail the dry runs that have no device left, since a call is blocked on them. Other jobs wait."""
+        errors = self._faults.out_of_service
+        for task in [task for task in self.waiting if task.dry_run]:
+            broken = [address for address in errors if address in task.devices]
             if broken and len(task.devices) - len(broken) < task.workers:
-                self.drop(task, Status("failed", error=f"could not start: {self._faults[broken[0]]}"), now)
+                self.drop(task, Status("failed", error=f"could not start: {errors[broken[0]]}"), now)
 
     def _grant_wishes(self, now: float) -> None:
         self._arrived += self.absences.sort_out(now, self._events.append)
@@ -196,14 +212,20 @@ class Engine:
             self._review(tracker, partners, [t for t in partners if not jobs[t.task.id].exit], now)
         views = {t.task.id: t.view() for t in tenants if not jobs[t.task.id].exit}
         for each, sample in zip(room, samples, strict=True):
-            for reasons, reason in ((self._faults, sample.fault), (self.holds, sample.hold)):
-                if reason:
-                    reasons[each] = reason
-                else:
-                    reasons.pop(each, None)
+            if hold := self._faults.hold(each, sample.fault, now) or sample.hold:
+                self.holds[each] = hold
+            else:
+                self.holds.pop(each, None)
+            self._has_gpus |= sample.others_mib is not None
             here = tuple([views[tracker.task.id] for tracker in self._tenants[each]])
             self._views[each] = self.polled[each] = DeviceView(
-                self.devices[each].info, sample.memory_mib, here, now, sample.clashes
+                self.devices[each].info,
+                sample.memory_mib,
+                here,
+                now,
+                sample.clashes,
+                sample.others_mib,
+                sample.host_mib,
             )
 
     def _keep_in_step(self, tracker: Tracker, sample: JobSample, now: float) -> JobSample:
@@ -229,10 +251,12 @@ class Engine:
         """Publish what a job's latest sample has brought to light."""
         parting = tracker.sample.exit is not None or len(staying) < len(partners)
         if tracker.others:
-            tracker.outnumbered = tracker.outnumbered or len(partners) > 1
+            tracker.pace_is_mixed = tracker.pace_is_mixed or len(partners) > 1
             self._review_ranks(tracker, now)
         if tracker.watch:
             tend(tracker, tracker.watch, self._tenants[tracker.device], self.devices[tracker.device], now)
+        if tracker.doubt:
+            self._findings.doubt(tracker, tracker.doubt, self.devices[tracker.device].info.kind, now)
         if tracker.profiler and (served := self._findings.profile(tracker, tracker.profiler, now)):
             self._stop(tracker, served[0], now, served[1])
         if tracker.memory_mib and tracker.sample.usage:
@@ -240,7 +264,7 @@ class Engine:
         if tracker.over_time and not (tracker.stopping or tracker.sample.exit):
             self._stop(tracker, "failed", now, f"reached its time limit of {tracker.task.time_limit_s:g} s")
         if tracker.corun:
-            self._findings.pair(tracker, tracker.corun, parting, now)
+            self._findings.pair(tracker, tracker.corun, partners, parting, now)
         if tracker.leaving and not (tracker.sample.means or tracker.sample.exit):
             tracker.leaving = False
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
@@ -254,7 +278,9 @@ class Engine:
                 )
                 return
             if (status := tracker.status()).state == "done":
-                self._findings.step_time(tracker, self.devices[tracker.device].info.kind)
+                self._findings.done(tracker, self.devices[tracker.device].info.kind, now)
+            elif end.out_of_memory and not (tracker.corun or tracker.doubt) and tracker.device in self._views:
+                self._capacity.ran_out(tracker.task, self._views[tracker.device])
             self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
         elif parting and staying:
             tracker.ledger.new_partner(None)

@@ -1,11 +1,11 @@
 """What running jobs teach: their profiles, their peaks, and how much they slow each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.queue import Task
-from tensorshare.core.records import Clash, CoRun, Peak, State
-from tensorshare.core.scheduling import Event
+from tensorshare.core.records import Clash, CoRun, Peak, Profile, State
+from tensorshare.core.scheduling import Doubt, Event
 from tensorshare.engine import profiler
 from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
 from tensorshare.predictors.knowledge import Knowledge
@@ -25,7 +25,7 @@ class Findings:
         if task.objective or (task.dry_run and task.dry_run.meter):
             return
         profile = self._knowledge.profile(kind, task.workload)
-        if task.dry_run or profile is None or profile.step_s is None:
+        if task.dry_run or profile is None or not (profile.step_s or profile.uncountable):
             seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
             tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)
         else:
@@ -39,7 +39,7 @@ class Findings:
         pair = (task.workload, partner.workload)
         [estimate] = self._knowledge.predict(kind, [pair])
         tracker.corun = CoRun(task.id, partner.id, kind, *pair, None, 0.0, estimate.slowdown, estimate.upper)
-        tracker.corun_reported_s, tracker.outnumbered = 0.0, False
+        tracker.corun_reported_s, tracker.pace_is_mixed = 0.0, False
         tracker.beside_service = bool(task.objective or partner.objective)
         tracker.profiler = None  # a profile is of a job alone
         tracker.partners.append(partner.name)
@@ -49,6 +49,9 @@ class Findings:
     def profile(self, tracker: Tracker, watcher: profiler.Profiler, now: float) -> tuple[State, str] | None:
         """For a dry run that has served its purpose: the state to stop it in, and why."""
         dry_run, end = tracker.task.dry_run, tracker.sample.exit
+        if tracker.doubt:
+            tracker.profiler = None
+            return ("done", "") if dry_run and not end else None
         if tracker.ledger.disturbed:
             tracker.profiler = None
             return ("interrupted", _DISTURBED) if dry_run and not end else None
@@ -64,33 +67,56 @@ class Findings:
             return None
         tracker.profiler = None
         if profile:
-            self._knowledge.add(profile)
+            self._add_profile(tracker, profile, now)
             tracker.ledger.seed(profile.step_s)
-            self._publish(Event(now, tracker.task.id, "profiled", record=profile))
         return ("done", "") if dry_run and not end else None
+
+    def _add_profile(self, tracker: Tracker, profile: Profile, now: float) -> None:
+        self._knowledge.add(profile)
+        self._publish(Event(now, tracker.task.id, "profiled", record=profile))
+
+    def doubt(self, tracker: Tracker, doubt: Doubt, kind: str, now: float) -> None:
+        """Mark a workload whose steps cannot be counted, so that its later jobs start alone."""
+        known = self._knowledge.profile(kind, tracker.task.workload)
+        if doubt.kind == "uncountable" and not (known and known.uncountable):
+            known = known or Profile(tracker.task.workload, kind, 0, peak_memory_mib=tracker.memory_mib)
+            marked = replace(
+                known, steps=0, step_s=None, step_std_s=None, note=doubt.reason, uncountable=True
+            )
+            self._add_profile(tracker, marked, now)
 
     def peak(self, tracker: Tracker, memory_mib: float, kind: str, now: float) -> None:
         profile = self._knowledge.profile(kind, tracker.task.workload)
         grown = profile and memory_mib > _GROWN * (profile.peak_memory_mib or 0.0)
-        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed):
+        strayed = tracker.doubt and tracker.doubt.kind == "strayed"
+        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed or strayed):
             self._knowledge.add(peak := Peak(kind, tracker.task.workload, memory_mib))
             self._publish(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
 
-    def pair(self, tracker: Tracker, corun: CoRun, parting: bool, now: float) -> None:
+    def pair(
+        self, tracker: Tracker, corun: CoRun, partners: Sequence[Tracker], parting: bool, now: float
+    ) -> None:
+        if any(each.doubt for each in (tracker, *partners)):
+            tracker.pace_is_mixed = True
+            return
         job, paired = tracker.task.id, tracker.ledger.paired
         if tracker.crowded_out:
             self._knowledge.add(clash := Clash(corun.device_kind, corun.workload, corun.partner_workload))
             self._publish(Event(now, job, "measured", "the pair does not fit", clash))
         # A long co-run is recorded as it goes, so that other devices can learn from it.
         due = parting or paired.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
-        if due and not (tracker.beside_service or tracker.outnumbered):
+        if due and not (tracker.beside_service or tracker.pace_is_mixed):
             corun = replace(corun, slowdown=tracker.ledger.slowdown_at(paired), seconds=paired.seconds)
             tracker.corun_reported_s = paired.seconds
             self._knowledge.add(corun)
             self._publish(Event(now, job, "measured", f"beside {tracker.partners[-1]}", corun))
 
-    def step_time(self, tracker: Tracker, kind: str) -> None:
-        """Of a job that is done."""
-        solo = tracker.ledger.solo
-        if solo.step_s and not tracker.task.dry_run:
+    def done(self, tracker: Tracker, kind: str, now: float) -> None:
+        """Correct a workload's profile from a real run that has finished."""
+        solo, known = tracker.ledger.solo, self._knowledge.profile(kind, tracker.task.workload)
+        if tracker.task.dry_run or tracker.doubt:
+            return
+        if known and known.uncountable:  # The script has been mended, so its next run is profiled.
+            self._add_profile(tracker, replace(known, note="", uncountable=False), now)
+        elif solo.step_s:
             self._knowledge.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)

@@ -38,6 +38,7 @@ class Parts:
         return lead._replace(
             workers=sum(part.workers for part in known),
             ranks=ranks,
+            doubt=next((part.doubt for part in known if part.doubt), None),
             usages=tuple(part.usage for part in known),
             exit=(self.failure or ends[0]) if len(ends) == len(known) else None,
             energy_j=sum(energies_j) if energies_j else None,

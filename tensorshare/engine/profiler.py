@@ -21,6 +21,8 @@ NO_STEPS = (
     "shows no steps. Steps are seen in torch 2 optimizers, unless Python runs with -I, -E or a "
     "PYTHONPATH that drops the inherited one. In any other loop, call ts.step() after each step"
 )
+SPINS = "its busy share includes waiting for other ranks under NCCL, which only lab.profile can time"
+TOLD_GAP_SHARE = 0.1
 
 
 class Profiler:
@@ -62,7 +64,9 @@ class Profiler:
         typical_s = statistics.median(durations) if durations else 0.0
         # A rare gap is validation or a checkpoint. Frequent ones are how it steps, as with a slow loader.
         steady = [seconds for seconds in durations if not is_gap(seconds, typical_s)]
-        durations = steady if len(steady) >= MOSTLY * len(durations) else durations
+        gap_share = 0.0
+        if len(durations) > len(steady) >= MOSTLY * len(durations):
+            gap_share, durations = _gap_share(self._ends, typical_s), steady
         # Very fast steps outrun the record of step times; the counters are read all the same.
         window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
         warm_s = ends[0] - self._ends[0] if ends else 0.0
@@ -75,11 +79,20 @@ class Profiler:
             for rank, readings in enumerate(self._usages)
             for inside in [_within(readings, *window)]
         ]
+        spins = self._latest.waits_spin and len(ranks) > 1
+        if spins:
+            ranks = [_less_waiting(rank) for rank in ranks]
         # The slowest rank sets the pace, and the busiest is the one that company slows most.
         busiest = max(range(len(ranks)), key=lambda rank: _or_worst(ranks[rank].busy_share))
         readings, inside = self._usages[busiest], _within(self._usages[busiest], *window)
         trace = [(u.until - self._started_at, u.busy_share) for u in readings if u.busy_share is not None]
         notes = [note, *(usage.note for usage in readings[-1:])]
+        if spins and any(rank.comm_share is None for rank in ranks):
+            notes.append(SPINS)
+        if gap_share >= TOLD_GAP_SHARE:
+            notes.append(
+                f"{gap_share:.0%} of its time went into long gaps between steps, which step_s leaves out"
+            )
         if not durations:
             notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
         return Profile(
@@ -99,7 +112,24 @@ class Profiler:
             ),
             note="; ".join(filter(None, notes)),
             ranks=tuple(ranks) if len(ranks) > 1 else (),
+            host_memory_mib=max((u.host_memory_mib for u in readings if u.host_memory_mib), default=None),
+            gap_share=gap_share,
         )
+
+
+def _less_waiting(rank: Rank) -> Rank:
+    """Under NCCL a rank waits in a spinning kernel, which the card counts as work."""
+    if rank.busy_share is None or rank.comm_share is None:
+        return rank
+    return rank._replace(busy_share=max(0.0, rank.busy_share - rank.comm_share))
+
+
+def _gap_share(ends: Sequence[float], typical_s: float) -> float:
+    """Return the share of time in gaps. If they recur, it is taken over whole cycles, from gap to gap."""
+    gaps = [(before, after) for before, after in pairwise(ends) if is_gap(after - before, typical_s)]
+    since, until = (gaps[0][1], gaps[-1][1]) if len(gaps) > 1 else (ends[0], ends[-1])
+    inside_s = sum(after - before - typical_s for before, after in gaps if before >= since)
+    return inside_s / (until - since)
 
 
 def _or_worst(figure: float | None) -> float:

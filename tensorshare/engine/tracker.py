@@ -1,7 +1,7 @@
 """What the engine remembers about one running job."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from tensorshare.budget.ledger import Ledger, Mode, Pace
@@ -9,7 +9,7 @@ from tensorshare.budget.sampling import Sampling
 from tensorshare.core.budget import PROFILE_ERROR, Budget, Left
 from tensorshare.core.queue import Past, Task
 from tensorshare.core.records import CoRun, Means, State, Status
-from tensorshare.core.scheduling import Exit, JobSample, RunningJob
+from tensorshare.core.scheduling import Doubt, Exit, JobSample, RunningJob
 from tensorshare.core.serving import Serving
 from tensorshare.engine.gangs import Lockstep, Parts
 from tensorshare.engine.profiler import Profiler
@@ -61,6 +61,7 @@ class Tracker:
     beside_service: bool = False  # or is one. Such a co-run is throttled, and says nothing of the pair.
     energy_j: float | None = None
     watch: Watch | None = None  # of a service. Only its record outlives the supervisor.
+    doubt: Doubt | None = None  # A job in doubt takes no new partner, and nothing is learned from it.
     # The rest starts afresh in a new supervisor.
     polled_at: float = 0.0
     paused: bool = False
@@ -70,7 +71,8 @@ class Tracker:
     parts: Parts = field(default_factory=Parts)
     lockstep: Lockstep = field(default_factory=Lockstep)
     failing: bool = False  # one machine's ranks have failed, and the others have been told to end
-    outnumbered: bool = False  # it has had several partners at once, so its pace says nothing of one pair
+    # True if its pace says nothing of one pair: it has had several partners at once, or one is in doubt.
+    pace_is_mixed: bool = False
 
     @property
     def room(self) -> tuple[str, ...]:
@@ -78,9 +80,14 @@ class Tracker:
 
     def __post_init__(self) -> None:
         self.others = tuple(self.others)  # JSON makes a list of it
+        if self.doubt:
+            self._distrust(Doubt(*self.doubt))
         if self.task.objective and self.watch is None:
             self.watch = Watch(self.task.objective, self.task.policy, Serving())
         self.ledger.planned_steps = self._steps_to_take or 0
+
+    def _distrust(self, doubt: Doubt) -> None:
+        self.doubt, self.task = doubt, replace(self.task, alone=True)
 
     @property
     def _steps_to_take(self) -> int | None:
@@ -92,6 +99,8 @@ class Tracker:
         until = min(now, sample.exit.at) if sample.exit else now
         passed_s = max(0.0, until - self.polled_at)
         self.stay_s += passed_s
+        if sample.doubt and sample.doubt != self.doubt:
+            self._distrust(sample.doubt)
         if self.ledger.first_step_at is None:
             self._before_first_step(sample, until, passed_s)
         if sample.held and sample.first_step_at is None and not self.earlier.count:
@@ -247,7 +256,7 @@ class Tracker:
             projected = slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
         if slowdown and (self.partners or earlier.count) and not end:
             projected = budget.projected_slowdown
-        if self.watch:
+        if self.watch or (self.doubt and (self.doubt.kind == "strayed" or self.partners or earlier.count)):
             projected = slowdown = None
         return Status(
             state,
@@ -274,6 +283,7 @@ class Tracker:
             serving=self.watch.serving if self.watch else None,
             energy_j=self.energy_j,
             others=self.others,
+            doubt=self.doubt.reason if self.doubt else "",
         )
 
     @property
@@ -308,7 +318,7 @@ class Tracker:
             sampling=Sampling(**memo["sampling"]),
             earlier=Earlier(**memo["earlier"]),
             watch=Watch(task.objective, task.policy, Serving(**memo["serving"])) if task.objective else None,
-            **{name: memo[name] for name in _KEPT},
+            **{name: memo[name] for name in _KEPT if name in memo},  # Store version 1 has no doubt.
         )
 
 
@@ -332,4 +342,5 @@ _KEPT = (
     "start_s",
     "save_s",
     "leaving",
+    "doubt",
 )

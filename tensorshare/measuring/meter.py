@@ -182,6 +182,8 @@ class Meter:
             for seat, job in jobs.items():
                 sample = self._samples[job]
                 silent_s = self._now - max(began, sample.step_at or began)
+                if sample.doubt:
+                    raise _Interrupted(Failure(seat[0], sample.doubt.reason), final=True)
                 if sample.exit:
                     if sample.exit.code == 0:
                         raise _Interrupted(Failure(seat[0], "ends too soon to be timed"), final=False)

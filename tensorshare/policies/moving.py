@@ -37,7 +37,7 @@ class Moves:
         devices = [d for a, d in view.by_address.items() if a in self._movable and a not in kept]
         for device in devices:
             if len(device.jobs) == 2 and idle:
-                suspensions |= self._part(device, idle)
+                suspensions |= self._part(view, device, idle)
         if not idle and len(view.waiting) > len(starts):
             suspensions |= self._lend(view, [device for device in devices if len(device.jobs) == 1], starts)
         return starts, suspensions, kept | set(self._homes.values())
@@ -53,13 +53,15 @@ class Moves:
                 continue
             if home in idle and (guest := view.waiting.get(self._guests.pop(home, -1))):
                 plan[guest.id] = Placement(home, reason=f"in place of {task.name}")
-            elif address := next((a for a in [home] * (home in idle) + spare if a in task.devices), None):
+            elif address := next(
+                (a for a in [home] * (home in idle) + spare if view.may_take(a, task)), None
+            ):
                 plan[job] = Placement(address, reason="alone")
                 spare = [other for other in spare if other != address]
                 del self._homes[job]
         return plan
 
-    def _part(self, device: DeviceView, idle: list[str]) -> Plan:
+    def _part(self, view: ClusterView, device: DeviceView, idle: list[str]) -> Plan:
         if any(job.leaving for job in device.jobs) or not any(job.slowdown_now for job in device.jobs):
             return {}
         a, b = (Side(job.budget, job.slowdown_now or 1.0) for job in device.jobs)
@@ -69,7 +71,7 @@ class Moves:
         together_s = min(math.inf if job.left is None else job.left.seconds for job in device.jobs)
         for job in sorted(device.jobs, key=lambda job: job.move_s or 0.0):
             cost_s = math.inf if job.move_s is None or job.anchored or job.room else job.move_s
-            home = next((address for address in idle if address in job.task.devices), None)
+            home = next((address for address in idle if view.may_take(address, job.task)), None)
             if home and 2 * cost_s < together_s and cost_s < job.budget.slack_s(1.0 if safe else 0.0):
                 idle.remove(home)
                 self._homes[job.task.id] = home

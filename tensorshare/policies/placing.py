@@ -26,7 +26,9 @@ class Host(NamedTuple):
 
 
 def idle_devices(view: ClusterView) -> list[DeviceView]:
-    return [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
+    """List the devices with no job, those first of which other programs hold the fewest whole GiB."""
+    idle = [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
+    return sorted(idle, key=lambda device: (device.others_mib or 0.0) // 1024)
 
 
 def fill_idle(
@@ -48,7 +50,7 @@ def fill_idle(
             if room is None:
                 break
             plan[task.id], idle = placed_in(room, reason), [d for d in idle if d.address not in room]
-        elif device := next((d for d in idle if d.address in task.devices), None):
+        elif device := next((d for d in idle if view.may_take(d.address, task)), None):
             plan[task.id] = Placement(device.address, reason=reason)
             idle = [other for other in idle if other is not device]
         if not idle:

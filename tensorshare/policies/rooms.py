@@ -20,8 +20,9 @@ def machines_needed(view: ClusterView, workers: int) -> int:
 def cheapest_room(view: ClusterView, task: Task, costs: Mapping[str, float]) -> Room | None:
     """Among the devices in `costs`. Of equal rooms, the one that leaves the smallest fragment."""
     kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # and then by machine
+    too_small = view.too_small(task)
     for address in sorted(costs, key=costs.__getitem__):
-        if address in task.devices:
+        if address in task.devices and address not in too_small:
             info = view.by_address[address].info
             kinds[info.kind][info.machine].append(address)
     pools = [pool for machines in kinds.values() for pool in machines.values()]

@@ -136,9 +136,11 @@ class Report(Table):
                 | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
                 | {"left_error_s": entry.left_error_s}
             )
+            if status.doubt:
+                notes.append(f"{entry.name} {status.doubt}.")
             if status.error:
                 notes.append(f"{entry.name} {status.error}")
-            elif status.state == "done" and status.slowdown is None and not entry.objective:
+            elif status.state == "done" and status.slowdown is None and not (entry.objective or status.doubt):
                 notes.append(f"{entry.name}'s slowdown is unknown: its steps were never timed alone.")
             elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
                 notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")

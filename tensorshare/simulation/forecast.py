@@ -12,6 +12,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
+from tensorshare.engine.profiler import TOLD_GAP_SHARE
 from tensorshare.policies.custom import name_of, policy_of
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.results.comparison import Comparison
@@ -30,7 +31,7 @@ def forecast(
     free_mib: float | None,
     pairing: Pairing,
 ) -> Comparison:
-    kind, workloads, peaks_mib = devices[0].kind, {}, {}
+    kind, workloads, profiles = devices[0].kind, {}, {}
     for job in jobs:
         profile = knowledge.profile(kind, job.profile_key)
         if profile is None or profile.step_s is None:
@@ -41,13 +42,14 @@ def forecast(
             raise InputError(
                 f"Job {job.name!r} has {job.workers} workers, and {len(devices)} devices are {kind}."
             )
-        workloads[job.profile_key] = Workload(profile.step_s, profile.busy_share, profile.startup_s or 0.0)
-        peaks_mib[job.profile_key] = profile.peak_memory_mib or 0.0
+        step_s = profile.step_s / (1 - profile.gap_share)
+        workloads[job.profile_key] = Workload(step_s, profile.busy_share, profile.startup_s or 0.0)
+        profiles[job.profile_key] = profile
     room_mib = -1 if devices[0].exclusive else math.inf if free_mib is None else free_mib
     pairs = [
         (a, b)
         for a, b in product(workloads, workloads)
-        if reserved_mib(peaks_mib[a], peaks_mib[b]) <= room_mib
+        if reserved_mib(*(profiles[key].peak_memory_mib or 0.0 for key in (a, b))) <= room_mib
     ]
     slowdowns = {
         pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, knowledge.predict(kind, pairs), strict=True)
@@ -65,6 +67,11 @@ def forecast(
         for j in batch
     ]
     notes = [_NOTE, *["Priorities and dependencies are left out."] * any(j.priority or j.after for j in jobs)]
+    if uneven := [job.name for job in jobs if profiles[job.profile_key].gap_share >= TOLD_GAP_SHARE]:
+        others = f" and {len(uneven) - 1:,} more" * (len(uneven) > 1)
+        notes.append(
+            f"The profiles of {uneven[0]}{others} have long gaps between steps, which are taken to recur."
+        )
     limits = {job.max_slowdown for job in jobs}
 
     def result(policy: Any) -> Simulation:

@@ -31,8 +31,10 @@ class Database:
             self._mind_reserve()
             self._db = sqlite3.connect(self._file, PATIENCE_S, isolation_level=None, check_same_thread=False)
         weakref.finalize(self, self._db.close)
-        if self._version() == 0:
+        if (version := self._version()) == 0:
             self._create()
+        elif version < schema.VERSION:
+            self._migrate()
         # With a write-ahead log, a reader never delays the supervisor. Switching to it needs the file
         # to itself and does not wait, so whoever finds it in use leaves that to the next one in.
         with suppress(sqlite3.OperationalError):
@@ -65,6 +67,12 @@ class Database:
                 raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
             for statement in (*schema.TABLES, f"PRAGMA user_version = {schema.VERSION}"):
                 self._rows(statement)
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            for version in range(self._version(), schema.VERSION):  # Someone else may have been quicker.
+                for statement in (*schema.MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+                    self._rows(statement)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -48,13 +48,17 @@ class MeasurementStore(Database):
                 self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
 
     def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
-        """Each timed workload's seconds for a step, and before the first."""
+        """Each timed workload's seconds for a step, gaps included, and before the first."""
         rows = self._rows(
-            "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.startup_s') "
-            "FROM profiles WHERE device_kind = ? AND NOT outdated",
+            "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.gap_share'), "
+            "json_extract(profile, '$.startup_s') FROM profiles WHERE device_kind = ? AND NOT outdated",
             device_kind,
         )
-        return {workload: (step_s, startup_s or 0.0) for workload, step_s, startup_s in rows if step_s}
+        return {
+            workload: (step_s / (1 - (gap_share or 0.0)), startup_s or 0.0)
+            for workload, step_s, gap_share, startup_s in rows
+            if step_s
+        }
 
     def add_corun(self, corun: CoRun) -> None:
         self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *astuple(corun))

@@ -1,6 +1,9 @@
 """The tables. Changing them takes a new VERSION and a migration from every released one."""
 
-VERSION = 1
+VERSION = 2
+# The statements that lead from each earlier version to the next. Version 2 adds only optional keys to the
+# JSON of statuses, memos and profiles, which a reader of version 1 would stumble over.
+MIGRATIONS: dict[int, tuple[str, ...]] = {1: ()}
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
 TABLES = (

@@ -121,10 +121,11 @@ class Store(MeasurementStore):
         return given, json.loads(env_names)
 
     def lengths(self, workload: str, most: int) -> list[tuple[Any, int]]:
-        """The command and the steps of its latest real runs that were done."""
+        """The command and the steps of its latest real runs that were done, and not in doubt."""
         rows = self._rows(
             "SELECT command, json_extract(status, '$.steps_done') FROM jobs JOIN runs ON runs.id = run "
-            "WHERE workload = ? AND state = 'done' AND dry_run IS NULL ORDER BY jobs.id DESC LIMIT ?",
+            "WHERE workload = ? AND state = 'done' AND dry_run IS NULL "
+            "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",
             *(workload, most),
         )
         return [(json.loads(command), steps) for command, steps in rows]

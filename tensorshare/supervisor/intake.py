@@ -55,7 +55,7 @@ class Intake:
     @property
     def holds(self) -> dict[str, str]:
         """By address, why no job starts on a device for now."""
-        return self._policies.services.refusals | self._engine.holds
+        return self._engine.refusals | self._policies.services.refusals | self._engine.holds
 
     def look_again(self) -> None:
         """The store does not tell a connection of its own writes."""

@@ -50,7 +50,9 @@ class Card:
         self.open()
         if (lacking := self.allocated + size - self.reserved) > 0:
             more = -(-lacking // (2 * MIB)) * 2 * MIB
-            if self.reserved + more > self.fraction * self.total or more / MIB > fake_cards.free_mib(self.spec):
+            if self.reserved + more > self.fraction * self.total or more / MIB > fake_cards.free_mib(
+                self.spec
+            ):
                 message = f"CUDA out of memory. Tried to allocate {more / MIB:.2f} MiB. GPU {self.index}"
                 raise sys.modules["torch"].OutOfMemoryError(message)
             self.reserved += more
