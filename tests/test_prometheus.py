@@ -1,3 +1,4 @@
+import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,7 +21,7 @@ class Page(BaseHTTPRequestHandler):
         self.send_response(302 if self.path == "/moved" else 200)
         self.send_header("Location", "/metrics")
         self.end_headers()
-        self.wfile.write(generate_latest(self.server.registry))
+        self.wfile.write(self.server.page.encode() or generate_latest(self.server.registry))
 
     def log_message(self, *_):
         pass
@@ -34,7 +35,7 @@ def server():
             VLLM, "", ["model_name"], registry=server.registry, buckets=[0.3, 0.5, 1]
         )
         server.histogram.labels("a").observe(9)
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url, server.page = f"http://127.0.0.1:{server.server_port}", ""
         server.answering.set()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -110,6 +111,39 @@ def test_milliseconds_a_restart_and_the_open_bucket():
     assert restarted.figure_s(95) == pytest.approx(2.0)
 
 
+def tgi(name, latencies, labels=""):
+    """A page as TGI's exporter writes it: 35 buckets that grow by half, and no braces without labels."""
+    edges = [*(0.0001 * 1.5**power for power in range(1, 36)), math.inf]
+    lines = ["# TYPE tgi_request_count counter", f"tgi_request_count {len(latencies)}", ""]
+    if latencies:  # A histogram appears with its first value.
+        lines.append(f"# TYPE {name} histogram")
+        for edge in edges:
+            series = ",".join(filter(None, [labels, f'le="{str(edge).replace("inf", "+Inf")}"']))
+            lines.append(f"{name}_bucket{{{series}}} {sum(value <= edge for value in latencies)}")
+        braces = f"{{{labels}}}" if labels else ""
+        lines += [f"{name}_sum{braces} {sum(latencies)}", f"{name}_count{braces} {len(latencies)}", ""]
+    return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("tgi_request_duration", ""),
+        ("tgi_request_mean_time_per_token_duration", ""),
+        ("tgi_batch_inference_duration", 'method="decode"'),
+    ],
+)
+def test_tgis_durations_are_read_as_seconds(server, scrape, name, labels):
+    metric = f"{name}{{{labels}}}" if labels else name
+    server.page = tgi(name, [], labels)
+    scraper, found = scrape(Objective(1.0, metrics_url=server.url, metric=metric).metric), Latencies()
+    until(lambda: len(server.asked) > 1)
+    server.page = tgi(name, [0.2, 0.2, 0.2, 1.4], labels)
+    until(lambda: found.add(scraper.read(0).latencies) or found.count == 4)
+    assert found.figure_s(None) == pytest.approx(0.5)
+    assert 0.2 / 1.5 < found.figure_s(50) < 0.2 * 1.5
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -127,6 +161,8 @@ def test_milliseconds_a_restart_and_the_open_bucket():
         ({"metric": VLLM, "metrics_url": "http://server.invalid:port/"}, "whole address"),
         ({"metric": VLLM, "metrics_url": "http://me:secret@server.invalid/"}, "^(?!.*secret).*password"),
         ({"metric": "latency", "metrics_url": "http://server.invalid/"}, "unit .* is unknown"),
+        ({"metric": "tgi_request_input_length", "metrics_url": "http://server.invalid/"}, "TGI's durations"),
+        ({"metric": "other_duration", "metrics_url": "http://server.invalid/"}, "unit .* is unknown"),
         ({"metric": "rate(x_seconds[5m])", "metrics_url": "http://server.invalid/"}, "must be a name"),
     ],
 )

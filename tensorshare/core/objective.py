@@ -10,6 +10,7 @@ from tensorshare.core.errors import InputError
 UNITS_S = {"seconds": 1.0, "ms": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "microseconds": 1e-6}
 _LABEL = r'\s*([a-zA-Z_]\w*)\s*=\s*"([^"\\]*)"\s*'
 _METRIC = re.compile(rf"(?P<name>[a-zA-Z_:][\w:]*)(\{{(?P<labels>{_LABEL}(,{_LABEL})*)\}})?")
+_TGI_DURATION = re.compile(r"tgi_\w+_duration")  # TGI records these in seconds, and names no unit.
 LEAST_WINDOW_S = 0.5
 
 
@@ -22,8 +23,8 @@ class Objective:
         percentile: Such as 95. Default: the limit is on the mean.
         window_s: How long each window is.
         metrics_url: A Prometheus page to read latencies from, if the service does not report them itself.
-        metric: The histogram on that page, such as `vllm:e2e_request_latency_seconds`. Labels in braces
-            choose among its series.
+        metric: The histogram on that page, such as `vllm:e2e_request_latency_seconds` or
+            `tgi_request_duration`. Labels in braces choose among its series.
         split: Give the trainer this fixed share of the time, whatever the latency.
         mps: Run the service and its trainers under NVIDIA's MPS. Under the "gpucolo" policy, a trainer that
             can be suspended is then restarted to change its share of the GPU's threads.
@@ -71,9 +72,11 @@ def parse_metric(metric: str) -> tuple[str, dict[str, str], float]:
     if found is None:
         raise InputError(f'metric must be a name, with any labels as in name{{model="a"}}, not {metric!r}.')
     name = found["name"].removesuffix("_bucket")
-    if (unit_s := UNITS_S.get(name.rpartition("_")[2])) is None:
+    unit_s = 1.0 if _TGI_DURATION.fullmatch(name) else UNITS_S.get(name.rpartition("_")[2])
+    if unit_s is None:
         raise InputError(
-            f"The unit of the metric {name!r} is unknown: its name must end in _{', _'.join(UNITS_S)}."
+            f"The unit of the metric {name!r} is unknown: its name must end in _{', _'.join(UNITS_S)}, "
+            "or be one of TGI's durations, such as tgi_request_duration."
         )
     return name, dict(re.findall(_LABEL, found["labels"] or "")), unit_s
 
