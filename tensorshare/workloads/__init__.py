@@ -17,6 +17,7 @@ LLMS = ("gpt", "lora")  # no bundled model is trained on these, so that they can
 NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader", *LLMS)
 PROBES = ("probe-light", "probe-medium", "probe-heavy")
 GPU_SIZE = 8
+_ENDLESS = 10**9  # steps
 BLOCKS = 4  # of the pipelined GPT, on each stage
 
 
@@ -133,4 +134,11 @@ def probes(on_gpu: bool) -> list[Job]:
     """The jobs that `Lab.profile` runs others beside. They never end by themselves."""
     if find_spec("torch") is None:
         raise InputError("The bundled probes need torch. Install it, or give jobs of your own as probes.")
-    return [job(name, steps=10**9, size=GPU_SIZE if on_gpu else 1) for name in PROBES]
+    return [_calibrated(name) if on_gpu else job(name, steps=_ENDLESS) for name in PROBES]
+
+
+def _calibrated(probe: str) -> Job:
+    """A probe that sizes its steps to the card. That is another load, so it has a workload key of its own."""
+    settings = [probe, "--size", str(GPU_SIZE), "--calibrate"]
+    command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(_ENDLESS)]
+    return Job(command, probe, steps=_ENDLESS, workload=" ".join(settings), family=probe)

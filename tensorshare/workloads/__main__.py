@@ -14,13 +14,24 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=1, help="scales width and batch")
     parser.add_argument("--input-wait", type=float, default=0.0, help="seconds to wait before each step")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--calibrate", action="store_true", help="size a probe's steps to the GPU")
     args = parser.parse_args()
+    if args.calibrate and args.model not in PROBES:
+        parser.error(f"--calibrate is for the probes, and not for {args.model}")
 
     import torch
 
     from tensorshare.workloads.catalogue import MODELS
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if args.calibrate:
+        from tensorshare.workloads.gpu_probes import GpuProbe
+
+        if device == "cpu":
+            parser.error(f"--calibrate needs a GPU, and torch {torch.__version__} sees none")
+        probe = GpuProbe(args.model, args.size)
+        train(probe.step, args.steps, device, args.input_wait, probe.idle_s)
+        return
     if several := os.environ.get("WORLD_SIZE", "1") != "1":
         from tensorshare.workloads import ranks
 

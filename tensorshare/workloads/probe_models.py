@@ -1,4 +1,4 @@
-"""Three fixed loads that other jobs are timed beside.
+"""Three fixed loads that other jobs are timed beside on a CPU core. `gpu_probes.py` has those for a GPU.
 
 Stored measurements name them, so they never change. A different load needs a new name.
 """
