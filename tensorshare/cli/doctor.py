@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import psutil
 
 import tensorshare as ts
+from tensorshare.cli.checkup import checkup
+from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import FAILED, OK, emit, rows
+from tensorshare.cli.trials import jobs_python
 from tensorshare.cli.watching import lab_of
 from tensorshare.cluster import survey
 from tensorshare.devices.folder import JobFolder, Stop
@@ -39,18 +41,14 @@ _LIBRARIES = {
 }
 
 
-class Finding(NamedTuple):
-    check: str
-    state: Literal["ok", "warning", "fault"]
-    detail: str
-    fix: str = ""
-
-
 def doctor(args: Namespace) -> int:
     """Say what works on this machine, and how to fix what does not."""
+    if args.full:
+        return checkup(args, partial(_findings, args))
+    if args.report is not None:
+        raise ts.InputError("--report goes with --full.")
     findings = list(_findings(args))
-    lines = [f"{f.state:8}{f.check}: {f.detail}" + (f"\n{'':8}{f.fix}" if f.fix else "") for f in findings]
-    emit(args, {"findings": [finding._asdict() for finding in findings]}, "\n".join(lines))
+    emit(args, {"findings": [finding._asdict() for finding in findings]}, "\n".join(map(str, findings)))
     return FAILED if any(finding.state == "fault" for finding in findings) else OK
 
 
@@ -116,7 +114,7 @@ def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:
 
 def _trial(on_gpu: bool) -> Finding:
     """Three real steps with the `python` that a job would get, under the hook. It needs no free device."""
-    python = shutil.which("python") or sys.executable
+    python = jobs_python()
     launch = prepare(ts.Job([python, "-c", _TRAINING]), dry_run=False)
     with tempfile.TemporaryDirectory(prefix="tensorshare-doctor-") as path:
         folder, env = JobFolder(Path(path)), launch.env | {FOLDER_VARIABLE: path}

@@ -28,10 +28,13 @@ def described(table: Table, key: str, **more: object) -> dict[str, Any]:
 
 
 def emit(args: Namespace, data: object, text: object) -> None:
-    # A job's name or log must not steer the terminal.
-    plain = re.sub(r"\x1b\[[\d;]*m", "", str(text)).replace("rows are in .to_frame()", "rows are in --json")
-    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", plain)
+    plain = printable(text).replace("rows are in .to_frame()", "rows are in --json")
     print(json.dumps(data) if args.json else plain)
+
+
+def printable(text: object) -> str:
+    """A job's name or log must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"\x1b\[[\d;]*m", "", str(text)))
 
 
 def progress(args: Namespace) -> Progress:

@@ -69,7 +69,11 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--policy", nargs="+", default=["dedicated", "blind", "tensorshare"])
     sub.add_argument("--max-slowdown", type=float, nargs="+", default=[1.3])
     sub.add_argument("--seed", type=int, default=0)
-    command(doctor.doctor)
+    sub = command(doctor.doctor)
+    sub.add_argument("--full", action="store_true", help="also run real jobs, for up to 3 minutes")
+    sub.add_argument(
+        "--report", metavar="FILE", help="a new file for the report of --full; default: one here"
+    )
     return top
 
 

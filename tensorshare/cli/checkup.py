@@ -1,0 +1,182 @@
+"""`doctor --full`: the quick checks and then the trials, under one deadline, with a report at the end."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import tensorshare as ts
+from tensorshare.cli import bug_report
+from tensorshare.cli.deadline import Child, interrupted_once
+from tensorshare.cli.findings import Finding
+from tensorshare.cli.output import FAILED, INTERRUPTED, OK, emit, printable, rows
+from tensorshare.cli.trials import LAB, STOP, TRIALS, DeviceHeld, Trials
+from tensorshare.cli.watching import lab_of
+from tensorshare.core.records import DeviceInfo
+from tensorshare.devices.discovery import find_devices
+
+DEADLINE_S = 165.0  # Clearing up may take 10 s more.
+_LONGEST_TMPDIR = 70  # Loader workers make sockets in it, whose paths are limited to 107 bytes.
+
+QuickChecks = Callable[[], Iterator[Finding]]
+
+
+class Stage(NamedTuple):
+    """What the findings from here on are about. `run` is its number in the temporary lab."""
+
+    title: str
+    run: int | None = None
+
+
+class Facts(NamedTuple):
+    """Lines for the head of the report."""
+
+    by_name: dict[str, str]
+
+
+class Checkup:
+    """What has been found so far. Without `--json`, each finding is printed as it comes.
+
+    Attributes:
+        suspects: The trials, by run, whose events and logs go into the report.
+    """
+
+    def __init__(self, args: Namespace) -> None:
+        self._quiet, self.stage = args.json, Stage("the quick checks")
+        self.findings: list[Finding] = []
+        self.facts: dict[str, str] = {}
+        self.suspects: dict[int, str] = {}
+
+    def take(self, message: object) -> None:
+        if isinstance(message, Facts):
+            self.facts |= message.by_name
+        elif isinstance(message, Stage):
+            self.stage = message
+            self._say(f"Trial {message.run} of {len(TRIALS)}: {message.title}")
+        elif isinstance(message, Finding):
+            self.findings.append(message)
+            if message.state != "ok" and self.stage.run:
+                self.suspects[self.stage.run] = self.stage.title
+            self._say(message)
+
+    def _say(self, text: object) -> None:
+        if not self._quiet:
+            with suppress(OSError):  # The report is written even if the terminal has gone.
+                print(printable(text), flush=True)
+
+
+def checkup(args: Namespace, quick: QuickChecks) -> int:
+    """Run every check, write the report, and return the exit code."""
+    if args.cluster is not None:
+        raise ts.InputError(
+            "--full tries a device of this machine. Run it on each machine, without --cluster. "
+            "`doctor --cluster` alone tries a training step on all of them."
+        )
+    if sys.platform != "linux":
+        raise ts.InputError("--full runs jobs, which needs Linux.")
+    began, found = time.monotonic(), Checkup(args)
+    with interrupted_once() as ignore_interrupts, bug_report.create(args.report) as file:
+        folder = Path(tempfile.mkdtemp(prefix="ts-doctor-"))
+        try:
+            child = Child(lambda: _examine(args, quick, folder), mark=str(folder))
+            try:
+                finished = _follow(child, found, began + DEADLINE_S)
+            finally:
+                ignore_interrupts()
+                left = child.end((folder / STOP).touch)
+            if left:
+                detail = f"processes {', '.join(map(str, left))} outlived SIGKILL"
+                found.take(
+                    Finding("clean-up", "fault", detail, "They may be stuck in the driver. See dmesg.")
+                )
+            seconds, path = time.monotonic() - began, Path(file.name)
+            evidence = bug_report.evidence(folder / LAB, found.suspects)
+            bug_report.write(file, found.facts | {"took": f"{seconds:.0f} s"}, found.findings, evidence)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+    faults, warnings = (sum(f.state == state for f in found.findings) for state in ("fault", "warning"))
+    emit(
+        args,
+        {
+            "findings": [f._asdict() for f in found.findings],
+            "report": str(path),
+            "seconds": round(seconds, 1),
+        },
+        f"Faults: {faults}. Warnings: {warnings}. It took {seconds:.0f} s.\n"
+        f"The report is in {path}. Read it through before you attach it to a bug.",
+    )
+    return INTERRUPTED if not finished else FAILED if faults else OK
+
+
+def _follow(child: Child, found: Checkup, deadline: float) -> bool:
+    """Take the child's messages until it ends. Return False if the user interrupts."""
+    try:
+        for message in child.messages(deadline):
+            found.take(message)
+    except TimeoutError:
+        detail = f"stopped after {DEADLINE_S:g} s, during {found.stage.title}"
+        found.take(Finding("deadline", "fault", detail, "Something hangs, or the machine is overloaded."))
+    except EOFError:
+        found.take(Finding("trials", "fault", f"the doctor's own process died during {found.stage.title}"))
+    except KeyboardInterrupt:
+        found.take(Finding("trials", "warning", f"interrupted during {found.stage.title}"))
+        return False
+    return True
+
+
+def _examine(args: Namespace, quick: QuickChecks, folder: Path) -> Iterator[Finding | Stage | Facts]:
+    """This runs in the child process."""
+    if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:  # A job that is killed leaves its temporary files.
+        os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+    try:
+        passed = set()
+        for finding in quick():
+            passed |= {finding.check} if finding.state == "ok" else set()
+            yield finding
+        if "steps" in passed:
+            yield from _trials(args, folder)
+        else:
+            fix = (
+                "Mend what is listed above. The trials need a device, and torch in the `python` on the PATH."
+            )
+            yield Finding("trials", "fault", "no job was run", fix)
+    except DeviceHeld as held:
+        fix = "Try again later, or choose another with --devices. --beside-others joins other programs."
+        yield Finding("trials", "fault", f"the device is not free. {held}", fix)
+    except Exception as error:
+        yield Facts({"traceback": traceback.format_exc()})
+        yield Finding("trials", "fault", f"stopped by {type(error).__name__}: {error}")
+
+
+def _trials(args: Namespace, folder: Path) -> Iterator[Finding | Stage | Facts]:
+    device, total_mib = _least_used(lab_of(args))
+    about = f"{device.name}, {device.kind}" + (f", {total_mib:,.0f} MiB" if total_mib else "")
+    yield Facts({"device": about, "driver": device.driver or "none"})
+    where = "a CPU core, which says nothing of a GPU" if device.core is not None else device.kind
+    yield Finding("trials", "ok", f"they run in a temporary lab on {device.name}, {where}")
+    trials = Trials(folder, device, args.beside_others)
+    for run, (title, trial) in enumerate(TRIALS.items(), 1):
+        yield Stage(title, run)
+        yield from trial(trials)
+        if trials.solo is None:
+            yield Finding("trials", "fault", "the others were not run, since a job did not train alone")
+            return
+        yield Facts({"in the jobs": trials.solo.about})
+
+
+def _least_used(lab: ts.Lab) -> tuple[DeviceInfo, float | None]:
+    """The device that is likeliest to be free, and its memory in MiB."""
+
+    def use(row: dict[str, float | None]) -> tuple[bool, float, float]:
+        lost = row["total_memory_mib"] is None
+        return lost, round(row["busy_share"] or 0.0, 1), round(row["memory_mib"] or 0.0, -2)
+
+    best = min(rows(lab.usage(0.2)), key=use)
+    return find_devices([best["device"]])[0], best["total_memory_mib"]

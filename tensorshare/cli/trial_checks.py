@@ -1,0 +1,243 @@
+"""Compares what tensorshare reported of each trial job with that job's own account. It runs nothing."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorshare.cli.findings import Finding
+from tensorshare.core.records import DeviceInfo
+from tensorshare.engine.profiler import WARM_UP_S
+
+TIME_TOLERANCE = 0.25  # A step time or a slowdown may be off by this part.
+BUSY_TOLERANCE = 0.2
+PAUSE_TOLERANCE_S = 1.5
+LIMIT_TOLERANCE = 0.05
+MOST_CONTEXT_MIB = 1500  # A CUDA context and its libraries take memory that torch does not count.
+_MOST_NOISE = 0.45  # This keeps a step time that is off by a factor of two a fault.
+_STILL_S = 0.15  # A job with no input wait stands still if a step takes longer than this.
+_NOISE = "Other work on the machine can cause this. Try again when it is quiet."
+
+Row = Mapping[str, Any]
+
+
+class Step(NamedTuple):
+    ended_at: float
+    busy_s: float
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Account:
+    """A trial job's own figures, as `trial_script.py` writes them.
+
+    Attributes:
+        cards: The UUID of each card that torch sees. It is empty in releases of torch that give none.
+        load: The matrix width, and the products in a step.
+        pids, resident_mib: Of the main process, and then of each loader worker.
+        reserved_mib: The peak of torch's CUDA allocator.
+        granted_mib, refused_mib: The last allocation that succeeded, and the one that failed.
+    """
+
+    steps: Sequence[Step] = ()
+    about: str = ""
+    cores: Sequence[int] = ()
+    cards: Sequence[str] = ()
+    load: Sequence[int] = ()
+    validations: int = 0
+    pids: Sequence[int] = ()
+    resident_mib: Sequence[float] = ()
+    reserved_mib: float | None = None
+    granted_mib: int = 0
+    refused_mib: int = 0
+
+    @classmethod
+    def read(cls, path: Path) -> "Account":
+        figures: dict[str, Any] = {}
+        steps = []
+        for line in path.read_text().split("\n")[:-1] if path.exists() else ():  # The last may be unfinished.
+            figures |= json.loads(line)
+            if "step" in figures:
+                steps.append(Step(*figures.pop("step")))
+        return cls(steps, **figures)
+
+    @property
+    def ends(self) -> list[float]:
+        return [step.ended_at for step in self.steps]
+
+    @property
+    def step_s(self) -> float:
+        """The mean step, without the breaks between epochs."""
+        return statistics.fmean(
+            b.ended_at - a.ended_at for a, b in pairwise(self.steps) if a.epoch == b.epoch
+        )
+
+    def profiled(self, count: int | None) -> "Account":
+        """Only the steps that a profile of `count` steps rests on, since the machine's speed may drift."""
+        warm = [step for step in self.steps if step.ended_at >= self.steps[0].ended_at + WARM_UP_S]
+        return replace(self, steps=warm[: count + 1]) if count and 2 < count < len(warm) else self
+
+    def gaps(self, since: float, until: float) -> list[float]:
+        """The stretches of that period in which no step ended."""
+        inside = [at for at in self.ends if since < at < until]
+        return [after - before for before, after in pairwise([since, *inside, until])]
+
+
+class Outcome(NamedTuple):
+    """One job's row in its run's report, and its own account."""
+
+    row: Row
+    own: Account
+
+    @property
+    def ending(self) -> str:
+        """The job's state, and the first and last lines of its error."""
+        lines = (self.row["error"] or "").strip().splitlines()
+        return " ".join([f"{self.row['name']}: {self.row['state']},", *lines[:1], *lines[1:][-1:]]).rstrip(
+            ","
+        )
+
+
+def _judged(check: str, sound: bool, detail: str) -> Finding:
+    return Finding(check, "ok" if sound else "fault", detail)
+
+
+def loaders(job: Outcome, epochs: int) -> Finding:
+    workers = max(0, len(job.own.pids) - 1)
+    detail = f"{job.own.validations} of {epochs} epochs were validated, with {workers} loader workers"
+    if job.row["state"] != "done":
+        shared_memory = "shared memory" in (job.row["error"] or "") or "shm" in (job.row["error"] or "")
+        fix = "Loader workers need room in /dev/shm. In Docker, raise --shm-size." if shared_memory else ""
+        return Finding("loaders", "fault", f"{detail}; {job.ending}", fix)
+    return _judged("loaders", job.own.validations == epochs and workers > 0, detail)
+
+
+def placement(own: Account, booked: DeviceInfo) -> Finding:
+    if booked.core is not None:
+        detail = f"core {booked.core} was booked, and the job had cores {list(own.cores)}"
+        detail += f" and {len(own.cards)} GPUs" if own.cards else ""
+        return _judged("placement", list(own.cores) == [booked.core] and not own.cards, detail)
+    if len(own.cards) != 1:
+        return _judged("placement", False, f"one card was booked, and the job saw {len(own.cards)}")
+    if not own.cards[0] or booked.address.startswith("MIG-"):
+        return Finding("placement", "warning", "the job saw one card, but torch cannot tell which it is")
+    seen = f"GPU-{own.cards[0].removeprefix('GPU-')}"
+    return _judged(
+        "placement", seen == booked.address, f"{booked.address} was booked, and the job had {seen}"
+    )
+
+
+def step_count(job: Outcome) -> Finding:
+    counted, taken = job.row["steps_done"], len(job.own.steps)
+    return _judged("step count", counted == taken > 0, f"{counted} reported, {taken} by the job's own count")
+
+
+def step_time(profile: Row, own: Account) -> Finding:
+    reported_s, by_job = profile.get("step_s"), f"{1000 * own.step_s:.1f} ms by the job's own clock"
+    if not reported_s:
+        return Finding("step time", "fault", f"none reported, {by_job}")
+    detail, error = f"{1000 * reported_s:.1f} ms reported, {by_job}", abs(reported_s / own.step_s - 1)
+    if TIME_TOLERANCE < error < _MOST_NOISE:
+        return Finding("step time", "warning", detail, _NOISE)
+    return _judged("step time", error <= TIME_TOLERANCE, detail)
+
+
+def busy_share(profile: Row, own: Account) -> Finding:
+    """A wrong share only misleads the first prediction for a pair, so it is a warning."""
+    share = statistics.median(step.busy_s for step in own.steps) / own.step_s
+    reported, by_job = profile.get("busy_share"), f"{share:.0%} by the job's own timing"
+    if reported is None:
+        return Finding("busy share", "warning", f"none reported, {by_job}")
+    detail = f"{reported:.0%} reported, {by_job}"
+    if abs(reported - share) > BUSY_TOLERANCE:
+        return Finding("busy share", "warning", detail, _NOISE)
+    return Finding("busy share", "ok", detail)
+
+
+def memory(profile: Row, own: Account) -> Finding:
+    reported, resident = profile.get("peak_memory_mib"), sum(own.resident_mib)
+    if own.reserved_mib is None:  # Workers share pages with the main process, so the sum is an upper bound.
+        least, most = 0.8 * own.resident_mib[0], 1.25 * resident
+        by_job = f"{own.resident_mib[0]:,.0f} MiB resident in the job, and {resident:,.0f} with its workers"
+    else:
+        unified = "host memory" in (profile.get("note") or "")
+        least, most = own.reserved_mib, own.reserved_mib + MOST_CONTEXT_MIB + 1.25 * resident * unified
+        by_job = f"{own.reserved_mib:,.0f} MiB by torch's count, which leaves out the CUDA context"
+    if reported is None:
+        return Finding("memory", "fault", f"none reported, {by_job}")
+    return _judged("memory", least <= reported <= most, f"{reported:,.0f} MiB reported, {by_job}")
+
+
+def sharing(first: Outcome, second: Outcome) -> Finding:
+    pair = (first, second)
+    if failed := [job.ending for job in pair if job.row["state"] != "done" or not job.own.steps]:
+        return Finding("sharing", "fault", "; ".join(failed))
+    overlap_s = min(job.own.ends[-1] for job in pair) - max(job.own.ends[0] for job in pair)
+    counted, taken = [job.row["steps_done"] for job in pair], [len(job.own.steps) for job in pair]
+    partners = all(b.row["name"] in a.row["partners"] for a, b in (pair, pair[::-1]))
+    detail = (
+        f"two jobs overlapped for {max(0.0, overlap_s):.1f} s; {counted[0]} and {counted[1]} steps reported, "
+        f"{taken[0]} and {taken[1]} by their own counts"
+    )
+    detail += "" if partners else "; they were not reported as partners"
+    return _judged("sharing", overlap_s > 0 and counted == taken and partners, detail)
+
+
+def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding:
+    """The pause was asked for from `since` to `until`."""
+    asked_s, reported_s, ends = until - since, job.row["paused_s"], job.own.ends
+    still_s = max((b - a for a, b in pairwise(ends) if a < until and b > since), default=0.0)
+    detail = f"{asked_s:.1f} s asked for, {reported_s:.1f} s reported"
+    if not ends or ends[-1] < until:
+        return Finding("pause", "fault", f"{detail}, and the job took no step afterwards")
+    detail += f", {still_s:.1f} s by the job's own clock"
+    if max(partner.own.gaps(since, until)) > asked_s / 2:
+        return Finding("pause", "fault", f"{detail}; its partner stood still too")
+    agreed = all(abs(still_s - seconds) <= PAUSE_TOLERANCE_S for seconds in (asked_s, reported_s))
+    return _judged("pause", agreed, detail)
+
+
+def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
+    """The guard was to hold `job` to its limit by pausing `partner`."""
+    if job.row["state"] != "done" or len(job.own.steps) < 2:
+        return Finding("throttling", "fault", job.ending)
+    since, *_, until = job.own.ends
+    if not any(at < until for at in partner.own.ends):
+        return Finding("throttling", "warning", "not tried: the two jobs never took steps together", _NOISE)
+    slowdown = (until - since) / (len(job.own.steps) - 1) / solo_step_s
+    still_s = sum(gap for gap in partner.own.gaps(max(since, partner.own.ends[0]), until) if gap > _STILL_S)
+    limit, reported = job.row["max_slowdown"], job.row["slowdown"]
+    detail = (
+        f"under a limit of {limit:.2f}x, {f'{reported:.2f}x' if reported else 'no slowdown'} reported, "
+        f"{slowdown:.2f}x by the job's own clock; its partner stood still for {still_s:.1f} s"
+    )
+    over = slowdown > limit + LIMIT_TOLERANCE
+    if not reported or (over and not still_s):
+        return Finding("throttling", "fault", detail)
+    # The solo step was timed in an earlier trial, so a change in the machine's speed can explain these.
+    if over or abs(reported / slowdown - 1) > TIME_TOLERANCE:
+        return Finding("throttling", "warning", detail, _NOISE)
+    return Finding("throttling", "ok", detail)
+
+
+def cancel(job: Outcome, left: int, seconds: float) -> Finding:
+    """`left` of the job's processes were still alive when the cancel returned, after `seconds`."""
+    if job.row["state"] != "cancelled" or not job.own.pids:
+        return Finding("cancel", "fault", f"a running job was to be cancelled; {job.ending}")
+    return _judged(
+        "cancel", not left, f"{left} of its {len(job.own.pids)} processes left after {seconds:.1f} s"
+    )
+
+
+def out_of_memory(job: Outcome, fitting_mib: int, cap_mib: int | None) -> Finding:
+    """The job asked for `fitting_mib`, which it was to get, and then for too much."""
+    own, under = job.own, f"under a cap of {cap_mib:,} MiB, " if cap_mib else ""
+    if not own.refused_mib or own.granted_mib != fitting_mib:
+        detail = f"{under}the job got {own.granted_mib:,} MiB, and was to get {fitting_mib:,}; {job.ending}"
+        return Finding("out of memory", "fault", detail)
+    said = (job.row["error"] or "").partition("\n")[0].removesuffix(" Last output:")
+    detail = f"{under}the job was refused {own.refused_mib:,} MiB; reported as {job.row['state']}: {said}"
+    return _judged("out of memory", job.row["state"] == "failed" and "out of memory" in said, detail)
