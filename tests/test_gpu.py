@@ -1,11 +1,15 @@
 """Run on a real, otherwise idle NVIDIA GPU with `pytest -m gpu`. Skipped elsewhere."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import alive, logged, process_of, python, rows, until
+from helpers import TESTS, alive, logged, process_of, python, rows, until
 
 import tensorshare as ts
 
@@ -39,6 +43,26 @@ MATMULS = """if True:
 @pytest.fixture
 def gpu(open_lab):
     return open_lab(["cuda:0"])
+
+
+def test_four_copies_of_a_stock_script_train_with_loader_workers_and_validation(gpu):
+    script = [sys.executable, TESTS / "scripts" / "stock.py"]
+    jobs = [ts.Job([*script, "--seed", seed], f"seed {seed}", workload="stock") for seed in range(4)]
+    run = gpu.run(jobs)
+    frame = rows(run.wait())
+    assert frame.state.tolist() == ["done"] * 4, run
+    for name, counted in frame.steps_done.items():
+        assert (logged(run, name)["device"], logged(run, name)["steps"]) == ("cuda", counted)
+
+
+def test_the_full_doctor_finds_no_fault(gpu, tmp_path):
+    command = [sys.executable, "-m", "tensorshare", "doctor", "--full", "--json", "--lab", gpu.path]
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run([*command, "--report", tmp_path / "report.txt"], env=env, capture_output=True)
+    report = (tmp_path / "report.txt").read_text()
+    assert done.returncode == 0, report
+    assert torch.cuda.get_device_name() in report
+    assert json.loads(done.stdout)["findings"][-1]["check"] == "out of memory"
 
 
 def test_the_job_sees_the_booked_card_and_no_other(gpu):
@@ -96,6 +120,13 @@ def test_the_probes_run_on_the_gpu_and_span_light_to_heavy(gpu):
     slowdowns = gpu.measurements().slowdowns
     assert slowdowns["job", "probe-heavy"] > 1.5
     assert slowdowns["job", "probe-heavy"] > slowdowns["job", "probe-light"] + 0.3
+
+
+def test_the_probes_keep_the_card_as_busy_as_they_keep_a_core(gpu):
+    frame = rows(gpu.profile(ts.workloads.probes(on_gpu=True), seconds=2))
+    light, medium, heavy = frame.busy_share
+    assert (light < 0.35, medium, heavy > 0.9) == (True, pytest.approx(0.59, abs=0.1), True)
+    assert frame.peak_memory_mib.max() < 1500
 
 
 def test_a_memory_cap_holds(gpu):
