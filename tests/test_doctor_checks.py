@@ -24,6 +24,8 @@ OWN = Account(
 ON_CORE = replace(OWN, cards=[], cores=[3], reserved_mib=None)
 PAUSED = replace(OWN, steps=steps(still=(2.1, 6.1)))
 SLOWED = replace(OWN, steps=steps(step_s=0.06))
+CROWDED = replace(OWN, steps=[*steps(0, 2, 0.08), *steps(2, 6), *steps(6, 10, 0.08)])
+TWO_EPOCHS = replace(OWN, steps=[*steps(0, 1), *(step._replace(epoch=2) for step in steps(1.98, 3))])
 REFUSED = Account(granted_mib=128, refused_mib=512)
 
 
@@ -55,6 +57,8 @@ CASES = [
     ("fault", "251 reported, 250", checks.step_count, job(steps_done=251)),
     ("fault", "0 reported, 0", checks.step_count, job(Account())),
     ("ok", "41.0 ms reported, 40.0 ms", checks.step_time, PROFILE, OWN),
+    ("ok", "40.0 ms by", checks.step_time, PROFILE, TWO_EPOCHS),
+    ("ok", "60.0 ms reported, 59.", checks.step_time, {"step_s": 0.06}, TWO_EPOCHS),
     ("warning", "52.0 ms", checks.step_time, {"step_s": 0.052}, OWN),
     ("fault", "20.0 ms", checks.step_time, {"step_s": 0.02}, OWN),
     ("fault", "none reported", checks.step_time, {}, OWN),
@@ -82,7 +86,8 @@ CASES = [
     ("fault", "partner stood still", checks.pause, job(PAUSED), job(PAUSED), 2, 6),
     ("ok", "1.05x reported, 1.00x", checks.throttling, job(), job(PAUSED), 0.04),
     ("fault", "stood still for 0.0 s", checks.throttling, job(SLOWED), job(), 0.04),
-    ("warning", "1.50x by", checks.throttling, job(SLOWED), job(PAUSED), 0.04),
+    ("ok", "1.00x by", checks.throttling, job(SLOWED), job(PAUSED), 0.04),  # The machine has slowed.
+    ("warning", "1.41x by", checks.throttling, job(CROWDED), job(PAUSED), 0.04),
     ("warning", "2.00x reported", checks.throttling, job(slowdown=2.0), job(PAUSED), 0.04),
     ("fault", "no slowdown reported", checks.throttling, job(slowdown=None), job(PAUSED), 0.04),
     ("warning", "not tried", checks.throttling, job(), job(Account()), 0.04),

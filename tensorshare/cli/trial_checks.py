@@ -18,7 +18,8 @@ PAUSE_TOLERANCE_S = 1.5
 LIMIT_TOLERANCE = 0.05
 MOST_CONTEXT_MIB = 1500  # A CUDA context and its libraries take memory that torch does not count.
 _MOST_NOISE = 0.45  # This keeps a step time that is off by a factor of two a fault.
-_STILL_S = 0.15  # A job with no input wait stands still if a step takes longer than this.
+_STILL_S = 0.25
+_LEAST_SOLO_STEPS = 20
 _NOISE = "Other work on the machine can cause this. Try again when it is quiet."
 
 Row = Mapping[str, Any]
@@ -75,15 +76,22 @@ class Account:
             b.ended_at - a.ended_at for a, b in pairwise(self.steps) if a.epoch == b.epoch
         )
 
+    @property
+    def pace_s(self) -> float:
+        """The mean step, with every break and pause."""
+        return (self.steps[-1].ended_at - self.steps[0].ended_at) / (len(self.steps) - 1)
+
     def profiled(self, count: int | None) -> "Account":
         """Only the steps that a profile of `count` steps rests on, since the machine's speed may drift."""
         warm = [step for step in self.steps if step.ended_at >= self.steps[0].ended_at + WARM_UP_S]
         return replace(self, steps=warm[: count + 1]) if count and 2 < count < len(warm) else self
 
-    def gaps(self, since: float, until: float) -> list[float]:
-        """The stretches of that period in which no step ended."""
+    def standstills(self, since: float, until: float) -> list[tuple[float, float]]:
+        """The stretches of that period in which the job took no step for longer than a step can explain."""
         inside = [at for at in self.ends if since < at < until]
-        return [after - before for before, after in pairwise([since, *inside, until])]
+        return [
+            (began, ended) for began, ended in pairwise([since, *inside, until]) if ended - began > _STILL_S
+        ]
 
 
 class Outcome(NamedTuple):
@@ -136,10 +144,15 @@ def step_count(job: Outcome) -> Finding:
 
 
 def step_time(profile: Row, own: Account) -> Finding:
-    reported_s, by_job = profile.get("step_s"), f"{1000 * own.step_s:.1f} ms by the job's own clock"
+    """A profile leaves the break between two epochs out only if it is long, so either reading is right."""
+    reported_s = profile.get("step_s")
     if not reported_s:
-        return Finding("step time", "fault", f"none reported, {by_job}")
-    detail, error = f"{1000 * reported_s:.1f} ms reported, {by_job}", abs(reported_s / own.step_s - 1)
+        return Finding(
+            "step time", "fault", f"none reported, {1000 * own.step_s:.1f} ms by the job's own clock"
+        )
+    own_s = min(own.step_s, own.pace_s, key=lambda seconds: abs(seconds - reported_s))
+    detail = f"{1000 * reported_s:.1f} ms reported, {1000 * own_s:.1f} ms by the job's own clock"
+    error = abs(reported_s / own_s - 1)
     if TIME_TOLERANCE < error < _MOST_NOISE:
         return Finding("step time", "warning", detail, _NOISE)
     return _judged("step time", error <= TIME_TOLERANCE, detail)
@@ -194,21 +207,24 @@ def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding
     if not ends or ends[-1] < until:
         return Finding("pause", "fault", f"{detail}, and the job took no step afterwards")
     detail += f", {still_s:.1f} s by the job's own clock"
-    if max(partner.own.gaps(since, until)) > asked_s / 2:
+    if any(ended - began > asked_s / 2 for began, ended in partner.own.standstills(since, until)):
         return Finding("pause", "fault", f"{detail}; its partner stood still too")
     agreed = all(abs(still_s - seconds) <= PAUSE_TOLERANCE_S for seconds in (asked_s, reported_s))
     return _judged("pause", agreed, detail)
 
 
 def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
-    """The guard was to hold `job` to its limit by pausing `partner`."""
+    """The guard was to hold `job` to its limit by pausing `partner`. `solo_step_s` is the first trial's."""
     if job.row["state"] != "done" or len(job.own.steps) < 2:
         return Finding("throttling", "fault", job.ending)
     since, *_, until = job.own.ends
     if not any(at < until for at in partner.own.ends):
         return Finding("throttling", "warning", "not tried: the two jobs never took steps together", _NOISE)
-    slowdown = (until - since) / (len(job.own.steps) - 1) / solo_step_s
-    still_s = sum(gap for gap in partner.own.gaps(max(since, partner.own.ends[0]), until) if gap > _STILL_S)
+    standstills = partner.own.standstills(max(since, partner.own.ends[0]), until)
+    still_s = sum(ended - began for began, ended in standstills)
+    # Steps that the job took while its partner stood still are a fresher measure of its speed alone.
+    solo = [b - a for a, b in pairwise(job.own.ends) if any(x <= a and b <= y for x, y in standstills)]
+    slowdown = job.own.pace_s / (statistics.fmean(solo) if len(solo) >= _LEAST_SOLO_STEPS else solo_step_s)
     limit, reported = job.row["max_slowdown"], job.row["slowdown"]
     detail = (
         f"under a limit of {limit:.2f}x, {f'{reported:.2f}x' if reported else 'no slowdown'} reported, "
@@ -217,7 +233,6 @@ def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
     over = slowdown > limit + LIMIT_TOLERANCE
     if not reported or (over and not still_s):
         return Finding("throttling", "fault", detail)
-    # The solo step was timed in an earlier trial, so a change in the machine's speed can explain these.
     if over or abs(reported / slowdown - 1) > TIME_TOLERANCE:
         return Finding("throttling", "warning", detail, _NOISE)
     return Finding("throttling", "ok", detail)

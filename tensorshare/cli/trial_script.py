@@ -111,14 +111,13 @@ class Trial:
 
 
 class BusyMeter:
-    """Times the device's work for one step: by CUDA events on a GPU, and by CPU time on a core."""
+    """Times the device's work for one step: by CUDA events on a GPU, and on a core by all of its CPU time."""
 
     def __init__(self, on_gpu: bool) -> None:
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if on_gpu else []
-        self._began_s = 0.0
+        self._cpu_s = time.process_time()
 
     def start(self) -> None:
-        self._began_s = time.process_time()
         if self._events:
             self._events[0].record()
 
@@ -128,7 +127,8 @@ class BusyMeter:
 
     def seconds(self) -> float:
         if not self._events:
-            return time.process_time() - self._began_s
+            before_s, self._cpu_s = self._cpu_s, time.process_time()
+            return self._cpu_s - before_s
         self._events[1].synchronize()
         return float(self._events[0].elapsed_time(self._events[1])) / 1000
 
