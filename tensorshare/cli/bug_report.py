@@ -19,7 +19,6 @@ from tensorshare.cli.output import printable
 from tensorshare.core import control
 from tensorshare.core.files import read_log
 from tensorshare.devices.folder import JobFolder
-from tensorshare.devices.local import host_cores
 from tensorshare.devices.secrets import secrets_in
 from tensorshare.store import Store
 
@@ -79,7 +78,7 @@ def _machine() -> dict[str, str]:
         "date": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         "tensorshare": f"{ts.__version__}, in Python {platform.python_version()}",
         "libraries": ", ".join(f"{name} {_version(name)}" for name in _LIBRARIES),
-        "system": f"{platform.platform()}, {len(host_cores())} cores, {memory_gib:,.0f} GiB",
+        "system": f"{platform.platform()}, {len(os.sched_getaffinity(0))} cores, {memory_gib:,.0f} GiB",
     } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
