@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 LONGEST = (
     "01-quickstart",
     "test_cluster",
+    "test_doctor",
     "08-distributed",
     "test_distributed",
     "test_browser",

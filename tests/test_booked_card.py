@@ -7,6 +7,7 @@ import pytest
 from helpers import STEPPER, profile, profiled, python, rows, until
 
 import tensorshare as ts
+from tensorshare.cli import main
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.core.scheduling import DeviceView
@@ -136,6 +137,12 @@ def test_nothing_is_learned_from_a_script_that_chooses_another_card(fake_gpus, o
         assert (row.state, pandas.isna(row.slowdown), pandas.isna(row.steps)) == ("done", True, True)
         assert list(report.notes) == list(profiles.notes)
     assert lab.profiles(job).to_frame().empty
+
+
+def test_the_profile_command_fails_for_a_script_that_chooses_another_card(fake_gpus, tmp_path, capsys):
+    fake_gpus([A, B])
+    assert main(["profile", "--lab", str(tmp_path / "lab"), "--devices", "cuda:0", *moving_to("1").cmd]) == 1
+    assert "used GPU 1" in capsys.readouterr().out
 
 
 def test_a_pair_is_not_measured_beside_a_job_that_is_elsewhere(fake_gpus, open_lab):

@@ -27,7 +27,7 @@ def zero_groups():
         optimizer.param_groups = groups
 
 def in_backward():
-    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(6)))
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(150)))
     optimizers = {p: torch.optim.SGD([p], lr=0.1) for p in model.parameters()}
     for p in optimizers:
         p.register_post_accumulate_grad_hook(lambda p: optimizers[p].step())

@@ -33,9 +33,11 @@ def submit(args: Namespace) -> int:
 def profile(args: Namespace) -> int:
     """Run each job alone for a few seconds, and keep its speed and memory."""
     options = _given(args, ["seconds", "timeout_s", "refresh", "probes"])
-    profiles = lab_of(args).profile(_jobs(args), progress=progress(args), **options)
+    jobs = _jobs(args)
+    profiles = lab_of(args).profile(jobs, progress=progress(args), **options)
     emit(args, described(profiles, "profiles"), profiles)
-    return OK if all(row["step_s"] for row in rows(profiles)) else FAILED
+    complete = {row["name"] for row in rows(profiles)} >= {job.name for job in jobs if not job.objective}
+    return OK if complete and all(row["step_s"] for row in rows(profiles)) else FAILED
 
 
 def simulate(args: Namespace) -> int:
