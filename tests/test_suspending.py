@@ -5,6 +5,8 @@ import os
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -202,16 +204,43 @@ def test_a_save_that_fails_leaves_the_job_running(lab, tmp_path):
     assert goes_on(run).suspensions == 0
 
 
-def on_fake_gpus(fake_gpus, open_lab, tmp_path, **env):
-    fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b"}])
-    env |= {"PATH": f"{TESTS / 'fakes'}:{os.environ['PATH']}", "FAKE_TOGGLES": tmp_path / "toggles"}
-    run = open_lab(None).run(endless(tmp_path, env=env))
+@pytest.fixture
+def checkpointable(fake_gpus, open_lab, tmp_path, monkeypatch):
+    """Call it to start a job with the fake cuda-checkpoint on its PATH."""
+
+    def start(driver, fault="", **env):
+        fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b"}])
+        monkeypatch.setenv("FAKE_DRIVER", f"{driver}.1")
+        env |= {"PATH": f"{TESTS / 'fakes'}:{os.environ['PATH']}", "FAKE_CHECKPOINT": tmp_path / "calls"}
+        run = open_lab(None).run(endless(tmp_path, env=env | {"FAKE_CHECKPOINT_FAULT": fault}))
+        until(lambda: row(run).state != "queued")
+        return run
+
+    return start
+
+
+def checkpoint_calls(tmp_path, process):
+    return (tmp_path / "calls").read_text().replace(f" --pid {process.pid}", "").splitlines()
+
+
+LOCK, CHECKPOINT, RESTORE, UNLOCK = (
+    f"--action {action}" for action in ("lock --timeout 30000", "checkpoint", "restore", "unlock")
+)
+
+
+@pytest.mark.parametrize(
+    ("driver", "fault", "calls"),
+    [
+        (550, "", ["--toggle"] * 3),
+        (570, "", [LOCK, CHECKPOINT, RESTORE, UNLOCK, LOCK, CHECKPOINT]),
+        (570, "old", ["--toggle"] * 3),
+    ],
+)
+def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(
+    checkpointable, tmp_path, driver, fault, calls
+):
+    process = process_of(run := checkpointable(driver, fault), "job")
     until(lambda: row(run).suspends_by == "cuda-checkpoint")
-    return run, process_of(run, "job")
-
-
-def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(fake_gpus, open_lab, tmp_path):
-    run, process = on_fake_gpus(fake_gpus, open_lab, tmp_path)
     with pytest.raises(ts.InputError, match="resumes only where it was"):
         run.migrate("job", "cuda:1")
     run.suspend("job")
@@ -219,14 +248,59 @@ def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(fake
     run.resume("job")
     assert goes_on(run, more=5).device.startswith("cuda:0")
     run.suspend("job")
-    assert (tmp_path / "toggles").read_text().splitlines() == [f"--toggle --pid {process.pid}"] * 3
+    assert checkpoint_calls(tmp_path, process) == calls
     run.cancel()
     until(lambda: not alive(process))
 
 
-def test_a_job_runs_on_if_cuda_checkpoint_fails(fake_gpus, open_lab, tmp_path):
-    run, process = on_fake_gpus(fake_gpus, open_lab, tmp_path, FAKE_TOGGLE_CODE=1)
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    ("driver", "fault", "words", "last_call"),
+    [
+        (570, "busy", "device not ready", "--action lock --timeout 200"),
+        (570, "refused", "not supported", UNLOCK),
+        (550, "busy", "timed out after 2 s", "--toggle"),
+        (550, "late", "timed out after 2 s", "--toggle"),
+    ],
+)
+def test_a_job_runs_on_if_cuda_checkpoint_fails_or_times_out(
+    checkpointable, tmp_path, driver, fault, words, last_call
+):
+    run = checkpointable(driver, fault, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S=2)
+    process, state = process_of(run, "job"), tmp_path / "calls.state"
     with pytest.raises(ts.InputError, match="could not be suspended"):
         run.suspend("job")
+    assert words in run.logs("job")
+    until(lambda: state.read_text() == "running\n" if state.exists() else fault == "busy")
+    assert checkpoint_calls(tmp_path, process)[-1] == last_call
     assert goes_on(run).suspends_by == ""
     assert alive(process)
+
+
+def test_a_job_that_cuda_checkpoint_has_broken_fails_and_says_why(checkpointable):
+    run = checkpointable(570, "fatal")
+    with suppress(ts.InputError):
+        run.suspend("job")
+    assert "destroyed the job's GPU state" in rows(run.wait(30)).error.job
+
+
+@pytest.mark.timeout(60)
+def test_a_cancel_does_not_wait_for_cuda_checkpoint(checkpointable, tmp_path):
+    run = checkpointable(550, "busy")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: ts.Lab(tmp_path / "lab").runs()[-1].suspend("job"))
+        until((tmp_path / "calls").exists)
+        assert run.cancel() == ["job"]
+
+
+def test_cuda_checkpoint_is_never_used_under_mps(checkpointable, tmp_path):
+    run = checkpointable(570, CUDA_MPS_PIPE_DIRECTORY=tmp_path / "pipes")
+    goes_on(run)
+    with pytest.raises(ts.InputError, match="cannot be suspended"):
+        run.suspend("job")
+    assert not (tmp_path / "calls").exists()
+
+
+def test_a_bad_timeout_for_cuda_checkpoint_is_refused(checkpointable):
+    run = checkpointable(570, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S="soon")
+    assert "must be a positive number" in rows(run.wait(30)).error.job

@@ -25,8 +25,9 @@ from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder, Launch, Stop
 from tensorshare.devices.mps import may_attach
 from tensorshare.devices.mps_client import MpsClient
+from tensorshare.devices.mps_guard import MpsGuard
 from tensorshare.devices.secrets import scrub, secrets_in
-from tensorshare.devices.suspending import Suspender, alive, suspender
+from tensorshare.devices.suspending import Suspender, alive, say, suspender
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
@@ -46,9 +47,10 @@ class Keeper:
         ranks: list[subprocess.Popen[bytes]],
         suspender: Suspender,
         mps: MpsClient | None,
+        guard: MpsGuard,
         lifeline: psutil.Process | None,
     ) -> None:
-        self._suspender, self._mps, self._lifeline = suspender, mps, lifeline
+        self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
         self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
         self.code: int | None = None  # of the first that failed, or 0 once all are done
         self._stop, self._spared = Stop.NO, folder.spared
@@ -67,7 +69,7 @@ class Keeper:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             cut_off = self._lifeline is not None and not alive(self._lifeline)  # so it starts elsewhere
             self._stop = Stop.NOW if cut_off or self._spared.exists() else max(self._stop, Stop(stop))
-            if frozen != (frozen_until > time.monotonic()):
+            if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
             if not self._stop and self._suspender.ready_to_end():
@@ -80,18 +82,21 @@ class Keeper:
     def clear(self) -> None:
         """End everything that the job started."""
         if not self._stop and not self._gone_within(LINGER_S):
-            what = "a rank has failed; ending the others" if self._ranks else _LEFT
-            with contextlib.suppress(OSError):  # a full disk
-                os.write(2, f"tensorshare: {what}\n".encode())
-        if self._mps and self._reap():
-            self._signal(signal.SIGCONT)  # a client that is stopped could not answer
-            self._mps.release()
+            say("a rank has failed; ending the others" if self._ranks else _LEFT)
         if self._stop != Stop.NOW:
-            self._signal(signal.SIGTERM, signal.SIGCONT)
+            self._end_by(signal.SIGTERM, signal.SIGCONT)
             self._gone_within(GRACE_S)
+        self._end_by(signal.SIGKILL)
         while self._reap():
             self._signal(signal.SIGKILL)
             time.sleep(POLL_S)
+
+    def _end_by(self, *signals: int) -> None:
+        """Send signals that may end the job, once it has no work in flight under MPS."""
+        if self._reap():
+            with self._guard.between_steps():
+                self._guard.terminate()
+                self._signal(*signals)
 
     def _gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -115,10 +120,14 @@ class Keeper:
 
     def _signal(self, *signals: int) -> None:
         # By descent, not by group: torchrun puts each rank in a session of its own.
-        for process in psutil.Process().children(recursive=True) if self._reap() else ():
+        for process in _descendants() if self._reap() else ():
             with contextlib.suppress(psutil.Error):
                 for number in signals:
                     process.send_signal(number)
+
+
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
 
 
 def _reading(text: str) -> int:
@@ -142,7 +151,9 @@ def main(path: str, setup_json: str) -> None:
             setup |= {"overrides": setup["overrides"] | mps.daemon.environment(setup["mps_pct"]), "index": 0}
         # Only now, or the daemon would be adopted, and end with this job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        watcher = suspender(folder, launch, setup)
+        guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
+        guard.begin_stay()
+        watcher = suspender(folder, launch, setup, guard)
         lifeline = psutil.Process(setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # the first device's booking is inherited
@@ -152,7 +163,7 @@ def main(path: str, setup_json: str) -> None:
             process.kill()
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, started, watcher, mps, lifeline)
+        keeper = Keeper(folder, started, watcher, mps, guard, lifeline)
         keeper.watch()
         keeper.clear()
         with contextlib.suppress(OSError):

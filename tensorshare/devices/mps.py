@@ -3,13 +3,17 @@
 Only clients that are given its pipe folder use it, and no setting of the GPU is changed.
 """
 
+import hashlib
 import os
 import shutil
 import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
 
+import psutil
+
 from tensorshare.core.errors import DeviceError
+from tensorshare.devices import booking
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
@@ -21,6 +25,16 @@ _DEFAULT_PIPES = "/tmp/nvidia-mps"
 def may_attach(env: Mapping[str, str]) -> bool:
     """Whether CUDA, in a process with this environment, may find an MPS daemon: ours, or someone else's."""
     return PIPE_VARIABLE in env or os.access(f"{_DEFAULT_PIPES}/control", os.F_OK)
+
+
+def pipe_folder(env: Mapping[str, str]) -> Path:
+    """Where CUDA, in a process with this environment, looks for a daemon."""
+    return Path(env.get(PIPE_VARIABLE) or _DEFAULT_PIPES)
+
+
+def private_folder(address: str) -> Path:
+    """The pipe folder of our own daemon for a GPU."""
+    return booking.folder() / f"mps-{hashlib.sha256(address.encode()).hexdigest()[:8]}"
 
 
 class Mps:
@@ -45,6 +59,16 @@ class Mps:
         """For a client. Its percentage is fixed when it starts."""
         return {PIPE_VARIABLE: str(self.folder), "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(thread_pct)}
 
+    def is_ours(self) -> bool:
+        return self.folder.parent == booking.folder()
+
+    def has_our_process_ids(self) -> bool:
+        """Whether the daemon numbers processes as we do. From a container, an id may name a stranger."""
+        try:
+            return all(psutil.Process(pid).name().startswith("nvidia-cuda-mps") for pid in self.servers())
+        except (DeviceError, psutil.Error):
+            return False
+
     def servers(self) -> list[int]:
         return self._ids("get_server_list")
 
@@ -52,17 +76,18 @@ class Mps:
         """Each one's server, by process id. A process that cannot reach the daemon runs without, silently."""
         return {pid: server for server in self.servers() for pid in self._ids(f"get_client_list {server}")}
 
-    def terminate(self, ours: Container[int]) -> None:
-        """End these processes' work on the GPU. Killing one with work in flight can hang the others."""
-        failures = []
-        for pid, server in self.clients().items():
+    def terminate(self, ours: Container[int]) -> list[int]:
+        """End these processes' work on the GPU, and return the ids of those that were clients."""
+        failures, clients = [], {pid: server for pid, server in self.clients().items() if pid in ours}
+        for pid, server in clients.items():
             try:
-                if pid in ours and (answer := self._ask(f"terminate_client {server} {pid}")) != "0":
+                if (answer := self._ask(f"terminate_client {server} {pid}")) != "0":
                     failures.append(f"terminate_client answered {answer!r} for process {pid}")
             except DeviceError as error:
                 failures.append(str(error))
         if failures:
             raise DeviceError("; ".join(failures))
+        return list(clients)
 
     def stop(self) -> None:
         self._ask("quit")

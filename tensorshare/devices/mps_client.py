@@ -1,16 +1,14 @@
 """A keeper's part in MPS. The first on a GPU starts the daemon, and the last to leave stops it."""
 
 import contextlib
-import hashlib
 import os
 import time
 
 import psutil
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.devices import booking
 from tensorshare.devices.folder import JobFolder
-from tensorshare.devices.mps import Mps
+from tensorshare.devices.mps import Mps, private_folder
 
 CHECK_EVERY_S = (0.5, 5.0)  # at first, and for a job that has been slow to attach
 _SLOW_S = 60.0
@@ -21,8 +19,7 @@ class MpsClient:
         """Raises DeviceError if there can be no daemon."""
         import fcntl
 
-        name = f"mps-{hashlib.sha256(address.encode()).hexdigest()[:8]}"
-        self.daemon, self._folder = Mps(booking.folder() / name), folder
+        self.daemon, self._folder = Mps(private_folder(address)), folder
         self._began_at = self._check_at = time.monotonic()
         self._lock = os.open(f"{self.daemon.folder}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(self._lock, fcntl.LOCK_SH)
@@ -36,14 +33,6 @@ class MpsClient:
             with contextlib.suppress(DeviceError, OSError):
                 for server in {server for pid, server in self.daemon.clients().items() if pid in ours}:
                     self._folder.mps_server.write_text(str(server))
-
-    def release(self) -> None:
-        """Before any signal that could end the job. If it fails, the job must end all the same."""
-        try:
-            self.daemon.terminate(_descendants())
-        except DeviceError as error:
-            with contextlib.suppress(OSError):
-                os.write(2, f"tensorshare: {error}. Other jobs under MPS may hang.\n".encode())
 
     def leave(self) -> None:
         import fcntl

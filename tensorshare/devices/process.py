@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -19,6 +20,7 @@ from tensorshare.core.scheduling import Exit, JobSample, Seat
 from tensorshare.devices import ranks
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.hosting import Hosting
+from tensorshare.devices.mps_guard import MpsGuard, never_frozen
 from tensorshare.devices.reports import StepReports
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 
@@ -44,6 +46,7 @@ class JobProcess:
         self._sample = JobSample()
         self._failure: Exit | None = None
         self._asked_at = math.inf  # to leave
+        self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
 
     def start(
         self,
@@ -122,15 +125,13 @@ class JobProcess:
         if self.watching:
             return
         sample, paused_at = self._sample, self._paused_at
-        # Signals are for a job that has no step boundary in sight: starting up, or validating.
-        self._frozen = (
-            paused_at is not None and not sample.held and (not sample.steps or now > paused_at + PATIENCE_S)
-        )
-        if self._frozen and self._folder.mps_server.exists():
-            self._frozen = False  # what SIGSTOP does to an MPS client is undocumented
-        if (self.seat or sample.ranks) and not self._stop:
-            self._frozen = False  # a collective's timeout would run on
-        stop = Stop.NO if paused_at is not None and not (sample.held or self._frozen) else self._stop
+        awake = paused_at is not None and not sample.held
+        # A job that is starting up, or validating, has no step boundary in sight.
+        overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
+        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
+        among_ranks = (self.seat or sample.ranks) and not self._stop
+        self._frozen = awake and overdue and not among_ranks and not never_frozen(self._folder)
+        stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
             self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
@@ -189,10 +190,19 @@ class JobProcess:
             return end
         # The keeper died first. Let the job run on, and keep its slot until it is gone.
         orphans = self._marked()
-        for process in orphans:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL if self._stop else signal.SIGCONT)
+        if not self._stop:
+            _signal(orphans, signal.SIGCONT)
+        elif orphans and not (self._ending and self._ending.is_alive()):
+            self._ending = threading.Thread(target=self._end_orphans)
+            self._ending.start()
         return None if orphans else Exit(now, None, _LOST)
+
+    def _end_orphans(self) -> None:
+        """Do the keeper's part. Under MPS that can take seconds, which a poll does not have."""
+        guard = MpsGuard(self._folder, self._marked, {})
+        with guard.between_steps():
+            guard.terminate()
+            _signal(self._marked(), signal.SIGKILL)
 
     def processes(self) -> list[psutil.Process]:
         if self._keeper is None or self._keeper.returncode is not None:
@@ -201,6 +211,12 @@ class JobProcess:
 
     def _marked(self) -> list[psutil.Process]:
         return marked_processes([self._folder])[0]
+
+
+def _signal(processes: Sequence[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def fate(folder: JobFolder) -> Fate:

@@ -5,20 +5,23 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import Means
+from tensorshare.devices.cuda_checkpoint import CudaCheckpoint
 from tensorshare.devices.folder import JobFolder, Launch
+from tensorshare.devices.mps_guard import MpsGuard, ordered_stop
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
 
 RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
 LEAST_DRIVER = 550  # for cuda-checkpoint
+_UNDO_EVERY_S = (1.0, 60.0)  # The interval starts at the first, and doubles up to the second.
 # Stands in for Slurm's own, which would requeue the whole allocation that the lab runs in, if any.
 _SCONTROL = f"""#!/bin/sh
 [ "$1" = requeue ] || {{ echo "tensorshare's scontrol knows only requeue" >&2; exit 1; }}
@@ -27,9 +30,9 @@ exec sleep 60
 """
 
 
-def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any]) -> "Suspender":
+def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: MpsGuard) -> "Suspender":
     if launch.suspend not in (None, "never"):
-        return BySignal(folder, launch)
+        return BySignal(folder, launch, guard)
     tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
     driver = int(setup["driver"].partition(".")[0] or 0)
     if (
@@ -38,7 +41,8 @@ def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any]) -> "Susp
         and not (setup["seat"] or setup["lifeline"])
         and driver >= LEAST_DRIVER
     ):
-        return ByCudaCheckpoint(folder, launch, tool, setup["booking"])
+        program = CudaCheckpoint(tool, driver, launch.env, lambda: bool(ordered_stop(folder)))
+        return ByCudaCheckpoint(folder, launch, guard, program, setup["booking"])
     return Suspender(folder, launch)
 
 
@@ -83,9 +87,9 @@ class Suspender:
 class BySignal(Suspender):
     """The script saves on a signal, and then exits or asks to be requeued."""
 
-    def __init__(self, folder: JobFolder, launch: Launch) -> None:
+    def __init__(self, folder: JobFolder, launch: Launch, guard: MpsGuard) -> None:
         super().__init__(folder, launch)
-        self._slurm = launch.suspend == "slurm"
+        self._guard, self._slurm = guard, launch.suspend == "slurm"
         self._signal = signal.Signals["SIGUSR1" if self._slurm else str(launch.suspend)]
         self._signalled: list[psutil.Process] = []
 
@@ -111,7 +115,8 @@ class BySignal(Suspender):
             targets = self._targets()
             self._offer("signal" if targets else "")
             if self.under_way:
-                self._send(targets)
+                with self._guard.between_steps():  # The script may exit without waiting for the GPU.
+                    self._send(targets)
         return False
 
     def _targets(self) -> list[psutil.Process]:
@@ -129,7 +134,8 @@ class BySignal(Suspender):
             with contextlib.suppress(psutil.Error):
                 # Or the shell of `train && evaluate` would take the exit for the end of training.
                 for parent in ours.intersection(process.parents()).difference(targets):
-                    parent.suspend()
+                    if self._guard.can_freeze(parent):
+                        parent.suspend()
                 process.send_signal(self._signal)
                 self._signalled.append(process)
         if not self._signalled:
@@ -144,49 +150,79 @@ class BySignal(Suspender):
 class ByCudaCheckpoint(Suspender):
     """The driver moves an unmodified job's GPU state to host memory. Its processes stay, stopped."""
 
-    def __init__(self, folder: JobFolder, launch: Launch, tool: str, booking: int | None) -> None:
+    def __init__(
+        self, folder: JobFolder, launch: Launch, guard: MpsGuard, tool: CudaCheckpoint, booking: int | None
+    ) -> None:
         super().__init__(folder, launch)
-        self._tool, self._booking, self._failed = tool, booking, False
-        self._parked: list[psutil.Process] = []
+        self._guard, self._tool, self._booking = guard, tool, booking
+        self._parked: psutil.Process | None = None
+        self._failed: psutil.Process | None = None  # Its checkpoint failed, so no other is tried.
+        self._undo_at, self._undo_every_s = 0.0, _UNDO_EVERY_S[0]
 
     def ready_to_end(self) -> bool:
         if super().ready_to_end():
             return True
         asked, self.under_way = self.under_way, self.under_way and not self._parked
         if self._parked:
-            return not asked and not self._wake()
-        stepping = [] if self._failed or self._folder.offer.exists() else self._stepping()
-        # With several ranks, NCCL's state would be lost.
-        self._offer("cuda-checkpoint" if len(stepping) == 1 else "")
-        if asked and len(stepping) == 1:
-            self._park(stepping)
+            return not asked and not self._wake(self._parked)
+        if self._failed:
+            return not self._undo(self._failed)
+        stepping = [] if self._folder.offer.exists() else self._stepping()
+        # With several ranks, NCCL's state would be lost. An MPS client must never be stopped.
+        possible = len(stepping) == 1 and not self._guard.may_be_client()
+        self._offer("cuda-checkpoint" if possible else "")
+        if asked and possible:
+            self._park(stepping[0])
         return False
 
-    def _park(self, stepping: list[psutil.Process]) -> None:
-        if not self._toggle(stepping[0]):
-            self._failed = True
+    def _park(self, process: psutil.Process) -> None:
+        try:
+            self._tool.checkpoint(process.pid)
+        except DeviceError as error:
+            say(f"{error}. The job is not suspended.")
+            self._failed = process
             self._offer("")
             self._folder.leave.unlink(missing_ok=True)
             return
-        self._parked = stepping
+        self._parked = process
         _signal_all(signal.SIGSTOP)
         if self._booking is not None:  # or the device would stay booked while it is away
             os.close(self._booking)
             self._booking = None
         self._folder.parked.touch()
 
-    def _wake(self) -> bool:
+    def _wake(self, process: psutil.Process) -> bool:
+        """Returns whether the job can go on."""
         _signal_all(signal.SIGCONT)
-        [process], self._parked = self._parked, []
+        self._parked = None
         self._folder.parked.unlink()
-        return self._toggle(process)
+        try:
+            self._tool.restore(process.pid)
+        except DeviceError as error:
+            say(f"{error}. The job cannot go on without its GPU state.")
+            return False
+        return True
 
-    def _toggle(self, process: psutil.Process) -> bool:
-        command = [self._tool, "--toggle", "--pid", str(process.pid)]
-        code = subprocess.run(command, env=self._launch.env, check=False).returncode
-        if code:
-            print(f"tensorshare: cuda-checkpoint failed with code {code}", file=sys.stderr, flush=True)
-        return not code
+    def _undo(self, process: psutil.Process) -> bool:
+        """Returns whether the job can go on. The driver may finish a checkpoint late, so this is repeated."""
+        if time.monotonic() < self._undo_at or not alive(process):
+            return True
+        try:
+            if self._tool.undo(process.pid) == "failed":
+                say("The driver reports that the checkpoint has destroyed the job's GPU state.")
+                return False
+        except DeviceError as error:
+            if not self._undo_at:
+                say(f"{error}. If the job stands still, cancel it.")
+        self._undo_at = time.monotonic() + self._undo_every_s
+        self._undo_every_s = min(2 * self._undo_every_s, _UNDO_EVERY_S[1])
+        return True
+
+
+def say(message: str) -> None:
+    """Write a line from the keeper to the job's log."""
+    with contextlib.suppress(OSError):  # The disk may be full.
+        os.write(2, f"tensorshare: {message}\n".encode())
 
 
 def _signal_all(number: int) -> None:
