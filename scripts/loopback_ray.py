@@ -32,8 +32,8 @@ def bring_up_loopback() -> None:
 
 
 @contextmanager
-def cluster(core: int = 0, gpus: int = 0) -> Iterator[Any]:
-    """With a head that offers tensorshare one core, and Ray some pretend GPUs."""
+def cluster(core: int = 0, gpus: int = 0, cpus: int = 1, devices: str = "") -> Iterator[Any]:
+    """With a head that offers tensorshare one core or else `devices`, and Ray some pretend GPUs."""
     bring_up_loopback()
     with tempfile.TemporaryDirectory(
         dir="/tmp", ignore_cleanup_errors=True
@@ -44,15 +44,15 @@ def cluster(core: int = 0, gpus: int = 0) -> Iterator[Any]:
         from ray.cluster_utils import Cluster
 
         nodes = Cluster()
-        add_node(nodes, core, num_gpus=gpus, include_dashboard=False)
+        add_node(nodes, core, devices, num_gpus=gpus, num_cpus=cpus, include_dashboard=False)
         try:
             yield nodes
         finally:
             nodes.shutdown()
 
 
-def add_node(nodes: Any, core: int, **options: Any) -> Any:
-    os.environ["TENSORSHARE_ALLOWED_DEVICES"] = f"cpu:{core}"
+def add_node(nodes: Any, core: int, devices: str = "", **options: Any) -> Any:
+    os.environ["TENSORSHARE_ALLOWED_DEVICES"] = devices or f"cpu:{core}"
     try:
         return nodes.add_node(**{"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 * 2**20} | options)
     finally:

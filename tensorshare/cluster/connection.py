@@ -12,6 +12,7 @@ from typing import Any
 from tensorshare.core.errors import DeviceError, InputError
 
 PATIENCE_S = 60.0  # with a machine that is alive
+_EXPECTED_TERMINATION = 1  # This is Ray's NodeDeathInfo.Reason for a raylet that has shut itself down.
 _LOCK = threading.RLock()
 
 Node = dict[str, Any]  # Ray's record of a machine
@@ -63,6 +64,16 @@ def connected(address: str) -> Iterator[Any]:
 def machines() -> dict[str, Node]:
     """Those that are alive, by id."""
     return {node["NodeID"]: node for node in library().nodes() if node["Alive"]}
+
+
+def was_stopped(node: Node) -> bool:
+    """Whether the raylet reported its own end, as on `ray stop`. Otherwise it may only be cut off."""
+    return node.get("DeathReason") == _EXPECTED_TERMINATION
+
+
+def failures() -> tuple[type[Exception], ...]:
+    """What a call to Ray's head raises when the head does not answer."""
+    return library().exceptions.RayError, OSError, RuntimeError
 
 
 def placed_on(machine: str) -> dict[str, Any]:

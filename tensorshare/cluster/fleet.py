@@ -1,5 +1,6 @@
 """The supervisor's hold on a cluster: an actor for each device, and an eye on which machines there are."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,10 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tensorshare.cluster import connection, shipping, survey
+from tensorshare.cluster import connection, shipping, station, survey
+from tensorshare.cluster.crew import Crew
+from tensorshare.cluster.lease import ENDING_SHARE, lease_s
 from tensorshare.cluster.places import lab_key
 from tensorshare.cluster.remote import RemoteDevice
-from tensorshare.cluster.station import Station
 from tensorshare.core.errors import DeviceError, TensorShareError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
@@ -38,6 +40,12 @@ class Fleet:
         self._looking: Future[list[DeviceInfo]] | None = None
         self._look_at = 0.0
         self._machines: dict[str, str] = {}  # the IP address of each
+        self._crews: dict[str, Crew] = {}
+        self._lease_s, self._reachable = lease_s(), False
+        self._tried = False  # True once it has tried to connect.
+        self._waited = False  # True once it has waited for the first news of adopted jobs.
+        self._silent: set[str] = set()  # These machines failed to tell a job's fate.
+        self._visit_at: dict[str, float] = {}  # By address, when a device with no actor is next visited.
         self._surveyed: dict[str, float] = {}  # until when that holds
         self._launches: dict[int, Future[None]] = {}  # of this tick
         self._shipped: set[tuple[str, str]] = set()
@@ -50,16 +58,20 @@ class Fleet:
 
     def fate(self, job: int, address: str) -> Fate:
         """It waits for the machine, which only a new supervisor has to."""
-        device = self.devices[address]
-        if device.actor is None and not (device.gone or device.trouble):
+        if not self._tried:
             self._watcher.submit(self._attach).result()
-        if device.actor is None:
-            return "vanished"
-        try:
-            found: Fate = connection.answer(device.actor.fate.remote(job))
-        except DeviceError:
-            return "vanished"
-        return found
+        machine = self.devices[address].info.machine
+        if self._reachable and machine in self._machines and machine not in self._silent:
+            try:
+                found: Fate = connection.answer(
+                    connection.call_on(machine, station.fate_here, self._key, machine, job)
+                )
+                return found
+            except DeviceError:
+                self._silent.add(machine)
+        # The job may well be running. It keeps its place until its machine answers, or its lease runs out.
+        end = JobFolder.of(self._lab, job).read_exit()
+        return "suspended" if end and end.suspended else "traceable"
 
     def tick(self, now: float) -> list[DeviceInfo]:
         """Hear from every device. Returns those that have joined."""
@@ -70,10 +82,13 @@ class Fleet:
             self._looking, self._look_at = self._watcher.submit(self._look), now + LOOK_EVERY_S
         for device in self.devices.values():
             device.ask()
+            if device.has_jobs and not (device.asked or device.gone) and self._reachable:
+                self._visit(device, now)
         if asked := {
             device.asked: device for device in self.devices.values() if device.asked and not device.gone
         }:
-            wait_s = connection.PATIENCE_S if any(device.unheard for device in asked.values()) else REPLY_S
+            unheard = any(d.unheard and d.info.machine not in self._silent for d in asked.values())
+            wait_s, self._waited = connection.PATIENCE_S if unheard and not self._waited else REPLY_S, True
             for call in connection.library().wait(list(asked), num_returns=len(asked), timeout=wait_s)[0]:
                 device = asked[call]
                 try:
@@ -83,32 +98,46 @@ class Fleet:
                 device.asked = None
         return [info for info in joined if info.address not in self.devices]
 
+    def _visit(self, device: RemoteDevice, now: float) -> None:
+        """Ask after jobs whose actor has died. Ray may be slow to give us their GPU again, or never do so."""
+        info = device.info
+        if now >= self._visit_at.get(info.address, 0.0):
+            self._visit_at[info.address] = now + LOOK_EVERY_S
+            device.asked = connection.call_on(info.machine, station.visit, info, self._key, device.wishes())
+
     def _attach(self) -> bool:
-        """An actor outlives its supervisor, and the next one finds it by name."""
-        devices = list(self.devices.values())
+        """Learn which machines there are, and find their actors. Returns whether the head answered."""
+        devices, self._tried = list(self.devices.values()), True
         try:
             connection.connect(self.like.cluster)
-            self._machines = {m: node["NodeManagerAddress"] for m, node in connection.machines().items()}
+            nodes = {node["NodeID"]: node for node in connection.library().nodes()}
+            self._machines = {m: node["NodeManagerAddress"] for m, node in nodes.items() if node["Alive"]}
+            for machine in {device.info.machine for device in devices}:
+                self._tend(machine, nodes.get(machine, {}), [d for d in devices if d.info.machine == machine])
         except TensorShareError as error:
-            for device in devices:
-                device.trouble = str(error)
-            return False
+            trouble = str(error)
+        except connection.failures() as error:
+            trouble = f"The head of the Ray cluster does not answer: {type(error).__name__}"
+        else:
+            trouble = ""
+        self._reachable, by = not trouble, time.monotonic() + (1 + ENDING_SHARE) * self._lease_s
         for device in devices:
-            info = device.info
-            if info.machine not in self._machines:
-                device.gone, device.actor = True, None
-            elif device.actor is None:
-                options = {
-                    "name": f"{self._key}-{info.address}",
-                    "lifetime": "detached",
-                    "get_if_exists": True,
-                }
-                options |= connection.placed_on(info.machine) | {"num_gpus": int(info.core is None)}
-                with suppress(ValueError):  # its last actor is just dying
-                    device.actor = (
-                        connection.library().remote(Station).options(**options).remote(info, self._key)
-                    )
-        return True
+            device.trouble = trouble or device.trouble * (device.actor is None)
+            device.unreachable_by = min(device.unreachable_by, by) if trouble else math.inf
+        return self._reachable
+
+    def _tend(self, machine: str, node: connection.Node, devices: list[RemoteDevice]) -> None:
+        now = time.monotonic()
+        if node.get("Alive"):
+            if machine not in self._crews:
+                gpus = int(node["Resources"].get("GPU", 0))
+                self._crews[machine] = Crew(self._key, machine, gpus, self._lease_s)
+            self._crews[machine].staff(devices, now)
+            return
+        # A keeper ends its job when the raylet exits, or else when the lease runs out.
+        ended_by = now + (ENDING_SHARE + (not connection.was_stopped(node))) * self._lease_s
+        for device in devices:
+            device.gone, device.actor, device.ended_by = True, None, min(device.ended_by, ended_by)
 
     def _look(self) -> list[DeviceInfo]:
         if not self._attach():
@@ -149,6 +178,7 @@ class Fleet:
                 "PORT": connection.answer(actors[0].port.remote()),
             }
             meeting = {f"{pet}MASTER_{name}": str(place[name]) for name in place for pet in ("", "PET_")}
+        folder.exit.unlink(missing_ok=True)  # A new supervisor must not take the job for still suspended.
         folder.device.write_text(" ".join(info.address for info in room))
         for actor, seat in zip(actors, seats(room), strict=True):
             connection.answer(actor.start.remote(job, seat, launch, checkpoints, meeting), None)
@@ -157,6 +187,10 @@ class Fleet:
         """The queue is empty: give the devices back."""
         self._watcher.shutdown()
         self._starters.shutdown()
+        if not self._reachable:
+            return
+        for crew in self._crews.values():
+            crew.dismiss_unmatched()
         for actor in [device.actor for device in self.devices.values() if device.actor]:
             with suppress(DeviceError):
                 connection.answer(actor.clear.remote(), 2.0)

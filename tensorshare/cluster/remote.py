@@ -20,6 +20,7 @@ from tensorshare.devices.secrets import scrub, secrets_in
 SILENT_S = 5.0  # after which no job starts on it
 DRIFT = 1e-4  # of one machine's clock against another's, at most
 _GONE = "its machine has left the cluster"
+_UNRECORDED = "it has only just joined"
 
 
 @dataclass
@@ -38,6 +39,9 @@ class RemoteDevice:
         actor: Its `Station`, while that is to be had.
         trouble: Why there is none.
         gone: Its machine has left for good.
+        ended_by: When its jobs are sure to have ended, if its machine is gone.
+        unreachable_by: When a cancel stops waiting for an answer, if the cluster cannot be reached.
+        recorded: Whether the store knows of it. Until then, a new supervisor would miss a job on it.
     """
 
     def __init__(
@@ -50,7 +54,8 @@ class RemoteDevice:
         self.info, self._lab, self._launch, self._checkpoints = info, lab, launch, checkpoints
         self.actor: Any = None
         self.asked: Any = None  # the poll that is under way
-        self.trouble, self.gone = "", False
+        self.trouble, self.gone, self.recorded = "", False, True
+        self.ended_by = self.unreachable_by = math.inf
         self._jobs: dict[int, _Job] = {}
         self._detailed: list[int] = []
         self._sample = DeviceSample(None, {})
@@ -60,6 +65,10 @@ class RemoteDevice:
     def unheard(self) -> bool:
         """It has a job of an earlier supervisor's, and has yet to say how that stands."""
         return any(job.starting is None and not job.answered for job in self._jobs.values())
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
 
     def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
         self.adopt(task.id, None, seat)
@@ -91,13 +100,16 @@ class RemoteDevice:
         if self.actor and self._jobs[job].wish != before:
             self.actor.steer.remote({number: each.wish for number, each in self._jobs.items()})
 
+    def wishes(self) -> dict[int, Wish]:
+        """The machine is asked about a job whose start failed too, since its keeper may be running."""
+        for job in self._jobs.values():
+            if job.starting and job.starting.done():
+                job.wish = job.wish._replace(started=True)
+        return {number: job.wish for number, job in self._jobs.items()}
+
     def ask(self) -> None:
         if self.actor and self.asked is None:
-            for job in self._jobs.values():
-                if job.starting and job.starting.done() and not job.starting.exception():
-                    job.wish = job.wish._replace(started=True)
-            wishes = {number: job.wish for number, job in self._jobs.items()}
-            self.asked = self.actor.poll.remote(self.info, wishes, self._detailed)
+            self.asked = self.actor.poll.remote(self.info, self.wishes(), self._detailed)
 
     def receive(self, reply: Reply, now: float) -> None:
         # The quickest reply bounds the clocks' difference best, and puts nothing in the future.
@@ -111,7 +123,13 @@ class RemoteDevice:
                     job.wish = job.wish._replace(log_at=job.wish.log_at + len(text))
                     self._count(number).write_text(str(job.wish.log_at))
             if number in reply.sample.jobs:
-                job.sample, job.answered = self._on_our_clock(job, reply.sample.jobs[number]), True
+                sample = self._on_our_clock(job, reply.sample.jobs[number])
+                failure = (
+                    job.starting and job.starting.done() and not job.answered and job.starting.exception()
+                )
+                if failure and sample.exit and (sample.exit.lost or sample.exit.suspended):
+                    sample = JobSample(exit=Exit(now, None, f"could not start: {failure}"))
+                job.sample, job.answered = sample, True
 
     def _count(self, job: int) -> Path:
         return JobFolder.of(self._lab, job).path / f"logged-{self.info.machine[:8]}"
@@ -131,13 +149,10 @@ class RemoteDevice:
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         self._detailed, samples = list(detailed), {}
         for number, job in list(self._jobs.items()):
-            failure = job.starting and job.starting.done() and not job.answered and job.starting.exception()
             if job.sample.exit:
                 self._finish(number, job.wish, job.sample.exit)
-            elif self.gone:
+            elif now >= self.ended_by or (job.wish.stop and now >= self.unreachable_by):
                 job.sample = job.sample._replace(exit=Exit(now, None, f"was interrupted: {_GONE}", lost=True))
-            elif failure and self.actor and self.asked is None:  # so it was not for want of its machine
-                job.sample = job.sample._replace(exit=Exit(now, None, f"could not start: {failure}"))
             samples[number] = job.sample
             job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)  # these are told once
             if job.sample.exit:
@@ -145,7 +160,8 @@ class RemoteDevice:
         silent = (self.trouble or "its machine has yet to answer") * (
             now > self._heard_at + SILENT_S or not self.actor
         )
-        return self._sample._replace(jobs=samples, hold=_GONE if self.gone else silent or self._sample.hold)
+        hold = _GONE if self.gone else (silent or self._sample.hold) if self.recorded else _UNRECORDED
+        return self._sample._replace(jobs=samples, hold=hold)
 
     def _finish(self, job: int, wish: Wish, end: Exit) -> None:
         folder = JobFolder.of(self._lab, job)

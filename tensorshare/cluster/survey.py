@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from tensorshare.cluster import connection
+from tensorshare.cluster import connection, environment
 from tensorshare.cluster.connection import Node
+from tensorshare.cluster.lease import lease_s
 from tensorshare.cluster.places import as_local, lab_key, node_folder
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
@@ -19,6 +18,7 @@ from tensorshare.devices.discovery import find_devices
 
 def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInfo, ...]:
     """Its GPUs, or if it has none, a core of each machine."""
+    lease_s()  # A bad setting must be refused here, and not in the supervisor.
     folder = "" if shared is None else str(Path(shared).expanduser().absolute())
     with connection.connected(address) as ray:
         found = of_machines(connection.machines(), ray.get_runtime_context().gcs_address, folder)
@@ -47,7 +47,7 @@ def on_each(address: str, function: Callable[[], Any]) -> dict[str, Any]:
 def _ask(nodes: Iterable[Node], function: Callable[..., Any], *arguments: Any) -> list[tuple[Node, Any]]:
     """Only those that offer a device."""
     offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
-    calls = [connection.call_on(node["NodeID"], _with_gpus, function, *arguments) for node in offering]
+    calls = [connection.call_on(node["NodeID"], _as_at_ray_start, function, *arguments) for node in offering]
     for node, call in zip(offering, calls, strict=True):
         try:
             answers.append((node, connection.answer(call)))
@@ -60,11 +60,8 @@ def _label(node: Node) -> str:
     return f"{node['NodeManagerHostname']}-{node['NodeID'][:4]}"
 
 
-def _with_gpus(function: Callable[..., Any], *arguments: Any) -> Any:
-    # Ray may hide the GPUs from a task that has asked for none. Its own process sees those that it offers.
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    if (visible := psutil.Process(os.getppid()).environ().get("CUDA_VISIBLE_DEVICES")) is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+def _as_at_ray_start(function: Callable[..., Any], *arguments: Any) -> Any:
+    environment.restore()  # Ray may hide the GPUs from a task that has asked for none.
     return function(*arguments)
 
 

@@ -23,11 +23,12 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.devices import ranks
 from tensorshare.devices.booking import Booking
 from tensorshare.devices.folder import JobFolder, Launch, Stop
+from tensorshare.devices.lifeline import CUT_OFF, Lifeline
 from tensorshare.devices.mps import may_attach
 from tensorshare.devices.mps_client import MpsClient
 from tensorshare.devices.mps_guard import MpsGuard
 from tensorshare.devices.secrets import scrub, secrets_in
-from tensorshare.devices.suspending import Suspender, alive, say, suspender
+from tensorshare.devices.suspending import Suspender, say, suspender
 from tensorshare.hook._tensorshare_hook import CONTROL
 
 POLL_S = 0.05
@@ -48,13 +49,14 @@ class Keeper:
         suspender: Suspender,
         mps: MpsClient | None,
         guard: MpsGuard,
-        lifeline: psutil.Process | None,
+        lifeline: Lifeline | None,
     ) -> None:
         self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
         self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
         self.code: int | None = None  # of the first that failed, or 0 once all are done
         self._stop, self._spared = Stop.NO, folder.spared
         self.ended_at = 0.0
+        self.cut_off = False  # True if the job was ended because it may start on another machine.
         signal.signal(signal.SIGTERM, self._on_terminate)
 
     def _on_terminate(self, *_: object) -> None:
@@ -67,8 +69,8 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
         while self._reap() and self.code is None and not self._stop:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
-            cut_off = self._lifeline is not None and not alive(self._lifeline)  # so it starts elsewhere
-            self._stop = Stop.NOW if cut_off or self._spared.exists() else max(self._stop, Stop(stop))
+            self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
+            self._stop = Stop.NOW if self.cut_off or self._spared.exists() else max(self._stop, Stop(stop))
             if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
@@ -139,9 +141,13 @@ def _reading(text: str) -> int:
 
 def main(path: str, setup_json: str) -> None:
     folder, setup = JobFolder(Path(path)), json.loads(setup_json)
+    if setup["lifeline"] and os.fork():
+        os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
     mps = None
     try:
         folder.began.touch(exist_ok=False)
+        if setup["lifeline"]:
+            folder.lock.write_text(str(os.getpid()))
         launch = folder.read_launch()
         if not launch.keep:
             folder.discard_launch()
@@ -154,7 +160,7 @@ def main(path: str, setup_json: str) -> None:
         guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
         guard.begin_stay()
         watcher = suspender(folder, launch, setup, guard)
-        lifeline = psutil.Process(setup["lifeline"]) if setup["lifeline"] else None
+        lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # the first device's booking is inherited
         started = _start(launch, setup, watcher.environment())
@@ -169,7 +175,8 @@ def main(path: str, setup_json: str) -> None:
         with contextlib.suppress(OSError):
             scrub(folder.log, secrets_in(launch.env))
         try:
-            folder.write_exit(keeper.ended_at, keeper.code, suspended=watcher.finish())
+            fault = CUT_OFF if keeper.cut_off and keeper.code != 0 else ""
+            folder.write_exit(keeper.ended_at, None if fault else keeper.code, fault, watcher.finish())
         except OSError as error:
             folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
     if mps:

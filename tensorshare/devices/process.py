@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import psutil
@@ -20,6 +21,7 @@ from tensorshare.core.scheduling import Exit, JobSample, Seat
 from tensorshare.devices import ranks
 from tensorshare.devices.folder import JobFolder, Stop
 from tensorshare.devices.hosting import Hosting
+from tensorshare.devices.lifeline import CUT_OFF
 from tensorshare.devices.mps_guard import MpsGuard, never_frozen
 from tensorshare.devices.reports import StepReports
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
@@ -47,6 +49,7 @@ class JobProcess:
         self._failure: Exit | None = None
         self._asked_at = math.inf  # to leave
         self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
+        self._unleased = False  # True once the job has been found on a cluster with no keeper.
 
     def start(
         self,
@@ -118,8 +121,7 @@ class JobProcess:
         self._asked_at = now
         with contextlib.suppress(OSError):  # a full disk, which the next poll reports as a refusal
             self._folder.leave.touch()
-        if self._keeper:
-            self._keeper.send_signal(signal.SIGURG)
+        self._nudge()
 
     def _steer(self, now: float) -> None:
         if self.watching:
@@ -135,9 +137,21 @@ class JobProcess:
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
             self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
-        if self._keeper and self._told != (self._frozen, stop):
+        if self._told != (self._frozen, stop):
             self._told = (self._frozen, stop)
-            self._keeper.send_signal(signal.SIGURG)  # harmless to a keeper that is still starting
+            self._nudge()
+
+    def _nudge(self) -> None:
+        if keeper := self._find_keeper():
+            _signal([keeper], signal.SIGURG)  # This is harmless to a keeper that is still starting.
+
+    def _find_keeper(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error):
+            if self._keeper is not None and self._keeper.poll() is None:
+                return psutil.Process(self._keeper.pid)
+            if (pid := _detached_keeper(self._folder)) and _kept(self._folder):
+                return psutil.Process(pid)
+        return None
 
     def poll(self, now: float, detailed: bool) -> JobSample:
         end = self._exit(now)  # first, so that the last steps are read too
@@ -187,15 +201,17 @@ class JobProcess:
         if _kept(self._folder):
             return None
         if end := self._folder.read_exit():
-            return end
+            return replace(end, lost=end.error == CUT_OFF)
         # The keeper died first. Let the job run on, and keep its slot until it is gone.
         orphans = self._marked()
-        if not self._stop:
+        # On a cluster it must end instead, since nothing would end it if its machine were cut off.
+        self._unleased = self._unleased or bool(orphans and _detached_keeper(self._folder))
+        if not (self._stop or self._unleased):
             _signal(orphans, signal.SIGCONT)
         elif orphans and not (self._ending and self._ending.is_alive()):
             self._ending = threading.Thread(target=self._end_orphans)
             self._ending.start()
-        return None if orphans else Exit(now, None, _LOST)
+        return None if orphans else Exit(now, None, _LOST, lost=self._unleased)
 
     def _end_orphans(self) -> None:
         """Do the keeper's part. Under MPS that can take seconds, which a poll does not have."""
@@ -205,9 +221,10 @@ class JobProcess:
             _signal(self._marked(), signal.SIGKILL)
 
     def processes(self) -> list[psutil.Process]:
-        if self._keeper is None or self._keeper.returncode is not None:
-            return self._marked()
-        return psutil.Process(self._keeper.pid).children(recursive=True)
+        with contextlib.suppress(psutil.Error):
+            if keeper := self._find_keeper():
+                return keeper.children(recursive=True)
+        return self._marked()
 
     def _marked(self) -> list[psutil.Process]:
         return marked_processes([self._folder])[0]
@@ -230,6 +247,14 @@ def fate(folder: JobFolder) -> Fate:
 
 def _parked(folder: JobFolder) -> bool:
     return folder.parked.exists() and folder.leave.exists() and _kept(folder)
+
+
+def _detached_keeper(folder: JobFolder) -> int | None:
+    """The process id of a keeper on a cluster's machine, where it is not its actor's child."""
+    try:
+        return int(folder.lock.read_text())
+    except (OSError, ValueError):
+        return None
 
 
 def _kept(folder: JobFolder) -> bool:

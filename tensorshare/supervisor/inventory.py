@@ -87,6 +87,9 @@ class Inventory:
             for info in fleet.tick(now):
                 self._open(info)
                 self._tell_runs()
+        unrecorded = {info.address for joined in self.unrecorded.values() for info in joined}
+        for address, device in self._remote.items():
+            device.recorded = address not in unrecorded
 
     def release_idle(self) -> None:
         for device in self._local.values():
