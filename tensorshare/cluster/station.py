@@ -49,6 +49,8 @@ class Station:
     """Drives the one of `candidates` that Ray has reserved for this actor, or none if Ray chose another GPU.
 
     With no `lease_s` it is a visitor, which reserves nothing and renews no lease.
+
+    No method may be removed or renamed. Ray makes the handle to an earlier release's actor from this class.
     """
 
     def __init__(self, candidates: Sequence[DeviceInfo], key: str, lease_s: float | None) -> None:
@@ -70,6 +72,9 @@ class Station:
 
     def port(self) -> int:
         return free_port()
+
+    def fate(self, job: int) -> Fate:
+        return self._device.fate(job)
 
     def start(
         self, job: int, seat: Seat | None, launch: Launch, checkpoints: str, meeting: Mapping[str, str]
@@ -113,7 +118,7 @@ class Station:
         self._device.info, jobs = as_local(info), {}
         for job, wish in wishes.items():
             if wish.started and job not in self._granted:  # under an earlier actor
-                if self._device.fate(job) in ("traceable", "suspended"):
+                if self.fate(job) in ("traceable", "suspended"):
                     self._device.adopt(job, None, _local(wish.seat))
                     self._granted[job] = Wish()
                     with suppress(OSError):  # Then the lease lapses, and the job is queued again.

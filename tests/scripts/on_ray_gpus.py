@@ -109,5 +109,6 @@ with loopback_ray.cluster(gpus=4, devices="cuda:0 cuda:2 cuda:3") as nodes:
     except BaseException:
         print(run, (lab.path / "supervisor.log").read_text(), sep="\n")
         raise
-    ray.shutdown()
+    finally:
+        ray.shutdown()
 print("all is well")
