@@ -52,7 +52,7 @@ with loopback_ray.cluster(cpus=0) as nodes:
         attempt(run, 2)
 
         second = loopback_ray.add_node(nodes, 1)
-        raylet_of(first).send_signal(signal.SIGSTOP)  # To Ray's head, this is a machine that has been cut off.
+        raylet_of(first).send_signal(signal.SIGSTOP)  # To Ray's head, the machine is now cut off.
         job = attempt(run, 3)
         kill(raylet_of(first))
 
