@@ -16,9 +16,9 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat
+from tensorshare.devices.cards import visible_gpus
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder, Launch, Stop
-from tensorshare.devices.gpu import visible_gpus
 from tensorshare.devices.local import free_port
 from tensorshare.devices.process import Fate, fate
 from tensorshare.devices.secrets import secrets_in
