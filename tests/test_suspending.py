@@ -208,12 +208,12 @@ def test_a_save_that_fails_leaves_the_job_running(lab, tmp_path):
 def checkpointable(fake_gpus, open_lab, tmp_path, monkeypatch):
     """Call it to start a job with the fake cuda-checkpoint on its PATH."""
 
-    def start(driver, fault="", **env):
+    def start(driver, fault="", offered=True, **env):
         fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b"}])
         monkeypatch.setenv("FAKE_DRIVER", f"{driver}.1")
         env |= {"PATH": f"{TESTS / 'fakes'}:{os.environ['PATH']}", "FAKE_CHECKPOINT": tmp_path / "calls"}
         run = open_lab(None).run(endless(tmp_path, env=env | {"FAKE_CHECKPOINT_FAULT": fault}))
-        until(lambda: row(run).state != "queued")
+        until(lambda: not offered or row(run).suspends_by == "cuda-checkpoint")
         return run
 
     return start
@@ -240,7 +240,6 @@ def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(
     checkpointable, tmp_path, driver, fault, calls
 ):
     process = process_of(run := checkpointable(driver, fault), "job")
-    until(lambda: row(run).suspends_by == "cuda-checkpoint")
     with pytest.raises(ts.InputError, match="resumes only where it was"):
         run.migrate("job", "cuda:1")
     run.suspend("job")
@@ -294,7 +293,7 @@ def test_a_cancel_does_not_wait_for_cuda_checkpoint(checkpointable, tmp_path):
 
 
 def test_cuda_checkpoint_is_never_used_under_mps(checkpointable, tmp_path):
-    run = checkpointable(570, CUDA_MPS_PIPE_DIRECTORY=tmp_path / "pipes")
+    run = checkpointable(570, offered=False, CUDA_MPS_PIPE_DIRECTORY=tmp_path / "pipes")
     goes_on(run)
     with pytest.raises(ts.InputError, match="cannot be suspended"):
         run.suspend("job")
@@ -302,5 +301,5 @@ def test_cuda_checkpoint_is_never_used_under_mps(checkpointable, tmp_path):
 
 
 def test_a_bad_timeout_for_cuda_checkpoint_is_refused(checkpointable):
-    run = checkpointable(570, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S="soon")
+    run = checkpointable(570, offered=False, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S="soon")
     assert "must be a positive number" in rows(run.wait(30)).error.job
