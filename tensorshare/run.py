@@ -158,6 +158,7 @@ class Run:
     def _wish(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
         """Wait until a job that is still starting shows its means, then ask, and wait for the answer."""
         row, asked, doubted_at = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
+        stepped = False
         while row.id in self._open_ids():
             row, now = self._store.job_with_id(row.id), time.monotonic()
             status, stays = row.status, row.status.device == move_to
@@ -166,6 +167,8 @@ class Run:
                 raise InputError(
                     f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was."
                 )
+            if status.stepping and not stepped:  # The short wait for its means begins only now.
+                stepped, doubted_at = True, math.inf
             if status.state != "running" or status.suspends_by or (move_to and stays):
                 doubted_at = math.inf
                 if not asked:
