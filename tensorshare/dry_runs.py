@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 
-from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import JobFailed
 from tensorshare.core.helpers import helper_environment
 from tensorshare.core.job import Job
+from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.devices.host import host_cores
 from tensorshare.devices.launch import prepare
-from tensorshare.devices.occupancy import room_mib
+from tensorshare.devices.occupancy import free_memory
 from tensorshare.launches import has_room, launches_for
 from tensorshare.measuring import process
 from tensorshare.measuring.meter import Failure, Subject
@@ -73,7 +73,7 @@ def time_pairs(
     jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
     knowledge, info = store.knowledge(), devices[0]
     subjects = {key: s for key in jobs if (s := _subject(knowledge.profile(info.kind, key)))}
-    possible, notes = _possible(pairs, subjects, info, room_mib(info, store.folder, store.running()))
+    possible, notes = _possible(pairs, subjects, info, free_memory(info, store.folder, store.running()))
     if not possible:
         return [], notes
     launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
@@ -125,7 +125,7 @@ def _trials(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> list[tuple[Jo
 def _subject(profile: Profile | None) -> Subject | None:
     if profile is None or profile.step_s is None or profile.peak_memory_mib is None:
         return None
-    return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib)
+    return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib, profile.host_memory_mib)
 
 
 def _waiting(store: Store) -> str:
@@ -136,7 +136,7 @@ def _possible(
     pairs: Sequence[tuple[Job, Job]],
     subjects: Mapping[str, Subject],
     info: DeviceInfo,
-    free_mib: float | None,
+    free: Memory,
 ) -> tuple[list[tuple[str, str]], list[str]]:
     if pairs and info.exclusive:
         return [], [f"{info.name} is in exclusive compute mode, so no two jobs can share it."]
@@ -144,7 +144,7 @@ def _possible(
     for a, b in pairs:
         if unknown := [job.name for job in (a, b) if job.profile_key not in subjects]:
             notes.append(f"{unknown[0]} cannot be timed: it shows no steps, or its peak memory is unknown.")
-        elif reserved_mib(*(subjects[job.profile_key].memory_mib for job in (a, b))) > (free_mib or 0.0):
+        elif not check_memory([subjects[job.profile_key].memory for job in (a, b)], free).fits:
             notes.append(f"{a.name} and {b.name} do not fit in the device's free memory.")
         else:
             possible.append((a.profile_key, b.profile_key))

@@ -17,20 +17,20 @@ from tensorshare.core.arguments import check_flag, check_positive, listed
 from tensorshare.core.chores import check_order, check_room
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
+from tensorshare.core.memory import Memory
 from tensorshare.core.pairing import NamedPairs, Pairing
 from tensorshare.core.progress import Progress, reporting
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.devices import occupancy
 from tensorshare.devices.discovery import ALLOWED_VARIABLE, find_devices
-from tensorshare.devices.host import host_free_mib
 from tensorshare.engine import profiler
 from tensorshare.forecaster import Forecaster
 from tensorshare.launches import check_workers, launches_for
 from tensorshare.measuring import meter
 from tensorshare.planning import Planner, with_lengths
 from tensorshare.policies import POLICIES, WITHOUT_PREDICTIONS, custom
-from tensorshare.policies.beside_services import SHARING
+from tensorshare.policies.beside_services import SERVICE_LAWS
 from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
@@ -245,11 +245,11 @@ class Lab:
         policies = listed("policy", policy)
         for each in policies:
             custom.name_of(each)
-        pairing, room_mib = Pairing.of(batch, pin, forbid), self._room_mib(info)
+        pairing, free = Pairing.of(batch, pin, forbid), self._free_memory(info)
         forecaster = self._forecaster(info, _modelled(batch))
         if pairing.pinned:
-            Planner(batch, forecaster, info, room_mib).checked_pins(pairing)
-        return forecast(batch, policies, forecaster.knowledge, self._kinds()[info.kind], room_mib, pairing)
+            Planner(batch, forecaster, info, free).checked_pins(pairing)
+        return forecast(batch, policies, forecaster.knowledge, self._kinds()[info.kind], free, pairing)
 
     def run(
         self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
@@ -264,7 +264,7 @@ class Lab:
         """
         batch, name = (
             as_batch(jobs),
-            custom.name_of(policy, tuple(name for name in SHARING if name not in POLICIES)),
+            custom.name_of(policy, tuple(name for name in SERVICE_LAWS if name not in POLICIES)),
         )
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
@@ -372,13 +372,13 @@ class Lab:
         knowledge, kinds = self._store.knowledge(), self._kinds()
         return [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
 
-    def _room_mib(self, device: DeviceInfo) -> float | None:
-        room_mib = survey.room_mib if device.cluster else occupancy.room_mib
-        return room_mib(device, self.path, self._store.running())
+    def _free_memory(self, device: DeviceInfo) -> Memory:
+        if device.cluster:
+            return Memory(survey.room_mib(device, self.path, self._store.running()))
+        return occupancy.free_memory(device, self.path, self._store.running())
 
     def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
-        host_mib = None if device.cluster else host_free_mib()
-        return Planner(batch, self._forecaster(device, batch), device, self._room_mib(device), host_mib)
+        return Planner(batch, self._forecaster(device, batch), device, self._free_memory(device))
 
     def _forecaster(self, device: DeviceInfo, batch: list[Job]) -> Forecaster:
         return Forecaster(self._store, device, [job.profile_key for job in batch])

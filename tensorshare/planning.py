@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 
-from tensorshare.core.budget import reserved_host_mib, reserved_mib
 from tensorshare.core.chores import ancestors
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
+from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
 from tensorshare.forecaster import Forecaster
@@ -39,18 +39,12 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
 
 
 class Planner:
-    """For one kind of device, on which `room_mib` is left for our jobs, and on whose host `host_mib`."""
+    """Judges the pairs of a batch for one kind of device, on which `free` is left for our jobs."""
 
     def __init__(
-        self,
-        batch: Sequence[Job],
-        forecaster: Forecaster,
-        device: DeviceInfo,
-        room_mib: float | None,
-        host_mib: float | None = None,
+        self, batch: Sequence[Job], forecaster: Forecaster, device: DeviceInfo, free: Memory
     ) -> None:
-        self._host_mib = math.inf if host_mib is None else host_mib
-        self._forecaster, self._device, self._room_mib = forecaster, device, room_mib
+        self._forecaster, self._device, self._free = forecaster, device, free
         self._knowledge = forecaster.knowledge
         self._batch = batch
         self._at = {job.name: at for at, job in enumerate(batch)}
@@ -80,11 +74,7 @@ class Planner:
     def _fits(self, a: Candidate, b: Candidate) -> bool | None:
         if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._knowledge.clashes:
             return False
-        if reserved_host_mib(a.profile, b.profile) > self._host_mib:
-            return False
-        if a.memory_mib is None or b.memory_mib is None or self._room_mib is None:
-            return None
-        return reserved_mib(a.memory_mib, b.memory_mib) <= self._room_mib
+        return check_memory([a.memory, b.memory], self._free).fits
 
     def pairs(self, pairing: Pairing) -> Pairs:
         pinned, names = self.checked_pins(pairing), list(self._at)
@@ -120,14 +110,7 @@ class Planner:
         self, jobs: Sequence[Candidate], pairs: Sequence[tuple[int, int]]
     ) -> dict[tuple[int, int], Verdict]:
         """Also refuses the pairs that the jobs' own options rule out."""
-        verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._room_mib)
-        for (i, j), verdict in verdicts.items():
-            if (
-                verdict.allowed
-                and (mib := reserved_host_mib(jobs[i].profile, jobs[j].profile)) > self._host_mib
-            ):
-                reason = f"host memory: {mib:,.0f} MiB with headroom, {self._host_mib:,.0f} MiB free"
-                verdicts[i, j] = Verdict(False, reason)
+        verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._free)
         if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:

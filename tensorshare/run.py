@@ -21,7 +21,7 @@ from tensorshare.core.records import ENDED, UNFINISHED, DeviceInfo, Estimate
 from tensorshare.devices.folder import JobFolder, Launch
 from tensorshare.launches import launches_for
 from tensorshare.policies import POLICIES
-from tensorshare.policies.beside_services import SHARING
+from tensorshare.policies.beside_services import SERVICE_LAWS
 from tensorshare.predictors.knowledge import PairKey
 from tensorshare.results.report import Entry, Report
 from tensorshare.results.table import Table
@@ -205,7 +205,7 @@ class Run:
         with _queueing(store, len(batch), estimates) as queue:
             run, named = store.run(self.id), {name for job in batch for name in job.after}
             check_order(batch, {name for name in named if store.job(self.id, name)})
-            if run.policy not in (*POLICIES, *SHARING) and run.own_policy is None:
+            if run.policy not in (*POLICIES, *SERVICE_LAWS) and run.own_policy is None:
                 if self._own_policy is None:
                     raise InputError(
                         f"The run has ended, and its policy {run.policy} is no longer stored. Use lab.run."

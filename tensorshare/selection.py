@@ -8,7 +8,8 @@ from typing import NamedTuple
 import rustworkx
 
 from tensorshare.budget.feasibility import Side, can_share_throughout, feasible, shared_s, throughput
-from tensorshare.core.budget import Budget, reserved_mib
+from tensorshare.core.budget import Budget
+from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.core.scheduling import Predictor
 
@@ -22,7 +23,7 @@ class Candidate(NamedTuple):
     workload: str
     profile: Profile | None
     budget: Budget
-    memory_mib: float | None
+    memory: Memory
     stepping: bool = False
     workers: int = 1
     slowed: float = 1.0  # already, by jobs on its other devices
@@ -39,8 +40,9 @@ class Candidate(NamedTuple):
     ) -> "Candidate":
         """A job that has not started."""
         length_s = steps * profile.step_s if steps and profile and profile.step_s else None
-        peak_mib = profile.peak_memory_mib if profile else None
-        return cls(name, workload, profile, Budget(limit, length_s), peak_mib, workers=workers)
+        return cls(
+            name, workload, profile, Budget(limit, length_s), Memory.needed_by(profile), workers=workers
+        )
 
 
 class Verdict(NamedTuple):
@@ -59,27 +61,22 @@ def likely_throughput(a_by_b: Estimate, b_by_a: Estimate) -> float:
     return throughput(a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN)
 
 
-def judge(
-    a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, memory_mib: float | None
-) -> Verdict:
+def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: Memory) -> Verdict:
     """Admit on the upper bounds, and value on the point estimates. `a` may be running; `b` is not."""
     for job in (a, b):
         if job.profile is None:
             return Verdict(False, f"{job.name} has no profile")
         if job.profile.step_s is None:
             return Verdict(False, f"{job.name} shows no steps, so its limit cannot be held")
-        if job.memory_mib is None:
+        if job.memory.device_mib is None:
             return Verdict(False, f"{job.name}'s peak memory is unknown")
-    assert a.profile and b.profile and a.memory_mib is not None and b.memory_mib is not None  # noqa: PT018
+    assert a.profile and b.profile  # noqa: PT018
     singles = a.workers == b.workers == 1  # which may yet have several processes on the one device
     counts = (a.profile.workers, b.profile.workers) if singles else (a.workers, b.workers)
     if counts[0] != counts[1] and (singles or 1 not in counts):
         return Verdict(False, f"worker counts differ: {counts[0]} and {counts[1]}")
-    if memory_mib is None:
-        return Verdict(False, "the device's free memory is unknown")
-    needed_mib = reserved_mib(a.memory_mib, b.memory_mib)
-    if needed_mib > memory_mib:
-        return Verdict(False, f"memory: {needed_mib:,.0f} MiB with headroom, {memory_mib:,.0f} MiB free")
+    if not (fit := check_memory([a.memory, b.memory], free)).fits:
+        return Verdict(False, fit.reason)
 
     s_a, s_b = a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN
     rate = throughput(s_a, s_b) if a.workers == b.workers else _beside_larger((a, s_a), (b, s_b))
@@ -154,7 +151,7 @@ def judge_pairs(
     pairs: Sequence[tuple[int, int]],
     predictor: Predictor,
     device: DeviceInfo,
-    memory_mib: float | None,
+    free: Memory,
 ) -> dict[tuple[int, int], Verdict]:
     """`judge` for each pair of positions in `jobs`."""
     if device.exclusive:
@@ -164,7 +161,7 @@ def judge_pairs(
     return {
         (i, j): Verdict(False, "memory: one has run out of it beside the other")
         if (device.kind, jobs[i].workload, jobs[j].workload) in predictor.clashes
-        else judge(jobs[i], jobs[j], a_by_b, b_by_a, memory_mib)
+        else judge(jobs[i], jobs[j], a_by_b, b_by_a, free)
         for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)
     }
 

@@ -13,6 +13,7 @@ from tensorshare.core.records import CoRun
 from tensorshare.core.scheduling import Placement
 from tensorshare.engine import Engine
 from tensorshare.policies import POLICIES
+from tensorshare.store.codec import decode_tracker, to_json
 
 specs = st.lists(
     st.fixed_dictionaries(
@@ -174,8 +175,7 @@ def test_a_dedicated_job_gets_no_partner_from_another_run():
     assert sims[0].started_at < sims[1].started_at < sims[2].started_at
 
 
-@pytest.mark.parametrize("store_version", [1, 2])
-def test_an_account_survives_being_stored_and_restored(store_version):
+def test_an_account_survives_being_stored_and_restored():
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
     trackers, cluster.engine = (
         cluster.engine.running.values(),
@@ -183,10 +183,8 @@ def test_an_account_survives_being_stored_and_restored(store_version):
     )
     cluster.engine.add_device(cluster.devices[0])
     for tracker in trackers:
-        memo = json.loads(json.dumps(tracker.memo()))
-        if store_version == 1:
-            del memo["doubt"]
-        cluster.engine.adopt(tracker.task, tracker.room, memo, cluster.now)
+        restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
+        cluster.engine.adopt(tracker.task, tracker.addresses, restored, cluster.now)
     for sim in cluster.run().sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.02)
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
+from tensorshare.core.memory import Memory
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.core.scheduling import ClusterView, DeviceView, JobSample, RankSample
@@ -57,7 +58,7 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one():
 )
 def test_a_small_job_must_pay_for_every_rank_that_it_slows(workers, allowed):
     a, b = (Candidate.fresh(str(n), "w", profile("w"), 2, 1000, n) for n in workers)
-    assert judge(a, b, *[Estimate(1.1, 1.15, "measured", "")] * 2, 16000).allowed == allowed
+    assert judge(a, b, *[Estimate(1.1, 1.15, "measured", "")] * 2, Memory(16000)).allowed == allowed
 
 
 def test_a_room_is_of_one_kind_and_on_as_few_machines_as_can_be():

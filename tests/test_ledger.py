@@ -18,32 +18,32 @@ def test_time_alone_is_never_slowdown_whatever_the_job_does():
 
 
 def test_shared_steps_are_valued_at_the_solo_pace_and_every_pause_counts():
-    book = ledger((12, "paired", 101, 12), (15, "paused", 101, 12))
+    book = ledger((12, "shared", 101, 12), (15, "paused", 101, 12))
     assert book.slowdown == pytest.approx(1.5)
     budget = book.budget(1.3, 301)
     assert (budget.done_s, budget.lost_s, budget.remaining_s) == pytest.approx((10, 5, 20))
 
 
 def test_company_never_earns_more_than_the_time_that_passed():
-    assert ledger((5, "paired", 101, 5)).done_s == 5
+    assert ledger((5, "shared", 101, 5)).done_s == 5
 
 
 def test_a_job_that_runs_past_its_stated_length_has_an_unknown_one():
     assert ledger((10, "alone", 101, 10)).budget(1.3, 100).remaining_s is None
 
 
-@pytest.mark.parametrize("closing", [(56.1, "paired", 102, 56.1), (56.1, "paired", 102, 10.1)])
+@pytest.mark.parametrize("closing", [(56.1, "shared", 102, 56.1), (56.1, "shared", 102, 10.1)])
 def test_a_long_phase_without_steps_is_an_even_split_and_not_a_measurement(closing):
     """Whether it ends with a step, or with the late report of one that came before it."""
-    book = ledger((10, "alone", 101, 10), (56, "paired", 101, 10), closing)
+    book = ledger((10, "alone", 101, 10), (56, "shared", 101, 10), closing)
     assert book.done_s == pytest.approx(10 + 46.1 / EVEN_SPLIT, abs=0.1)
-    assert book.slowdown_at(book.paired) is None
+    assert book.slowdown_at(book.shared) is None
 
 
 def test_a_phase_without_steps_costs_less_beside_a_partner_that_is_mostly_idle():
     book = ledger((10, "alone", 101, 10))
-    book.new_partner(busy_share=0.2)
-    book.advance(22.6, "paired", 101, 0.0, 10)
+    book.new_company([0.2])
+    book.advance(22.6, "shared", 101, 0.0, 10)
     assert book.done_s == pytest.approx(20)
 
 

@@ -85,8 +85,8 @@ def test_disturbed_steps_time_neither_the_job_nor_its_pair():
     for second in range(1, 30):
         ledger.disturbed = second > 20
         steps = 10 * second if second <= 20 else 200 + 3 * (second - 20)
-        ledger.advance(second, "alone" if second <= 10 or second > 25 else "paired", steps, 0.1, second)
-    assert (ledger.solo.step_s, ledger.paired.step_s) == pytest.approx((0.1, 0.1))
+        ledger.advance(second, "alone" if second <= 10 or second > 25 else "shared", steps, 0.1, second)
+    assert (ledger.solo.step_s, ledger.shared.step_s) == pytest.approx((0.1, 0.1))
 
 
 def test_two_labs_take_turns_at_a_device_even_if_a_supervisor_dies(open_lab):

@@ -15,7 +15,6 @@ from synthetic import by_pair
 from virtual import Sim, VirtualDevice
 
 import tensorshare as ts
-from tensorshare.core.queue import Task
 from tensorshare.core.records import Timing
 from tensorshare.measuring.meter import Failure, Meter, Subject
 from tensorshare.store import Store
@@ -31,7 +30,7 @@ def measure(kinds, pairs=None, budget_s=math.inf, **device_options):
 
     def prepare(workload):
         sims.append(replace(kinds[workload], ends=[]))
-        return Task(len(sims) - 1, workload, workload, 1.0, None, (), "")
+        return len(sims) - 1
 
     subjects = {name: Subject(sim.step_s, sim.startup_s, sim.memory_mib) for name, sim in kinds.items()}
     meter = Meter(device, subjects, prepare, lambda: device.now + 0.05, 2.0, 60.0)

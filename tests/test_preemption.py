@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
-from tensorshare.budget.sampling import Sampling
+from tensorshare.budget.step_time import RunningStepTime
 from tensorshare.core.records import Estimate
 from tensorshare.policies.auction import auction
 from tensorshare.results.estimates import Estimates
@@ -170,10 +170,10 @@ def test_a_measured_speed_on_several_devices_is_used_and_any_other_is_said_to_be
 
 
 def test_a_sample_counts_validation_and_its_error_falls_as_it_grows():
-    sampling, errors = Sampling(), []
+    sampling, errors = RunningStepTime(), []
     for step in range(3, 2001):  # a second of validation after every 100 steps of 0.1 s
-        sampling.add(step, 0.1 * step + step // 100)
-        errors.append(sampling.error)
+        sampling.observe(step, 0.1 * step + step // 100)
+        errors.append(sampling.error if sampling.step_s else None)
     assert sampling.step_s == pytest.approx(0.11, rel=0.01)
     assert errors[50] < errors[110] > errors[-1] > 0.08
 

@@ -105,5 +105,5 @@ def test_validation_is_in_neither_a_step_time_nor_a_pairs_slowdown(phase_s):
     assert profiler.profile().step_s == pytest.approx(0.02)
     for poll in range(1, int(10 * ends[-1])):
         step = bisect(ends, poll / 10)
-        ledger.advance(poll / 10, "alone" if step < 300 else "paired", step, ends[0], ends[step - 1])
-    assert ledger.slowdown_at(ledger.paired) == pytest.approx(1, abs=0.01)
+        ledger.advance(poll / 10, "alone" if step < 300 else "shared", step, ends[0], ends[step - 1])
+    assert ledger.slowdown_at(ledger.shared) == pytest.approx(1, abs=0.01)

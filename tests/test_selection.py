@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tensorshare.budget.feasibility import Side, can_finish_first, shared_s
 from tensorshare.core.budget import Budget
+from tensorshare.core.memory import Memory
 from tensorshare.core.records import Estimate
 from tensorshare.selection import Candidate, Verdict, best_pairs, judge
 
@@ -23,7 +24,7 @@ def slows(value, upper=None):
 
 
 def test_the_time_saved_is_the_overlap_times_the_extra_throughput():
-    verdict = judge(job("a"), job("b"), slows(1.1), slows(1.2), 16000)
+    verdict = judge(job("a"), job("b"), slows(1.1), slows(1.2), Memory(16000))
     assert verdict.allowed
     assert verdict.saved_s == pytest.approx(110 * (1 / 1.1 + 1 / 1.2 - 1))
 
@@ -53,28 +54,30 @@ def test_the_time_saved_is_the_overlap_times_the_extra_throughput():
     ],
 )
 def test_a_refused_pair_carries_its_reason(a, b, a_by_b, b_by_a, memory_mib, reason):
-    verdict = judge(a, b, a_by_b, b_by_a, memory_mib)
+    verdict = judge(a, b, a_by_b, b_by_a, Memory(memory_mib))
     assert not verdict.allowed
     assert reason in verdict.reason
 
 
 def test_an_unknown_pair_is_tried_if_one_job_can_wait_the_other_out():
-    verdict = judge(job("long", 5000), job("short", 500), UNKNOWN, UNKNOWN, 16000)
+    verdict = judge(job("long", 5000), job("short", 500), UNKNOWN, UNKNOWN, Memory(16000))
     assert verdict.allowed
     assert verdict.throughput is None
     assert verdict.saved_s is None
 
 
 def test_jobs_of_unknown_length_pair_when_the_bounds_are_within_the_limits():
-    verdict = judge(job("a", None), job("b", None), slows(1.1, 1.2), slows(1.1, 1.2), 16000)
+    verdict = judge(job("a", None), job("b", None), slows(1.1, 1.2), slows(1.1, 1.2), Memory(16000))
     assert verdict.allowed
     assert verdict.saved_s is None
 
 
 def test_a_busy_job_near_its_end_is_not_slowed_for_next_to_no_gain():
     def joining(remaining_s):
-        host = Candidate("a", "a", profile("a", busy=1), Budget(1.3, remaining_s, 100), 1000, stepping=True)
-        return judge(host, job("b", startup_s=5), slows(1.3), slows(1.3), 16000)
+        host = Candidate(
+            "a", "a", profile("a", busy=1), Budget(1.3, remaining_s, 100), Memory(1000), stepping=True
+        )
+        return judge(host, job("b", startup_s=5), slows(1.3), slows(1.3), Memory(16000))
 
     assert "saves too little" in joining(6).reason
     assert joining(20).allowed

@@ -11,10 +11,8 @@ from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
 from tensorshare.devices.gpu import GpuDevice
-from tensorshare.engine import Engine
-from tensorshare.policies import POLICIES
-from tensorshare.policies.by_run import ByRun
 from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.scheduler import Scheduler
 
 SERVICE, TRAINER, TICK_S, STEP_S = 2, 1, 0.1, 0.1
 
@@ -78,8 +76,8 @@ class Site:
         knowledge, self.now, self.events = Knowledge(), 0.0, []
         if known:
             knowledge.add(profile("trainer", 1.0, STEP_S, peak_memory_mib=mib))
-        self.policies = ByRun({name: make() for name, make in POLICIES.items()})
-        self.engine = Engine(self.policies, knowledge)
+        self.scheduler = Scheduler(knowledge)
+        self.engine = self.scheduler.engine
         for card in cards:
             self.engine.add_device(card)
         task = Task(TRAINER, "trainer", "trainer", limit, None, tuple(self.engine.devices), policy)
@@ -123,7 +121,7 @@ def test_a_trainer_that_cannot_be_promised_its_limit_waits_and_is_told_why(optio
     site = Site(Card("a"), **options)
     site.run(10)
     assert site.engine.waiting.get(TRAINER)
-    assert reason in site.policies.services.refusals["a"]
+    assert reason in site.scheduler.holds["a"]
 
 
 def test_an_admitted_trainer_keeps_its_limit_at_that_load():
@@ -135,7 +133,7 @@ def test_an_admitted_trainer_keeps_its_limit_at_that_load():
 def test_a_trainer_prefers_an_idle_device():
     site = Site(Card("a"), Card("b"))
     site.run(10)
-    assert {tracker.device for tracker in site.engine.running.values()} == {"a", "b"}
+    assert {tracker.addresses[0] for tracker in site.engine.running.values()} == {"a", "b"}
 
 
 def test_an_overloaded_service_gets_the_whole_device_until_it_recovers():

@@ -7,10 +7,8 @@ from helpers import profile
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Status
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
-from tensorshare.engine import Engine
-from tensorshare.policies import POLICIES
-from tensorshare.policies.by_run import ByRun
 from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.scheduler import Scheduler
 
 TICK_S, GRAIN_S = 0.1, 0.02
 
@@ -92,9 +90,8 @@ class VirtualDevice:
     def _run(self, seconds):
         active = [sim for sim in self.jobs.values() if not sim.held and not sim.exit]
         for sim in active:
-            speed = 1.0
-            for partner in (other for other in active if other is not sim):
-                speed = 1 / (self.truth(sim, partner) if partner.ends else 1 + sim.busy)
+            partners = [other for other in active if other is not sim]
+            speed = 1 / (1 + sum(self.truth(sim, p) - 1 if p.ends else sim.busy for p in partners))
             sim.work_s += seconds * speed
             while (beyond := sim.work_s - (len(sim.ends) + 1) * sim.step_s) >= 0 and not sim.exit:
                 sim.ends.append(self.now + seconds - beyond / speed)
@@ -105,7 +102,7 @@ class VirtualDevice:
 
 
 class Cluster:
-    def __init__(self, sims, policy="tensorshare", devices=1, **device_options):
+    def __init__(self, sims, policy="tensorshare", devices=1, max_jobs=2, own=None, **device_options):
         self.sims, self.events, self.now = sims, [], 0.0
         self.knowledge = Knowledge(
             profile(
@@ -118,7 +115,7 @@ class Cluster:
             for s in sims
             if s.profiled
         )
-        self.engine = Engine(ByRun({name: make() for name, make in POLICIES.items()}), self.knowledge)
+        self.engine = Scheduler(self.knowledge, own, max_jobs).engine
         self.devices = [VirtualDevice(index, sims, **device_options) for index in range(devices)]
         for device in self.devices:
             self.engine.add_device(device)

@@ -3,11 +3,10 @@
 import statistics
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from tensorshare.core.budget import SWITCHING
-from tensorshare.core.latencies import Latencies, Throttle
+from tensorshare.core.latencies import Latencies, Part, Throttle
 from tensorshare.core.objective import Objective
 
 PARTS = 4  # of a window. A law is told of each.
@@ -21,19 +20,6 @@ KEPT = 0.85  # of its time, by a trainer that keeps being interrupted
 SWEEP_STEPS, LONGEST_SLEEP_S = (0, 2, 1, 3), 1.0  # GPUColo's sleeps, in the trainer's own steps
 LEAST_POINTS, MOST_POINTS, LEAST_T = 12, 48, 2.0
 OUTER_WINDOWS, OUTER_ERROR, LEAST_PCT, PCT_STEP = 25, 0.02, 10, 5
-
-
-@dataclass
-class Part:
-    """A part of a window."""
-
-    latencies: Latencies = field(default_factory=Latencies)
-    seconds: float = 0.0
-    in_flight_s: float | None = None  # None unless the service marks its requests
-    excused: int = 0  # slow requests that ended while the trainer stood still
-    shared: bool = False  # a trainer ran for some of it
-    step_s: float | None = None  # the trainer's, once it takes steps
-    trained_s: float | None = 0.0  # the trainer's work, in solo seconds. None if that is unknown.
 
 
 def figure_s(parts: Sequence[Part], objective: Objective) -> float | None:

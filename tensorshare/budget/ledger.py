@@ -1,13 +1,15 @@
 """One running job's account: the time that has passed, against the work that has been done."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tensorshare.budget.step_time import StepTime, is_gap
 from tensorshare.core.budget import SWITCHING, Budget
 
-# paired: both jobs take steps. mixed: any other company, or a change of company.
-Mode = Literal["alone", "paired", "mixed", "paused"]
+# Time is "shared" while the job and its partners take steps, and "mixed" in any other company.
+Mode = Literal["alone", "shared", "mixed", "paused"]
 
 WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
@@ -30,30 +32,8 @@ MANY_STEPS, NEARLY_ALL = 8, 0.9
 LONG_S, LONG_STEPS = 2.0, 30  # between two polls. Only a simulation leaves that long.
 
 
-def is_gap(seconds: float, expected_s: float) -> bool:
-    """Whether a stretch is so long that the job must have been doing something other than steps."""
-    return seconds > 0.3 + 10 * expected_s
-
-
 def _disagree(step_s: float | None, other_s: float | None) -> bool:
     return bool(step_s and other_s and abs(math.log(step_s / other_s)) > AGREES_WITHIN)
-
-
-@dataclass
-class Pace:
-    """Seconds per step, over the last `memory_s` or so of evidence."""
-
-    steps: float = 0.0
-    seconds: float = 0.0
-
-    def __post_init__(self) -> None:
-        self.step_s = self.seconds / self.steps if self.steps else None
-
-    def add(self, steps: int, seconds: float, memory_s: float = math.inf) -> None:
-        keep = math.exp(-seconds / max(memory_s, 5 * seconds / steps))
-        self.steps = keep * self.steps + steps
-        self.seconds = keep * self.seconds + seconds
-        self.step_s = self.seconds / self.steps
 
 
 @dataclass
@@ -65,20 +45,22 @@ class Ledger:
     now: float = 0.0
     steps: int = 0
     step_at: float = 0.0
-    solo: Pace = field(default_factory=Pace)
-    # With the present partner: all of it, and lately.
-    paired: Pace = field(default_factory=Pace)
-    paired_lately: Pace = field(default_factory=Pace)
-    stepless_slowdown: float = EVEN_SPLIT  # beside the present partner's steps
+    solo: StepTime = field(default_factory=StepTime)
+    # These are its paces in its present group: over all of that time, and lately.
+    shared: StepTime = field(default_factory=StepTime)
+    shared_lately: StepTime = field(default_factory=StepTime)
+    # These are the slowdowns assumed of time without steps, in the modes "shared" and "mixed".
+    stepless_slowdown: float = EVEN_SPLIT
+    mixed_slowdown: float = EVEN_SPLIT
     settled_s: float = 0.0
     estimated_s: float = 0.0
     # Steps in company since the last check. Their value moves with the baseline until the next one ends.
-    unsettled: Pace = field(default_factory=Pace)
+    unsettled: StepTime = field(default_factory=StepTime)
     alone_for_s: float = 0.0
     company_s: float = 0.0  # with the present partner
     agreed_checks: int = 0  # in a row
     contradicted: bool = False  # by any check so far
-    check: Pace = field(default_factory=Pace)  # the steps since it last had company
+    check: StepTime = field(default_factory=StepTime)  # the steps since it last had company
     checked_against_s: float | None = None  # the baseline before those
     disturbed: bool = False  # by another program, so that no step is timed
     # Seconds in each mode since the latest step.
@@ -87,7 +69,7 @@ class Ledger:
     def seed(self, step_s: float | None) -> None:
         """Start from a profile's step time. It may be old, so it weighs little."""
         if step_s and not self.solo.steps:
-            self.solo = Pace(2 * CHECK_S / step_s, 2 * CHECK_S)
+            self.solo = StepTime(2 * CHECK_S / step_s, 2 * CHECK_S)
 
     def advance(self, now: float, mode: Mode, steps: int, first_step_at: float, step_at: float) -> None:
         """Book the time up to `now`, all of which was spent in `mode`."""
@@ -98,7 +80,7 @@ class Ledger:
             self.alone_for_s += now - self.now
         else:
             self.company_s += now - self.now
-            self.alone_for_s, self.check, self.checked_against_s = 0.0, Pace(), self.solo.step_s
+            self.alone_for_s, self.check, self.checked_against_s = 0.0, StepTime(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
             silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)  # as of the last poll
             self._pass(step_at, mode)
@@ -118,13 +100,13 @@ class Ledger:
             self.agreed_checks, self.contradicted = 0, True
             # The old evidence has been contradicted, so it keeps only half the weight of the new.
             old_s = self.check.seconds / 2
-            self.solo = Pace(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
+            self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
         else:
             self.agreed_checks += 1
         worth_s = self._unsettled_s()
         self.settled_s += worth_s
         self.estimated_s += worth_s
-        self.unsettled = Pace()
+        self.unsettled = StepTime()
 
     def _pass(self, until: float, mode: Mode) -> None:
         if until > self.now:
@@ -145,15 +127,15 @@ class Ledger:
         if warm and not gap and only == "alone":
             self.solo.add(steps, timed_s, BASELINE_MEMORY * self._check_for_length_s)
             self.check.add(steps, timed_s)
-        if warm and not gap and only == "paired":
-            self.paired.add(steps, timed_s)
-            self.paired_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
+        if warm and not gap and only == "shared":
+            self.shared.add(steps, timed_s)
+            self.shared_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
 
     def _steady(self, steps: int, seconds: float) -> tuple[str | None, float]:
         """The one mode in which these steps were taken, if there is one, and how long they took in it."""
         if len(self.pending) == 1:
             return next(iter(self.pending)), seconds
-        mode = "alone" if self.pending.get("alone", 0.0) > self.pending.get("paired", 0.0) else "paired"
+        mode = "alone" if self.pending.get("alone", 0.0) > self.pending.get("shared", 0.0) else "shared"
         stretch_s = self.pending.get(mode, 0.0)
         if stretch_s >= LONG_S:  # any pause was over before it began
             seconds -= self.pending.get("paused", 0.0)
@@ -163,17 +145,23 @@ class Ledger:
         spent = self.pending.get
         return (
             spent("alone", 0.0)
-            + spent("paired", 0.0) / self.stepless_slowdown
-            + spent("mixed", 0.0) / EVEN_SPLIT
+            + spent("shared", 0.0) / self.stepless_slowdown
+            + spent("mixed", 0.0) / self.mixed_slowdown
         )
 
     def _unsettled_s(self) -> float:
         # Capped, because company never makes a job faster, whatever a stale baseline says.
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
-    def new_partner(self, busy_share: float | None) -> None:
-        self.stepless_slowdown = EVEN_SPLIT if busy_share is None else 1 + SWITCHING * busy_share
-        self.paired, self.paired_lately, self.company_s = Pace(), Pace(), 0.0
+    def new_company(self, busy_shares: Sequence[float | None]) -> None:
+        """Begin to time the job in a changed group, whose other jobs have these busy shares."""
+        self.stepless_slowdown = 1 + SWITCHING * sum(1.0 if share is None else share for share in busy_shares)
+        self.mixed_slowdown = 1 + SWITCHING * len(busy_shares)
+        self.shared, self.shared_lately, self.company_s = StepTime(), StepTime(), 0.0
+
+    def set_throttled(self, share: float) -> None:
+        """Take note that the job may run for only this share of the time, so a drawn-out step is no gap."""
+        self.stepless_slowdown = max(EVEN_SPLIT, 1 / share)
 
     @property
     def _length_s(self) -> float:
@@ -197,7 +185,7 @@ class Ledger:
         every_s = CHECK_EVERY_S[turn] * by_steps
         if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
             every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
-        if _disagree(self.paired_lately.step_s, self.paired.step_s):  # the job itself may have changed
+        if _disagree(self.shared_lately.step_s, self.shared.step_s):  # the job itself may have changed
             every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
         return max(0.0, every_s - self.unsettled.seconds)
 
@@ -239,7 +227,7 @@ class Ledger:
             return None
         return max(1.0, self.elapsed_s / self.done_s) if self.done_s > 0 else 1.0
 
-    def slowdown_at(self, pace: Pace, least_s: float = 0.7) -> float | None:
+    def slowdown_at(self, pace: StepTime, least_s: float = 0.7) -> float | None:
         """A pace in company over the solo pace, once there is `least_s` of it to go by."""
         if pace.step_s is None or self.solo.step_s is None or pace.seconds < least_s:
             return None

@@ -3,15 +3,12 @@
 import math
 from typing import NamedTuple
 
-from tensorshare.core.records import Profile
-
 # Work done while sharing is valued at a solo step time that is only known this well.
 BASELINE_ERROR = 0.04
 # From a job running out of slack to its partner standing still, not counting the partner's step.
 REACTION_S = 0.25
 RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # the second is of the job's length
 PROFILE_ERROR = 0.25  # of a length that rests on a profile, or on a job's very first steps
-MEMORY_HEADROOM = 0.1  # of each job's peak
 # Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
 
@@ -73,12 +70,3 @@ class Budget(NamedTuple):
     def broken(self) -> bool:
         """Whether the limit is out of reach even if the job runs alone from now on."""
         return self.remaining_s is not None and self.slack_s(caution=-1) < -REACTION_S
-
-
-def reserved_mib(*peaks_mib: float) -> float:
-    return sum(peaks_mib) * (1 + MEMORY_HEADROOM)
-
-
-def reserved_host_mib(*profiles: Profile | None) -> float:
-    """Return the host memory to set aside for jobs on a GPU, as far as their profiles show it."""
-    return reserved_mib(*(profile.host_memory_mib or 0.0 for profile in profiles if profile))

@@ -58,6 +58,19 @@ class Latencies:
         return low + (high - low) * min(1.0, rank / inside)
 
 
+@dataclass
+class Part:
+    """A part of a window."""
+
+    latencies: Latencies = field(default_factory=Latencies)
+    seconds: float = 0.0
+    in_flight_s: float | None = None  # None unless the service marks its requests
+    excused: int = 0  # slow requests that ended while the trainer stood still
+    shared: bool = False  # a trainer ran for some of it
+    step_s: float | None = None  # the trainer's, once it takes steps
+    trained_s: float | None = 0.0  # the trainer's work, in solo seconds. None if that is unknown.
+
+
 class Traffic(NamedTuple):
     """What a service has done since it was last asked."""
 

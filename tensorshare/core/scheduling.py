@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 from signal import Signals
 from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core.budget import Budget, Left, reserved_host_mib, reserved_mib
+from tensorshare.core.budget import Budget, Left
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.latencies import Throttle, Traffic
+from tensorshare.core.memory import Memory, check_memory
+from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Means, Peak, Profile, Status
 from tensorshare.core.serving import ServiceView
 
-SLOTS = 2  # jobs on one device
+MAX_JOBS_PER_DEVICE = 2  # This is the default size limit of a group.
 TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
 # Pairs of workloads that do not fit together, for a device that knows this and not each job's memory.
 Clashes = Container[tuple[str, str]]
@@ -21,9 +24,9 @@ Clashes = Container[tuple[str, str]]
 
 class RunningJob(NamedTuple):
     task: Task
+    phase: Phase
     budget: Budget
     first_step_at: float | None  # None while it starts up
-    paused: bool
     check_s: float  # how long it must run alone to have its solo speed timed
     memory_mib: float | None  # the most that it has been seen to use
     slowdown_now: float | None  # beside its present partner, once that has been timed
@@ -33,10 +36,19 @@ class RunningJob(NamedTuple):
     stay_s: float = 0.0  # of that, since it last started
     move_s: float | None = None  # what being suspended and resumed would cost it. None if it cannot be.
     anchored: bool = False  # it could resume only where it is
-    leaving: bool = False  # it has been told to save and go
     resuming: bool = False  # it has been started again, and has yet to take a step
     service: ServiceView | None = None
     room: tuple[str, ...] = ()  # all of its devices, if it has several. It is among the jobs of each.
+
+    @property
+    def paused(self) -> bool:
+        """Whether the job has been told to stand still."""
+        return self.phase is Phase.PAUSED
+
+    @property
+    def leaving(self) -> bool:
+        """Whether the job has been told to save its state and free its devices."""
+        return self.phase is Phase.SUSPENDING
 
 
 class DeviceView(NamedTuple):
@@ -47,10 +59,16 @@ class DeviceView(NamedTuple):
     clashes: Clashes
     others_mib: float | None = None  # Other programs hold this much of a GPU's memory.
     host_mib: float | None = None  # A GPU's jobs can have this much host memory.
+    disturbed: bool = False  # True while another program uses it, so that timings mean nothing.
 
     @property
     def address(self) -> str:
         return self.info.address
+
+    @property
+    def free(self) -> Memory:
+        """The memory that other programs leave for our jobs."""
+        return Memory(self.memory_mib, self.host_mib)
 
 
 class Predictor(Protocol):
@@ -75,6 +93,7 @@ class ClusterView(NamedTuple):
     waiting: Queue
     arrived: Sequence[Task]  # of those, since the last view
     predictor: Predictor
+    max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
     # For a waiting job, this gives the addresses of the GPUs that have too little memory left for it alone.
     too_small: Callable[[Task], Container[str]] = _no_devices
 
@@ -87,6 +106,19 @@ class ClusterView(NamedTuple):
         pair = (a.workload, b.workload)
         a_by_b, b_by_a = self.predictor.predict(device.info.kind, [pair, pair[::-1]])
         return a_by_b, b_by_a
+
+    def estimate(self, device: DeviceView, task: Task, partners: Sequence[Task]) -> Estimate:
+        """Return a job's slowdown in a group. The delays that each partner would cause alone add up."""
+        pairs = self.predictor.predict(
+            device.info.kind, [(task.workload, each.workload) for each in partners]
+        )
+        if len(pairs) == 1:
+            return pairs[0]
+        slowdown, upper = (
+            1 + sum(figure - 1 for figure in filter(None, figures)) if all(figures) else None
+            for figures in ([pair.slowdown for pair in pairs], [pair.upper for pair in pairs])
+        )
+        return Estimate(slowdown, upper, "predicted" if slowdown else "unknown", "the sum of its pairs")
 
     def length_s(self, device: DeviceView, task: Task) -> float | None:
         """What a waiting job has left to do, alone, if its steps and their time are known."""
@@ -106,9 +138,17 @@ class ClusterView(NamedTuple):
                 return False
         if len(tasks) == 1:
             return self.may_take(device.address, tasks[0])
-        if len(tasks) != SLOTS:
-            return len(tasks) < SLOTS
-        a, b = tasks
+        if len(tasks) > self.max_jobs_per_device:
+            return False
+        for a, b in combinations(tasks, 2):
+            if not self._may_meet(device, a, b):
+                return False
+        if device.memory_mib == math.inf or not tasks:
+            return True
+        profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
+        return check_memory(list(map(Memory.needed_by, profiles)), device.free).fits is not False
+
+    def _may_meet(self, device: DeviceView, a: Task, b: Task) -> bool:
         if device.info.exclusive or (a.workload, b.workload) in device.clashes:
             return False
         if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
@@ -117,16 +157,10 @@ class ClusterView(NamedTuple):
             return False
         if (device.info.kind, a.workload, b.workload) in self.predictor.clashes:
             return False
+        # A job that is pinned to one that still waits keeps its place for that one.
         if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
             return False
-        if b.pinned is not None and b.pinned != a.id and self.waiting.get(b.pinned):
-            return False
-        if device.memory_mib in (None, math.inf):
-            return True
-        profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
-        if device.host_mib is not None and reserved_host_mib(*profiles) > device.host_mib:
-            return False
-        return reserved_mib(*(p.peak_memory_mib or 0.0 for p in profiles if p)) <= (device.memory_mib or 0.0)
+        return not (b.pinned is not None and b.pinned != a.id and self.waiting.get(b.pinned))
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +176,17 @@ class Placement:
     @property
     def room(self) -> tuple[str, ...]:
         return (self.device, *self.others)
+
+
+@dataclass(frozen=True, slots=True)
+class ServicePlacement(Placement):
+    """A running service's place in a plan, with how the trainer beside it is to give way.
+
+    The throttle lapses unless each plan repeats it. Under MPS, the next trainer to start gets `thread_pct`.
+    """
+
+    throttle: Throttle = field(default_factory=Throttle)
+    thread_pct: int = 100
 
 
 # By task id. A waiting job that is left out keeps waiting; a running one runs freely.

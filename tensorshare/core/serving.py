@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorshare.core.latencies import Part
+
 MOST_WINDOWS = 256  # that are kept one by one
 MEMORY, LEAST_MISSES = 8, 2  # windows, for the verdict that an objective cannot be met
 
@@ -62,14 +64,28 @@ class Serving:
 
 
 class ServiceView(NamedTuple):
-    """What a policy may know of a running service."""
+    """What a policy may know of a running service.
 
-    watched: bool  # it has had a window with requests
-    missing: bool  # its objective, with no trainer to blame
-    busy_share: float
-    trainer_bound: float  # on the slowdown of a trainer beside it
-    holds_trainer: bool  # its law leaves the trainer nothing for now
-    restart: str  # why its trainer should be suspended and started again, if so
+    Attributes:
+        busy_share: The share of the time in which it has a request in flight. None before its first window.
+        alone_s: Its recent latency with no trainer, by the measure of its objective.
+        misses_alone: Whether it misses its objective with no trainer to blame.
+        marks_requests: Whether it says when a request is in flight, so that a trainer can yield to it.
+        has_traffic: Whether a request may have come since the last poll.
+        parts: The parts that make up its latest window. `parts_closed` counts all that there have been.
+        under_mps: Whether it and its trainer have both attached to MPS.
+        thread_pct: Under MPS, the share of the GPU's threads with which the next trainer starts.
+    """
+
+    busy_share: float | None
+    alone_s: float | None
+    misses_alone: bool
+    marks_requests: bool
+    has_traffic: bool
+    parts: tuple[Part, ...]
+    parts_closed: int
+    under_mps: bool
+    thread_pct: int
 
 
 def _merged(a: Window, b: Window) -> Window:

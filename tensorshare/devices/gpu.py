@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import SLOTS, DeviceSample, Usage
+from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE, DeviceSample, Usage
 from tensorshare.devices import cards, nvml
 from tensorshare.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
 from tensorshare.devices.local import HostUse, LocalDevice
@@ -52,7 +52,7 @@ class GpuDevice(LocalDevice):
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
         # The same share of the cores alone and paired, or the profile would not describe the run.
-        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (SLOTS * self._gpus)))}
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (MAX_JOBS_PER_DEVICE * self._gpus)))}
         if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}

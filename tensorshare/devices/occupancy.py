@@ -7,9 +7,11 @@ from pathlib import Path
 import psutil
 
 from tensorshare.core.errors import DeviceError
+from tensorshare.core.memory import Memory
 from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder
+from tensorshare.devices.host import host_free_mib
 from tensorshare.devices.process import marked_processes
 
 
@@ -39,6 +41,11 @@ def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | 
     free_mib, ours = device.free_mib(), _ours(lab, running)
     held_mib = device.occupancy(ours).our_memory_mib if ours else None
     return None if free_mib is None else free_mib + (held_mib or 0.0)
+
+
+def free_memory(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> Memory:
+    """Return the memory that a new group could have, on the device and on its host."""
+    return Memory(room_mib(info, lab, running), host_free_mib())
 
 
 def _ours(lab: Path, running: Sequence[Tenant]) -> dict[str, list[psutil.Process]]:

@@ -6,7 +6,7 @@ from tensorshare.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.core.scheduling import JobSample
 from tensorshare.engine.tracker import Tracker
 
-_BY_WEIGHT: tuple[Mode, ...] = ("paused", "mixed", "paired", "alone")
+_BY_WEIGHT: tuple[Mode, ...] = ("paused", "mixed", "shared", "alone")
 
 
 def mode_of(
@@ -27,8 +27,8 @@ def _beside(tracker: Tracker, partner: Tracker | None, samples: Mapping[int, Job
         return "paused"
     if partner is None:
         return "alone"
-    if partner.watch:
-        return "paired"
+    if partner.service:
+        return "shared"
     before, after = partner.sample, samples[partner.task.id]
     if partner.paused and after.held and (long or (before.held and before.steps == after.steps)):
         return "alone"
@@ -43,4 +43,4 @@ def _beside(tracker: Tracker, partner: Tracker | None, samples: Mapping[int, Job
         return "mixed"
     # A partner that is validating, saving or shutting down is not the partner that was profiled.
     stepping = now - after.step_at < 0.2 + 10 * (partner.ledger.solo.step_s or 1.0)
-    return "paired" if stepping else "mixed"
+    return "shared" if stepping else "mixed"

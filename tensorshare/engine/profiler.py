@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tensorshare.budget.ledger import WARM_UP_STEPS, is_gap
+from tensorshare.budget.ledger import WARM_UP_STEPS
+from tensorshare.budget.step_time import StepTime, is_gap
 from tensorshare.core.records import Profile, Rank
 from tensorshare.core.scheduling import JobSample, RankSample, Usage
 
@@ -95,12 +96,13 @@ class Profiler:
             )
         if not durations:
             notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
+        step_time = StepTime.of(durations)
         return Profile(
             self._workload,
             self._device_kind,
             steps=len(durations),
-            step_s=statistics.fmean(durations) if durations else None,
-            step_std_s=statistics.stdev(durations) if len(durations) > 1 else None,
+            step_s=step_time.step_s,
+            step_std_s=step_time.std_s,
             busy_share=ranks[busiest].busy_share,
             host_share=_over_time(inside, [usage.host_share for usage in inside]),
             peak_memory_mib=max((rank.peak_memory_mib for rank in ranks), key=_or_worst),

@@ -12,7 +12,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.devices.discovery import open_device
 from tensorshare.devices.folder import JobFolder, Launch
@@ -53,10 +52,9 @@ def main() -> None:
     os.sched_setaffinity(0, set(series.cores) - {info.core} or series.cores)
     store, numbers = Store(Path(series.lab)), count()
 
-    def prepare(workload: str) -> Task:
-        task = Task(next(numbers), workload, workload, 1.0, None, (info.address,), "")
-        JobFolder.of(folder.path, task.id).prepare(series.launches[workload])
-        return task
+    def prepare(workload: str) -> int:
+        JobFolder.of(folder.path, job := next(numbers)).prepare(series.launches[workload])
+        return job
 
     def tick() -> float:
         time.sleep(POLL_S)

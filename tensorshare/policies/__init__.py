@@ -15,7 +15,7 @@ from tensorshare.policies.shortest_first import ShortestFirst
 from tensorshare.policies.themis import Themis
 
 # The first are for comparing ways to share. The second give each job its devices, and ignore its limit.
-SHARING: dict[str, Callable[[], Policy]] = {
+SHARING_POLICIES: dict[str, Callable[[], Policy]] = {
     "tensorshare": Guarded,
     "dedicated": Dedicated,
     "blind": Blind,
@@ -24,11 +24,11 @@ SHARING: dict[str, Callable[[], Policy]] = {
     "paper": Paper,
     "lucid": Lucid,
 }
-PREEMPTIVE: dict[str, Callable[[], Policy]] = {
+PREEMPTIVE_POLICIES: dict[str, Callable[[], Policy]] = {
     "fine-grained": FineGrained,
     "themis": Themis,
     "least-attained": LeastAttained,
     "shortest-remaining": ShortestRemaining,
 }
-POLICIES = SHARING | PREEMPTIVE
-WITHOUT_PREDICTIONS = ("dedicated", "blind", "shortest-first", "reactive", *PREEMPTIVE)
+POLICIES = SHARING_POLICIES | PREEMPTIVE_POLICIES
+WITHOUT_PREDICTIONS = ("dedicated", "blind", "shortest-first", "reactive", *PREEMPTIVE_POLICIES)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 from tensorshare.budget.feasibility import Side, can_share_throughout
+from tensorshare.core.memory import Memory
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up, room_beside
@@ -38,7 +39,7 @@ class Admission:
         self._overtaken = (-1, 0)  # the job at the head of the queue, and how often
 
     def decide(self, view: ClusterView, placed: Plan) -> Plan:
-        plan = fill_idle(view, "alone", _pioneers(view), placed)
+        plan = fill_idle(view, "alone", _first_to_profile(view), placed)
         wanting = [h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)]
         if not wanting or len(plan) == len(view.waiting):
             return plan
@@ -70,7 +71,7 @@ class Admission:
                 return None
             if host.guests and not _all_can_share(view, host, running, task, newcomer):
                 return None
-            verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.memory_mib)
+            verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.free)
             verdicts[device.address, task.id] = verdict
             return verdict.gain if verdict.allowed else None
 
@@ -114,7 +115,7 @@ def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
     if partner is None or host.budget is not None or not (room := room_beside(view, host, partner)):
         return False
     a, b = (_candidate(view, device, task) for task in (host.task, partner))
-    if not judge(a, b, *view.estimates(device, host.task, partner), device.memory_mib).allowed:
+    if not judge(a, b, *view.estimates(device, host.task, partner), device.free).allowed:
         return False
     for task, other, where in ((host.task, partner, host.room), (partner, host.task, room)):
         plan[task.id] = placed_in(where, f"beside {other.name}: pinned")
@@ -137,7 +138,7 @@ def _all_can_share(
     return can_share_throughout(Side(running.budget, total))
 
 
-def _pioneers(view: ClusterView) -> Iterator[Task]:
+def _first_to_profile(view: ClusterView) -> Iterator[Task]:
     """One job of each unprofiled workload that has several waiting: none can share until it has run."""
     if len(view.waiting) < 2:
         return
@@ -164,7 +165,7 @@ def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: 
         (i, j) for i, j in combinations(range(len(queue)), 2) if view.fit(host.device, queue[i], queue[j])
     ]
     jobs = [_candidate(view, host.device, task) for task in queue]
-    verdicts = judge_pairs(jobs, pairs, view.predictor, host.device.info, host.device.memory_mib)
+    verdicts = judge_pairs(jobs, pairs, view.predictor, host.device.info, host.device.free)
     verdicts |= {(at, len(queue)): allowed[task.id] for at, task in enumerate(queue) if task.id in allowed}
     return [queue[at].id for at, other in best_pairs(verdicts) if other == len(queue)]
 
@@ -175,7 +176,7 @@ def _candidate(view: ClusterView, device: DeviceView, task: Task, host: Host | N
     if host is None or host.budget is None:
         return fresh
     [job] = device.jobs
-    peak_mib = None if fresh.memory_mib is None else max(fresh.memory_mib, job.memory_mib or 0.0)
+    memory = Memory.needed_by(profile, job.memory_mib)
     slowed = max((view.estimates(device, task, g.task)[0].slowdown or 1.0 for g in host.guests), default=1.0)
     stepping = job.first_step_at is not None
-    return fresh._replace(budget=host.budget, memory_mib=peak_mib, stepping=stepping, slowed=slowed)
+    return fresh._replace(budget=host.budget, memory=memory, stepping=stepping, slowed=slowed)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import PROFILING, SERVING, Queue
 from tensorshare.core.scheduling import ClusterView, Plan, Policy
-from tensorshare.policies.beside_services import BesideServices
 
 
 class ByRun:
@@ -20,7 +19,6 @@ class ByRun:
     def __init__(self, policies: Mapping[str, Policy]) -> None:
         # Live, "gpucolo" shares only with services. A service starts alone, to be watched alone.
         self.policies = {**policies, **dict.fromkeys((PROFILING, SERVING, "gpucolo"), policies["dedicated"])}
-        self.services = BesideServices()
         self.failures: dict[str, str] = {}
 
     def decide(self, view: ClusterView) -> Plan:
@@ -37,7 +35,6 @@ class ByRun:
             claimed.update(*started if len(started) == len(waiting) else [waiting.addresses])
         for group in sorted(unasked - self.failures.keys()):
             plan |= self._ask(group, _part_of(view, group, Queue(), claimed))
-        self.services.add_to(plan, view)
         return plan
 
     def _ask(self, group: str, view: ClusterView) -> Plan:

@@ -1,5 +1,6 @@
-"""The "tensorshare" policy: pair by prediction, then hold the limits by accounting."""
+"""The "tensorshare" policy: admit jobs by prediction, and then hold their limits by accounting."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 from tensorshare.budget.feasibility import Side, can_spare, feasible
@@ -11,37 +12,48 @@ from tensorshare.selection import UNTRIED_SLOWDOWN, bound
 
 
 class Guarded:
+    """Decides in three stages: which jobs move, which start and beside whom, and which must pause."""
+
     def __init__(self) -> None:
         self._admission = Admission()
         self._moves = Moves()
 
     def decide(self, view: ClusterView) -> Plan:
-        starts, suspensions, kept = self._moves.decide(view)
-        plan = self._admission.decide(_without(view, kept) if kept else view, starts)
-        pairs = [d for d in view.polled if len(d.jobs) == 2 and not (d.jobs[0].leaving or d.jobs[1].leaving)]
-        pauses = {device.address: pause for device in pairs if (pause := _guard(view, device))}
-        for address, pause in pauses.items():
-            if not pause.sake.room or _helps(view, pause, pauses):
-                plan[pause.job.task.id] = Placement(address, True, pause.why)
-        return plan | suspensions
+        """Return the plan for this moment."""
+        starts, suspensions, reserved = self._moves.decide(view)
+        plan = self._admission.decide(_without(view, reserved) if reserved else view, starts)
+        return plan | guard(view) | suspensions
 
 
 class _Pause(NamedTuple):
+    """A pause of `job`, which the guard wants so that `protected_job` can run alone."""
+
     job: RunningJob
-    sake: RunningJob  # its partner
-    why: str
-    to_time: bool = False
+    protected_job: RunningJob
+    reason: str
+    for_timing: bool = False  # True if it only serves to time the solo speed of `protected_job`.
 
 
-def _helps(view: ClusterView, pause: _Pause, pauses: dict[str, _Pause]) -> bool:
-    """Of a pause for the sake of a job of several workers, which may have a guest on each device."""
+def guard(view: ClusterView) -> Plan:
+    """Pause the jobs that would otherwise push a partner over its limit, in groups of any size."""
+    wanted = {device.address: _guard_group(view, device) for device in view.polled if len(device.jobs) > 1}
+    return {
+        pause.job.task.id: Placement(address, True, pause.reason)
+        for address, pauses in wanted.items()
+        for pause in pauses
+        if not pause.protected_job.room or _helps(view, pause, wanted)
+    }
+
+
+def _helps(view: ClusterView, pause: _Pause, wanted: dict[str, list[_Pause]]) -> bool:
+    """Tell whether this pause speeds up a multi-worker job, which runs at the pace of its slowest device."""
     if pause.job.first_step_at is None:
         return True
-    devices = [view.by_address.get(address) for address in pause.sake.room]
-    others = [pauses.get(device.address) for device in devices if device and len(device.jobs) == 2]
-    if any(other and other.job.task is pause.sake.task for other in others):
-        return False  # it stands still itself
-    return not pause.to_time or all(others)
+    devices = [view.by_address.get(address) for address in pause.protected_job.room]
+    by_device = [wanted.get(device.address, []) for device in devices if device and len(device.jobs) > 1]
+    if any(other.job.task is pause.protected_job.task for pauses in by_device for other in pauses):
+        return False  # The protected job stands still itself.
+    return not pause.for_timing or all(by_device)
 
 
 def _without(view: ClusterView, addresses: set[str]) -> ClusterView:
@@ -49,23 +61,40 @@ def _without(view: ClusterView, addresses: set[str]) -> ClusterView:
     return view._replace(by_address=devices, polled=tuple(d for d in view.polled if d.address in devices))
 
 
-def _guard(view: ClusterView, device: DeviceView) -> _Pause | None:
-    a, b = jobs = sorted(device.jobs, key=lambda job: (job.first_step_at is None, job.first_step_at or 0))
-    if a.first_step_at is None:
-        return None
-    a_by_b, b_by_a = view.estimates(device, a.task, b.task)
+def _guard_group(view: ClusterView, device: DeviceView) -> list[_Pause]:
+    """Settle the claims of each two jobs in turn, those of the longest-running jobs first.
+
+    Each job is taken to be slowed by the whole group. One that is already to pause harms no other.
+    """
+    jobs = [job for job in device.jobs if not job.leaving]
+    jobs.sort(key=lambda job: (job.first_step_at is None, job.first_step_at or 0))
+    pauses: dict[int, _Pause] = {}
+    for a, b in combinations(jobs, 2):
+        if a.first_step_at is not None and a.task.id not in pauses and b.task.id not in pauses:
+            running = [job for job in jobs if job.task.id not in pauses]
+            if pause := _guard_pair(view, device, a, b, running):
+                pauses[pause.job.task.id] = pause
+    return list(pauses.values())
+
+
+def _guard_pair(
+    view: ClusterView, device: DeviceView, a: RunningJob, b: RunningJob, group: list[RunningJob]
+) -> _Pause | None:
+    """Decide whether one of two jobs must wait for the other. `a` took its first step before `b`."""
+    of_a, of_b = (view.estimate(device, job.task, [o.task for o in group if o is not job]) for job in (a, b))
     if b.first_step_at is None:
         # Holding a job before its first step costs it no slack. So it goes on starting only while
         # its partner can pay for that, and the pair would be admitted were that step to come now.
         affordable = a.budget.slack_s() > (a.budget.resume_slack_s if b.paused else 0.0)
-        if affordable and feasible(bound(a.budget, a_by_b), bound(b.budget, b_by_a)):
+        if affordable and feasible(bound(a.budget, of_a), bound(b.budget, of_b)):
             return None
         return _Pause(b, a, f"start-up held: {a.task.name} cannot afford it yet")
 
+    jobs = (a, b)
     paused: Which | None = 0 if a.paused else 1 if b.paused else None
     sides = (
-        Side(a.budget, a.slowdown_now or a_by_b.slowdown or UNTRIED_SLOWDOWN),
-        Side(b.budget, b.slowdown_now or b_by_a.slowdown or UNTRIED_SLOWDOWN),
+        Side(a.budget, a.slowdown_now or of_a.slowdown or UNTRIED_SLOWDOWN),
+        Side(b.budget, b.slowdown_now or of_b.slowdown or UNTRIED_SLOWDOWN),
     )
     which = whom_to_pause(*sides, paused)
     if which is not None:
@@ -74,5 +103,5 @@ def _guard(view: ClusterView, device: DeviceView) -> _Pause | None:
         job, partner = jobs[timed], jobs[waits]
         cost_s = 0.0 if partner.paused else 2 * job.check_s
         if job.baseline_due and can_spare(sides[waits], cost_s, sides[timed]):
-            return _Pause(partner, job, f"to time {job.task.name} alone", to_time=True)
+            return _Pause(partner, job, f"to time {job.task.name} alone", for_timing=True)
     return None

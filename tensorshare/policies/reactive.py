@@ -15,7 +15,7 @@ class Reactive(Blind):
         for device in view.polled:
             waiting = [job for job in device.jobs if job.paused]
             breached = any((job.slowdown_now or 1) > job.task.max_slowdown for job in device.jobs)
-            if len(device.jobs) == 2 and (waiting or breached):
+            if len(device.jobs) > 1 and (waiting or breached):
                 job = waiting[0] if waiting else max(device.jobs, key=_can_wait)
                 plan[job.task.id] = Placement(device.address, True, "the pair ran over a limit")
         return plan

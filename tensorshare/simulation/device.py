@@ -114,9 +114,9 @@ class SimulatedDevice:
                 self._processes |= device._processes
                 self._warm_at = min(self._warm_at, device._warm_at)
                 device._lead, device._processes, device._warm_at = self, {}, math.inf
-        slots = {device._index: 0 for device in room}
-        others = [p for p in self._processes.values() if not slots.keys().isdisjoint(p.slots)]
-        slots |= {index: 1 - slot for p in others for index, slot in p.slots.items() if index in slots}
+        indices = [device._index for device in room]
+        others = [p for p in self._processes.values() if not p.slots.keys().isdisjoint(indices)]
+        slots = {at: min(set(range(len(others) + 1)) - {p.slots.get(at) for p in others}) for at in indices}
         before = sum(stay.steps for stay in self._stays[task.id])
         process = self._processes[task.id] = Process(self._jobs[task.id], self._world, slots, now, before)
         self._stays[task.id].append(process)
@@ -297,8 +297,11 @@ def _warm_up_s(process: Process) -> float:
 
 
 def _slowest(process: Process, active: Sequence[Process]) -> float:
-    """The slowest rank sets the pace."""
-    return max([_slowdown(process, other) for other in active if other in process.beside], default=1.0)
+    """Return a job's slowdown. Its partners' delays add up on each device, and its slowest rank counts."""
+    partners = [other for other in active if other in process.beside]
+    if len(partners) == 1:
+        return _slowdown(process, partners[0])
+    return 1 + max(sum(_slowdown(process, p) - 1 for p in partners if at in p.slots) for at in process.slots)
 
 
 def _slowdown(process: Process, partner: Process) -> float:

@@ -7,9 +7,9 @@ from itertools import product
 from typing import Any
 
 from tensorshare.budget.ledger import EVEN_SPLIT
-from tensorshare.core.budget import reserved_mib
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
+from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
 from tensorshare.engine.profiler import TOLD_GAP_SHARE
@@ -28,7 +28,7 @@ def forecast(
     policies: Sequence[Any],
     knowledge: Knowledge,
     devices: Sequence[DeviceInfo],
-    free_mib: float | None,
+    free: Memory,
     pairing: Pairing,
 ) -> Comparison:
     kind, workloads, profiles = devices[0].kind, {}, {}
@@ -45,11 +45,10 @@ def forecast(
         step_s = profile.step_s / (1 - profile.gap_share)
         workloads[job.profile_key] = Workload(step_s, profile.busy_share, profile.startup_s or 0.0)
         profiles[job.profile_key] = profile
-    room_mib = -1 if devices[0].exclusive else math.inf if free_mib is None else free_mib
     pairs = [
-        (a, b)
-        for a, b in product(workloads, workloads)
-        if reserved_mib(*(profiles[key].peak_memory_mib or 0.0 for key in (a, b))) <= room_mib
+        pair
+        for pair in (() if devices[0].exclusive else product(workloads, workloads))
+        if check_memory([Memory.needed_by(profiles[key]) for key in pair], free).fits is not False
     ]
     slowdowns = {
         pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, knowledge.predict(kind, pairs), strict=True)

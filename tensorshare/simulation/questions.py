@@ -11,7 +11,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
 from tensorshare.core.progress import Progress, reporting
 from tensorshare.learning.model import Model
-from tensorshare.policies import SHARING
+from tensorshare.policies import SHARING_POLICIES
 from tensorshare.results.comparison import Comparison
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.simulation import Simulation
@@ -73,7 +73,7 @@ def compare(
     truth: Measurements,
     predictor: Model | Estimates | None = None,
     devices: int | Iterable[int] = 8,
-    policy: Any = (*SHARING, ORACLE),
+    policy: Any = (*SHARING_POLICIES, ORACLE),
     max_slowdown: float | Iterable[float] = 1.3,
     seed: int | Iterable[int] = 0,
     *,

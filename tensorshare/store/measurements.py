@@ -3,15 +3,14 @@
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, fields
 
-from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Rank, Timing
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
 from tensorshare.predictors.knowledge import Knowledge, PairKey
+from tensorshare.store.codec import FIELDS, columns, decode, from_row, to_json, to_row
 from tensorshare.store.database import Database
 from tensorshare.store.schema import OPEN
 
-_CORUN = ", ".join(field.name for field in fields(CoRun))
-_TIMING = ", ".join(field.name for field in fields(Timing))
+_CORUN, _TIMING = columns(CoRun), columns(Timing)
 
 
 class MeasurementStore(Database):
@@ -23,9 +22,7 @@ class MeasurementStore(Database):
                 self._rows(f"UPDATE {table} SET outdated = 1 {about_it}", *key)
             for table in ("estimates", "clashes"):
                 self._rows(f"DELETE FROM {table} {about_it}", *key)
-        self._rows(
-            "REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), json.dumps(asdict(profile))
-        )
+        self._rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
 
     def raise_peak(self, peak: Peak) -> None:
         self._rows(
@@ -35,7 +32,7 @@ class MeasurementStore(Database):
         )
 
     def add_clash(self, clash: Clash) -> None:
-        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *astuple(clash))
+        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *to_row(clash))
 
     def note_driver(self, device_kind: str, driver: str) -> None:
         """What this lab measured under another one is kept, and no longer used."""
@@ -61,26 +58,26 @@ class MeasurementStore(Database):
         }
 
     def add_corun(self, corun: CoRun) -> None:
-        self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *astuple(corun))
+        self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *to_row(corun))
 
     def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
         """With the names of the job and its partner."""
-        columns = ", ".join(f"coruns.{field.name}" for field in fields(CoRun))
+        qualified = ", ".join(f"coruns.{column}" for column in FIELDS[CoRun])
         rows = self._rows(
-            f"SELECT a.name, b.name, {columns} FROM coruns JOIN jobs a ON a.id = job "
+            f"SELECT a.name, b.name, {qualified} FROM coruns JOIN jobs a ON a.id = job "
             "JOIN jobs b ON b.id = partner WHERE a.run = ? ORDER BY job, partner",
             run,
         )
-        return [(name, partner, CoRun(*rest)) for name, partner, *rest in rows]
+        return [(name, partner, from_row(CoRun, rest)) for name, partner, *rest in rows]
 
     def add_timing(self, timing: Timing, meter: int | None = None) -> None:
         """An imported one, which has no meter, replaces any earlier import of its pair."""
-        self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *astuple(timing))
+        self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *to_row(timing))
 
     def timings(self, meter: int | None = None) -> list[Timing]:
         """All that still hold, or those of one meter."""
         sql = f"SELECT {_TIMING} FROM timings WHERE NOT outdated AND (? IS NULL OR job = ?) ORDER BY id"
-        return [Timing(*row) for row in self._rows(sql, meter, meter)]
+        return [from_row(Timing, row) for row in self._rows(sql, meter, meter)]
 
     def name_workload(self, workload: str, name: str, family: str) -> None:
         self._rows("REPLACE INTO workloads VALUES (?, ?, ?)", workload, name, family)
@@ -104,25 +101,24 @@ class MeasurementStore(Database):
         return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
 
     def knowledge(self) -> Knowledge:
-        profiles = []
-        for (text,) in self._rows("SELECT profile FROM profiles WHERE NOT outdated"):
-            values = json.loads(text)
-            values["utilisation"] = tuple(map(tuple, values["utilisation"]))
-            values["ranks"] = tuple(Rank(*rank) for rank in values.get("ranks", ()))
-            profiles.append(Profile(**values))
-        coruns = [CoRun(*row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")]
+        texts = self._rows("SELECT profile FROM profiles WHERE NOT outdated")
+        profiles = [decode(Profile, json.loads(text)) for (text,) in texts]
+        coruns = [
+            from_row(CoRun, row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")
+        ]
         knowledge = Knowledge(profiles, coruns, self.timings())
         for row in self._rows("SELECT * FROM clashes"):
-            knowledge.add(Clash(*row))
+            knowledge.add(from_row(Clash, row))
         return knowledge
 
     def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
         if not self._rows(f"SELECT 1 FROM jobs WHERE {OPEN} LIMIT 1"):
             self._rows("DELETE FROM estimates")
-        for key, e in estimates.items():
-            self._rows(
-                "REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, e.slowdown, e.upper, e.source, e.basis
-            )
+        for key, estimate in estimates.items():
+            self._rows("REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, *to_row(estimate))
 
     def estimates(self) -> dict[PairKey, Estimate]:
-        return {(kind, a, b): Estimate(*rest) for kind, a, b, *rest in self._rows("SELECT * FROM estimates")}
+        return {
+            (kind, a, b): from_row(Estimate, rest)
+            for kind, a, b, *rest in self._rows("SELECT * FROM estimates")
+        }

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tensorshare.core.history import History
@@ -11,7 +11,8 @@ from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, State, Status, Tenant
-from tensorshare.core.serving import Serving
+from tensorshare.engine.tracker import Tracker
+from tensorshare.store.codec import decode, to_json
 from tensorshare.store.measurements import MeasurementStore
 from tensorshare.store.schema import OPEN
 
@@ -51,20 +52,16 @@ class JobRow:
     history_text: str | None  # parsed only when wanted, since a run may have thousands
 
     def history(self) -> History:
-        return History(**json.loads(self.history_text or "{}"))
+        return decode(History, json.loads(self.history_text or "{}"))
 
 
 @functools.lru_cache(maxsize=64)  # thousands of queued jobs have the same
 def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
-    details = json.loads(status)
-    details |= {name: tuple(details.get(name, ())) for name in ("partners", "others")}
-    if details.get("serving"):
-        details["serving"] = Serving(**details["serving"])
-    return frozenset(json.loads(apart)), _options(options), Status(state, **details)
+    return frozenset(json.loads(apart)), _options(options), decode(Status, json.loads(status), state=state)
 
 
 def _options(text: str) -> dict[str, Any]:
-    return {name: Objective(**v) if name == "objective" else v for name, v in json.loads(text).items()}
+    return {name: decode(Objective, v) if name == "objective" else v for name, v in json.loads(text).items()}
 
 
 class Store(MeasurementStore):
@@ -76,7 +73,7 @@ class Store(MeasurementStore):
         dry_run: DryRun | None,
         own_policy: bytes | None,
     ) -> int:
-        values = (json.dumps([asdict(d) for d in devices]), dry_run and json.dumps(asdict(dry_run)))
+        values = (to_json(devices), dry_run and to_json(dry_run))
         self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", at, policy, *values, own_policy)
         return self._last_id()
 
@@ -94,7 +91,7 @@ class Store(MeasurementStore):
                 json.dumps(list(job.env)),
                 json.dumps(sorted(apart)),
                 pinned,
-                json.dumps(options_of(job), default=asdict),
+                to_json(options_of(job)),
                 at,
                 attempt,
             ),
@@ -106,7 +103,7 @@ class Store(MeasurementStore):
         self._rows(
             f"INSERT INTO jobs ({_GIVEN}, hold, options, submitted_at, attempt) "
             f"SELECT {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
-            *(json.dumps(options, default=asdict), at, job),
+            *(to_json(options), at, job),
         )
         return self._last_id()
 
@@ -137,11 +134,11 @@ class Store(MeasurementStore):
         [(_, submitted_at, policy, devices, dry_run, own)] = self._rows(
             "SELECT * FROM runs WHERE id = ?", run
         )
-        infos = tuple(DeviceInfo(**device) for device in json.loads(devices))
-        return RunRow(run, submitted_at, policy, infos, dry_run and DryRun(**json.loads(dry_run)), own)
+        infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
+        return RunRow(run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), own)
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
-        devices = json.dumps([asdict(device) for device in (*self.run(run).devices, *joined)])
+        devices = to_json([*self.run(run).devices, *joined])
         self._rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
 
     def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
@@ -223,14 +220,12 @@ class Store(MeasurementStore):
         there = "state = 'running' AND move_to = json_extract(status, '$.device')"
         self._rows(f"UPDATE jobs SET move_to = NULL WHERE {OPEN} AND {there}")
 
-    def set_status(self, job: int, status: Status, memo: Mapping[str, Any] | None = None) -> None:
-        details = asdict(status)
-        values = (details.pop("state"), json.dumps(details), memo and json.dumps(memo), job)
+    def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
+        values = (status.state, to_json(status), tracker and to_json(tracker), job)
         self._rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
 
     def set_history(self, job: int, history: History) -> None:
-        text = json.dumps(vars(history), separators=(",", ":"))
-        self._rows("UPDATE jobs SET history = ? WHERE id = ?", text, job)
+        self._rows("UPDATE jobs SET history = ? WHERE id = ?", to_json(history), job)
 
     def add_event(self, job: int, at: float, kind: str, detail: str) -> None:
         self._rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", job, at, kind, detail)

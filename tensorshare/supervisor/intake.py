@@ -5,24 +5,25 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
+from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.devices.folder import JobFolder
-from tensorshare.engine import Engine
-from tensorshare.policies.by_run import ByRun
 from tensorshare.policies.custom import unpacked
-from tensorshare.predictors.knowledge import Knowledge
+from tensorshare.scheduler import Scheduler
 from tensorshare.store import JobRow, RunRow, Store
+from tensorshare.store.codec import decode_tracker
 from tensorshare.supervisor.inventory import Inventory
 
 _VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
 
 
 class Intake:
-    def __init__(self, store: Store, engine: Engine, policies: ByRun, knowledge: Knowledge) -> None:
-        self._store, self._engine, self._policies, self._knowledge = store, engine, policies, knowledge
-        self.inventory = Inventory(store, engine)
+    def __init__(self, store: Store, scheduler: Scheduler) -> None:
+        self._store, self._engine = store, scheduler.engine
+        self._policies, self._knowledge = scheduler.by_run, scheduler.predictor
+        self.inventory = Inventory(store, scheduler.engine)
         self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
         self._seen_version = self._seen_job = -1
@@ -49,13 +50,8 @@ class Intake:
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
-        self._engine.absences.wish(*self._store.wishes())
+        self._engine.suspended.set_requests(*self._store.wishes())
         return events
-
-    @property
-    def holds(self) -> dict[str, str]:
-        """By address, why no job starts on a device for now."""
-        return self._engine.refusals | self._policies.services.refusals | self._engine.holds
 
     def look_again(self) -> None:
         """The store does not tell a connection of its own writes."""
@@ -104,13 +100,15 @@ class Intake:
         folder = JobFolder.of(self._store.folder, row.id)
         room = (folder.device.exists() and folder.device.read_text().split()) or row.status.room
         found = self.inventory.fate(row.id, room) if room else "unstarted"  # by an earlier supervisor
-        if row.memo and row.memo["away"] and found in ("suspended", "unstarted"):
+        tracker = decode_tracker(task, row.memo) if row.memo else None
+        if tracker and tracker.phase is Phase.SUSPENDED and found in ("suspended", "unstarted"):
             # The monotonic clock may have been set back by a restart.
             polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
-            self._engine.adopt_suspended(task, row.memo | {"polled_at": polled_at - clock_offset()})
+            tracker.polled_at = polled_at - clock_offset()
+            self._engine.adopt_suspended(tracker)
         elif found in ("traceable", "suspended"):
             self.inventory.adopt(task, room)
-            self._engine.adopt(task, room, row.memo, now)
+            self._engine.adopt(task, room, tracker, now)
         elif found == "vanished":
             status = replace(
                 row.status, state="interrupted", device=room[0], others=tuple(room[1:]), error=_VANISHED

@@ -9,9 +9,7 @@ from tensorshare.core.control import LOCK
 from tensorshare.core.files import try_lock
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S
-from tensorshare.engine import Engine
-from tensorshare.policies import POLICIES
-from tensorshare.policies.by_run import ByRun
+from tensorshare.scheduler import Scheduler
 from tensorshare.store import Store
 from tensorshare.supervisor.intake import Intake
 from tensorshare.supervisor.recorder import Recorder
@@ -37,11 +35,10 @@ def serve(lab: Path, held: int) -> None:
 
 class Supervisor:
     def __init__(self, store: Store) -> None:
-        knowledge = store.knowledge()
-        self._policies = ByRun({name: make() for name, make in POLICIES.items()})
-        self._engine = Engine(self._policies, knowledge)
-        self._intake = Intake(store, self._engine, self._policies, knowledge)
-        self._recorder = Recorder(store, self._engine, self._intake)
+        scheduler = Scheduler(store.knowledge())
+        self._policies, self._engine = scheduler.by_run, scheduler.engine
+        self._intake = Intake(store, scheduler)
+        self._recorder = Recorder(store, scheduler, self._intake)
 
     def run_until_idle(self) -> None:
         busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
@@ -54,7 +51,7 @@ class Supervisor:
             inventory.release_idle()
             if events or not engine.idle:
                 busy_at = time.monotonic()
-            devices = [address for tracker in engine.running.values() for address in tracker.room]
+            devices = [address for tracker in engine.running.values() for address in tracker.addresses]
             time.sleep(TICK_S if events or len(set(devices)) < len(devices) else CALM_TICK_S)
         inventory.close()
 

@@ -10,7 +10,8 @@ from tensorshare.core.history import History
 from tensorshare.core.records import Clash, CoRun, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.devices.folder import JobFolder
-from tensorshare.engine import Engine
+from tensorshare.engine.tracker import Tracker
+from tensorshare.scheduler import Scheduler
 from tensorshare.store import JobRow, Store
 from tensorshare.supervisor.intake import Intake, clock_offset
 
@@ -18,8 +19,8 @@ SAVE_EVERY_S = 1.0
 
 
 class Recorder:
-    def __init__(self, store: Store, engine: Engine, intake: Intake) -> None:
-        self._store, self._engine, self._intake = store, engine, intake
+    def __init__(self, store: Store, scheduler: Scheduler, intake: Intake) -> None:
+        self._store, self._scheduler, self._engine, self._intake = store, scheduler, scheduler.engine, intake
         self.pending: list[Event] = []
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
@@ -28,9 +29,9 @@ class Recorder:
     def record(self, events: list[Event], now: float) -> None:
         self.pending += events
         due = (
-            self._engine.running or self._engine.absences.suspended
+            self._engine.running or self._engine.suspended.trackers
         ) and now >= self._saved_at + SAVE_EVERY_S
-        if not (self.pending or due or self._holds != self._intake.holds):
+        if not (self.pending or due or self._holds != self._scheduler.holds):
             return
         try:
             with self._store.transaction():
@@ -40,7 +41,7 @@ class Recorder:
                 self._complaint = str(error)
                 _complain(error)
             return
-        self.pending, self._saved_at, self._holds = [], now, self._intake.holds
+        self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
         self._intake.inventory.unrecorded.clear()
         for row, retried in ended:
             JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
@@ -53,15 +54,15 @@ class Recorder:
     def _write(self, now: float) -> list[tuple[JobRow, bool]]:
         """Returns the jobs that ended, and whether each is queued again."""
         store, offset, ended = self._store, clock_offset(), []
-        if self._holds != self._intake.holds:
-            store.set_holds(self._intake.holds)
+        if self._holds != self._scheduler.holds:
+            store.set_holds(self._scheduler.holds)
         for run, joined in self._intake.inventory.unrecorded.items():
             store.add_devices(run, joined)
-        for tracker in self._engine.absences.suspended.values():
+        for tracker in self._engine.suspended.trackers.values():
             tracker.wait_until(max(now, tracker.polled_at))
-        known = self._engine.running | self._engine.absences.suspended
+        known = self._engine.running | self._engine.suspended.trackers
         for job, tracker in known.items():
-            self._save(job, tracker.status(), tracker.memo())
+            self._save(job, tracker.status(), tracker)
         for event in self.pending:
             store.add_event(event.job, event.at + offset, event.kind, event.detail)
             if event.kind in ("held", "released") and event.job not in known:
@@ -85,8 +86,8 @@ class Recorder:
         store.forget_moves_made()
         return ended
 
-    def _save(self, job: int, status: Status, memo: dict[str, Any] | None = None) -> None:
-        self._store.set_status(job, status, memo)
+    def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
+        self._store.set_status(job, status, tracker)
         if status.partners or status.suspensions:  # alone, there is nothing to tell
             if job not in self._histories:
                 self._histories[job] = self._store.job_with_id(job).history()

@@ -10,29 +10,31 @@ from tensorshare.budget.feasibility import CAUTIONS
 from tensorshare.budget.ledger import LONG_STEPS
 from tensorshare.core.budget import BASELINE_ERROR, Budget
 from tensorshare.core.scheduling import RunningJob
-from tensorshare.engine.tracker import FIRST_REPORT_S, Tracker
+from tensorshare.engine.measurements import FIRST_REPORT_S
+from tensorshare.engine.tracker import Tracker
 
 PROFILING_S = 2.0
 LAST_LOOK_SHARE = 0.05  # of a job's length
 OVERSHOOT = 0.05  # of the reserve. Slack is closed in on from above, and this is near enough.
 
 
-def quiet_s(tenants: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
+def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
     soonest = math.inf
-    for tracker, view in zip(tenants, views, strict=True):
+    for tracker, view in zip(group, views, strict=True):
         ledger = tracker.ledger
         if ledger.first_step_at is None:
             continue
-        partner = next((other for other in tenants if other is not tracker), None)
+        partners = [other for other in group if other is not tracker]
+        others_paused = all(other.paused for other in partners)
         if tracker.profiler:
             soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2))
-        if partner is None or (partner.paused and not tracker.paused):
+        if not partners or (others_paused and not tracker.paused):
             soonest = min(soonest, _look_again_s(view.budget))
-        if partner is None:
+        if not partners:
             continue
         if tracker.paused:
             soonest = min(soonest, _slack_s(view.budget, 0.0))
-        elif partner.paused:
+        elif others_paused:
             soonest = min(soonest, ledger.check_ends_in_s, _resume_s(view.budget))
             step_s = ledger.solo.step_s or 0.0
             if soonest < LONG_STEPS * step_s and set(ledger.pending) != {"alone"}:
@@ -40,7 +42,7 @@ def quiet_s(tenants: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
         else:
             slowdown = (1 + BASELINE_ERROR) * (view.slowdown_now or math.inf)
             soonest = min(soonest, _slack_s(view.budget, 1 / slowdown), ledger.check_due_in_s or math.inf)
-            if partner.ledger.first_step_at is not None and not tracker.corun_reported_s:
+            if not tracker.corun_reported_s and any(p.ledger.first_step_at is not None for p in partners):
                 # Long enough to be timed; and if that keeps failing, less and less often.
                 step_s = ledger.solo.step_s or 0.0
                 soonest = min(soonest, max(1.2 * FIRST_REPORT_S, 25 * step_s, ledger.company_s))
