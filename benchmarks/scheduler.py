@@ -41,7 +41,7 @@ def inputs() -> tuple[Measurements, Model]:
     """The truth, and a model of a lab that has measured three families, and all jobs beside three probes."""
     truth = ts.datasets.gavel("v100")
     seen = truth.hold_out(set(truth.families.values()) - set(MEASURED_FAMILIES), PROBES)
-    return truth, ts.fit(Measurements(truth.device, truth.solo, seen.slowdowns, truth.fits), "xgboost")
+    return truth, ts.fit(seen, "xgboost")
 
 
 def single_gpu(trace: pd.DataFrame) -> pd.DataFrame:

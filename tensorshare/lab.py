@@ -4,6 +4,7 @@ import math
 import os
 import platform
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, product
 from pathlib import Path
@@ -25,13 +26,13 @@ from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.devices import occupancy
 from tensorshare.devices.discovery import ALLOWED_VARIABLE, find_devices
 from tensorshare.engine import profiler
-from tensorshare.forecaster import Forecaster
 from tensorshare.launches import check_workers, launches_for
+from tensorshare.learning.assembly import LearnedEstimates
 from tensorshare.measuring import meter
 from tensorshare.planning import Planner, with_lengths
 from tensorshare.policies import POLICIES, WITHOUT_PREDICTIONS, custom
 from tensorshare.policies.beside_services import SERVICE_LAWS
-from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, PairKey
+from tensorshare.predictors.knowledge import TRUSTED_AFTER_S, Knowledge, PairKey
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import Pairs
 from tensorshare.results.profiles import Profiles
@@ -198,9 +199,10 @@ class Lab:
             solo = DryRun(profiler.SECONDS, timeout_s)
             doubts = dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
             if pairs is None:
-                pairs = self._forecaster(devices[0], batch).most_informative(
-                    self._unmeasured(kind, combinations(batch, 2))
-                )
+                pairs = self._unmeasured(kind, combinations(batch, 2))
+                with suppress(ImportError):  # Without numpy and scipy, they are timed in the order given.
+                    tables = self._tables(device, self._learned(devices[0], batch).predictor)
+                    pairs = tables.most_informative(pairs) if pairs else []
             timing = DryRun(seconds, timeout_s, meter=True)
             timings, notes = dry_runs.time_pairs(self._store, devices, pairs, timing, report, budget_s)
         if budget_s != math.inf and len(timings) < 2 * len(pairs):
@@ -246,10 +248,10 @@ class Lab:
         for each in policies:
             custom.name_of(each)
         pairing, free = Pairing.of(batch, pin, forbid), self._free_memory(info)
-        forecaster = self._forecaster(info, _modelled(batch))
+        learned = self._learned(info, _modelled(batch))
         if pairing.pinned:
-            Planner(batch, forecaster, info, free).checked_pins(pairing)
-        return forecast(batch, policies, forecaster.knowledge, self._kinds()[info.kind], free, pairing)
+            Planner(batch, learned, info, free).checked_pins(pairing)
+        return forecast(batch, policies, learned.predictor, self._kinds()[info.kind], free, pairing)
 
     def run(
         self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
@@ -365,7 +367,7 @@ class Lab:
         modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
         may_meet = len(batch) + self._store.open_count() > 1
         for info, *_ in () if policy in WITHOUT_PREDICTIONS or not may_meet else self._kinds().values():
-            estimates |= Forecaster(self._store, info, modelled).learned
+            estimates |= self._learned_of(info, modelled).learned
         return with_lengths(self._store, batch), estimates
 
     def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
@@ -378,15 +380,24 @@ class Lab:
         return occupancy.free_memory(device, self.path, self._store.running())
 
     def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
-        return Planner(batch, self._forecaster(device, batch), device, self._free_memory(device))
+        return Planner(batch, self._learned(device, batch), device, self._free_memory(device))
 
-    def _forecaster(self, device: DeviceInfo, batch: list[Job]) -> Forecaster:
-        return Forecaster(self._store, device, [job.profile_key for job in batch])
+    def _learned(self, device: DeviceInfo, batch: list[Job]) -> LearnedEstimates:
+        return self._learned_of(device, [job.profile_key for job in batch])
 
-    def _tables(self, device: str | None) -> "LabTables":
+    def _learned_of(self, device: DeviceInfo, workloads: list[str]) -> LearnedEstimates:
+        predictor = self._store.knowledge()
+        return LearnedEstimates(
+            predictor,
+            device.kind,
+            workloads,
+            lambda keys: self._tables(device.name, predictor).model_of(keys),
+        )
+
+    def _tables(self, device: str | None, predictor: Knowledge | None = None) -> "LabTables":
         from tensorshare.lab_tables import LabTables
 
-        return LabTables(self._store, self._store.knowledge(), self._device(device))
+        return LabTables(self._store, predictor or self._store.knowledge(), self._device(device))
 
 
 def _compared(jobs: Jobs) -> list[Job]:

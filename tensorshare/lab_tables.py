@@ -6,27 +6,30 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tensorshare.core.records import DeviceInfo, Timing
+from tensorshare.budget.feasibility import throughput
+from tensorshare.core.job import Job
+from tensorshare.core.records import Clash, DeviceInfo, Estimate, Timing
 from tensorshare.datasets.own import bundled_for
 from tensorshare.learning.fitted import inputs_of
-from tensorshare.learning.fitting import best_of
+from tensorshare.learning.fitting import fit_for_lab
 from tensorshare.learning.informative import most_informative
 from tensorshare.learning.model import Model
 from tensorshare.predictors.knowledge import IMPORTED, Knowledge
+from tensorshare.selection import WORTHWHILE
 from tensorshare.store import Store
 from tensorshare.tables.measurements import Measurements, Pair, Solo, solo_figures
 from tensorshare.workloads import PROBES
 
 MOST_JOBS_LEARNED = 200  # the most recent that have a measured pair
-COVERAGE = 0.9
-CANDIDATES = ("xgboost", "completion")  # importing torch would take longer than all the rest
+# This is what it is worth to measure a pair, by what its estimates say.
+_UNDECIDED, _ADMITTED, _HOPELESS = 1.0, 0.3, 0.05
 
 
 class LabTables:
     """What a lab has on one kind of device, by workload."""
 
     def __init__(self, store: Store, knowledge: Knowledge, device: DeviceInfo) -> None:
-        self._device, kind = device, device.kind
+        self._device, self._predictor, kind = device, knowledge, device.kind
         self._imported = imported = store.imported(kind)
         self.solo: dict[str, Solo] = {}
         for workload, (name, family) in store.workloads().items():
@@ -69,23 +72,43 @@ class LabTables:
         table = _named(" and ".join(dict.fromkeys(origins)) or self._device.kind, solo, slowdowns)
         return _fitted(_Training(tuple(table.csv_texts()), table))
 
-    def as_known_to(self, model: Model, workloads: Sequence[str]) -> list[Solo]:
-        """A workload with no measured pair is not in the model's table, and must not pass for one that is."""
+    def model_of(self, workloads: Sequence[str]) -> tuple[Model, dict[str, Solo]] | None:
+        """Return the lab's model, and the rows of those workloads that have solo figures, if any has."""
+        known = [workload for workload in workloads if workload in self.solo]
+        if not known:
+            return None
+        model = self.model()
         listed = {row.workload: row for row in model.table.solo}
-        return [listed.get(workload) or replace(self.solo[workload], job="") for workload in workloads]
+        # A workload with no measured pair is not in the model's table, and must not pass for one that is.
+        return model, {key: listed.get(key) or replace(self.solo[key], job="") for key in known}
 
-    def ranked(self, wanted: Sequence[Pair], worth: Sequence[float]) -> list[int]:
-        """Positions in `wanted`, the most informative first."""
+    def most_informative(self, pairs: Sequence[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
+        """Return the same pairs, in the order in which to measure them."""
+        wanted = [(a.profile_key, b.profile_key) for a, b in pairs]
+        forward = self._predictor.predict(self._device.kind, wanted)
+        backward = self._predictor.predict(self._device.kind, [(b, a) for a, b in wanted])
+        worth = [_worth(*jobs, *both) for jobs, *both in zip(pairs, forward, backward, strict=True)]
         workloads = dict.fromkeys(workload for pair in wanted for workload in pair)
         rows = {workload: row for row, workload in enumerate(workloads)}
         jobs = [self.solo.get(workload) or Solo("", workload) for workload in workloads]
         figures, _, family = inputs_of(Measurements("", [], {}), jobs)
         measured = dict.fromkeys(tuple(sorted(pair)) for pair in self._slowdowns if rows.keys() >= set(pair))
         done, open_ = (
-            np.array([(rows[a], rows[b]) for a, b in pairs], np.intp).reshape(-1, 2)
-            for pairs in (measured, wanted)
+            np.array([(rows[a], rows[b]) for a, b in some], np.intp).reshape(-1, 2)
+            for some in (measured, wanted)
         )
-        return [int(at) for at in most_informative(figures, family, done, open_, np.array(worth))]
+        return [pairs[at] for at in most_informative(figures, family, done, open_, np.array(worth))]
+
+
+def _worth(a: Job, b: Job, a_by_b: Estimate, b_by_a: Estimate) -> float:
+    """A measurement is worth most where it could change whether the two share."""
+    if not (a_by_b.slowdown and a_by_b.upper and b_by_a.slowdown and b_by_a.upper):
+        return _UNDECIDED
+    # At best, the truth is as far below the estimates as the bounds are above them.
+    best_a, best_b = max(1, a_by_b.slowdown**2 / a_by_b.upper), max(1, b_by_a.slowdown**2 / b_by_a.upper)
+    if throughput(best_a, best_b) < WORTHWHILE or (best_a > a.max_slowdown and best_b > b.max_slowdown):
+        return _HOPELESS
+    return _ADMITTED if a_by_b.upper <= a.max_slowdown and b_by_a.upper <= b.max_slowdown else _UNDECIDED
 
 
 def import_table(store: Store, table: Measurements, device_kind: str) -> None:
@@ -98,6 +121,8 @@ def import_table(store: Store, table: Measurements, device_kind: str) -> None:
             store.add_imported(device_kind, keys[row.job], table.device, row.figures)
         for (job, partner), slowdown in table.slowdowns.items():
             store.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
+        for job, partner in (pair for pair, fits in table.fits.items() if not fits):
+            store.add_clash(Clash(device_kind, keys[job], keys[partner]))
 
 
 def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:
@@ -127,4 +152,4 @@ class _Training:
 
 @functools.lru_cache(maxsize=8)
 def _fitted(training: _Training) -> Model:
-    return best_of(training.table, CANDIDATES, COVERAGE)
+    return fit_for_lab(training.table)

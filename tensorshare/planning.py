@@ -11,7 +11,7 @@ from tensorshare.core.job import Job
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
-from tensorshare.forecaster import Forecaster
+from tensorshare.learning.assembly import LearnedEstimates
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.pairs import LIMITS, Pairs
 from tensorshare.selection import Candidate, Verdict, best_pairs, judge_pairs
@@ -42,10 +42,10 @@ class Planner:
     """Judges the pairs of a batch for one kind of device, on which `free` is left for our jobs."""
 
     def __init__(
-        self, batch: Sequence[Job], forecaster: Forecaster, device: DeviceInfo, free: Memory
+        self, batch: Sequence[Job], learned: LearnedEstimates, device: DeviceInfo, free: Memory
     ) -> None:
-        self._forecaster, self._device, self._free = forecaster, device, free
-        self._knowledge = forecaster.knowledge
+        self._learned, self._device, self._free = learned, device, free
+        self._knowledge = learned.predictor
         self._batch = batch
         self._at = {job.name: at for at, job in enumerate(batch)}
         self._jobs = [
@@ -67,7 +67,7 @@ class Planner:
             self._device.kind,
             list(keys),
             dict(zip(((a.name, b.name) for a, b in pairs), found, strict=True)),
-            lambda a, b: self._forecaster.drivers(keys[a], keys[b]),
+            lambda a, b: self._learned.drivers(keys[a], keys[b]),
             [self._fits(a, b) for a, b in pairs],
         )
 

@@ -56,7 +56,7 @@ def test_gpucolo_slows_the_trainer_until_the_objective_is_met():
     assert jobs.device.tolist() == [0, 1, 0]
     assert jobs.end_s[0] == pytest.approx(1000, abs=1)
     assert jobs.slowdown[2] == pytest.approx(4, rel=0.01)  # half as fast, for half of the time
-    assert result.summary()["objectives_missed_rate"] == pytest.approx(4 / 1000, rel=0.01)  # one window
+    assert result.summary()["objectives_missed_rate"] == pytest.approx(0.012, rel=0.01)  # It sweeps first.
 
 
 def test_an_objective_is_missed_throughout_with_no_control_or_where_no_sleep_is_enough():

@@ -92,11 +92,13 @@ def test_every_job_ends_within_memory_and_work_is_conserved(
             present = jobs[(jobs.launch_s <= job.launch_s) & (job.launch_s < jobs.end_s)]
             assert len(present) <= 2
             assert len(set(present.workers) - {1}) <= 1
-            assert tuple(present.job) not in CLASHES
+            stepping = jobs[(jobs.start_s <= job.start_s) & (job.start_s < jobs.end_s)]
+            assert tuple(stepping.job) not in CLASHES
             assert set(present.name) - {job.name} <= set(job.partners)
         free_at = jobs.end_s.cummax().shift(fill_value=0)
         held_s += (jobs.end_s - jobs.launch_s.clip(lower=free_at)).clip(lower=0).sum()
-    assert 3600 * result.summary()["gpu_hours"] == pytest.approx(held_s)
+    crashed_s = 20 * devices * result.summary()["out_of_memory_events"]  # A crashed start-up is in no stay.
+    assert 3600 * result.summary()["gpu_hours"] == pytest.approx(held_s, rel=1e-6, abs=crashed_s)
 
 
 def test_a_worked_example():
@@ -144,6 +146,23 @@ def test_the_policy_is_told_nothing_of_the_truth_until_it_has_met_it():
     ts.simulate(batch(a=50, b=50), world(ab=3, ba=3), None, 1, spy, hide_lengths=True)
     [(steps, *estimates)] = seen
     assert (steps, [estimate.source for estimate in estimates]) == ([None, None], ["unknown", "unknown"])
+
+
+def test_a_pair_that_does_not_fit_is_found_out_by_a_crash_unless_the_predictor_knows():
+    unfit = Measurements("made-up", world().solo, {}, {("a", "b"): False, ("b", "a"): False})
+    trace = pd.DataFrame({"job": list("abab"), "steps": 1000, "arrival_s": [0, 10, 300, 310]})
+    for predictor, crashes in ((None, 1), (ts.fit(unfit, "completion"), 0)):
+        result = ts.simulate(trace, unfit, predictor, 1, "blind")
+        assert result.summary()["out_of_memory_events"] == crashes
+        assert result.to_frame().partners.tolist() == [[]] * 4
+
+
+def test_profiled_peaks_keep_a_pair_apart_as_they_do_in_a_lab():
+    truth, memory = world(ab=1, ba=1), {"a": 500, "b": 450}
+    for device_mib, partners in ((1100, ["b"]), (1000, [])):
+        options = {"memory": memory, "device_memory_mib": device_mib}
+        result = ts.simulate(batch(a=100, b=100), truth, ts.fit(truth, "completion"), 1, **options)
+        assert result.to_frame().partners[0] == partners
 
 
 @pytest.fixture(scope="module")

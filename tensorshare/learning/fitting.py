@@ -37,6 +37,11 @@ def fit(table: Measurements, model: str | None = None, coverage: float = 0.9) ->
     return best_of(table, [model] if model else list(MODELS), float(coverage))
 
 
+def fit_for_lab(table: Measurements, coverage: float = 0.9) -> Model:
+    """Fit the model that a lab schedules by. It tries no network, since torch is slow to import."""
+    return best_of(table, ("xgboost", "completion"), coverage)
+
+
 def best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> Model:
     """Of several candidates, any whose library is missing is passed over."""
     libraries = {}

@@ -1,10 +1,11 @@
 """Lets runs with different policies and priorities use one lab. Only jobs under one policy share a device."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
-from tensorshare.core.queue import PROFILING, SERVING, Queue
+from tensorshare.core.queue import PROFILING, SERVING, Queue, Task
 from tensorshare.core.scheduling import ClusterView, Plan, Policy
 
 
@@ -20,39 +21,57 @@ class ByRun:
         # Live, "gpucolo" shares only with services. A service starts alone, to be watched alone.
         self.policies = {**policies, **dict.fromkeys((PROFILING, SERVING, "gpucolo"), policies["dedicated"])}
         self.failures: dict[str, str] = {}
+        self._asked: dict[str, Policy] = {}
+        self._lines_seen: dict[
+            Hashable, Task
+        ] = {}  # This has a job of each priority, policy and set of devices.
+
+    @property
+    def due_at(self) -> float:
+        """When a policy that goes by the clock next wants to be asked."""
+        return min([getattr(policy, "due_at", math.inf) for policy in self._asked.values()], default=math.inf)
 
     def decide(self, view: ClusterView) -> Plan:
+        """Return the policies' plans together. A queue with jobs left waiting keeps its devices."""
+        for task in (*view.arrived, *(job.task for device in view.polled for job in device.jobs)):
+            self._lines_seen[task.priority, task.ruled_by, task.devices] = task
+        if len(self._lines_seen) == 1:  # Then the whole view is its part, and a large one need not be copied.
+            [task] = self._lines_seen.values()
+            if len(task.devices) == len(view.by_address) and task.ruled_by not in self.failures:
+                return self._ask(task.ruled_by, view)
         plan: Plan = {}
         claimed: set[str] = set()  # wanted by an earlier queue, so left to drain
         unasked = {job.task.ruled_by for device in view.devices for job in device.jobs}
-        for group, waiting in view.waiting.lines():
-            if group in self.failures or waiting.addresses <= claimed:
+        for name, waiting in view.waiting.lines():
+            if name in self.failures or waiting.addresses <= claimed:
                 continue
-            unasked.discard(group)
-            part = self._ask(group, _part_of(view, group, waiting, claimed))
+            unasked.discard(name)
+            part = self._ask(name, _part_of(view, name, waiting, claimed))
             plan |= part
             started = [to.room for job, to in part.items() if waiting.get(job)]
             claimed.update(*started if len(started) == len(waiting) else [waiting.addresses])
-        for group in sorted(unasked - self.failures.keys()):
-            plan |= self._ask(group, _part_of(view, group, Queue(), claimed))
+        for name in sorted(unasked - self.failures.keys()):
+            plan |= self._ask(name, _part_of(view, name, Queue(), claimed))
         return plan
 
-    def _ask(self, group: str, view: ClusterView) -> Plan:
+    def _ask(self, name: str, view: ClusterView) -> Plan:
         try:
-            return self.policies[group].decide(view)
+            return self._asked.setdefault(name, self.policies[name]).decide(view)
         except PolicyError as error:
-            self.failures[group] = str(error)
+            self.failures[name] = str(error)
             return {}
 
 
-def _part_of(view: ClusterView, group: str, waiting: Queue, claimed: set[str]) -> ClusterView:
-    """A policy sees only devices that its jobs are on, or could start on."""
-    usable = waiting.addresses - claimed
+def _part_of(view: ClusterView, name: str, waiting: Queue, claimed: set[str]) -> ClusterView:
+    """A policy sees only devices that its jobs are on, or could start on or move to."""
+    allowed = {
+        job.task.devices for device in view.devices for job in device.jobs if job.task.ruled_by == name
+    }
+    usable = waiting.addresses.union(*allowed) - claimed
     devices = {
         device.address: device
         for device in view.devices
-        if all(job.task.ruled_by == group for job in device.jobs)
-        and (device.jobs or device.address in usable)
+        if all(job.task.ruled_by == name for job in device.jobs) and (device.jobs or device.address in usable)
     }
     if claimed & waiting.addresses & devices.keys():
         waiting = Queue(replace(t, devices=tuple(a for a in t.devices if a not in claimed)) for t in waiting)

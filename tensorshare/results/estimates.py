@@ -63,6 +63,11 @@ class Estimates(Table):
         """All rows and columns. A figure that is not known is missing, never 0."""
         return frame(_COLUMNS, self._values)
 
+    def unfit_pairs(self) -> list[tuple[str, str]]:
+        """List the ordered pairs that are known not to fit in memory."""
+        rows = zip(self._values["job"], self._values["partner"], self._values["fits"], strict=True)
+        return [(job, partner) for job, partner, fits in rows if fits is not None and not fits]
+
     def explain(self, job: str, partner: str) -> Explanation:
         """Which inputs drove the estimate for `job` beside `partner`, by name."""
         estimate = self._estimate(job, partner)

@@ -4,14 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from random import Random
+from typing import cast
 
 from tensorshare.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat, Usage
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
-from tensorshare.simulation.latency import company
-from tensorshare.simulation.world import DRIFT_LASTS_S, Clashes, SimulatedJob, World
+from tensorshare.simulation.latency import Colocation, uncontrolled, under_gpucolo
+from tensorshare.simulation.world import DRIFT_LASTS_S, SimulatedJob, Unplayable, World
 
 
 class Process:
@@ -24,7 +25,7 @@ class Process:
         self.slots = slots  # by the number of each of its devices
         self.length = job.steps - before  # the steps that it has yet to take
         self.leaving = False  # it saves where it is next held, and then ends
-        self.step_s, busy_share, startup_s = world.workloads[job.workload]
+        self.step_s, busy_share, startup_s, self.memory_mib = world.workloads[job.workload]
         self.busy_share = busy_share
         self.done = -(startup_s + (world.imperfections.restore_s if before else 0.0)) / self.step_s
         self.slowdown = 1.0  # beside its latest partner's steps
@@ -38,23 +39,26 @@ class Process:
         self.reported = (0, now)  # those two, at the last poll
         self.stepped = 0.0  # since the last poll
         self.pace_s = self.step_s
-        self.guests: list[tuple[Process, float]] = []  # of a service: each, and how long it is late for
+        self.guests: list[tuple[Process, Colocation]] = []  # A service has these.
+        self.out_of_memory = False
 
     @property
     def missed_s(self) -> float:
         """For how long a service that has ended was over its objective."""
         total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
-        for guest, late_s in self.guests:
+        for guest, colocation in self.guests:
             met, parted = max(began, guest.launched_at), min(ended, guest.ended_at or 0.0)
-            stepping = min(max(met, guest.first_step_at or 0.0), parted)
+            stepping = min(max(met, guest.first_step_at or math.inf), parted)
             if _beside_start_up(self) > self.job.max_slowdown:
                 total_s += max(0.0, stepping - met)
-            total_s += min(late_s, parted - stepping)
+            total_s += colocation.missed_s(parted - stepping)
         return total_s
 
     @property
     def suspended(self) -> bool:
-        return self.ended_at is not None and self.leaving and self.steps < self.length
+        return (
+            self.ended_at is not None and self.leaving and not self.out_of_memory and self.steps < self.length
+        )
 
     @property
     def goal(self) -> float:
@@ -73,7 +77,7 @@ class SimulatedDevice:
         self,
         index: int,
         world: World,
-        clashes: Clashes,
+        unplayable: Unplayable,
         jobs: Sequence[SimulatedJob],
         random: Random,
         stays: Stays,
@@ -86,10 +90,10 @@ class SimulatedDevice:
         self._lead, self._followers = self, list[SimulatedDevice]()
         self.busy_s = self.worked_s = 0.0  # with a job on it; and the same, weighted by its utilisation
         self.overflows = 0
-        self._index, self._world, self._clashes, self._jobs, self._random = (
+        self._index, self._world, self._unplayable, self._jobs, self._random = (
             index,
             world,
-            clashes,
+            unplayable,
             jobs,
             random,
         )
@@ -123,7 +127,9 @@ class SimulatedDevice:
         for other in others:
             for a, b in ((process, other), (other, process)):
                 noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
-                a.slowdown = max(1.0, self._world.slowdowns[a.job.workload, b.job.workload] * noise)
+                a.slowdown = max(
+                    1.0, self._world.slowdowns.get((a.job.workload, b.job.workload), 1.0) * noise
+                )
             if self._world.overflow:
                 self.overflows += self._world.overflow(
                     *(self._world.ranks.get(p.job.workload, p.job.workload) for p in (process, other))
@@ -143,10 +149,14 @@ class SimulatedDevice:
         self._followers = []
 
     def _serve_beside(self, service: Process, guest: Process) -> None:
-        limit, step_s = service.job.max_slowdown, guest.step_s * guest.slowdown
-        awake, late_s = company(service.slowdown, limit, step_s, self._world.controlled)
-        guest.slowdown /= awake
-        service.guests.append((guest, late_s))
+        limit, drift = service.job.max_slowdown, self._world.imperfections.drift
+        colocation = uncontrolled(service.slowdown, limit)
+        if self._world.controlled:
+            colocation = under_gpucolo(
+                service.slowdown, limit, guest.step_s * guest.slowdown, drift, self._random
+            )
+        guest.slowdown /= colocation.awake_share
+        service.guests.append((guest, colocation))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         process = self._lead._processes[job]
@@ -215,7 +225,7 @@ class SimulatedDevice:
         self._polled_at = now
         if self._followers and all(process.job.workers == 1 for process in self._processes.values()):
             self._part()
-        return DeviceSample(math.inf, samples, "", self._clashes)
+        return DeviceSample(self._world.memory_mib, samples, "", self._unplayable)
 
     def _run_until(self, until: float) -> None:
         seconds, self._now, busy, load = until - self._now, until, set[int](), 0.0
@@ -243,6 +253,9 @@ class SimulatedDevice:
             process.ended_at = self._now if process.leaving else None
             return
         process.done = process.goal
+        if process.done >= 1 and process.first_step_at is None and self._lacks_memory(process):
+            process.ended_at, process.out_of_memory = self._now, True
+            return
         if process.done >= 1:
             process.steps, process.step_at = int(process.done), self._now
             if process.first_step_at is None:
@@ -254,6 +267,11 @@ class SimulatedDevice:
             if process.leaving:
                 process.resume_at = self._now + self._world.imperfections.save_s
 
+    def _lacks_memory(self, process: Process) -> bool:
+        """Tell whether a job's first step fails, because a partner already holds the memory that it needs."""
+        holders = (p for p in process.beside if p.first_step_at is not None and p.ended_at is None)
+        return any((process.job.workload, other.job.workload) in self._world.unfit for other in holders)
+
     def _sample(self, process: Process, detailed: bool) -> JobSample:
         now, reported = self._now, process.reported
         if process.stepped and not process.held and process.ended_at is None:
@@ -263,11 +281,10 @@ class SimulatedDevice:
                 since_s = (process.done - process.steps) * process.pace_s
                 process.step_at = max(now - since_s, (max(self._polled_at, process.step_at) + now) / 2)
         process.stepped, process.reported = 0.0, (process.steps, process.step_at)
-        end = (
-            None
-            if process.ended_at is None
-            else Exit(process.ended_at, 0, suspended="checkpoint" if process.suspended else "")
-        )
+        end = None
+        if process.ended_at is not None:
+            failed, method = process.out_of_memory, "checkpoint" if process.suspended else ""
+            end = Exit(process.ended_at, int(failed), out_of_memory=failed, suspended=cast(Means, method))
         first_at, held = process.first_step_at, process.held and not process.leaving
         means: Means = "checkpoint" if process.job.suspendable and first_at is not None else ""
         step_at = None if first_at is None else process.step_at
@@ -280,7 +297,11 @@ class SimulatedDevice:
             new = min(process.steps - reported[0], TIMED_STEPS)
             step_s = (process.step_at - reported[1]) / max(1, process.steps - reported[0])
             ends += [reported[1] + step_s * (n + 1) for n in range(new)]
-        usage = Usage(self._polled_at, now, process.busy_share, None, 0.0) if now > self._polled_at else None
+        usage = (
+            Usage(self._polled_at, now, process.busy_share, None, process.memory_mib)
+            if now > self._polled_at
+            else None
+        )
         return JobSample(process.steps, first_at, step_at, held, 1, usage, ends, end, means)
 
     def _jitter(self, process: Process) -> None:

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
@@ -11,14 +12,15 @@ from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, Policy
-from tensorshare.engine import Engine
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.results.simulation import Outcome, Stay, Totals
+from tensorshare.scheduler import Scheduler
 from tensorshare.simulation import fairness
 from tensorshare.simulation.device import Process, SimulatedDevice, Stays
-from tensorshare.simulation.world import Clashes, SimulatedJob, World
+from tensorshare.simulation.world import SimulatedJob, Unplayable, World
 
 PATIENCE_S = 1e8  # with nothing running and nothing to come, for a policy that is waiting for a time
+_POLICY = "simulated"  # The scheduler knows the policy under test by this name.
 
 
 def play(
@@ -35,14 +37,15 @@ def play(
 ) -> tuple[list[Outcome], Totals]:
     """What became of each job, in the order given, and what the devices did in all."""
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
-    queue, random, clashes = [jobs[at] for at in order], Random(seed), Clashes(world)
-    engine, devices = Engine(policy, knowledge), dict[str, SimulatedDevice]()
+    queue, random, unplayable = [jobs[at] for at in order], Random(seed), Unplayable(world)
+    scheduler, devices = Scheduler(knowledge, {_POLICY: policy}), dict[str, SimulatedDevice]()
+    engine = scheduler.engine
     stays: Stays = defaultdict(list)
     for index in range(count):
-        device = SimulatedDevice(index, world, clashes, queue, random, stays, devices)
+        device = SimulatedDevice(index, world, unplayable, queue, random, stays, devices)
         devices[device.info.address] = device
         engine.add_device(device)
-    anywhere, partners = frozenset(devices), {}
+    anywhere, retry_at = frozenset(devices), math.inf
     now = queue[0].arrival_s if queue else 0.0
     wakes, heap = dict.fromkeys(devices, now), [(now, address) for address in sorted(devices)]
     arrived, stalled_s = 0, 0.0
@@ -51,7 +54,7 @@ def play(
         now = min(
             heap[0][0] if heap else math.inf,
             queue[arrived].arrival_s if arrived < len(queue) else math.inf,
-            max(getattr(policy, "due_at", math.inf), now + TICK_S),
+            max(min(scheduler.by_run.due_at, retry_at), now + TICK_S),
         )
         while arrived < len(queue) and queue[arrived].arrival_s <= now:
             engine.submit(_task(arrived, queue[arrived], anywhere, hide_lengths))
@@ -63,10 +66,17 @@ def play(
             if wakes[address] == at:
                 wakes[address] = math.inf
                 due.append(address)
+        retry_at = math.inf
         for event in engine.step(now, due):
-            if isinstance(event.record, Status):
-                partners[event.job] = list(event.record.partners)
+            if isinstance(event.record, Status) and event.record.crowded_out:
+                # As in a lab, a restartable job goes to the back of the queue, and will run alone.
+                task = _task(event.job, queue[event.job], anywhere, hide_lengths)
+                engine.submit(replace(task, submitted_at=now, alone=True, pinned=None))
+                retry_at = now
+            elif isinstance(event.record, Status):
                 on_end()
+        if failure := scheduler.by_run.failures.get(_POLICY):
+            raise PolicyError(failure)
 
         stalled = arrived == len(queue) and not any(device.working for device in devices.values())
         stalled_s = 2 * stalled_s + TICK_S if stalled else 0.0
@@ -90,14 +100,17 @@ def play(
         while heap and wakes[heap[0][1]] != heap[0][0]:
             heapq.heappop(heap)
 
+    crashes = sum(stay.out_of_memory for each in stays.values() for stay in each)
+    for each in stays.values():
+        each[:] = [stay for stay in each if not stay.out_of_memory]
     rhos = fairness.rhos([_life(stays[job], world) for job in range(len(queue))], count)
-    outcomes = {order[job]: _outcome(stays[job], partners[job], rhos[job]) for job in range(len(queue))}
+    outcomes = {order[job]: _outcome(stays[job], rhos[job]) for job in range(len(queue))}
     services = [stay for each in stays.values() for stay in each if stay.job.service]
     totals = Totals(
         sum(device.busy_s for device in devices.values()),
         sum(device.worked_s for device in devices.values()),
         world.power,
-        sum(device.overflows for device in devices.values()),
+        crashes + sum(device.overflows for device in devices.values()),
         sum((service.ended_at or 0.0) - (service.first_step_at or 0.0) for service in services),
         sum(service.missed_s for service in services),
     )
@@ -105,9 +118,21 @@ def play(
 
 
 def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: bool) -> Task:
-    given = (job.name, job.workload, job.max_slowdown, None if hide_length else job.steps, devices, "")
-    rules = (job.pinned, job.apart, job.alone)
-    return Task(number, *given, job.arrival_s, None, *rules, owner=job.owner, workers=job.workers)
+    return Task(
+        id=number,
+        name=job.name,
+        workload=job.workload,
+        max_slowdown=job.max_slowdown,
+        steps=None if hide_length else job.steps,
+        devices=devices,
+        policy=_POLICY,
+        submitted_at=job.arrival_s,
+        pinned=job.pinned,
+        apart=job.apart,
+        alone=job.alone,
+        owner=job.owner,
+        workers=job.workers,
+    )
 
 
 def _life(stays: list[Process], world: World) -> fairness.Life:
@@ -121,31 +146,33 @@ def _solo_s(stays: list[Process]) -> float:
     return sum(stay.solo_s for stay in stays) + stays[0].step_s * (len(stays) - 1)
 
 
-def _outcome(stays: list[Process], partners: list[str], rho: float) -> Outcome:
+def _outcome(stays: list[Process], rho: float) -> Outcome:
     first, last, solo_s = stays[0], stays[-1], _solo_s(stays)
     job, first_at, end = first.job, first.first_step_at, last.ended_at
     assert first_at is not None and end is not None  # noqa: PT018
     paused_s = sum(stay.paused_s for stay in stays)
-    slowed = (partners or paused_s or len(stays) > 1) and solo_s
+    slowed = (first.beside or paused_s or len(stays) > 1) and solo_s
+    device, slot = next(iter(last.slots.items()))
     return Outcome(
-        job.name,
-        job.arrival_s,
-        first_at,
-        end,
-        max(1.0, round((end - first_at) / solo_s, 6)) if slowed else 1.0,
-        job.max_slowdown,
-        partners,
-        job.workload,
-        first.launched_at,
-        solo_s,
-        paused_s,
-        *next(iter(last.slots.items())),
-        job.workers,
-        job.owner,
-        len(stays) - 1,
-        sum((after.first_step_at or 0.0) - before.step_at for before, after in pairwise(stays)),
-        rho,
-        [
+        name=job.name,
+        job=job.workload,
+        workers=job.workers,
+        owner=job.owner,
+        arrival_s=job.arrival_s,
+        launch_s=first.launched_at,
+        start_s=first_at,
+        end_s=end,
+        solo_s=solo_s,
+        paused_s=paused_s,
+        slowdown=max(1.0, round((end - first_at) / solo_s, 6)) if slowed else 1.0,
+        max_slowdown=job.max_slowdown,
+        partners=[other.job.name for stay in stays for other in stay.beside if not other.out_of_memory],
+        device=device,
+        slot=slot,
+        suspensions=len(stays) - 1,
+        suspended_s=sum((after.first_step_at or 0.0) - before.step_at for before, after in pairwise(stays)),
+        rho=rho,
+        stays=[
             Stay(device, slot, stay.launched_at, stay.first_step_at or 0.0, stay.ended_at or 0.0)
             for stay in stays
             for device, slot in stay.slots.items()

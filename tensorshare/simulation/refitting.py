@@ -1,50 +1,51 @@
-"""A lab refits its model when jobs are submitted. So does a simulation, from what its engine has measured."""
+"""Refits the predictor during a simulation, as a lab does whenever jobs are submitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from tensorshare.core.records import Estimate
-from tensorshare.learning.fitting import MOST_MEASURED_JOBS, best_of
+from tensorshare.learning.assembly import LearnedEstimates
+from tensorshare.learning.fitting import MOST_MEASURED_JOBS, fit_for_lab
 from tensorshare.learning.model import Model
+from tensorshare.predictors.correction import MIN_MEASURED
 from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.tables.measurements import Measurements, Solo, solo_figures
 
-GROWTH = 1.3  # of the number of measured pairs, between fits
-FIRST_AT = 24
-
-
-def adopt(knowledge: Knowledge, kind: str, estimates: Mapping[tuple[str, str], Estimate]) -> None:
-    knowledge.adopt(
-        {
-            (kind, *pair): Estimate(max(1.0, e.slowdown), max(1.0, e.upper), e.source, e.basis)
-            for pair, e in estimates.items()
-            if e.source == "predicted" and e.slowdown and e.upper
-        }
-    )
+GROWTH = 1.3  # A fit takes about a second, so it is repeated only once the measured pairs have grown so much.
 
 
 class Refitter:
-    """`families` is by workload. `start` is the model that the simulation began with, if any."""
+    """Gives a simulation's predictor the estimates that a lab with the same measurements would have.
+
+    Args:
+        families: The family of each workload.
+        start: The model that the simulation begins with, if any. Its table counts as imported.
+    """
 
     def __init__(
-        self, knowledge: Knowledge, kind: str, families: Mapping[str, str], start: Model | None
+        self, predictor: Knowledge, kind: str, families: Mapping[str, str], start: Model | None
     ) -> None:
-        self._knowledge, self._kind, self._families = knowledge, kind, families
+        self._predictor, self._kind, self._families = predictor, kind, families
         self._table = start.table if start else Measurements(kind, [], {})
         self._coverage = start.coverage if start else 0.9
-        self._next_at = max(FIRST_AT, GROWTH * knowledge.pairs_met)
+        self._next_at = max(MIN_MEASURED, GROWTH * predictor.pairs_met)
+        if start:
+            self._learn(start)
 
     def on_arrival(self) -> None:
-        if self._knowledge.pairs_met < self._next_at or len(self._families) > MOST_MEASURED_JOBS:
+        """Fit again, if enough has been measured since the last fit."""
+        if self._predictor.pairs_met < self._next_at or len(self._families) > MOST_MEASURED_JOBS:
             return
-        self._next_at = GROWTH * self._knowledge.pairs_met
+        self._next_at = GROWTH * self._predictor.pairs_met
         solo = {row.job: row for row in self._table.solo}
         for workload, family in self._families.items():
-            if workload not in solo and (profile := self._knowledge.profile(self._kind, workload)):
+            if workload not in solo and (profile := self._predictor.profile(self._kind, workload)):
                 solo[workload] = Solo(workload, family, solo_figures(profile))
-        measured = self._knowledge.measured(self._kind).items()
+        measured = self._predictor.measured(self._kind).items()
         slowdowns = {pair: e.slowdown for pair, e in measured if e.slowdown and solo.keys() >= set(pair)}
         table = Measurements(self._kind, list(solo.values()), self._table.slowdowns | slowdowns)
-        model = best_of(table, ["completion"], self._coverage)
-        adopt(
-            self._knowledge, self._kind, model.predict(job for job in solo if job in self._families).by_pair()
-        )
+        self._learn(fit_for_lab(table, self._coverage))
+
+    def _learn(self, model: Model) -> None:
+        def model_of(workloads: Sequence[str]) -> tuple[Model, dict[str, Solo]]:
+            return model, {row.job: row for row in model.table.solo if row.job in workloads}
+
+        LearnedEstimates(self._predictor, self._kind, list(self._families), model_of)

@@ -12,7 +12,7 @@ from typing import Any
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import power_of
-from tensorshare.core.records import Estimate, Profile, Timing
+from tensorshare.core.records import Clash, Estimate, Profile, Timing
 from tensorshare.learning.model import Model
 from tensorshare.policies import WITHOUT_PREDICTIONS
 from tensorshare.policies.custom import name_of, policy_of
@@ -22,9 +22,9 @@ from tensorshare.results.simulation import Setting, Simulation
 from tensorshare.simulation.loads import Given, Loads
 from tensorshare.simulation.loop import play
 from tensorshare.simulation.packers import GPUCOLO, PACKERS, Packer
-from tensorshare.simulation.refitting import Refitter, adopt
+from tensorshare.simulation.refitting import Refitter
 from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
-from tensorshare.tables.measurements import Measurements, checked
+from tensorshare.tables.measurements import Measurements, Pair, checked
 from tensorshare.traces.reading import read_arrivals
 
 ORACLE = "oracle"
@@ -87,7 +87,10 @@ class Scenario:
         if unknown := len(truth.jobs) ** 2 - len(truth.slowdowns) - Counter(truth.fits.values())[False]:
             self._notes.append(f"{unknown:,} ordered pairs are not measured in the table, and never share.")
         self._model, self._families = predictor if isinstance(predictor, Model) else None, truth.families
-        self._estimates = None if predictor is None else self._ask(predictor, truth)
+        self._estimates: dict[Pair, Estimate] | None = None
+        self._known_unfit: list[Pair] = []
+        if predictor is not None:
+            self._estimates, self._known_unfit = self._ask(predictor, truth)
 
     def __len__(self) -> int:
         return len(self._arrivals)
@@ -126,16 +129,17 @@ class Scenario:
             step_s = nearest / (workers * speeds[nearest])
             workloads[_key(job, workers)] = workloads[job]._replace(step_s=step_s)
             ranks[_key(job, workers)] = job
-        slowdowns = {
-            (_key(a, m), _key(b, n)): slowdown
-            for count in {arrival.workers for arrival in gangs}
-            for m, n in ((count, count), (count, 1), (1, count))
-            for (a, b), slowdown in self._world.slowdowns.items()
-        }
-        slowdowns = {pair: s for pair, s in slowdowns.items() if workloads.keys() >= set(pair)}
-        self._world = replace(
-            self._world, workloads=workloads, slowdowns={**self._world.slowdowns, **slowdowns}, ranks=ranks
-        )
+        sizes = [
+            pair for count in {a.workers for a in gangs} for pair in ((count, count), (count, 1), (1, count))
+        ]
+
+        def with_gangs(pair: Pair) -> list[Pair]:
+            keys = [(_key(pair[0], m), _key(pair[1], n)) for m, n in sizes]
+            return [pair, *(each for each in keys if workloads.keys() >= set(each))]
+
+        slowdowns = {each: s for pair, s in self._world.slowdowns.items() for each in with_gangs(pair)}
+        unfit = frozenset(each for pair in self._world.unfit for each in with_gangs(pair))
+        self._world = replace(self._world, workloads=workloads, slowdowns=slowdowns, unfit=unfit, ranks=ranks)
         self._notes.append(
             f"{len(gangs):,} jobs have several workers, on machines of {self._world.per_machine} devices. "
             "No pair with such a job is measured: each rank is assumed to be slowed as the job is on one "
@@ -151,7 +155,8 @@ class Scenario:
         self._notes.append(text)
         warnings.warn(text, stacklevel=4)
 
-    def _ask(self, predictor: object, truth: Measurements) -> dict[tuple[str, str], Estimate]:
+    def _ask(self, predictor: object, truth: Measurements) -> tuple[dict[Pair, Estimate], list[Pair]]:
+        """Return the predictor's estimates, and the pairs that it knows not to fit."""
         if isinstance(predictor, Model):
             predictor = predictor.predict(job for job in truth.jobs if job in predictor.table.families)
         if not isinstance(predictor, Estimates):
@@ -163,23 +168,23 @@ class Scenario:
         estimates = {pair: e for pair, e in predictor.by_pair().items() if truth.families.keys() >= set(pair)}
         if not estimates:
             raise InputError("The predictor knows none of the truth table's jobs by name.")
-        return estimates
+        return estimates, predictor.unfit_pairs()
 
     def play(
         self, policy: Any, devices: int, max_slowdown: float, seed: int, on_end: Callable[[], object]
     ) -> Simulation:
         name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
-        knowledge = self._knowledge(name == ORACLE, Random(f"profiles {seed}"))
+        world = replace(self._world if name in PACKERS else self._with_memory(), controlled=name == GPUCOLO)
+        knowledge = self._knowledge(world, name == ORACLE, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
                 f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
             )
         suspendable = name not in ("tensorshare", ORACLE) if self._suspendable is None else self._suspendable
         jobs = self._jobs(float(max_slowdown), bool(suspendable), Random(f"workloads {seed}"))
-        refit = Refitter(knowledge, self._world.device_kind, self._families, self._model)
-        learns = name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (
-            self._model or self._estimates is None
-        )
+        refit = None
+        if name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (self._model or self._estimates is None):
+            refit = Refitter(knowledge, world.device_kind, self._families, self._model)
         if name not in _WITH_SERVICES and any(job.service for job in jobs):
             raise InputError(
                 f"A trace with services cannot be simulated under {name!r}. "
@@ -191,7 +196,7 @@ class Scenario:
             else (policy_of("tensorshare" if name == ORACLE else policy), [])
         )
         played = play(
-            replace(self._world, controlled=name == GPUCOLO),
+            world,
             jobs,
             decider,
             knowledge,
@@ -199,7 +204,7 @@ class Scenario:
             seed,
             self._hide_lengths,
             self._poll_s,
-            refit.on_arrival if learns else lambda: None,
+            refit.on_arrival if refit else lambda: None,
             on_end,
         )
         setting = Setting(name, int(devices), float(max_slowdown), seed)
@@ -216,9 +221,21 @@ class Scenario:
             jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, suspendable=suspendable))
         return jobs
 
-    def _knowledge(self, oracle: bool, random: Random) -> Knowledge:
+    def _with_memory(self) -> World:
+        """Return the world with each workload's peak memory for profiles to find, if a device's was given."""
+        world = self._world
+        if self._given.device_memory_mib is None:
+            return world
+        peaks_mib = {name: float(load.memory.max()) for name, load in self._loads.by_workload.items()}
+        workloads = {
+            name: workload._replace(memory_mib=peaks_mib.get(world.ranks.get(name, name), 0.0))
+            for name, workload in world.workloads.items()
+        }
+        return replace(world, workloads=workloads, memory_mib=self._loads.memory_mib)
+
+    def _knowledge(self, world: World, oracle: bool, random: Random) -> Knowledge:
         """With no predictor there are no profiles either: each workload's first job is profiled in place."""
-        world, kind = self._world, self._world.device_kind
+        kind = world.device_kind
         if self._estimates is None and not oracle:
             return Knowledge(stand_ins=world.ranks)
         profiles = [
@@ -228,11 +245,11 @@ class Scenario:
                 1,
                 step_s * random.lognormvariate(0, world.imperfections.profile_error),
                 busy_share=busy_share,
-                peak_memory_mib=0.0,  # the device says which pairs fit
+                peak_memory_mib=memory_mib,
                 workers=1,
                 startup_s=startup_s,
             )
-            for name, (step_s, busy_share, startup_s) in world.workloads.items()
+            for name, (step_s, busy_share, startup_s, memory_mib) in world.workloads.items()
         ]
         if oracle:
             return _Oracle(profiles, world)
@@ -243,7 +260,10 @@ class Scenario:
             if e.source == "measured" and e.slowdown
         ]
         knowledge = Knowledge(profiles, timings=measured, stand_ins=world.ranks)
-        adopt(knowledge, kind, estimates)
+        predicted = {p: e for p, e in estimates.items() if e.source == "predicted" and not self._model}
+        knowledge.adopt({(kind, *pair): estimate for pair, estimate in predicted.items()})
+        for pair in self._known_unfit:
+            knowledge.add(Clash(kind, *pair))
         return knowledge
 
 
@@ -252,6 +272,7 @@ class _Oracle(Knowledge):
 
     def __init__(self, profiles: Sequence[Profile], world: World) -> None:
         super().__init__(profiles)
+        self.clashes = {(world.device_kind, *pair) for pair in world.unfit}
         self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
@@ -278,4 +299,5 @@ def _world(truth: Measurements, imperfect: object, per_machine: int) -> World:
         {pair: max(1.0, s) for pair, s in truth.slowdowns.items()},
         flaws,
         per_machine,
+        unfit=frozenset(each for pair, fits in truth.fits.items() if not fits for each in (pair, pair[::-1])),
     )

@@ -55,29 +55,32 @@ class Workload(NamedTuple):
     step_s: float
     busy_share: float | None
     startup_s: float
+    memory_mib: float = 0.0
 
 
 @dataclass(frozen=True)
 class World:
     device_kind: str
     workloads: Mapping[str, Workload]
-    slowdowns: Mapping[tuple[str, str], float]  # a pair that lacks either direction cannot share
+    slowdowns: Mapping[tuple[str, str], float]
     imperfections: Imperfections
     per_machine: int = 8  # devices
     power: Power = field(default_factory=Power)
     overflow: Callable[[str, str], bool] | None = None  # whether two workloads run out of memory together
     controlled: bool = False  # a job beside a service sleeps as GPUColo would make it
     ranks: Mapping[str, str] = field(default_factory=dict)  # the workload that each rank of a larger one is
+    unfit: frozenset[tuple[str, str]] = frozenset()  # Of these pairs, the later job runs out of memory.
+    memory_mib: float = math.inf  # A device has this much.
 
 
-class Clashes:
-    """What profiles would show of memory on a real device: which pairs cannot be together."""
+class Unplayable:
+    """The pairs of which the truth says nothing. They cannot be simulated, so no policy may try them."""
 
     def __init__(self, world: World) -> None:
-        self._possible = {pair for pair in world.slowdowns if pair[::-1] in world.slowdowns}
+        self._playable = {pair for pair in world.slowdowns if pair[::-1] in world.slowdowns} | world.unfit
 
     def __contains__(self, pair: object) -> bool:
-        return pair not in self._possible
+        return pair not in self._playable
 
 
 class SimulatedJob(NamedTuple):
