@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tensorshare.hook._tensorshare_serving import report_latency, request
     from tensorshare.lab import Lab
     from tensorshare.learning.fitting import fit
-    from tensorshare.learning.saving import load_model
+    from tensorshare.learning.model import load_model
     from tensorshare.matching import match
     from tensorshare.packing.logs import read_gpu_log
     from tensorshare.packing.methods import pack
@@ -86,7 +86,7 @@ _HOMES = {
     "compare": "simulation.questions",
     "devices_needed": "simulation.questions",
     "fit": "learning.fitting",
-    "load_model": "learning.saving",
+    "load_model": "learning.model",
     "match": "matching",
     "pack": "packing.methods",
     "pipeline_schedule": "results.pipeline",

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE, Policy
+from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE, LearningPredictor, Policy
 from tensorshare.engine import Engine
 from tensorshare.policies import POLICIES
 from tensorshare.policies.beside_services import BesideServices
 from tensorshare.policies.by_run import ByRun
-from tensorshare.predictors.knowledge import Knowledge
 
 
 class Scheduler:
@@ -20,11 +19,10 @@ class Scheduler:
 
     def __init__(
         self,
-        predictor: Knowledge,
+        predictor: LearningPredictor,
         more_policies: Mapping[str, Policy] | None = None,
         max_jobs_per_device: int = MAX_JOBS_PER_DEVICE,
     ) -> None:
-        self.predictor = predictor
         self.by_run = ByRun({name: make() for name, make in POLICIES.items()})
         self.by_run.policies |= more_policies or {}
         self._services = BesideServices(self.by_run)

@@ -69,6 +69,27 @@ def test_a_job_that_can_wait_its_partner_out_is_safe_however_wrong_the_predictio
     assert max(sim.slowdown for sim in sims) <= 1.3
 
 
+# None of these is the prior's formula, which is a product of the two busy shares.
+STRANGE_TRUTHS = {
+    "a cache that two large jobs overflow": lambda job, partner: (
+        1.02 if min(job.busy, partner.busy) < 0.2 else 2.4
+    ),
+    "a disk that idle jobs wait for": lambda job, partner: 1 + (1 - job.busy) * (1 - partner.busy),
+    "long kernels that starve short ones": lambda job, partner: min(5, 1 + partner.step_s / job.step_s / 4),
+}
+
+
+@pytest.mark.parametrize("truth", STRANGE_TRUTHS)
+@settings(max_examples=20)
+@given(specs)
+def test_the_job_that_came_first_keeps_its_limit_whatever_the_truth(truth, batch):
+    sims = Cluster(make(batch), truth=STRANGE_TRUTHS[truth]).run().sims
+    first = min(sims, key=lambda sim: sim.ends[0])
+    assert first.slowdown <= first.limit * 1.02
+    for sim in sims:
+        assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.03)
+
+
 def test_sharing_ends_a_batch_sooner_and_blind_sharing_breaks_limits():
     def outcome(policy):
         sims = [Sim(f"job{i}", busy, 30) for i, busy in enumerate([1, 1, 0.5, 0.5, 0.2, 0.2])]

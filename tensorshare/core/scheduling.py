@@ -80,6 +80,16 @@ class Predictor(Protocol):
         """For each (workload, partner), the slowdown of the first."""
 
 
+class LearningPredictor(Predictor, Protocol):
+    """A predictor that the engine can tell what it has measured."""
+
+    def add(self, record: Profile | CoRun | Peak | Clash) -> None:
+        """Take note of a new measurement."""
+
+    def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
+        """Correct a profile with a step time that was measured over `seconds` alone."""
+
+
 def _no_devices(task: Task) -> Container[str]:
     return ()
 

@@ -16,6 +16,7 @@ from tensorshare.core.scheduling import (
     DeviceView,
     Event,
     JobSample,
+    LearningPredictor,
     Placement,
     Plan,
     Policy,
@@ -36,7 +37,6 @@ from tensorshare.engine.service_monitor import ServiceMonitor, Trainer
 from tensorshare.engine.suspended import SuspendedJobs
 from tensorshare.engine.tracker import Tracker
 from tensorshare.engine.wakeups import quiet_s
-from tensorshare.predictors.knowledge import Knowledge
 
 _RUNS_FREELY = Placement("")
 _TOO_MANY = "ran {} ranks on {} devices. Set workers= to match, or spawns=True if it starts its own"
@@ -55,7 +55,7 @@ class Engine:
     """
 
     def __init__(
-        self, policy: Policy, predictor: Knowledge, max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
+        self, policy: Policy, predictor: LearningPredictor, max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
     ) -> None:
         self._policy, self._predictor, self._max_jobs = policy, predictor, max_jobs_per_device
         self._groups, self._faults, self._capacity = Groups(), Faults(), Capacity(predictor)

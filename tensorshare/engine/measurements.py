@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.records import Clash, CoRun, Peak, Profile, State
-from tensorshare.core.scheduling import Event
+from tensorshare.core.scheduling import Event, LearningPredictor
 from tensorshare.engine import profiler
 from tensorshare.engine.tracker import Tracker
-from tensorshare.predictors.knowledge import Knowledge
 
 FIRST_REPORT_S = 3.0  # A co-run is first recorded once it has lasted this long.
 _GROWN = 1.02  # A peak replaces the profile's once it is this many times as high.
@@ -20,7 +19,7 @@ class MeasurementRecorder:
     In every method, `kind` is the kind of the job's device.
     """
 
-    def __init__(self, predictor: Knowledge, publish: Callable[[Event], None]) -> None:
+    def __init__(self, predictor: LearningPredictor, publish: Callable[[Event], None]) -> None:
         self._predictor, self._publish = predictor, publish
 
     def on_start(self, tracker: Tracker, group: Sequence[Tracker], kind: str, now: float) -> None:

@@ -10,9 +10,9 @@ from tensorshare.learning import trials as hidden
 from tensorshare.learning.conformal import LEAST_FAMILIES
 from tensorshare.learning.fitted import corrected, inputs_of
 from tensorshare.learning.learners import MODELS, MODULES, Library, library
-from tensorshare.learning.model import Model, Validation
+from tensorshare.learning.model import Model
 from tensorshare.learning.threads import one_thread
-from tensorshare.learning.trials import Trials
+from tensorshare.learning.trials import Trials, Validation
 from tensorshare.tables.measurements import Floats, Ints, Measurements, checked
 
 MOST_MEASURED_JOBS = 500

@@ -8,13 +8,13 @@ import numpy as np
 
 from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
-from tensorshare.learning import attribution, scoring
+from tensorshare.learning import attribution, saving, scoring
 from tensorshare.learning.completion import BUSY
 from tensorshare.learning.conformal import LEAST_FAMILIES, Margin, calibrate, least_slowdowns
 from tensorshare.learning.fitted import Fitted, completion_of, family_names, inputs_of
 from tensorshare.learning.learners import Learner
 from tensorshare.learning.threads import one_thread
-from tensorshare.learning.trials import PROBED_FROM, Trials, probed
+from tensorshare.learning.trials import PROBED_FROM, Validation, probed
 from tensorshare.predictors.knowledge import TABLE_MARGIN
 from tensorshare.results.estimates import Estimates
 from tensorshare.results.evaluation import Evaluation
@@ -29,12 +29,6 @@ _DESCRIPTIONS = {
     "mlp": "matrix completion with a torch network",
     "ensemble": "matrix completion with XGBoost and a torch network",
 }
-
-
-@dataclass(frozen=True)
-class Validation:
-    trials: Trials
-    predicted: Mapping[str, Floats]  # by each model that was tried
 
 
 @dataclass(frozen=True)
@@ -141,9 +135,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one zip file, which `ts.load_model` opens. Nothing in it is pickled."""
-        from tensorshare.learning.saving import save
-
-        save(self, self._fitted.learners if self._fitted else {}, self._validation, path)
+        learners = self._fitted.learners if self._fitted else {}
+        saving.save(saving.ModelParts(self.table, self.name, self.coverage, learners, self._validation), path)
 
     def __repr__(self) -> str:
         lines = [f"Model {self.name!r}: {self._origin()}."]
@@ -173,6 +166,11 @@ class Model:
             f"too little data: a {self.coverage * 100:g}% bound needs {least_slowdowns(self.coverage)} "
             f"held-out slowdowns of {LEAST_FAMILIES} families{found}"
         )
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Open what `model.save` wrote."""
+    return saving.load(path, Model)
 
 
 @one_thread()

@@ -8,17 +8,18 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.learning.learners import MODELS, Learner, library
-from tensorshare.learning.model import Model, Validation
-from tensorshare.learning.trials import Trials
+from tensorshare.learning.trials import Trials, Validation
+from tensorshare.tables.measurements import Measurements
 from tensorshare.tables.reading import read_measurements
 
 VERSION = 1
@@ -31,9 +32,21 @@ _MANIFEST, _TABLE, _TRIALS, _PREDICTED = (
 )
 
 
-def save(
-    model: Model, learners: Mapping[str, Learner], validation: Validation | None, path: str | os.PathLike[str]
-) -> None:
+Built = TypeVar("Built")
+
+
+class ModelParts(NamedTuple):
+    """What a file holds of a model, in the order of `Model`'s arguments."""
+
+    table: Measurements
+    name: str
+    coverage: float
+    learners: Mapping[str, Learner]
+    validation: Validation | None
+
+
+def save(model: ModelParts, path: str | os.PathLike[str]) -> None:
+    """Write a model's parts to one zip file, which replaces any earlier one only once it is whole."""
     manifest = {
         "version": VERSION,
         "model": model.name,
@@ -45,9 +58,9 @@ def save(
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
         for name, text in zip(_TABLE, model.table.csv_texts(), strict=True):
             archive.writestr(name, text)
-        for name, learner in learners.items():
+        for name, learner in model.learners.items():
             archive.writestr(library(name).FILE, learner.to_bytes())
-        if validation:
+        if validation := model.validation:
             trials = replace(validation.trials, features=validation.trials.features[:, :0])
             for name, arrays in ((_TRIALS, vars(trials)), (_PREDICTED, dict(validation.predicted))):
                 with archive.open(name, "w") as file:
@@ -55,11 +68,11 @@ def save(
     replace_files([(path, packed.getvalue())])
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open what `model.save` wrote."""
+def load(path: str | os.PathLike[str], build: Callable[..., Built]) -> Built:
+    """Read a model's parts and pass them to `build`. Parts that it cannot use count as a damaged file."""
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            return _unpack(archive)
+            return build(*_unpack(archive))
     except InputError as error:
         raise InputError(f"Cannot open the model {path}: {error}") from error
     except ImportError as error:
@@ -70,7 +83,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"{path} is not a saved model, or is damaged: {error}") from error
 
 
-def _unpack(archive: zipfile.ZipFile) -> Model:
+def _unpack(archive: zipfile.ZipFile) -> ModelParts:
     if sum(entry.file_size for entry in archive.infolist()) > MOST_MIB << 20:
         raise InputError(f"it unpacks to over {MOST_MIB} MiB.")
     manifest = json.loads(archive.read(_MANIFEST))
@@ -82,9 +95,9 @@ def _unpack(archive: zipfile.ZipFile) -> Model:
     table = read_measurements(*(io.StringIO(archive.read(name).decode()) for name in _TABLE))
     table.credit, name = manifest["credit"], manifest["model"]
     if _TRIALS not in archive.namelist():
-        return Model(table, name, manifest["coverage"])
+        return ModelParts(table, name, manifest["coverage"], {}, None)
     trials, predicted = (
         dict(np.load(io.BytesIO(archive.read(part)), allow_pickle=False)) for part in (_TRIALS, _PREDICTED)
     )
     learners = {each: library(each).from_bytes(archive.read(library(each).FILE)) for each in MODELS[name]}
-    return Model(table, name, manifest["coverage"], learners, Validation(Trials(**trials), predicted))
+    return ModelParts(table, name, manifest["coverage"], learners, Validation(Trials(**trials), predicted))

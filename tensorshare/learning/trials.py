@@ -4,7 +4,7 @@ Pairs within a family are near copies of each other. Hiding rows at random would
 view, and promise a new model an accuracy that it never gets.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -121,3 +121,11 @@ def _sample(family: Ints, slowdown: Floats) -> Floats:
     kept[order[np.argsort(turn, kind="stable")][:MOST_JOBS]] = True
     kept[choose_probes(slowdown, family)] = True
     return np.where(np.outer(kept, kept), slowdown, np.nan)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A model's held-out trials, and what each model that was tried predicted for them, by its name."""
+
+    trials: Trials
+    predicted: Mapping[str, Floats]

@@ -11,6 +11,7 @@ from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.devices.folder import JobFolder
 from tensorshare.policies.custom import unpacked
+from tensorshare.predictors.knowledge import Knowledge
 from tensorshare.scheduler import Scheduler
 from tensorshare.store import JobRow, RunRow, Store
 from tensorshare.store.codec import decode_tracker
@@ -20,9 +21,9 @@ _VANISHED = "was interrupted: the machine restarted, or all of its processes wer
 
 
 class Intake:
-    def __init__(self, store: Store, scheduler: Scheduler) -> None:
+    def __init__(self, store: Store, scheduler: Scheduler, knowledge: Knowledge) -> None:
         self._store, self._engine = store, scheduler.engine
-        self._policies, self._knowledge = scheduler.by_run, scheduler.predictor
+        self._policies, self._knowledge = scheduler.by_run, knowledge
         self.inventory = Inventory(store, scheduler.engine)
         self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
