@@ -32,7 +32,7 @@ def main() -> int:
     passed = args.folder / "tests-passed.txt"
     if not passed.exists():
         # The doctor has just run, and the other files import libraries that a GPU machine may lack.
-        files = sorted(path for path in ROOT.glob("tests/test_*.py") if "mark.gpu" in path.read_text())
+        files = sorted(path for path in ROOT.glob("tests/*/test_*.py") if "mark.gpu" in path.read_text())
         chosen = ["-m", "gpu", "-k", "not doctor", *files]
         tests = subprocess.run([sys.executable, "-m", "pytest", *chosen], cwd=ROOT, check=False)
         if tests.returncode:

@@ -20,7 +20,7 @@ import psutil
 from targets import check
 
 import tensorshare as ts
-from tensorshare.run import Run
+from tensorshare.api.run import Run
 from tensorshare.workloads import GPU_SIZE, load
 
 BUSY, HEADROOM, WINDOW_S, SPLIT, TRAINER_LIMIT = 0.3, 1.5, 4.0, 0.5, 3.0

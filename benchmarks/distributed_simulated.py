@@ -8,7 +8,7 @@ from targets import check
 
 import tensorshare as ts
 from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.policies import POLICIES
+from tensorshare.scheduling.policies import POLICIES
 
 TRACES = {"b436b2": 64, "ed69ec": 16, "0e4a51": 32}  # GPUs
 GPUS, WAITING = 1024, 5000

@@ -21,8 +21,8 @@ from targets import check
 import tensorshare as ts
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.policies.blind import Blind
-from tensorshare.store import Store
+from tensorshare.runtime.store import Store
+from tensorshare.scheduling.policies.blind import Blind
 
 JOBS, FAULTS, QUEUED = 200, 50, 10_000
 KINDS = ("kill the client", "kill the supervisor", "kill a job", "stop and continue the supervisor")
@@ -78,7 +78,7 @@ def faults(folder: Path, seed: int) -> list[bool]:
                 process.kill()
                 killed.add(name)
         else:
-            [(supervisor, _), *_] = _until(lambda: _ours(lab, "tensorshare.supervisor"))
+            [(supervisor, _), *_] = _until(lambda: _ours(lab, "tensorshare.runtime.supervisor"))
             with contextlib.suppress(psutil.NoSuchProcess):
                 supervisor.suspend()
                 time.sleep(0 if kind == "kill the supervisor" else random.uniform(0.2, 3))

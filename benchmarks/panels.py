@@ -22,12 +22,12 @@ import pandas as pd
 from targets import check
 
 import tensorshare as ts
-from tensorshare.core.control import LOCK
+from tensorshare.api.run import Run
 from tensorshare.core.files import try_lock
 from tensorshare.core.history import History
 from tensorshare.core.records import DeviceInfo, Profile, Status
-from tensorshare.run import Run
-from tensorshare.store import Store
+from tensorshare.runtime.control import LOCK
+from tensorshare.runtime.store import Store
 from tensorshare.widgets.drawing import message
 from tensorshare.widgets.panel import Panel
 

@@ -20,10 +20,10 @@ import xgboost
 from targets import check
 
 import tensorshare as ts
-from tensorshare.learning.completion import PROBES, choose_probes
-from tensorshare.learning.fitted import inputs_of
-from tensorshare.learning.informative import most_informative
-from tensorshare.tables.measurements import Measurements
+from tensorshare.datasets.tables.measurements import Measurements
+from tensorshare.prediction.learning.completion import PROBES, choose_probes
+from tensorshare.prediction.learning.fitted import inputs_of
+from tensorshare.prediction.learning.informative import most_informative
 
 TARGETS = {"V100": 20.0, "P100": 7.5, "K80": 6.3, "RTX 3090": 5.0}
 LIMIT = 1.5  # for coverage among selected pairs

@@ -19,8 +19,8 @@ import rustworkx
 from targets import check
 
 import tensorshare as ts
-from tensorshare.learning.model import Model
-from tensorshare.tables.measurements import Measurements
+from tensorshare.datasets.tables.measurements import Measurements
+from tensorshare.prediction.learning.model import Model
 
 TRACES = {"b436b2": 32, "ed69ec": 12, "0e4a51": 8}
 LIMITS, SEEDS = (1.2, 1.5), (0, 1, 2)

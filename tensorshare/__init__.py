@@ -5,8 +5,12 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would triple the time that this file takes
 if TYPE_CHECKING:
     from tensorshare import datasets, widgets, workloads
+    from tensorshare.api.commands import read_jobs
+    from tensorshare.api.lab import Lab
+    from tensorshare.api.results.pipeline import pipeline_schedule
+    from tensorshare.api.simulating import compare, devices_needed, simulate
+    from tensorshare.api.sweeps import sweep
     from tensorshare.checkpoint.checkpoint import Checkpoint
-    from tensorshare.commands import read_jobs
     from tensorshare.core.errors import (
         DataError,
         DeviceError,
@@ -18,22 +22,19 @@ if TYPE_CHECKING:
     from tensorshare.core.job import Job
     from tensorshare.core.objective import Objective
     from tensorshare.core.scheduling import Placement
+    from tensorshare.datasets.tables.reading import read_measurements
+    from tensorshare.datasets.traces.reading import read_trace
+    from tensorshare.datasets.traces.synthetic import synthetic_trace
     from tensorshare.hook import step
     from tensorshare.hook._tensorshare_serving import report_latency, request
-    from tensorshare.lab import Lab
-    from tensorshare.learning.fitting import fit
-    from tensorshare.learning.model import load_model
-    from tensorshare.matching import match
     from tensorshare.packing.logs import read_gpu_log
     from tensorshare.packing.methods import pack
-    from tensorshare.results.pipeline import pipeline_schedule
-    from tensorshare.simulation.questions import compare, devices_needed, simulate
+    from tensorshare.prediction.learning.fitting import fit
+    from tensorshare.prediction.learning.model import load_model
+    from tensorshare.scheduling.matching import match
     from tensorshare.simulation.world import Imperfections
-    from tensorshare.sweeps import sweep
-    from tensorshare.tables.reading import read_measurements
-    from tensorshare.traces.reading import read_trace
-    from tensorshare.traces.synthetic import synthetic_trace
 
+__path__.append(__path__[0] + "/_released")  # It holds the module paths that earlier releases' labs need.
 __version__ = "0.1.0"
 __all__ = [
     "Checkpoint",
@@ -78,28 +79,28 @@ _HOMES = {
     "InputError": "core.errors",
     "Job": "core.job",
     "JobFailed": "core.errors",
-    "Lab": "lab",
+    "Lab": "api.lab",
     "Objective": "core.objective",
     "Placement": "core.scheduling",
     "PolicyError": "core.errors",
     "TensorShareError": "core.errors",
-    "compare": "simulation.questions",
-    "devices_needed": "simulation.questions",
-    "fit": "learning.fitting",
-    "load_model": "learning.model",
-    "match": "matching",
+    "compare": "api.simulating",
+    "devices_needed": "api.simulating",
+    "fit": "prediction.learning.fitting",
+    "load_model": "prediction.learning.model",
+    "match": "scheduling.matching",
     "pack": "packing.methods",
-    "pipeline_schedule": "results.pipeline",
+    "pipeline_schedule": "api.results.pipeline",
     "read_gpu_log": "packing.logs",
-    "read_jobs": "commands",
-    "read_measurements": "tables.reading",
-    "read_trace": "traces.reading",
+    "read_jobs": "api.commands",
+    "read_measurements": "datasets.tables.reading",
+    "read_trace": "datasets.traces.reading",
     "report_latency": "hook._tensorshare_serving",
     "request": "hook._tensorshare_serving",
-    "simulate": "simulation.questions",
+    "simulate": "api.simulating",
     "step": "hook",
-    "sweep": "sweeps",
-    "synthetic_trace": "traces.synthetic",
+    "sweep": "api.sweeps",
+    "synthetic_trace": "datasets.traces.synthetic",
 }
 
 

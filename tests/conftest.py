@@ -8,7 +8,7 @@ from helpers import TESTS
 from hypothesis import settings
 
 import tensorshare as ts
-from tensorshare.devices import nvml
+from tensorshare.runtime.devices import nvml
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -7,7 +7,7 @@ import psutil
 
 import tensorshare as ts
 from tensorshare.core.records import Profile
-from tensorshare.store import Store
+from tensorshare.runtime.store import Store
 
 TESTS = Path(__file__).parent
 AWKWARD = """=<img src=x onerror=alert(1)> "it's" $a$"""

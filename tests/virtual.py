@@ -7,8 +7,8 @@ from helpers import profile
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Status
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
-from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.scheduler import Scheduler
+from tensorshare.prediction.predictor import Knowledge
+from tensorshare.scheduling.scheduler import Scheduler
 
 TICK_S, GRAIN_S = 0.1, 0.02
 

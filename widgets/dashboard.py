@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import ipywidgets
 
+from tensorshare.api.lab import Lab
+from tensorshare.api.run import Run
 from tensorshare.core.job import Job
-from tensorshare.lab import Lab
-from tensorshare.run import Run
 from tensorshare.widgets.batch import Batch
 from tensorshare.widgets.devices import DevicesPanel
 from tensorshare.widgets.jobs import JobsPanel

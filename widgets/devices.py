@@ -7,7 +7,7 @@ import ipywidgets
 import pandas as pd
 from markupsafe import Markup
 
-from tensorshare.lab import Lab
+from tensorshare.api.lab import Lab
 from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import thinned
 from tensorshare.widgets.lab_charts import OWNERS, USAGE_FIGURES, device_usage

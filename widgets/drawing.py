@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import altair as alt
 import pandas as pd
 
-from tensorshare.commands import unused
+from tensorshare.api.commands import unused
 
 # Told apart without red and green, and on a light or a dark page.
 BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageColor
 
-from tensorshare.results.pairs import LIMITS
+from tensorshare.api.results.pairs import LIMITS
 from tensorshare.widgets.drawing import BLUE
 
 SLIDER_STEP = "round((limit - 1) * 20)"  # as an index into LIMITS

@@ -7,11 +7,11 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from tensorshare.api.results.pairs import LIMITS, Pairs
 from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
-from tensorshare.results.estimates import Estimates
-from tensorshare.results.pairs import LIMITS, Pairs
-from tensorshare.selection import WORTHWHILE
+from tensorshare.prediction.estimates import Estimates
+from tensorshare.scheduling.selection import WORTHWHILE
 from tensorshare.widgets.drawing import SHORTENED, data, message, title
 from tensorshare.widgets.heatmap_cells import SLIDER_STEP, as_pictures, as_rectangles
 

@@ -8,10 +8,10 @@ import ipywidgets
 from markupsafe import Markup
 
 from tensorshare import workloads
-from tensorshare.commands import read_jobs, unused
+from tensorshare.api.commands import read_jobs, unused
+from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
-from tensorshare.lab import Lab
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.batch import Batch

@@ -3,9 +3,9 @@
 import altair as alt
 import pandas as pd
 
-from tensorshare.results.comparison import Comparison
-from tensorshare.results.profiles import Profiles
-from tensorshare.results.usage import Usage
+from tensorshare.api.results.usage import Usage
+from tensorshare.prediction.profiles import Profiles
+from tensorshare.simulation.comparison import Comparison
 from tensorshare.widgets.drawing import (
     BLUE,
     GREY,

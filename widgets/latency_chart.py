@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from tensorshare.results.report import Report
+from tensorshare.api.results.report import Report
 from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, colours, data, labels, message, time_unit, title
 
 MOST_SERVICES = 6

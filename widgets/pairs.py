@@ -8,10 +8,10 @@ import ipywidgets
 import pandas as pd
 from markupsafe import Markup
 
+from tensorshare.api.lab import Lab
+from tensorshare.api.results.pairs import Pairs
 from tensorshare.core.job import Job
-from tensorshare.lab import Lab
-from tensorshare.results.estimates import Estimates
-from tensorshare.results.pairs import Pairs
+from tensorshare.prediction.estimates import Estimates
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.batch import NO_JOBS, Batch

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
+from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError, TensorShareError
-from tensorshare.lab import Lab
 from tensorshare.widgets import markup
 
 # A live panel rests this many times as long as it worked, since on a small machine it competes with the jobs.

@@ -2,9 +2,9 @@
 
 import altair as alt
 
+from tensorshare.api.results.pipeline import PipelineSchedule
 from tensorshare.core.errors import InputError
-from tensorshare.results.pipeline import PipelineSchedule
-from tensorshare.results.profiles import Profiles
+from tensorshare.prediction.profiles import Profiles
 from tensorshare.widgets.drawing import BLUE, ORANGE, colours, data, title
 
 MOST_PASSES = 5000

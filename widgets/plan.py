@@ -7,11 +7,11 @@ import ipywidgets
 import traitlets
 from markupsafe import Markup
 
+from tensorshare.api.lab import Lab
+from tensorshare.api.results.pairs import Pairs
+from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
-from tensorshare.lab import Lab
-from tensorshare.results.pairs import Pairs
-from tensorshare.run import Run
 from tensorshare.widgets import markup
 from tensorshare.widgets.batch import NO_JOBS, Batch
 from tensorshare.widgets.lab_charts import finish_times

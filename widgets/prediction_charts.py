@@ -3,8 +3,8 @@
 import altair as alt
 import pandas as pd
 
-from tensorshare.results.evaluation import Evaluation
-from tensorshare.results.report import Report
+from tensorshare.api.results.report import Report
+from tensorshare.prediction.evaluation import Evaluation
 from tensorshare.widgets.drawing import BLUE, ORANGE, data, labels, message, title
 
 MOST_CORUNS = 30

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
+from tensorshare.api.results.report import Report
+from tensorshare.api.results.services import in_words
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
-from tensorshare.results.report import Report
-from tensorshare.results.services import in_words
 from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
 from tensorshare.widgets.latency_chart import latency_history

@@ -8,8 +8,8 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from tensorshare.api.results.report import Report
 from tensorshare.core.records import UNFINISHED
-from tensorshare.results.report import Report
 from tensorshare.widgets.drawing import (
     BLUE,
     GREY,

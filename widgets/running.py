@@ -9,11 +9,11 @@ import ipywidgets
 import pandas as pd
 from markupsafe import Markup
 
+from tensorshare.api.lab import Lab
+from tensorshare.api.results.report import Report
+from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import ENDED, UNFINISHED
-from tensorshare.lab import Lab
-from tensorshare.results.report import Report
-from tensorshare.run import Run
 from tensorshare.widgets import markup
 from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible

@@ -4,8 +4,8 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from tensorshare.results.comparison import Comparison
-from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.simulation.comparison import Comparison
+from tensorshare.simulation.result import Setting, Simulation
 from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, data, message, time_unit, title
 
 MOST_BARS = 3000

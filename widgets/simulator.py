@@ -7,13 +7,13 @@ from typing import Any
 import ipywidgets
 
 from tensorshare import datasets
+from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError
 from tensorshare.datasets.public_traces import PHILLY
-from tensorshare.lab import Lab
-from tensorshare.policies import POLICIES
-from tensorshare.results.comparison import Comparison
-from tensorshare.tables.measurements import Measurements
-from tensorshare.traces.synthetic import synthetic_trace
+from tensorshare.datasets.tables.measurements import Measurements
+from tensorshare.datasets.traces.synthetic import synthetic_trace
+from tensorshare.scheduling.policies import POLICIES
+from tensorshare.simulation.comparison import Comparison
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_options, set_visible

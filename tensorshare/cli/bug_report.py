@@ -16,11 +16,11 @@ import psutil
 import tensorshare as ts
 from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import printable
-from tensorshare.core import control
 from tensorshare.core.files import read_log
-from tensorshare.devices.folder import JobFolder
-from tensorshare.devices.secrets import secrets_in
-from tensorshare.store import Store
+from tensorshare.runtime import control
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.secrets import secrets_in
+from tensorshare.runtime.store import Store
 
 _LOG_LINES = 30
 _MOST_EVENTS = 60

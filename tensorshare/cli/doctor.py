@@ -19,12 +19,12 @@ from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import FAILED, OK, emit, rows
 from tensorshare.cli.trials import jobs_python
 from tensorshare.cli.watching import lab_of
-from tensorshare.cluster import survey
-from tensorshare.devices.folder import JobFolder, Stop
-from tensorshare.devices.launch import prepare
-from tensorshare.devices.reports import StepReports
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.store import Store
+from tensorshare.runtime.cluster import survey
+from tensorshare.runtime.devices.folder import JobFolder, Stop
+from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.store import Store
 
 LOW_DISK_GIB = 1.0
 _NETWORK = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|sshfs")

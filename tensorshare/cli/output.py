@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from tensorshare.api.results.report import Report
 from tensorshare.core.progress import Progress
 from tensorshare.core.records import UNFINISHED
-from tensorshare.results.report import Report
-from tensorshare.results.table import Table
+from tensorshare.core.table import Table
 
 OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
 

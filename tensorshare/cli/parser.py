@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 
 import tensorshare
+from tensorshare.api.commands import OPTIONS
 from tensorshare.cli import doctor, queueing, watching
-from tensorshare.commands import OPTIONS
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""

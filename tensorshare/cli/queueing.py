@@ -6,10 +6,10 @@ from argparse import Namespace
 from typing import Any
 
 import tensorshare as ts
+from tensorshare.api.commands import OPTIONS, with_objective
+from tensorshare.api.run import Run
 from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
 from tensorshare.cli.watching import lab_of, run_of, show_report, waited
-from tensorshare.commands import OPTIONS, with_objective
-from tensorshare.run import Run
 
 
 def run(args: Namespace) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorshare.cli.findings import Finding
 from tensorshare.core.records import DeviceInfo
-from tensorshare.engine.profiler import WARM_UP_S
+from tensorshare.scheduling.engine.profiler import WARM_UP_S
 
 TIME_TOLERANCE = 0.25  # A step time or a slowdown may be off by this part.
 BUSY_TOLERANCE = 0.2

@@ -13,13 +13,13 @@ from typing import Any
 import psutil
 
 import tensorshare as ts
+from tensorshare.api.run import Run
 from tensorshare.cli import trial_checks as checks
 from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import rows
 from tensorshare.cli.trial_checks import Account, Outcome
 from tensorshare.core.records import ENDED, DeviceInfo
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
-from tensorshare.run import Run
 
 LAB, STOP = "lab", "stop"  # These are in the trials' folder. Every job ends at its next step after STOP.
 HELD_S = 10.0  # The trials are given up once the device has been taken for this long.

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 
 import tensorshare as ts
+from tensorshare.api.results.report import Report
+from tensorshare.api.run import Run
 from tensorshare.cli.output import OK, described, emit, progress, rows, verdict
 from tensorshare.core.progress import reporting
 from tensorshare.core.records import ENDED
-from tensorshare.results.report import Report
-from tensorshare.run import Run
 
 _EVERY_S = 0.5
 

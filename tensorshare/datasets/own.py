@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import DeviceInfo
-from tensorshare.tables.measurements import Measurements
-from tensorshare.tables.reading import read_measurements
+from tensorshare.datasets.tables.measurements import Measurements
+from tensorshare.datasets.tables.reading import read_measurements
 from tensorshare.workloads import LLMS
 
 TABLES = Path(__file__).parent / "measured"

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from tensorshare.core.errors import InputError
 from tensorshare.datasets.sources import GAVEL, LUCID
-from tensorshare.tables.measurements import Measurements, Pair, Solo
+from tensorshare.datasets.tables.measurements import Measurements, Pair, Solo
 
 GAVEL_DEVICES = ("v100", "p100", "k80")
 PLACEHOLDERS = ("PPO", "TD3")

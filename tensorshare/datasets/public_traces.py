@@ -17,7 +17,7 @@ ITP_CLUSTERS = 10
 
 def philly(cluster: str = "b436b2") -> "pandas.DataFrame":
     """Real arrivals and GPU counts from Microsoft's Philly cluster, with models chosen for Gavel."""
-    from tensorshare.traces.reading import read_trace
+    from tensorshare.datasets.traces.reading import read_trace
 
     if cluster not in PHILLY:
         raise InputError(f"Unknown Philly trace {cluster!r}. Choose from: {', '.join(PHILLY)}.")
@@ -30,7 +30,7 @@ def itp(cluster: int | None = None) -> "pandas.DataFrame":
     """The jobs of one of Microsoft's ten ITP clusters, or of all as one. They name no model."""
     import pandas
 
-    from tensorshare.traces.reading import read_trace
+    from tensorshare.datasets.traces.reading import read_trace
 
     if cluster is not None:
         check_count(most=ITP_CLUSTERS, cluster=cluster)

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tensorshare.core.errors import InputError
-from tensorshare.results.profiles import Profiles
+from tensorshare.prediction.profiles import Profiles
 
 Floats = NDArray[np.float64]
 FULL = 100.0

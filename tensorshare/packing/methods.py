@@ -14,7 +14,7 @@ from tensorshare.packing.bounded import bounded
 from tensorshare.packing.demand import Demand, demand_of
 from tensorshare.packing.exact import exact
 from tensorshare.packing.result import Hardware, Packing
-from tensorshare.results.profiles import Profiles
+from tensorshare.prediction.profiles import Profiles
 
 MAX_OVERLOAD = 0.01
 GPU_COST = 2500.0  # dollars, as in the CorrGPU paper

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tensorshare.core.power import Power
+from tensorshare.core.table import Table, frame
 from tensorshare.packing.demand import DAY_S, FULL, ROUNDING, Demand, Floats, demand_of, overloaded
-from tensorshare.results.table import Table, frame
 
 _DEVICES = {
     "device": "int64",

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from random import Random
 from typing import cast
 
-from tensorshare.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Means
 from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat, Usage
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
+from tensorshare.scheduling.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.simulation.latency import Colocation, uncontrolled, under_gpucolo
 from tensorshare.simulation.world import DRIFT_LASTS_S, SimulatedJob, Unplayable, World
 

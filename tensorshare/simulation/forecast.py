@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from tensorshare.budget.ledger import EVEN_SPLIT
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
-from tensorshare.engine.profiler import TOLD_GAP_SHARE
-from tensorshare.policies.custom import name_of, policy_of
-from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.results.comparison import Comparison
-from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.prediction.predictor import Knowledge
+from tensorshare.scheduling.budget.ledger import EVEN_SPLIT
+from tensorshare.scheduling.engine.profiler import TOLD_GAP_SHARE
+from tensorshare.scheduling.policies.custom import name_of, policy_of
+from tensorshare.simulation.comparison import Comparison
 from tensorshare.simulation.loop import play
+from tensorshare.simulation.result import Setting, Simulation
 from tensorshare.simulation.world import Imperfections, SimulatedJob, Workload, World
 
 _NOTE = "Simulated from this lab's profiles and estimates, taken as true, on devices that are free."

@@ -10,9 +10,9 @@ from collections import deque
 from random import Random
 from typing import NamedTuple
 
-from tensorshare.budget import latency_laws as laws
 from tensorshare.core.latencies import Latencies, Part
 from tensorshare.core.objective import Objective
+from tensorshare.scheduling.budget import latency_laws as laws
 
 WINDOW_S = 4.0
 WINDOWS = (

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tensorshare.core.errors import InputError
+from tensorshare.datasets.tables.measurements import Measurements
 from tensorshare.packing.demand import FULL, ROUNDING, demand_of, memory_frame
 from tensorshare.packing.methods import checked_demand
 from tensorshare.packing.rules import Load
-from tensorshare.tables.measurements import Measurements
 
 
 class Given(NamedTuple):

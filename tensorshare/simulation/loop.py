@@ -12,11 +12,11 @@ from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, Policy
-from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.results.simulation import Outcome, Stay, Totals
-from tensorshare.scheduler import Scheduler
+from tensorshare.prediction.predictor import Knowledge
+from tensorshare.scheduling.scheduler import Scheduler
 from tensorshare.simulation import fairness
 from tensorshare.simulation.device import Process, SimulatedDevice, Stays
+from tensorshare.simulation.result import Outcome, Stay, Totals
 from tensorshare.simulation.world import SimulatedJob, Unplayable, World
 
 PATIENCE_S = 1e8  # with nothing running and nothing to come, for a policy that is waiting for a time

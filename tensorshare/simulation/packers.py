@@ -6,8 +6,8 @@ from collections.abc import Container
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.packing import rules
-from tensorshare.policies.placing import idle_devices
-from tensorshare.policies.rooms import cheapest_room, placed_in
+from tensorshare.scheduling.policies.device_sets import cheapest_room, placed_in
+from tensorshare.scheduling.policies.placing import idle_devices
 from tensorshare.simulation.loads import Loads
 
 GPUCOLO = "gpucolo"

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from tensorshare.learning.assembly import LearnedEstimates
-from tensorshare.learning.fitting import MOST_MEASURED_JOBS, fit_for_lab
-from tensorshare.learning.model import Model
-from tensorshare.predictors.correction import MIN_MEASURED
-from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.tables.measurements import Measurements, Solo, solo_figures
+from tensorshare.datasets.tables.measurements import Measurements, Solo, solo_figures
+from tensorshare.prediction.assembly import LearnedEstimates
+from tensorshare.prediction.correction import MIN_MEASURED
+from tensorshare.prediction.learning.fitting import MOST_MEASURED_JOBS, fit_for_lab
+from tensorshare.prediction.learning.model import Model
+from tensorshare.prediction.predictor import Knowledge
 
 GROWTH = 1.3  # A fit takes about a second, so it is repeated only once the measured pairs have grown so much.
 

@@ -13,19 +13,19 @@ from tensorshare.core.arguments import check_count, check_flag, check_limit, che
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import power_of
 from tensorshare.core.records import Clash, Estimate, Profile, Timing
-from tensorshare.learning.model import Model
-from tensorshare.policies import WITHOUT_PREDICTIONS
-from tensorshare.policies.custom import name_of, policy_of
-from tensorshare.predictors.knowledge import Knowledge
-from tensorshare.results.estimates import Estimates
-from tensorshare.results.simulation import Setting, Simulation
+from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
+from tensorshare.datasets.traces.reading import read_arrivals
+from tensorshare.prediction.estimates import Estimates
+from tensorshare.prediction.learning.model import Model
+from tensorshare.prediction.predictor import Knowledge
+from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
+from tensorshare.scheduling.policies.custom import name_of, policy_of
 from tensorshare.simulation.loads import Given, Loads
 from tensorshare.simulation.loop import play
 from tensorshare.simulation.packers import GPUCOLO, PACKERS, Packer
 from tensorshare.simulation.refitting import Refitter
+from tensorshare.simulation.result import Setting, Simulation
 from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
-from tensorshare.tables.measurements import Measurements, Pair, checked
-from tensorshare.traces.reading import read_arrivals
 
 ORACLE = "oracle"
 SIMULATED_ONLY = (ORACLE, *PACKERS)

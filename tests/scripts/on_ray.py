@@ -11,7 +11,7 @@ import loopback_ray
 from helpers import STEPPER, alive, profile, rows, supervisor_of, until
 
 import tensorshare as ts
-from tensorshare.store import Store
+from tensorshare.runtime.store import Store
 
 SECRET = "hunter2-and-more"
 root = Path(sys.argv[1])

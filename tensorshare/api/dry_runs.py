@@ -1,0 +1,171 @@
+"""Runs that only measure: of jobs alone, and of pairs. Each call blocks, and an interrupt cancels it."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+
+from tensorshare.api.run import submit
+from tensorshare.core.errors import JobFailed
+from tensorshare.core.job import Job
+from tensorshare.core.memory import Memory, check_memory
+from tensorshare.core.progress import OnProgress
+from tensorshare.core.queue import DryRun
+from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
+from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.devices.host import host_cores
+from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.devices.occupancy import free_memory
+from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.launches import has_room, launches_for
+from tensorshare.runtime.measuring import process
+from tensorshare.runtime.measuring.meter import Failure, Subject
+from tensorshare.runtime.store import JobRow, Store
+
+_POLL_S = 0.15
+
+
+def profile(
+    store: Store,
+    work: Sequence[tuple[Sequence[DeviceInfo], Sequence[Job]]],
+    dry_run: DryRun,
+    report: OnProgress,
+    refresh: Sequence[Job] = (),
+) -> list[str]:
+    """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused.
+
+    Returns a note for each job whose measurements could not be trusted.
+    """
+    knowledge, stale = store.knowledge(), {job.profile_key for job in refresh}
+    batches = []
+    for devices, jobs in work:
+        needed: dict[str, Job] = {}
+        for job in jobs:
+            known = knowledge.profile(devices[0].kind, job.profile_key)
+            if (not (known and known.step_s) or job.profile_key in stale) and has_room(job, devices):
+                needed.setdefault(job.profile_key, job)
+        if needed:
+            batches.append((devices, _trials(list(needed.values()), devices)))
+
+    def on_poll(jobs: Sequence[JobRow]) -> None:
+        names = ", ".join(job.name for job in jobs if job.status.state == "running")
+        done = sum(job.status.state in ENDED for job in jobs)
+        report(done, len(jobs), f"Profiling {names}" if names else _waiting(store))
+
+    ended = _run_all(store, batches, dry_run, on_poll)
+    failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.error]
+    if failures:
+        raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
+    return list(dict.fromkeys(f"{job.name} {job.status.doubt}." for job in ended if job.status.doubt))
+
+
+def time_pairs(
+    store: Store,
+    devices: Sequence[DeviceInfo],
+    pairs: Sequence[tuple[Job, Job]],
+    dry_run: DryRun,
+    report: OnProgress,
+    budget_s: float = math.inf,
+) -> tuple[list[Timing], list[str]]:
+    """Time profiled jobs side by side on one of `devices`. Also returns why any pair could not be."""
+    jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
+    knowledge, info = store.knowledge(), devices[0]
+    subjects = {key: s for key in jobs if (s := _subject(knowledge.profile(info.kind, key)))}
+    possible, notes = _possible(pairs, subjects, info, free_memory(info, store.folder, store.running()))
+    if not possible:
+        return [], notes
+    launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
+    series = process.Series(
+        str(store.folder),
+        list(devices),
+        host_cores(),
+        launches,
+        subjects,
+        possible,
+        dry_run.seconds,
+        dry_run.timeout_s,
+        budget_s,
+    )
+    command = [sys.executable, "-m", process.__name__]
+    launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
+
+    def on_poll(meters: Sequence[JobRow]) -> None:
+        doing = _waiting(store) if meters[0].status.state == "queued" else "Timing pairs"
+        report(len(store.timings(meters[0].id)) // 2, len(possible), doing)
+
+    [meter] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run, on_poll)
+
+    folder, crashes = JobFolder.of(store.folder, meter.id).path, []
+    if meter.status.error:
+        crashes.append(f"The meter {meter.status.error}")
+    lines = (
+        (folder / process.FAILURES).read_text().splitlines() if (folder / process.FAILURES).exists() else []
+    )
+    for failure in (Failure(**json.loads(line)) for line in lines):
+        name = jobs[failure.workload].name
+        if failure.crashed_as is None:
+            notes.append(f"{name} {failure.reason}.")
+        else:
+            crashes.append(f"Job {name!r} {JobFolder.of(folder, failure.crashed_as).explain(failure.reason)}")
+    if crashes:
+        raise JobFailed("Timing pairs failed. Any other pairs are stored.\n\n" + "\n\n".join(crashes))
+    return store.timings(meter.id), notes
+
+
+def _trials(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> list[tuple[Job, Launch]]:
+    """With none of the jobs' own chores. A launch is kept, for another try if it is disturbed."""
+    return [
+        (replace(job, priority=0, after=(), retries=0, time_limit_s=None), replace(launch, keep=True))
+        for job, launch in zip(jobs, launches_for(jobs, devices, dry_run=True), strict=True)
+    ]
+
+
+def _subject(profile: Profile | None) -> Subject | None:
+    if profile is None or profile.step_s is None or profile.peak_memory_mib is None:
+        return None
+    return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib, profile.host_memory_mib)
+
+
+def _waiting(store: Store) -> str:
+    return ": ".join(["Waiting for a free device", *list(store.holds().values())[:1]])
+
+
+def _possible(
+    pairs: Sequence[tuple[Job, Job]],
+    subjects: Mapping[str, Subject],
+    info: DeviceInfo,
+    free: Memory,
+) -> tuple[list[tuple[str, str]], list[str]]:
+    if pairs and info.exclusive:
+        return [], [f"{info.name} is in exclusive compute mode, so no two jobs can share it."]
+    possible, notes = [], []
+    for a, b in pairs:
+        if unknown := [job.name for job in (a, b) if job.profile_key not in subjects]:
+            notes.append(f"{unknown[0]} cannot be timed: it shows no steps, or its peak memory is unknown.")
+        elif not check_memory([subjects[job.profile_key].memory for job in (a, b)], free).fits:
+            notes.append(f"{a.name} and {b.name} do not fit in the device's free memory.")
+        else:
+            possible.append((a.profile_key, b.profile_key))
+    return possible, list(dict.fromkeys(notes))
+
+
+def _run_all(
+    store: Store,
+    batches: Sequence[tuple[Sequence[DeviceInfo], Sequence[tuple[Job, Launch]]]],
+    dry_run: DryRun,
+    on_poll: Callable[[Sequence[JobRow]], None],
+) -> list[JobRow]:
+    runs = []
+    try:
+        for devices, launches in batches:
+            runs.append(submit(store, launches, "dedicated", devices, {}, dry_run))
+        while not all(run.finished for run in runs):
+            on_poll([job for run in runs for job in store.jobs(run.id)])
+            time.sleep(_POLL_S)
+    except BaseException:  # an interrupt, or whatever a progress function raises
+        for run in runs:
+            run.cancel()
+        raise
+    return [job for run in runs for job in store.jobs(run.id)]

@@ -1,0 +1,421 @@
+"""The object that a user holds. It delegates, and has no algorithms of its own."""
+
+import math
+import os
+import platform
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations, product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import platformdirs
+
+from tensorshare import workloads
+from tensorshare.api import dry_runs
+from tensorshare.api.planning import Planner, with_lengths
+from tensorshare.api.results.pairs import Pairs
+from tensorshare.api.results.timings import Timings
+from tensorshare.api.results.usage import Usage
+from tensorshare.api.run import Run, submit
+from tensorshare.core.arguments import check_flag, check_positive, listed
+from tensorshare.core.batch_checks import check_order, check_room
+from tensorshare.core.errors import DeviceError, InputError
+from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
+from tensorshare.core.memory import Memory
+from tensorshare.core.pairing import NamedPairs, Pairing
+from tensorshare.core.progress import Progress, reporting
+from tensorshare.core.queue import DryRun
+from tensorshare.core.records import DeviceInfo, Estimate, Profile
+from tensorshare.prediction.assembly import LearnedEstimates
+from tensorshare.prediction.estimates import Estimates
+from tensorshare.prediction.predictor import TRUSTED_AFTER_S, Knowledge, PairKey
+from tensorshare.prediction.profiles import Profiles
+from tensorshare.runtime.cluster import survey
+from tensorshare.runtime.devices import occupancy
+from tensorshare.runtime.devices.discovery import ALLOWED_VARIABLE, find_devices
+from tensorshare.runtime.launches import check_workers, launches_for
+from tensorshare.runtime.measuring import meter
+from tensorshare.runtime.store import Store
+from tensorshare.scheduling.engine import profiler
+from tensorshare.scheduling.policies import POLICIES, WITHOUT_PREDICTIONS, custom
+from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
+
+if TYPE_CHECKING:  # these need numpy and scipy, which profiling and running do not
+    from tensorshare.api.lab_tables import LabTables
+    from tensorshare.datasets.tables.measurements import Measurements
+    from tensorshare.prediction.learning.model import Model
+    from tensorshare.simulation.comparison import Comparison
+
+MOST_JOBS_COMPARED = 1000  # `predict` and `select_pairs` have a row for every pair
+MOST_WORKLOADS_MODELLED = 100  # of a run; later ones are paired on the prior
+TIMEOUT_S = 60.0
+
+Jobs = Job | Iterable[Job]
+
+
+class Lab:
+    """Some devices, and a folder that keeps their queue, logs and measurements.
+
+    Args:
+        path: The folder, made if need be. Default: one for this user and machine.
+        devices: Such as `["cuda:1"]` or `["cpu:0"]`. Default: the visible GPUs, else one CPU core.
+        beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
+        cluster: The address of a Ray cluster that this machine is in, or "auto". All of its GPUs are used.
+        shared: A folder that all of that cluster's machines have, through which checkpoints move.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        devices: str | Iterable[str] | None = None,
+        *,
+        beside_others: bool = False,
+        cluster: str | None = None,
+        shared: str | os.PathLike[str] | None = None,
+    ) -> None:
+        check_flag(beside_others=beside_others)
+        if cluster is not None and devices is not None:
+            raise InputError(
+                f"Give devices or cluster. To choose a machine's, set {ALLOWED_VARIABLE} before ray start."
+            )
+        if cluster is None and shared is not None:
+            raise InputError("shared is for the machines of a cluster. Give cluster= too.")
+        found = find_devices(devices) if cluster is None else survey.find(cluster, shared)
+        self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
+        if path is None:  # by machine, since a cluster's nodes often share a home folder
+            path = platformdirs.user_data_path("tensorshare") / platform.node()
+        folder = Path(path).expanduser().resolve()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(folder.iterdir()):  # one that holds other things is not ours to close
+                folder.chmod(0o700)
+        except OSError as error:
+            raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
+        self._store = Store(folder)
+        for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
+            self._store.note_driver(kind, driver)
+        self._runs: dict[int, Run] = {}  # these know what a retry needs
+
+    @property
+    def path(self) -> Path:
+        return self._store.folder
+
+    @property
+    def devices(self) -> list[str]:
+        return [device.name for device in self._devices]
+
+    def profile(
+        self,
+        jobs: Jobs,
+        *,
+        seconds: float = profiler.SECONDS,
+        timeout_s: float = TIMEOUT_S,
+        refresh: bool = False,
+        probes: bool | Jobs = False,
+        progress: Progress = True,
+    ) -> Profiles:
+        """Run each job alone until its speed is known, then kill it. Stored profiles are reused.
+
+        Args:
+            seconds: How long to measure, after warm-up.
+            timeout_s: How long to wait for a step before reporting that the job shows none.
+            refresh: Measure again, as after editing a script, and forget the job's measured pairs.
+            probes: Also time each job beside three bundled probe jobs, or beside these jobs,
+                for half of `seconds` each. That tells a model far more than a profile does.
+            progress: Whether to show a bar. Or a function of (done, total, doing), which may raise to cancel.
+
+        Raises:
+            JobFailed: If a job crashes. The other jobs' profiles are stored first.
+        """
+        given, kinds = as_batch(jobs), self._kinds()
+        batch = [job for job in given if not job.objective]
+        check_positive(seconds=seconds, timeout_s=timeout_s)
+        if isinstance(probes, bool):
+            beside = {
+                k: workloads.probes(d[0].core is None) if probes and batch else [] for k, d in kinds.items()
+            }
+        else:
+            beside = dict.fromkeys(kinds, as_batch(probes))
+        check_workers(batch, self._devices)
+        singles = [job for job in batch if job.workers == 1]
+        work = [(kinds[kind], [*batch, *beside[kind]]) for kind in kinds]
+        notes = [f"{job.name} is a service: it is watched as it runs." for job in given if job.objective]
+        if any(beside.values()):
+            self._refuse_timing(beside[self._devices[0].kind], "probes")
+            notes += [
+                f"{job.name} has several workers, and meets no probes." for job in batch if job.workers > 1
+            ]
+        with reporting(progress) as report:
+            solo = DryRun(seconds, timeout_s)
+            notes += dry_runs.profile(self._store, work, solo, report, batch if refresh else ())
+            for kind in filter(beside.get, kinds):
+                # The probes beside each other too: a model reads each job against those.
+                pairs = self._unmeasured(
+                    kind, [*combinations(beside[kind], 2), *product(singles, beside[kind])]
+                )
+                timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
+                notes += dry_runs.time_pairs(self._store, kinds[kind], pairs, timing, report)[1]
+        return Profiles(self._profiled(batch), notes)
+
+    def profiles(self, jobs: Jobs) -> Profiles:
+        """The stored profiles of those jobs that have one. It runs nothing."""
+        return Profiles(self._profiled(as_batch(jobs)))
+
+    def measure_pairs(
+        self,
+        jobs: Iterable[Job] | Iterable[tuple[Job, Job]],
+        *,
+        budget_s: float = math.inf,
+        seconds: float = meter.SECONDS,
+        timeout_s: float = TIMEOUT_S,
+        device: str | None = None,
+        progress: Progress = True,
+    ) -> Timings:
+        """Time jobs side by side, then kill them. Jobs with no profile are profiled first.
+
+        Args:
+            jobs: Pairs of jobs, to time just those, in order. Or jobs, to time the pairs among them
+                that have no measurement, the most informative first.
+            budget_s: Stop after this long on the device, start-ups included.
+            seconds: How long each pair runs together.
+
+        Raises:
+            JobFailed: If a job crashes. The other pairs are stored first.
+        """
+        batch, pairs = as_batch_or_pairs(jobs)
+        _refuse_services(batch, "measure_pairs")
+        self._refuse_timing(batch, "measure_pairs")
+        kind = self._device(device).kind
+        check_positive(seconds=seconds, timeout_s=timeout_s)
+        if budget_s != math.inf:
+            check_positive(budget_s=budget_s)
+        if seconds < TRUSTED_AFTER_S:
+            raise InputError(
+                f"seconds must be at least {TRUSTED_AFTER_S:g}: a shorter timing is not trusted."
+            )
+        devices = self._kinds()[kind]
+        with reporting(progress) as report:
+            solo = DryRun(profiler.SECONDS, timeout_s)
+            doubts = dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
+            if pairs is None:
+                pairs = self._unmeasured(kind, combinations(batch, 2))
+                with suppress(ImportError):  # Without numpy and scipy, they are timed in the order given.
+                    tables = self._tables(device, self._learned(devices[0], batch).predictor)
+                    pairs = tables.most_informative(pairs) if pairs else []
+            timing = DryRun(seconds, timeout_s, meter=True)
+            timings, notes = dry_runs.time_pairs(self._store, devices, pairs, timing, report, budget_s)
+        if budget_s != math.inf and len(timings) < 2 * len(pairs):
+            notes.append(
+                f"{len(pairs) - len(timings) // 2:,} of {len(pairs):,} pairs are left after {budget_s:g} s."
+            )
+        return Timings(kind, {job.profile_key: job.name for job in reversed(batch)}, timings, doubts + notes)
+
+    def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
+        """How much each job would slow beside each other one, on `device` (default: the first)."""
+        return self._planner(_compared(jobs), self._device(device)).estimates()
+
+    def select_pairs(
+        self, jobs: Jobs, *, pin: NamedPairs = (), forbid: NamedPairs = (), device: str | None = None
+    ) -> Pairs:
+        """The pairs that save the most time within every limit, and why the others were refused.
+
+        Args:
+            pin: Pairs of jobs or names to choose whatever else would save more. Each must be allowed.
+            forbid: Pairs that are never to share.
+        """
+        batch = with_lengths(self._store, _compared(jobs))
+        return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
+
+    def forecast(
+        self,
+        jobs: Jobs,
+        policy: Any = ("tensorshare", "dedicated", "blind"),
+        *,
+        pin: NamedPairs = (),
+        forbid: NamedPairs = (),
+        device: str | None = None,
+    ) -> "Comparison":
+        """Simulate the batch under each policy, on this lab's devices of one kind. It runs nothing.
+
+        `pin` and `forbid` are as in `select_pairs`, and bind the "tensorshare" policy alone.
+        """
+        from tensorshare.simulation.forecast import forecast
+
+        batch, info = with_lengths(self._store, as_batch(jobs)), self._device(device)
+        _refuse_services(batch, "forecast")
+        policies = listed("policy", policy)
+        for each in policies:
+            custom.name_of(each)
+        pairing, free = Pairing.of(batch, pin, forbid), self._free_memory(info)
+        learned = self._learned(info, _modelled(batch))
+        if pairing.pinned:
+            Planner(batch, learned, info, free).checked_pins(pairing)
+        return forecast(batch, policies, learned.predictor, self._kinds()[info.kind], free, pairing)
+
+    def run(
+        self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
+    ) -> Run:
+        """Queue the jobs and return at once.
+
+        Args:
+            policy: "tensorshare" shares where that pays and holds each job to its limit.
+                "dedicated" never shares. "blind" always does, whatever the limits. Or any other
+                that `ts.simulate` takes but "oracle", such as a function from a view to a plan.
+            pin, forbid: As in `select_pairs`. A pinned pair starts together on an idle device.
+        """
+        batch, name = (
+            as_batch(jobs),
+            custom.name_of(policy, tuple(name for name in SERVICE_LAWS if name not in POLICIES)),
+        )
+        if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
+            raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
+        own = None if isinstance(policy, str) else custom.packed(policy)
+        check_room(len(batch))
+        check_order(batch)
+        launches = launches_for(batch, self._devices)
+        batch, estimates = self._advise(batch, name)
+        if pairing.pinned:
+            pinned = [job for job in batch if job.name in pairing.pinned]
+            self._planner(pinned, self._devices[0]).checked_pins(pairing)
+        queued = list(zip(batch, launches, strict=True))
+        run = submit(self._store, queued, name, self._devices, estimates, None, own, pairing, self._advise)
+        self._runs[run.id] = run
+        return run
+
+    def runs(self) -> list[Run]:
+        """Every run in this lab's folder, oldest first, including those of earlier notebooks."""
+        numbers = self._store.run_ids()
+        return [
+            self._runs.get(number) or Run(self._store, number, adviser=self._advise) for number in numbers
+        ]
+
+    def usage(self, seconds: float = 0.5) -> Usage:
+        """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
+        check_positive(seconds=seconds)
+        if self._devices[0].cluster:
+            found = survey.read(self._devices, self.path, self._store.running(), seconds)
+        else:
+            found = occupancy.read(self._devices, self.path, self._store.running, seconds)
+        running = self._store.running()
+        names = [[job.name for job in running if job.address == d.address] for d in self._devices]
+        return Usage(list(zip(self._devices, names, found, strict=True)))
+
+    def model(self, *, device: str | None = None) -> "Model":
+        """The model behind `predict`, fitted to all that has been measured up to now."""
+        return self._tables(device).model()
+
+    def measurements(self, *, device: str | None = None) -> "Measurements":
+        """The profiles and pairs that this lab has measured or imported on such a device, as a table."""
+        return self._tables(device).measurements()
+
+    def import_measurements(self, table: "Measurements", *, device: str | None = None) -> None:
+        """Learn from a table too. Its pairs count as measured for jobs whose `workload` it names.
+
+        Args:
+            device: Needed if the table's name for its device is not this lab's: one that is of that kind.
+        """
+        from tensorshare.api.lab_tables import import_table
+        from tensorshare.datasets.tables.measurements import checked
+
+        kinds = {kind.casefold(): kind for kind in self._kinds()}
+        kind = kinds.get(checked(table).device.casefold()) if device is None else self._device(device).kind
+        if kind is None:
+            raise InputError(
+                f"The table was measured on {table.device!r}, not on {' or '.join(kinds.values())}. "
+                f"If that is the same hardware, say so with device={self.devices[0]!r}."
+            )
+        import_table(self._store, table, kind)
+
+    def __repr__(self) -> str:
+        lines = [f"  {d.name}: {d.kind}" + (f"; {d.note}" if d.note else "") for d in self._devices]
+        return "\n".join([f"Lab at {self.path}", *lines])
+
+    def _refuse_timing(self, batch: list[Job], what: str) -> None:
+        instead = "Such pairs are measured whenever they share in a run."
+        if self._devices[0].cluster:
+            raise InputError(f"{what} cannot be used on a cluster. {instead}")
+        for job in (job for job in batch if job.workers > 1):
+            raise InputError(
+                f"{what} is for jobs of one worker, and {job.name!r} has {job.workers}. {instead}"
+            )
+
+    def _kinds(self) -> dict[str, list[DeviceInfo]]:
+        return {first.kind: [d for d in self._devices if d.kind == first.kind] for first in self._devices}
+
+    def _device(self, name: str | None) -> DeviceInfo:
+        for device in self._devices:
+            if name in (None, device.name):
+                return device
+        raise DeviceError(f"Unknown device {name!r}. This lab has {', '.join(self.devices)}.")
+
+    def _unmeasured(self, kind: str, pairs: Iterable[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
+        """One for each pair of workloads that lacks a measurement either way round."""
+        measured, wanted = self._store.knowledge().measured(kind), dict[frozenset[str], tuple[Job, Job]]()
+        for a, b in pairs:
+            keys = (a.profile_key, b.profile_key)
+            if keys not in measured or keys[::-1] not in measured:
+                wanted.setdefault(frozenset(keys), (a, b))
+        return list(wanted.values())
+
+    def _advise(self, batch: list[Job], policy: str) -> tuple[list[Job], dict[PairKey, Estimate]]:
+        """A new job may meet those that are in the queue already."""
+        if (core := next((d for d in self._devices if d.core is not None), None)) is not None:
+            for job in (job for job in batch if job.objective and job.objective.mps):
+                raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
+        workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
+        modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
+        may_meet = len(batch) + self._store.open_count() > 1
+        for info, *_ in () if policy in WITHOUT_PREDICTIONS or not may_meet else self._kinds().values():
+            estimates |= self._learned_of(info, modelled).learned
+        return with_lengths(self._store, batch), estimates
+
+    def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
+        knowledge, kinds = self._store.knowledge(), self._kinds()
+        return [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
+
+    def _free_memory(self, device: DeviceInfo) -> Memory:
+        if device.cluster:
+            return Memory(survey.room_mib(device, self.path, self._store.running()))
+        return occupancy.free_memory(device, self.path, self._store.running())
+
+    def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
+        return Planner(batch, self._learned(device, batch), device, self._free_memory(device))
+
+    def _learned(self, device: DeviceInfo, batch: list[Job]) -> LearnedEstimates:
+        return self._learned_of(device, [job.profile_key for job in batch])
+
+    def _learned_of(self, device: DeviceInfo, workloads: list[str]) -> LearnedEstimates:
+        predictor = self._store.knowledge()
+        return LearnedEstimates(
+            predictor,
+            device.kind,
+            workloads,
+            lambda keys: self._tables(device.name, predictor).model_of(keys),
+        )
+
+    def _tables(self, device: str | None, predictor: Knowledge | None = None) -> "LabTables":
+        from tensorshare.api.lab_tables import LabTables
+
+        return LabTables(self._store, predictor or self._store.knowledge(), self._device(device))
+
+
+def _compared(jobs: Jobs) -> list[Job]:
+    batch = as_batch(jobs)
+    if len(batch) > MOST_JOBS_COMPARED:
+        raise InputError(
+            f"{len(batch):,} jobs are too many to compare pair by pair; the limit is {MOST_JOBS_COMPARED:,}. "
+            "lab.run has no such limit."
+        )
+    return batch
+
+
+def _refuse_services(batch: list[Job], call: str) -> None:
+    for job in (job for job in batch if job.objective):
+        raise InputError(f"{job.name!r} is a service, and lab.{call} is for jobs with steps. Leave it out.")
+
+
+def _modelled(batch: list[Job]) -> list[Job]:
+    first = set(list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_MODELLED])
+    return [job for job in batch if job.profile_key in first]

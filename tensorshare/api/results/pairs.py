@@ -1,0 +1,89 @@
+"""What `Lab.select_pairs` returns."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tensorshare.core.table import Table, frame
+from tensorshare.prediction.estimates import Estimates
+from tensorshare.scheduling.selection import Verdict
+
+if TYPE_CHECKING:
+    import pandas
+
+LIMITS = [round(1 + step / 20, 2) for step in range(41)]
+_COLUMNS = {
+    "job": "str",
+    "partner": "str",
+    "chosen": "bool",
+    "allowed": "bool",
+    "throughput": "float64",
+    "saved_s": "float64",
+    "reason": "str",
+    "device": "str",
+}
+
+
+class Pairs(Table):
+    """A row for each possible pair, the chosen ones first, each with its reason.
+
+    Attributes:
+        pairs: The chosen pairs, by name.
+        alone: The jobs that have no partner.
+    """
+
+    def __init__(
+        self,
+        device_kind: str,
+        names: Sequence[str],
+        verdicts: Mapping[tuple[int, int], Verdict],
+        chosen: Sequence[tuple[int, int]],
+        pinned: Collection[str],
+        least_limits: Callable[[Sequence[tuple[int, int]]], list[float]],
+        estimates: Callable[[], Estimates],
+    ) -> None:
+        self._estimates = estimates
+        self._names, self._judged, self._least_limits = names, list(verdicts), least_limits
+        self.pairs = [(names[i], names[j]) for i, j in chosen]
+        partner_of = {a: b for pair in self.pairs for a, b in (pair, pair[::-1])}
+        self.alone = [name for name in names if name not in partner_of]
+        rows = []
+        for (i, j), verdict in verdicts.items():
+            job, partner, reason = names[i], names[j], verdict.reason
+            is_chosen = partner_of.get(job) == partner
+            if verdict.allowed and not is_chosen and (job in pinned or partner in pinned):
+                taken = job if job in pinned else partner
+                reason = f"allowed, but {taken} is pinned to {partner_of[taken]}"
+            elif verdict.allowed and not is_chosen:
+                taken = job if job in partner_of else partner
+                reason = (
+                    f"allowed, but the batch saves as much or more with {taken} beside {partner_of[taken]}"
+                )
+            row = {"job": job, "partner": partner, "chosen": is_chosen, "device": device_kind}
+            rows.append(row | verdict._asdict() | {"reason": reason})
+        rows.sort(key=lambda row: (not row["chosen"], not row["allowed"]))
+
+        if self.pairs:
+            heading = (
+                f"{len(self.pairs)} {'pair' if len(self.pairs) == 1 else 'pairs'} chosen on {device_kind}"
+            )
+        elif any(verdict.throughput is not None for verdict in verdicts.values()):
+            heading = f"Sharing does not pay here within these limits: each job runs alone on {device_kind}"
+        else:
+            heading = f"No pairs: each job runs alone on {device_kind}"
+        notes = [f"Alone: {', '.join(self.alone)}."] if self.pairs and self.alone else []
+        super().__init__(heading, _COLUMNS, rows, ["job", "partner", "chosen", "saved_s", "reason"], notes)
+
+    def estimates(self) -> Estimates:
+        """Those that the choice rests on, as `predict` returns them."""
+        return self._estimates()
+
+    def least_limits(self, names: Collection[str] | None = None) -> "pandas.DataFrame":
+        """For each pair of these jobs, the lowest of 1, 1.05, ... 3 that allows it as the limit of both."""
+        wanted = [names is None or name in names for name in self._names]
+        pairs = [(i, j) for i, j in self._judged if wanted[i] and wanted[j]]
+        values = {
+            "job": [self._names[i] for i, _ in pairs],
+            "partner": [self._names[j] for _, j in pairs],
+            "least_limit": self._least_limits(pairs),
+        }
+        return frame({"job": "str", "partner": "str", "least_limit": "float64"}, values)

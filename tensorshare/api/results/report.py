@@ -1,0 +1,246 @@
+"""What `Run.wait` and `Run.status` return."""
+
+import heapq
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorshare.api.results import services
+from tensorshare.core.errors import InputError
+from tensorshare.core.files import replace_files
+from tensorshare.core.history import History
+from tensorshare.core.objective import Objective
+from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Status
+from tensorshare.core.spreadsheets import text_of
+from tensorshare.core.table import Table, frame
+
+if TYPE_CHECKING:
+    import pandas
+
+_COLUMNS = {
+    "name": "str",
+    "state": "str",
+    "exit_code": "float64",
+    "slowdown": "float64",
+    "max_slowdown": "float64",
+    "partners": "object",
+    "wait_s": "float64",
+    "run_s": "float64",
+    "paused_s": "float64",
+    "steps_done": "int64",
+    "device": "str",
+    "error": "str",
+    "steps": "Int64",
+    "left_s": "float64",
+    "projected_slowdown": "float64",
+    "launch_s": "float64",
+    "end_s": "float64",
+    "attempt": "int64",
+    "left_error_s": "float64",
+    "suspends_by": "str",
+    "suspensions": "int64",
+    "suspended_s": "float64",
+    "energy_j": "float64",
+    "workers": "int64",
+}
+_HISTORY_COLUMNS = {
+    "name": "str",
+    "time_s": "float64",
+    "projected_slowdown": "float64",
+    "paused_s": "float64",
+}
+_STAY_COLUMNS = {"name": "str", "device": "str", "start_s": "float64", "end_s": "float64"}
+_SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
+_CORUN_COLUMNS = {
+    "job": "str",
+    "partner": "str",
+    "predicted": "float64",
+    "upper": "float64",
+    "slowdown": "float64",
+    "seconds": "float64",
+    "device": "str",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    max_slowdown: float
+    steps: int | None
+    attempt: int
+    submitted_s: float  # after the run was
+    pace: tuple[float, float] | None  # from its profile: seconds for a step, and before the first
+    status: Status
+    history: Callable[[], History]
+    objective: Objective | None = None
+    workers: int = 1
+
+    @property
+    def left_s(self) -> float | None:
+        """From its launch if it is queued, and else at its pace so far, suspensions aside."""
+        status = self.status
+        if status.state in ENDED:
+            return 0.0
+        if status.steps_done:
+            worked_s = (status.run_s or 0.0) - status.suspended_s
+            pace = (status.slowdown or 1) * (worked_s / status.run_s if status.run_s else 1)
+            return status.remaining_s and status.remaining_s * max(1.0, min(pace, self.max_slowdown))
+        if self.steps is None or self.pace is None:
+            return None
+        return self.steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
+
+    @property
+    def left_error_s(self) -> float | None:
+        """Either way, from the sample of its own steps. It does not cover a change of company."""
+        error, left_s = self.status.remaining_error, self.left_s
+        return None if error is None or left_s is None else error * left_s
+
+    def times(self) -> dict[str, float | None]:
+        status = self.status
+        if status.queued_s is None:
+            return {"launch_s": None, "end_s": None}
+        end_s = self.submitted_s + (status.wait_s or 0.0) + (status.run_s or 0.0)
+        return {"launch_s": self.submitted_s + status.queued_s, "end_s": end_s}
+
+
+class Report(Table):
+    """A row for each job of a run.
+
+    Attributes:
+        left_s: Until the run ends, if no job that is still queued shares. None if a length is unknown.
+        holds: Why queued jobs cannot start, if it is not for want of a free slot.
+        service_notes: How each service stands against its objective.
+    """
+
+    def __init__(
+        self,
+        policy: str,
+        devices: Sequence[DeviceInfo],
+        entries: Sequence[Entry],
+        coruns: Sequence[tuple[str, str, CoRun]],
+        holds: Mapping[str, str],
+    ) -> None:
+        self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
+        self.left_s = _left_s(entries, devices)
+        self._labels: dict[str | None, str] = {
+            device.address: f"{device.name}, {device.kind}" for device in devices
+        }
+        rows, notes = [], []
+        for entry in entries:
+            status = entry.status
+            rows.append(
+                {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
+                | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
+                | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
+                | {"left_error_s": entry.left_error_s}
+            )
+            if status.doubt:
+                notes.append(f"{entry.name} {status.doubt}.")
+            if status.error:
+                notes.append(f"{entry.name} {status.error}")
+            elif status.state == "done" and status.slowdown is None and not (entry.objective or status.doubt):
+                notes.append(f"{entry.name}'s slowdown is unknown: its steps were never timed alone.")
+            elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
+                notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
+        self._services = [(entry, entry.objective) for entry in entries if entry.objective]
+        self.service_notes = [
+            note for e, goal in self._services for note in services.notes(e.name, goal, e.status)
+        ]
+        notes += self.service_notes
+        if metered := [entry.status.energy_j for entry in entries if entry.status.energy_j is not None]:
+            notes.append(
+                f"The GPUs drew {sum(metered) / 3600:,.2f} Wh while these jobs were on them, by NVML."
+            )
+        states = Counter(entry.status.state for entry in entries)
+        self.holds = notes[:0] = [
+            f"No job starts on {device.name} for now: {holds[device.address]}."
+            for device in devices
+            if device.address in holds and states["queued"] + states["suspended"]
+        ]
+        summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
+        kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
+        codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
+        heading = f'{summary} under "{policy}", measured on {kinds}'
+        shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
+        shown += ["workers"] * any(entry.workers > 1 for entry in entries)
+        super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
+
+    def _label(self, status: Status) -> str:
+        labels = [self._labels[address] for address in status.room if address in self._labels]
+        return " ".join([label.partition(", ")[0] for label in labels[:-1]] + labels[-1:])
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_frame()`, such that a spreadsheet takes no name or log for a formula."""
+        table = self.to_frame().astype(object)
+        rows = table.where(table.notna(), None).to_numpy().tolist()
+        cells = ([", ".join(v) if isinstance(v, list) else v for v in row] for row in rows)
+        replace_files([(path, text_of(list(table.columns), cells).encode("utf-8-sig"))])
+
+    def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
+        """Up to 128 points for each job that has shared or left, each the peak since the one before."""
+        rows = []
+        for name in self._entries if names is None else [names] if isinstance(names, str) else names:
+            if (entry := self._entries.get(name)) is None:
+                raise InputError(f"This run has no job named {name!r}.")
+            rows += [(name, entry.submitted_s + at_s, *rest) for at_s, *rest in entry.history().points]
+        return frame(
+            _HISTORY_COLUMNS, {c: [row[at] for row in rows] for at, c in enumerate(_HISTORY_COLUMNS)}
+        )
+
+    def stays(self) -> "pandas.DataFrame":
+        """Where each job has been, in seconds since the run was submitted. Up to 100 rows for each worker."""
+        rows = []
+        for name, entry in self._entries.items():
+            stays: list[Any] = [
+                (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.stays
+            ]
+            for address, start_s, end_s in stays or [
+                (at, *entry.times().values()) for at in entry.status.room
+            ]:
+                if start_s is not None:
+                    rows.append(
+                        {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
+                    )
+        return Table("", _STAY_COLUMNS, rows).to_frame()
+
+    def services(self) -> "pandas.DataFrame":
+        """Each service's latency against its objective, and in how many windows that was met."""
+        rows = [services.summary(entry.name, objective, entry.status) for entry, objective in self._services]
+        return Table("", services.COLUMNS, rows).to_frame()
+
+    def latencies(self) -> "pandas.DataFrame":
+        """Each service's windows, with its trainer's speed. Past 256, a row is the worst of several."""
+        rows = [
+            row
+            for entry, objective in self._services
+            for row in services.windows(entry.name, objective, entry.status, entry.submitted_s)
+        ]
+        return Table("", services.WINDOW_COLUMNS, rows).to_frame()
+
+    def coruns(self) -> "pandas.DataFrame":
+        """Predicted against measured slowdown for each job and partner, while both ran freely."""
+        rows = [
+            vars(corun) | {"job": job, "partner": partner, "device": corun.device_kind}
+            for job, partner, corun in self._coruns
+        ]
+        return Table("", _CORUN_COLUMNS, rows).to_frame()
+
+
+def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:
+    busy: dict[str | None, float] = {device.address: 0.0 for device in devices}
+    queued = []
+    for entry in entries:
+        if (left_s := entry.left_s) is None:
+            return None
+        if entry.status.state in ("queued", "suspended"):
+            queued.append((left_s, entry.workers))
+        elif entry.status.state == "running":
+            busy |= {address: max(busy.get(address, 0.0), left_s) for address in entry.status.room}
+    free_at = sorted(busy.values())
+    for length_s, workers in queued:
+        taken = [heapq.heappop(free_at) for _ in free_at[:workers]]
+        for _ in taken:
+            heapq.heappush(free_at, taken[-1] + length_s)
+    return max(free_at)

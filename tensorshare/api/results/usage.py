@@ -1,0 +1,34 @@
+"""What `Lab.usage` returns."""
+
+import time
+from collections.abc import Sequence
+
+from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.core.table import Table
+
+_COLUMNS = {
+    "device": "str",
+    "jobs": "object",
+    "busy_share": "float64",
+    "our_busy_share": "float64",
+    "memory_mib": "float64",
+    "our_memory_mib": "float64",
+    "total_memory_mib": "float64",
+    "kind": "str",
+    "note": "str",
+    "at": "float64",
+}
+
+
+class Usage(Table):
+    """A row for each device. "Our" part is that of this lab's jobs, and the rest is other programs'."""
+
+    def __init__(self, readings: Sequence[tuple[DeviceInfo, list[str], Occupancy]]) -> None:
+        at = time.time()
+        rows = [
+            vars(found) | {"device": info.name, "kind": info.kind, "jobs": jobs, "at": at}
+            for info, jobs, found in readings
+        ]
+        kinds = " and ".join(dict.fromkeys(info.kind for info, _, _ in readings))
+        notes = [f"{info.name}: {found.note}." for info, _, found in readings if found.note]
+        super().__init__(f"In use now, measured on {kinds}", _COLUMNS, rows, list(_COLUMNS)[:7], notes)

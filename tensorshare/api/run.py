@@ -1,0 +1,349 @@
+"""The handle on a batch that has been submitted."""
+
+import math
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tensorshare.api.results.report import Entry, Report
+from tensorshare.core.arguments import check_count
+from tensorshare.core.batch_checks import check_order, check_room
+from tensorshare.core.errors import InputError, TensorShareError
+from tensorshare.core.files import read_log
+from tensorshare.core.job import Job, as_batch
+from tensorshare.core.pairing import NO_RULES, Pairing
+from tensorshare.core.queue import DryRun
+from tensorshare.core.records import ENDED, UNFINISHED, DeviceInfo, Estimate
+from tensorshare.core.table import Table
+from tensorshare.prediction.predictor import PairKey
+from tensorshare.runtime import control
+from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.launches import launches_for
+from tensorshare.runtime.store import JobRow, Store
+from tensorshare.scheduling.policies import POLICIES
+from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
+
+if TYPE_CHECKING:
+    import pandas
+
+_POLL_S = 0.1
+_STARTING_S = 60.0  # for which a job that has shown no step may yet turn out to be suspendable
+_DOUBT_S = 2.0  # for a status to be written afresh
+_DECLINED = "could not be suspended, and runs on. Its log may say why."
+_NO_MEANS = (
+    "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
+    "catches given as suspend=, or cuda-checkpoint on the PATH."
+)
+_TELL_HOLDS_AFTER_S = 30.0
+_MOST_RESTARTS = 5  # of the supervisor in half a minute
+
+# Given jobs and a policy's name: the jobs with any length that is known, and the estimates.
+Adviser = Callable[[list[Job], str], tuple[list[Job], Mapping[PairKey, Estimate]]]
+
+
+class Run:
+    """A batch in a lab's queue. It goes on if this object, or the whole notebook, goes away."""
+
+    def __init__(
+        self,
+        store: Store,
+        number: int,
+        jobs: Sequence[Job] = (),
+        own_policy: bytes | None = None,
+        adviser: Adviser | None = None,
+    ) -> None:
+        self._store, self.id, self._adviser = store, number, adviser
+        # What a retry needs and the store does not keep.
+        self._given, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
+        self._restarts: list[float] = []
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """Block until every job has ended. An interrupt or a `TimeoutError` leaves the jobs running.
+
+        If for half a minute no job runs and none can start, as when the GPU is lost, a warning says why.
+        """
+        ran_at = time.monotonic()
+
+        def ended(open_ids: set[int]) -> bool:
+            nonlocal ran_at
+            if ran_at == math.inf:
+                return not open_ids
+            if not self._store.holds() or any(job.id in open_ids for job in self._store.running()):
+                ran_at = time.monotonic()
+            elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := self.status().holds):
+                warnings.warn(f"{' '.join(holds)} The jobs stay queued.", stacklevel=4)
+                ran_at = math.inf
+            return not open_ids
+
+        self._wait_until(ended, timeout)
+        return self.status()
+
+    def status(self) -> Report:
+        """Where every job stands now."""
+        self._open_ids()
+        run = self._store.run(self.id)
+        paces = self._store.paces(run.devices[0].kind)
+        entries = [
+            Entry(
+                job.name,
+                job.max_slowdown,
+                job.steps,
+                job.attempt,
+                job.submitted_at - run.submitted_at,
+                paces.get(job.workload),
+                job.status,
+                job.history,
+                job.options.get("objective"),
+                job.options.get("workers", 1),
+            )
+            for job in self._store.jobs(self.id)
+        ]
+        return Report(run.policy, run.devices, entries, self._store.coruns(self.id), self._store.holds())
+
+    def to_frame(self) -> "pandas.DataFrame":
+        return self.status().to_frame()
+
+    @property
+    def finished(self) -> bool:
+        return not self._open_ids()
+
+    @property
+    def devices(self) -> list[str]:
+        return [info.name for info in self._store.run(self.id).devices]
+
+    def cancel(self, name: str | None = None) -> list[str]:
+        """End one job, or all. Returns the names of those that it ended, once their processes are gone."""
+        jobs = self._store.request_cancel(self.id, None if name is None else self._job(name).name)
+        self._wait_until(jobs.keys().isdisjoint, None)
+        return list(jobs.values())
+
+    def suspend(self, name: str) -> None:
+        """Have a job save and free its device, and keep it from starting until `resume`. Returns once it has.
+
+        Raises:
+            InputError: If the job is running and has no means to be suspended. It then runs on.
+        """
+        self._wish(name, True, None, lambda row: row.status.state == "suspended")
+
+    def resume(self, name: str) -> None:
+        """Put a suspended job back in the queue. One that has run before goes to its head."""
+        row = self._open_job(name, "resumed")
+        if not row.hold and row.status.state != "suspended":
+            raise InputError(f"Job {name!r} is {row.status.state}, not suspended.")
+        self._store.set_wish(row.id, False, row.move_to)
+        self._open_ids()
+
+    def migrate(self, name: str, device: str) -> None:
+        """Suspend a job, and resume it on another of the run's devices, such as "cuda:1", once that is free.
+
+        Returns when it has left the one that it was on.
+        """
+        addresses = {info.name: info.address for info in self._store.run(self.id).devices}
+        if not isinstance(device, str) or device not in addresses:
+            raise InputError(f"This run has no device {device!r}. It has {', '.join(addresses)}.")
+        if self._job(name).options.get("workers", 1) > 1:
+            raise InputError(f"Job {name!r} has several workers, so it cannot go to one device. Suspend it.")
+        to = addresses[device]
+        self._wish(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
+
+    def _open_job(self, name: str, deed: str) -> JobRow:
+        if (row := self._job(name)).status.state in ENDED:
+            raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {deed}.")
+        return row
+
+    def _wish(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
+        """Wait until a job that is still starting shows its means, then ask, and wait for the answer."""
+        row, asked, doubted_at = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
+        stepped = False
+        while row.id in self._open_ids():
+            row, now = self._store.job_with_id(row.id), time.monotonic()
+            status, stays = row.status, row.status.device == move_to
+            if move_to and status.suspends_by == "cuda-checkpoint" and not stays:
+                self._store.set_wish(row.id, row.hold, None)
+                raise InputError(
+                    f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was."
+                )
+            if status.stepping and not stepped:  # The short wait for its means begins only now.
+                stepped, doubted_at = True, math.inf
+            if status.state != "running" or status.suspends_by or (move_to and stays):
+                doubted_at = math.inf
+                if not asked:
+                    self._store.set_wish(row.id, hold, move_to)
+                    asked = True
+                if met(row):
+                    return
+            elif now > (doubted_at := min(doubted_at, now)) + (_DOUBT_S if status.stepping else _STARTING_S):
+                self._store.set_wish(row.id, False, None)
+                raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_MEANS}")
+            time.sleep(_POLL_S)
+
+    def add(self, jobs: Job | Iterable[Job]) -> None:
+        """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones."""
+        self._queue(as_batch(jobs), again=False)
+
+    def retry(self, job: str | Job) -> None:
+        """Queue a job that ended unfinished again. Its row then tells of the new attempt.
+
+        It goes on from its last `ts.Checkpoint` if it has one, and the command is the same.
+
+        Args:
+            job: Its name, or a job of that name to run in its place.
+        """
+        self._queue([job if isinstance(job, Job) else self._as_given(self._job(job))], again=True)
+
+    def _queue(self, batch: list[Job], again: bool) -> None:
+        check_room(len(batch))
+        store, estimates = self._store, dict[PairKey, Estimate]()
+        if self._adviser:
+            batch, advised = self._adviser(batch, store.run(self.id).policy)
+            estimates |= advised
+        launches = launches_for(batch, store.run(self.id).devices)
+        with _queueing(store, len(batch), estimates) as queue:
+            run, named = store.run(self.id), {name for job in batch for name in job.after}
+            check_order(batch, {name for name in named if store.job(self.id, name)})
+            if run.policy not in (*POLICIES, *SERVICE_LAWS) and run.own_policy is None:
+                if self._own_policy is None:
+                    raise InputError(
+                        f"The run has ended, and its policy {run.policy} is no longer stored. Use lab.run."
+                    )
+                store.set_own_policy(self.id, self._own_policy)
+            for job, launch in zip(batch, launches, strict=True):
+                row = self._job(job.name) if again else store.job(self.id, job.name)
+                if row and not again:
+                    raise InputError(f"This run already has a job named {job.name!r}. Give it another name=.")
+                if row and row.status.state not in UNFINISHED:
+                    raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
+                apart, attempt = (row.apart, row.attempt + 1) if row else (frozenset(), 1)
+                queue(number := store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
+                if row and store.described(row.id)[0].cmd == job.cmd:
+                    JobFolder.of(store.folder, number).inherit(JobFolder.of(store.folder, row.id))
+        self._given |= {job.name: job for job in batch if job.env}
+
+    def logs(self, name: str, lines: int | None = None) -> str:
+        """What a job has written to stdout and stderr, or the last `lines` of it."""
+        if lines is not None:
+            check_count(least=0, lines=lines)
+        return read_log(JobFolder.of(self._store.folder, self._job(name).id).log, lines)
+
+    def follow(self, name: str, lines: int = 10) -> Iterator[str]:
+        """The last `lines` of a job's output, and then the rest as it comes, until this attempt ends."""
+        job = self._job(name).id
+        log = JobFolder.of(self._store.folder, job).log
+        while job in self._open_ids() and not log.exists():
+            time.sleep(_POLL_S)
+        if log.exists():
+            with log.open(encoding="utf-8", errors="replace", newline="") as file:
+                yield "".join(deque(file, lines))
+                while True:
+                    going = job in self._open_ids()
+                    yield from iter(lambda: file.read(2**16), "")
+                    if not going:
+                        return
+                    time.sleep(_POLL_S)
+
+    def events(self) -> "pandas.DataFrame":
+        """Every start, pause and end with its reason, in seconds since the run was submitted."""
+        began = self._store.run(self.id).submitted_at
+        columns = {"time_s": "float64", "name": "str", "event": "str", "detail": "str"}
+        rows = [
+            dict(zip(columns, (at - began, *rest), strict=True)) for at, *rest in self._store.events(self.id)
+        ]
+        return Table("", columns, rows).to_frame()
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._store.job(self.id, name) is not None
+
+    def __repr__(self) -> str:
+        return repr(self.status())
+
+    def _repr_html_(self) -> str:
+        return self.status()._repr_html_()
+
+    def _job(self, name: str) -> JobRow:
+        if isinstance(name, str) and (job := self._store.job(self.id, name)):
+            return job
+        raise InputError(f"This run has no job named {name!r}.")
+
+    def _as_given(self, row: JobRow) -> Job:
+        stored, env_names = self._store.described(row.id)
+        if not env_names:
+            return stored
+        if row.name not in self._given:
+            raise InputError(
+                f"Job {row.name!r} had an env ({', '.join(env_names)}), which is never stored. "
+                "Give the job itself: run.retry(job)."
+            )
+        return self._given[row.name]
+
+    def _wait_until(self, done: Callable[[set[int]], bool], timeout: float | None) -> None:
+        began = time.monotonic()
+        while not done(open_ids := self._open_ids()):
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError(
+                    f"{len(open_ids)} of the jobs had not ended after {timeout:g} s. They go on."
+                )
+            time.sleep(_POLL_S)
+
+    def _open_ids(self) -> set[int]:
+        """The jobs that have not ended. If their supervisor has died, this starts another."""
+        open_ids, lab = self._store.open_ids(self.id), self._store.folder
+        if open_ids and control.ensure_running(lab):
+            now = time.monotonic()
+            self._restarts = [at for at in self._restarts if at > now - 30] + [now]
+            if len(self._restarts) > _MOST_RESTARTS:
+                self._restarts = []
+                raise TensorShareError(
+                    "The supervisor keeps stopping. Jobs that have started run on, unguarded. "
+                    f"The end of {lab / control.LOG}:\n{read_log(lab / control.LOG, 15)}"
+                )
+        return open_ids
+
+
+def submit(
+    store: Store,
+    jobs: Sequence[tuple[Job, Launch]],
+    policy: str,
+    devices: Sequence[DeviceInfo],
+    estimates: Mapping[PairKey, Estimate],
+    dry_run: DryRun | None = None,
+    own_policy: bytes | None = None,
+    pairing: Pairing = NO_RULES,
+    adviser: Adviser | None = None,
+) -> Run:
+    with _queueing(store, len(jobs), estimates) as queue:
+        at = time.time()
+        number = store.add_run(at, policy, devices, dry_run, own_policy)
+        for job, launch in jobs:
+            rules = pairing.pinned.get(job.name), pairing.apart.get(job.name, ())
+            queue(store.add_job(number, job, at, *rules), launch)
+    return Run(store, number, [job for job, _ in jobs], own_policy, adviser)
+
+
+@contextmanager
+def _queueing(
+    store: Store, count: int, estimates: Mapping[PairKey, Estimate]
+) -> Iterator[Callable[[int, Launch], None]]:
+    """Queue all of the jobs or none, and see that a supervisor is running."""
+    if sys.platform != "linux":
+        raise TensorShareError("Jobs can be profiled and run on Linux only.")
+    folders: list[JobFolder] = []
+
+    def queue(job: int, launch: Launch) -> None:
+        folders.append(JobFolder.of(store.folder, job))
+        folders[-1].prepare(launch)
+
+    with store.transaction():
+        check_room(count, store.open_count())
+        store.set_estimates(estimates)
+        try:
+            yield queue
+        except BaseException:  # before the rollback, after which these ids are anyone's
+            for folder in folders:
+                folder.discard_launch()
+            raise
+    if count:
+        control.ensure_running(store.folder)

@@ -1,0 +1,182 @@
+"""`ts.simulate`, and the questions that take many simulations."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tensorshare.api.parallel import play_all
+from tensorshare.core.arguments import check_count, check_positive, listed
+from tensorshare.core.errors import InputError
+from tensorshare.core.power import Power
+from tensorshare.core.progress import Progress, reporting
+from tensorshare.datasets.tables.measurements import Measurements
+from tensorshare.prediction.estimates import Estimates
+from tensorshare.prediction.learning.model import Model
+from tensorshare.scheduling.policies import SHARING_POLICIES
+from tensorshare.simulation.comparison import Comparison
+from tensorshare.simulation.loads import Given
+from tensorshare.simulation.result import Simulation
+from tensorshare.simulation.scenario import MOST_DEVICES, ORACLE, Scenario, check_setting
+from tensorshare.simulation.world import Imperfections
+
+
+def simulate(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    devices: int = 8,
+    policy: Any = "tensorshare",
+    max_slowdown: float = 1.3,
+    seed: int = 0,
+    *,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
+    progress: Progress = True,
+) -> Simulation:
+    """Play a trace through the live engine, on simulated devices that behave as `truth` says.
+
+    Args:
+        trace: A path or DataFrame with `arrival_s`, and `job` and `steps` or else `duration_s`.
+        predictor: What the policy knows at the start. None: nothing is measured, not even profiles.
+        policy: A name, or a function from a view to a plan.
+        max_slowdown: For jobs that have none in the trace.
+        hide_lengths: Keep each job's `steps` from the policy.
+        imperfect: False for no noise and no costs, or a `ts.Imperfections`.
+        poll_s: Ask the policy at least this often, for one of your own that goes by the clock.
+        suspendable: Whether the jobs can be suspended. By default they can, but under "tensorshare" and
+            "oracle", which are then simulated for unmodified scripts.
+        per_machine: Devices. A job of several workers takes as few machines as can be.
+        series, memory, device_memory_mib: As for `ts.pack`, by workload: what "corrgpu", "kube-knots" and
+            "gpucolo" decide from. A workload that is left out has its flat figures in `truth`.
+        power_w: What a device draws when idle, and at 100%.
+    """
+    check_setting(policy, devices, max_slowdown, seed)
+    given = Given(series, memory, device_memory_mib)
+    scenario = Scenario(
+        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+    )
+    with _counting(len(scenario), progress) as on_end:
+        return scenario.play(policy, devices, max_slowdown, seed, on_end)
+
+
+def compare(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    devices: int | Iterable[int] = 8,
+    policy: Any = (*SHARING_POLICIES, ORACLE),
+    max_slowdown: float | Iterable[float] = 1.3,
+    seed: int | Iterable[int] = 0,
+    *,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
+    processes: int = 1,
+    cluster: str | None = None,
+    progress: Progress = True,
+) -> Comparison:
+    """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists.
+
+    Args:
+        processes: How many of this machine's cores to spread them over.
+        cluster: The address of a Ray cluster to spread them over instead, or "auto".
+    """
+    check_count(most=1024, processes=processes)
+    values = {"policy": policy, "devices": devices, "max_slowdown": max_slowdown, "seed": seed}
+    settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
+    for setting in settings:
+        check_setting(*setting)
+    given = Given(series, memory, device_memory_mib)
+    scenario = Scenario(
+        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+    )
+    with _counting(len(scenario) * len(settings), progress) as on_end:
+        results = play_all(scenario, settings, int(processes), cluster, on_end)
+        return Comparison("Simulated", results, _dedicated_hours(scenario, results))
+
+
+def devices_needed(
+    trace: Any,
+    truth: Measurements,
+    predictor: Model | Estimates | None = None,
+    policy: Any = ("dedicated", "tensorshare"),
+    max_slowdown: float = 1.3,
+    seed: int = 0,
+    *,
+    p95_wait_s: float = 600.0,
+    hide_lengths: bool = False,
+    imperfect: bool | Imperfections = True,
+    poll_s: float = math.inf,
+    suspendable: bool | None = None,
+    per_machine: int = 8,
+    series: Any = None,
+    memory: Any = None,
+    device_memory_mib: float | None = None,
+    power_w: tuple[float, float] = Power(),
+    progress: Progress = True,
+) -> Comparison:
+    """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
+
+    It bisects, so it assumes that more devices never mean more waiting.
+    """
+    policies = listed("policy", policy)
+    check_positive(p95_wait_s=p95_wait_s)
+    for each in policies:
+        check_setting(each, 1, max_slowdown, seed)
+    given = Given(series, memory, device_memory_mib)
+    scenario, results = (
+        Scenario(
+            trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+        ),
+        [],
+    )
+    most = min(max(1, len(scenario)) * scenario.most_workers, MOST_DEVICES)
+    with _counting(None, progress) as on_end:
+        for each in policies:
+            too_few, enough = scenario.most_workers - 1, None
+            while enough is None or enough.setting.devices > too_few + 1:
+                count = (too_few + enough.setting.devices) // 2 if enough else min(max(1, 2 * too_few), most)
+                result = scenario.play(each, count, max_slowdown, seed, on_end)
+                wait_s = result.summary()["p95_wait_s"]
+                too_few, enough = (count, enough) if wait_s > p95_wait_s else (too_few, result)
+                if too_few == most:
+                    raise InputError(
+                        f"Even on {most:,} devices the wait is {wait_s:.3g} s, start-up included. "
+                        f"Raise p95_wait_s from {p95_wait_s:g}."
+                    )
+            results.append(enough)
+        heading = f"The fewest devices on which 95% of jobs start within {p95_wait_s:g} s, simulated"
+        return Comparison(heading, results, _dedicated_hours(scenario, results))
+
+
+def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[int, float]:
+    """By seed, which decides the workloads. Devices and limits change only the noise."""
+    hours = {r.setting.seed: r.summary()["gpu_hours"] for r in results if r.setting.policy == "dedicated"}
+    for _, devices, limit, seed in (result.setting for result in results):
+        if seed not in hours:
+            hours[seed] = scenario.play("dedicated", devices, limit, seed, lambda: None).summary()[
+                "gpu_hours"
+            ]
+    return hours
+
+
+@contextmanager
+def _counting(jobs: int | None, progress: Progress) -> Iterator[Callable[[], object]]:
+    ended = itertools.count(1)
+    with reporting(progress) as report:
+        yield lambda: report(next(ended), jobs, "Simulating jobs")

@@ -1,0 +1,69 @@
+"""Jobs from a grid of parameters."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from tensorshare.core.arguments import listed
+from tensorshare.core.batch_checks import check_room
+from tensorshare.core.errors import InputError
+from tensorshare.core.job import Job, Word, as_batch
+from tensorshare.runtime.devices.launch import QUOTED
+
+
+def sweep(
+    cmd: str | Sequence[Word],
+    grid: Mapping[str, Any],
+    *,
+    profile_by: str | Iterable[str] = (),
+    **options: Any,
+) -> list[Job]:
+    """A job for each combination of the grid's values. They share one profile and one owner.
+
+    Args:
+        cmd: Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
+        profile_by: Parameters that change speed or memory, such as a batch size. Each value gets a profile.
+        options: Passed to every `Job`. `name` goes before the values in each job's name.
+    """
+    if not isinstance(grid, Mapping) or not grid or not all(isinstance(key, str) and key for key in grid):
+        raise InputError(f"grid must map names to values, such as {{'lr': [0.1, 0.01]}}, not {grid!r}.")
+    own = [profile_by] if isinstance(profile_by, str) else list(profile_by)
+    if strange := set(own) - grid.keys():
+        raise InputError(f"profile_by names {strange.pop()!r}, which is not in the grid.")
+    values = {key: [str(value) for value in listed(f"The grid's {key}", some)] for key, some in grid.items()}
+    check_room(math.prod(map(len, values.values())))
+    template, jobs = Job(cmd, **options), []
+    for combination in product(*values.values()):
+        chosen = dict(zip(values, combination, strict=True))
+        words = {key: f"{key}={value}" for key, value in chosen.items()}
+        given: dict[str, Any] = {
+            "name": " ".join(filter(None, [options.get("name"), *words.values()])),
+            "workload": " ".join([template.profile_key, *(words[key] for key in own)]),
+            "family": template.family,
+            "owner": template.owner or template.name,
+        }
+        jobs.append(Job(_filled(template.cmd, chosen), **options | given))
+    return as_batch(jobs)
+
+
+def _filled(cmd: str | tuple[str, ...], values: Mapping[str, str]) -> str | list[str]:
+    slot = rf"(?<!\$)\{{(?P<key>{'|'.join(map(re.escape, values))})\}}"  # ${name} is the shell's
+    used = set(re.findall(slot, cmd if isinstance(cmd, str) else "\0".join(cmd)))
+    flags = [word for key, value in values.items() if key not in used for word in (f"--{key}", value)]
+    if not isinstance(cmd, str):
+        return [*(re.sub(slot, lambda m: values[m["key"]], word) for word in cmd), *flags]
+
+    def fill(found: re.Match[str]) -> str:
+        if found["key"]:
+            return shlex.quote(values[found["key"]])
+        quote = found[0][0]  # within quotes: close them, give the value, and open them again
+        return re.sub(slot, lambda m: f"{quote}{shlex.quote(values[m['key']])}{quote}", found[0])
+
+    if flags and re.search(r"[|;&#<>]", re.sub(QUOTED, "", cmd.rpartition("&&")[2])):
+        raise InputError(
+            f"Write {{{flags[0][2:]}}} where it belongs in the command: its end is not a safe place."
+        )
+    return " ".join([re.sub(f"{QUOTED}|{slot}", fill, cmd).rstrip(), *map(shlex.quote, flags)])

@@ -1,0 +1,92 @@
+"""From two CSV files to a table of measurements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorshare.core.errors import InputError
+from tensorshare.datasets.tables.measurements import FIGURES, MOST_JOBS, Measurements, Names, Pair, Solo
+from tensorshare.datasets.tables.sheets import Row, Sheet
+
+
+def read_measurements(solo_csv: Any, pairs_csv: Any, *, device: str | None = None) -> Measurements:
+    """Read jobs alone and in pairs. An empty slowdown, or an absent row, means not measured.
+
+    Args:
+        solo_csv: A path or DataFrame with `device, job, family, steps_per_s`, and any of
+            `gpu_util_pct, memory_util_pct, memory_mib, host_util_pct, workload`.
+        pairs_csv: One with `device, job, partner, fits, slowdown`: that of `job` beside `partner`.
+        device: The one to read, if the files hold several.
+    """
+    alone = Sheet(solo_csv, "solo_csv", ("device", "job", "family", "steps_per_s"), FIGURES)
+    paired = Sheet(pairs_csv, "pairs_csv", ("device", "job", "partner", "fits", "slowdown"), ["slowdown"])
+    if not alone.rows:
+        raise InputError(f"{alone.name} has a header and no jobs.")
+    solo_rows, pair_rows = alone.rows, paired.rows
+    if device is not None:
+        solo_rows, pair_rows = _on(device, solo_rows), _on(device, pair_rows)
+        if not solo_rows:
+            found = ", ".join(dict.fromkeys(row.text("device") for row in alone.rows))
+            raise InputError(f"{alone.name} has no jobs on {device!r}, only on {found}.")
+    kind = solo_rows[0].needed("device")
+    for row in (*solo_rows, *pair_rows):
+        if row.needed("device").casefold() != kind.casefold():
+            raise InputError(
+                f"{row.where}the device is {row.text('device')!r}, but the first job's is {kind!r}. "
+                "Kinds of device are never mixed: choose one with device=."
+            )
+    solo = _solo(alone, solo_rows)
+    return Measurements(kind, solo, *_pairs(paired, pair_rows, [row.job for row in solo]))
+
+
+def _on(device: str, rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.needed("device").casefold() == str(device).casefold()]
+
+
+def _solo(sheet: Sheet, rows: Sequence[Row]) -> list[Solo]:
+    jobs: dict[str, tuple[Solo, int]] = {}
+    spellings: dict[str, str] = {}
+    for row in rows:
+        figures = {name: value for name in FIGURES if (value := sheet.number(row, name)) is not None}
+        for name, value in figures.items():
+            if name.endswith("_pct") and not 0 <= value <= 100:
+                raise InputError(f"{row.where}{name} must be from 0 to 100, not {value:g}.")
+            if not name.endswith("_pct") and value <= 0:
+                raise InputError(
+                    f"{row.where}{name} must be above 0, not {value:g}. Leave it empty if unknown."
+                )
+        family = spellings.setdefault(row.needed("family").casefold(), row.text("family"))
+        job = Solo(row.needed("job"), family, figures, row.text("workload") or None)
+        first, first_at = jobs.setdefault(job.job, (job, row.number))
+        if first != job:
+            raise InputError(f"{row.where}{job.job!r} is in row {first_at} too, with other figures.")
+        if len(jobs) > MOST_JOBS:
+            raise InputError(f"{row.where}a table holds at most {MOST_JOBS:,} jobs.")
+    return [job for job, _ in jobs.values()]
+
+
+def _pairs(sheet: Sheet, rows: Sequence[Row], jobs: list[str]) -> tuple[dict[Pair, float], dict[Pair, bool]]:
+    names, slowdowns, fits = Names(jobs), dict[Pair, float](), dict[Pair, bool]()
+    seen_at: dict[Pair, int] = {}
+    for row in rows:
+        job, partner = (jobs[names.row(row.needed(column), row.where)] for column in ("job", "partner"))
+        pair, slowdown, fit = (job, partner), sheet.number(row, "slowdown"), row.truth("fits")
+        if slowdown is not None:
+            if slowdown <= 0:
+                raise InputError(
+                    f"{row.where}the slowdown of {job!r} beside {partner!r} must be above 0, not "
+                    f"{slowdown:g}. Leave it empty if it was not measured."
+                )
+            if fit is False:
+                raise InputError(f"{row.where}fits is False, yet there is a slowdown. Correct one of them.")
+            fit = True
+        if fit is None:
+            continue
+        if fits.setdefault(pair, fit) != fit or (
+            slowdown and slowdowns.setdefault(pair, slowdown) != slowdown
+        ):
+            raise InputError(
+                f"{row.where}{job!r} beside {partner!r} is in row {seen_at[pair]} too, with another result. "
+                "Keep one, or their mean."
+            )
+        seen_at[pair] = row.number
+    return slowdowns, fits

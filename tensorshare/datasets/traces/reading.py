@@ -1,0 +1,137 @@
+"""`ts.read_trace`, and the formats that are plain tables."""
+
+import io
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.files import read_text
+from tensorshare.core.spreadsheets import text_of
+from tensorshare.datasets.tables.sheets import Row, Sheet
+from tensorshare.datasets.traces.layout import MOST_S, MOST_STEPS, Arrival, as_frame
+from tensorshare.datasets.traces.sacct import read_sacct
+
+FORMATS = ("csv", "gavel", "itp", "sacct")
+# Gavel has written three layouts, with no header. Its other fields are about how to run the job.
+_GAVEL_COLUMNS = {7: (0, 4, 5, 6), 9: (0, 4, 8, 5), 10: (0, 5, 9, 6)}
+
+
+def read_trace(
+    source: Any, format: str | None = None, *, fields: str | Sequence[str] | None = None
+) -> pd.DataFrame:
+    """Read a trace of jobs, for `ts.simulate`.
+
+    Args:
+        source: A path, an open text file or a DataFrame.
+        format: "csv", "gavel", "itp" (Microsoft's) or "sacct" (Slurm's).
+            Default: "sacct" if `fields` is given, "gavel" for a `.trace` file, else "csv".
+        fields: What was passed to `sacct --format`, if its output has no header.
+    """
+    if format is None:
+        is_gavel = isinstance(source, str | os.PathLike) and str(source).lower().endswith(".trace")
+        format = "sacct" if fields is not None else "gavel" if is_gavel else "csv"
+    if format not in FORMATS:
+        raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
+    if fields is not None and format != "sacct":
+        raise InputError(f"fields is for sacct output, not for {format!r}.")
+    if format == "sacct":
+        return read_sacct(*read_text(source, "trace"), fields)
+    if format == "itp":
+        numeric = ("submission_time", "duration", "num_gpu")
+        sheet = Sheet(source, "trace", ("job_id", *numeric), numeric)
+        return as_frame(_itp(sheet), sheet.name)
+    sheet = _plain_sheet(*_gavel(source), first_row=0) if format == "gavel" else _plain_sheet(source, "trace")
+    return as_frame(
+        _plain(sheet),
+        source.attrs.get("origin", "a table") if isinstance(source, pd.DataFrame) else sheet.name,
+    )
+
+
+def read_arrivals(source: Any) -> tuple[list[Arrival], str]:
+    """A trace's jobs, and where they came from."""
+    frame = read_trace(source)
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [Arrival(**record) for record in records], frame.attrs["origin"]  # type: ignore[arg-type]
+
+
+def _plain_sheet(source: Any, label: str, first_row: int = 1) -> Sheet:
+    return Sheet(
+        source,
+        label,
+        ["arrival_s"],
+        ("arrival_s", "steps", "duration_s", "workers", "max_slowdown"),
+        first_row,
+    )
+
+
+def _plain(sheet: Sheet) -> Iterator[Arrival]:
+    for row in sheet.rows:
+        job, steps = row.text("job") or None, _whole(sheet, row, "steps")
+        duration_s = _seconds(sheet, row, "duration_s", needed=False)
+        if duration_s is None and not (job and steps):
+            raise InputError(f"{row.where}a job needs its length: the columns job and steps, or duration_s.")
+        limit = (
+            math.inf if row.text("max_slowdown").casefold() == "inf" else sheet.number(row, "max_slowdown")
+        )
+        if limit is not None and limit < 1:
+            raise InputError(f"{row.where}max_slowdown must be at least 1, not {limit:g}.")
+        workers = _whole(sheet, row, "workers") or 1
+        arrival_s = _seconds(sheet, row, "arrival_s") or 0.0
+        yield Arrival(
+            arrival_s,
+            job,
+            steps,
+            duration_s,
+            workers,
+            row.text("name") or None,
+            limit,
+            row.text("owner") or None,
+            row.truth("service") if "service" in row.cells else None,
+        )
+
+
+def _itp(sheet: Sheet) -> Iterator[Arrival]:
+    for row in sheet.rows:
+        row.needed("num_gpu")
+        yield Arrival(
+            _seconds(sheet, row, "submission_time") or 0.0,
+            duration_s=_seconds(sheet, row, "duration"),
+            workers=_whole(sheet, row, "num_gpu") or 1,
+            name=row.text("job_id") or None,
+        )
+
+
+def _gavel(source: Any) -> tuple[io.StringIO, str]:
+    """As a plain table, with each job on the row that it had."""
+    name, text = read_text(source, "trace")
+    rows = []
+    for number, line in enumerate(text.splitlines(), 1):
+        cells = line.strip().split("\t")
+        if line.strip() and len(cells) not in _GAVEL_COLUMNS:
+            raise InputError(
+                f"{name}, row {number}: a Gavel trace has 7, 9 or 10 fields between tabs, not {len(cells)}."
+            )
+        rows.append([cells[at] for at in _GAVEL_COLUMNS.get(len(cells), ())])
+    return io.StringIO(text_of(("job", "steps", "arrival_s", "workers"), rows)), name
+
+
+def _seconds(sheet: Sheet, row: Row, column: str, needed: bool = True) -> float | None:
+    value = sheet.number(row, column)
+    if (needed or value is not None) and not (value is not None and 0 <= value <= MOST_S):
+        raise InputError(
+            f"{row.where}{column} must be seconds from 0 to {MOST_S:.0e}, not {row.text(column)!r}."
+        )
+    return value
+
+
+def _whole(sheet: Sheet, row: Row, column: str) -> int | None:
+    value = sheet.number(row, column)
+    if value is not None and (not 1 <= value <= MOST_STEPS or value % 1):
+        raise InputError(
+            f"{row.where}{column} must be a whole number from 1 to {MOST_STEPS:.0e}, not {value:g}."
+        )
+    return None if value is None else int(value)

@@ -1,9 +1,0 @@
-"""One job on each device, in order of arrival."""
-
-from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.policies.placing import fill_idle
-
-
-class Dedicated:
-    def decide(self, view: ClusterView) -> Plan:
-        return fill_idle(view)

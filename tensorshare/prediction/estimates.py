@@ -1,0 +1,131 @@
+"""What `Lab.predict` and `Model.predict` return."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tensorshare.core.errors import InputError
+from tensorshare.core.records import Estimate
+from tensorshare.core.table import Table, frame
+from tensorshare.prediction.explanation import Driver, Explanation
+
+if TYPE_CHECKING:
+    import pandas
+
+MOST_JOBS_SHOWN = 12
+_COLUMNS = {
+    "job": "str",
+    "partner": "str",
+    "slowdown": "float64",
+    "upper": "float64",
+    "source": "str",
+    "basis": "str",
+    "fits": "boolean",
+    "device": "str",
+}
+_FIELDS = ("slowdown", "upper", "source", "basis")
+
+Explainer = Callable[[str, str], Sequence[Driver]]  # of a predicted slowdown
+
+
+class Estimates(Table):
+    """A row for each ordered pair: how much `job` slows beside `partner`. Displays as a matrix.
+
+    It is held as columns, since a few hundred jobs make a hundred thousand rows.
+    """
+
+    def __init__(
+        self,
+        device_kind: str,
+        names: Sequence[str],
+        columns: Mapping[str, Sequence[Any]],
+        explainer: Explainer,
+    ) -> None:
+        self.device, self._names, self._explainer = device_kind, names, explainer
+        self._values = {**columns, "device": [device_kind] * len(columns["job"])}
+        super().__init__(f"Slowdown of each row beside each column (upper bound), on {device_kind}", {}, [])
+
+    @classmethod
+    def of(
+        cls,
+        device_kind: str,
+        names: Sequence[str],
+        estimates: Mapping[tuple[str, str], Estimate],
+        explainer: Explainer,
+        fits: Sequence[bool | None],
+    ) -> "Estimates":
+        columns = {name: [getattr(estimate, name) for estimate in estimates.values()] for name in _FIELDS}
+        columns |= {"job": [job for job, _ in estimates], "partner": [partner for _, partner in estimates]}
+        return cls(device_kind, names, {**columns, "fits": fits}, explainer)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """All rows and columns. A figure that is not known is missing, never 0."""
+        return frame(_COLUMNS, self._values)
+
+    def unfit_pairs(self) -> list[tuple[str, str]]:
+        """List the ordered pairs that are known not to fit in memory."""
+        rows = zip(self._values["job"], self._values["partner"], self._values["fits"], strict=True)
+        return [(job, partner) for job, partner, fits in rows if fits is not None and not fits]
+
+    def explain(self, job: str, partner: str) -> Explanation:
+        """Which inputs drove the estimate for `job` beside `partner`, by name."""
+        estimate = self._estimate(job, partner)
+        if estimate is None:
+            raise InputError(
+                f"There is no estimate here for {job!r} beside {partner!r}. Give two jobs' names."
+            )
+        pair, basis = f"{job} beside {partner}", [f"Basis: {estimate.basis}."]
+        if estimate.source == "unknown":
+            return Explanation(f"{pair}: unknown", [], basis)
+        assert estimate.slowdown is not None
+        heading = f"{pair}: {estimate.slowdown:.2f}x {estimate.source}, upper bound {estimate.upper:.2f}x"
+        if estimate.source == "measured":
+            return Explanation(
+                heading, [Driver("this pair's co-runs", estimate.basis, estimate.slowdown)], []
+            )
+        return Explanation(
+            heading, self._explainer(job, partner), ["The factors multiply to the estimate.", *basis]
+        )
+
+    def by_pair(self) -> dict[tuple[str, str], Estimate]:
+        estimates = map(Estimate, *(self._values[name] for name in _FIELDS))
+        return dict(zip(self._places, estimates, strict=True))
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, str], int]:
+        return {
+            pair: at for at, pair in enumerate(zip(self._values["job"], self._values["partner"], strict=True))
+        }
+
+    def _estimate(self, job: str, partner: str) -> Estimate | None:
+        at = self._places.get((job, partner))
+        return None if at is None else Estimate(*(self._values[name][at] for name in _FIELDS))
+
+    def _grid(self) -> list[list[str]]:
+        names = self._names[:MOST_JOBS_SHOWN]
+        return [["", *names], *([job, *(self._text(job, p) for p in names)] for job in names)]
+
+    def _text(self, job: str, partner: str) -> str:
+        estimate = self._estimate(job, partner)
+        if estimate is None:
+            return ""
+        if self._values["fits"][self._places[job, partner]] is False:
+            return "does not fit"
+        if estimate.source == "unknown":
+            return "unknown"
+        return f"{estimate.slowdown:.2f}{'*' if estimate.source == 'measured' else ''} ({estimate.upper:.2f})"
+
+    def _footnotes(self) -> list[str]:
+        sources = self._values["source"]
+        bases = Counter(
+            pair for pair in zip(sources, self._values["basis"], strict=True) if pair[0] != "measured"
+        )
+        notes = [f"{count:,} {source}: {basis}." for (source, basis), count in bases.items()]
+        if measured := len(sources) - bases.total():
+            notes.append(f"{measured:,} measured, marked *.")
+        if any(basis == "not profiled" for _, basis in bases):
+            notes.append("Call lab.profile(jobs) first.")
+        if len(self._names) > MOST_JOBS_SHOWN:
+            notes.append(f"{len(self._names) - MOST_JOBS_SHOWN:,} more jobs are in .to_frame().")
+        return notes

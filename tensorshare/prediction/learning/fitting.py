@@ -1,0 +1,100 @@
+"""`ts.fit`: hide each family in turn, learn from the errors, choose a model, and calibrate its bound."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tensorshare.core.arguments import is_number
+from tensorshare.core.errors import InputError
+from tensorshare.datasets.tables.measurements import Floats, Ints, Measurements, checked
+from tensorshare.prediction.learning import trials as hidden
+from tensorshare.prediction.learning.conformal import LEAST_FAMILIES
+from tensorshare.prediction.learning.fitted import corrected, inputs_of
+from tensorshare.prediction.learning.learners import MODELS, MODULES, Library, library
+from tensorshare.prediction.learning.model import Model
+from tensorshare.prediction.learning.threads import one_thread
+from tensorshare.prediction.learning.trials import Trials, Validation
+
+MOST_MEASURED_JOBS = 500
+
+
+def fit(table: Measurements, model: str | None = None, coverage: float = 0.9) -> Model:
+    """A model of slowdown on the table's device, with upper bounds calibrated on held-out families.
+
+    Args:
+        model: "xgboost", "mlp" (torch), "ensemble" (both) or "completion" (neither).
+            Default: the one that validates best, of those whose libraries are installed.
+        coverage: The share of true slowdowns that should be within the bound.
+    """
+    checked(table)
+    if model is not None and (not isinstance(model, str) or model not in MODELS):
+        raise InputError(f"Unknown model {model!r}. Choose from: {', '.join(MODELS)}.")
+    if not is_number(coverage) or not 0.5 <= coverage < 1:
+        raise InputError(f"coverage must be at least 0.5 and under 1, such as 0.9, not {coverage!r}.")
+    measured = len({job for pair in table.slowdowns for job in pair})
+    if measured > MOST_MEASURED_JOBS:
+        raise InputError(f"{measured:,} jobs have measured pairs; a model takes up to {MOST_MEASURED_JOBS}.")
+    return best_of(table, [model] if model else list(MODELS), float(coverage))
+
+
+def fit_for_lab(table: Measurements, coverage: float = 0.9) -> Model:
+    """Fit the model that a lab schedules by. It tries no network, since torch is slow to import."""
+    return best_of(table, ("xgboost", "completion"), coverage)
+
+
+def best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> Model:
+    """Of several candidates, any whose library is missing is passed over."""
+    libraries = {}
+    for learner in (name for name in MODULES if any(name in MODELS[model] for model in candidates)):
+        try:
+            libraries[learner] = library(learner)
+        except ImportError as error:
+            if len(candidates) == 1:
+                raise InputError(
+                    f"model={candidates[0]!r} needs {error.name}, which is not installed."
+                ) from error
+    candidates = [name for name in candidates if set(MODELS[name]) <= set(libraries)]
+    return _validated(table, candidates, libraries, coverage)
+
+
+@one_thread()
+def _validated(
+    table: Measurements, candidates: Sequence[str], libraries: Mapping[str, Library], coverage: float
+) -> Model:
+    (figures, _, family), slowdown = inputs_of(table, table.solo), table.matrix()
+    parts = list(hidden.hidden_families(figures, family, slowdown))
+    if len({part.fold[0] for part in parts}) < LEAST_FAMILIES:
+        return Model(table, candidates[0], coverage)
+    trials = hidden.joined(parts)
+    errors = np.log(trials.measured / trials.completed)
+    corrections = _out_of_fold(libraries, trials, errors, hidden.folds_of(family, slowdown))
+    predicted = {
+        name: corrected(trials.completed, _mean([corrections[each] for each in MODELS[name]]), trials.least)
+        for name in candidates
+    }
+    name = min(candidates, key=lambda name: _score(trials, predicted[name]))
+    learners = {each: libraries[each].train(trials.features, errors) for each in MODELS[name]}
+    return Model(table, name, coverage, learners, Validation(trials, predicted))
+
+
+def _out_of_fold(
+    libraries: Mapping[str, Library], trials: Trials, errors: Floats, folds: Ints
+) -> dict[str, Floats]:
+    """Each fold's corrections, by learners that saw no slowdown of its jobs or beside them."""
+    corrections = {name: np.zeros(len(trials)) for name in libraries}
+    for fold in np.unique(trials.fold):
+        asked, seen = trials.fold == fold, (folds[trials.job] != fold) & (folds[trials.partner] != fold)
+        for name in libraries if seen.any() else ():
+            learner = libraries[name].train(trials.features[seen], errors[seen])
+            corrections[name][asked] = learner.predict(trials.features[asked])
+    return corrections
+
+
+def _mean(corrections: Sequence[Floats]) -> Floats:
+    return sum(corrections, np.zeros(1)) / max(1, len(corrections))
+
+
+def _score(trials: Trials, predicted: Floats) -> float:
+    """A gain of a tenth counts the same with probes as without, where errors are larger."""
+    errors = np.abs(predicted / trials.measured - 1)
+    return float(np.prod([errors[rows].mean() for rows in (trials.probed, ~trials.probed) if rows.any()]))

@@ -1,0 +1,135 @@
+"""All that a lab knows, as one predictor: a measurement, else a learned estimate, else the prior."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from tensorshare.core.budget import BASELINE_ERROR
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
+from tensorshare.prediction.prior import contention_prior
+
+PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
+TRUSTED_AFTER_S = 1.0  # of running together
+PROFILE_WEIGHT_S = 8.0
+IMPORTED = "imported"
+MOST_CORUNS = 32  # of a pair: the longest
+TABLE_MARGIN = 1 + BASELINE_ERROR  # a pair in a table counts as one long co-run
+
+
+class Knowledge:
+    def __init__(
+        self,
+        profiles: Iterable[Profile] = (),
+        coruns: Iterable[CoRun] = (),
+        timings: Iterable[Timing] = (),
+        stand_ins: Mapping[str, str] | None = None,
+    ) -> None:
+        """A workload's stand-in answers for it, in pairs of which nothing else is known."""
+        self._stand_ins = stand_ins or {}
+        self._summaries: dict[PairKey, Estimate | None] = {}  # of the measurements, until those change
+        self._timings: dict[PairKey, list[Timing]] = {}
+        self._profiles: dict[tuple[str, str], Profile] = {}
+        self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
+        self._learned: dict[PairKey, Estimate] = {}
+        self.clashes: set[PairKey] = set()
+        for profile in profiles:
+            self.add(profile)
+        for corun in coruns:
+            self.add(corun)
+        self.set_timings(timings)
+
+    def set_timings(self, timings: Iterable[Timing]) -> None:
+        self._timings, self._summaries = {}, {}
+        for t in timings:
+            self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
+
+    def add(self, record: Profile | CoRun | Peak | Clash) -> None:
+        if isinstance(record, Clash):
+            pair = (record.workload, record.partner_workload)
+            self.clashes |= {(record.device_kind, a, b) for a, b in (pair, pair[::-1])}
+            return
+        if isinstance(record, Peak):
+            whose = (record.device_kind, record.workload)
+            self._profiles[whose] = replace(self._profiles[whose], peak_memory_mib=record.memory_mib)
+            return
+        if isinstance(record, CoRun):
+            key = (record.device_kind, record.workload, record.partner_workload)
+            runs = self._coruns[key]
+            runs[record.job, record.partner] = record
+            if len(runs) > MOST_CORUNS:
+                shortest = min(runs.values(), key=lambda run: run.seconds if run.slowdown else 0.0)
+                del runs[shortest.job, shortest.partner]
+            self._summaries.pop(key, None)
+            return
+        kind, workload = record.device_kind, record.workload
+        if (kind, workload) in self._profiles:  # profiled again: what was learned of it is void
+            for table in (self._coruns, self._timings, self._summaries, self._learned):
+                for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
+                    del table[stale]
+            self.clashes = {key for key in self.clashes if key[0] != kind or workload not in key[1:]}
+        self._profiles[kind, workload] = record
+
+    def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
+        """Move a profile's step time towards one timed over `seconds` alone, or its error would recur."""
+        profile = self._profiles.get((device_kind, workload))
+        if profile and profile.step_s:
+            change_s = (step_s - profile.step_s) * seconds / (seconds + PROFILE_WEIGHT_S)
+            self._profiles[device_kind, workload] = replace(profile, step_s=profile.step_s + change_s)
+
+    def adopt(self, learned: Mapping[PairKey, Estimate]) -> None:
+        """Use these in place of the prior."""
+        self._learned.update(learned)
+
+    @property
+    def pairs_met(self) -> int:
+        """How many ordered pairs have any measurement."""
+        return len(self._coruns.keys() | self._timings.keys())
+
+    def profile(self, device_kind: str, workload: str) -> Profile | None:
+        return self._profiles.get((device_kind, workload))
+
+    def measured(self, device_kind: str) -> dict[tuple[str, str], Estimate]:
+        keys = [key for key in (*self._coruns, *self._timings) if key[0] == device_kind]
+        estimates = {key[1:]: self._measured(key) for key in keys}
+        return {pair: estimate for pair, estimate in estimates.items() if estimate}
+
+    def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
+        return [
+            self._summaries.get((device_kind, job, partner))
+            or self._measured((device_kind, job, partner))
+            or self._learned.get((device_kind, job, partner))
+            or (self._stood_in(device_kind, job, partner) if self._stand_ins else None)
+            or contention_prior(self.profile(device_kind, job), self.profile(device_kind, partner))
+            for job, partner in pairs
+        ]
+
+    def _stood_in(self, device_kind: str, job: str, partner: str) -> Estimate | None:
+        key = (device_kind, self._stand_ins.get(job, job), self._stand_ins.get(partner, partner))
+        return self._measured(key) or self._learned.get(key)
+
+    def _measured(self, key: PairKey) -> Estimate | None:
+        if key not in self._summaries:
+            if key not in self._coruns and key not in self._timings:
+                return None
+            self._summaries[key] = self._summarise(key)
+        return self._summaries[key]
+
+    def _summarise(self, key: PairKey) -> Estimate | None:
+        timings = self._timings.get(key, [])
+        records: list[CoRun | Timing] = [*self._coruns.get(key, {}).values(), *timings]
+        runs = [(run.slowdown, run.seconds) for run in records if run.slowdown and run.seconds]
+        total_s = sum(seconds for _, seconds in runs)
+        if total_s < TRUSTED_AFTER_S:
+            imported = [max(1.0, timing.slowdown) for timing in timings if timing.seconds is None]
+            return (
+                Estimate(imported[-1], imported[-1] * TABLE_MARGIN, "measured", IMPORTED)
+                if imported
+                else None
+            )
+        mean = sum(slowdown * seconds for slowdown, seconds in runs) / total_s
+        spread = math.sqrt(sum((slowdown - mean) ** 2 * seconds for slowdown, seconds in runs) / total_s)
+        effective = total_s**2 / sum(seconds**2 for _, seconds in runs)  # co-runs of equal weight
+        # The baselines' error, the error of a short timing, and how far co-runs have disagreed.
+        upper = mean * (1 + BASELINE_ERROR / math.sqrt(effective) + 0.15 / math.sqrt(total_s)) + 2 * spread
+        return Estimate(mean, upper, "measured", f"{total_s:,.0f} s together")

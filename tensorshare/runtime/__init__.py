@@ -1,0 +1,1 @@
+"""Steps the engine on the real clock, with real processes, devices and files."""

@@ -1,0 +1,104 @@
+"""Finds or starts the actors of one machine, and matches each to the device that it drives.
+
+Ray lets nobody ask for a particular GPU. So an actor asks for any one, and drives the one that it is given.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.runtime.cluster import connection
+from tensorshare.runtime.cluster.actor import Station
+from tensorshare.runtime.cluster.remote import RemoteDevice
+
+# A spare holds a GPU that the lab does not use, so that Ray must give the next actor another one.
+KEEP_SPARES_S, ASK_AGAIN_S = 60.0, 300.0
+UNRESERVED = "Ray has not given us this GPU yet: another Ray job may be holding it"
+
+
+class Crew:
+    """Actors outlive their supervisor. The next one finds them by name: a GPU's actor has a numbered slot."""
+
+    def __init__(self, key: str, machine: str, gpus: int, lease_s: float) -> None:
+        self._key, self._machine, self._slots, self._lease_s = key, machine, range(gpus), lease_s
+        self._actors: dict[int, Any] = {}
+        self._asked: dict[int, Any] = {}  # By slot, the call that will say which device its actor drives.
+        self._driving: dict[int, RemoteDevice] = {}
+        self._spares: set[int] = set()
+        self._spare_since, self._ask_at = math.inf, 0.0
+
+    def staff(self, devices: Sequence[RemoteDevice], now: float) -> None:
+        """Give each of the machine's devices an actor, as far as Ray allows for now."""
+        for device in [device for device in devices if device.actor is None]:
+            # A core's actor has its device's name, as a GPU's has if an earlier release started it.
+            name = f"{self._key}-{device.info.address}"
+            if device.info.core is not None:
+                device.actor = self._start(name, [device], gpus=0)
+            else:
+                device.actor = _find(name)
+        gpus = [device for device in devices if device.info.core is None]
+        for slot in [slot for slot, device in self._driving.items() if device.actor is None]:
+            del self._driving[slot], self._actors[slot]  # If it is still alive, it is found again.
+        if any(device.actor is None for device in gpus):
+            self._ask_for(gpus, now)
+            self._match(gpus, now)
+        lacking = [device for device in gpus if device.actor is None]
+        for device in lacking:
+            device.trouble = UNRESERVED
+        if not lacking or now > self._spare_since + KEEP_SPARES_S:
+            self._ask_at = now + ASK_AGAIN_S if lacking else 0.0
+            self.dismiss_unmatched()
+
+    def _ask_for(self, gpus: Sequence[RemoteDevice], now: float) -> None:
+        for slot in self._slots:
+            if slot not in self._actors:
+                self._enrol(slot, _find(self._name(slot)))
+        wanted = sum(device.actor is None for device in gpus) - len(self._asked)
+        free = [slot for slot in self._slots if slot not in self._actors]
+        for slot in free[: max(0, wanted)] if now >= self._ask_at else ():
+            self._enrol(slot, self._start(self._name(slot), gpus, gpus=1))
+
+    def _enrol(self, slot: int, actor: Any) -> None:
+        if actor is not None:
+            self._actors[slot], self._asked[slot] = actor, actor.address.remote()
+
+    def _match(self, gpus: Sequence[RemoteDevice], now: float) -> None:
+        calls = list(self._asked.values())
+        ready = connection.library().wait(calls, num_returns=len(calls), timeout=0.5)[0] if calls else ()
+        for slot in [slot for slot, call in self._asked.items() if call in ready]:
+            try:
+                address = connection.answer(self._asked.pop(slot))
+            except DeviceError:
+                del self._actors[slot]
+                continue
+            if device := next((d for d in gpus if d.info.address == address and d.actor is None), None):
+                self._driving[slot], device.actor = device, self._actors[slot]
+            else:
+                self._spares.add(slot)
+                self._spare_since = min(self._spare_since, now)
+
+    def dismiss_unmatched(self) -> None:
+        """End the spares, and the actors that still wait for a GPU and would take the next free one."""
+        for slot in [*self._asked, *self._spares]:
+            connection.library().kill(self._actors.pop(slot))
+        self._asked, self._spares, self._spare_since = {}, set(), math.inf
+
+    def _name(self, slot: int) -> str:
+        return f"{self._key}-gpu{slot}@{self._machine}"
+
+    def _start(self, name: str, candidates: Sequence[RemoteDevice], gpus: int) -> Any:
+        options = {"name": name, "lifetime": "detached", "get_if_exists": True, "num_gpus": gpus}
+        station = (
+            connection.library().remote(Station).options(**options, **connection.placed_on(self._machine))
+        )
+        with suppress(ValueError):  # The last actor of that name is just dying.
+            return station.remote([device.info for device in candidates], self._key, self._lease_s)
+        return None
+
+
+def _find(name: str) -> Any:
+    with suppress(ValueError):
+        return connection.library().get_actor(name)
+    return None

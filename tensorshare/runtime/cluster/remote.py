@@ -1,0 +1,180 @@
+"""A device on another machine, as the engine sees it. No call here waits for that machine."""
+
+import math
+import shutil
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.objective import Objective
+from tensorshare.core.queue import Task
+from tensorshare.core.records import DeviceInfo
+from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat
+from tensorshare.runtime.cluster.actor import Reply, Wish
+from tensorshare.runtime.devices.folder import JobFolder, Stop
+from tensorshare.runtime.devices.secrets import scrub, secrets_in
+
+SILENT_S = 5.0  # after which no job starts on it
+DRIFT = 1e-4  # of one machine's clock against another's, at most
+_GONE = "its machine has left the cluster"
+_UNRECORDED = "it has only just joined"
+
+
+@dataclass
+class _Job:
+    wish: Wish
+    starting: "Future[None] | None" = None
+    sample: JobSample = field(default_factory=JobSample)
+    answered: bool = False
+    times: dict[float, float] = field(default_factory=dict)  # its latest sample's, and the same on our clock
+
+
+class RemoteDevice:
+    """`launch` starts a job on all of its devices, and `checkpoints` says where a job's are kept.
+
+    Attributes:
+        actor: Its `Station`, while that is to be had.
+        trouble: Why there is none.
+        gone: Its machine has left for good.
+        ended_by: When its jobs are sure to have ended, if its machine is gone.
+        unreachable_by: When a cancel stops waiting for an answer, if the cluster cannot be reached.
+        recorded: Whether the store knows of it. Until then, a new supervisor would miss a job on it.
+    """
+
+    def __init__(
+        self,
+        info: DeviceInfo,
+        lab: Path,
+        launch: Callable[[Task, tuple[DeviceInfo, ...]], "Future[None]"],
+        checkpoints: Callable[[int], str],
+    ) -> None:
+        self.info, self._lab, self._launch, self._checkpoints = info, lab, launch, checkpoints
+        self.actor: Any = None
+        self.asked: Any = None  # the poll that is under way
+        self.trouble, self.gone, self.recorded = "", False, True
+        self.ended_by = self.unreachable_by = math.inf
+        self._jobs: dict[int, _Job] = {}
+        self._detailed: list[int] = []
+        self._sample = DeviceSample(None, {})
+        self._heard_at, self._offset_s = -math.inf, math.inf
+
+    @property
+    def unheard(self) -> bool:
+        """It has a job of an earlier supervisor's, and has yet to say how that stands."""
+        return any(job.starting is None and not job.answered for job in self._jobs.values())
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
+    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
+        self.adopt(task.id, None, seat)
+        job = self._jobs[task.id]
+        job.wish, job.starting = (
+            job.wish._replace(started=False),
+            self._launch(task, seat.room if seat else (self.info,)),
+        )
+
+    def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
+        count = self._count(job)
+        self._jobs[job] = _Job(Wish(seat, True, log_at=int(count.read_text() or 0) if count.exists() else 0))
+
+    def set_paused(self, job: int, paused: bool, now: float) -> None:
+        self._wish(job, paused=paused)
+
+    def hold_from(self, job: int, step: int, now: float) -> None:
+        self._wish(job, from_step=step)
+
+    def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        self._wish(job, stop=Stop.NOW if abruptly else Stop.GENTLY)
+
+    def suspend(self, job: int, now: float) -> None:
+        self._wish(job, paused=False, leaves=self._jobs[job].wish.leaves + 1)
+
+    def _wish(self, job: int, **changes: Any) -> None:
+        before = self._jobs[job].wish
+        self._jobs[job].wish = before._replace(**changes)
+        if self.actor and self._jobs[job].wish != before:
+            self.actor.steer.remote({number: each.wish for number, each in self._jobs.items()})
+
+    def wishes(self) -> dict[int, Wish]:
+        """The machine is asked about a job whose start failed too, since its keeper may be running."""
+        for job in self._jobs.values():
+            if job.starting and job.starting.done():
+                job.wish = job.wish._replace(started=True)
+        return {number: job.wish for number, job in self._jobs.items()}
+
+    def ask(self) -> None:
+        if self.actor and self.asked is None:
+            self.asked = self.actor.poll.remote(self.info, self.wishes(), self._detailed)
+
+    def receive(self, reply: Reply, now: float) -> None:
+        # The quickest reply bounds the clocks' difference best, and puts nothing in the future.
+        self._offset_s = min(now - reply.at, self._offset_s + DRIFT * (now - self._heard_at))
+        self._sample, self._heard_at = reply.sample, now
+        for number, job in self._jobs.items():
+            if text := reply.logs.get(number):
+                with suppress(OSError):  # a full disk: it is asked for again
+                    with JobFolder.of(self._lab, number).log.open("ab") as log:
+                        log.write(text)
+                    job.wish = job.wish._replace(log_at=job.wish.log_at + len(text))
+                    self._count(number).write_text(str(job.wish.log_at))
+            if number in reply.sample.jobs:
+                sample = self._on_our_clock(job, reply.sample.jobs[number])
+                failure = (
+                    job.starting and job.starting.done() and not job.answered and job.starting.exception()
+                )
+                if failure and sample.exit and (sample.exit.lost or sample.exit.suspended):
+                    sample = JobSample(exit=Exit(now, None, f"could not start: {failure}"))
+                job.sample, job.answered = sample, True
+
+    def _count(self, job: int) -> Path:
+        return JobFolder.of(self._lab, job).path / f"logged-{self.info.machine[:8]}"
+
+    def _on_our_clock(self, job: _Job, sample: JobSample) -> JobSample:
+        shift_s, usage, end = self._offset_s, sample.usage, sample.exit
+        known = (at for at in (sample.first_step_at, sample.step_at) if at is not None)
+        job.times = {at: job.times.get(at, at + shift_s) for at in known}  # a step that is past stays put
+        return sample._replace(
+            first_step_at=sample.first_step_at and job.times[sample.first_step_at],
+            step_at=sample.step_at and job.times[sample.step_at],
+            step_ends=[at + shift_s for at in sample.step_ends],
+            usage=usage and replace(usage, since=usage.since + shift_s, until=usage.until + shift_s),
+            exit=end and replace(end, at=end.at + shift_s),
+        )
+
+    def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        self._detailed, samples = list(detailed), {}
+        for number, job in list(self._jobs.items()):
+            if job.sample.exit:
+                self._finish(number, job.wish, job.sample.exit)
+            elif now >= self.ended_by or (job.wish.stop and now >= self.unreachable_by):
+                job.sample = job.sample._replace(exit=Exit(now, None, f"was interrupted: {_GONE}", lost=True))
+            samples[number] = job.sample
+            job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)  # these are told once
+            if job.sample.exit:
+                del self._jobs[number]
+        silent = (self.trouble or "its machine has yet to answer") * (
+            now > self._heard_at + SILENT_S or not self.actor
+        )
+        hold = _GONE if self.gone else (silent or self._sample.hold) if self.recorded else _UNRECORDED
+        return self._sample._replace(jobs=samples, hold=hold)
+
+    def _finish(self, job: int, wish: Wish, end: Exit) -> None:
+        folder = JobFolder.of(self._lab, job)
+        with suppress(OSError):
+            launch = folder.read_launch()
+            if folder.log.exists():
+                scrub(folder.log, secrets_in(launch.env))
+            if wish.seat and wish.seat.rank:
+                return
+            folder.make_room_for_exit()
+            folder.write_exit(end.at, end.code, end.error, end.suspended)
+            if end.suspended and launch.portable:
+                restarts = {"restarts": launch.portable["restarts"] + 1}
+                folder.write_launch(replace(launch, portable=launch.portable | restarts))
+            elif end.code == 0 and not wish.stop and (checkpoints := self._checkpoints(job)):
+                shutil.rmtree(checkpoints, ignore_errors=True)

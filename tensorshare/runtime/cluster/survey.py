@@ -1,0 +1,114 @@
+"""Which devices a cluster has, and who is using them."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.errors import DeviceError, InputError
+from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
+from tensorshare.runtime.cluster import connection, environment
+from tensorshare.runtime.cluster.connection import Node
+from tensorshare.runtime.cluster.lease import lease_s
+from tensorshare.runtime.cluster.places import as_local, lab_key, node_folder
+from tensorshare.runtime.devices import occupancy
+from tensorshare.runtime.devices.discovery import find_devices
+
+
+def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInfo, ...]:
+    """Its GPUs, or if it has none, a core of each machine."""
+    lease_s()  # A bad setting must be refused here, and not in the supervisor.
+    folder = "" if shared is None else str(Path(shared).expanduser().absolute())
+    with connection.connected(address) as ray:
+        found = of_machines(connection.machines(), ray.get_runtime_context().gcs_address, folder)
+    if not found:
+        raise DeviceError(f"No machine of the Ray cluster at {address} offers a GPU or a CPU.")
+    return tuple([info for info in found if info.core is None] or found)
+
+
+def of_machines(machines: Iterable[str], address: str, shared: str) -> list[DeviceInfo]:
+    nodes, found = connection.machines(), []
+    for node, infos in _ask([nodes[machine] for machine in machines if machine in nodes], _here, shared):
+        machine, label = node["NodeID"], _label(node)
+        gpus = [info for info in infos if info.core is None][: int(node["Resources"].get("GPU", 0))]
+        for info in gpus or [info for info in infos if info.core is not None]:
+            named = replace(info, name=f"{info.name}@{label}", address=f"{info.address}@{machine}")
+            found.append(replace(named, machine=machine, cluster=address, shared=shared))
+    return sorted(found, key=lambda info: info.name.partition("@")[2])
+
+
+def on_each(address: str, function: Callable[[], Any]) -> dict[str, Any]:
+    """What it returns on each machine, by the name that the machine's devices end in."""
+    with connection.connected(address):
+        return {_label(node): answer for node, answer in _ask(connection.machines().values(), function)}
+
+
+def _ask(nodes: Iterable[Node], function: Callable[..., Any], *arguments: Any) -> list[tuple[Node, Any]]:
+    """Only those that offer a device."""
+    offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
+    calls = [connection.call_on(node["NodeID"], _as_at_ray_start, function, *arguments) for node in offering]
+    for node, call in zip(offering, calls, strict=True):
+        try:
+            answers.append((node, connection.answer(call)))
+        except (DeviceError, InputError) as error:
+            raise type(error)(f"On {_label(node)}: {error}") from error
+    return answers
+
+
+def _label(node: Node) -> str:
+    return f"{node['NodeManagerHostname']}-{node['NodeID'][:4]}"
+
+
+def _as_at_ray_start(function: Callable[..., Any], *arguments: Any) -> Any:
+    environment.restore()  # Ray may hide the GPUs from a task that has asked for none.
+    return function(*arguments)
+
+
+def _here(shared: str) -> tuple[DeviceInfo, ...]:
+    if shared and not os.access(shared, os.W_OK | os.X_OK):
+        raise InputError(f"The shared folder {shared} is missing, or cannot be written to.")
+    return find_devices(None)
+
+
+def read(
+    infos: Sequence[DeviceInfo], lab: Path, running: Sequence[Tenant], seconds: float
+) -> list[Occupancy]:
+    with connection.connected(infos[0].cluster):
+        calls = {
+            machine: connection.call_on(machine, _read, here, lab_key(lab), running, seconds)
+            for machine in {info.machine for info in infos}
+            for here in [[info for info in infos if info.machine == machine]]
+        }
+        found: dict[str, Occupancy] = {}
+        for call in calls.values():
+            try:
+                found |= connection.answer(call, seconds + connection.PATIENCE_S)
+            except DeviceError:  # the others still answer
+                continue
+    return [found.get(info.address, Occupancy(note="its machine does not answer")) for info in infos]
+
+
+def _read(
+    infos: list[DeviceInfo], key: str, running: Sequence[Tenant], seconds: float
+) -> dict[str, Occupancy]:
+    local, folder = [as_local(info) for info in infos], node_folder(key, infos[0].machine)
+    found = occupancy.read(local, folder, lambda: _tenants(running, infos[0].machine), seconds)
+    return {info.address: each for info, each in zip(infos, found, strict=True)}
+
+
+def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | None:
+    with connection.connected(info.cluster):
+        room: float | None = connection.answer(
+            connection.call_on(info.machine, _room_mib, info, lab_key(lab), running)
+        )
+    return room
+
+
+def _room_mib(info: DeviceInfo, key: str, running: Sequence[Tenant]) -> float | None:
+    return occupancy.room_mib(as_local(info), node_folder(key, info.machine), _tenants(running, info.machine))
+
+
+def _tenants(running: Sequence[Tenant], machine: str) -> list[Tenant]:
+    here = [job for job in running if job.address.endswith(f"@{machine}")]
+    return [replace(job, address=job.address.partition("@")[0]) for job in here]

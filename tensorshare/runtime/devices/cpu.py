@@ -1,0 +1,82 @@
+"""One pinned CPU core as the device: real processes and real contention, but no GPU's figures."""
+
+import contextlib
+import platform
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.core.scheduling import Usage
+from tensorshare.runtime.devices.host import (
+    Ours,
+    host_cores,
+    host_free_mib,
+    host_memory,
+    taken_by,
+    usable_cores,
+)
+from tensorshare.runtime.devices.local import HostUse, LocalDevice
+
+
+def visible_cores() -> list[DeviceInfo]:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = (
+        re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    )
+    kind = f"CPU core ({model[1].strip() if model else platform.machine()})"
+    return [DeviceInfo(f"cpu:{index}", f"CPU-{core}", kind) for index, core in enumerate(host_cores())]
+
+
+class CpuDevice(LocalDevice):
+    _counted = (0.0, 0.0, 0.0)  # when the core's counters were last read, its busy and its stolen ticks
+    _steal_ratio = 0.0
+    # When occupancy was last read, the core's idle seconds, and our processes and their busy seconds.
+    _occupied: tuple[float, float, frozenset[int], float] | None = None
+
+    def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        return {}, {**threads, "CUDA_VISIBLE_DEVICES": ""}
+
+    def free_mib(self) -> float:
+        return host_free_mib()
+
+    def usage(self, host: HostUse, alone: bool) -> Usage:
+        if host.until != self._counted[0]:
+            self._count(host.until)
+        stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
+        busy_share = host.cores / min(1.0, usable_cores())  # A CPU quota may allow only a part of the core.
+        return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
+
+    def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        pinned = []
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                pinned += [process] * (process.cpu_affinity() == [self.info.core])
+        return pinned
+
+    def occupancy(self, ours: Ours) -> Occupancy:
+        times = psutil.cpu_times(percpu=True)[self.info.core or 0]
+        idle_s = times.idle + getattr(times, "iowait", 0.0)
+        pids, our_s, *_ = taken_by(self.working_here(ours.get(self.info.address, ())))
+        now, busy, our_busy = time.monotonic(), None, None
+        if self._occupied:
+            then, idle_before_s, pids_before, our_before_s = self._occupied
+            busy = min(1.0, max(0.0, 1 - (idle_s - idle_before_s) / (now - then)))
+            if pids >= pids_before:  # a process that has ended takes its count with it
+                our_busy = min(busy, max(0.0, (our_s - our_before_s) / (now - then)))
+        self._occupied = (now, idle_s, pids, our_s)
+        return Occupancy(
+            busy, our_busy, *host_memory(ours), "a core stands in for a GPU, with the host's memory"
+        )
+
+    def _count(self, now: float) -> None:
+        line = re.search(rf"^cpu{self.info.core} (.+)$", Path("/proc/stat").read_text(), re.MULTILINE)
+        if line:
+            user, nice, system, _, _, _, _, stolen = map(float, line[1].split()[:8])
+            _, busy_before, stolen_before = self._counted
+            self._steal_ratio = (stolen - stolen_before) / max(1.0, user + nice + system - busy_before)
+            self._counted = (now, user + nice + system, stolen)

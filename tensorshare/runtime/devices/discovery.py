@@ -1,0 +1,69 @@
+"""From the names that a user gives to the devices that they mean."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime.devices.cards import visible_gpus
+from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.devices.gpu import GpuDevice
+from tensorshare.runtime.devices.local import LocalDevice
+
+ALLOWED_VARIABLE = "TENSORSHARE_ALLOWED_DEVICES"
+
+
+def find_devices(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
+    """With no names: those that are allowed, if there is such a list, else the visible GPUs, else a core."""
+    setting = os.environ.get(ALLOWED_VARIABLE, "").replace(",", " ").split()
+    if not setting:
+        return _named(names)
+    try:
+        allowed = _named(setting)
+    except DeviceError as error:
+        raise DeviceError(f"In {ALLOWED_VARIABLE}: {error}") from error
+    found = allowed if names is None else _named(names)
+    if barred := [device.name for device in found if device not in allowed]:
+        raise DeviceError(f"{barred[0]} is not allowed: {ALLOWED_VARIABLE} lists {', '.join(setting)}.")
+    return found
+
+
+def _named(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
+    cores = visible_cores()
+    if names is None:
+        gpus, why_none = _gpus()
+        return tuple(gpus) or (replace(cores[0], note=f"no GPU: {why_none}"),)
+    wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not wanted:
+        raise DeviceError("devices is empty. Name at least one, or leave it out.")
+    known = {core.name: core for core in cores}
+    gpus, why_none = ([], "") if all(str(name) in known for name in wanted) else _gpus()
+    known |= {key: gpu for gpu in gpus for key in (gpu.name, gpu.address)}
+    found = []
+    for name in wanted:
+        device = known.get(re.sub(r"^(cpu|cuda)$", r"\1:0", str(name)))
+        if device is None:
+            have = f"{_span(gpus)} and {_span(cores)}" if gpus else f"{_span(cores)} and no GPU: {why_none}"
+            raise DeviceError(f"Unknown device {name!r}. This machine has {have}.")
+        if device in found:
+            raise DeviceError(f"The device {name!r} is listed twice.")
+        found.append(device)
+    return tuple(found)
+
+
+def open_device(info: DeviceInfo, lab: Path) -> LocalDevice:
+    return (GpuDevice if info.core is None else CpuDevice)(info, lab)
+
+
+def _gpus() -> tuple[list[DeviceInfo], str]:
+    try:
+        return visible_gpus(), "none is installed, or CUDA_VISIBLE_DEVICES hides them"
+    except DeviceError as error:
+        return [], str(error)
+
+
+def _span(devices: list[DeviceInfo]) -> str:
+    return devices[0].name if len(devices) == 1 else f"{devices[0].name} to {devices[-1].name}"

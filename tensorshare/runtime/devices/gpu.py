@@ -1,0 +1,173 @@
+"""An NVIDIA GPU, addressed by UUID, since CUDA and NVML may number cards differently."""
+
+import math
+import time
+from collections.abc import Callable, Container, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE, DeviceSample, Usage
+from tensorshare.runtime.devices import cards, nvml
+from tensorshare.runtime.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
+from tensorshare.runtime.devices.local import HostUse, LocalDevice
+from tensorshare.runtime.devices.strangers import Strangers
+
+CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
+_NOT_AVAILABLE = 2**64 - 1
+_WORKING_PCT = 5
+_LAG_S = 1.0  # NVML's utilisation is an average over up to this long.
+
+
+def _total_mib(used: Sequence[int]) -> float | None:
+    """Of NVML's figures for some processes, if it has one for each."""
+    return sum(used) / MIB if used and all(amount and amount != _NOT_AVAILABLE for amount in used) else None
+
+
+class GpuDevice(LocalDevice):
+    def __init__(self, info: DeviceInfo, lab: Path) -> None:
+        super().__init__(info, lab)
+        self._handle: Any = None
+        self._gpus = 1
+        self._total_mib: float | None = None
+        self._metered: tuple[float, int | None] | None = (
+            None  # when energy was last read, and the count in mJ
+        )
+        self._strangers = Strangers()
+        self._used_at = -math.inf  # Our jobs were last known to be on the card at this time.
+
+    def _query(self, function: str, *arguments: object) -> Any:
+        return self._through_handle(lambda handle: nvml.query(function, handle, *arguments))
+
+    def _card_memory(self) -> Any:
+        return self._through_handle(cards.memory_of)
+
+    def _through_handle(self, call: Callable[[Any], Any]) -> Any:
+        handle, self._handle = self._handle, None  # After a fault, the card may come back under another.
+        if handle is None and (handle := nvml.query("DeviceGetHandleByUUID", self.info.address)) is None:
+            raise DeviceError(f"{self.info.name} ({self.info.address}) is no longer there")
+        answer, self._handle = call(handle), handle
+        return answer
+
+    def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        # The same share of the cores alone and paired, or the profile would not describe the run.
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (MAX_JOBS_PER_DEVICE * self._gpus)))}
+        if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
+            defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
+
+    def free_mib(self) -> float | None:
+        memory, note = self._card_memory()
+        self._gpus = nvml.query("DeviceGetCount") or 1
+        self._total_mib = None if memory is None else memory.total / MIB
+        if memory is None:
+            return host_free_mib() if note == cards.UNIFIED else None
+        return float(memory.free / MIB)
+
+    def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
+        if self._total_mib is None or sample.memory_mib is None:
+            return sample
+        others_mib = max(0.0, self._total_mib - sample.memory_mib)
+        return sample._replace(others_mib=others_mib, host_mib=host_free_mib() + our_host_mib)
+
+    def usage(self, host: HostUse, alone: bool) -> Usage:
+        # The counter is the whole card's, so it describes a job only while that has no partner.
+        rates = self._query("DeviceGetUtilizationRates") if alone else None
+        busy_share = None if rates is None else rates.gpu / 100
+        memory_mib, note = self._memory(host, alone)
+        host_share = host.cores / usable_cores()
+        return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
+
+    def energy_j(self, now: float) -> float | None:
+        """From the card's counter, or on one that has none, from its present power."""
+        before, count_mj = self._metered, self._meter("DeviceGetTotalEnergyConsumption")
+        self._metered = (now, count_mj)
+        if before is None:
+            return None
+        if count_mj is not None and before[1] is not None and count_mj >= before[1]:
+            return float(count_mj - before[1]) / 1000
+        power_mw = self._meter("DeviceGetPowerUsage")
+        return None if power_mw is None else float(power_mw) / 1000 * (now - before[0])
+
+    def _meter(self, function: str) -> Any:
+        """No job needs this figure, so a card that refuses it for any reason is not at fault."""
+        try:
+            return self._query(function)
+        except DeviceError:
+            return None
+
+    def others(self, ours: Container[int], idle: bool, now: float) -> str:
+        self._used_at = self._used_at if idle else now
+        listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
+        strangers = [pid for pid in listed if pid not in ours]
+        # If none is known to be ours while our jobs run, NVML may just have other ids for those.
+        unsure = not idle and len(strangers) == len(listed)
+        working = () if unsure or not strangers else self._working(strangers, now)
+        found = self._strangers.in_the_way(strangers, working, now)
+        if unsure or not found:
+            return ""
+        return f"another program is on it (process {', '.join(map(str, found[:3]))})"
+
+    def _working(self, strangers: list[int], now: float) -> Container[int] | None:
+        """Return the processes that are working on the card, or None if it reports no utilisation."""
+        if samples := self._samples():
+            return {sample.pid for sample in samples if sample.smUtil >= _WORKING_PCT}
+        if (rates := self._query("DeviceGetUtilizationRates")) is None:
+            return None
+        return strangers if rates.gpu >= _WORKING_PCT and now > self._used_at + _LAG_S else ()
+
+    def _samples(self) -> Any:
+        return self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
+
+    def occupancy(self, ours: Ours) -> Occupancy:
+        rates, (card, why_none) = self._query("DeviceGetUtilizationRates"), self._card_memory()
+        busy = None if rates is None else rates.gpu / 100
+        our_busy, our_mib = self._our_part(ours, busy) if self.info.address in ours else (0.0, 0.0)
+        note = "NVML cannot tell our jobs from other programs here" if None in (our_busy, our_mib) else ""
+        if busy is None:
+            our_busy, note = None, "this GPU reports no utilisation"
+        if why_none == cards.UNIFIED:
+            return Occupancy(busy, our_busy, *host_memory(ours), why_none)
+        if card is None:
+            return Occupancy(busy, our_busy, note=why_none)
+        return Occupancy(busy, our_busy, card.used / MIB, our_mib, card.total / MIB, note)
+
+    def _our_part(self, ours: Ours, busy: float | None) -> tuple[float | None, float | None]:
+        """Of the busy share, and of the memory in MiB."""
+        pids = {process.pid for process in ours[self.info.address]}
+        listed = self._query("DeviceGetComputeRunningProcesses")
+        used = [process.usedGpuMemory for process in listed or () if process.pid in pids]
+        if not used:  # our jobs have yet to touch the card, or NVML has other ids for them
+            return (0.0, 0.0) if listed == [] and not busy else (None, None)
+        our_mib = _total_mib(used)
+        if len(used) == len(listed) or not busy:
+            return busy, our_mib
+        samples = self._samples()
+        total = sum(sample.smUtil for sample in samples)
+        return busy * sum(s.smUtil for s in samples if s.pid in pids) / total if total else None, our_mib
+
+    def _memory(self, host: HostUse, alone: bool) -> tuple[float | None, str]:
+        """The job's memory from the best source at hand, and a note if that is not NVML's own count."""
+        reported_mib = sum(host.reported_gpu_mib)
+        with_contexts_mib = reported_mib + CONTEXT_MIB * len(host.reported_gpu_mib)
+        card, why_none = self._card_memory()
+        if why_none == cards.UNIFIED:
+            return with_contexts_mib + (host.resident_mib or 0.0) or None, why_none
+        # In a container NVML may give the host's process ids, so they are compared and never signalled.
+        listed = self._query("DeviceGetComputeRunningProcesses") or []
+        used = [process.usedGpuMemory for process in listed if process.pid in host.pids]
+        if attributed_mib := _total_mib(used):
+            # torch's count is a peak, so it catches what happens between two readings.
+            return (attributed_mib if attributed_mib >= reported_mib else with_contexts_mib), ""
+        if reported_mib:
+            return (
+                with_contexts_mib,
+                "NVML's memory attribution is unavailable: this is torch's count plus a context",
+            )
+        if alone and card is not None and card.used:
+            return (
+                card.used / MIB,
+                "NVML's memory attribution is unavailable: this is all that the card has in use",
+            )
+        return None, "NVML's memory attribution is unavailable"

@@ -1,0 +1,214 @@
+"""A job's parent process. It outlives the supervisor, so that a job depends on nothing else.
+
+It records the exit code, adopts orphans so that none escapes a cancel, and applies pauses by signal
+under a lease: if nobody renews that, the job is continued.
+"""
+
+import contextlib
+import ctypes
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.hook._tensorshare_hook import CONTROL
+from tensorshare.runtime import control
+from tensorshare.runtime.devices import ranks
+from tensorshare.runtime.devices.booking import Booking
+from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop
+from tensorshare.runtime.devices.lifeline import CUT_OFF, Lifeline
+from tensorshare.runtime.devices.mps import may_attach
+from tensorshare.runtime.devices.mps_client import MpsClient
+from tensorshare.runtime.devices.mps_guard import MpsGuard
+from tensorshare.runtime.devices.secrets import scrub, secrets_in
+from tensorshare.runtime.devices.suspending import Suspender, say, suspender
+
+POLL_S = 0.05
+IDLE_POLL_S = 0.5  # the end of a child, or a nudge from the supervisor, cuts this short
+GRACE_S = 5.0  # between SIGTERM and SIGKILL
+LINGER_S = 1.0  # for helpers to leave by themselves after the command has ended
+_PR_SET_CHILD_SUBREAPER = 36
+_LEFT = "the command has ended; ending what it left running"
+
+
+class Keeper:
+    """`ranks` are the processes that it started: one, unless the job has several workers."""
+
+    def __init__(
+        self,
+        folder: JobFolder,
+        ranks: list[subprocess.Popen[bytes]],
+        suspender: Suspender,
+        mps: MpsClient | None,
+        guard: MpsGuard,
+        lifeline: Lifeline | None,
+    ) -> None:
+        self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
+        self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
+        self.code: int | None = None  # of the first that failed, or 0 once all are done
+        self._stop, self._spared = Stop.NO, folder.spared
+        self.ended_at = 0.0
+        self.cut_off = False  # True if the job was ended because it may start on another machine.
+        signal.signal(signal.SIGTERM, self._on_terminate)
+
+    def _on_terminate(self, *_: object) -> None:
+        self._stop = Stop.GENTLY
+
+    def watch(self) -> None:
+        """Until the command ends or is to be stopped."""
+        frozen = False
+        wakers = {signal.SIGCHLD, signal.SIGURG}
+        signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
+        while self._reap() and self.code is None and not self._stop:
+            _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
+            self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
+            self._stop = Stop.NOW if self.cut_off or self._spared.exists() else max(self._stop, Stop(stop))
+            if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
+                frozen = not frozen
+                self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+            if not self._stop and self._suspender.ready_to_end():
+                self._stop = Stop.NOW
+            if self._mps and not self._stop:
+                self._mps.check()
+            if not self._stop:
+                signal.sigtimedwait(wakers, POLL_S if self._suspender.under_way else IDLE_POLL_S)
+
+    def clear(self) -> None:
+        """End everything that the job started."""
+        if not self._stop and not self._gone_within(LINGER_S):
+            say("a rank has failed; ending the others" if self._ranks else _LEFT)
+        if self._stop != Stop.NOW:
+            self._end_by(signal.SIGTERM, signal.SIGCONT)
+            self._gone_within(GRACE_S)
+        self._end_by(signal.SIGKILL)
+        while self._reap():
+            self._signal(signal.SIGKILL)
+            time.sleep(POLL_S)
+
+    def _end_by(self, *signals: int) -> None:
+        """Send signals that may end the job, once it has no work in flight under MPS."""
+        if self._reap():
+            with self._guard.between_steps():
+                self._guard.terminate()
+                self._signal(*signals)
+
+    def _gone_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._reap():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_S)
+        return True
+
+    def _reap(self) -> bool:
+        """Collect the dead. True while any process remains."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if rank := self._ranks.pop(child[0], None):
+                    rank.returncode = os.waitstatus_to_exitcode(child[1])
+                    if self.code is None and (rank.returncode or not self._ranks):
+                        self.code, self.ended_at = rank.returncode, time.monotonic()
+        except ChildProcessError:
+            return False
+        return True
+
+    def _signal(self, *signals: int) -> None:
+        # By descent, not by group: torchrun puts each rank in a session of its own.
+        for process in _descendants() if self._reap() else ():
+            with contextlib.suppress(psutil.Error):
+                for number in signals:
+                    process.send_signal(number)
+
+
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def _reading(text: str) -> int:
+    """A file with no name, so that nothing in it outlives the job."""
+    descriptor = os.memfd_create("stdin")
+    os.pwrite(descriptor, text.encode(), 0)
+    return descriptor
+
+
+def main(path: str, setup_json: str) -> None:
+    folder, setup = JobFolder(Path(path)), json.loads(setup_json)
+    if setup["lifeline"] and os.fork():
+        os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
+    mps = None
+    try:
+        folder.began.touch(exist_ok=False)
+        if setup["lifeline"]:
+            folder.lock.write_text(str(os.getpid()))
+        launch = folder.read_launch()
+        if not launch.keep:
+            folder.discard_launch()
+        if setup["mps_pct"]:
+            mps = MpsClient(folder, setup["address"])
+            # The daemon sees one GPU, so that is its clients' number 0.
+            setup |= {"overrides": setup["overrides"] | mps.daemon.environment(setup["mps_pct"]), "index": 0}
+        # Only now, or the daemon would be adopted, and end with this job.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
+        guard.begin_stay()
+        watcher = suspender(folder, launch, setup, guard)
+        lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
+        for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
+            Booking(address).hold(already_ours=True)  # the first device's booking is inherited
+        started = _start(launch, setup, watcher.environment())
+    except (OSError, ValueError, subprocess.SubprocessError, psutil.Error, DeviceError) as error:
+        for process in psutil.Process().children() if setup["seat"] else ():  # the ranks that did start
+            process.kill()
+        folder.write_exit(time.monotonic(), None, f"could not start: {error}")
+    else:
+        keeper = Keeper(folder, started, watcher, mps, guard, lifeline)
+        keeper.watch()
+        keeper.clear()
+        with contextlib.suppress(OSError):
+            scrub(folder.log, secrets_in(launch.env))
+        try:
+            fault = CUT_OFF if keeper.cut_off and keeper.code != 0 else ""
+            folder.write_exit(keeper.ended_at, None if fault else keeper.code, fault, watcher.finish())
+        except OSError as error:
+            folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
+    if mps:
+        mps.leave()
+    lab = folder.path.parents[1]
+    if (lab / control.LOCK).exists():  # the queue goes on if the supervisor has died and no notebook is open
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        control.ensure_running(lab)
+
+
+def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[subprocess.Popen[bytes]]:
+    core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"] | more
+    # A device has a default order only if its index is unambiguous. An MPS daemon renumbers the cards.
+    unambiguous = setup["defaults"].get("CUDA_DEVICE_ORDER") == env.get("CUDA_DEVICE_ORDER", "")
+    as_number = launch.device_as_number or (unambiguous and not may_attach(env))
+    if as_number and setup["index"] is not None:
+        env |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(setup["index"])}
+    parts: list[tuple[dict[str, str], list[int]]] = [({}, [] if core is None else [core])]
+    if setup["seat"]:
+        parts = ranks.processes(setup["seat"], launch.spawns, as_number)
+    return [
+        subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env=env | own,
+            stdin=_reading(launch.stdin) if launch.stdin else None,
+            process_group=0,
+            preexec_fn=functools.partial(os.sched_setaffinity, 0, cores) if cores else None,
+        )
+        for own, cores in parts
+    ]
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,222 @@
+"""What all devices on this machine have in common: their jobs are local processes."""
+
+import shutil
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.latencies import Throttle
+from tensorshare.core.objective import Objective
+from tensorshare.core.queue import Task
+from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.core.scheduling import DeviceSample, JobSample, Seat, Usage
+from tensorshare.runtime.devices.booking import Booking
+from tensorshare.runtime.devices.doubts import Doubts
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.host import MIB, Ours, taken_by
+from tensorshare.runtime.devices.process import LEASE_S, Fate, JobProcess, fate
+from tensorshare.runtime.devices.service_link import Hosting
+
+LEAST_DISK_MIB = 4
+READ_EVERY_S = 2.0
+READ_IN_DETAIL_EVERY_S = 0.2
+
+
+@dataclass(frozen=True)
+class HostUse:
+    """What one job's processes took of the machine between two readings."""
+
+    since: float
+    until: float
+    pids: frozenset[int]
+    cores: float
+    resident_mib: float | None
+    reported_gpu_mib: Sequence[float]
+    largest_mib: float | None = None  # This is the resident memory of the largest process.
+
+
+class LocalDevice(ABC):
+    def __init__(self, info: DeviceInfo, lab: Path) -> None:
+        self.info, self._lab = info, lab
+        self.lifeline: int | None = None  # a process without which no job is to run on
+        self._jobs: dict[int, JobProcess] = {}
+        self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
+        self._doubts: dict[int, Doubts] = {}
+        self._memory_mib: dict[int, float] = {}
+        self._host_mib: dict[int, float] = {}
+        self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
+        self._fault = self._others = ""
+        self._booking: Booking | None = None
+        self._hosting: Hosting | None = None  # while a service is on it
+        self._pids: dict[int, None] = {}  # of our jobs, lately: the driver may list one after it has ended
+        self._read_at, self._read_cost_s = float("-inf"), 0.0
+
+    @abstractmethod
+    def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The variables that a job gets by default, and those that it gets whatever it says."""
+
+    @abstractmethod
+    def free_mib(self) -> float | None:
+        """Raises DeviceError if the device is lost."""
+
+    @abstractmethod
+    def usage(self, host: HostUse, alone: bool) -> Usage: ...
+
+    @abstractmethod
+    def occupancy(self, ours: Ours) -> Occupancy:
+        """A share of time may be that since the last call, and unknown at the first."""
+
+    def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
+        """Add to a reading what else the device knows of memory, given what its jobs have of the host's."""
+        return sample
+
+    def others(self, ours: Container[int], idle: bool, now: float) -> str:
+        """Who else is at work on the device, if anyone is known to be."""
+        return ""
+
+    def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        """Those of a job's processes that count against this device, of the several that it may have."""
+        return processes
+
+    def energy_j(self, now: float) -> float | None:
+        """What the device has drawn since the last call, if it says."""
+        return None
+
+    def take_turns_with_other_labs(self) -> None:
+        self._booking = Booking(self.info.address)
+
+    def release_if_idle(self) -> None:
+        if self._booking and not self._jobs:
+            self._booking.release()
+
+    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
+        self.adopt(task.id, task.objective, seat)
+        self._cpu[task.id] = (now, 0.0)
+        if self._jobs[task.id].watching:
+            return
+        defaults, overrides = self.environment()
+        port = str(free_port())  # or two torchrun jobs would both want 29500
+        defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
+        if seat:
+            defaults["MASTER_ADDR"] = "127.0.0.1"
+        booking = self._booking.descriptor if self._booking else None
+        self._jobs[task.id].start(self.info, defaults, overrides, booking, self._hosting, self.lifeline)
+
+    def fate(self, job: int) -> Fate:
+        return fate(JobFolder.of(self._lab, job))
+
+    def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
+        if objective:
+            self._hosting = Hosting(self._lab, job, objective, time.monotonic())
+        folder, booked = JobFolder.of(self._lab, job), seat.here if seat else [self.info]
+        self._jobs[job] = JobProcess(folder, seat)
+        if seat is None or seat.leads:
+            self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._hosting is not None)
+
+    def set_paused(self, job: int, paused: bool, now: float) -> None:
+        self._jobs[job].set_paused(paused, now)
+
+    def hold_from(self, job: int, step: int, now: float) -> None:
+        self._jobs[job].hold_from(step, now)
+
+    def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        self._jobs[job].stop(now, abruptly)
+
+    def suspend(self, job: int, now: float) -> None:
+        self._jobs[job].suspend(now)
+
+    def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
+        if self._hosting:
+            self._hosting.steer(self._jobs, throttle, thread_pct, now + LEASE_S)
+
+    def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
+        if hosting := self._hosting:
+            samples[hosting.job] = samples[hosting.job]._replace(traffic=hosting.traffic(self._jobs, now))
+            if samples[hosting.job].exit:
+                hosting.close()
+                self._hosting = None
+        ended = [job for job, sample in samples.items() if sample.exit]
+        samples |= {job: doubts.added_to(samples[job]) for job, doubts in self._doubts.items()}
+        for job in ended:
+            for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
+                table.pop(job, None)
+        # A reading walks the process table, which is long on a shared machine: read less often there.
+        every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
+        if not self._jobs:  # the next job must not start on an old answer
+            every_s = READ_IN_DETAIL_EVERY_S
+        if ended or now >= self._read_at + every_s:
+            began = time.process_time()
+            try:
+                self._read(now, samples)
+                self._fault = ""
+            except DeviceError as error:
+                self._fault, self._reading = str(error), DeviceSample(None, {})
+                samples |= {job: _excused(samples[job], self._fault) for job in ended}
+            self._read_at, self._read_cost_s = now, time.process_time() - began
+        try:
+            hold, fault = self._hold(), self._fault
+        except DeviceError as error:
+            hold, fault = "", str(error)
+        return self._reading._replace(jobs=samples, fault=fault, hold=hold, disturbed=bool(self._others))
+
+    def _hold(self) -> str:
+        if self._booking and not self._booking.hold(already_ours=bool(self._jobs)):
+            return "another lab of yours is using it"
+        if self._lab.is_dir() and shutil.disk_usage(self._lab).free < LEAST_DISK_MIB * MIB:
+            return f"the lab's disk is full: a job starts only with {LEAST_DISK_MIB} MiB free"
+        return self._others
+
+    def _read(self, now: float, samples: dict[int, JobSample]) -> None:
+        for job in self._jobs:
+            if host := self._host_use(job, now):
+                usage = self.usage(host, alone=len(self._jobs) == 1)
+                samples[job] = samples[job]._replace(usage=usage)
+                if usage.memory_mib is not None:
+                    self._memory_mib[job] = usage.memory_mib
+                self._host_mib[job] = usage.host_memory_mib or 0.0
+                if job in self._doubts:
+                    self._doubts[job].look_elsewhere(host.pids)
+        if (energy_j := self.energy_j(now)) is not None:
+            samples |= {
+                job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
+            }
+        servers = (JobFolder.of(self._lab, job).read_mps_server() for job in self._jobs)
+        self._pids |= dict.fromkeys(filter(None, servers))  # NVML may list the server in their place
+        free_mib = self.free_mib()
+        self._pids = dict.fromkeys(list(self._pids)[-1000:])
+        self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
+        room_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
+        self._reading = self.with_memory(DeviceSample(room_mib, {}), sum(self._host_mib.values()))
+
+    def _host_use(self, job: int, now: float) -> HostUse | None:
+        seat, processes = self._jobs[job].seat, self._jobs[job].processes()
+        pids, cpu_s, resident_mib, largest_mib = taken_by(self.working_here(processes) if seat else processes)
+        self._pids |= dict.fromkeys(pids)
+        since, cpu_before_s = self._cpu.get(job, (now, 0.0))
+        self._cpu[job] = (now, cpu_s)
+        if now <= since or not pids:
+            return None
+        cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
+        reported = self._jobs[job].reports.gpu_memory_mib(seat.rank if seat else None)
+        return HostUse(since, now, pids, cores, resident_mib or None, reported, largest_mib or None)
+
+
+def _excused(sample: JobSample, fault: str) -> JobSample:
+    """A job that fails as its device stops answering is not to blame, so it counts as interrupted."""
+    if sample.exit is None or not sample.exit.code or sample.exit.suspended:
+        return sample
+    error = f"was interrupted: it {sample.exit.explained} as its device stopped answering ({fault})"
+    return sample._replace(exit=replace(sample.exit, error=error, lost=True, out_of_memory=False))
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

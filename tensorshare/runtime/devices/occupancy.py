@@ -1,0 +1,56 @@
+"""Who is using the devices now. Clients read this for themselves, so it needs no supervisor."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.memory import Memory
+from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
+from tensorshare.runtime.devices.discovery import open_device
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.host import host_free_mib
+from tensorshare.runtime.devices.process import marked_processes
+
+
+def read(
+    infos: Sequence[DeviceInfo], lab: Path, running: Callable[[], Sequence[Tenant]], seconds: float
+) -> list[Occupancy]:
+    """Over the next `seconds`."""
+    devices = [open_device(info, lab) for info in infos]
+
+    def look() -> list[Occupancy]:
+        found, ours = [], _ours(lab, running())
+        for device in devices:
+            try:
+                found.append(device.occupancy(ours))
+            except DeviceError as error:  # the others still answer
+                found.append(Occupancy(note=str(error)))
+        return found
+
+    look()
+    time.sleep(seconds)
+    return look()
+
+
+def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | None:
+    """The memory that other programs leave. What our own jobs hold will be free by a new job's turn."""
+    device = open_device(info, lab)
+    free_mib, ours = device.free_mib(), _ours(lab, running)
+    held_mib = device.occupancy(ours).our_memory_mib if ours else None
+    return None if free_mib is None else free_mib + (held_mib or 0.0)
+
+
+def free_memory(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> Memory:
+    """Return the memory that a new group could have, on the device and on its host."""
+    return Memory(room_mib(info, lab, running), host_free_mib())
+
+
+def _ours(lab: Path, running: Sequence[Tenant]) -> dict[str, list[psutil.Process]]:
+    ours: dict[str, list[psutil.Process]] = {job.address: [] for job in running}
+    found = marked_processes([JobFolder.of(lab, job.id) for job in running])
+    for job, processes in zip(running, found, strict=True):
+        ours[job.address] += processes
+    return ours

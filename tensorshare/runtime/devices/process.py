@@ -1,0 +1,283 @@
+"""The supervisor's handle on one running job."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import psutil
+
+from tensorshare.core.files import hold_lock, try_lock
+from tensorshare.core.records import DeviceInfo, Means
+from tensorshare.core.scheduling import Exit, JobSample, Seat
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.runtime.devices import ranks
+from tensorshare.runtime.devices.folder import JobFolder, Stop
+from tensorshare.runtime.devices.lifeline import CUT_OFF
+from tensorshare.runtime.devices.mps_guard import MpsGuard, never_frozen
+from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.devices.service_link import Hosting
+from tensorshare.runtime.environment import helper_environment
+
+LEASE_S = 2.0  # how long a pause outlives the supervisor
+PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped by signal
+LEAVE_WITHIN_S = 600.0  # after which a job that was asked to leave is no longer waited for
+_LOST = "lost its keeper process (it was killed), so its exit code is unknown"
+
+Fate = Literal["unstarted", "suspended", "traceable", "vanished"]
+
+
+class JobProcess:
+    def __init__(self, folder: JobFolder, seat: Seat | None = None) -> None:
+        self._folder, self.seat = folder, seat
+        self.watching = bool(seat and not seat.leads)  # it neither starts nor steers
+        self._from_step = 0
+        self.reports = StepReports(folder.steps)
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._paused_at: float | None = None
+        self._frozen = False
+        self._stop = Stop.NO
+        self._told = (False, Stop.NO)
+        self._sample = JobSample()
+        self._failure: Exit | None = None
+        self._asked_at = math.inf  # to leave
+        self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
+        self._unleased = False  # True once the job has been found on a cluster with no keeper.
+
+    def start(
+        self,
+        info: DeviceInfo,
+        defaults: Mapping[str, str],
+        overrides: Mapping[str, str],
+        booking: int | None,
+        hosting: Hosting | None,
+        lifeline: int | None,
+    ) -> None:
+        folder = self._folder
+        if folder.parked.exists() and _kept(folder):
+            folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
+            folder.leave.unlink(missing_ok=True)
+            return
+        setup = {
+            "driver": info.driver,
+            "booking": booking,
+            "core": info.core,
+            "index": info.index,
+            "seat": self.seat and ranks.described(self.seat),
+            "lifeline": lifeline,
+            "defaults": defaults,
+            "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
+        }
+        try:
+            if folder.parked.exists():
+                raise OSError("its processes were killed while it was suspended")
+            folder.clear_last_stay()
+            folder.steps.mkdir(exist_ok=True)
+            folder.write_control(0.0, 0.0, Stop.NO)
+            folder.make_room_for_exit()
+            setup |= {"address": info.address, "mps_pct": hosting.prepare(folder) if hosting else None}
+            with folder.lock.open("w") as lock, folder.log.open("ab") as log:
+                hold_lock(lock.fileno())  # the keeper inherits it
+                folder.device.write_text(
+                    " ".join(i.address for i in (self.seat.room if self.seat else [info]))
+                )
+                self._keeper = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-m",
+                        "tensorshare.runtime.devices.keeper",
+                        folder.path,
+                        json.dumps(setup),
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env=helper_environment(),
+                    pass_fds=[lock.fileno(), *filter(None, [booking])],
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._failure = Exit(float("inf"), None, f"could not start: {error}")
+
+    def set_paused(self, paused: bool, now: float) -> None:
+        self._paused_at = now if paused else None
+        self._steer(now)
+
+    def hold_from(self, step: int, now: float) -> None:
+        self._from_step = step
+        self._steer(now)
+
+    def stop(self, now: float, abruptly: bool) -> None:
+        self._stop = Stop.NOW if abruptly else Stop.GENTLY
+        # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
+        self.set_paused(abruptly, now)
+
+    def suspend(self, now: float) -> None:
+        if self.watching:
+            return
+        self.set_paused(False, now)
+        self._asked_at = now
+        with contextlib.suppress(OSError):  # a full disk, which the next poll reports as a refusal
+            self._folder.leave.touch()
+        self._nudge()
+
+    def _steer(self, now: float) -> None:
+        if self.watching:
+            return
+        sample, paused_at = self._sample, self._paused_at
+        awake = paused_at is not None and not sample.held
+        # A job that is starting up, or validating, has no step boundary in sight.
+        overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
+        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
+        among_ranks = (self.seat or sample.ranks) and not self._stop
+        self._frozen = awake and overdue and not among_ranks and not never_frozen(self._folder)
+        stop = Stop.NO if awake and not overdue else self._stop
+        lease = 0.0 if paused_at is None else now + LEASE_S
+        with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
+            self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
+        if self._told != (self._frozen, stop):
+            self._told = (self._frozen, stop)
+            self._nudge()
+
+    def _nudge(self) -> None:
+        if keeper := self._find_keeper():
+            _signal([keeper], signal.SIGURG)  # This is harmless to a keeper that is still starting.
+
+    def _find_keeper(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error):
+            if self._keeper is not None and self._keeper.poll() is None:
+                return psutil.Process(self._keeper.pid)
+            if (pid := _detached_keeper(self._folder)) and _kept(self._folder):
+                return psutil.Process(pid)
+        return None
+
+    def poll(self, now: float, detailed: bool) -> JobSample:
+        end = self._exit(now)  # first, so that the last steps are read too
+        if self.watching:
+            self.reports.read(False)
+            return JobSample(exit=end)
+        offer = self._folder.read_offer()
+        sample = self.reports.read(detailed)._replace(
+            means=self._means(now, offer), steps_before=offer.get("steps"), save_s=offer.get("save_s")
+        )
+        self._sample = sample = self._since_waking(sample) if self._folder.woken.exists() else sample
+        held = sample.held or self._frozen
+        if self._paused_at is not None:
+            self._steer(now)
+        return sample._replace(held=held and end is None, exit=end)
+
+    def _means(self, now: float, offer: Mapping[str, object]) -> Means:
+        folder = self._folder
+        if now > self._asked_at + LEAVE_WITHIN_S or (self._asked_at <= now and not folder.leave.exists()):
+            self._asked_at = self._asked_at if folder.leave.exists() else math.inf
+            return ""
+        return "checkpoint" if offer.get("open") else "" if offer else folder.read_means()
+
+    def _since_waking(self, sample: JobSample) -> JobSample:
+        """Its processes have counted steps since they began. A stay begins with the first one seen in it."""
+        before, first_at = json.loads(self._folder.woken.read_text())
+        if first_at is None and sample.steps > before:
+            before, first_at = sample.steps - 1, sample.step_at
+            with contextlib.suppress(OSError):
+                self._folder.woken.write_text(json.dumps([before, first_at]))
+        step_at = first_at and sample.step_at
+        return sample._replace(
+            steps=sample.steps - before,
+            first_step_at=first_at,
+            step_at=step_at,
+            step_ends=(),
+            steps_before=before,
+        )
+
+    def _exit(self, now: float) -> Exit | None:
+        if self._failure:
+            return self._failure
+        if _parked(self._folder):
+            return Exit(now, None, suspended="cuda-checkpoint")
+        if self._keeper is not None and self._keeper.poll() is None:
+            return None
+        if _kept(self._folder):
+            return None
+        if end := self._folder.read_exit():
+            return replace(end, lost=end.error == CUT_OFF)
+        # The keeper died first. Let the job run on, and keep its slot until it is gone.
+        orphans = self._marked()
+        # On a cluster it must end instead, since nothing would end it if its machine were cut off.
+        self._unleased = self._unleased or bool(orphans and _detached_keeper(self._folder))
+        if not (self._stop or self._unleased):
+            _signal(orphans, signal.SIGCONT)
+        elif orphans and not (self._ending and self._ending.is_alive()):
+            self._ending = threading.Thread(target=self._end_orphans)
+            self._ending.start()
+        return None if orphans else Exit(now, None, _LOST, lost=self._unleased)
+
+    def _end_orphans(self) -> None:
+        """Do the keeper's part. Under MPS that can take seconds, which a poll does not have."""
+        guard = MpsGuard(self._folder, self._marked, {})
+        with guard.between_steps():
+            guard.terminate()
+            _signal(self._marked(), signal.SIGKILL)
+
+    def processes(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            if keeper := self._find_keeper():
+                return keeper.children(recursive=True)
+        return self._marked()
+
+    def _marked(self) -> list[psutil.Process]:
+        return marked_processes([self._folder])[0]
+
+
+def _signal(processes: Sequence[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def fate(folder: JobFolder) -> Fate:
+    """Of a job that an earlier supervisor set out to start."""
+    if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
+        return "suspended"
+    if _kept(folder) or folder.read_exit() or marked_processes([folder])[0]:
+        return "traceable"
+    return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
+
+
+def _parked(folder: JobFolder) -> bool:
+    return folder.parked.exists() and folder.leave.exists() and _kept(folder)
+
+
+def _detached_keeper(folder: JobFolder) -> int | None:
+    """The process id of a keeper on a cluster's machine, where it is not its actor's child."""
+    try:
+        return int(folder.lock.read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def _kept(folder: JobFolder) -> bool:
+    """Whether its keeper is alive."""
+    if not folder.lock.exists():
+        return False
+    if (lock := try_lock(folder.lock)) is not None:
+        os.close(lock)
+    return lock is None
+
+
+def marked_processes(folders: Sequence[JobFolder]) -> list[list[psutil.Process]]:
+    """Each job's processes, told by their environment, for when its keeper is not our child."""
+    marks = [
+        (process, f"{folder}/")
+        for process in (psutil.process_iter(["environ"]) if folders else ())
+        if (folder := (process.info["environ"] or {}).get(FOLDER_VARIABLE))
+    ]
+    # The jobs that a meter times have their folders within its own.
+    return [[p for p, mark in marks if mark.startswith(f"{folder.path}/")] for folder in folders]

@@ -1,0 +1,246 @@
+"""The keeper's part in a suspension, for each of the three means."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tensorshare.core.errors import DeviceError
+from tensorshare.core.records import Means
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
+from tensorshare.runtime.devices.cuda_checkpoint import CudaCheckpoint
+from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.devices.mps_guard import MpsGuard, ordered_stop
+
+RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
+LEAST_DRIVER = 550  # for cuda-checkpoint
+_UNDO_EVERY_S = (1.0, 60.0)  # The interval starts at the first, and doubles up to the second.
+# Stands in for Slurm's own, which would requeue the whole allocation that the lab runs in, if any.
+_SCONTROL = f"""#!/bin/sh
+[ "$1" = requeue ] || {{ echo "tensorshare's scontrol knows only requeue" >&2; exit 1; }}
+: >"${FOLDER_VARIABLE}/{SAVED}"
+exec sleep 60
+"""
+
+
+def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: MpsGuard) -> "Suspender":
+    if launch.suspend not in (None, "never"):
+        return BySignal(folder, launch, guard)
+    tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
+    driver = int(setup["driver"].partition(".")[0] or 0)
+    if (
+        tool
+        and launch.suspend is None
+        and not (setup["seat"] or setup["lifeline"])
+        and driver >= LEAST_DRIVER
+    ):
+        program = CudaCheckpoint(tool, driver, launch.env, lambda: bool(ordered_stop(folder)))
+        return ByCudaCheckpoint(folder, launch, guard, program, setup["booking"])
+    return Suspender(folder, launch)
+
+
+class Suspender:
+    """A script that uses `Checkpoint` saves by itself, and then says that it may be ended."""
+
+    def __init__(self, folder: JobFolder, launch: Launch) -> None:
+        self._folder, self._launch = folder, launch
+        self.under_way = False
+
+    def environment(self) -> dict[str, str]:
+        return {}
+
+    def ready_to_end(self) -> bool:
+        """Called at every turn of the keeper."""
+        self.under_way = self._folder.leave.exists()
+        return self._folder.saved.exists()
+
+    def finish(self) -> Means:
+        """All of its processes are gone. If that is a suspension, leave what the next start needs."""
+        if means := self._left_by():
+            env = self._launch.env
+            restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
+            self._folder.write_launch(replace(self._launch, env=env | {RESTARTS_VARIABLE: restarts}))
+        return means
+
+    def _left_by(self) -> Means:
+        # One that was killed while it saved for us goes on from the checkpoint before.
+        saving = self._folder.leave.exists() and self._folder.read_offer().get("saving")
+        return "checkpoint" if saving or self._folder.saved.exists() else ""
+
+    def _stepping(self) -> list[psutil.Process]:
+        steps = self._folder.steps
+        return [p for p in psutil.Process().children(recursive=True) if (steps / str(p.pid)).exists()]
+
+    def _offer(self, means: Means) -> None:
+        if means != self._folder.read_means():
+            with contextlib.suppress(OSError):  # a full disk
+                self._folder.means.write_text(means)
+
+
+class BySignal(Suspender):
+    """The script saves on a signal, and then exits or asks to be requeued."""
+
+    def __init__(self, folder: JobFolder, launch: Launch, guard: MpsGuard) -> None:
+        super().__init__(folder, launch)
+        self._guard, self._slurm = guard, launch.suspend == "slurm"
+        self._signal = signal.Signals["SIGUSR1" if self._slurm else str(launch.suspend)]
+        self._signalled: list[psutil.Process] = []
+
+    def environment(self) -> dict[str, str]:
+        if not self._slurm:
+            return {}
+        env, tools = self._launch.env, self._folder.path / "bin"
+        tools.mkdir(exist_ok=True)
+        (tools / "scontrol").write_text(_SCONTROL)
+        (tools / "scontrol").chmod(0o700)
+        return dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0") | {
+            "PATH": f"{tools}{os.pathsep}{env.get('PATH', os.defpath)}",
+            "SLURM_JOB_ID": self._folder.path.name,
+            "SLURM_JOB_NAME": "tensorshare",
+            "SLURM_NTASKS": "1",
+            "SLURM_RESTART_COUNT": env.get(RESTARTS_VARIABLE, "0"),
+        }
+
+    def ready_to_end(self) -> bool:
+        if super().ready_to_end() or (self._signalled and not any(map(alive, self._signalled))):
+            return True
+        if not self._signalled and not self._folder.offer.exists():
+            targets = self._targets()
+            self._offer("signal" if targets else "")
+            if self.under_way:
+                with self._guard.between_steps():  # The script may exit without waiting for the GPU.
+                    self._send(targets)
+        return False
+
+    def _targets(self) -> list[psutil.Process]:
+        """Only a process that catches the signal may get it: any other would die unsaved."""
+        stepping = self._stepping()
+        if catching := [process for process in stepping if _catches(process, self._signal)]:
+            return catching
+        # A batch script with a trap, or a script that shows no steps. Never a worker, such as a loader's.
+        job = psutil.Process().children()
+        return [process for process in job if _catches(process, self._signal)][:1]
+
+    def _send(self, targets: list[psutil.Process]) -> None:
+        ours = set(psutil.Process().children(recursive=True))
+        for process in targets:
+            with contextlib.suppress(psutil.Error):
+                # Or the shell of `train && evaluate` would take the exit for the end of training.
+                for parent in ours.intersection(process.parents()).difference(targets):
+                    if self._guard.can_freeze(parent):
+                        parent.suspend()
+                process.send_signal(self._signal)
+                self._signalled.append(process)
+        if not self._signalled:
+            self._folder.leave.unlink(missing_ok=True)
+
+    def _left_by(self) -> Means:
+        if self._folder.offer.exists():
+            return super()._left_by()
+        return "signal" if self._signalled or self._folder.saved.exists() else ""
+
+
+class ByCudaCheckpoint(Suspender):
+    """The driver moves an unmodified job's GPU state to host memory. Its processes stay, stopped."""
+
+    def __init__(
+        self, folder: JobFolder, launch: Launch, guard: MpsGuard, tool: CudaCheckpoint, booking: int | None
+    ) -> None:
+        super().__init__(folder, launch)
+        self._guard, self._tool, self._booking = guard, tool, booking
+        self._parked: psutil.Process | None = None
+        self._failed: psutil.Process | None = None  # Its checkpoint failed, so no other is tried.
+        self._undo_at, self._undo_every_s = 0.0, _UNDO_EVERY_S[0]
+
+    def ready_to_end(self) -> bool:
+        if super().ready_to_end():
+            return True
+        asked, self.under_way = self.under_way, self.under_way and not self._parked
+        if self._parked:
+            return not asked and not self._wake(self._parked)
+        if self._failed:
+            return not self._undo(self._failed)
+        stepping = [] if self._folder.offer.exists() else self._stepping()
+        # With several ranks, NCCL's state would be lost. An MPS client must never be stopped.
+        possible = len(stepping) == 1 and not self._guard.may_be_client()
+        self._offer("cuda-checkpoint" if possible else "")
+        if asked and possible:
+            self._park(stepping[0])
+        return False
+
+    def _park(self, process: psutil.Process) -> None:
+        try:
+            self._tool.checkpoint(process.pid)
+        except DeviceError as error:
+            say(f"{error}. The job is not suspended.")
+            self._failed = process
+            self._offer("")
+            self._folder.leave.unlink(missing_ok=True)
+            return
+        self._parked = process
+        _signal_all(signal.SIGSTOP)
+        if self._booking is not None:  # or the device would stay booked while it is away
+            os.close(self._booking)
+            self._booking = None
+        self._folder.parked.touch()
+
+    def _wake(self, process: psutil.Process) -> bool:
+        """Returns whether the job can go on."""
+        _signal_all(signal.SIGCONT)
+        self._parked = None
+        self._folder.parked.unlink()
+        try:
+            self._tool.restore(process.pid)
+        except DeviceError as error:
+            say(f"{error}. The job cannot go on without its GPU state.")
+            return False
+        return True
+
+    def _undo(self, process: psutil.Process) -> bool:
+        """Returns whether the job can go on. The driver may finish a checkpoint late, so this is repeated."""
+        if time.monotonic() < self._undo_at or not alive(process):
+            return True
+        try:
+            if self._tool.undo(process.pid) == "failed":
+                say("The driver reports that the checkpoint has destroyed the job's GPU state.")
+                return False
+        except DeviceError as error:
+            if not self._undo_at:
+                say(f"{error}. If the job stands still, cancel it.")
+        self._undo_at = time.monotonic() + self._undo_every_s
+        self._undo_every_s = min(2 * self._undo_every_s, _UNDO_EVERY_S[1])
+        return True
+
+
+def say(message: str) -> None:
+    """Write a line from the keeper to the job's log."""
+    with contextlib.suppress(OSError):  # The disk may be full.
+        os.write(2, f"tensorshare: {message}\n".encode())
+
+
+def _signal_all(number: int) -> None:
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _catches(process: psutil.Process, number: int) -> bool:
+    try:
+        caught = re.search(r"^SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(), re.MULTILINE)
+    except OSError:
+        return False
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)

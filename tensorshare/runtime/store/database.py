@@ -1,0 +1,114 @@
+"""The file itself: opening it, transactions, and errors that name their cause."""
+
+import os
+import shutil
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tensorshare.core.errors import TensorShareError
+from tensorshare.runtime.store import schema
+
+PATIENCE_S = 60.0  # with another writer
+_RESERVE_BYTES = 2**20
+
+
+class Database:
+    """Safe to use from several threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / "lab.sqlite"
+        self._lock = threading.RLock()
+        with self._explained():
+            if not self._file.exists():  # only then: closing any descriptor of it would drop SQLite's locks
+                self._file.touch(0o600)
+            if hasattr(os, "getuid") and self._file.stat().st_uid != os.getuid():
+                raise TensorShareError(f"{self._file} is another user's. Each user needs a lab of their own.")
+            self._mind_reserve()
+            self._db = sqlite3.connect(self._file, PATIENCE_S, isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        if (version := self._version()) == 0:
+            self._create()
+        elif version < schema.VERSION:
+            self._migrate()
+        # With a write-ahead log, a reader never delays the supervisor. Switching to it needs the file
+        # to itself and does not wait, so whoever finds it in use leaves that to the next one in.
+        with suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA journal_mode = WAL")
+        self._rows("PRAGMA synchronous = NORMAL")
+
+    def _mind_reserve(self) -> None:
+        """Even reading takes a little disk space, so some is set aside for when there is none."""
+        reserve, free = self.folder / "lab.reserve", shutil.disk_usage(self.folder).free
+        if free < _RESERVE_BYTES // 4:
+            reserve.unlink(missing_ok=True)
+        elif free > 4 * _RESERVE_BYTES and not reserve.exists():
+            reserve.touch(0o600)
+            reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros may take no space
+
+    def _version(self) -> int:
+        version = int(self._rows("PRAGMA user_version")[0][0])
+        if version > schema.VERSION:
+            raise TensorShareError(
+                f"{self._file} has schema version {version}, and this tensorshare reads up to "
+                f"{schema.VERSION}. Upgrade tensorshare."
+            )
+        return version
+
+    def _create(self) -> None:
+        with self.transaction():
+            if self._version() != 0:  # someone else was quicker
+                return
+            if self._rows("SELECT 1 FROM sqlite_master"):
+                raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
+            for statement in (*schema.TABLES, f"PRAGMA user_version = {schema.VERSION}"):
+                self._rows(statement)
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            for version in range(self._version(), schema.VERSION):  # Someone else may have been quicker.
+                for statement in (*schema.MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+                    self._rows(statement)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except TensorShareError:
+            raise
+        except (sqlite3.Error, OSError) as error:
+            full = self.folder.is_dir() and shutil.disk_usage(self.folder).free < _RESERVE_BYTES
+            cause = f"its disk is full ({error})" if full else error
+            raise TensorShareError(f"Cannot use the lab's store {self._file}: {cause}.") from error
+
+    def _rows(self, sql: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(sql, values).fetchall()
+
+    def _last_id(self) -> int:
+        return int(self._rows("SELECT last_insert_rowid()")[0][0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the writes inside, or none."""
+        with self._lock, self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def impatient(self, seconds: float) -> Iterator[None]:
+        self._rows(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
+        yield
+        self._rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
+
+    def version_of_others(self) -> int:
+        """Changes whenever another connection has written."""
+        return int(self._rows("PRAGMA data_version")[0][0])
+
+    def faults(self) -> list[str]:
+        """What SQLite's own integrity check finds."""
+        return [fault for (fault,) in self._rows("PRAGMA integrity_check") if fault != "ok"]

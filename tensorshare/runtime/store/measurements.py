@@ -1,0 +1,124 @@
+"""Reads and writes what has been measured."""
+
+import json
+import time
+from collections.abc import Mapping
+
+from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
+from tensorshare.prediction.predictor import Knowledge, PairKey
+from tensorshare.runtime.store.codec import FIELDS, columns, decode, from_row, to_json, to_row
+from tensorshare.runtime.store.database import Database
+from tensorshare.runtime.store.schema import OPEN
+
+_CORUN, _TIMING = columns(CoRun), columns(Timing)
+
+
+class MeasurementStore(Database):
+    def add_profile(self, profile: Profile) -> None:
+        key = (profile.device_kind, profile.workload)
+        about_it = "WHERE device_kind = ? AND ? IN (workload, partner_workload)"
+        if self._rows("SELECT 1 FROM profiles WHERE device_kind = ? AND workload = ?", *key):
+            for table in ("coruns", "timings"):
+                self._rows(f"UPDATE {table} SET outdated = 1 {about_it}", *key)
+            for table in ("estimates", "clashes"):
+                self._rows(f"DELETE FROM {table} {about_it}", *key)
+        self._rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
+
+    def raise_peak(self, peak: Peak) -> None:
+        self._rows(
+            "UPDATE profiles SET profile = json_set(profile, '$.peak_memory_mib', ?) "
+            "WHERE device_kind = ? AND workload = ?",
+            *(peak.memory_mib, peak.device_kind, peak.workload),
+        )
+
+    def add_clash(self, clash: Clash) -> None:
+        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *to_row(clash))
+
+    def note_driver(self, device_kind: str, driver: str) -> None:
+        """What this lab measured under another one is kept, and no longer used."""
+        known = self._rows("SELECT driver FROM drivers WHERE device_kind = ?", device_kind)
+        if known == [(driver,)]:
+            return
+        with self.transaction():
+            self._rows("REPLACE INTO drivers VALUES (?, ?)", device_kind, driver)
+            for table, own in (("profiles", ""), ("coruns", ""), ("timings", "AND job")) if known else ():
+                self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
+
+    def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
+        """Each timed workload's seconds for a step, gaps included, and before the first."""
+        rows = self._rows(
+            "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.gap_share'), "
+            "json_extract(profile, '$.startup_s') FROM profiles WHERE device_kind = ? AND NOT outdated",
+            device_kind,
+        )
+        return {
+            workload: (step_s / (1 - (gap_share or 0.0)), startup_s or 0.0)
+            for workload, step_s, gap_share, startup_s in rows
+            if step_s
+        }
+
+    def add_corun(self, corun: CoRun) -> None:
+        self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *to_row(corun))
+
+    def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
+        """With the names of the job and its partner."""
+        qualified = ", ".join(f"coruns.{column}" for column in FIELDS[CoRun])
+        rows = self._rows(
+            f"SELECT a.name, b.name, {qualified} FROM coruns JOIN jobs a ON a.id = job "
+            "JOIN jobs b ON b.id = partner WHERE a.run = ? ORDER BY job, partner",
+            run,
+        )
+        return [(name, partner, from_row(CoRun, rest)) for name, partner, *rest in rows]
+
+    def add_timing(self, timing: Timing, meter: int | None = None) -> None:
+        """An imported one, which has no meter, replaces any earlier import of its pair."""
+        self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *to_row(timing))
+
+    def timings(self, meter: int | None = None) -> list[Timing]:
+        """All that still hold, or those of one meter."""
+        sql = f"SELECT {_TIMING} FROM timings WHERE NOT outdated AND (? IS NULL OR job = ?) ORDER BY id"
+        return [from_row(Timing, row) for row in self._rows(sql, meter, meter)]
+
+    def name_workload(self, workload: str, name: str, family: str) -> None:
+        self._rows("REPLACE INTO workloads VALUES (?, ?, ?)", workload, name, family)
+
+    def workloads(self) -> dict[str, tuple[str, str]]:
+        """Each one's name and family, the most recently used last."""
+        return {
+            key: (name, family) for key, name, family in self._rows("SELECT * FROM workloads ORDER BY rowid")
+        }
+
+    def add_imported(
+        self, device_kind: str, workload: str, origin: str, figures: Mapping[str, float]
+    ) -> None:
+        self._rows(
+            "REPLACE INTO imported VALUES (?, ?, ?, ?)", device_kind, workload, origin, json.dumps(figures)
+        )
+
+    def imported(self, device_kind: str) -> dict[str, tuple[str, dict[str, float]]]:
+        """Each imported workload's origin and solo figures."""
+        rows = self._rows("SELECT workload, origin, figures FROM imported WHERE device_kind = ?", device_kind)
+        return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
+
+    def knowledge(self) -> Knowledge:
+        texts = self._rows("SELECT profile FROM profiles WHERE NOT outdated")
+        profiles = [decode(Profile, json.loads(text)) for (text,) in texts]
+        coruns = [
+            from_row(CoRun, row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")
+        ]
+        knowledge = Knowledge(profiles, coruns, self.timings())
+        for row in self._rows("SELECT * FROM clashes"):
+            knowledge.add(from_row(Clash, row))
+        return knowledge
+
+    def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
+        if not self._rows(f"SELECT 1 FROM jobs WHERE {OPEN} LIMIT 1"):
+            self._rows("DELETE FROM estimates")
+        for key, estimate in estimates.items():
+            self._rows("REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, *to_row(estimate))
+
+    def estimates(self) -> dict[PairKey, Estimate]:
+        return {
+            (kind, a, b): from_row(Estimate, rest)
+            for kind, a, b, *rest in self._rows("SELECT * FROM estimates")
+        }

@@ -1,0 +1,142 @@
+"""From the store's rows to the engine's queue: new jobs, adopted ones, dependencies and cancels."""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from tensorshare.core.errors import PolicyError
+from tensorshare.core.phases import Phase
+from tensorshare.core.queue import Pool, Task
+from tensorshare.core.records import ENDED, Status
+from tensorshare.core.scheduling import Event
+from tensorshare.prediction.predictor import Knowledge
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.store import JobRow, RunRow, Store
+from tensorshare.runtime.store.codec import decode_tracker
+from tensorshare.runtime.supervisor.inventory import Inventory
+from tensorshare.scheduling.policies.custom import unpacked
+from tensorshare.scheduling.scheduler import Scheduler
+
+_VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
+
+
+class Intake:
+    def __init__(self, store: Store, scheduler: Scheduler, knowledge: Knowledge) -> None:
+        self._store, self._engine = store, scheduler.engine
+        self._policies, self._knowledge = scheduler.by_run, knowledge
+        self.inventory = Inventory(store, scheduler.engine)
+        self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
+        self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
+        self._seen_version = self._seen_job = -1
+
+    def take(self, now: float) -> list[Event]:
+        """Whatever has been written since the last call. The events are of jobs that the engine never saw."""
+        version = self._store.version_of_others()
+        if version == self._seen_version:
+            return []
+        self._seen_version = version
+        rows = self._store.open_jobs(after=self._seen_job)
+        runs = {run: self._store.run(run) for run in {row.run for row in rows}}
+        if rows:
+            self._knowledge.adopt(self._store.estimates())
+            self._knowledge.set_timings(self._store.timings())
+        devices = {number: self.inventory.open_for(run) for number, run in sorted(runs.items())}
+        ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
+        events = []
+        for row in rows:
+            task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
+            events += self._take(row, task, now)
+            self._seen_job = row.id
+        for job in self._store.cancel_requests():
+            if job in self._blocked:
+                self._drop(job, Status("cancelled"), now)
+            self._engine.cancel(job, now)
+        self._engine.suspended.set_requests(*self._store.wishes())
+        return events
+
+    def look_again(self) -> None:
+        """The store does not tell a connection of its own writes."""
+        self._seen_version = -1
+
+    def on_end(self, row: JobRow, now: float) -> None:
+        """A job has ended, and will not be tried again."""
+        for job in self._dependents.pop((row.run, row.name), ()):
+            if job not in self._blocked:
+                continue
+            task, awaited = self._blocked[job]
+            awaited.discard(row.name)
+            if row.status.state != "done":
+                error = f"never started: it comes after {row.name}, which ended as {row.status.state}"
+                self._drop(job, Status("failed", error=error), now)
+            elif not awaited:
+                del self._blocked[job]
+                self._engine.submit(task)
+
+    def _drop(self, job: int, status: Status, now: float) -> None:
+        task, _ = self._blocked.pop(job)
+        self._engine.submit(task)
+        self._engine.drop(task, status, now)
+
+    def _task(self, row: JobRow, run: RunRow, devices: tuple[str, ...] | Pool, pinned: int | None) -> Task:
+        return Task(
+            row.id,
+            row.name,
+            row.workload,
+            row.max_slowdown,
+            row.steps,
+            devices=devices,
+            policy=self._policy_name(run),
+            submitted_at=row.submitted_at - clock_offset(),
+            dry_run=run.dry_run,
+            pinned=pinned,
+            apart=row.apart,
+            **{
+                name: row.options[name]
+                for name in ("alone", "priority", "time_limit_s", "objective", "owner", "workers", "spawns")
+                if name in row.options
+            },
+        )
+
+    def _take(self, row: JobRow, task: Task, now: float) -> list[Event]:
+        folder = JobFolder.of(self._store.folder, row.id)
+        room = (folder.device.exists() and folder.device.read_text().split()) or row.status.room
+        found = self.inventory.fate(row.id, room) if room else "unstarted"  # by an earlier supervisor
+        tracker = decode_tracker(task, row.memo) if row.memo else None
+        if tracker and tracker.phase is Phase.SUSPENDED and found in ("suspended", "unstarted"):
+            # The monotonic clock may have been set back by a restart.
+            polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
+            tracker.polled_at = polled_at - clock_offset()
+            self._engine.adopt_suspended(tracker)
+        elif found in ("traceable", "suspended"):
+            self.inventory.adopt(task, room)
+            self._engine.adopt(task, room, tracker, now)
+        elif found == "vanished":
+            status = replace(
+                row.status, state="interrupted", device=room[0], others=tuple(room[1:]), error=_VANISHED
+            )
+            return [Event(now, row.id, "ended", status.state, status)]
+        elif after := row.options.get("after"):
+            self._blocked[row.id] = (task, set(after))
+            for name in after:
+                self._dependents[row.run, name].append(row.id)
+                if (parent := self._store.job(row.run, name)) and parent.status.state in ENDED:
+                    self.on_end(parent, now)
+        else:
+            self._engine.submit(task)
+        return []
+
+    def _policy_name(self, run: RunRow) -> str:
+        if run.own_policy is None:
+            return run.policy
+        name = f"run {run.id}"
+        if name not in self._policies.policies and name not in self._policies.failures:
+            try:
+                self._policies.policies[name] = unpacked(run.own_policy)
+            except PolicyError as error:
+                self._policies.failures[name] = str(error)
+        return name
+
+
+def clock_offset() -> float:
+    """The engine runs on the monotonic clock, and the store keeps Unix time."""
+    return time.time() - time.monotonic()

@@ -1,0 +1,62 @@
+"""Steps the engine on the real clock, and is the only writer of run state."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tensorshare.core.files import try_lock
+from tensorshare.core.records import Status
+from tensorshare.core.scheduling import TICK_S
+from tensorshare.runtime.control import LOCK
+from tensorshare.runtime.store import Store
+from tensorshare.runtime.supervisor.intake import Intake
+from tensorshare.runtime.supervisor.recorder import Recorder
+from tensorshare.scheduling.scheduler import Scheduler
+
+CALM_TICK_S = 0.2
+IDLE_EXIT_S = 1.0
+
+
+def serve(lab: Path, held: int) -> None:
+    store = Store(lab)
+    lock: int | None = held
+    while lock is not None:
+        with suppress(OSError):  # only people read it
+            os.ftruncate(lock, 0)
+            os.pwrite(lock, str(os.getpid()).encode(), 0)
+        with store.impatient(TICK_S):  # the guard cannot wait for a client's long write
+            Supervisor(store).run_until_idle()
+        store.forget_ended_policies()
+        os.close(lock)
+        # A client may have queued a job just now, seen the lock held, and trusted us with it.
+        lock = try_lock(lab / LOCK) if store.open_count() else None
+
+
+class Supervisor:
+    def __init__(self, store: Store) -> None:
+        scheduler = Scheduler(knowledge := store.knowledge())
+        self._policies, self._engine = scheduler.by_run, scheduler.engine
+        self._intake = Intake(store, scheduler, knowledge)
+        self._recorder = Recorder(store, scheduler, self._intake)
+
+    def run_until_idle(self) -> None:
+        busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
+        while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not engine.idle or self._recorder.pending:
+            events = self._intake.take(now)
+            inventory.tick(now)
+            events += engine.step(time.monotonic())
+            self._recorder.record(events, now)
+            self._fail_unplanned(now)
+            inventory.release_idle()
+            if events or not engine.idle:
+                busy_at = time.monotonic()
+            devices = [address for tracker in engine.running.values() for address in tracker.addresses]
+            time.sleep(TICK_S if events or len(set(devices)) < len(devices) else CALM_TICK_S)
+        inventory.close()
+
+    def _fail_unplanned(self, now: float) -> None:
+        """Jobs whose policy has failed. Those that have started run on freely."""
+        failures = self._policies.failures
+        for task in [task for task in self._engine.waiting if task.policy in failures] if failures else ():
+            self._engine.drop(task, Status("failed", error=f"never started. {failures[task.policy]}"), now)

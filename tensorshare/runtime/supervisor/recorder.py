@@ -1,0 +1,128 @@
+"""From the engine's events to the store. While that is busy or its disk is full, they wait here."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tensorshare.core.errors import TensorShareError
+from tensorshare.core.history import History
+from tensorshare.core.records import Clash, CoRun, Peak, Profile, Status
+from tensorshare.core.scheduling import Event
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.store import JobRow, Store
+from tensorshare.runtime.supervisor.intake import Intake, clock_offset
+from tensorshare.scheduling.engine.tracker import Tracker
+from tensorshare.scheduling.scheduler import Scheduler
+
+SAVE_EVERY_S = 1.0
+
+
+class Recorder:
+    def __init__(self, store: Store, scheduler: Scheduler, intake: Intake) -> None:
+        self._store, self._scheduler, self._engine, self._intake = store, scheduler, scheduler.engine, intake
+        self.pending: list[Event] = []
+        self._histories: dict[int, History] = {}
+        self._holds: dict[str, str] | None = None
+        self._saved_at, self._complaint = 0.0, ""
+
+    def record(self, events: list[Event], now: float) -> None:
+        self.pending += events
+        due = (
+            self._engine.running or self._engine.suspended.trackers
+        ) and now >= self._saved_at + SAVE_EVERY_S
+        if not (self.pending or due or self._holds != self._scheduler.holds):
+            return
+        try:
+            with self._store.transaction():
+                ended = self._write(now)
+        except TensorShareError as error:
+            if str(error) != self._complaint and "locked" not in str(error):
+                self._complaint = str(error)
+                _complain(error)
+            return
+        self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
+        self._intake.inventory.unrecorded.clear()
+        for row, retried in ended:
+            JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
+            self._histories.pop(row.id, None)
+            if retried:
+                self._intake.look_again()
+            else:
+                self._intake.on_end(row, now)
+
+    def _write(self, now: float) -> list[tuple[JobRow, bool]]:
+        """Returns the jobs that ended, and whether each is queued again."""
+        store, offset, ended = self._store, clock_offset(), []
+        if self._holds != self._scheduler.holds:
+            store.set_holds(self._scheduler.holds)
+        for run, joined in self._intake.inventory.unrecorded.items():
+            store.add_devices(run, joined)
+        for tracker in self._engine.suspended.trackers.values():
+            tracker.wait_until(max(now, tracker.polled_at))
+        known = self._engine.running | self._engine.suspended.trackers
+        for job, tracker in known.items():
+            self._save(job, tracker.status(), tracker)
+        for event in self.pending:
+            store.add_event(event.job, event.at + offset, event.kind, event.detail)
+            if event.kind in ("held", "released") and event.job not in known:
+                store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))
+            match event.record:
+                case Profile() as profile:
+                    store.add_profile(profile)
+                case CoRun() as corun:
+                    store.add_corun(corun)
+                case Peak() as peak:
+                    store.raise_peak(peak)
+                case Clash() as clash:
+                    store.add_clash(clash)
+                case Status() as status:
+                    folder = JobFolder.of(store.folder, event.job)
+                    self._save(
+                        event.job, replace(status, error=status.error and folder.explain(status.error))
+                    )
+                    row = store.job_with_id(event.job)
+                    ended.append((row, self._try_again(row, folder, event.at + offset)))
+        store.forget_moves_made()
+        return ended
+
+    def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
+        self._store.set_status(job, status, tracker)
+        if status.partners or status.suspensions:  # alone, there is nothing to tell
+            if job not in self._histories:
+                self._histories[job] = self._store.job_with_id(job).history()
+            self._histories[job].add(status)
+            self._store.set_history(job, self._histories[job])
+
+    def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
+        options = _next_attempt(row)
+        if options is None or not folder.launch.exists():  # that is kept only for a job that may restart
+            return False
+        number = self._store.add_attempt(row.id, at, options)
+        (again := JobFolder.of(self._store.folder, number)).prepare(folder.read_launch())
+        again.inherit(folder)
+        self._store.add_event(
+            number, at, "retried", row.status.error.partition("\n")[0].removesuffix(" Last output:")
+        )
+        return True
+
+
+def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
+    """The options of a job's next attempt. What was no fault of its own uses up none of its retries."""
+    status, options = row.status, row.options
+    if row.cancel or status.device is None:
+        return None
+    if status.state == "interrupted":
+        return options
+    if status.state != "failed" or status.stopped:
+        return None
+    if status.crowded_out and options.keys() & {"restartable", "retries"}:
+        return {**options, "alone": True}
+    return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
+
+
+def _complain(error: Exception) -> None:
+    try:
+        print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
+    except OSError:  # the log is on the same disk
+        return

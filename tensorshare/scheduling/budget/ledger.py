@@ -1,0 +1,243 @@
+"""One running job's account: the time that has passed, against the work that has been done."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tensorshare.core.budget import SWITCHING, Budget
+from tensorshare.scheduling.budget.step_time import StepTime, is_gap
+
+# Time is "shared" while the job and its partners take steps, and "mixed" in any other company.
+Mode = Literal["alone", "shared", "mixed", "paused"]
+
+WARM_UP_S = 0.5
+WARM_UP_STEPS = 3
+# Shared time without steps (validation, saving, exit) cannot be counted, so the job is taken to want the
+# whole device. Against a partner that may want it all too, that is an even split.
+EVEN_SPLIT = 1 + SWITCHING
+# Solo speed drifts, so it is timed again for CHECK_S. That costs the partner a pause, so the
+# interval grows while checks agree with the baseline, and starts over when one does not.
+CHECK_S = 0.4
+CHECK_STEPS = 4
+CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
+# A long job has fewer checks, and longer ones: these shares of its length, if that is more.
+# Once a check has disagreed, the short intervals apply until three in a row agree.
+CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
+CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
+AGREES_WITHIN = 0.15
+BASELINE_MEMORY, PAIR_MEMORY = 5, 20  # in checks' lengths
+# A stretch of many steps is timed even if the first of them began in other company.
+MANY_STEPS, NEARLY_ALL = 8, 0.9
+LONG_S, LONG_STEPS = 2.0, 30  # between two polls. Only a simulation leaves that long.
+
+
+def _disagree(step_s: float | None, other_s: float | None) -> bool:
+    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > AGREES_WITHIN)
+
+
+@dataclass
+class Ledger:
+    """Time alone counts as work, second for second. Steps in company count at the solo step time."""
+
+    planned_steps: int = 0  # paces the checks
+    first_step_at: float | None = None
+    now: float = 0.0
+    steps: int = 0
+    step_at: float = 0.0
+    solo: StepTime = field(default_factory=StepTime)
+    # These are its paces in its present group: over all of that time, and lately.
+    shared: StepTime = field(default_factory=StepTime)
+    shared_lately: StepTime = field(default_factory=StepTime)
+    # These are the slowdowns assumed of time without steps, in the modes "shared" and "mixed".
+    stepless_slowdown: float = EVEN_SPLIT
+    mixed_slowdown: float = EVEN_SPLIT
+    settled_s: float = 0.0
+    estimated_s: float = 0.0
+    # Steps in company since the last check. Their value moves with the baseline until the next one ends.
+    unsettled: StepTime = field(default_factory=StepTime)
+    alone_for_s: float = 0.0
+    company_s: float = 0.0  # with the present partner
+    agreed_checks: int = 0  # in a row
+    contradicted: bool = False  # by any check so far
+    check: StepTime = field(default_factory=StepTime)  # the steps since it last had company
+    checked_against_s: float | None = None  # the baseline before those
+    disturbed: bool = False  # by another program, so that no step is timed
+    # Seconds in each mode since the latest step.
+    pending: dict[str, float] = field(default_factory=dict)
+
+    def seed(self, step_s: float | None) -> None:
+        """Start from a profile's step time. It may be old, so it weighs little."""
+        if step_s and not self.solo.steps:
+            self.solo = StepTime(2 * CHECK_S / step_s, 2 * CHECK_S)
+
+    def advance(self, now: float, mode: Mode, steps: int, first_step_at: float, step_at: float) -> None:
+        """Book the time up to `now`, all of which was spent in `mode`."""
+        if self.first_step_at is None:
+            self.first_step_at = self.now = self.step_at = first_step_at
+            self.steps = 1
+        if mode == "alone":
+            self.alone_for_s += now - self.now
+        else:
+            self.company_s += now - self.now
+            self.alone_for_s, self.check, self.checked_against_s = 0.0, StepTime(), self.solo.step_s
+        if steps > self.steps and step_at > self.step_at:
+            silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)  # as of the last poll
+            self._pass(step_at, mode)
+            # A job's last steps may be reported late. The time since then is not theirs.
+            late = (self.now - step_at) / (self.now - self.step_at) if self.now > step_at else 0.0
+            after = {name: seconds * late for name, seconds in self.pending.items() if late}
+            self.pending = {name: seconds * (1 - late) for name, seconds in self.pending.items()}
+            self._book(steps - self.steps, step_at - self.step_at, silent_s)
+            self.steps, self.step_at, self.pending = steps, step_at, after
+        self._pass(now, mode)
+        if mode == "alone" and not self.check_ends_in_s:
+            self._settle()
+
+    def _settle(self) -> None:
+        timed_s, expected_s = self.check.step_s, self.checked_against_s
+        if expected_s and _disagree(timed_s, expected_s):
+            self.agreed_checks, self.contradicted = 0, True
+            # The old evidence has been contradicted, so it keeps only half the weight of the new.
+            old_s = self.check.seconds / 2
+            self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
+        else:
+            self.agreed_checks += 1
+        worth_s = self._unsettled_s()
+        self.settled_s += worth_s
+        self.estimated_s += worth_s
+        self.unsettled = StepTime()
+
+    def _pass(self, until: float, mode: Mode) -> None:
+        if until > self.now:
+            self.pending[mode] = self.pending.get(mode, 0.0) + until - self.now
+            self.now = until
+
+    def _book(self, steps: int, seconds: float, silent_s: float) -> None:
+        expected_s = steps * (self.solo.step_s or math.inf)
+        gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s) or is_gap(
+            silent_s, expected_s / steps
+        )
+        warm = self.warm and not self.disturbed
+        only, timed_s = self._steady(steps, seconds)
+        if only == "alone" or gap or self.pending.get("alone", 0.0) > expected_s:
+            self.settled_s += self._pending_s()
+        else:
+            self.unsettled.add(steps, seconds)
+        if warm and not gap and only == "alone":
+            self.solo.add(steps, timed_s, BASELINE_MEMORY * self._check_for_length_s)
+            self.check.add(steps, timed_s)
+        if warm and not gap and only == "shared":
+            self.shared.add(steps, timed_s)
+            self.shared_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
+
+    def _steady(self, steps: int, seconds: float) -> tuple[str | None, float]:
+        """The one mode in which these steps were taken, if there is one, and how long they took in it."""
+        if len(self.pending) == 1:
+            return next(iter(self.pending)), seconds
+        mode = "alone" if self.pending.get("alone", 0.0) > self.pending.get("shared", 0.0) else "shared"
+        stretch_s = self.pending.get(mode, 0.0)
+        if stretch_s >= LONG_S:  # any pause was over before it began
+            seconds -= self.pending.get("paused", 0.0)
+        return mode if steps >= MANY_STEPS and stretch_s >= NEARLY_ALL * seconds else None, seconds
+
+    def _pending_s(self) -> float:
+        spent = self.pending.get
+        return (
+            spent("alone", 0.0)
+            + spent("shared", 0.0) / self.stepless_slowdown
+            + spent("mixed", 0.0) / self.mixed_slowdown
+        )
+
+    def _unsettled_s(self) -> float:
+        # Capped, because company never makes a job faster, whatever a stale baseline says.
+        return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
+
+    def new_company(self, busy_shares: Sequence[float | None]) -> None:
+        """Begin to time the job in a changed group, whose other jobs have these busy shares."""
+        self.stepless_slowdown = 1 + SWITCHING * sum(1.0 if share is None else share for share in busy_shares)
+        self.mixed_slowdown = 1 + SWITCHING * len(busy_shares)
+        self.shared, self.shared_lately, self.company_s = StepTime(), StepTime(), 0.0
+
+    def set_throttled(self, share: float) -> None:
+        """Take note that the job may run for only this share of the time, so a drawn-out step is no gap."""
+        self.stepless_slowdown = max(EVEN_SPLIT, 1 / share)
+
+    @property
+    def _length_s(self) -> float:
+        """As far as it is known: at least what has been done."""
+        return max(self.planned_steps, self.steps) * (self.solo.step_s or 0.0)
+
+    @property
+    def _check_for_length_s(self) -> float:
+        return max(CHECK_S, min(CHECK_SHARE * self._length_s, LONGEST_CHECK_S))
+
+    @property
+    def check_s(self) -> float:
+        """How long the job must run alone to have its solo speed timed."""
+        return max(self._check_for_length_s, CHECK_STEPS * (self.solo.step_s or 0.0))
+
+    @property
+    def check_due_in_s(self) -> float:
+        """Of more company."""
+        turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
+        by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
+        every_s = CHECK_EVERY_S[turn] * by_steps
+        if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
+            every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
+        if _disagree(self.shared_lately.step_s, self.shared.step_s):  # the job itself may have changed
+            every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
+        return max(0.0, every_s - self.unsettled.seconds)
+
+    @property
+    def check_ends_in_s(self) -> float:
+        """Of more time alone. It goes on for a while if too few of its steps could be timed."""
+        if not (self.unsettled.steps and self.solo.step_s):
+            return math.inf
+        left_s = self.check_s - self.alone_for_s
+        if self.check.steps < CHECK_STEPS / 2 and left_s > -2 * self.check_s:
+            return max(left_s, CHECK_STEPS * self.solo.step_s)
+        return max(0.0, left_s)
+
+    @property
+    def baseline_due(self) -> bool:
+        return self.unsettled.steps > 0 and not self.check_due_in_s
+
+    @property
+    def elapsed_s(self) -> float:
+        return 0.0 if self.first_step_at is None else self.now - self.first_step_at
+
+    @property
+    def done_s(self) -> float:
+        return self.settled_s + self._unsettled_s() + self._pending_s()
+
+    @property
+    def stepped_s(self) -> float:
+        """The work up to its latest step."""
+        return self.settled_s + self._unsettled_s()
+
+    @property
+    def warm(self) -> bool:
+        return self.steps >= WARM_UP_STEPS and self.step_at - (self.first_step_at or 0.0) >= WARM_UP_S
+
+    @property
+    def slowdown(self) -> float | None:
+        """So far. None if the job has had company and its solo speed is unknown."""
+        if self.first_step_at is None or (self.unsettled.steps and not self.solo.steps):
+            return None
+        return max(1.0, self.elapsed_s / self.done_s) if self.done_s > 0 else 1.0
+
+    def slowdown_at(self, pace: StepTime, least_s: float = 0.7) -> float | None:
+        """A pace in company over the solo pace, once there is `least_s` of it to go by."""
+        if pace.step_s is None or self.solo.step_s is None or pace.seconds < least_s:
+            return None
+        return max(1.0, pace.step_s / self.solo.step_s)
+
+    def budget(self, limit: float, total_steps: int | None) -> Budget:
+        # A job that runs past its stated length has an unknown one.
+        known = total_steps is not None and self.steps <= total_steps and self.solo.step_s is not None
+        remaining_s = ((total_steps or 0) - self.steps) * (self.solo.step_s or 0.0) if known else None
+        done_s = self.done_s
+        return Budget(
+            limit, remaining_s, done_s, self.elapsed_s - done_s, self.estimated_s + self._unsettled_s()
+        )

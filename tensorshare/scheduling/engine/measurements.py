@@ -1,0 +1,154 @@
+"""Learns from running jobs: their profiles, their peak memory, and how much they slow each other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tensorshare.core.records import Clash, CoRun, Peak, Profile, State
+from tensorshare.core.scheduling import Event, LearningPredictor
+from tensorshare.scheduling.engine import profiler
+from tensorshare.scheduling.engine.tracker import Tracker
+
+FIRST_REPORT_S = 3.0  # A co-run is first recorded once it has lasted this long.
+_GROWN = 1.02  # A peak replaces the profile's once it is this many times as high.
+_DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
+
+
+class MeasurementRecorder:
+    """Adds each measurement to the predictor, and publishes it as an event for the store.
+
+    In every method, `kind` is the kind of the job's device.
+    """
+
+    def __init__(self, predictor: LearningPredictor, publish: Callable[[Event], None]) -> None:
+        self._predictor, self._publish = predictor, publish
+
+    def on_start(self, tracker: Tracker, group: Sequence[Tracker], kind: str, now: float) -> None:
+        """Begin to measure a job that has joined `group`: its profile if it lacks one, and its co-runs."""
+        task = tracker.task
+        if task.objective or (task.dry_run and task.dry_run.meter):
+            return
+        profile = self._predictor.profile(kind, task.workload)
+        if task.dry_run or profile is None or not (profile.step_s or profile.uncountable):
+            seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
+            tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)
+        else:
+            tracker.ledger.seed(profile.step_s)
+        for other in group:
+            shared = set(tracker.addresses) & set(other.addresses)
+            rest = [third for third in group if third is not other and shared.intersection(third.addresses)]
+            self._begin_corun(tracker, other, rest, kind)
+            self._begin_corun(other, tracker, rest, kind)
+
+    def _begin_corun(self, tracker: Tracker, partner: Tracker, rest: Sequence[Tracker], kind: str) -> None:
+        """Introduce a job to a new partner. `rest` are the other jobs on the device that they share."""
+        task, other = tracker.task, partner.task
+        [estimate] = self._predictor.predict(kind, [(task.workload, other.workload)])
+        tracker.corun = CoRun(
+            job=task.id,
+            partner=other.id,
+            device_kind=kind,
+            workload=task.workload,
+            partner_workload=other.workload,
+            slowdown=None,
+            seconds=0.0,
+            predicted=estimate.slowdown,
+            upper=estimate.upper,
+        )
+        tracker.corun_reported_s, tracker.corun_unusable = 0.0, bool(task.objective or other.objective)
+        tracker.profiler = None  # A profile is of a job alone.
+        tracker.partners.append(other.name)
+        profiles = [self._predictor.profile(kind, each.task.workload) for each in (partner, *rest)]
+        tracker.ledger.new_company([profile.busy_share if profile else None for profile in profiles])
+
+    def on_poll(
+        self, tracker: Tracker, partners: Sequence[Tracker], parting: bool, kind: str, now: float
+    ) -> tuple[State, str] | None:
+        """Record what a job's latest sample has brought to light.
+
+        Args:
+            parting: Whether the job or one of its partners has just left the device.
+
+        Returns:
+            For a dry run that has served its purpose, the state in which to stop it, and why.
+        """
+        if tracker.doubt and tracker.doubt.kind == "uncountable":
+            self._mark_uncountable(tracker, tracker.doubt.reason, kind, now)
+        outcome = self._review_profile(tracker, tracker.profiler, now) if tracker.profiler else None
+        if tracker.memory_mib and tracker.sample.usage:
+            self._review_peak(tracker, tracker.memory_mib, kind, now)
+        if tracker.corun:
+            self._review_corun(tracker, tracker.corun, partners, parting, now)
+        return outcome if tracker.task.dry_run and not tracker.sample.exit else None
+
+    def _review_profile(
+        self, tracker: Tracker, watcher: profiler.Profiler, now: float
+    ) -> tuple[State, str] | None:
+        dry_run, end = tracker.task.dry_run, tracker.sample.exit
+        if tracker.doubt:
+            profile = None
+        elif tracker.ledger.disturbed:
+            tracker.profiler = None
+            return "interrupted", _DISTURBED
+        elif end:
+            profile = watcher.profile(end.note) if end.code == 0 and not end.suspended else None
+        elif watcher.ready:
+            profile = watcher.profile("stopped early: its peak memory may lie ahead")
+        elif watcher.silent_s(now) <= (dry_run.timeout_s if dry_run else profiler.GIVE_UP_S):
+            return None
+        else:
+            note = dry_run and f"stopped after {dry_run.timeout_s:g} s without a step (timeout_s)"
+            profile = watcher.profile(note) if note else None
+        tracker.profiler = None
+        if profile:
+            self._add_profile(tracker, profile, now)
+            tracker.ledger.seed(profile.step_s)
+        return "done", ""
+
+    def _add_profile(self, tracker: Tracker, profile: Profile, now: float) -> None:
+        self._predictor.add(profile)
+        self._publish(Event(now, tracker.task.id, "profiled", record=profile))
+
+    def _mark_uncountable(self, tracker: Tracker, reason: str, kind: str, now: float) -> None:
+        """Mark a workload whose steps cannot be counted, so that its later jobs start alone."""
+        known = self._predictor.profile(kind, tracker.task.workload)
+        if not (known and known.uncountable):
+            known = known or Profile(tracker.task.workload, kind, 0, peak_memory_mib=tracker.memory_mib)
+            marked = replace(known, steps=0, step_s=None, step_std_s=None, note=reason, uncountable=True)
+            self._add_profile(tracker, marked, now)
+
+    def _review_peak(self, tracker: Tracker, memory_mib: float, kind: str, now: float) -> None:
+        profile = self._predictor.profile(kind, tracker.task.workload)
+        grown = profile and memory_mib > _GROWN * (profile.peak_memory_mib or 0.0)
+        strayed = tracker.doubt and tracker.doubt.kind == "strayed"
+        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed or strayed):
+            self._predictor.add(peak := Peak(kind, tracker.task.workload, memory_mib))
+            self._publish(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
+
+    def _review_corun(
+        self, tracker: Tracker, corun: CoRun, partners: Sequence[Tracker], parting: bool, now: float
+    ) -> None:
+        if len(partners) > 1 or tracker.doubt or (partners and partners[0].doubt):
+            tracker.corun_unusable = True
+            return
+        job, shared = tracker.task.id, tracker.ledger.shared
+        if tracker.crowded_out:
+            self._predictor.add(clash := Clash(corun.device_kind, corun.workload, corun.partner_workload))
+            self._publish(Event(now, job, "measured", "the pair does not fit", clash))
+        # A long co-run is recorded as it goes, so that other devices can learn from it.
+        if (
+            parting or shared.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
+        ) and not tracker.corun_unusable:
+            corun = replace(corun, slowdown=tracker.ledger.slowdown_at(shared), seconds=shared.seconds)
+            tracker.corun_reported_s = shared.seconds
+            self._predictor.add(corun)
+            self._publish(Event(now, job, "measured", f"beside {tracker.partners[-1]}", corun))
+
+    def on_done(self, tracker: Tracker, kind: str, now: float) -> None:
+        """Correct a workload's profile from a real run that has finished."""
+        solo, known = tracker.ledger.solo, self._predictor.profile(kind, tracker.task.workload)
+        if tracker.task.dry_run or tracker.doubt:
+            return
+        if known and known.uncountable:  # The script has been mended, so its next run is profiled.
+            self._add_profile(tracker, replace(known, note="", uncountable=False), now)
+        elif solo.step_s:
+            self._predictor.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)

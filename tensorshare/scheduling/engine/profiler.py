@@ -1,0 +1,171 @@
+"""Turns the samples of a job that runs alone into its profile."""
+
+import math
+import statistics
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tensorshare.core.records import Profile, Rank
+from tensorshare.core.scheduling import JobSample, RankSample, Usage
+from tensorshare.scheduling.budget.ledger import WARM_UP_STEPS
+from tensorshare.scheduling.budget.step_time import StepTime, is_gap
+
+SECONDS = 4.0  # measured, unless the user says otherwise
+WARM_UP_S = 1.0
+MIN_STEPS = 5
+MOSTLY = 0.95
+TRACE_POINTS = 400
+GIVE_UP_S = 900.0  # without a step, a real run is no longer watched closely
+NO_STEPS = (
+    "shows no steps. Steps are seen in torch 2 optimizers, unless Python runs with -I, -E or a "
+    "PYTHONPATH that drops the inherited one. In any other loop, call ts.step() after each step"
+)
+SPINS = "its busy share includes waiting for other ranks under NCCL, which only lab.profile can time"
+TOLD_GAP_SHARE = 0.1
+
+
+class Profiler:
+    def __init__(self, workload: str, device_kind: str, started_at: float, seconds: float) -> None:
+        self._workload, self._device_kind = workload, device_kind
+        self._started_at, self._seconds = started_at, seconds
+        self._ends: list[float] = []
+        self._usages: list[list[Usage]] = [[]]  # of each device
+        self._ranks: dict[int, list[RankSample]] = defaultdict(list)
+        self._workers = 0
+        self._latest = JobSample()
+
+    def add(self, sample: JobSample) -> None:
+        self._latest = sample
+        self._ends += sample.step_ends
+        self._workers = max(self._workers, sample.workers)
+        self._usages += [[] for _ in sample.usages[len(self._usages) :]]
+        for readings, usage in zip(self._usages, sample.usages or [sample.usage], strict=False):
+            readings += [usage] if usage else []
+        for rank in sample.ranks:
+            self._ranks[rank.rank].append(rank)
+
+    def silent_s(self, now: float) -> float:
+        return now - (self._latest.step_at or self._started_at)
+
+    @property
+    def ready(self) -> bool:
+        """Whether enough has been seen."""
+        if not self._ends or self._latest.step_at is None:
+            return False
+        warm = max(WARM_UP_STEPS - 1, bisect_left(self._ends, self._ends[0] + WARM_UP_S))
+        warm_at = self._ends[min(warm, len(self._ends) - 1)]
+        return self._latest.steps > warm + MIN_STEPS and self._latest.step_at - warm_at >= self._seconds
+
+    def profile(self, note: str = "") -> Profile:
+        """From what has been seen so far."""
+        ends = self._ends[_warm_up(self._ends) :]
+        durations = [after - before for before, after in pairwise(ends)]
+        typical_s = statistics.median(durations) if durations else 0.0
+        # A rare gap is validation or a checkpoint. Frequent ones are how it steps, as with a slow loader.
+        steady = [seconds for seconds in durations if not is_gap(seconds, typical_s)]
+        gap_share = 0.0
+        if len(durations) > len(steady) >= MOSTLY * len(durations):
+            gap_share, durations = _gap_share(self._ends, typical_s), steady
+        # Very fast steps outrun the record of step times; the counters are read all the same.
+        window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
+        warm_s = ends[0] - self._ends[0] if ends else 0.0
+        ranks = [
+            Rank(
+                _over_time(inside, [usage.busy_share for usage in inside]),
+                _comm_share([sample for sample in self._ranks[rank] if sample.stepping_s >= warm_s]),
+                max((usage.memory_mib for usage in readings if usage.memory_mib is not None), default=None),
+            )
+            for rank, readings in enumerate(self._usages)
+            for inside in [_within(readings, *window)]
+        ]
+        spins = self._latest.waits_spin and len(ranks) > 1
+        if spins:
+            ranks = [_less_waiting(rank) for rank in ranks]
+        # The slowest rank sets the pace, and the busiest is the one that company slows most.
+        busiest = max(range(len(ranks)), key=lambda rank: _or_worst(ranks[rank].busy_share))
+        readings, inside = self._usages[busiest], _within(self._usages[busiest], *window)
+        trace = [(u.until - self._started_at, u.busy_share) for u in readings if u.busy_share is not None]
+        notes = [note, *(usage.note for usage in readings[-1:])]
+        if spins and any(rank.comm_share is None for rank in ranks):
+            notes.append(SPINS)
+        if gap_share >= TOLD_GAP_SHARE:
+            notes.append(
+                f"{gap_share:.0%} of its time went into long gaps between steps, which step_s leaves out"
+            )
+        if not durations:
+            notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
+        step_time = StepTime.of(durations)
+        return Profile(
+            self._workload,
+            self._device_kind,
+            steps=len(durations),
+            step_s=step_time.step_s,
+            step_std_s=step_time.std_s,
+            busy_share=ranks[busiest].busy_share,
+            host_share=_over_time(inside, [usage.host_share for usage in inside]),
+            peak_memory_mib=max((rank.peak_memory_mib for rank in ranks), key=_or_worst),
+            workers=self._workers or None,
+            startup_s=self._ends[0] - self._started_at if self._ends else None,
+            utilisation=tuple(
+                (round(at, 2), round(min(busy, 1.0), 3))
+                for at, busy in trace[:: 1 + len(trace) // TRACE_POINTS]
+            ),
+            note="; ".join(filter(None, notes)),
+            ranks=tuple(ranks) if len(ranks) > 1 else (),
+            host_memory_mib=max((u.host_memory_mib for u in readings if u.host_memory_mib), default=None),
+            gap_share=gap_share,
+        )
+
+
+def _less_waiting(rank: Rank) -> Rank:
+    """Under NCCL a rank waits in a spinning kernel, which the card counts as work."""
+    if rank.busy_share is None or rank.comm_share is None:
+        return rank
+    return rank._replace(busy_share=max(0.0, rank.busy_share - rank.comm_share))
+
+
+def _gap_share(ends: Sequence[float], typical_s: float) -> float:
+    """Return the share of time in gaps. If they recur, it is taken over whole cycles, from gap to gap."""
+    gaps = [(before, after) for before, after in pairwise(ends) if is_gap(after - before, typical_s)]
+    since, until = (gaps[0][1], gaps[-1][1]) if len(gaps) > 1 else (ends[0], ends[-1])
+    inside_s = sum(after - before - typical_s for before, after in gaps if before >= since)
+    return inside_s / (until - since)
+
+
+def _or_worst(figure: float | None) -> float:
+    return math.inf if figure is None else figure
+
+
+def _within(readings: Sequence[Usage], since: float, until: float) -> list[Usage]:
+    # A short job on a busy machine may have no reading that lies mostly within its steps.
+    overlapping = [u for u in readings if u.since < until and u.until > since]
+    return [u for u in overlapping if since <= (u.since + u.until) / 2 <= until] or overlapping
+
+
+def _comm_share(samples: Sequence[RankSample]) -> float | None:
+    if not samples or samples[0].waited_s is None or samples[-1].waited_s is None:
+        return None
+    seconds = samples[-1].stepping_s - samples[0].stepping_s
+    return min(1.0, (samples[-1].waited_s - samples[0].waited_s) / seconds) if seconds else None
+
+
+def _warm_up(ends: Sequence[float]) -> int:
+    """How many steps to leave out: the first second, and any after it that are still clearly slow."""
+    half = (len(ends) - 1) // 2
+    if half < 1:
+        return 0
+    skip = min(half, max(WARM_UP_STEPS - 1, bisect_left(ends, ends[0] + WARM_UP_S)))
+    durations = [after - before for before, after in pairwise(ends)]
+    slow_s = 1.5 * statistics.fmean(durations[half:])
+    while skip < half and durations[skip] > slow_s:
+        skip += 1
+    return skip
+
+
+def _over_time(usage: Sequence[Usage], shares: Sequence[float | None]) -> float | None:
+    known = [(share, u.until - u.since) for u, share in zip(usage, shares, strict=True) if share is not None]
+    if not known:
+        return None
+    return min(1.0, statistics.fmean([share for share, _ in known], [seconds for _, seconds in known]))

@@ -1,0 +1,348 @@
+"""What the engine remembers about one job, from its first start until it ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tensorshare.core.budget import PROFILE_ERROR, Budget, Left
+from tensorshare.core.phases import TRANSITIONS, Phase
+from tensorshare.core.queue import Past, Task
+from tensorshare.core.records import CoRun, Means, State, Status
+from tensorshare.core.scheduling import Doubt, Exit, JobSample, RunningJob
+from tensorshare.scheduling.budget.ledger import Ledger, Mode
+from tensorshare.scheduling.budget.step_time import RunningStepTime
+from tensorshare.scheduling.engine.multi_worker import Lockstep, Parts
+from tensorshare.scheduling.engine.profiler import Profiler
+from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
+
+UNTIMED_STARTUP_S = 10.0  # This start-up time is assumed of a job that has shown no step.
+MOST_SEGMENTS = 100  # Only the latest so many are kept for each worker.
+
+
+@dataclass
+class RunHistory:
+    """A job's earlier segments. A segment lasts from a start or a resumption until the job next leaves.
+
+    Each segment has a ledger of its own, since devices differ in speed.
+
+    Attributes:
+        done_s: The work done, in solo seconds.
+        lost_s: The time from the job's very first step until the first of this segment, less `done_s`.
+        suspended_s: The part of `lost_s` that lay between segments.
+        waited_s: The part of `suspended_s` in which the job had no device.
+        method: How the job was last suspended.
+        segments: For each device of each segment, its address and the times since the job was submitted.
+    """
+
+    suspensions: int = 0
+    steps: int = 0
+    done_s: float = 0.0
+    lost_s: float = 0.0
+    suspended_s: float = 0.0
+    waited_s: float = 0.0
+    step_s: float | None = None
+    method: Means = ""
+    segments: list[tuple[str, float, float]] = field(default_factory=list)
+
+    def add_suspended(self, seconds: float) -> None:
+        """Book time that the job lost to a suspension."""
+        self.lost_s += seconds
+        self.suspended_s += seconds
+
+
+@dataclass
+class Tracker:
+    """One job's phase, clocks and account. It turns the device's samples into a view and a status.
+
+    Attributes:
+        addresses: The devices that the job is on, or was last on, in the order of its ranks.
+        stopped_as: The state in which the job ends, if the engine has stopped it.
+        stop_reason: Why it was stopped, unless the user asked for that.
+        held_s: For how long it was paused before its first step, which counts as waiting.
+        segment_s: How long the present segment has lasted.
+        startup_s: The time from its latest launch to a step.
+        stolen_s: The time that a hypervisor has taken from it since its first step.
+        corun: The record of its time beside its latest partner.
+        corun_unusable: True if its pace says nothing of that pair, as beside a service or a third job.
+        doubt: Why its measurements cannot be trusted. It then takes no new partner, and teaches nothing.
+    """
+
+    task: Task
+    addresses: tuple[str, ...]
+    queued_s: float
+    polled_at: float
+    phase: Phase = Phase.RUNNING
+    stopped_as: State | None = None
+    stop_reason: str = ""
+    held_s: float = 0.0
+    run_s: float = 0.0
+    paused_s: float = 0.0
+    segment_s: float = 0.0
+    startup_s: float | None = None
+    save_s: float | None = None
+    stolen_s: float = 0.0
+    memory_mib: float | None = None
+    energy_j: float | None = None
+    partners: list[str] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
+    step_time: RunningStepTime = field(default_factory=RunningStepTime)
+    history: RunHistory = field(default_factory=RunHistory)
+    corun: CoRun | None = None
+    corun_unusable: bool = False
+    doubt: Doubt | None = None
+    service: ServiceMonitor | None = None
+    # The rest is not stored, and starts afresh in a new supervisor.
+    sample: JobSample = field(default_factory=JobSample)
+    corun_reported_s: float = 0.0
+    profiler: Profiler | None = None
+    parts: Parts = field(default_factory=Parts)
+    lockstep: Lockstep = field(default_factory=Lockstep)
+
+    def __post_init__(self) -> None:
+        if self.doubt:
+            self.task = replace(self.task, alone=True)
+        if self.task.objective and self.service is None:
+            self.service = ServiceMonitor(self.task.objective)
+        self.ledger.planned_steps = self._segment_steps or 0
+
+    def may_enter(self, phase: Phase) -> bool:
+        """Tell whether the table of transitions leads from the job's phase to this one."""
+        return phase in TRANSITIONS[self.phase]
+
+    def enter(self, phase: Phase) -> None:
+        """Move the job to another phase."""
+        if not self.may_enter(phase):
+            raise AssertionError(f"Job {self.task.name!r} cannot go from {self.phase} to {phase}.")
+        self.phase = phase
+
+    @property
+    def paused(self) -> bool:
+        """Whether the job has been told to stand still."""
+        return self.phase is Phase.PAUSED
+
+    @property
+    def _segment_steps(self) -> int | None:
+        """The steps that remained when the job last started or resumed."""
+        return self.task.steps and self.task.steps - self.history.steps
+
+    def advance(self, now: float, sample: JobSample, mode: Mode) -> None:
+        """Book the time since the last poll, which the job spent in `mode`."""
+        until = min(now, sample.exit.at) if sample.exit else now
+        passed_s = max(0.0, until - self.polled_at)
+        self.segment_s += passed_s
+        if sample.doubt and sample.doubt != self.doubt:
+            self.doubt, self.task = sample.doubt, replace(self.task, alone=True)
+        if self.ledger.first_step_at is None:
+            self._book_startup(sample, until, passed_s)
+        if sample.held and sample.first_step_at is None and not self.history.suspensions:
+            self.held_s += passed_s
+        else:
+            self.run_s += passed_s
+            self.paused_s += passed_s if sample.held else 0.0
+        if sample.first_step_at is not None and sample.step_at is not None:
+            self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
+            if sample.steps != self.sample.steps and self.ledger.warm:
+                self.step_time.observe(self.ledger.steps, self.ledger.stepped_s)
+        if sample.save_s is not None:
+            self.save_s = sample.save_s
+        for usage in sample.usages or (sample.usage,):
+            if usage and usage.memory_mib is not None:
+                self.memory_mib = max(self.memory_mib or 0.0, usage.memory_mib)
+        if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
+            self.stolen_s += sample.usage.stolen_s
+        if sample.energy_j is not None:
+            self.energy_j = (self.energy_j or 0.0) + sample.energy_j
+        if self.profiler:
+            self.profiler.add(sample)
+        self.polled_at, self.sample = now, sample
+
+    def _book_startup(self, sample: JobSample, until: float, passed_s: float) -> None:
+        """Time a segment's start-up. After a suspension it counts as lost, as do steps that are redone."""
+        history, stepping_s = self.history, 0.0
+        if sample.first_step_at is not None:
+            stepping_s = until - sample.first_step_at
+            held_s = 0.0 if history.suspensions else self.held_s
+            self.startup_s = max(0.0, self.segment_s - stepping_s - held_s)
+        if history.suspensions and history.steps:
+            history.add_suspended(max(0.0, passed_s - stepping_s))
+        if sample.steps_before is not None:
+            redone = max(0, history.steps - sample.steps_before)
+            redone_s = min(redone * (history.step_s or 0.0), history.done_s)
+            history.done_s, history.lost_s = history.done_s - redone_s, history.lost_s + redone_s
+            history.steps = sample.steps_before
+            self.ledger.planned_steps = self._segment_steps or 0
+
+    def end_segment(self, method: Means) -> None:
+        """Close the segment that has just ended in a suspension. The time since its last step is lost."""
+        history, ledger = self.history, self.ledger
+        if ledger.first_step_at is not None:
+            self.save_s = ledger.now - ledger.step_at
+            history.add_suspended(self.save_s)
+            history.lost_s += max(0.0, ledger.step_at - ledger.first_step_at - ledger.stepped_s)
+        history.suspensions += 1
+        history.steps += ledger.steps
+        history.done_s += ledger.stepped_s
+        history.step_s = self.step_time.step_s or ledger.solo.step_s or history.step_s
+        history.method, history.segments = method, self._segments()
+        self.polled_at = min(self.polled_at, self.sample.exit.at if self.sample.exit else self.polled_at)
+        self.ledger, self.sample, self.parts = Ledger(), JobSample(), Parts()
+        self.corun, self.profiler, self.stolen_s = None, None, 0.0
+        self.enter(Phase.SUSPENDED)
+
+    def _segments(self) -> list[tuple[str, float, float]]:
+        until_s = self.queued_s + self.held_s + self.run_s
+        addresses = () if self.phase is Phase.SUSPENDED else self.addresses
+        present = [(address, until_s - self.segment_s, until_s) for address in addresses]
+        return [*self.history.segments, *present][-MOST_SEGMENTS * len(self.addresses) :]
+
+    def wait_until(self, now: float) -> None:
+        """Book the time for which the job has been suspended."""
+        passed_s, self.polled_at = max(0.0, now - self.polled_at), now
+        self.run_s += passed_s
+        self.history.waited_s += passed_s
+        self.history.add_suspended(passed_s)
+
+    def begin_segment(self, addresses: Sequence[str], now: float) -> None:
+        """Take note that the suspended job has been started again, on these devices."""
+        if self.service:
+            self.service = ServiceMonitor(self.service.objective, self.service.serving)
+        self.wait_until(now)
+        self.addresses, self.segment_s, self.step_time = tuple(addresses), 0.0, RunningStepTime()
+        self.ledger.planned_steps = self._segment_steps or 0
+        self.enter(Phase.RUNNING)
+
+    def resume_state(self) -> Past:
+        """Return what a policy may know of the job while it is suspended."""
+        budget = self._budget()
+        return Past(
+            at=self.polled_at,
+            steps=self.history.steps,
+            budget=budget,
+            left=self._remaining(budget),
+            served_s=self._served_s,
+            move_s=self._move_s,
+            anchored=self.history.method == "cuda-checkpoint",
+        )
+
+    def _budget(self) -> Budget:
+        """Return the account of all of the job's segments together."""
+        budget, history = self.ledger.budget(self.task.max_slowdown, self._segment_steps), self.history
+        if not history.suspensions:
+            return budget
+        remaining_s, steps = budget.remaining_s, self._segment_steps
+        if self.ledger.solo.step_s is None and history.step_s and steps and steps >= self.ledger.steps:
+            remaining_s = (steps - self.ledger.steps) * history.step_s
+        done_s, lost_s = budget.done_s + history.done_s, budget.lost_s + history.lost_s
+        return budget._replace(remaining_s=remaining_s, done_s=done_s, lost_s=lost_s)
+
+    def _remaining(self, budget: Budget) -> Left | None:
+        if budget.remaining_s is None:
+            return None
+        if self.step_time.step_s is None:
+            return Left(budget.remaining_s, PROFILE_ERROR)
+        steps = (self._segment_steps or 0) - self.ledger.steps
+        return Left(steps * self.step_time.step_s, self.step_time.error)
+
+    @property
+    def _served_s(self) -> float:
+        return self.held_s + self.run_s - self.history.waited_s
+
+    @property
+    def _move_s(self) -> float:
+        """The cost of a suspension. Until a save has been timed, it is taken to be as long as a start-up."""
+        startup_s = UNTIMED_STARTUP_S if self.startup_s is None else self.startup_s
+        return startup_s + (startup_s if self.save_s is None else self.save_s)
+
+    def view(self) -> RunningJob:
+        """Return what a policy may know of the job while it is on its devices."""
+        ledger, budget, method = self.ledger, self._budget(), self.sample.means
+        return RunningJob(
+            task=self.task,
+            phase=self.phase,
+            budget=budget._replace(stolen_share=self.stolen_s / ledger.elapsed_s)
+            if self.stolen_s
+            else budget,
+            first_step_at=ledger.first_step_at,
+            check_s=ledger.check_s,
+            baseline_due=ledger.baseline_due,
+            memory_mib=self.memory_mib,
+            # It takes this much evidence because one bad moment must not part a group.
+            slowdown_now=ledger.slowdown_at(ledger.shared_lately, least_s=1.5),
+            left=self._remaining(budget),
+            served_s=self._served_s,
+            stay_s=self.segment_s,
+            move_s=self._move_s if method and not self.stopped_as else None,
+            anchored=method == "cuda-checkpoint",
+            resuming=ledger.first_step_at is None and self.history.suspensions > 0,
+            service=self.service.view() if self.service else None,
+            room=self.addresses if len(self.addresses) > 1 else (),
+        )
+
+    def status(self) -> Status:
+        """Return where the job stands, or how it ended, for the store and the report."""
+        end, suspended = self.sample.exit, self.phase is Phase.SUSPENDED
+        state, error = self.stopped_as or "done", self.stop_reason
+        if end is None:
+            state, error = "suspended" if suspended else "running", ""
+        elif self.stopped_as is None and end.code != 0:
+            state, error = "interrupted" if end.lost else "failed", self._failure(end)
+        budget, history = self._budget(), self.history
+        remaining, (slowdown, projected) = self._remaining(budget), self._slowdowns(budget)
+        return Status(
+            state=state,
+            device=self.addresses[0],
+            others=self.addresses[1:],
+            exit_code=end.code if end else None,
+            error=error,
+            stopped=self.stopped_as is not None,
+            crowded_out=self.crowded_out,
+            doubt=self.doubt.reason if self.doubt else "",
+            slowdown=slowdown,
+            projected_slowdown=projected,
+            partners=tuple(self.partners),
+            steps_done=history.steps + self.ledger.steps,
+            stepping=self.ledger.first_step_at is not None,
+            queued_s=self.queued_s,
+            wait_s=self.queued_s + self.held_s,
+            run_s=self.run_s,
+            paused_s=self.paused_s,
+            remaining_s=remaining and remaining.seconds,
+            remaining_error=remaining and remaining.error,
+            suspends_by=history.method if suspended else self.sample.means,
+            suspensions=history.suspensions,
+            suspended_s=history.suspended_s,
+            stays=self._segments() if history.suspensions else (),
+            serving=self.service.serving if self.service else None,
+            energy_j=self.energy_j,
+        )
+
+    def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:
+        """Return the job's slowdown so far, and the one that it would end with if left alone from now on."""
+        slowed = self.partners or self.history.suspensions
+        if self.service or (self.doubt and (slowed or self.doubt.kind == "strayed")):
+            return None, None
+        # A job that never had company ran at its solo speed, whether or not it showed steps.
+        slowdown = self.ledger.slowdown if self.partners else 1.0
+        if self.history.suspensions:
+            timed = budget.done_s > 0 and (slowdown or self.ledger.first_step_at is None)
+            slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
+        return (
+            slowdown,
+            budget.projected_slowdown if slowdown and slowed and not self.sample.exit else slowdown,
+        )
+
+    @property
+    def crowded_out(self) -> bool:
+        """Whether the job has run out of memory beside a partner."""
+        return bool(
+            self.corun and self.sample.exit and self.sample.exit.out_of_memory and not self.stopped_as
+        )
+
+    @property
+    def over_time(self) -> bool:
+        """Whether the job has passed its time limit. The time that sharing has cost it does not count."""
+        limit_s = self.task.time_limit_s
+        return limit_s is not None and self.run_s - self._budget().lost_s > limit_s
+
+    def _failure(self, end: Exit) -> str:
+        beside = f" beside {self.partners[-1]}" if self.corun and not end.error else ""
+        return end.explained + beside

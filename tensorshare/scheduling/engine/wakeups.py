@@ -1,0 +1,80 @@
+"""How long until a device's accounts could call for a decision.
+
+The supervisor polls ten times a second. The simulator skips the polls in between these moments.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tensorshare.core.budget import BASELINE_ERROR, Budget
+from tensorshare.core.scheduling import RunningJob
+from tensorshare.scheduling.budget.feasibility import CAUTIONS
+from tensorshare.scheduling.budget.ledger import LONG_STEPS
+from tensorshare.scheduling.engine.measurements import FIRST_REPORT_S
+from tensorshare.scheduling.engine.tracker import Tracker
+
+PROFILING_S = 2.0
+LAST_LOOK_SHARE = 0.05  # of a job's length
+OVERSHOOT = 0.05  # of the reserve. Slack is closed in on from above, and this is near enough.
+
+
+def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
+    soonest = math.inf
+    for tracker, view in zip(group, views, strict=True):
+        ledger = tracker.ledger
+        if ledger.first_step_at is None:
+            continue
+        partners = [other for other in group if other is not tracker]
+        others_paused = all(other.paused for other in partners)
+        if tracker.profiler:
+            soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2))
+        if not partners or (others_paused and not tracker.paused):
+            soonest = min(soonest, _look_again_s(view.budget))
+        if not partners:
+            continue
+        if tracker.paused:
+            soonest = min(soonest, _slack_s(view.budget, 0.0))
+        elif others_paused:
+            soonest = min(soonest, ledger.check_ends_in_s, _resume_s(view.budget))
+            step_s = ledger.solo.step_s or 0.0
+            if soonest < LONG_STEPS * step_s and set(ledger.pending) != {"alone"}:
+                soonest = min(soonest, step_s)  # a short check must start from a whole step alone
+        else:
+            slowdown = (1 + BASELINE_ERROR) * (view.slowdown_now or math.inf)
+            soonest = min(soonest, _slack_s(view.budget, 1 / slowdown), ledger.check_due_in_s or math.inf)
+            if not tracker.corun_reported_s and any(p.ledger.first_step_at is not None for p in partners):
+                # Long enough to be timed; and if that keeps failing, less and less often.
+                step_s = ledger.solo.step_s or 0.0
+                soonest = min(soonest, max(1.2 * FIRST_REPORT_S, 25 * step_s, ledger.company_s))
+    return soonest
+
+
+def _look_again_s(budget: Budget) -> float:
+    """A job becomes easier to pair as it nears its end, or, if its length is unknown, as it earns slack."""
+    if budget.remaining_s is None:
+        return max(10.0, 2 * budget.done_s)
+    return (
+        2 / 3 * budget.remaining_s
+        if budget.remaining_s > max(1.0, LAST_LOOK_SHARE * budget.done_s)
+        else math.inf
+    )
+
+
+def _slack_s(budget: Budget, speed: float) -> float:
+    """Until the slack runs out, or else the next part of the reserve."""
+    drain = 1 - speed
+    if budget.remaining_s is None:
+        drain -= (budget.limit - 1 - BASELINE_ERROR) * speed
+    if not drain > 0:
+        return math.inf
+    for caution in CAUTIONS:
+        if (slack_s := budget.slack_s(caution)) > 0:
+            return (slack_s + OVERSHOOT * budget.reserve_s) / drain
+    return math.inf
+
+
+def _resume_s(budget: Budget) -> float:
+    """Until a job that runs alone has gained enough slack for its partner to go on."""
+    gain = budget.limit - 1 if budget.remaining_s is None else BASELINE_ERROR
+    lacking_s = budget.resume_slack_s - budget.slack_s()
+    return (lacking_s + budget.resume_slack_s / 2) / gain if lacking_s >= 0 and gain > 0 else math.inf

@@ -1,0 +1,182 @@
+"""Which jobs the "tensorshare" policy starts, and beside whom."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, islice
+
+from tensorshare.core.memory import Memory
+from tensorshare.core.queue import Task
+from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
+from tensorshare.scheduling.budget.feasibility import Side, can_share_throughout
+from tensorshare.scheduling.policies.device_sets import placed_in
+from tensorshare.scheduling.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up, room_beside
+from tensorshare.scheduling.selection import (
+    WORTHWHILE,
+    Candidate,
+    Verdict,
+    best_pairs,
+    bound,
+    judge,
+    judge_pairs,
+    likely_throughput,
+)
+
+# A running job becomes easier to pair as it nears its end, so look again even if nothing has changed.
+LOOK_AGAIN_S = 0.5
+# A partner that outlasts its host keeps the device from the oldest job, which may pair with nothing.
+# So it must itself have waited this share of that job's wait, give or take a little.
+OVERTAKE_SHARE, OVERTAKE_FREE_S = 0.25, 60.0
+# After this many for each device, no partner may outlast its host. Nor may one while the oldest job is a
+# suspended one, or has several workers.
+MOST_OVERTAKES = 16
+MOST_MATCHED = 12  # waiting jobs
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._looked: dict[str, tuple[int, float]] = {}  # for whom, and when, on each device
+        self._overtaken = (-1, 0)  # the job at the head of the queue, and how often
+
+    def decide(self, view: ClusterView, placed: Plan) -> Plan:
+        plan = fill_idle(view, "alone", _first_to_profile(view), placed)
+        wanting = [h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)]
+        if not wanting or len(plan) == len(view.waiting):
+            return plan
+        verdicts: dict[tuple[str, int], Verdict] = {}
+        head = next(task for task in view.waiting if task.id not in plan)
+        overtaken = self._overtaken[1] if self._overtaken[0] == head.id else 0
+        least_wait_s = OVERTAKE_SHARE * (view.now - head.submitted_at) - OVERTAKE_FREE_S
+        starving = head.past or head.workers > 1 or overtaken >= MOST_OVERTAKES * len(view.by_address)
+        rates: dict[tuple[str, str, str], float] = {}
+        hosting: dict[int, Candidate] = {}
+
+        def ceiling(host: Host, task: Task) -> float | None:
+            pair = (host.device.info.kind, host.task.workload, task.workload)
+            if pair not in rates:
+                rates[pair] = likely_throughput(*view.estimates(host.device, host.task, task))
+            if host.guests:  # which have paid for slowing it
+                return 1.0
+            return rates[pair] - 1 if rates[pair] >= WORTHWHILE else None
+
+        def gain(host: Host, task: Task) -> float | None:
+            device = host.device
+            running = hosting.get(host.task.id) or hosting.setdefault(
+                host.task.id, _candidate(view, device, host.task, host)
+            )
+            newcomer = _candidate(view, device, task)
+            outlasts = (newcomer.budget.remaining_s or math.inf) > (running.budget.remaining_s or 0.0)
+            drains = starving and task is not head and device.address in head.devices
+            if task.past or (outlasts and (drains or view.now - task.submitted_at < least_wait_s)):
+                return None
+            if host.guests and not _all_can_share(view, host, running, task, newcomer):
+                return None
+            verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.free)
+            verdicts[device.address, task.id] = verdict
+            return verdict.gain if verdict.allowed else None
+
+        # On several devices, two waiting jobs that suit each other may never find one free together.
+        if len(view.by_address) == 1 and len(view.waiting) <= MOST_MATCHED:
+            [host] = wanting
+            options = [
+                task
+                for task in view.waiting
+                if task.id not in plan and view.fit(host.device, host.task, task)
+            ]
+            allowed = {
+                task.id: verdicts[host.device.address, task.id]
+                for task in options
+                if gain(host, task) is not None
+            }
+            chosen = dict.fromkeys(_matched(view, host, allowed, plan), host)
+        else:
+            chosen = pair_up(view, plan, wanting, gain, ceiling, unequal=True)
+        self._overtaken = (head.id, overtaken + len(chosen))
+        for job, host in chosen.items():
+            address, partner = host.device.address, view.waiting.get(job)
+            why = verdicts[address, job].reason
+            plan[job] = replace(plan.get(job, Placement(address)), reason=f"beside {host.task.name}: {why}")
+            if partner and host.budget is None:
+                plan[host.task.id] = replace(plan[host.task.id], reason=f"beside {partner.name}: {why}")
+        return plan
+
+    def _due(self, view: ClusterView, host: Host) -> bool:
+        job, at = self._looked.get(host.device.address, (None, 0.0))
+        if view.arrived or job != host.task.id or view.now >= at + LOOK_AGAIN_S:
+            if host.fresh:
+                self._looked[host.device.address] = (host.task.id, view.now)
+            return True
+        return False
+
+
+def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
+    """Start a job's pinned partner with it. A pin does not override a refusal."""
+    device, partner = host.device, None if host.task.pinned is None else view.waiting.get(host.task.pinned)
+    if partner is None or host.budget is not None or not (room := room_beside(view, host, partner)):
+        return False
+    a, b = (_candidate(view, device, task) for task in (host.task, partner))
+    if not judge(a, b, *view.estimates(device, host.task, partner), device.free).allowed:
+        return False
+    for task, other, where in ((host.task, partner, host.room), (partner, host.task, room)):
+        plan[task.id] = placed_in(where, f"beside {other.name}: pinned")
+    return True
+
+
+def _all_can_share(
+    view: ClusterView, host: Host, running: Candidate, task: Task, newcomer: Candidate
+) -> bool:
+    """A pause of the host for one guest would upset another's plan. So with several, none may need one.
+
+    At worst each delays the host at other moments, and their delays add up.
+    """
+    total = 1.0
+    for guest, budget in [(task, newcomer.budget), *((job.task, job.budget) for job in host.guests)]:
+        of_host, of_guest = view.estimates(host.device, host.task, guest)
+        total += (of_host.upper or math.inf) - 1
+        if not can_share_throughout(bound(budget, of_guest)):
+            return False
+    return can_share_throughout(Side(running.budget, total))
+
+
+def _first_to_profile(view: ClusterView) -> Iterator[Task]:
+    """One job of each unprofiled workload that has several waiting: none can share until it has run."""
+    if len(view.waiting) < 2:
+        return
+    kinds = {device.info.kind for device in view.by_address.values()}
+    started = {job.task.workload for device in view.by_address.values() for job in device.jobs}
+    for oldest, shortest in islice(view.waiting.heads(), MOST_KINDS):
+        workload = oldest.workload
+        if (
+            workload not in started
+            and oldest.workers == 1
+            and view.waiting.count_like(oldest) > 1
+            and not any(view.predictor.profile(k, workload) for k in kinds)
+        ):
+            started.add(workload)
+            yield shortest
+
+
+def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: Plan) -> list[int]:
+    """The partner, if any, that the best matching of `host` and all of the queue gives it."""
+    if not allowed:
+        return []
+    queue = [task for task in view.waiting if task.id not in taken]
+    pairs = [
+        (i, j) for i, j in combinations(range(len(queue)), 2) if view.fit(host.device, queue[i], queue[j])
+    ]
+    jobs = [_candidate(view, host.device, task) for task in queue]
+    verdicts = judge_pairs(jobs, pairs, view.predictor, host.device.info, host.device.free)
+    verdicts |= {(at, len(queue)): allowed[task.id] for at, task in enumerate(queue) if task.id in allowed}
+    return [queue[at].id for at, other in best_pairs(verdicts) if other == len(queue)]
+
+
+def _candidate(view: ClusterView, device: DeviceView, task: Task, host: Host | None = None) -> Candidate:
+    profile = view.predictor.profile(device.info.kind, task.workload)
+    fresh = Candidate.fresh(task.name, task.workload, profile, task.max_slowdown, task.steps, task.workers)
+    if host is None or host.budget is None:
+        return fresh
+    [job] = device.jobs
+    memory = Memory.needed_by(profile, job.memory_mib)
+    slowed = max((view.estimates(device, task, g.task)[0].slowdown or 1.0 for g in host.guests), default=1.0)
+    stepping = job.first_step_at is not None
+    return fresh._replace(budget=host.budget, memory=memory, stepping=stepping, slowed=slowed)

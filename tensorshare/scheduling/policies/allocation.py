@@ -1,0 +1,141 @@
+"""From a ranking of all jobs to a plan: who starts, and who is suspended to make room."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+
+from tensorshare.core.scheduling import ClusterView, Placement, Plan
+from tensorshare.scheduling.policies.claims import Claim
+from tensorshare.scheduling.policies.device_sets import Room, cheapest_room, machines_needed, placed_in
+
+MayEvict = Callable[[Claim, Claim], bool]  # the running job, and the one that wants its place
+_IDLE, _LEAVING, _TAKEN = 0.0, 1.0, 2.0
+
+
+class Allocation:
+    """One decision. Each device goes to the first in `ranked` that is on it or can have it.
+
+    Args:
+        promises: Rooms that are being cleared, by the job that is to have each. Kept between decisions.
+        ranked: A running job that is left out stays.
+    """
+
+    def __init__(
+        self, view: ClusterView, promises: dict[int, Room], ranked: Sequence[Claim], may_evict: MayEvict
+    ) -> None:
+        self.plan: Plan = {}
+        self._view, self._promises, self._ranked, self._may_evict = view, promises, ranked, may_evict
+        # The devices that are still to be given out, and how loath we are to take each.
+        self._open = {
+            address: _LEAVING if device.jobs else _IDLE
+            for address, device in view.by_address.items()
+            if all(job.leaving for job in device.jobs)
+        }
+        self._keep_promises()
+        self._holders: dict[str, Claim] = {}
+        for rank, claim in enumerate(ranked):
+            for address in claim.devices if claim.move_s is not None else ():
+                self._holders[address], self._open[address] = claim, _TAKEN + len(ranked) - rank
+
+    def fill(self, urgent: Container[int] = (), compact: bool = False) -> Plan:
+        """Make the plan.
+
+        Args:
+            urgent: While one of these has no room, a job that may prove immovable is kept off its machines.
+            compact: Move running jobs into free fragments, where that makes room.
+        """
+        draining: set[str] = set()
+        for claim in self._ranked:
+            task = claim.task
+            if not self._open:
+                break
+            if claim.devices:
+                for address in () if task.id in self.plan else claim.devices:
+                    self._open.pop(address, None)
+            elif task.id not in self.plan and task.id not in self._promises:
+                enough = len(self._open) >= task.workers
+                costs = self._costs(claim, draining if claim.move_s is None else ()) if enough else {}
+                if room := cheapest_room(self._view, task, costs):
+                    self._take(claim, room)
+                elif not (compact and self._compact(claim, costs)) and task.id in urgent and not draining:
+                    draining = self._nearest_machines(claim)
+        return self.plan
+
+    def _keep_promises(self) -> None:
+        view = self._view
+        leaving = {job.task.id for address in self._open for job in view.by_address[address].jobs}
+        for job, room in list(self._promises.items()):
+            task = view.waiting.get(job)
+            wanted = all(address in task.devices for address in room) if task else job in leaving
+            if not wanted or not all(address in self._open for address in room):
+                del self._promises[job]
+            elif self._hand_out(room) and task:
+                self.plan[job] = placed_in(self._promises.pop(job), "room was made for it")
+
+    def _hand_out(self, room: Room) -> bool:
+        """True if it is ready."""
+        return max(self._open.pop(address) for address in room) == _IDLE
+
+    def _costs(self, claim: Claim, barred: Container[str]) -> dict[str, float]:
+        return {
+            address: cost
+            for address, cost in self._open.items()
+            if address not in barred and (cost < _TAKEN or self._yields(self._holders[address], claim))
+        }
+
+    def _yields(self, holder: Claim, claim: Claim) -> bool:
+        return holder.task.priority <= claim.task.priority and self._may_evict(holder, claim)
+
+    def _take(self, claim: Claim, room: Room) -> None:
+        for address in room:
+            if self._open[address] >= _TAKEN:
+                self._evict(self._holders[address], f"to make room for {claim.task.name}")
+        if not self._hand_out(room):
+            self._promises[claim.task.id] = room
+        else:
+            self.plan[claim.task.id] = placed_in(room)
+
+    def _evict(self, holder: Claim, why: str) -> None:
+        self.plan[holder.task.id] = Placement(holder.devices[0], reason=why, suspend=True)
+        self._open |= dict.fromkeys(holder.devices, _LEAVING)
+
+    def _compact(self, claim: Claim, costs: dict[str, float]) -> bool:
+        """Enough devices can be had, but on several machines. Clear one by moving smaller jobs off it."""
+        view, workers = self._view, claim.task.workers
+        if workers == 1 or len(costs) < workers or machines_needed(view, workers) > 1:
+            return False
+        machine_of = {address: device.info.machine for address, device in view.by_address.items()}
+        for machine, have in Counter(machine_of[address] for address in costs).most_common():
+            spare = {a: cost for a, cost in costs.items() if cost == _IDLE and machine_of[a] != machine}
+            movers = {
+                h.task.id: h for a, h in self._holders.items() if machine_of[a] == machine and a not in costs
+            }
+            moves: list[tuple[Claim, Room]] = []
+            for mover in sorted(movers.values(), key=lambda mover: (mover.task.workers, -mover.likely_s)):
+                # One that is about to end frees its devices for less.
+                pays = mover.likely_s > 2 * (mover.move_s or math.inf) < claim.likely_s
+                able = pays and not mover.anchored and mover.task.id not in self.plan
+                if able and have < workers and (room := cheapest_room(view, mover.task, spare)):
+                    moves.append((mover, room))
+                    have += mover.task.workers
+                    spare = {address: cost for address, cost in spare.items() if address not in room}
+            if have >= workers:
+                for mover, room in moves:
+                    self._evict(mover, f"moved, to make room for {claim.task.name}")
+                    self._promises[mover.task.id] = room
+                    self._hand_out(room)
+                here = {a: c for a, c in self._costs(claim, ()).items() if machine_of[a] == machine}
+                if room := cheapest_room(view, claim.task, here):
+                    self._take(claim, room)
+                return True
+        return False
+
+    def _nearest_machines(self, claim: Claim) -> set[str]:
+        """The open devices of those machines on which the job lacks the fewest."""
+        view = self._view
+        sizes = Counter(device.info.machine for device in view.by_address.values())
+        count = machines_needed(view, claim.task.workers)
+        free = Counter(view.by_address[address].info.machine for address in self._open)
+        large = [machine for machine in sizes if sizes[machine] * count >= claim.task.workers]
+        chosen = sorted(large, key=lambda machine: -free[machine])[:count]
+        return {address for address in self._open if view.by_address[address].info.machine in chosen}

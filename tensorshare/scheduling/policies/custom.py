@@ -1,0 +1,73 @@
+"""A user's own policy: a function from a view to a plan, or an object with such a `decide` method."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from tensorshare.core.errors import InputError, PolicyError
+from tensorshare.core.released import unpickle
+from tensorshare.core.scheduling import ClusterView, Placement, Plan, Policy, check_plan
+from tensorshare.scheduling.policies import POLICIES
+
+
+def name_of(policy: object, also: tuple[str, ...] = ()) -> str:
+    """Raises InputError unless `policy` is a known name or a user's policy."""
+    if isinstance(policy, str) and policy in (*POLICIES, *also):
+        return policy
+    if isinstance(policy, type):
+        raise InputError(f"Give an instance of the policy, as in policy={policy.__name__}().")
+    if isinstance(policy, str) or not callable(getattr(policy, "decide", policy)):
+        raise InputError(
+            f"Unknown policy {policy!r}. Choose from: {', '.join([*POLICIES, *also])}, "
+            "or give a function from a view to a plan."
+        )
+    name = str(getattr(policy, "__name__", type(policy).__name__))
+    return f"{name} (own)" if name in (*POLICIES, *also) else name
+
+
+def policy_of(policy: Any) -> Policy:
+    """A built-in one is made anew, since it may remember things."""
+    return POLICIES[policy]() if isinstance(policy, str) else Custom(policy)
+
+
+def packed(policy: Any) -> bytes:
+    """For the supervisor. It goes by value, since the supervisor may be unable to import its module."""
+    import cloudpickle
+
+    module = sys.modules.get(getattr(policy, "__module__", None) or "")
+    try:
+        with ExitStack() as stack:
+            if module and module.__name__.partition(".")[0] not in ("tensorshare", *sys.stdlib_module_names):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            return bytes(cloudpickle.dumps(policy))
+    except Exception as error:
+        raise InputError(f"The policy {name_of(policy)} cannot be sent to the supervisor: {error}") from error
+
+
+def unpacked(data: bytes) -> "Custom":
+    try:
+        return Custom(unpickle(data))
+    except Exception as error:
+        raise PolicyError(
+            f"The supervisor cannot load the policy: {type(error).__name__}: {error}"
+        ) from error
+
+
+class Custom:
+    def __init__(self, policy: Any) -> None:
+        self._name, self._decide = name_of(policy), getattr(policy, "decide", policy)
+
+    def decide(self, view: ClusterView) -> Plan:
+        """Raises PolicyError if the policy fails, or plans what cannot be done."""
+        try:
+            plan = self._decide(view)
+        except (Exception, SystemExit) as error:
+            raise PolicyError(f"The policy {self._name} raised {type(error).__name__}: {error}") from error
+        if not isinstance(plan, Mapping) or not all(isinstance(to, Placement) for to in plan.values()):
+            raise PolicyError(
+                f"The policy {self._name} must return {{job.id: ts.Placement(...)}}, not {plan!r}."
+            )
+        check_plan(plan, view)
+        return dict(plan)

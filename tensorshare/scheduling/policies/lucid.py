@@ -1,0 +1,36 @@
+"""Lucid's packing rule: a job scores 0, 1 or 2 by its mean speed when shared, and a pair may total 2.
+
+Only that rule. Jobs start in order of arrival, and limits play no part.
+"""
+
+import functools
+import statistics
+
+from tensorshare.core.queue import Task
+from tensorshare.core.scheduling import ClusterView, Plan
+from tensorshare.scheduling.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up
+
+SPEEDS = (0.95, 0.85)  # the least for a score of 0, and of 1
+
+
+class Lucid:
+    def __init__(self) -> None:
+        self._seen: list[str] = []  # workloads to take the mean over
+
+    def decide(self, view: ClusterView) -> Plan:
+        if view.arrived:
+            self._seen = list(dict.fromkeys([*self._seen, *(t.workload for t in view.arrived)]))[-MOST_KINDS:]
+
+        @functools.cache
+        def points(device_kind: str, workload: str) -> int:
+            estimates = view.predictor.predict(device_kind, [(workload, other) for other in self._seen])
+            speeds = [1 / estimate.slowdown for estimate in estimates if estimate.slowdown]
+            return sum(not speeds or statistics.fmean(speeds) < least for least in SPEEDS)
+
+        def score(host: Host, task: Task) -> float | None:
+            total = sum(points(host.device.info.kind, job.workload) for job in (host.task, task))
+            return 0.0 if total <= 2 else None
+
+        plan = fill_idle(view)
+        pair_up(view, plan, hosts(view, plan), score)
+        return plan

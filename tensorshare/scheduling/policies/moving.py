@@ -1,0 +1,116 @@
+"""How the "tensorshare" policy uses jobs that can be suspended, within their limits.
+
+It parts a pair that has turned out badly, and lends a long job's device to a short one.
+"""
+
+import math
+from itertools import islice
+
+from tensorshare.core.budget import PROFILE_ERROR
+from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
+from tensorshare.scheduling.budget.feasibility import Side, feasible, throughput
+from tensorshare.scheduling.policies.placing import MOST_KINDS
+
+SHORTER = 4.0  # times the loan, which the lender must still have to run
+SPENT = 0.5  # of its slack, on one loan
+
+
+class Moves:
+    def __init__(self) -> None:
+        self._movable: set[str] = set()  # the devices that have such a job
+        self._homes: dict[int, str] = {}  # the device that is kept for each job that we suspended
+        self._guests: dict[str, int] = {}  # the job that is to run there first
+
+    def decide(self, view: ClusterView) -> tuple[Plan, Plan, set[str]]:
+        """The jobs to start, those to suspend, and the devices on which no other job may start."""
+        for device in view.polled:
+            if any(job.move_s is not None for job in device.jobs):
+                self._movable.add(device.address)
+            else:
+                self._movable.discard(device.address)
+        if not (self._movable or self._homes):
+            return {}, {}, set()
+        idle = [address for address, device in view.by_address.items() if not device.jobs]
+        starts = self._bring_back(view, idle)
+        kept = {*self._homes.values(), *(to.device for to in starts.values())}
+        idle, suspensions = [address for address in idle if address not in kept], Plan()
+        devices = [d for a, d in view.by_address.items() if a in self._movable and a not in kept]
+        for device in devices:
+            if len(device.jobs) == 2 and idle:
+                suspensions |= self._part(view, device, idle)
+        if not idle and len(view.waiting) > len(starts):
+            suspensions |= self._lend(view, [device for device in devices if len(device.jobs) == 1], starts)
+        return starts, suspensions, kept | set(self._homes.values())
+
+    def _bring_back(self, view: ClusterView, idle: list[str]) -> Plan:
+        plan: Plan = {}
+        leaving = {job.task.id for device in view.by_address.values() for job in device.jobs if job.leaving}
+        self._homes = {j: home for j, home in self._homes.items() if j in leaving or view.waiting.get(j)}
+        self._guests = {a: guest for a, guest in self._guests.items() if a in self._homes.values()}
+        spare = [address for address in idle if address not in self._homes.values()]
+        for job, home in list(self._homes.items()):
+            if (task := view.waiting.get(job)) is None:
+                continue
+            if home in idle and (guest := view.waiting.get(self._guests.pop(home, -1))):
+                plan[guest.id] = Placement(home, reason=f"in place of {task.name}")
+            elif address := next(
+                (a for a in [home] * (home in idle) + spare if view.may_take(a, task)), None
+            ):
+                plan[job] = Placement(address, reason="alone")
+                spare = [other for other in spare if other != address]
+                del self._homes[job]
+        return plan
+
+    def _part(self, view: ClusterView, device: DeviceView, idle: list[str]) -> Plan:
+        if any(job.leaving for job in device.jobs) or not any(job.slowdown_now for job in device.jobs):
+            return {}
+        a, b = (Side(job.budget, job.slowdown_now or 1.0) for job in device.jobs)
+        safe = feasible(a, b, caution=0.0)
+        if safe and throughput(a.slowdown, b.slowdown) > 1:
+            return {}
+        together_s = min(math.inf if job.left is None else job.left.seconds for job in device.jobs)
+        for job in sorted(device.jobs, key=lambda job: job.move_s or 0.0):
+            cost_s = math.inf if job.move_s is None or job.anchored or job.room else job.move_s
+            home = next((address for address in idle if view.may_take(address, job.task)), None)
+            if home and 2 * cost_s < together_s and cost_s < job.budget.slack_s(1.0 if safe else 0.0):
+                idle.remove(home)
+                self._homes[job.task.id] = home
+                why = "the pair does not pay" if safe else "the pair would break a limit"
+                return {job.task.id: Placement(device.address, reason=f"moved: {why}", suspend=True)}
+        return {}
+
+    def _lend(self, view: ClusterView, devices: list[DeviceView], starts: Plan) -> Plan:
+        if not devices:
+            return {}
+        taken = {*starts, *self._guests.values()}
+        short = [task for _, task in islice(view.waiting.heads(taken), MOST_KINDS)]
+        short = [task for task in short if task.workers == 1 and not task.past and task.pinned is None]
+        lengths = [(view.length_s(devices[0], task) or math.inf, task.id, task) for task in short]
+        if not lengths:
+            return {}
+        _, _, task = min(lengths)
+        wait_s = min((_free_in_s(view, device) for device in view.by_address.values()), default=0.0)
+        for device in devices:
+            [job], profile = device.jobs, view.predictor.profile(device.info.kind, task.workload)
+            if profile is None or not _can_lend(job) or job.task.priority > task.priority:
+                continue
+            length_s, move_s = view.length_s(device, task) or math.inf, job.move_s or 0.0
+            away_s = (1 + PROFILE_ERROR) * (length_s + (profile.startup_s or 0.0) + move_s)
+            pays = wait_s > away_s + move_s and SHORTER * away_s < _free_in_s(view, device)
+            if pays and away_s < SPENT * job.budget.slack_s() and view.fit(device, task):
+                self._homes[job.task.id], self._guests[device.address] = device.address, task.id
+                return {
+                    job.task.id: Placement(device.address, reason=f"to let {task.name} run", suspend=True)
+                }
+        return {}
+
+
+def _can_lend(job: RunningJob) -> bool:
+    return (
+        job.left is not None and job.first_step_at is not None and job.task.workers == 1 and not job.leaving
+    )
+
+
+def _free_in_s(view: ClusterView, device: DeviceView) -> float:
+    left_s = max((job.left.seconds if job.left else math.inf for job in device.jobs), default=0.0)
+    return left_s - (view.now - device.polled_at)

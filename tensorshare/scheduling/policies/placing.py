@@ -1,0 +1,175 @@
+"""What the policies have in common: filling idle devices, and finding partners for jobs that run alone."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from tensorshare.core.budget import Budget
+from tensorshare.core.queue import Task
+from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
+from tensorshare.scheduling.policies.device_sets import Room, cheapest_room, placed_in
+
+MOST_KINDS = 48  # of waiting job, that are considered as partners
+MOST_RIVALS = 200  # hosts that bid against each other for a partner. Any more choose in turn.
+
+
+class Host(NamedTuple):
+    """A job that has `device` to itself, or is about to."""
+
+    device: DeviceView
+    task: Task
+    budget: Budget | None  # None if it has not started
+    fresh: bool  # or else only jobs that have just arrived are new to it
+    room: Room  # all of its devices
+    guests: tuple[RunningJob, ...] = ()  # on others of those
+
+
+def idle_devices(view: ClusterView) -> list[DeviceView]:
+    """List the devices with no job, those first of which other programs hold the fewest whole GiB."""
+    idle = [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
+    return sorted(idle, key=lambda device: (device.others_mib or 0.0) // 1024)
+
+
+def fill_idle(
+    view: ClusterView, reason: str = "", first: Iterable[Task] = (), placed: Plan | None = None
+) -> Plan:
+    """One job on each idle device: those that go `first`, then the oldest. Of a pinned pair, one.
+
+    None overtakes a job of several workers, or that might never find enough devices free.
+    """
+    plan = dict(placed or {})
+    idle = idle_devices(view)
+    for task in chain(first, view.waiting) if idle else ():
+        if task.id in plan or task.pinned in plan:
+            continue
+        if (partner := None if task.pinned is None else view.waiting.get(task.pinned)) is not None:
+            task = max(task, partner, key=lambda job: job.workers)  # the smaller joins the larger
+        if task.workers > 1:
+            room = cheapest_room(view, task, {device.address: 0.0 for device in idle})
+            if room is None:
+                break
+            plan[task.id], idle = placed_in(room, reason), [d for d in idle if d.address not in room]
+        elif device := next((d for d in idle if view.may_take(d.address, task)), None):
+            plan[task.id] = Placement(device.address, reason=reason)
+            idle = [other for other in idle if other is not device]
+        if not idle:
+            break
+    return plan
+
+
+def hosts(view: ClusterView, plan: Plan) -> list[Host]:
+    """After `plan` has filled the idle devices. Empty if no job is left waiting."""
+    if len(view.waiting) <= len(plan):
+        return []
+    found: dict[int, Host] = {}
+    for device in view.by_address.values() if view.arrived else view.polled:
+        if len(device.jobs) == 1 and _may_host(job := device.jobs[0]) and job.task.id not in found:
+            unpolled_s = view.now - device.polled_at
+            budget = job.budget.after_alone(unpolled_s) if job.first_step_at is not None else job.budget
+            if all(address in view.by_address for address in job.room):
+                guests = tuple(
+                    g for a in job.room for g in view.by_address[a].jobs if g.task.id != job.task.id
+                )
+                room = job.room or (device.address,)
+                found[job.task.id] = Host(device, job.task, budget, not unpolled_s, room, guests)
+    starting = ((view.by_address.get(to.device), view.waiting.get(job), to) for job, to in plan.items())
+    new = [Host(d, task, None, True, to.room) for d, task, to in starting if d and task and not task.past]
+    return new + list(found.values())
+
+
+def _may_host(job: RunningJob) -> bool:
+    """Unlike a first start-up, a later one counts in its slowdown, so it is not to be disturbed."""
+    return not (job.leaving or job.resuming or job.task.alone)
+
+
+def room_beside(view: ClusterView, host: Host, task: Task) -> Room | None:
+    """Where a job would be beside `host`, if it fits: on one of its devices, or on all of them."""
+    if task.workers == 1:
+        return (host.device.address,) if view.fit(host.device, host.task, task) else None
+    devices = [view.by_address[address] for address in host.room]
+    if (
+        task.workers != len(devices)
+        or host.guests
+        or (task.spawns and len({d.info.machine for d in devices}) > 1)
+    ):
+        return None
+    return host.room if all(view.fit(device, host.task, task) for device in devices) else None
+
+
+class _Candidates:
+    """The oldest and the shortest waiting job of each kind, less those in `taken`."""
+
+    def __init__(self, view: ClusterView, taken: Plan) -> None:
+        self._view, self._taken = view, taken
+        self._heads: list[tuple[Task, Task]] = []  # as far as they have been needed
+        self._rest = view.waiting.heads(taken)
+
+    def new_to(self, host: Host) -> list[Task]:
+        if not host.fresh and len(self._view.arrived) <= MOST_KINDS:
+            return [task for task in self._view.arrived if task.id not in self._taken]
+        heads = (pair for pair in self._all() if host.device.address in pair[0].devices)
+        return [task for a, b in islice(heads, MOST_KINDS) for task in ((a,) if a is b else (a, b))]
+
+    def _all(self) -> Iterator[tuple[Task, Task]]:
+        yield from self._heads
+        for pair in self._rest:
+            self._heads.append(pair)
+            yield pair
+
+    def strike(self, task: Task) -> None:
+        """It has just been added to `taken`."""
+        for at, (oldest, shortest) in enumerate(self._heads):
+            if task is oldest or task is shortest:
+                self._heads[at : at + 1] = self._view.waiting.heads(self._taken, like=task)
+                return
+
+
+Score = Callable[[Host, Task], float | None]
+
+
+def pair_up(
+    view: ClusterView,
+    plan: Plan,
+    hosts: Sequence[Host],
+    score: Score,
+    ceiling: Score | None = None,
+    unequal: bool = False,
+) -> dict[int, Host]:
+    """Add partners to `plan`, the highest scores first and then the oldest. A score of None forbids.
+
+    Args:
+        ceiling: A cheap score that `score` never exceeds, so that most candidates need only that.
+        unequal: Also put jobs of one worker beside larger ones. `score` must then see to it that a job of
+            several workers is not overtaken for ever. Otherwise none is overtaken at all.
+    """
+    candidates, last = _Candidates(view, plan), math.inf
+    if hosts and not unequal:
+        head = next((task for task in view.waiting if task.id not in plan), None)
+        last = head.id if head and head.workers > 1 else last
+
+    def best(at: int) -> list[tuple[float, int, int]]:
+        host, found = hosts[at], list[tuple[float, int, int]]()
+        sizes = (host.task.workers, 1 if unequal else 0)
+        tasks = [task for task in candidates.new_to(host) if task.workers in sizes and task.id <= last]
+        rough = [((ceiling or score)(host, task), -task.id, task) for task in tasks]
+        for most, job, task in sorted((row for row in rough if row[0] is not None), reverse=True):
+            if found and (most, job) <= found[0][:2]:
+                break
+            value = score(host, task) if room_beside(view, host, task) else None
+            if value is not None:
+                found = [max([*found, (value, job, -at)])]
+        return found
+
+    # Hosts that want one job must each look again, which takes time as the square of their number.
+    chosen, rivals = {}, len(hosts) if len(hosts) <= MOST_RIVALS else 1
+    for first in range(0, len(hosts), rivals or 1):
+        offers = sorted(offer for at in range(first, first + rivals) for offer in best(at))
+        while offers:
+            _, job, at = offers.pop()
+            if -job in plan:
+                offers = sorted(offers + best(-at))
+            elif (task := view.waiting.get(-job)) and (room := room_beside(view, hosts[-at], task)):
+                plan[-job], chosen[-job] = placed_in(room), hosts[-at]
+                candidates.strike(task)
+    return chosen

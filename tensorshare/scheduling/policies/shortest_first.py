@@ -1,0 +1,23 @@
+"""One job on each device, the shortest first. Jobs of unknown length come last, in order of arrival."""
+
+import math
+
+from tensorshare.core.scheduling import ClusterView, Plan
+from tensorshare.scheduling.policies.device_sets import cheapest_room, placed_in
+from tensorshare.scheduling.policies.placing import idle_devices
+
+
+class ShortestFirst:
+    def decide(self, view: ClusterView) -> Plan:
+        plan: Plan = {}
+        idle = {device.address: 0.0 for device in idle_devices(view)}
+        while idle:
+            first = view.by_address[next(iter(idle))]
+            tasks = [task for _, task in view.waiting.heads(plan) if task.workers <= len(idle)]
+            tasks.sort(key=lambda task: (view.length_s(first, task) or math.inf, task.id))
+            task, room = next(((t, r) for t in tasks if (r := cheapest_room(view, t, idle))), (None, ()))
+            if task is None:
+                break
+            plan[task.id] = placed_in(room)
+            idle = {address: 0.0 for address in idle if address not in room}
+        return plan

@@ -1,0 +1,128 @@
+"""The "themis" policy (Mahajan et al., NSDI 2020): keep the worst finish-time fairness low.
+
+An owner's `rho` is the time that its jobs take here, over what they would take on an Nth of the devices.
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from tensorshare.core.scheduling import ClusterView, Plan
+from tensorshare.scheduling.policies.allocation import Allocation
+from tensorshare.scheduling.policies.auction import auction
+from tensorshare.scheduling.policies.claims import Claim
+from tensorshare.scheduling.policies.device_sets import Room
+from tensorshare.scheduling.policies.preemptive import INCUMBENCY, LEASE_S, Preemptive, next_round
+
+BIDDING = 0.2  # of the owners, the worst off: 1 - f in the paper
+LEAST_S = 10.0  # taken to be left of a job of unknown length
+
+
+@dataclass(slots=True)
+class _App:
+    """An owner's jobs, from the first of them until it has none."""
+
+    since: float
+    crowd_then: float
+    work: dict[int, float] = field(default_factory=dict)  # device-seconds, ended jobs included
+    longest_s: float = 0.0
+    withheld: tuple[float, float] = (0.0, 0.0)  # from when until when it sits out
+    # In the present round.
+    offered: list[Claim] = field(default_factory=list)  # its jobs that are under no lease, the shortest first
+    running: bool = False  # any of those
+    leased: int = 0  # devices
+    left_work: float = 0.0
+    left_s: float = 0.0  # of its longest job
+    ideal_s: float = 0.0
+
+    def rho(self, now: float, devices: int) -> float:
+        """If it had this many from now on. With none it waits a lease, and then has the least it can use."""
+        wait_s = 0.0 if devices else LEASE_S
+        left_s = max(self.left_s, self.left_work / (devices or self.offered[0].task.workers))
+        return (now - self.since + wait_s + left_s) / self.ideal_s
+
+    def need(self, now: float) -> float:
+        if self.withheld[0] <= now < self.withheld[1]:
+            return 0.0
+        return self.rho(now, self.leased) * (INCUMBENCY if self.running else 1)
+
+
+class Themis(Preemptive):
+    def __init__(self) -> None:
+        super().__init__()
+        self._apps: dict[Hashable, _App] = {}
+        self._crowd, self._counted_at = 0.0, 0.0  # the number of owners, summed over time
+        self._leases: dict[int, float] = {}  # those that are shorter than LEASE_S
+
+    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
+        now, ends_s = view.now, []
+        held = set()
+        for job in jobs:
+            if job.devices:
+                if (end_s := self._leases.get(job.task.id, LEASE_S) - job.stay_s) > 0:
+                    ends_s.append(end_s)
+                if end_s > 0 or job.move_s is None:
+                    held.add(job.task.id)
+        offered = len(view.by_address) - sum(job.task.workers for job in jobs if job.task.id in held)
+        apps = self._take_stock(view, jobs, held)
+
+        apps.sort(key=lambda app: app.need(now), reverse=True)
+        # A product of values is blind to who is worst off. So no more may bid than can each have something.
+        worst = [app for app in apps[: math.ceil(BIDDING * len(self._apps))] if app.need(now)]
+        bidders = worst[: bisect_right([*accumulate(app.offered[0].task.workers for app in worst)], offered)]
+        sizes = [[0, *accumulate(job.task.workers for job in app.offered[:offered])] for app in bidders]
+        bids = [
+            {count: 1 / app.rho(now, app.leased + count) for count in counts if count <= offered}
+            for app, counts in zip(bidders, sizes, strict=True)
+        ]
+        won: dict[int, tuple[Claim, _App, float]] = {}
+        for app, counts, count, fraction in zip(bidders, sizes, *auction(bids, offered), strict=True):
+            won |= {job.task.id: (job, app, fraction) for job in app.offered[: counts.index(count)]}
+        # What is left over goes round the other owners, the worst off first.
+        rest = [(turn, job) for app in apps for turn, job in enumerate(app.offered) if job.task.id not in won]
+        ranked = [job for job, _, _ in won.values()] + [job for _, job in sorted(rest, key=lambda r: r[0])]
+        plan = Allocation(view, promises, ranked, lambda *_: True).fill()
+        for number in (job for job in (*plan, *promises) if view.waiting.get(job)):
+            self._leases.pop(number, None)
+            if number in won:
+                self._grant(now, number, *won[number][1:])
+        return plan, next_round(now, ends_s)
+
+    def _grant(self, now: float, job: int, app: _App, fraction: float) -> None:
+        """The fraction applies to the lease, since devices do not divide. The rest is for others."""
+        self._leases[job] = fraction * LEASE_S
+        app.withheld = (now + fraction * LEASE_S, now + LEASE_S)
+
+    def _take_stock(self, view: ClusterView, jobs: list[Claim], held: set[int]) -> list[_App]:
+        """Returns the owners that have a job under no lease."""
+        now, owned = view.now, defaultdict[Hashable, list[Claim]](list)
+        self._crowd += len(self._apps) * (now - self._counted_at)
+        self._counted_at = now
+        for job in jobs:
+            owned[job.task.owner or job.task.id].append(job)
+        leaving = {
+            job.task.owner or job.task.id for d in view.by_address.values() for job in d.jobs if job.leaving
+        }
+        self._apps = {owner: app for owner, app in self._apps.items() if owner in owned or owner in leaving}
+        for owner, own in owned.items():
+            if (app := self._apps.get(owner)) is None:
+                since = min(job.task.submitted_at for job in own)
+                app = self._apps[owner] = _App(since, self._crowd - len(owned) * (now - since))
+            app.offered, app.running, app.leased, app.left_work, app.left_s = [], False, 0, 0.0, 0.0
+            for job in sorted(own, key=lambda job: job.likely_s) if len(own) > 1 else own:
+                left_s, workers = max(job.likely_s, LEAST_S), job.task.workers
+                app.work[job.task.id] = (job.served_s + left_s) * workers
+                app.longest_s, app.left_s = max(app.longest_s, job.served_s + left_s), left_s
+                app.left_work += left_s * workers
+                if job.task.id in held:
+                    app.leased += workers
+                else:
+                    app.offered.append(job)
+                    app.running |= bool(job.devices)
+            # Its life so far, and the rest of it at the present number of owners.
+            crowd = (self._crowd - app.crowd_then + len(owned) * app.left_s) / (now - app.since + app.left_s)
+            app.ideal_s = max(app.longest_s, sum(app.work.values()) * crowd / len(view.by_address))
+        return [app for owner in owned if (app := self._apps[owner]).offered]

@@ -1,0 +1,188 @@
+"""Which jobs may share a device, and which of those pairs save the most time."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import rustworkx
+
+from tensorshare.core.budget import Budget
+from tensorshare.core.memory import Memory, check_memory
+from tensorshare.core.records import DeviceInfo, Estimate, Profile
+from tensorshare.core.scheduling import Predictor
+from tensorshare.scheduling.budget.feasibility import (
+    Side,
+    can_share_throughout,
+    feasible,
+    shared_s,
+    throughput,
+)
+
+WORTHWHILE = 1.05  # the least throughput for which a pair is worth its risk
+# Assumed for a pair that nothing is known about: enough to try it, and little enough to rank it last.
+UNTRIED_SLOWDOWN = 2 / (WORTHWHILE + 0.01)
+
+
+class Candidate(NamedTuple):
+    name: str
+    workload: str
+    profile: Profile | None
+    budget: Budget
+    memory: Memory
+    stepping: bool = False
+    workers: int = 1
+    slowed: float = 1.0  # already, by jobs on its other devices
+
+    @classmethod
+    def fresh(
+        cls,
+        name: str,
+        workload: str,
+        profile: Profile | None,
+        limit: float,
+        steps: int | None,
+        workers: int = 1,
+    ) -> "Candidate":
+        """A job that has not started."""
+        length_s = steps * profile.step_s if steps and profile and profile.step_s else None
+        return cls(
+            name, workload, profile, Budget(limit, length_s), Memory.needed_by(profile), workers=workers
+        )
+
+
+class Verdict(NamedTuple):
+    allowed: bool
+    reason: str
+    throughput: float | None = None
+    saved_s: float | None = None  # None if a slowdown is unknown, or both lengths are
+    gain: float = 0.0  # seconds saved in each second for which the two hold the device together
+
+
+def bound(budget: Budget, estimate: Estimate) -> Side:
+    return Side(budget, estimate.upper or math.inf)
+
+
+def likely_throughput(a_by_b: Estimate, b_by_a: Estimate) -> float:
+    return throughput(a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN)
+
+
+def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: Memory) -> Verdict:
+    """Admit on the upper bounds, and value on the point estimates. `a` may be running; `b` is not."""
+    for job in (a, b):
+        if job.profile is None:
+            return Verdict(False, f"{job.name} has no profile")
+        if job.profile.step_s is None:
+            return Verdict(False, f"{job.name} shows no steps, so its limit cannot be held")
+        if job.memory.device_mib is None:
+            return Verdict(False, f"{job.name}'s peak memory is unknown")
+    assert a.profile and b.profile  # noqa: PT018
+    singles = a.workers == b.workers == 1  # which may yet have several processes on the one device
+    counts = (a.profile.workers, b.profile.workers) if singles else (a.workers, b.workers)
+    if counts[0] != counts[1] and (singles or 1 not in counts):
+        return Verdict(False, f"worker counts differ: {counts[0]} and {counts[1]}")
+    if not (fit := check_memory([a.memory, b.memory], free)).fits:
+        return Verdict(False, fit.reason)
+
+    s_a, s_b = a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN
+    rate = throughput(s_a, s_b) if a.workers == b.workers else _beside_larger((a, s_a), (b, s_b))
+    known = a_by_b.slowdown is not None and b_by_a.slowdown is not None
+    cores = (a.profile.host_share or 0.0) + (b.profile.host_share or 0.0)
+    cause = f"; the CPU is the bottleneck, since they want {cores:.0%} of its cores" if cores > 1 else ""
+    if rate < WORTHWHILE:
+        return Verdict(
+            False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x{cause}", rate
+        )
+
+    budget_a, hidden_s = _after_startup(a, b.profile) if a.stepping else (a.budget, 0.0)
+    for name, budget in ((a.name, budget_a), (b.name, b.budget)):
+        if budget.slack_s() < 0:
+            return Verdict(False, f"{name} has no slack to spend", rate if known else None)
+    side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
+    # As things stand too, or the guard would only hold the newcomer's start-up until they did.
+    if not feasible(side_a, side_b) or (a.stepping and not feasible(bound(a.budget, a_by_b), side_b)):
+        name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
+        return Verdict(False, _over_limit(name, side) + cause, rate if known else None)
+
+    likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
+    saved_s, gain = None, rate - 1
+    orders = [(likely_a, likely_b), (likely_b, likely_a)]
+    if plans := [(shared_s(f, g), f) for f, g in orders if f.budget.remaining_s is not None]:
+        both_s, first = min(plans, key=lambda plan: plan[0] + (plan[1].budget.remaining_s or 0.0))
+        span_s = (first.budget.remaining_s or 0.0) + both_s * (1 - 1 / first.slowdown)
+        gain *= both_s / span_s if span_s else 0.0
+    if known and plans:
+        saved_s = hidden_s + (rate - 1) * min(both_s for both_s, _ in plans)
+        if saved_s < (budget_a.lost_s - a.budget.lost_s) / 2:
+            return Verdict(False, f"saves too little to be worth slowing {a.name} with a start-up", rate)
+    if can_share_throughout(side_a) and can_share_throughout(side_b):
+        reason = "both stay within their limits, even at the upper bounds"
+    else:
+        reason = "one job can afford to pause until the other ends"
+    return Verdict(True, reason, rate if known else None, saved_s, gain)
+
+
+def _beside_larger(*jobs: tuple[Candidate, float]) -> float:
+    """The throughput of one device, charged with what all ranks lose: the slowest sets their pace."""
+    (_, s_small), (large, s_large) = sorted(jobs, key=lambda job: job[0].workers)
+    return 1 + 1 / s_small - large.workers * max(0.0, 1 / large.slowed - 1 / s_large)
+
+
+def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
+    """A running job's budget by the time that a newcomer takes its first step, and the time saved so far."""
+    busy = job.profile.busy_share if job.profile and job.profile.busy_share is not None else 1.0
+    overlap_s, budget = newcomer.startup_s or 0.0, job.budget
+    if budget.remaining_s is not None:
+        overlap_s = min(overlap_s, budget.remaining_s)
+    # At worst, start-up wants the whole device, and doubles the job's busy time.
+    budget = budget.after_alone(overlap_s)._replace(
+        estimated_s=budget.estimated_s + overlap_s, lost_s=budget.lost_s + overlap_s * busy
+    )
+    return budget, overlap_s * (1 - busy)
+
+
+def _over_limit(name: str, side: Side) -> str:
+    limit = side.budget.limit
+    if math.isinf(side.slowdown):
+        return f"{name}'s slowdown is unknown, and neither job can afford to wait for the other"
+    if side.slowdown <= limit:
+        return (
+            f"{name} could slow by {side.slowdown:.2f}x, too near its limit of {limit:g} to allow for noise"
+        )
+    return f"{name} could slow by {side.slowdown:.2f}x, over its limit of {limit:g}"
+
+
+def judge_pairs(
+    jobs: Sequence[Candidate],
+    pairs: Sequence[tuple[int, int]],
+    predictor: Predictor,
+    device: DeviceInfo,
+    free: Memory,
+) -> dict[tuple[int, int], Verdict]:
+    """`judge` for each pair of positions in `jobs`."""
+    if device.exclusive:
+        return dict.fromkeys(pairs, Verdict(False, f"{device.name} is in exclusive compute mode"))
+    forward = predictor.predict(device.kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
+    backward = predictor.predict(device.kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
+    return {
+        (i, j): Verdict(False, "memory: one has run out of it beside the other")
+        if (device.kind, jobs[i].workload, jobs[j].workload) in predictor.clashes
+        else judge(jobs[i], jobs[j], a_by_b, b_by_a, free)
+        for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)
+    }
+
+
+def best_pairs(verdicts: Mapping[tuple[int, int], Verdict]) -> list[tuple[int, int]]:
+    """The allowed pairs, no job in two, that save the most time: a maximum-weight matching."""
+    allowed = {pair: verdict for pair, verdict in verdicts.items() if verdict.allowed}
+    savings = [v.saved_s for v in allowed.values() if v.saved_s]
+    # Two jobs of unknown length are taken to overlap for as long as it takes to save a typical amount.
+    typical_s = statistics.median(savings) if savings else 60.0
+    graph: rustworkx.PyGraph[None, int] = rustworkx.PyGraph()
+    for (i, j), verdict in allowed.items():
+        saved_s = verdict.saved_s
+        if saved_s is None:
+            saved_s = typical_s * 2 * ((verdict.throughput or WORTHWHILE) - 1)
+        graph.extend_from_weighted_edge_list([(i, j, 1 + round(1000 * saved_s))])  # whole numbers only
+    matched = rustworkx.max_weight_matching(graph, weight_fn=int)
+    return sorted((i, j) if (i, j) in allowed else (j, i) for i, j in matched)

@@ -1,5 +1,0 @@
-"""The lab's SQLite file. All SQL is here."""
-
-from tensorshare.store.store import JobRow, RunRow, Store
-
-__all__ = ["JobRow", "RunRow", "Store"]

@@ -1,0 +1,43 @@
+"""The stored format is the codec's alone, whatever the records call their fields."""
+
+import json
+from dataclasses import fields
+
+import pytest
+from virtual import Cluster, Sim
+
+from tensorshare.runtime.store.codec import FIELDS, decode, decode_tracker, to_json
+
+# These fields are kept in a column, are stored under other keys, or start afresh in a new supervisor.
+NOT_KEYS = {
+    "Status": {"state"},
+    "StepTime": {"blocks", "squares"},
+    "Tracker": {
+        "task",
+        "addresses",
+        "phase",
+        "service",
+        "sample",
+        "corun_reported_s",
+        "profiler",
+        "parts",
+        "lockstep",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", FIELDS)
+def test_every_field_of_a_stored_record_has_a_key(kind):
+    assert {field.name for field in fields(kind)} == set(FIELDS[kind].values()) | NOT_KEYS.get(
+        kind.__name__, set()
+    )
+
+
+def test_records_come_back_as_they_were_stored():
+    cluster = Cluster([Sim("a"), Sim("b")]).run(until=20)
+    tracker, profile = cluster.engine.running[0], cluster.knowledge.profile("test", "a")
+    status = tracker.status()
+    assert decode(type(status), json.loads(to_json(status)), state=status.state) == status
+    assert decode(type(profile), json.loads(to_json(profile))) == profile
+    restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
+    assert (restored.status(), restored.view()) == (status, tracker.view())
