@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from helpers import profile
 
+from tensorshare.core.device import DeviceSample, Exit, JobSample, Usage
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Status
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.scheduler import Scheduler
 
 TICK_S, GRAIN_S = 0.1, 0.02
@@ -60,7 +60,7 @@ class VirtualDevice:
         self.jobs, self.now = {}, 0.0
         self.most_memory_mib = 0.0
 
-    def start(self, task, now, seat=None):
+    def start(self, task, now, assignment=None):
         self.jobs[task.id] = sim = self.sims[task.id]
         assert sim.started_at is None, "started twice"
         sim.started_at, sim.work_s = now, -sim.startup_s
@@ -104,7 +104,7 @@ class VirtualDevice:
 class Cluster:
     def __init__(self, sims, policy="tensorshare", devices=1, max_jobs=2, own=None, **device_options):
         self.sims, self.events, self.now = sims, [], 0.0
-        self.knowledge = Knowledge(
+        self.predictor = SlowdownPredictor(
             profile(
                 s.name,
                 s.busy,
@@ -115,7 +115,7 @@ class Cluster:
             for s in sims
             if s.profiled
         )
-        self.engine = Scheduler(self.knowledge, own, max_jobs).engine
+        self.engine = Scheduler(self.predictor, own, max_jobs).engine
         self.devices = [VirtualDevice(index, sims, **device_options) for index in range(devices)]
         for device in self.devices:
             self.engine.add_device(device)

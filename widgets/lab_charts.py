@@ -3,7 +3,7 @@
 import altair as alt
 import pandas as pd
 
-from tensorshare.api.results.usage import Usage
+from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.simulation.comparison import Comparison
 from tensorshare.widgets.drawing import (
@@ -29,13 +29,13 @@ _MOST_READINGS = 1200  # over all devices
 _SHARE = alt.Axis(format="%", tickCount=2)
 
 
-def device_usage(readings: Usage | pd.DataFrame) -> Chart:
+def device_usage(readings: DeviceUsage | pd.DataFrame) -> Chart:
     """Each device's utilisation and memory, ours apart from others'. A long series keeps its peaks.
 
     Args:
         readings: What `lab.usage()` returns, or the frames of several such calls, concatenated.
     """
-    frame = readings.to_frame() if isinstance(readings, Usage) else readings
+    frame = readings.to_frame() if isinstance(readings, DeviceUsage) else readings
     if frame.empty:
         return message("There are no readings yet.")
     kinds, devices = " and ".join(frame.kind.unique()), list(frame.device.unique())

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from tensorshare.core.batch_checks import check_room
+from tensorshare.core.batch_checks import check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
@@ -43,7 +43,7 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
     """
     label, text = read_text(source, "The commands")
     lines = list(_commands(text))
-    check_room(len(lines))
+    check_queue_size(len(lines))
     jobs, named = [], []
     for number, command, comment in lines:
         try:

@@ -19,7 +19,7 @@ from tensorshare.runtime.devices.host import host_cores
 from tensorshare.runtime.devices.launch import prepare
 from tensorshare.runtime.devices.occupancy import free_memory
 from tensorshare.runtime.environment import helper_environment
-from tensorshare.runtime.launches import has_room, launches_for
+from tensorshare.runtime.launches import has_enough_devices, launches_for
 from tensorshare.runtime.measuring import process
 from tensorshare.runtime.measuring.meter import Failure, Subject
 from tensorshare.runtime.store import JobRow, Store
@@ -38,13 +38,15 @@ def profile(
 
     Returns a note for each job whose measurements could not be trusted.
     """
-    knowledge, stale = store.knowledge(), {job.profile_key for job in refresh}
+    predictor, stale = store.predictor(), {job.profile_key for job in refresh}
     batches = []
     for devices, jobs in work:
         needed: dict[str, Job] = {}
         for job in jobs:
-            known = knowledge.profile(devices[0].kind, job.profile_key)
-            if (not (known and known.step_s) or job.profile_key in stale) and has_room(job, devices):
+            known = predictor.profile(devices[0].kind, job.profile_key)
+            if (not (known and known.step_s) or job.profile_key in stale) and has_enough_devices(
+                job, devices
+            ):
                 needed.setdefault(job.profile_key, job)
         if needed:
             batches.append((devices, _trials(list(needed.values()), devices)))
@@ -71,8 +73,8 @@ def time_pairs(
 ) -> tuple[list[Timing], list[str]]:
     """Time profiled jobs side by side on one of `devices`. Also returns why any pair could not be."""
     jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
-    knowledge, info = store.knowledge(), devices[0]
-    subjects = {key: s for key in jobs if (s := _subject(knowledge.profile(info.kind, key)))}
+    predictor, info = store.predictor(), devices[0]
+    subjects = {key: s for key in jobs if (s := _subject(predictor.profile(info.kind, key)))}
     possible, notes = _possible(pairs, subjects, info, free_memory(info, store.folder, store.running()))
     if not possible:
         return [], notes

@@ -17,10 +17,10 @@ from tensorshare.api import dry_runs
 from tensorshare.api.planning import Planner, with_lengths
 from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.timings import Timings
-from tensorshare.api.results.usage import Usage
+from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.api.run import Run, submit
 from tensorshare.core.arguments import check_flag, check_positive, listed
-from tensorshare.core.batch_checks import check_order, check_room
+from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
 from tensorshare.core.memory import Memory
@@ -30,7 +30,7 @@ from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.estimates import Estimates
-from tensorshare.prediction.predictor import TRUSTED_AFTER_S, Knowledge, PairKey
+from tensorshare.prediction.predictor import TRUSTED_AFTER_S, PairKey, SlowdownPredictor
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.devices import occupancy
@@ -272,7 +272,7 @@ class Lab:
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
         own = None if isinstance(policy, str) else custom.packed(policy)
-        check_room(len(batch))
+        check_queue_size(len(batch))
         check_order(batch)
         launches = launches_for(batch, self._devices)
         batch, estimates = self._advise(batch, name)
@@ -291,7 +291,7 @@ class Lab:
             self._runs.get(number) or Run(self._store, number, adviser=self._advise) for number in numbers
         ]
 
-    def usage(self, seconds: float = 0.5) -> Usage:
+    def usage(self, seconds: float = 0.5) -> DeviceUsage:
         """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
         check_positive(seconds=seconds)
         if self._devices[0].cluster:
@@ -300,7 +300,7 @@ class Lab:
             found = occupancy.read(self._devices, self.path, self._store.running, seconds)
         running = self._store.running()
         names = [[job.name for job in running if job.address == d.address] for d in self._devices]
-        return Usage(list(zip(self._devices, names, found, strict=True)))
+        return DeviceUsage(list(zip(self._devices, names, found, strict=True)))
 
     def model(self, *, device: str | None = None) -> "Model":
         """The model behind `predict`, fitted to all that has been measured up to now."""
@@ -352,7 +352,7 @@ class Lab:
 
     def _unmeasured(self, kind: str, pairs: Iterable[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
         """One for each pair of workloads that lacks a measurement either way round."""
-        measured, wanted = self._store.knowledge().measured(kind), dict[frozenset[str], tuple[Job, Job]]()
+        measured, wanted = self._store.predictor().measured(kind), dict[frozenset[str], tuple[Job, Job]]()
         for a, b in pairs:
             keys = (a.profile_key, b.profile_key)
             if keys not in measured or keys[::-1] not in measured:
@@ -372,12 +372,12 @@ class Lab:
         return with_lengths(self._store, batch), estimates
 
     def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
-        knowledge, kinds = self._store.knowledge(), self._kinds()
-        return [(j.name, p) for k in kinds for j in batch if (p := knowledge.profile(k, j.profile_key))]
+        predictor, kinds = self._store.predictor(), self._kinds()
+        return [(j.name, p) for k in kinds for j in batch if (p := predictor.profile(k, j.profile_key))]
 
     def _free_memory(self, device: DeviceInfo) -> Memory:
         if device.cluster:
-            return Memory(survey.room_mib(device, self.path, self._store.running()))
+            return Memory(survey.available_mib(device, self.path, self._store.running()))
         return occupancy.free_memory(device, self.path, self._store.running())
 
     def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
@@ -387,7 +387,7 @@ class Lab:
         return self._learned_of(device, [job.profile_key for job in batch])
 
     def _learned_of(self, device: DeviceInfo, workloads: list[str]) -> LearnedEstimates:
-        predictor = self._store.knowledge()
+        predictor = self._store.predictor()
         return LearnedEstimates(
             predictor,
             device.kind,
@@ -395,10 +395,10 @@ class Lab:
             lambda keys: self._tables(device.name, predictor).model_of(keys),
         )
 
-    def _tables(self, device: str | None, predictor: Knowledge | None = None) -> "LabTables":
+    def _tables(self, device: str | None, predictor: SlowdownPredictor | None = None) -> "LabTables":
         from tensorshare.api.lab_tables import LabTables
 
-        return LabTables(self._store, predictor or self._store.knowledge(), self._device(device))
+        return LabTables(self._store, predictor or self._store.predictor(), self._device(device))
 
 
 def _compared(jobs: Jobs) -> list[Job]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tensorshare.core.job import Job
-from tensorshare.core.records import Clash, DeviceInfo, Estimate, Timing
+from tensorshare.core.records import DeviceInfo, Estimate, OomPair, Timing
 from tensorshare.datasets.own import bundled_for
 from tensorshare.datasets.tables.measurements import Measurements, Pair, Solo, solo_figures
 from tensorshare.prediction.learning.fitted import inputs_of
 from tensorshare.prediction.learning.fitting import fit_for_lab
 from tensorshare.prediction.learning.informative import most_informative
 from tensorshare.prediction.learning.model import Model
-from tensorshare.prediction.predictor import IMPORTED, Knowledge
+from tensorshare.prediction.predictor import IMPORTED, SlowdownPredictor
 from tensorshare.runtime.store import Store
 from tensorshare.scheduling.budget.feasibility import throughput
 from tensorshare.scheduling.selection import WORTHWHILE
@@ -28,17 +28,17 @@ _UNDECIDED, _ADMITTED, _HOPELESS = 1.0, 0.3, 0.05
 class LabTables:
     """What a lab has on one kind of device, by workload."""
 
-    def __init__(self, store: Store, knowledge: Knowledge, device: DeviceInfo) -> None:
-        self._device, self._predictor, kind = device, knowledge, device.kind
+    def __init__(self, store: Store, predictor: SlowdownPredictor, device: DeviceInfo) -> None:
+        self._device, self._predictor, kind = device, predictor, device.kind
         self._imported = imported = store.imported(kind)
         self.solo: dict[str, Solo] = {}
         for workload, (name, family) in store.workloads().items():
-            profile = knowledge.profile(kind, workload)
+            profile = predictor.profile(kind, workload)
             if profile and profile.step_s:
                 self.solo[workload] = Solo(name, family, solo_figures(profile), workload)
             elif workload in imported:
                 self.solo[workload] = Solo(name, family, imported[workload][1], workload)
-        measured = knowledge.measured(kind)
+        measured = predictor.measured(kind)
         self._has_own = any(estimate.basis != IMPORTED for estimate in measured.values())
         self._slowdowns = {
             pair: estimate.slowdown
@@ -122,7 +122,7 @@ def import_table(store: Store, table: Measurements, device_kind: str) -> None:
         for (job, partner), slowdown in table.slowdowns.items():
             store.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
         for job, partner in (pair for pair, fits in table.fits.items() if not fits):
-            store.add_clash(Clash(device_kind, keys[job], keys[partner]))
+            store.add_oom_pair(OomPair(device_kind, keys[job], keys[partner]))
 
 
 def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:

@@ -45,14 +45,14 @@ class Planner:
         self, batch: Sequence[Job], learned: LearnedEstimates, device: DeviceInfo, free: Memory
     ) -> None:
         self._learned, self._device, self._free = learned, device, free
-        self._knowledge = learned.predictor
+        self._predictor = learned.predictor
         self._batch = batch
         self._at = {job.name: at for at, job in enumerate(batch)}
         self._jobs = [
             Candidate.fresh(
                 j.name,
                 j.profile_key,
-                self._knowledge.profile(device.kind, j.profile_key),
+                self._predictor.profile(device.kind, j.profile_key),
                 j.max_slowdown,
                 j.steps,
                 j.workers,
@@ -62,7 +62,7 @@ class Planner:
 
     def estimates(self) -> Estimates:
         pairs, keys = list(permutations(self._jobs, 2)), {job.name: job.workload for job in self._jobs}
-        found = self._knowledge.predict(self._device.kind, [(a.workload, b.workload) for a, b in pairs])
+        found = self._predictor.predict(self._device.kind, [(a.workload, b.workload) for a, b in pairs])
         return Estimates.of(
             self._device.kind,
             list(keys),
@@ -72,7 +72,7 @@ class Planner:
         )
 
     def _fits(self, a: Candidate, b: Candidate) -> bool | None:
-        if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._knowledge.clashes:
+        if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._predictor.oom_pairs:
             return False
         return check_memory([a.memory, b.memory], self._free).fits
 
@@ -110,7 +110,7 @@ class Planner:
         self, jobs: Sequence[Candidate], pairs: Sequence[tuple[int, int]]
     ) -> dict[tuple[int, int], Verdict]:
         """Also refuses the pairs that the jobs' own options rule out."""
-        verdicts = judge_pairs(jobs, pairs, self._knowledge, self._device, self._free)
+        verdicts = judge_pairs(jobs, pairs, self._predictor, self._device, self._free)
         if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:
@@ -132,7 +132,7 @@ class Planner:
         verdicts = self._judged(lax, pairs)
         open_ = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
         both_ways = [(lax[a].workload, lax[b].workload) for pair in open_ for a, b in (pair, pair[::-1])]
-        uppers = [e.upper or math.inf for e in self._knowledge.predict(self._device.kind, both_ways)]
+        uppers = [e.upper or math.inf for e in self._predictor.predict(self._device.kind, both_ways)]
         bounds = list(zip(uppers[::2], uppers[1::2], strict=True))
         found = least_limits([job.budget.remaining_s for job in lax], open_, bounds, LIMITS)
         by_pair = dict(zip(open_, found, strict=True))

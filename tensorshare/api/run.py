@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.core.arguments import check_count
-from tensorshare.core.batch_checks import check_order, check_room
+from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log
 from tensorshare.core.job import Job, as_batch
@@ -34,7 +34,7 @@ _POLL_S = 0.1
 _STARTING_S = 60.0  # for which a job that has shown no step may yet turn out to be suspendable
 _DOUBT_S = 2.0  # for a status to be written afresh
 _DECLINED = "could not be suspended, and runs on. Its log may say why."
-_NO_MEANS = (
+_NO_METHOD = (
     "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
     "catches given as suspend=, or cuda-checkpoint on the PATH."
 )
@@ -127,14 +127,14 @@ class Run:
         Raises:
             InputError: If the job is running and has no means to be suspended. It then runs on.
         """
-        self._wish(name, True, None, lambda row: row.status.state == "suspended")
+        self._request(name, True, None, lambda row: row.status.state == "suspended")
 
     def resume(self, name: str) -> None:
         """Put a suspended job back in the queue. One that has run before goes to its head."""
         row = self._open_job(name, "resumed")
         if not row.hold and row.status.state != "suspended":
             raise InputError(f"Job {name!r} is {row.status.state}, not suspended.")
-        self._store.set_wish(row.id, False, row.move_to)
+        self._store.set_request(row.id, False, row.move_to)
         self._open_ids()
 
     def migrate(self, name: str, device: str) -> None:
@@ -148,14 +148,14 @@ class Run:
         if self._job(name).options.get("workers", 1) > 1:
             raise InputError(f"Job {name!r} has several workers, so it cannot go to one device. Suspend it.")
         to = addresses[device]
-        self._wish(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
+        self._request(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
 
     def _open_job(self, name: str, deed: str) -> JobRow:
         if (row := self._job(name)).status.state in ENDED:
             raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {deed}.")
         return row
 
-    def _wish(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
+    def _request(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
         """Wait until a job that is still starting shows its means, then ask, and wait for the answer."""
         row, asked, doubted_at = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
         stepped = False
@@ -163,7 +163,7 @@ class Run:
             row, now = self._store.job_with_id(row.id), time.monotonic()
             status, stays = row.status, row.status.device == move_to
             if move_to and status.suspends_by == "cuda-checkpoint" and not stays:
-                self._store.set_wish(row.id, row.hold, None)
+                self._store.set_request(row.id, row.hold, None)
                 raise InputError(
                     f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was."
                 )
@@ -172,13 +172,13 @@ class Run:
             if status.state != "running" or status.suspends_by or (move_to and stays):
                 doubted_at = math.inf
                 if not asked:
-                    self._store.set_wish(row.id, hold, move_to)
+                    self._store.set_request(row.id, hold, move_to)
                     asked = True
                 if met(row):
                     return
             elif now > (doubted_at := min(doubted_at, now)) + (_DOUBT_S if status.stepping else _STARTING_S):
-                self._store.set_wish(row.id, False, None)
-                raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_MEANS}")
+                self._store.set_request(row.id, False, None)
+                raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
             time.sleep(_POLL_S)
 
     def add(self, jobs: Job | Iterable[Job]) -> None:
@@ -196,7 +196,7 @@ class Run:
         self._queue([job if isinstance(job, Job) else self._as_given(self._job(job))], again=True)
 
     def _queue(self, batch: list[Job], again: bool) -> None:
-        check_room(len(batch))
+        check_queue_size(len(batch))
         store, estimates = self._store, dict[PairKey, Estimate]()
         if self._adviser:
             batch, advised = self._adviser(batch, store.run(self.id).policy)
@@ -337,7 +337,7 @@ def _queueing(
         folders[-1].prepare(launch)
 
     with store.transaction():
-        check_room(count, store.open_count())
+        check_queue_size(count, store.open_count())
         store.set_estimates(estimates)
         try:
             yield queue

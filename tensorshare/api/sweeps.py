@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from tensorshare.core.arguments import listed
-from tensorshare.core.batch_checks import check_room
+from tensorshare.core.batch_checks import check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job, Word, as_batch
 from tensorshare.runtime.devices.launch import QUOTED
@@ -34,7 +34,7 @@ def sweep(
     if strange := set(own) - grid.keys():
         raise InputError(f"profile_by names {strange.pop()!r}, which is not in the grid.")
     values = {key: [str(value) for value in listed(f"The grid's {key}", some)] for key, some in grid.items()}
-    check_room(math.prod(map(len, values.values())))
+    check_queue_size(math.prod(map(len, values.values())))
     template, jobs = Job(cmd, **options), []
     for combination in product(*values.values()):
         chosen = dict(zip(values, combination, strict=True))

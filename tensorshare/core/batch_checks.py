@@ -9,7 +9,7 @@ from tensorshare.core.job import Job
 MOST_QUEUED = 100_000  # jobs in a lab that have not ended
 
 
-def check_room(count: int, queued: int = 0) -> None:
+def check_queue_size(count: int, queued: int = 0) -> None:
     if count + queued > MOST_QUEUED:
         raise InputError(
             f"That would make {count + queued:,} jobs in the queue; the limit is {MOST_QUEUED:,}."

@@ -13,7 +13,7 @@ PROFILE_ERROR = 0.25  # of a length that rests on a profile, or on a job's very 
 SWITCHING = 1.3
 
 
-class Left(NamedTuple):
+class RemainingTime(NamedTuple):
     """The work that a job has left, in solo seconds, as estimated from a sample of its steps."""
 
     seconds: float

@@ -7,7 +7,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensorshare.core.budget import Budget, Left
+from tensorshare.core.budget import Budget, RemainingTime
 from tensorshare.core.objective import Objective
 
 PROFILING = ""  # in place of a policy's name, for dry runs
@@ -23,13 +23,13 @@ class DryRun:
     meter: bool = False  # the job times others, so it is not profiled, and ends by itself
 
 
-class Past(NamedTuple):
+class ResumeState(NamedTuple):
     """What a suspended job has behind it, as of `at`."""
 
     at: float
     steps: int
     budget: Budget
-    left: Left | None
+    remaining: RemainingTime | None
     served_s: float  # for which it has held devices
     move_s: float  # what being suspended and resumed costs it
     anchored: bool = False  # its processes are alive, and it can resume only where it was
@@ -66,14 +66,14 @@ class Task:
     owner: str | None = None  # fairness is between owners. None: the job is its own.
     workers: int = 1  # devices, all at once
     spawns: bool = False  # it starts its own ranks, which it can do on one machine only
-    past: Past | None = None  # set while it is suspended
+    resume_state: ResumeState | None = None  # set while it is suspended
     objective: Objective | None = None  # set for a service
 
     @property
     def steps_left(self) -> int | None:
-        if self.past is None or self.steps is None:
+        if self.resume_state is None or self.steps is None:
             return self.steps
-        return self.steps - self.past.steps if self.steps > self.past.steps else None
+        return self.steps - self.resume_state.steps if self.steps > self.resume_state.steps else None
 
     @property
     def ruled_by(self) -> str:
@@ -109,7 +109,7 @@ class Queue:
 
     def add(self, task: Task) -> None:
         self._tasks[task.id] = task
-        if task.past:
+        if task.resume_state:
             self._tasks.move_to_end(task.id, last=False)
         self._wants[task.devices] += 1
         if self._lines is not None:
@@ -174,7 +174,7 @@ def _line(task: Task) -> tuple[int, str]:
 
 
 def _kind(task: Task) -> Hashable:
-    ruled = task.apart or task.pinned is not None or task.past
+    ruled = task.apart or task.pinned is not None or task.resume_state
     return (
         task.workload,
         task.max_slowdown,

@@ -9,7 +9,7 @@ from tensorshare.core.serving import Serving
 Source = Literal["measured", "predicted", "unknown"]
 State = Literal["queued", "running", "suspended", "done", "failed", "cancelled", "interrupted"]
 # How a job can be suspended. By the last it stays in host memory, and can resume only where it was.
-Means = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
+SuspendMethod = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
 UNFINISHED: tuple[State, ...] = ENDED[1:]
 
@@ -39,7 +39,7 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True)
-class Tenant:
+class JobOnDevice:
     """A job that is running."""
 
     id: int
@@ -129,7 +129,7 @@ class Peak:
 
 
 @dataclass(frozen=True)
-class Clash:
+class OomPair:
     """One of two workloads ran out of memory beside the other."""
 
     device_kind: str
@@ -169,15 +169,15 @@ class Status:
     crowded_out: bool = False  # it ran out of memory beside a partner
     remaining_error: float | None = None  # of `remaining_s`, relative
     stepping: bool = False  # it has taken a step since it was last started
-    suspends_by: Means = ""
+    suspends_by: SuspendMethod = ""
     suspensions: int = 0
     suspended_s: float = 0.0  # from each last step before to the first after. It is part of `run_s`.
-    stays: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until
+    segments: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until
     serving: Serving | None = None  # of a service
     energy_j: float | None = None  # the device's own count, split evenly while it was shared
     others: tuple[str, ...] = ()  # the further devices of a job of several workers
     doubt: str = ""  # This says why the job's measurements cannot be trusted, if they cannot.
 
     @property
-    def room(self) -> tuple[str, ...]:
+    def addresses(self) -> tuple[str, ...]:
         return (self.device, *self.others) if self.device else ()

@@ -1,25 +1,32 @@
-"""What passes between the engine, the policy and the devices."""
+"""What passes between the engine and a policy: the view, the plan, and the rules that a plan must keep."""
 
 import math
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from signal import Signals
 from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core.budget import Budget, Left
+from tensorshare.core import device as _device
+from tensorshare.core.budget import Budget, RemainingTime
+from tensorshare.core.device import WorkloadPairs
 from tensorshare.core.errors import PolicyError
-from tensorshare.core.latencies import Throttle, Traffic
+from tensorshare.core.latencies import Throttle
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Means, Peak, Profile, Status
+from tensorshare.core.records import (
+    CoRun,
+    DeviceInfo,
+    Estimate,
+    OomPair,
+    Peak,
+    Profile,
+    Status,
+)
 from tensorshare.core.serving import ServiceView
 
 MAX_JOBS_PER_DEVICE = 2  # This is the default size limit of a group.
 TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
-# Pairs of workloads that do not fit together, for a device that knows this and not each job's memory.
-Clashes = Container[tuple[str, str]]
 
 
 class RunningJob(NamedTuple):
@@ -31,14 +38,19 @@ class RunningJob(NamedTuple):
     memory_mib: float | None  # the most that it has been seen to use
     slowdown_now: float | None  # beside its present partner, once that has been timed
     baseline_due: bool  # it has shared for so long that its solo speed needs timing again
-    left: Left | None = None
+    remaining: RemainingTime | None = None
     served_s: float = 0.0  # for which it has held devices, in all
-    stay_s: float = 0.0  # of that, since it last started
+    segment_s: float = 0.0  # of that, since it last started
     move_s: float | None = None  # what being suspended and resumed would cost it. None if it cannot be.
     anchored: bool = False  # it could resume only where it is
     resuming: bool = False  # it has been started again, and has yet to take a step
     service: ServiceView | None = None
-    room: tuple[str, ...] = ()  # all of its devices, if it has several. It is among the jobs of each.
+    addresses: tuple[str, ...] = ()  # all of its devices, if it has several. It is among the jobs of each.
+
+    @property
+    def room(self) -> tuple[str, ...]:
+        """The name under which users' policies read `addresses`."""
+        return self.addresses
 
     @property
     def paused(self) -> bool:
@@ -56,7 +68,7 @@ class DeviceView(NamedTuple):
     memory_mib: float | None  # what other programs leave for our jobs
     jobs: tuple[RunningJob, ...]
     polled_at: float
-    clashes: Clashes
+    oom_pairs: WorkloadPairs
     others_mib: float | None = None  # Other programs hold this much of a GPU's memory.
     host_mib: float | None = None  # A GPU's jobs can have this much host memory.
     disturbed: bool = False  # True while another program uses it, so that timings mean nothing.
@@ -72,7 +84,7 @@ class DeviceView(NamedTuple):
 
 
 class Predictor(Protocol):
-    clashes: set[tuple[str, str, str]]  # a device kind, and two workloads that ran out of memory on it
+    oom_pairs: set[tuple[str, str, str]]  # a device kind, and two workloads that ran out of memory on it
 
     def profile(self, device_kind: str, workload: str) -> Profile | None: ...
 
@@ -83,7 +95,7 @@ class Predictor(Protocol):
 class LearningPredictor(Predictor, Protocol):
     """A predictor that the engine can tell what it has measured."""
 
-    def add(self, record: Profile | CoRun | Peak | Clash) -> None:
+    def add(self, record: Profile | CoRun | Peak | OomPair) -> None:
         """Take note of a new measurement."""
 
     def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
@@ -132,8 +144,8 @@ class ClusterView(NamedTuple):
 
     def length_s(self, device: DeviceView, task: Task) -> float | None:
         """What a waiting job has left to do, alone, if its steps and their time are known."""
-        if task.past and task.past.left:
-            return task.past.left.seconds
+        if task.resume_state and task.resume_state.remaining:
+            return task.resume_state.remaining.seconds
         profile, steps = self.predictor.profile(device.info.kind, task.workload), task.steps_left
         return steps * profile.step_s if steps and profile and profile.step_s else None
 
@@ -159,13 +171,13 @@ class ClusterView(NamedTuple):
         return check_memory(list(map(Memory.needed_by, profiles)), device.free).fits is not False
 
     def _may_meet(self, device: DeviceView, a: Task, b: Task) -> bool:
-        if device.info.exclusive or (a.workload, b.workload) in device.clashes:
+        if device.info.exclusive or (a.workload, b.workload) in device.oom_pairs:
             return False
         if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
             return False
         if a.workers != b.workers and a.workers > 1 and b.workers > 1:
             return False
-        if (device.info.kind, a.workload, b.workload) in self.predictor.clashes:
+        if (device.info.kind, a.workload, b.workload) in self.predictor.oom_pairs:
             return False
         # A job that is pinned to one that still waits keeps its place for that one.
         if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
@@ -184,7 +196,7 @@ class Placement:
     others: tuple[str, ...] = ()  # the further devices of a job of several workers, as it starts
 
     @property
-    def room(self) -> tuple[str, ...]:
+    def addresses(self) -> tuple[str, ...]:
         return (self.device, *self.others)
 
 
@@ -205,7 +217,7 @@ Plan = dict[int, Placement]
 
 def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
     starting: dict[str, list[Task]] = {}
-    rooms: dict[str, tuple[str, ...]] = {}  # of the jobs of several workers that start, by each address
+    device_sets: dict[str, tuple[str, ...]] = {}  # of the jobs of several workers that start, by each address
     for job, placement in plan.items():
         device, task = view.by_address.get(placement.device), view.waiting.get(job)
         if device is None:
@@ -216,7 +228,9 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
             if running and placement.suspend and running.move_s is None:
                 fault = "it cannot be suspended"
         else:
-            fault = _start_fault(view, task, placement, starting) or _room_fault(view, task, placement, rooms)
+            fault = _start_fault(view, task, placement, starting) or _multi_worker_fault(
+                view, task, placement, device_sets
+            )
         if fault:
             raise PolicyError(f"The policy placed job {job!r} where it cannot go: {placement}; {fault}.")
 
@@ -224,7 +238,7 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
 def _start_fault(view: ClusterView, task: Task, to: Placement, starting: dict[str, list[Task]]) -> str:
     if to.suspend:
         return "it is not running"
-    for address in to.room:
+    for address in to.addresses:
         if (device := view.by_address.get(address)) is None:
             return "there is no such device"
         starting.setdefault(address, [other.task for other in device.jobs]).append(task)
@@ -236,19 +250,21 @@ def _start_fault(view: ClusterView, task: Task, to: Placement, starting: dict[st
     return ""
 
 
-def _room_fault(view: ClusterView, task: Task, to: Placement, rooms: dict[str, tuple[str, ...]]) -> str:
-    if not len(set(to.room)) == len(to.room) == task.workers:
+def _multi_worker_fault(
+    view: ClusterView, task: Task, to: Placement, device_sets: dict[str, tuple[str, ...]]
+) -> str:
+    if not len(set(to.addresses)) == len(to.addresses) == task.workers:
         return f"it needs {task.workers} devices"
     if task.workers == 1:
         return ""
-    devices = [view.by_address[address] for address in to.room]
+    devices = [view.by_address[address] for address in to.addresses]
     if len({device.info.kind for device in devices}) > 1:
         return "its devices must be of one kind"
     if task.spawns and len({device.info.machine for device in devices}) > 1:
         return "it spawns its own ranks, so its devices must be on one machine"
-    met = {job.room for device in devices for job in device.jobs if job.room}
-    met |= {rooms.setdefault(address, to.room) for address in to.room}
-    if any(set(room) != set(to.room) for room in met):
+    met = {job.addresses for device in devices for job in device.jobs if job.addresses}
+    met |= {device_sets.setdefault(address, to.addresses) for address in to.addresses}
+    if any(set(addresses) != set(to.addresses) for addresses in met):
         return "two jobs of several workers share all of their devices or none"
     return ""
 
@@ -257,143 +273,6 @@ class Policy(Protocol):
     """One that goes by the clock may have a `due_at`: when a simulation is to ask it again."""
 
     def decide(self, view: ClusterView) -> Plan: ...
-
-
-@dataclass(frozen=True)
-class Exit:
-    at: float
-    code: int | None  # negative for a signal; None if it is not known
-    error: str = ""  # set if the fault was not the command's own
-    out_of_memory: bool = False
-    note: str = ""  # for its profile
-    suspended: Means = ""  # set if it has only left its device, and can be started again
-    lost: bool = False  # with its machine
-
-    @property
-    def explained(self) -> str:
-        if self.error or self.code is None:
-            return self.error
-        if self.out_of_memory:
-            return "ran out of memory"
-        if self.code < 0:
-            return f"was killed by {Signals(-self.code).name if -self.code < 32 else f'signal {-self.code}'}"
-        return f"exited with code {self.code}"
-
-
-@dataclass(frozen=True)
-class Usage:
-    """A job's use of its device since the last such reading."""
-
-    since: float
-    until: float
-    busy_share: float | None
-    host_share: float | None
-    memory_mib: float | None
-    note: str = ""
-    stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
-    host_memory_mib: float | None = None  # On a GPU, this is the resident memory of its largest process.
-
-
-class Doubt(NamedTuple):
-    """A reason not to trust what is measured of a job. `reason` follows the job's name in a sentence."""
-
-    kind: Literal["strayed", "uncountable", "hook"]  # The first is for a job that left its booked card.
-    reason: str
-
-
-class RankSample(NamedTuple):
-    rank: int
-    of: int
-    steps: int
-    stepping_s: float  # from its first step to its latest
-    asleep: bool
-    waited_s: float | None  # for other ranks, in all. Only a dry run times that.
-
-
-class JobSample(NamedTuple):
-    steps: int = 0
-    first_step_at: float | None = None
-    step_at: float | None = None  # when the latest step ended
-    held: bool = False  # it is standing still; a pause takes effect at the end of a step
-    workers: int = 0
-    usage: Usage | None = None  # on some polls only
-    step_ends: Sequence[float] = ()  # those not yet reported, for a job polled in detail
-    exit: Exit | None = None  # set once all of its processes are gone
-    means: Means = ""  # by which it could be suspended now
-    steps_before: int | None = None  # that it has kept from earlier starts, if the job itself says
-    save_s: float | None = None  # that its latest checkpoint took
-    traffic: Traffic | None = None  # of a service
-    energy_j: float | None = None  # its part of the device's since the last such reading
-    ranks: Sequence[RankSample] = ()  # those that are alive and have stepped, if it has several
-    usages: Sequence[Usage | None] = ()  # of each device, if it has several
-    doubt: Doubt | None = None
-    waits_spin: bool = False  # True under NCCL, where a rank that waits for the others reads as busy.
-
-
-class DeviceSample(NamedTuple):
-    memory_mib: float | None
-    jobs: Mapping[int, JobSample]
-    fault: str = ""  # This is the error of a device that does not answer. It may pass.
-    clashes: Clashes = ()
-    hold: str = ""  # why no job may start on it for now
-    disturbed: bool = False  # another program is using it, so timings mean nothing
-    others_mib: float | None = None  # These two are as in `DeviceView`.
-    host_mib: float | None = None
-
-
-class Seat(NamedTuple):
-    """One device's place in a job of several workers."""
-
-    room: tuple[DeviceInfo, ...]  # by rank, with each machine's devices together
-    rank: int
-
-    @property
-    def here(self) -> list[DeviceInfo]:
-        return [info for info in self.room if info.machine == self.room[self.rank].machine]
-
-    @property
-    def leads(self) -> bool:
-        """The first device on each machine runs the job's processes there. The others only watch them."""
-        return self.here[0] is self.room[self.rank]
-
-
-def seats(room: Sequence[DeviceInfo]) -> list[Seat | None]:
-    return [Seat(tuple(room), rank) if len(room) > 1 else None for rank in range(len(room))]
-
-
-class Device(Protocol):
-    """Each device of a job of several workers is told all that concerns that job, in the order of ranks."""
-
-    @property
-    def info(self) -> DeviceInfo: ...
-
-    def start(self, task: Task, now: float, seat: Seat | None = None) -> None: ...
-
-    def set_paused(self, job: int, paused: bool, now: float) -> None:
-        """A pause lapses by itself unless `poll` keeps being called."""
-
-    def stop(self, job: int, now: float, abruptly: bool = False) -> None:
-        """`abruptly` gives the job no chance to save anything on its way out."""
-
-    def suspend(self, job: int, now: float) -> None:
-        """Ask a job that has the `means` to leave. If it then reports none, it has declined."""
-
-    def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
-        """Report on every job. A job's exit is reported once, and then it is forgotten."""
-
-
-class RankedDevice(Device, Protocol):
-    """One that reports ranks."""
-
-    def hold_from(self, job: int, step: int, now: float) -> None:
-        """Let each rank of a paused job go on until it has taken so many steps."""
-
-
-class ServingDevice(Device, Protocol):
-    """One that can run services."""
-
-    def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
-        """Of the job beside its service. The throttle lapses unless this keeps being called."""
 
 
 Stage = Literal[
@@ -408,4 +287,11 @@ class Event(NamedTuple):
     job: int
     kind: Stage | Literal["profiled", "measured", "grew"]
     detail: str = ""
-    record: Profile | CoRun | Peak | Clash | Status | None = None
+    record: Profile | CoRun | Peak | OomPair | Status | None = None
+
+
+def __getattr__(name: str) -> object:
+    """Find the types that earlier releases kept here, since their Ray actors pickle them by this path."""
+    if name not in ("DeviceSample", "JobSample", "RankSample", "Usage", "Exit", "Seat"):
+        raise AttributeError(name)
+    return getattr(_device, name.replace("Seat", "RankAssignment"))

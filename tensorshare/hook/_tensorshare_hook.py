@@ -37,7 +37,7 @@ FOLDER_VARIABLE = remarks.FOLDER_VARIABLE
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # in a job of several workers: "rank" or "launcher"
 CORES_VARIABLE = "TENSORSHARE_CORES"  # that stand in for its GPUs on this machine
-SPARED = "spared"  # made when a dry run must end to spare a checkpoint
+AT_CHECKPOINT = "spared"  # made when a dry run must end to spare a checkpoint
 LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"  # see checkpoint.py
 BESIDE = "beside"  # there if the job is to give way to a service: see _tensorshare_yielding.py
 # Sleep between steps until, be stopped by signal until, stop mode, the first step after which to sleep.
@@ -285,7 +285,7 @@ def _count_replay(calls: Any) -> None:
         _watcher.step(sum(map(_watcher.iterations_in, calls)))
 
 
-def leave(mark: str = SPARED) -> None:
+def leave(mark: str = AT_CHECKPOINT) -> None:
     """Have the keeper end the whole job: were only this process to exit, a shell line would go on."""
     _publish()
     try:

@@ -13,7 +13,7 @@ from tensorshare.core.records import Estimate, Profile
 from tensorshare.prediction import prior
 from tensorshare.prediction.correction import prior_errors, prior_factor
 from tensorshare.prediction.explanation import Driver
-from tensorshare.prediction.predictor import Knowledge, PairKey
+from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
 
 if TYPE_CHECKING:  # These need numpy and scipy, which profiling and running do not.
     from tensorshare.datasets.tables.measurements import Solo
@@ -32,7 +32,7 @@ class LearnedEstimates:
     """
 
     def __init__(
-        self, predictor: Knowledge, kind: str, workloads: Sequence[str], source: ModelSource
+        self, predictor: SlowdownPredictor, kind: str, workloads: Sequence[str], source: ModelSource
     ) -> None:
         self.predictor, self._kind = predictor, kind
         self.learned: dict[PairKey, Estimate] = {}

@@ -2,17 +2,17 @@
 
 import statistics
 
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.prediction.prior import contention_prior
 
 MIN_MEASURED = 6  # directional pairs
 
 
-def prior_errors(knowledge: Knowledge, device_kind: str) -> list[float]:
+def prior_errors(predictor: SlowdownPredictor, device_kind: str) -> list[float]:
     """Measured over predicted slowdown. Empty until there are enough to go by."""
     errors = []
-    for pair, measured in knowledge.measured(device_kind).items():
-        prior = contention_prior(*(knowledge.profile(device_kind, workload) for workload in pair))
+    for pair, measured in predictor.measured(device_kind).items():
+        prior = contention_prior(*(predictor.profile(device_kind, workload) for workload in pair))
         if prior.slowdown and measured.slowdown:
             errors.append(measured.slowdown / prior.slowdown)
     return errors if len(errors) >= MIN_MEASURED else []

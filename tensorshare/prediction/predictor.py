@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorshare.core.budget import BASELINE_ERROR
-from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
+from tensorshare.core.records import CoRun, Estimate, OomPair, Peak, Profile, Timing
 from tensorshare.prediction.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # device kind, workload, partner's workload
@@ -17,7 +17,7 @@ MOST_CORUNS = 32  # of a pair: the longest
 TABLE_MARGIN = 1 + BASELINE_ERROR  # a pair in a table counts as one long co-run
 
 
-class Knowledge:
+class SlowdownPredictor:
     def __init__(
         self,
         profiles: Iterable[Profile] = (),
@@ -32,7 +32,7 @@ class Knowledge:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
         self._learned: dict[PairKey, Estimate] = {}
-        self.clashes: set[PairKey] = set()
+        self.oom_pairs: set[PairKey] = set()
         for profile in profiles:
             self.add(profile)
         for corun in coruns:
@@ -44,10 +44,10 @@ class Knowledge:
         for t in timings:
             self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
 
-    def add(self, record: Profile | CoRun | Peak | Clash) -> None:
-        if isinstance(record, Clash):
+    def add(self, record: Profile | CoRun | Peak | OomPair) -> None:
+        if isinstance(record, OomPair):
             pair = (record.workload, record.partner_workload)
-            self.clashes |= {(record.device_kind, a, b) for a, b in (pair, pair[::-1])}
+            self.oom_pairs |= {(record.device_kind, a, b) for a, b in (pair, pair[::-1])}
             return
         if isinstance(record, Peak):
             whose = (record.device_kind, record.workload)
@@ -67,7 +67,7 @@ class Knowledge:
             for table in (self._coruns, self._timings, self._summaries, self._learned):
                 for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
                     del table[stale]
-            self.clashes = {key for key in self.clashes if key[0] != kind or workload not in key[1:]}
+            self.oom_pairs = {key for key in self.oom_pairs if key[0] != kind or workload not in key[1:]}
         self._profiles[kind, workload] = record
 
     def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:

@@ -20,12 +20,12 @@ def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: b
     return list(map(partial(prepare, dry_run=dry_run), batch))
 
 
-def has_room(job: Job, devices: Sequence[DeviceInfo]) -> bool:
+def has_enough_devices(job: Job, devices: Sequence[DeviceInfo]) -> bool:
     return job.workers == 1 or job.workers <= _most(job, devices)
 
 
 def check_workers(batch: Sequence[Job], devices: Sequence[DeviceInfo]) -> None:
-    for job in (job for job in batch if not has_room(job, devices)):
+    for job in (job for job in batch if not has_enough_devices(job, devices)):
         where = " on one machine" * bool(job.spawns and devices[0].cluster)
         raise InputError(
             f"Job {job.name!r} has {job.workers} workers, which need as many devices of one kind{where}. "

@@ -166,7 +166,7 @@ def judge_pairs(
     backward = predictor.predict(device.kind, [(jobs[j].workload, jobs[i].workload) for i, j in pairs])
     return {
         (i, j): Verdict(False, "memory: one has run out of it beside the other")
-        if (device.kind, jobs[i].workload, jobs[j].workload) in predictor.clashes
+        if (device.kind, jobs[i].workload, jobs[j].workload) in predictor.oom_pairs
         else judge(jobs[i], jobs[j], a_by_b, b_by_a, free)
         for (i, j), a_by_b, b_by_a in zip(pairs, forward, backward, strict=True)
     }

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from random import Random
 from typing import cast
 
+from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignment, Usage
 from tensorshare.core.queue import Task
-from tensorshare.core.records import DeviceInfo, Means
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat, Usage
+from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
 from tensorshare.scheduling.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.simulation.latency import Colocation, uncontrolled, under_gpucolo
@@ -31,7 +31,7 @@ class Process:
         self.slowdown = 1.0  # beside its latest partner's steps
         self.beside: dict[Process, float] = {}  # the same, for each partner that it has had
         self.hold_from: float | None = None  # the value of `done` at which a pause takes effect
-        self.held, self.resume_at = False, math.inf
+        self.standing_still, self.resume_at = False, math.inf
         self.first_step_at: float | None = None
         self.ended_at: float | None = None
         self.solo_s = self.paused_s = 0.0  # since the first step: the work done, and the time stood still
@@ -67,7 +67,7 @@ class Process:
         return goal if self.hold_from is None else min(goal, self.hold_from)
 
 
-Stays = defaultdict[int, list[Process]]  # of each job, on whichever device
+Segments = defaultdict[int, list[Process]]  # of each job, on whichever device
 
 
 class SimulatedDevice:
@@ -80,13 +80,13 @@ class SimulatedDevice:
         unplayable: Unplayable,
         jobs: Sequence[SimulatedJob],
         random: Random,
-        stays: Stays,
+        segments: Segments,
         peers: Mapping[str, "SimulatedDevice"],
     ):
         self.info = DeviceInfo(
             f"sim:{index}", f"sim:{index}", world.device_kind, machine=str(index // world.per_machine)
         )
-        self._stays, self._peers = stays, peers
+        self._segments, self._peers = segments, peers
         self._lead, self._followers = self, list[SimulatedDevice]()
         self.busy_s = self.worked_s = 0.0  # with a job on it; and the same, weighted by its utilisation
         self.overflows = 0
@@ -103,27 +103,29 @@ class SimulatedDevice:
 
     @property
     def working(self) -> bool:
-        return any(not p.held or p.resume_at < math.inf for p in self._lead._processes.values())
+        return any(not p.standing_still or p.resume_at < math.inf for p in self._lead._processes.values())
 
-    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
-        if seat is None or seat.rank == 0:
+    def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        if assignment is None or assignment.rank == 0:
             self._lead._launch(
-                task, now, [self._peers[info.address] for info in seat.room] if seat else [self]
+                task,
+                now,
+                [self._peers[info.address] for info in assignment.addresses] if assignment else [self],
             )
 
-    def _launch(self, task: Task, now: float, room: list["SimulatedDevice"]) -> None:
-        if len(room) > 1 and not self._followers:
-            self._followers = [device for device in room if device is not self]
+    def _launch(self, task: Task, now: float, addresses: list["SimulatedDevice"]) -> None:
+        if len(addresses) > 1 and not self._followers:
+            self._followers = [device for device in addresses if device is not self]
             for device in self._followers:
                 self._processes |= device._processes
                 self._warm_at = min(self._warm_at, device._warm_at)
                 device._lead, device._processes, device._warm_at = self, {}, math.inf
-        indices = [device._index for device in room]
+        indices = [device._index for device in addresses]
         others = [p for p in self._processes.values() if not p.slots.keys().isdisjoint(indices)]
         slots = {at: min(set(range(len(others) + 1)) - {p.slots.get(at) for p in others}) for at in indices}
-        before = sum(stay.steps for stay in self._stays[task.id])
+        before = sum(segment.steps for segment in self._segments[task.id])
         process = self._processes[task.id] = Process(self._jobs[task.id], self._world, slots, now, before)
-        self._stays[task.id].append(process)
+        self._segments[task.id].append(process)
         for other in others:
             for a, b in ((process, other), (other, process)):
                 noise = self._random.lognormvariate(0, self._world.imperfections.pair_noise)
@@ -162,7 +164,9 @@ class SimulatedDevice:
         process = self._lead._processes[job]
         if not paused:
             process.hold_from = None
-            process.resume_at = now + self._world.imperfections.pause_s if process.held else math.inf
+            process.resume_at = (
+                now + self._world.imperfections.pause_s if process.standing_still else math.inf
+            )
         else:  # at the end of the step, or at once if it is starting up and has no ranks to wait for it
             process.resume_at, at_once = math.inf, process.first_step_at is None and process.job.workers == 1
             process.hold_from = process.done if at_once else max(1, math.ceil(process.done))
@@ -174,7 +178,7 @@ class SimulatedDevice:
         process = self._lead._processes[job]
         self.set_paused(job, True, now)
         process.leaving = True
-        if process.held:
+        if process.standing_still:
             process.resume_at = now + self._world.imperfections.save_s
 
     def next_change_at(self) -> float:
@@ -182,11 +186,11 @@ class SimulatedDevice:
         soonest = self._warm_at
         running = [p for p in self._processes.values() if p.hold_from is None]
         for process in self._processes.values():
-            if process.leaving and process.held:
+            if process.leaving and process.standing_still:
                 soonest = min(soonest, process.resume_at)
             elif process.leaving or process.hold_from is None or process.hold_from >= process.length:
                 pace_s = process.step_s * (_slowest(process, running) if len(running) > 1 else 1.0)
-                at = (process.resume_at if process.held else self._now) + (
+                at = (process.resume_at if process.standing_still else self._now) + (
                     process.goal - process.done
                 ) * pace_s
                 if process.leaving and process.goal < process.length:
@@ -196,11 +200,11 @@ class SimulatedDevice:
 
     def _next_change(self) -> tuple[float, Process | None]:
         soonest, first = math.inf, None
-        active = [p for p in self._processes.values() if not p.held and p.ended_at is None]
+        active = [p for p in self._processes.values() if not p.standing_still and p.ended_at is None]
         for process in self._processes.values():
             if process.ended_at is not None:
                 continue
-            if process.held:
+            if process.standing_still:
                 at = process.resume_at
             else:
                 process.pace_s = process.step_s * (_slowest(process, active) if len(active) > 1 else 1.0)
@@ -234,7 +238,7 @@ class SimulatedDevice:
                 continue
             busy.update(process.slots)
             stepping = process.first_step_at is not None
-            if process.held:
+            if process.standing_still:
                 process.paused_s += seconds if stepping and not process.leaving else 0.0
                 continue
             steps = seconds / process.pace_s
@@ -248,8 +252,8 @@ class SimulatedDevice:
         self.worked_s += seconds * min(len(busy), load)
 
     def _change(self, process: Process) -> None:
-        if process.held:
-            process.held, process.resume_at = False, math.inf
+        if process.standing_still:
+            process.standing_still, process.resume_at = False, math.inf
             process.ended_at = self._now if process.leaving else None
             return
         process.done = process.goal
@@ -263,7 +267,7 @@ class SimulatedDevice:
         if process.done >= process.length:
             process.ended_at = self._now
         elif process.done == process.hold_from:
-            process.held = True
+            process.standing_still = True
             if process.leaving:
                 process.resume_at = self._now + self._world.imperfections.save_s
 
@@ -274,7 +278,7 @@ class SimulatedDevice:
 
     def _sample(self, process: Process, detailed: bool) -> JobSample:
         now, reported = self._now, process.reported
-        if process.stepped and not process.held and process.ended_at is None:
+        if process.stepped and not process.standing_still and process.ended_at is None:
             self._jitter(process)
             if process.done >= process.steps + 1:
                 process.steps = int(process.done)
@@ -284,12 +288,18 @@ class SimulatedDevice:
         end = None
         if process.ended_at is not None:
             failed, method = process.out_of_memory, "checkpoint" if process.suspended else ""
-            end = Exit(process.ended_at, int(failed), out_of_memory=failed, suspended=cast(Means, method))
-        first_at, held = process.first_step_at, process.held and not process.leaving
-        means: Means = "checkpoint" if process.job.suspendable and first_at is not None else ""
+            end = Exit(
+                process.ended_at, int(failed), out_of_memory=failed, suspended=cast(SuspendMethod, method)
+            )
+        first_at, standing_still = process.first_step_at, process.standing_still and not process.leaving
+        suspend_method: SuspendMethod = (
+            "checkpoint" if process.job.suspendable and first_at is not None else ""
+        )
         step_at = None if first_at is None else process.step_at
         if not detailed:
-            return JobSample(process.steps, first_at, step_at, held, 1, None, (), end, means)
+            return JobSample(
+                process.steps, first_at, step_at, standing_still, 1, None, (), end, suspend_method
+            )
         ends: list[float] = []
         if first_at is not None:
             if not reported[0]:
@@ -302,7 +312,9 @@ class SimulatedDevice:
             if now > self._polled_at
             else None
         )
-        return JobSample(process.steps, first_at, step_at, held, 1, usage, ends, end, means)
+        return JobSample(
+            process.steps, first_at, step_at, standing_still, 1, usage, ends, end, suspend_method
+        )
 
     def _jitter(self, process: Process) -> None:
         """Noise changes how many steps the time since the last poll was good for, alone or not."""

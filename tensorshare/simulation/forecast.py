@@ -11,7 +11,7 @@ from tensorshare.core.job import Job
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.budget.ledger import EVEN_SPLIT
 from tensorshare.scheduling.engine.profiler import TOLD_GAP_SHARE
 from tensorshare.scheduling.policies.custom import name_of, policy_of
@@ -26,14 +26,14 @@ _NOTE = "Simulated from this lab's profiles and estimates, taken as true, on dev
 def forecast(
     jobs: Sequence[Job],
     policies: Sequence[Any],
-    knowledge: Knowledge,
+    predictor: SlowdownPredictor,
     devices: Sequence[DeviceInfo],
     free: Memory,
     pairing: Pairing,
 ) -> Comparison:
     kind, workloads, profiles = devices[0].kind, {}, {}
     for job in jobs:
-        profile = knowledge.profile(kind, job.profile_key)
+        profile = predictor.profile(kind, job.profile_key)
         if profile is None or profile.step_s is None:
             raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first: lab.profile.")
         if job.steps is None:
@@ -51,7 +51,7 @@ def forecast(
         if check_memory([Memory.needed_by(profiles[key]) for key in pair], free).fits is not False
     ]
     slowdowns = {
-        pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, knowledge.predict(kind, pairs), strict=True)
+        pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, predictor.predict(kind, pairs), strict=True)
     }
     world = World(kind, workloads, slowdowns, Imperfections())
     batch = [
@@ -76,7 +76,7 @@ def forecast(
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
         queue = [j._replace(suspendable=False) for j in ruled] if policy == "tensorshare" else batch
-        played = play(world, queue, policy_of(policy), copy.deepcopy(knowledge), len(devices), 0)
+        played = play(world, queue, policy_of(policy), copy.deepcopy(predictor), len(devices), 0)
         return Simulation(setting, kind, *played, notes)
 
     results = [result(policy) for policy in policies]

@@ -12,11 +12,11 @@ from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, Policy
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.scheduler import Scheduler
 from tensorshare.simulation import fairness
-from tensorshare.simulation.device import Process, SimulatedDevice, Stays
-from tensorshare.simulation.result import Outcome, Stay, Totals
+from tensorshare.simulation.device import Process, Segments, SimulatedDevice
+from tensorshare.simulation.result import Outcome, Segment, Totals
 from tensorshare.simulation.world import SimulatedJob, Unplayable, World
 
 PATIENCE_S = 1e8  # with nothing running and nothing to come, for a policy that is waiting for a time
@@ -27,7 +27,7 @@ def play(
     world: World,
     jobs: Sequence[SimulatedJob],
     policy: Policy,
-    knowledge: Knowledge,
+    predictor: SlowdownPredictor,
     count: int,
     seed: int,
     hide_lengths: bool = False,
@@ -38,11 +38,11 @@ def play(
     """What became of each job, in the order given, and what the devices did in all."""
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
     queue, random, unplayable = [jobs[at] for at in order], Random(seed), Unplayable(world)
-    scheduler, devices = Scheduler(knowledge, {_POLICY: policy}), dict[str, SimulatedDevice]()
+    scheduler, devices = Scheduler(predictor, {_POLICY: policy}), dict[str, SimulatedDevice]()
     engine = scheduler.engine
-    stays: Stays = defaultdict(list)
+    segments: Segments = defaultdict(list)
     for index in range(count):
-        device = SimulatedDevice(index, world, unplayable, queue, random, stays, devices)
+        device = SimulatedDevice(index, world, unplayable, queue, random, segments, devices)
         devices[device.info.address] = device
         engine.add_device(device)
     anywhere, retry_at = frozenset(devices), math.inf
@@ -100,12 +100,12 @@ def play(
         while heap and wakes[heap[0][1]] != heap[0][0]:
             heapq.heappop(heap)
 
-    crashes = sum(stay.out_of_memory for each in stays.values() for stay in each)
-    for each in stays.values():
-        each[:] = [stay for stay in each if not stay.out_of_memory]
-    rhos = fairness.rhos([_life(stays[job], world) for job in range(len(queue))], count)
-    outcomes = {order[job]: _outcome(stays[job], rhos[job]) for job in range(len(queue))}
-    services = [stay for each in stays.values() for stay in each if stay.job.service]
+    crashes = sum(segment.out_of_memory for each in segments.values() for segment in each)
+    for each in segments.values():
+        each[:] = [segment for segment in each if not segment.out_of_memory]
+    rhos = fairness.rhos([_life(segments[job], world) for job in range(len(queue))], count)
+    outcomes = {order[job]: _outcome(segments[job], rhos[job]) for job in range(len(queue))}
+    services = [segment for each in segments.values() for segment in each if segment.job.service]
     totals = Totals(
         sum(device.busy_s for device in devices.values()),
         sum(device.worked_s for device in devices.values()),
@@ -135,23 +135,23 @@ def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: 
     )
 
 
-def _life(stays: list[Process], world: World) -> fairness.Life:
-    job, last = stays[0].job, stays[-1]
-    alone_s = world.workloads[job.workload].startup_s + last.step_s + _solo_s(stays)
+def _life(segments: list[Process], world: World) -> fairness.Life:
+    job, last = segments[0].job, segments[-1]
+    alone_s = world.workloads[job.workload].startup_s + last.step_s + _solo_s(segments)
     return fairness.Life(job.owner, job.arrival_s, last.ended_at or 0.0, alone_s, job.workers)
 
 
-def _solo_s(stays: list[Process]) -> float:
+def _solo_s(segments: list[Process]) -> float:
     """From its very first step."""
-    return sum(stay.solo_s for stay in stays) + stays[0].step_s * (len(stays) - 1)
+    return sum(segment.solo_s for segment in segments) + segments[0].step_s * (len(segments) - 1)
 
 
-def _outcome(stays: list[Process], rho: float) -> Outcome:
-    first, last, solo_s = stays[0], stays[-1], _solo_s(stays)
+def _outcome(segments: list[Process], rho: float) -> Outcome:
+    first, last, solo_s = segments[0], segments[-1], _solo_s(segments)
     job, first_at, end = first.job, first.first_step_at, last.ended_at
     assert first_at is not None and end is not None  # noqa: PT018
-    paused_s = sum(stay.paused_s for stay in stays)
-    slowed = (first.beside or paused_s or len(stays) > 1) and solo_s
+    paused_s = sum(segment.paused_s for segment in segments)
+    slowed = (first.beside or paused_s or len(segments) > 1) and solo_s
     device, slot = next(iter(last.slots.items()))
     return Outcome(
         name=job.name,
@@ -166,15 +166,19 @@ def _outcome(stays: list[Process], rho: float) -> Outcome:
         paused_s=paused_s,
         slowdown=max(1.0, round((end - first_at) / solo_s, 6)) if slowed else 1.0,
         max_slowdown=job.max_slowdown,
-        partners=[other.job.name for stay in stays for other in stay.beside if not other.out_of_memory],
+        partners=[
+            other.job.name for segment in segments for other in segment.beside if not other.out_of_memory
+        ],
         device=device,
         slot=slot,
-        suspensions=len(stays) - 1,
-        suspended_s=sum((after.first_step_at or 0.0) - before.step_at for before, after in pairwise(stays)),
+        suspensions=len(segments) - 1,
+        suspended_s=sum(
+            (after.first_step_at or 0.0) - before.step_at for before, after in pairwise(segments)
+        ),
         rho=rho,
-        stays=[
-            Stay(device, slot, stay.launched_at, stay.first_step_at or 0.0, stay.ended_at or 0.0)
-            for stay in stays
-            for device, slot in stay.slots.items()
+        segments=[
+            Segment(device, slot, segment.launched_at, segment.first_step_at or 0.0, segment.ended_at or 0.0)
+            for segment in segments
+            for device, slot in segment.slots.items()
         ],
     )

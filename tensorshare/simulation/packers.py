@@ -6,7 +6,7 @@ from collections.abc import Container
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.packing import rules
-from tensorshare.scheduling.policies.device_sets import cheapest_room, placed_in
+from tensorshare.scheduling.policies.device_sets import cheapest_devices, placed_in
 from tensorshare.scheduling.policies.placing import idle_devices
 from tensorshare.simulation.loads import Loads
 
@@ -33,7 +33,7 @@ class Packer:
         hosts = [
             (d, d.jobs[0].task)
             for d in view.devices
-            if len(d.jobs) == 1 and not (d.jobs[0].task.alone or d.jobs[0].room)
+            if len(d.jobs) == 1 and not (d.jobs[0].task.alone or d.jobs[0].addresses)
         ]
         seen, self._seen = self._seen, (len(view.waiting), len(idle), [task.id for _, task in hosts])
         if seen == self._seen and not view.arrived:  # those that wait have been refused by all of these
@@ -41,10 +41,13 @@ class Packer:
         plan: Plan = {}
         for task in view.waiting if idle else ():
             if task.workers > 1:
-                room = cheapest_room(view, task, {device.address: 0.0 for device in idle})
-                if room is None:  # none may take an idle device before it, or it might never start
+                addresses = cheapest_devices(view, task, {device.address: 0.0 for device in idle})
+                if addresses is None:  # none may take an idle device before it, or it might never start
                     break
-                plan[task.id], idle = placed_in(room, ""), [d for d in idle if d.address not in room]
+                plan[task.id], idle = (
+                    placed_in(addresses, ""),
+                    [d for d in idle if d.address not in addresses],
+                )
             elif not self._join(view, task, hosts, plan):
                 hosts.append((idle.pop(0), task))
                 plan[task.id] = Placement(hosts[-1][0].address)

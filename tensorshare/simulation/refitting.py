@@ -7,7 +7,7 @@ from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.correction import MIN_MEASURED
 from tensorshare.prediction.learning.fitting import MOST_MEASURED_JOBS, fit_for_lab
 from tensorshare.prediction.learning.model import Model
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 
 GROWTH = 1.3  # A fit takes about a second, so it is repeated only once the measured pairs have grown so much.
 
@@ -21,7 +21,7 @@ class Refitter:
     """
 
     def __init__(
-        self, predictor: Knowledge, kind: str, families: Mapping[str, str], start: Model | None
+        self, predictor: SlowdownPredictor, kind: str, families: Mapping[str, str], start: Model | None
     ) -> None:
         self._predictor, self._kind, self._families = predictor, kind, families
         self._table = start.table if start else Measurements(kind, [], {})

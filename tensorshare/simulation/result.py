@@ -20,7 +20,7 @@ class Setting(NamedTuple):
     seed: int
 
 
-class Stay(NamedTuple):
+class Segment(NamedTuple):
     device: int
     slot: int
     launch_s: float
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     suspensions: int
     suspended_s: float  # from each last step before to the first after
     rho: float  # its owner's finish-time fairness
-    stays: list[Stay]
+    segments: list[Segment]
 
 
 class Totals(NamedTuple):
@@ -61,8 +61,8 @@ class Totals(NamedTuple):
 
 RARE = ("out_of_memory_events", "objectives_missed_rate")  # shown where they are not 0
 _COLUMNS = dict.fromkeys(Outcome._fields[:-1], "float64")
-_STAY_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
-_STAY_COLUMNS |= dict.fromkeys(Stay._fields[2:], "float64")
+_SEGMENT_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
+_SEGMENT_COLUMNS |= dict.fromkeys(Segment._fields[2:], "float64")
 _COLUMNS |= {"name": "str", "partners": "object", "job": "str", "device": "int64", "slot": "int64"}
 _COLUMNS |= {"workers": "int64", "owner": "object", "suspensions": "int64"}
 
@@ -98,10 +98,12 @@ class Simulation(Table):
     def stays(self) -> "pandas.DataFrame":
         """A row for each time that a job was on a device. `row` is in `to_frame()`."""
         rows = [
-            (at, outcome.name, *stay) for at, outcome in enumerate(self._outcomes) for stay in outcome.stays
+            (at, outcome.name, *segment)
+            for at, outcome in enumerate(self._outcomes)
+            for segment in outcome.segments
         ]
         return frame(
-            _STAY_COLUMNS, {name: [row[at] for row in rows] for at, name in enumerate(_STAY_COLUMNS)}
+            _SEGMENT_COLUMNS, {name: [row[at] for row in rows] for at, name in enumerate(_SEGMENT_COLUMNS)}
         )
 
 

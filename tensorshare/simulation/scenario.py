@@ -12,12 +12,12 @@ from typing import Any
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import power_of
-from tensorshare.core.records import Clash, Estimate, Profile, Timing
+from tensorshare.core.records import Estimate, OomPair, Profile, Timing
 from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
 from tensorshare.datasets.traces.reading import read_arrivals
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.prediction.learning.model import Model
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.custom import name_of, policy_of
 from tensorshare.simulation.loads import Given, Loads
@@ -81,7 +81,7 @@ class Scenario:
             self._world = replace(self._world, overflow=self._loads.overflow)
         self.most_workers = max((arrival.workers for arrival in arrivals), default=1)
         if self.most_workers > 1:
-            self._add_gangs(truth)
+            self._add_multi_worker_jobs(truth)
         if any(arrival.job is None for _, arrival in self._arrivals):
             self._notes.append("Jobs that name no workload were each given one of the table's at random.")
         if unknown := len(truth.jobs) ** 2 - len(truth.slowdowns) - Counter(truth.fits.values())[False]:
@@ -117,7 +117,7 @@ class Scenario:
             warnings.warn(text, stacklevel=4)
         return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), lacks
 
-    def _add_gangs(self, truth: Measurements) -> None:
+    def _add_multi_worker_jobs(self, truth: Measurements) -> None:
         """A job on several devices is a workload of its own."""
         gangs = [arrival for _, arrival in self._arrivals if arrival.workers > 1]
         workloads, ranks = dict(self._world.workloads), {}
@@ -175,7 +175,7 @@ class Scenario:
     ) -> Simulation:
         name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
         world = replace(self._world if name in PACKERS else self._with_memory(), controlled=name == GPUCOLO)
-        knowledge = self._knowledge(world, name == ORACLE, Random(f"profiles {seed}"))
+        knowledge = self._predictor(world, name == ORACLE, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
                 f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
@@ -233,11 +233,11 @@ class Scenario:
         }
         return replace(world, workloads=workloads, memory_mib=self._loads.memory_mib)
 
-    def _knowledge(self, world: World, oracle: bool, random: Random) -> Knowledge:
+    def _predictor(self, world: World, oracle: bool, random: Random) -> SlowdownPredictor:
         """With no predictor there are no profiles either: each workload's first job is profiled in place."""
         kind = world.device_kind
         if self._estimates is None and not oracle:
-            return Knowledge(stand_ins=world.ranks)
+            return SlowdownPredictor(stand_ins=world.ranks)
         profiles = [
             Profile(
                 name,
@@ -259,20 +259,20 @@ class Scenario:
             for p, e in estimates.items()
             if e.source == "measured" and e.slowdown
         ]
-        knowledge = Knowledge(profiles, timings=measured, stand_ins=world.ranks)
+        knowledge = SlowdownPredictor(profiles, timings=measured, stand_ins=world.ranks)
         predicted = {p: e for p, e in estimates.items() if e.source == "predicted" and not self._model}
         knowledge.adopt({(kind, *pair): estimate for pair, estimate in predicted.items()})
         for pair in self._known_unfit:
-            knowledge.add(Clash(kind, *pair))
+            knowledge.add(OomPair(kind, *pair))
         return knowledge
 
 
-class _Oracle(Knowledge):
+class _Oracle(SlowdownPredictor):
     """Knows every slowdown in the table, and needs no margin. It still meets the devices' noise."""
 
     def __init__(self, profiles: Sequence[Profile], world: World) -> None:
         super().__init__(profiles)
-        self.clashes = {(world.device_kind, *pair) for pair in world.unfit}
+        self.oom_pairs = {(world.device_kind, *pair) for pair in world.unfit}
         self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:

@@ -11,7 +11,7 @@ import pytest
 from helpers import TESTS, python, rows
 
 import tensorshare as ts
-from tensorshare.core.scheduling import JobSample
+from tensorshare.core.device import JobSample
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.launch import prepare

@@ -2,7 +2,7 @@ import pytest
 from helpers import profile
 
 from tensorshare.core.records import CoRun, Timing
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.prediction.prior import contention_prior
 
 
@@ -37,28 +37,32 @@ def test_a_missing_figure_gives_unknown_and_never_idle(partner):
 
 def test_measurements_are_directional_weighted_by_time_and_kept_to_their_device_kind():
     coruns = [corun("a", "b", 1.2, 30), corun("a", "b", 1.6, 10, 2), corun("b", "a", 9, kind="other")]
-    a_by_b, b_by_a = Knowledge([profile("a"), profile("b")], coruns).predict("test", [("a", "b"), ("b", "a")])
+    a_by_b, b_by_a = SlowdownPredictor([profile("a"), profile("b")], coruns).predict(
+        "test", [("a", "b"), ("b", "a")]
+    )
     assert (a_by_b.source, b_by_a.source) == ("measured", "predicted")
     assert a_by_b.slowdown == pytest.approx(1.3)
     assert a_by_b.upper > 1.6
 
 
 def test_a_brief_co_run_is_not_trusted():
-    knowledge = Knowledge([profile("a"), profile("b")], [corun("a", "b", 1.0, seconds=0.8)])
-    assert knowledge.predict("test", [("a", "b")])[0].source == "predicted"
+    predictor = SlowdownPredictor([profile("a"), profile("b")], [corun("a", "b", 1.0, seconds=0.8)])
+    assert predictor.predict("test", [("a", "b")])[0].source == "predicted"
 
 
 def test_profiling_again_forgets_the_workloads_measurements():
-    knowledge = Knowledge([profile("a"), profile("b")], [corun("b", "a", 1.9)])
-    knowledge.add(profile("a", 0.3))
-    assert knowledge.predict("test", [("b", "a")])[0].source == "predicted"
+    predictor = SlowdownPredictor([profile("a"), profile("b")], [corun("b", "a", 1.9)])
+    predictor.add(profile("a", 0.3))
+    assert predictor.predict("test", [("b", "a")])[0].source == "predicted"
 
 
 def test_timings_pool_with_co_runs_and_either_outranks_an_import():
     imported, timed = Timing("test", "a", "b", 3.0, None), Timing("test", "a", "b", 1.6, 10)
 
     def estimate(coruns, timings):
-        return Knowledge([profile("a"), profile("b")], coruns, timings).predict("test", [("a", "b")])[0]
+        return SlowdownPredictor([profile("a"), profile("b")], coruns, timings).predict("test", [("a", "b")])[
+            0
+        ]
 
     assert (estimate([], [imported]).slowdown, estimate([], [imported]).basis) == (3.0, "imported")
     assert estimate([], [imported, timed]).slowdown == 1.6

@@ -11,7 +11,7 @@ from tensorshare.cli import main
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.core.scheduling import DeviceView
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.engine.capacity import PATIENCE_S, Capacity
 from tensorshare.scheduling.policies import POLICIES
 
@@ -75,7 +75,7 @@ def test_a_policy_of_ones_own_may_still_choose_a_full_card(fake_gpus, open_lab):
 
 
 def test_no_job_waits_for_ever_or_for_an_empty_card():
-    capacity = Capacity(Knowledge([profile("w", peak_memory_mib=16500.0)]))
+    capacity = Capacity(SlowdownPredictor([profile("w", peak_memory_mib=16500.0)]))
     task = Task(1, "job", "w", 1.3, None, ("GPU-a",), "dedicated")
 
     def may_start(others_mib, now):

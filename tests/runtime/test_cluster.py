@@ -10,9 +10,9 @@ import pytest
 from helpers import TESTS
 
 import tensorshare as ts
+from tensorshare.core.device import DeviceSample, Exit, JobSample
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample
 from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.cluster.actor import Reply
 from tensorshare.runtime.cluster.fleet import Fleet
@@ -81,7 +81,7 @@ def test_after_a_start_that_failed_only_the_machine_says_that_the_job_is_not_run
     device.actor = object()
     device.start(Task(1, "job", "w", 2.0, None, (), ""), 0.0)
     assert device.poll(1.0).jobs[1].exit is None
-    assert device.wishes()[1].started
+    assert device.desired_states()[1].started
     found = JobSample(exit=None if running else Exit(1.0, None, "has vanished", lost=True))
     device.receive(Reply(1.0, DeviceSample(None, {1: found}), {}), now=1.0)
     assert device.poll(2.0).jobs[1].exit == (

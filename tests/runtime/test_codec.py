@@ -35,7 +35,7 @@ def test_every_field_of_a_stored_record_has_a_key(kind):
 
 def test_records_come_back_as_they_were_stored():
     cluster = Cluster([Sim("a"), Sim("b")]).run(until=20)
-    tracker, profile = cluster.engine.running[0], cluster.knowledge.profile("test", "a")
+    tracker, profile = cluster.engine.running[0], cluster.predictor.profile("test", "a")
     status = tracker.status()
     assert decode(type(status), json.loads(to_json(status)), state=status.state) == status
     assert decode(type(profile), json.loads(to_json(profile))) == profile

@@ -199,7 +199,7 @@ def test_a_suspension_by_signal_stops_no_client_and_comes_between_steps(on_gpu, 
     (tmp_path / "launcher.py").write_text(LAUNCHER)
     job = on_gpu(foreign, line=f"{sys.executable} launcher.py {{}}; touch evaluated", suspend="SIGUSR1")
     launcher = job.process.parent()
-    until(lambda: job.poll().steps and job.poll().means and (tmp_path / "in-flight").exists())
+    until(lambda: job.poll().steps and job.poll().suspend_method and (tmp_path / "in-flight").exists())
     job.device.suspend(1, time.monotonic())
     assert until(lambda: job.poll().exit).suspended == "signal"
     assert f"terminate_client {os.environ['FAKE_MPS_SERVER']} {launcher.pid} A" in fake_mps()

@@ -207,7 +207,7 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     db.close()
     run, served = ts.Lab(tmp_path, "cpu:0").runs()
     assert served.status().services().windows_met[0] == served.status().latencies().latency_s.count() > 0
-    report, knowledge = run.status(), Store(tmp_path).knowledge()
+    report, predictor = run.status(), Store(tmp_path).predictor()
     frame = rows(report)
     assert frame.state.to_dict() == {"a": "done", "b": "done", "dropped": "failed", "flaky": "failed"}
     assert (frame.partners.a, frame.attempt.flaky, frame.steps_done.b) == (["b"], 2, 200)
@@ -215,7 +215,7 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     assert len(report.history("a")) > 3
     assert report.coruns().slowdown.notna().tolist() == [True, True]
     assert {"started", "ended", "retried"} <= set(run.events().event)
-    assert knowledge.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
-    assert knowledge.measured("CPU core").keys() == {("w", "w")}
+    assert predictor.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
+    assert predictor.measured("CPU core").keys() == {("w", "w")}
     assert run._store.described(run._job("dropped").id)[0].after == ("flaky",)
     assert run._store._version() == 2

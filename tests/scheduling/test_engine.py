@@ -122,7 +122,7 @@ def test_a_pair_that_only_looks_bad_is_cleared_by_timing_the_job_alone(profile_e
     sims = [Sim("stale", length_s=30, profile_error=profile_error), Sim("partner", length_s=30)]
     cluster = Cluster(sims, truth=constant(stale=1.1, partner=1.1)).run()
     assert max(sim.slowdown for sim in sims) <= 1.3
-    assert cluster.knowledge.predict("test", [("stale", "partner")])[0].slowdown == pytest.approx(
+    assert cluster.predictor.predict("test", [("stale", "partner")])[0].slowdown == pytest.approx(
         1.1, rel=0.08
     )
 
@@ -176,7 +176,7 @@ def test_a_job_with_no_profile_starts_alone_and_is_profiled_in_place():
 
 def test_a_co_run_is_measured_in_both_directions_and_overrides_the_prediction():
     cluster = Cluster([Sim("a", limit=2), Sim("b", limit=2)], truth=constant(a=1.5, b=1.1)).run()
-    a_by_b, b_by_a = cluster.knowledge.predict("test", [("a", "b"), ("b", "a")])
+    a_by_b, b_by_a = cluster.predictor.predict("test", [("a", "b"), ("b", "a")])
     assert (a_by_b.source, b_by_a.source) == ("measured", "measured")
     assert (a_by_b.slowdown, b_by_a.slowdown) == pytest.approx((1.5, 1.1), rel=0.02)
     assert {round(e.record.predicted, 3) for e in cluster.events if isinstance(e.record, CoRun)} == {1.052}
@@ -200,7 +200,7 @@ def test_an_account_survives_being_stored_and_restored():
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
     trackers, cluster.engine = (
         cluster.engine.running.values(),
-        Engine(cluster.engine._policy, cluster.knowledge),
+        Engine(cluster.engine._policy, cluster.predictor),
     )
     cluster.engine.add_device(cluster.devices[0])
     for tracker in trackers:

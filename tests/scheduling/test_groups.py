@@ -68,7 +68,7 @@ def test_every_member_of_a_group_ends_with_a_true_account(specs):
 
 def test_time_in_a_larger_group_is_not_taken_for_a_pairs():
     cluster = crowded([Sim(name, length_s=20, limit=math.inf) for name in "abc"], 3)
-    assert cluster.knowledge.measured("test") == {}
+    assert cluster.predictor.measured("test") == {}
 
 
 def test_on_a_simulated_device_the_partners_delays_add_up():

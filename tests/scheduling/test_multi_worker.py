@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
+from tensorshare.core.device import JobSample, RankSample
 from tensorshare.core.memory import Memory
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import DeviceInfo, Estimate
-from tensorshare.core.scheduling import ClusterView, DeviceView, JobSample, RankSample
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.core.scheduling import ClusterView, DeviceView
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.engine.multi_worker import Lockstep
-from tensorshare.scheduling.policies.device_sets import cheapest_room
+from tensorshare.scheduling.policies.device_sets import cheapest_devices
 from tensorshare.scheduling.selection import Candidate, judge
 
 SLOWDOWNS = {("big", "big"): 1.2, ("big", "small"): 1.1, ("small", "big"): 1.2, ("small", "small"): 1.9}
@@ -68,8 +69,8 @@ def test_a_room_is_of_one_kind_and_on_as_few_machines_as_can_be():
 
     def room(workers, idle, spawns=False):
         task = Task(0, "", "", 2, None, tuple(cards), "", workers=workers, spawns=spawns)
-        found = cheapest_room(
-            ClusterView(0, views, (), Queue(), [], Knowledge()), task, dict.fromkeys(idle, 0.0)
+        found = cheapest_devices(
+            ClusterView(0, views, (), Queue(), [], SlowdownPredictor()), task, dict.fromkeys(idle, 0.0)
         )
         return found and " ".join(found)
 

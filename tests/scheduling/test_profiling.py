@@ -6,7 +6,7 @@ import pytest
 from helpers import STEPPER, python, rows, stepper
 
 import tensorshare as ts
-from tensorshare.core.scheduling import JobSample, Usage
+from tensorshare.core.device import JobSample, Usage
 from tensorshare.scheduling.engine.profiler import Profiler
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from helpers import profile
 
+from tensorshare.core.device import DeviceSample, Exit, JobSample, Usage
 from tensorshare.core.latencies import Latencies, Throttle, Traffic
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Usage
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.devices.gpu import GpuDevice
 from tensorshare.scheduling.scheduler import Scheduler
 
@@ -33,7 +33,7 @@ class Card:
         self.throttle, self.thread_pct, self.steps = Throttle(), 100, 0.0
         self.requests, self.fault = 3, ""
 
-    def start(self, task, now, seat=None):
+    def start(self, task, now, assignment=None):
         self.jobs[task.id] = now
         if task.id == TRAINER:
             self.steps = 1.0
@@ -56,7 +56,7 @@ class Card:
             load = (not yields) * duty * self.started_pcts[-1] / 100
             self.steps += duty * (1 - self.busy) * TICK_S / STEP_S
             samples[TRAINER] = JobSample(
-                int(self.steps), self.jobs[TRAINER], now, self.paused, means="checkpoint"
+                int(self.steps), self.jobs[TRAINER], now, self.paused, suspend_method="checkpoint"
             )
             if self.leaving:
                 samples[TRAINER] = samples[TRAINER]._replace(exit=Exit(now, 0, suspended="checkpoint"))
@@ -73,10 +73,10 @@ class Card:
 
 class Site:
     def __init__(self, *cards, policy="tensorshare", limit=10.0, known=True, mib=1000.0, **objective):
-        knowledge, self.now, self.events = Knowledge(), 0.0, []
+        predictor, self.now, self.events = SlowdownPredictor(), 0.0, []
         if known:
-            knowledge.add(profile("trainer", 1.0, STEP_S, peak_memory_mib=mib))
-        self.scheduler = Scheduler(knowledge)
+            predictor.add(profile("trainer", 1.0, STEP_S, peak_memory_mib=mib))
+        self.scheduler = Scheduler(predictor)
         self.engine = self.scheduler.engine
         for card in cards:
             self.engine.add_device(card)

@@ -82,9 +82,9 @@ def test_every_job_ends_within_memory_and_work_is_conserved(
     )
 
     stays = result.stays().join(frame[["job", "partners", "workers"]], on="row")
-    for _, stay in stays.groupby(["row", "launch_s"]):
-        assert stay.device.nunique() == stay.workers.iloc[0]
-        assert (stay.device // 2).nunique() == math.ceil(len(stay) / 2)
+    for _, segment in stays.groupby(["row", "launch_s"]):
+        assert segment.device.nunique() == segment.workers.iloc[0]
+        assert (segment.device // 2).nunique() == math.ceil(len(segment) / 2)
     held_s = 0
     for _, jobs in stays.sort_values("launch_s").groupby("device"):
         for job in jobs.itertuples():

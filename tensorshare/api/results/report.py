@@ -51,7 +51,7 @@ _HISTORY_COLUMNS = {
     "projected_slowdown": "float64",
     "paused_s": "float64",
 }
-_STAY_COLUMNS = {"name": "str", "device": "str", "start_s": "float64", "end_s": "float64"}
+_SEGMENT_COLUMNS = {"name": "str", "device": "str", "start_s": "float64", "end_s": "float64"}
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
     "job": "str",
@@ -168,7 +168,7 @@ class Report(Table):
         super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
 
     def _label(self, status: Status) -> str:
-        labels = [self._labels[address] for address in status.room if address in self._labels]
+        labels = [self._labels[address] for address in status.addresses if address in self._labels]
         return " ".join([label.partition(", ")[0] for label in labels[:-1]] + labels[-1:])
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -194,16 +194,16 @@ class Report(Table):
         rows = []
         for name, entry in self._entries.items():
             stays: list[Any] = [
-                (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.stays
+                (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.segments
             ]
             for address, start_s, end_s in stays or [
-                (at, *entry.times().values()) for at in entry.status.room
+                (at, *entry.times().values()) for at in entry.status.addresses
             ]:
                 if start_s is not None:
                     rows.append(
                         {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
                     )
-        return Table("", _STAY_COLUMNS, rows).to_frame()
+        return Table("", _SEGMENT_COLUMNS, rows).to_frame()
 
     def services(self) -> "pandas.DataFrame":
         """Each service's latency against its objective, and in how many windows that was met."""
@@ -237,7 +237,7 @@ def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | 
         if entry.status.state in ("queued", "suspended"):
             queued.append((left_s, entry.workers))
         elif entry.status.state == "running":
-            busy |= {address: max(busy.get(address, 0.0), left_s) for address in entry.status.room}
+            busy |= {address: max(busy.get(address, 0.0), left_s) for address in entry.status.addresses}
     free_at = sorted(busy.values())
     for length_s, workers in queued:
         taken = [heapq.heappop(free_at) for _ in free_at[:workers]]

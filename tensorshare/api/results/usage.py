@@ -20,7 +20,7 @@ _COLUMNS = {
 }
 
 
-class Usage(Table):
+class DeviceUsage(Table):
     """A row for each device. "Our" part is that of this lab's jobs, and the rest is other programs'."""
 
     def __init__(self, readings: Sequence[tuple[DeviceInfo, list[str], Occupancy]]) -> None:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignment
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat
+from tensorshare.core.released import pickled_as
 from tensorshare.runtime.cluster import connection, environment
 from tensorshare.runtime.cluster.lease import Renewer
 from tensorshare.runtime.cluster.places import as_local, node_folder
@@ -20,17 +21,18 @@ from tensorshare.runtime.devices.cards import visible_gpus
 from tensorshare.runtime.devices.discovery import open_device
 from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop
 from tensorshare.runtime.devices.local import free_port
-from tensorshare.runtime.devices.process import Fate, fate
+from tensorshare.runtime.devices.process import JobCondition, condition_of
 from tensorshare.runtime.devices.secrets import secrets_in
 
 LOG_BYTES = 2**20  # of one job, in one reply
 _UNCONFIRMED = "its machine cannot reach the head of the cluster"
 
 
-class Wish(NamedTuple):
+@pickled_as("tensorshare.cluster.station", "Wish")
+class DesiredState(NamedTuple):
     """All that the supervisor wants of a job. It is sent whole each time, so no order can get lost."""
 
-    seat: Seat | None = None
+    assignment: RankAssignment | None = None
     started: bool = False
     paused: bool = False
     from_step: int = 0
@@ -45,7 +47,7 @@ class Reply(NamedTuple):
     logs: dict[int, bytes]
 
 
-class Station:
+class DeviceActor:
     """Drives the one of `candidates` that Ray has reserved for this actor, or none if Ray chose another GPU.
 
     With no `lease_s` it is a visitor, which reserves nothing and renews no lease.
@@ -64,7 +66,7 @@ class Station:
         self._renewer = Renewer(self._info.machine, lease_s) if lease_s else None
         if lease_s:
             self._device.take_turns_with_other_labs()
-        self._granted: dict[int, Wish] = {}
+        self._granted: dict[int, DesiredState] = {}
         self._secrets: dict[int, list[bytes]] = {}
 
     def address(self) -> str | None:
@@ -73,14 +75,19 @@ class Station:
     def port(self) -> int:
         return free_port()
 
-    def fate(self, job: int) -> Fate:
-        return self._device.fate(job)
+    def fate(self, job: int) -> JobCondition:
+        return self._device.condition_of(job)
 
     def start(
-        self, job: int, seat: Seat | None, launch: Launch, checkpoints: str, meeting: Mapping[str, str]
+        self,
+        job: int,
+        assignment: RankAssignment | None,
+        launch: Launch,
+        checkpoints: str,
+        meeting: Mapping[str, str],
     ) -> None:
         folder = JobFolder.of(self._folder, job)
-        if seat is None or seat.leads:
+        if assignment is None or assignment.leads:
             launch = unpacked(launch, self._folder, meeting)
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)
@@ -93,48 +100,50 @@ class Station:
             except OSError as error:
                 raise DeviceError(str(error)) from error
             self._secrets[job] = secrets_in(launch.env)
-        self._device.start(Task(job, "", "", 1.0, None, (), ""), time.monotonic(), _local(seat))
-        self._granted[job] = Wish()
+        self._device.start(Task(job, "", "", 1.0, None, (), ""), time.monotonic(), _local(assignment))
+        self._granted[job] = DesiredState()
 
     def _lease(self, job: int) -> None:
         if self._renewer:
             self._renewer.add(job, JobFolder.of(self._folder, job))
 
-    def steer(self, wishes: Mapping[int, Wish]) -> None:
+    def steer(self, desired_states: Mapping[int, DesiredState]) -> None:
         device, now = self._device, time.monotonic()
         for job, had in self._granted.items():
-            wish = wishes.get(job, had._replace(stop=Stop.NOW))  # or it has been given up for lost
-            if wish.from_step != had.from_step:
-                device.hold_from(job, wish.from_step, now)
-            if wish.stop != had.stop:
-                device.stop(job, now, abruptly=wish.stop == Stop.NOW)
-            elif wish.leaves > had.leaves:
+            desired = desired_states.get(job, had._replace(stop=Stop.NOW))  # or it has been given up for lost
+            if desired.from_step != had.from_step:
+                device.hold_from(job, desired.from_step, now)
+            if desired.stop != had.stop:
+                device.stop(job, now, abruptly=desired.stop == Stop.NOW)
+            elif desired.leaves > had.leaves:
                 device.suspend(job, now)
-            elif wish.paused != had.paused and not wish.stop:
-                device.set_paused(job, wish.paused, now)
-            self._granted[job] = wish
+            elif desired.paused != had.paused and not desired.stop:
+                device.set_paused(job, desired.paused, now)
+            self._granted[job] = desired
 
-    def poll(self, info: DeviceInfo, wishes: Mapping[int, Wish], detailed: Collection[int]) -> Reply:
+    def poll(
+        self, info: DeviceInfo, desired_states: Mapping[int, DesiredState], detailed: Collection[int]
+    ) -> Reply:
         self._device.info, jobs = as_local(info), {}
-        for job, wish in wishes.items():
-            if wish.started and job not in self._granted:  # under an earlier actor
+        for job, desired in desired_states.items():
+            if desired.started and job not in self._granted:  # under an earlier actor
                 if self.fate(job) in ("traceable", "suspended"):
-                    self._device.adopt(job, None, _local(wish.seat))
-                    self._granted[job] = Wish()
+                    self._device.adopt(job, None, _local(desired.assignment))
+                    self._granted[job] = DesiredState()
                     with suppress(OSError):  # Then the lease lapses, and the job is queued again.
                         self._lease(job)
                 else:
                     jobs[job] = JobSample(exit=Exit(time.monotonic(), None, "has vanished", lost=True))
-        self.steer(wishes)
+        self.steer(desired_states)
         sample = self._device.poll(time.monotonic(), detailed)
         if os.getppid() != self._device.lifeline:
             raise DeviceError("Ray has stopped on this machine")  # which is what has ended its jobs
         jobs |= sample.jobs
         logs = {}
         for job, found in sample.jobs.items():
-            wish = wishes.get(job, Wish())
-            if job in wishes and (wish.seat is None or wish.seat.leads):
-                logs[job] = self._log(job, wish.log_at, ended=found.exit is not None)
+            desired = desired_states.get(job, DesiredState())
+            if job in desired_states and (desired.assignment is None or desired.assignment.leads):
+                logs[job] = self._log(job, desired.log_at, ended=found.exit is not None)
             if found.exit:
                 del self._granted[job]
                 if self._renewer:
@@ -165,14 +174,17 @@ class Station:
         shutil.rmtree(self._folder / "jobs", ignore_errors=True)
 
 
-def visit(info: DeviceInfo, key: str, wishes: Mapping[int, Wish]) -> Reply:
+def visit(info: DeviceInfo, key: str, desired_states: Mapping[int, DesiredState]) -> Reply:
     """Poll the jobs of a device that has no actor. This task can stop them, but not pause them."""
-    stops = {job: Wish(w.seat, w.started, stop=w.stop, log_at=w.log_at) for job, w in wishes.items()}
-    return Station([info], key, None).poll(info, stops, ())
+    stops = {
+        job: DesiredState(w.assignment, w.started, stop=w.stop, log_at=w.log_at)
+        for job, w in desired_states.items()
+    }
+    return DeviceActor([info], key, None).poll(info, stops, ())
 
 
-def fate_here(key: str, machine: str, job: int) -> Fate:
-    return fate(JobFolder.of(node_folder(key, machine), job))
+def fate_here(key: str, machine: str, job: int) -> JobCondition:
+    return condition_of(JobFolder.of(node_folder(key, machine), job))
 
 
 def _reserved(candidates: Sequence[DeviceInfo]) -> DeviceInfo | None:
@@ -182,5 +194,5 @@ def _reserved(candidates: Sequence[DeviceInfo]) -> DeviceInfo | None:
     return next((info for info in candidates if info.local_address in given), None)
 
 
-def _local(seat: Seat | None) -> Seat | None:
-    return seat and Seat(tuple(map(as_local, seat.room)), seat.rank)
+def _local(assignment: RankAssignment | None) -> RankAssignment | None:
+    return assignment and RankAssignment(tuple(map(as_local, assignment.addresses)), assignment.rank)

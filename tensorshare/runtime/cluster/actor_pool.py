@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.cluster import connection
-from tensorshare.runtime.cluster.actor import Station
+from tensorshare.runtime.cluster.actor import DeviceActor
 from tensorshare.runtime.cluster.remote import RemoteDevice
 
 # A spare holds a GPU that the lab does not use, so that Ray must give the next actor another one.
@@ -18,7 +18,7 @@ KEEP_SPARES_S, ASK_AGAIN_S = 60.0, 300.0
 UNRESERVED = "Ray has not given us this GPU yet: another Ray job may be holding it"
 
 
-class Crew:
+class ActorPool:
     """Actors outlive their supervisor. The next one finds them by name: a GPU's actor has a numbered slot."""
 
     def __init__(self, key: str, machine: str, gpus: int, lease_s: float) -> None:
@@ -91,7 +91,7 @@ class Crew:
     def _start(self, name: str, candidates: Sequence[RemoteDevice], gpus: int) -> Any:
         options = {"name": name, "lifetime": "detached", "get_if_exists": True, "num_gpus": gpus}
         station = (
-            connection.library().remote(Station).options(**options, **connection.placed_on(self._machine))
+            connection.library().remote(DeviceActor).options(**options, **connection.placed_on(self._machine))
         )
         with suppress(ValueError):  # The last actor of that name is just dying.
             return station.remote([device.info for device in candidates], self._key, self._lease_s)

@@ -9,18 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tensorshare.core.device import assign_ranks
 from tensorshare.core.errors import DeviceError, TensorShareError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import seats
 from tensorshare.runtime.cluster import actor as station
 from tensorshare.runtime.cluster import connection, shipping, survey
-from tensorshare.runtime.cluster.actor_pool import Crew
+from tensorshare.runtime.cluster.actor_pool import ActorPool
 from tensorshare.runtime.cluster.lease import ENDING_SHARE, lease_s
 from tensorshare.runtime.cluster.places import lab_key
 from tensorshare.runtime.cluster.remote import RemoteDevice
 from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.process import Fate
+from tensorshare.runtime.devices.process import JobCondition
 
 LOOK_EVERY_S, SURVEY_AGAIN_S = 2.0, 30.0
 REPLY_S = 0.05  # for which a tick waits. A later reply is for the next one.
@@ -41,7 +41,7 @@ class Fleet:
         self._looking: Future[list[DeviceInfo]] | None = None
         self._look_at = 0.0
         self._machines: dict[str, str] = {}  # the IP address of each
-        self._crews: dict[str, Crew] = {}
+        self._crews: dict[str, ActorPool] = {}
         self._lease_s, self._reachable = lease_s(), False
         self._tried = False  # True once it has tried to connect.
         self._waited = False  # True once it has waited for the first news of adopted jobs.
@@ -57,14 +57,14 @@ class Fleet:
         self._look_at = 0.0
         return self.devices[info.address]
 
-    def fate(self, job: int, address: str) -> Fate:
+    def condition_of(self, job: int, address: str) -> JobCondition:
         """It waits for the machine, which only a new supervisor has to."""
         if not self._tried:
             self._watcher.submit(self._attach).result()
         machine = self.devices[address].info.machine
         if self._reachable and machine in self._machines and machine not in self._silent:
             try:
-                found: Fate = connection.answer(
+                found: JobCondition = connection.answer(
                     connection.call_on(machine, station.fate_here, self._key, machine, job)
                 )
                 return found
@@ -104,7 +104,9 @@ class Fleet:
         info = device.info
         if now >= self._visit_at.get(info.address, 0.0):
             self._visit_at[info.address] = now + LOOK_EVERY_S
-            device.asked = connection.call_on(info.machine, station.visit, info, self._key, device.wishes())
+            device.asked = connection.call_on(
+                info.machine, station.visit, info, self._key, device.desired_states()
+            )
 
     def _attach(self) -> bool:
         """Learn which machines there are, and find their actors. Returns whether the head answered."""
@@ -132,7 +134,7 @@ class Fleet:
         if node.get("Alive"):
             if machine not in self._crews:
                 gpus = int(node["Resources"].get("GPU", 0))
-                self._crews[machine] = Crew(self._key, machine, gpus, self._lease_s)
+                self._crews[machine] = ActorPool(self._key, machine, gpus, self._lease_s)
             self._crews[machine].staff(devices, now)
             return
         # A keeper ends its job when the raylet exits, or else when the lease runs out.
@@ -156,16 +158,16 @@ class Fleet:
         shared = self.like.shared
         return shared and str(Path(shared, f"tensorshare-{self._key}", self._identity(job)))
 
-    def _launch(self, task: Task, room: tuple[DeviceInfo, ...]) -> Future[None]:
+    def _launch(self, task: Task, addresses: tuple[DeviceInfo, ...]) -> Future[None]:
         if task.id not in self._launches:
             self._launches[task.id] = self._starters.submit(
-                self._start, task.id, room, self._checkpoints(task.id)
+                self._start, task.id, addresses, self._checkpoints(task.id)
             )
         return self._launches[task.id]
 
-    def _start(self, job: int, room: tuple[DeviceInfo, ...], checkpoints: str) -> None:
-        folder, machines = JobFolder.of(self._lab, job), {info.machine for info in room}
-        launch, actors = folder.read_launch(), [self.devices[info.address].actor for info in room]
+    def _start(self, job: int, addresses: tuple[DeviceInfo, ...], checkpoints: str) -> None:
+        folder, machines = JobFolder.of(self._lab, job), {info.machine for info in addresses}
+        launch, actors = folder.read_launch(), [self.devices[info.address].actor for info in addresses]
         assert launch.portable is not None
         if copy := launch.portable["copy"]:
             with self._shipping:
@@ -175,14 +177,14 @@ class Fleet:
         meeting = {}
         if len(machines) > 1:
             place = {
-                "ADDR": self._machines[room[0].machine],
+                "ADDR": self._machines[addresses[0].machine],
                 "PORT": connection.answer(actors[0].port.remote()),
             }
             meeting = {f"{pet}MASTER_{name}": str(place[name]) for name in place for pet in ("", "PET_")}
         folder.exit.unlink(missing_ok=True)  # A new supervisor must not take the job for still suspended.
-        folder.device.write_text(" ".join(info.address for info in room))
-        for actor, seat in zip(actors, seats(room), strict=True):
-            connection.answer(actor.start.remote(job, seat, launch, checkpoints, meeting), None)
+        folder.device.write_text(" ".join(info.address for info in addresses))
+        for actor, assignment in zip(actors, assign_ranks(addresses), strict=True):
+            connection.answer(actor.start.remote(job, assignment, launch, checkpoints, meeting), None)
 
     def close(self) -> None:
         """The queue is empty: give the devices back."""

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignment
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import DeviceSample, Exit, JobSample, Seat
-from tensorshare.runtime.cluster.actor import Reply, Wish
+from tensorshare.runtime.cluster.actor import DesiredState, Reply
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 
@@ -25,7 +25,7 @@ _UNRECORDED = "it has only just joined"
 
 @dataclass
 class _Job:
-    wish: Wish
+    desired: DesiredState
     starting: "Future[None] | None" = None
     sample: JobSample = field(default_factory=JobSample)
     answered: bool = False
@@ -36,7 +36,7 @@ class RemoteDevice:
     """`launch` starts a job on all of its devices, and `checkpoints` says where a job's are kept.
 
     Attributes:
-        actor: Its `Station`, while that is to be had.
+        actor: Its `DeviceActor`, while that is to be had.
         trouble: Why there is none.
         gone: Its machine has left for good.
         ended_by: When its jobs are sure to have ended, if its machine is gone.
@@ -70,46 +70,50 @@ class RemoteDevice:
     def has_jobs(self) -> bool:
         return bool(self._jobs)
 
-    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
-        self.adopt(task.id, None, seat)
+    def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        self.adopt(task.id, None, assignment)
         job = self._jobs[task.id]
-        job.wish, job.starting = (
-            job.wish._replace(started=False),
-            self._launch(task, seat.room if seat else (self.info,)),
+        job.desired, job.starting = (
+            job.desired._replace(started=False),
+            self._launch(task, assignment.addresses if assignment else (self.info,)),
         )
 
-    def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
+    def adopt(
+        self, job: int, objective: Objective | None = None, assignment: RankAssignment | None = None
+    ) -> None:
         count = self._count(job)
-        self._jobs[job] = _Job(Wish(seat, True, log_at=int(count.read_text() or 0) if count.exists() else 0))
+        self._jobs[job] = _Job(
+            DesiredState(assignment, True, log_at=int(count.read_text() or 0) if count.exists() else 0)
+        )
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
-        self._wish(job, paused=paused)
+        self._set_desired(job, paused=paused)
 
     def hold_from(self, job: int, step: int, now: float) -> None:
-        self._wish(job, from_step=step)
+        self._set_desired(job, from_step=step)
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
-        self._wish(job, stop=Stop.NOW if abruptly else Stop.GENTLY)
+        self._set_desired(job, stop=Stop.NOW if abruptly else Stop.GENTLY)
 
     def suspend(self, job: int, now: float) -> None:
-        self._wish(job, paused=False, leaves=self._jobs[job].wish.leaves + 1)
+        self._set_desired(job, paused=False, leaves=self._jobs[job].desired.leaves + 1)
 
-    def _wish(self, job: int, **changes: Any) -> None:
-        before = self._jobs[job].wish
-        self._jobs[job].wish = before._replace(**changes)
-        if self.actor and self._jobs[job].wish != before:
-            self.actor.steer.remote({number: each.wish for number, each in self._jobs.items()})
+    def _set_desired(self, job: int, **changes: Any) -> None:
+        before = self._jobs[job].desired
+        self._jobs[job].desired = before._replace(**changes)
+        if self.actor and self._jobs[job].desired != before:
+            self.actor.steer.remote({number: each.desired for number, each in self._jobs.items()})
 
-    def wishes(self) -> dict[int, Wish]:
+    def desired_states(self) -> dict[int, DesiredState]:
         """The machine is asked about a job whose start failed too, since its keeper may be running."""
         for job in self._jobs.values():
             if job.starting and job.starting.done():
-                job.wish = job.wish._replace(started=True)
-        return {number: job.wish for number, job in self._jobs.items()}
+                job.desired = job.desired._replace(started=True)
+        return {number: job.desired for number, job in self._jobs.items()}
 
     def ask(self) -> None:
         if self.actor and self.asked is None:
-            self.asked = self.actor.poll.remote(self.info, self.wishes(), self._detailed)
+            self.asked = self.actor.poll.remote(self.info, self.desired_states(), self._detailed)
 
     def receive(self, reply: Reply, now: float) -> None:
         # The quickest reply bounds the clocks' difference best, and puts nothing in the future.
@@ -120,8 +124,8 @@ class RemoteDevice:
                 with suppress(OSError):  # a full disk: it is asked for again
                     with JobFolder.of(self._lab, number).log.open("ab") as log:
                         log.write(text)
-                    job.wish = job.wish._replace(log_at=job.wish.log_at + len(text))
-                    self._count(number).write_text(str(job.wish.log_at))
+                    job.desired = job.desired._replace(log_at=job.desired.log_at + len(text))
+                    self._count(number).write_text(str(job.desired.log_at))
             if number in reply.sample.jobs:
                 sample = self._on_our_clock(job, reply.sample.jobs[number])
                 failure = (
@@ -150,8 +154,8 @@ class RemoteDevice:
         self._detailed, samples = list(detailed), {}
         for number, job in list(self._jobs.items()):
             if job.sample.exit:
-                self._finish(number, job.wish, job.sample.exit)
-            elif now >= self.ended_by or (job.wish.stop and now >= self.unreachable_by):
+                self._finish(number, job.desired, job.sample.exit)
+            elif now >= self.ended_by or (job.desired.stop and now >= self.unreachable_by):
                 job.sample = job.sample._replace(exit=Exit(now, None, f"was interrupted: {_GONE}", lost=True))
             samples[number] = job.sample
             job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)  # these are told once
@@ -163,18 +167,18 @@ class RemoteDevice:
         hold = _GONE if self.gone else (silent or self._sample.hold) if self.recorded else _UNRECORDED
         return self._sample._replace(jobs=samples, hold=hold)
 
-    def _finish(self, job: int, wish: Wish, end: Exit) -> None:
+    def _finish(self, job: int, desired: DesiredState, end: Exit) -> None:
         folder = JobFolder.of(self._lab, job)
         with suppress(OSError):
             launch = folder.read_launch()
             if folder.log.exists():
                 scrub(folder.log, secrets_in(launch.env))
-            if wish.seat and wish.seat.rank:
+            if desired.assignment and desired.assignment.rank:
                 return
             folder.make_room_for_exit()
             folder.write_exit(end.at, end.code, end.error, end.suspended)
             if end.suspended and launch.portable:
                 restarts = {"restarts": launch.portable["restarts"] + 1}
                 folder.write_launch(replace(launch, portable=launch.portable | restarts))
-            elif end.code == 0 and not wish.stop and (checkpoints := self._checkpoints(job)):
+            elif end.code == 0 and not desired.stop and (checkpoints := self._checkpoints(job)):
                 shutil.rmtree(checkpoints, ignore_errors=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import DeviceError, InputError
-from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
+from tensorshare.core.records import DeviceInfo, JobOnDevice, Occupancy
 from tensorshare.runtime.cluster import connection, environment
 from tensorshare.runtime.cluster.connection import Node
 from tensorshare.runtime.cluster.lease import lease_s
@@ -72,7 +72,7 @@ def _here(shared: str) -> tuple[DeviceInfo, ...]:
 
 
 def read(
-    infos: Sequence[DeviceInfo], lab: Path, running: Sequence[Tenant], seconds: float
+    infos: Sequence[DeviceInfo], lab: Path, running: Sequence[JobOnDevice], seconds: float
 ) -> list[Occupancy]:
     with connection.connected(infos[0].cluster):
         calls = {
@@ -90,25 +90,27 @@ def read(
 
 
 def _read(
-    infos: list[DeviceInfo], key: str, running: Sequence[Tenant], seconds: float
+    infos: list[DeviceInfo], key: str, running: Sequence[JobOnDevice], seconds: float
 ) -> dict[str, Occupancy]:
     local, folder = [as_local(info) for info in infos], node_folder(key, infos[0].machine)
     found = occupancy.read(local, folder, lambda: _tenants(running, infos[0].machine), seconds)
     return {info.address: each for info, each in zip(infos, found, strict=True)}
 
 
-def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | None:
+def available_mib(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> float | None:
     with connection.connected(info.cluster):
-        room: float | None = connection.answer(
-            connection.call_on(info.machine, _room_mib, info, lab_key(lab), running)
+        addresses: float | None = connection.answer(
+            connection.call_on(info.machine, _available_mib, info, lab_key(lab), running)
         )
-    return room
+    return addresses
 
 
-def _room_mib(info: DeviceInfo, key: str, running: Sequence[Tenant]) -> float | None:
-    return occupancy.room_mib(as_local(info), node_folder(key, info.machine), _tenants(running, info.machine))
+def _available_mib(info: DeviceInfo, key: str, running: Sequence[JobOnDevice]) -> float | None:
+    return occupancy.available_mib(
+        as_local(info), node_folder(key, info.machine), _tenants(running, info.machine)
+    )
 
 
-def _tenants(running: Sequence[Tenant], machine: str) -> list[Tenant]:
+def _tenants(running: Sequence[JobOnDevice], machine: str) -> list[JobOnDevice]:
     here = [job for job in running if job.address.endswith(f"@{machine}")]
     return [replace(job, address=job.address.partition("@")[0]) for job in here]

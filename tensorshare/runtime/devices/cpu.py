@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from tensorshare.core.device import Usage
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import Usage
 from tensorshare.runtime.devices.host import (
     Ours,
     host_cores,

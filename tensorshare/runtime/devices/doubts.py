@@ -4,9 +4,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import Doubt, JobSample
 from tensorshare.hook._tensorshare_remarks import CARD, FAULT, NCCL, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.devices import cards, nvml
 

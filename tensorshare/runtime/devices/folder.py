@@ -10,10 +10,19 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, cast
 
+from tensorshare.core.device import Exit
 from tensorshare.core.files import read_log
-from tensorshare.core.records import Means
-from tensorshare.core.scheduling import Exit
-from tensorshare.hook._tensorshare_hook import BESIDE, CHECKPOINTS, CONTROL, LEAVE, OFFER, SAVED, SPARED
+from tensorshare.core.records import SuspendMethod
+from tensorshare.core.released import pickled_as
+from tensorshare.hook._tensorshare_hook import (
+    AT_CHECKPOINT,
+    BESIDE,
+    CHECKPOINTS,
+    CONTROL,
+    LEAVE,
+    OFFER,
+    SAVED,
+)
 from tensorshare.hook._tensorshare_remarks import REMARKS
 
 # In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
@@ -22,12 +31,14 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
+@pickled_as("tensorshare.devices.folder", "Stop")
 class Stop(IntEnum):
     NO = 0
     GENTLY = 1
     NOW = 2
 
 
+@pickled_as("tensorshare.devices.folder", "Launch")
 @dataclass(frozen=True)
 class Launch:
     argv: list[str]
@@ -51,13 +62,13 @@ class JobFolder:
         self.lock = path / "keeper.lock"
         self.device = path / "device"  # the addresses, written just before the keeper is started
         self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
-        self.spared = path / SPARED
+        self.at_checkpoint = path / AT_CHECKPOINT
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
         self._control = path / "control"
         self.leave = path / LEAVE  # made by the supervisor, to ask for a suspension
         self.offer = path / OFFER  # kept by a script that uses `Checkpoint`
-        self.means = path / "means"  # kept by the keeper, while it could suspend the job itself
+        self.suspend_method = path / "means"  # kept by the keeper, while it could suspend the job itself
         self.saved = path / SAVED  # made by the job, once it may be ended
         self.parked = path / "parked"  # made by the keeper, while the job is off its GPU but alive
         self.woken = path / "woken"  # where the steps of such a job's present stay begin
@@ -81,9 +92,9 @@ class JobFolder:
         self.launch.touch(0o600)
         self.launch.write_text(json.dumps(vars(launch)))
 
-    def clear_last_stay(self) -> None:
+    def clear_last_segment(self) -> None:
         """In an order that leaves it either suspended or unstarted, should the supervisor die midway."""
-        for path in (self.began, self.leave, self.offer, self.means, self.saved, self.woken):
+        for path in (self.began, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
         for path in (self.beside, self.mps_server, self.remarks):
             path.unlink(missing_ok=True)
@@ -108,9 +119,9 @@ class JobFolder:
         except FileNotFoundError:
             return {}
 
-    def read_means(self) -> Means:
+    def read_suspend_method(self) -> SuspendMethod:
         try:
-            return cast(Means, self.means.read_text())
+            return cast(SuspendMethod, self.suspend_method.read_text())
         except FileNotFoundError:
             return ""
 
@@ -138,7 +149,7 @@ class JobFolder:
     def open_control(self) -> int:
         return os.open(self._control, os.O_RDONLY)
 
-    def write_exit(self, at: float, code: int | None, error: str = "", suspended: Means = "") -> None:
+    def write_exit(self, at: float, code: int | None, error: str = "", suspended: SuspendMethod = "") -> None:
         with self.exit.open("r+") as file:  # into the room that was made for it, since the disk may be full
             file.write(json.dumps({"at": at, "code": code, "error": error, "suspended": suspended}))
 
@@ -152,7 +163,7 @@ class JobFolder:
             return None
         if end.suspended:
             return end
-        if self.spared.exists():
+        if self.at_checkpoint.exists():
             return replace(end, code=0, note="ended just before it would have touched a checkpoint")
         return replace(end, out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(read_log(self.log, 15))))
 

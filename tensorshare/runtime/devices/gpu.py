@@ -6,9 +6,10 @@ from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any
 
+from tensorshare.core.device import DeviceSample, Usage
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE, DeviceSample, Usage
+from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE
 from tensorshare.runtime.devices import cards, nvml
 from tensorshare.runtime.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
 from tensorshare.runtime.devices.local import HostUse, LocalDevice

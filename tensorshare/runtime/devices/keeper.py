@@ -54,7 +54,7 @@ class Keeper:
         self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
         self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
         self.code: int | None = None  # of the first that failed, or 0 once all are done
-        self._stop, self._spared = Stop.NO, folder.spared
+        self._stop, self._at_checkpoint = Stop.NO, folder.at_checkpoint
         self.ended_at = 0.0
         self.cut_off = False  # True if the job was ended because it may start on another machine.
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -70,7 +70,9 @@ class Keeper:
         while self._reap() and self.code is None and not self._stop:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
-            self._stop = Stop.NOW if self.cut_off or self._spared.exists() else max(self._stop, Stop(stop))
+            self._stop = (
+                Stop.NOW if self.cut_off or self._at_checkpoint.exists() else max(self._stop, Stop(stop))
+            )
             if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
                 frozen = not frozen
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
@@ -158,7 +160,7 @@ def main(path: str, setup_json: str) -> None:
         # Only now, or the daemon would be adopted, and end with this job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
-        guard.begin_stay()
+        guard.begin_segment()
         watcher = suspender(folder, launch, setup, guard)
         lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import psutil
 
+from tensorshare.core.device import DeviceSample, JobSample, RankAssignment, Usage
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.latencies import Throttle
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import DeviceSample, JobSample, Seat, Usage
 from tensorshare.runtime.devices.booking import Booking
 from tensorshare.runtime.devices.doubts import Doubts
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.host import MIB, Ours, taken_by
-from tensorshare.runtime.devices.process import LEASE_S, Fate, JobProcess, fate
-from tensorshare.runtime.devices.service_link import Hosting
+from tensorshare.runtime.devices.process import LEASE_S, JobCondition, JobProcess, condition_of
+from tensorshare.runtime.devices.service_link import ServiceLink
 
 LEAST_DISK_MIB = 4
 READ_EVERY_S = 2.0
@@ -53,7 +53,7 @@ class LocalDevice(ABC):
         self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
         self._fault = self._others = ""
         self._booking: Booking | None = None
-        self._hosting: Hosting | None = None  # while a service is on it
+        self._service: ServiceLink | None = None  # while a service is on it
         self._pids: dict[int, None] = {}  # of our jobs, lately: the driver may list one after it has ended
         self._read_at, self._read_cost_s = float("-inf"), 0.0
 
@@ -95,29 +95,31 @@ class LocalDevice(ABC):
         if self._booking and not self._jobs:
             self._booking.release()
 
-    def start(self, task: Task, now: float, seat: Seat | None = None) -> None:
-        self.adopt(task.id, task.objective, seat)
+    def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        self.adopt(task.id, task.objective, assignment)
         self._cpu[task.id] = (now, 0.0)
         if self._jobs[task.id].watching:
             return
         defaults, overrides = self.environment()
         port = str(free_port())  # or two torchrun jobs would both want 29500
         defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
-        if seat:
+        if assignment:
             defaults["MASTER_ADDR"] = "127.0.0.1"
         booking = self._booking.descriptor if self._booking else None
-        self._jobs[task.id].start(self.info, defaults, overrides, booking, self._hosting, self.lifeline)
+        self._jobs[task.id].start(self.info, defaults, overrides, booking, self._service, self.lifeline)
 
-    def fate(self, job: int) -> Fate:
-        return fate(JobFolder.of(self._lab, job))
+    def condition_of(self, job: int) -> JobCondition:
+        return condition_of(JobFolder.of(self._lab, job))
 
-    def adopt(self, job: int, objective: Objective | None = None, seat: Seat | None = None) -> None:
+    def adopt(
+        self, job: int, objective: Objective | None = None, assignment: RankAssignment | None = None
+    ) -> None:
         if objective:
-            self._hosting = Hosting(self._lab, job, objective, time.monotonic())
-        folder, booked = JobFolder.of(self._lab, job), seat.here if seat else [self.info]
-        self._jobs[job] = JobProcess(folder, seat)
-        if seat is None or seat.leads:
-            self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._hosting is not None)
+            self._service = ServiceLink(self._lab, job, objective, time.monotonic())
+        folder, booked = JobFolder.of(self._lab, job), assignment.here if assignment else [self.info]
+        self._jobs[job] = JobProcess(folder, assignment)
+        if assignment is None or assignment.leads:
+            self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._service is not None)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         self._jobs[job].set_paused(paused, now)
@@ -132,16 +134,16 @@ class LocalDevice(ABC):
         self._jobs[job].suspend(now)
 
     def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
-        if self._hosting:
-            self._hosting.steer(self._jobs, throttle, thread_pct, now + LEASE_S)
+        if self._service:
+            self._service.steer(self._jobs, throttle, thread_pct, now + LEASE_S)
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
-        if hosting := self._hosting:
-            samples[hosting.job] = samples[hosting.job]._replace(traffic=hosting.traffic(self._jobs, now))
-            if samples[hosting.job].exit:
-                hosting.close()
-                self._hosting = None
+        if service := self._service:
+            samples[service.job] = samples[service.job]._replace(traffic=service.traffic(self._jobs, now))
+            if samples[service.job].exit:
+                service.close()
+                self._service = None
         ended = [job for job, sample in samples.items() if sample.exit]
         samples |= {job: doubts.added_to(samples[job]) for job, doubts in self._doubts.items()}
         for job in ended:
@@ -192,19 +194,21 @@ class LocalDevice(ABC):
         free_mib = self.free_mib()
         self._pids = dict.fromkeys(list(self._pids)[-1000:])
         self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
-        room_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
-        self._reading = self.with_memory(DeviceSample(room_mib, {}), sum(self._host_mib.values()))
+        available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
+        self._reading = self.with_memory(DeviceSample(available_mib, {}), sum(self._host_mib.values()))
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
-        seat, processes = self._jobs[job].seat, self._jobs[job].processes()
-        pids, cpu_s, resident_mib, largest_mib = taken_by(self.working_here(processes) if seat else processes)
+        assignment, processes = self._jobs[job].assignment, self._jobs[job].processes()
+        pids, cpu_s, resident_mib, largest_mib = taken_by(
+            self.working_here(processes) if assignment else processes
+        )
         self._pids |= dict.fromkeys(pids)
         since, cpu_before_s = self._cpu.get(job, (now, 0.0))
         self._cpu[job] = (now, cpu_s)
         if now <= since or not pids:
             return None
         cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
-        reported = self._jobs[job].reports.gpu_memory_mib(seat.rank if seat else None)
+        reported = self._jobs[job].reports.gpu_memory_mib(assignment.rank if assignment else None)
         return HostUse(since, now, pids, cores, resident_mib or None, reported, largest_mib or None)
 
 

@@ -57,7 +57,7 @@ class MpsGuard:
                 (self._folder.path / _MARK).touch()
         return bool(self._pipes)
 
-    def begin_stay(self) -> None:
+    def begin_segment(self) -> None:
         """Leave word for the supervisor before the job starts, so that it never counts on SIGSTOP."""
         (self._folder.path / _MARK).unlink(missing_ok=True)
         self.may_be_client()
@@ -85,7 +85,7 @@ class MpsGuard:
             sample = reports.read(False)
             # A rank that slept too soon would leave its peers waiting in a collective's kernel.
             self._hold(DRAIN_S, max((rank.steps + (not rank.asleep) for rank in sample.ranks), default=0))
-            if sample.held and len({rank.steps for rank in sample.ranks}) <= 1:
+            if sample.standing_still and len({rank.steps for rank in sample.ranks}) <= 1:
                 break
             time.sleep(_POLL_S)
         self._hold(DRAIN_S + 3 * mps.TIMEOUT_S)  # The block may have to wait for the daemon.
@@ -107,7 +107,7 @@ class MpsGuard:
 
     def _stepping(self) -> bool:
         folder = self._folder
-        if folder.saved.exists() or folder.spared.exists():  # The job is waiting to be ended.
+        if folder.saved.exists() or folder.at_checkpoint.exists():  # The job is waiting to be ended.
             return False
         for process in self._processes():
             with contextlib.suppress(psutil.Error):

@@ -8,7 +8,7 @@ import psutil
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.memory import Memory
-from tensorshare.core.records import DeviceInfo, Occupancy, Tenant
+from tensorshare.core.records import DeviceInfo, JobOnDevice, Occupancy
 from tensorshare.runtime.devices.discovery import open_device
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.host import host_free_mib
@@ -16,7 +16,7 @@ from tensorshare.runtime.devices.process import marked_processes
 
 
 def read(
-    infos: Sequence[DeviceInfo], lab: Path, running: Callable[[], Sequence[Tenant]], seconds: float
+    infos: Sequence[DeviceInfo], lab: Path, running: Callable[[], Sequence[JobOnDevice]], seconds: float
 ) -> list[Occupancy]:
     """Over the next `seconds`."""
     devices = [open_device(info, lab) for info in infos]
@@ -35,7 +35,7 @@ def read(
     return look()
 
 
-def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | None:
+def available_mib(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> float | None:
     """The memory that other programs leave. What our own jobs hold will be free by a new job's turn."""
     device = open_device(info, lab)
     free_mib, ours = device.free_mib(), _ours(lab, running)
@@ -43,12 +43,12 @@ def room_mib(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> float | 
     return None if free_mib is None else free_mib + (held_mib or 0.0)
 
 
-def free_memory(info: DeviceInfo, lab: Path, running: Sequence[Tenant]) -> Memory:
+def free_memory(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> Memory:
     """Return the memory that a new group could have, on the device and on its host."""
-    return Memory(room_mib(info, lab, running), host_free_mib())
+    return Memory(available_mib(info, lab, running), host_free_mib())
 
 
-def _ours(lab: Path, running: Sequence[Tenant]) -> dict[str, list[psutil.Process]]:
+def _ours(lab: Path, running: Sequence[JobOnDevice]) -> dict[str, list[psutil.Process]]:
     ours: dict[str, list[psutil.Process]] = {job.address: [] for job in running}
     found = marked_processes([JobFolder.of(lab, job.id) for job in running])
     for job, processes in zip(running, found, strict=True):

@@ -14,16 +14,16 @@ from typing import Literal
 
 import psutil
 
+from tensorshare.core.device import Exit, JobSample, RankAssignment
 from tensorshare.core.files import hold_lock, try_lock
-from tensorshare.core.records import DeviceInfo, Means
-from tensorshare.core.scheduling import Exit, JobSample, Seat
+from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime.devices import ranks
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.lifeline import CUT_OFF
 from tensorshare.runtime.devices.mps_guard import MpsGuard, never_frozen
 from tensorshare.runtime.devices.reports import StepReports
-from tensorshare.runtime.devices.service_link import Hosting
+from tensorshare.runtime.devices.service_link import ServiceLink
 from tensorshare.runtime.environment import helper_environment
 
 LEASE_S = 2.0  # how long a pause outlives the supervisor
@@ -31,13 +31,13 @@ PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped
 LEAVE_WITHIN_S = 600.0  # after which a job that was asked to leave is no longer waited for
 _LOST = "lost its keeper process (it was killed), so its exit code is unknown"
 
-Fate = Literal["unstarted", "suspended", "traceable", "vanished"]
+JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
 
 
 class JobProcess:
-    def __init__(self, folder: JobFolder, seat: Seat | None = None) -> None:
-        self._folder, self.seat = folder, seat
-        self.watching = bool(seat and not seat.leads)  # it neither starts nor steers
+    def __init__(self, folder: JobFolder, assignment: RankAssignment | None = None) -> None:
+        self._folder, self.assignment = folder, assignment
+        self.watching = bool(assignment and not assignment.leads)  # it neither starts nor steers
         self._from_step = 0
         self.reports = StepReports(folder.steps)
         self._keeper: subprocess.Popen[bytes] | None = None
@@ -57,7 +57,7 @@ class JobProcess:
         defaults: Mapping[str, str],
         overrides: Mapping[str, str],
         booking: int | None,
-        hosting: Hosting | None,
+        service: ServiceLink | None,
         lifeline: int | None,
     ) -> None:
         folder = self._folder
@@ -70,7 +70,7 @@ class JobProcess:
             "booking": booking,
             "core": info.core,
             "index": info.index,
-            "seat": self.seat and ranks.described(self.seat),
+            "seat": self.assignment and ranks.described(self.assignment),
             "lifeline": lifeline,
             "defaults": defaults,
             "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
@@ -78,15 +78,15 @@ class JobProcess:
         try:
             if folder.parked.exists():
                 raise OSError("its processes were killed while it was suspended")
-            folder.clear_last_stay()
+            folder.clear_last_segment()
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
-            setup |= {"address": info.address, "mps_pct": hosting.prepare(folder) if hosting else None}
+            setup |= {"address": info.address, "mps_pct": service.prepare(folder) if service else None}
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # the keeper inherits it
                 folder.device.write_text(
-                    " ".join(i.address for i in (self.seat.room if self.seat else [info]))
+                    " ".join(i.address for i in (self.assignment.addresses if self.assignment else [info]))
                 )
                 self._keeper = subprocess.Popen(
                     [
@@ -133,11 +133,11 @@ class JobProcess:
         if self.watching:
             return
         sample, paused_at = self._sample, self._paused_at
-        awake = paused_at is not None and not sample.held
+        awake = paused_at is not None and not sample.standing_still
         # A job that is starting up, or validating, has no step boundary in sight.
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
         # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
-        among_ranks = (self.seat or sample.ranks) and not self._stop
+        among_ranks = (self.assignment or sample.ranks) and not self._stop
         self._frozen = awake and overdue and not among_ranks and not never_frozen(self._folder)
         stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
@@ -166,20 +166,22 @@ class JobProcess:
             return JobSample(exit=end)
         offer = self._folder.read_offer()
         sample = self.reports.read(detailed)._replace(
-            means=self._means(now, offer), steps_before=offer.get("steps"), save_s=offer.get("save_s")
+            suspend_method=self._suspend_method(now, offer),
+            steps_before=offer.get("steps"),
+            save_s=offer.get("save_s"),
         )
         self._sample = sample = self._since_waking(sample) if self._folder.woken.exists() else sample
-        held = sample.held or self._frozen
+        standing_still = sample.standing_still or self._frozen
         if self._paused_at is not None:
             self._steer(now)
-        return sample._replace(held=held and end is None, exit=end)
+        return sample._replace(standing_still=standing_still and end is None, exit=end)
 
-    def _means(self, now: float, offer: Mapping[str, object]) -> Means:
+    def _suspend_method(self, now: float, offer: Mapping[str, object]) -> SuspendMethod:
         folder = self._folder
         if now > self._asked_at + LEAVE_WITHIN_S or (self._asked_at <= now and not folder.leave.exists()):
             self._asked_at = self._asked_at if folder.leave.exists() else math.inf
             return ""
-        return "checkpoint" if offer.get("open") else "" if offer else folder.read_means()
+        return "checkpoint" if offer.get("open") else "" if offer else folder.read_suspend_method()
 
     def _since_waking(self, sample: JobSample) -> JobSample:
         """Its processes have counted steps since they began. A stay begins with the first one seen in it."""
@@ -242,7 +244,7 @@ def _signal(processes: Sequence[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def fate(folder: JobFolder) -> Fate:
+def condition_of(folder: JobFolder) -> JobCondition:
     """Of a job that an earlier supervisor set out to start."""
     if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
         return "suspended"

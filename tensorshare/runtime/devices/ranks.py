@@ -3,52 +3,52 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorshare.core.scheduling import Seat
+from tensorshare.core.device import RankAssignment
 from tensorshare.hook._tensorshare_hook import CORES_VARIABLE, ROLE_VARIABLE
 
 
-def described(seat: Seat) -> dict[str, Any]:
+def described(assignment: RankAssignment) -> dict[str, Any]:
     """For the keeper, by the first device on its machine."""
-    machines = list(dict.fromkeys(info.machine for info in seat.room))
+    machines = list(dict.fromkeys(info.machine for info in assignment.addresses))
     return {
-        "workers": len(seat.room),
-        "first": seat.rank,
+        "workers": len(assignment.addresses),
+        "first": assignment.rank,
         "machines": len(machines),
-        "machine": machines.index(seat.room[seat.rank].machine),
-        "addresses": [info.address for info in seat.here],
-        "indices": [info.index for info in seat.here],
-        "cores": [info.core for info in seat.here if info.core is not None],
+        "machine": machines.index(assignment.addresses[assignment.rank].machine),
+        "addresses": [info.address for info in assignment.here],
+        "indices": [info.index for info in assignment.here],
+        "cores": [info.core for info in assignment.here if info.core is not None],
     }
 
 
 def processes(
-    seat: Mapping[str, Any], spawns: bool, as_numbers: bool
+    assignment: Mapping[str, Any], spawns: bool, as_numbers: bool
 ) -> list[tuple[dict[str, str], list[int]]]:
     """The variables and the cores of each process to start: one for each rank, unless it `spawns` them."""
-    count, cores = len(seat["addresses"]), seat["cores"]
-    numbered = as_numbers and None not in seat["indices"]
+    count, cores = len(assignment["addresses"]), assignment["cores"]
+    numbered = as_numbers and None not in assignment["indices"]
     shared = {
         CORES_VARIABLE: ",".join(map(str, cores)),
         "CUDA_VISIBLE_DEVICES": ""
         if cores
-        else ",".join(map(str, seat["indices" if numbered else "addresses"])),
+        else ",".join(map(str, assignment["indices" if numbered else "addresses"])),
     }
     if spawns:
         layout = {
             "PET_NPROC_PER_NODE": count,
-            "PET_NNODES": seat["machines"],
-            "PET_NODE_RANK": seat["machine"],
+            "PET_NNODES": assignment["machines"],
+            "PET_NODE_RANK": assignment["machine"],
         }
         return [(shared | _text(layout) | {ROLE_VARIABLE: "launcher"}, cores)]
     sizes = {
-        "WORLD_SIZE": seat["workers"],
+        "WORLD_SIZE": assignment["workers"],
         "LOCAL_WORLD_SIZE": count,
-        "GROUP_RANK": seat["machine"],
-        "NODE_RANK": seat["machine"],
+        "GROUP_RANK": assignment["machine"],
+        "NODE_RANK": assignment["machine"],
         ROLE_VARIABLE: "rank",
     }
     return [
-        (shared | _text(sizes | {"RANK": seat["first"] + at, "LOCAL_RANK": at}), cores[at : at + 1])
+        (shared | _text(sizes | {"RANK": assignment["first"] + at, "LOCAL_RANK": at}), cores[at : at + 1])
         for at in range(count)
     ]
 

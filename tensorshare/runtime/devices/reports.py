@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tensorshare.core.scheduling import JobSample, RankSample
+from tensorshare.core.device import JobSample, RankSample
 from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS
 
 
@@ -64,7 +64,7 @@ class StepReports:
             steps=earlier_steps + lead.steps,
             first_step_at=ordered[0][1].first_at,
             step_at=lead.step_at,
-            held=bool(live) and all(report.asleep for report in live),
+            standing_still=bool(live) and all(report.asleep for report in live),
             workers=max(1, len(live)),
             step_ends=self._step_ends(first_pid) if with_step_ends else (),
             ranks=[report.sample() for report in live if report.ranks > 1],

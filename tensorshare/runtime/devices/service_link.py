@@ -12,7 +12,7 @@ from tensorshare.runtime.devices.folder import JobFolder
 SCRAPES, QUICKEST_SCRAPE_S = 16, 0.1  # in a window
 
 
-class Hosting:
+class ServiceLink:
     def __init__(self, lab: Path, job: int, objective: Objective, now: float) -> None:
         self.job, self.folder, self._lab, self._mps = job, JobFolder.of(lab, job), lab, objective.mps
         self._reports, self._scraper = requests.RequestReports(self.folder.path, now), None

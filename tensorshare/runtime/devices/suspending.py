@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.records import Means
+from tensorshare.core.records import SuspendMethod
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
 from tensorshare.runtime.devices.cuda_checkpoint import CudaCheckpoint
 from tensorshare.runtime.devices.folder import JobFolder, Launch
@@ -61,15 +61,15 @@ class Suspender:
         self.under_way = self._folder.leave.exists()
         return self._folder.saved.exists()
 
-    def finish(self) -> Means:
+    def finish(self) -> SuspendMethod:
         """All of its processes are gone. If that is a suspension, leave what the next start needs."""
-        if means := self._left_by():
+        if suspend_method := self._left_by():
             env = self._launch.env
             restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
             self._folder.write_launch(replace(self._launch, env=env | {RESTARTS_VARIABLE: restarts}))
-        return means
+        return suspend_method
 
-    def _left_by(self) -> Means:
+    def _left_by(self) -> SuspendMethod:
         # One that was killed while it saved for us goes on from the checkpoint before.
         saving = self._folder.leave.exists() and self._folder.read_offer().get("saving")
         return "checkpoint" if saving or self._folder.saved.exists() else ""
@@ -78,10 +78,10 @@ class Suspender:
         steps = self._folder.steps
         return [p for p in psutil.Process().children(recursive=True) if (steps / str(p.pid)).exists()]
 
-    def _offer(self, means: Means) -> None:
-        if means != self._folder.read_means():
+    def _offer(self, suspend_method: SuspendMethod) -> None:
+        if suspend_method != self._folder.read_suspend_method():
             with contextlib.suppress(OSError):  # a full disk
-                self._folder.means.write_text(means)
+                self._folder.suspend_method.write_text(suspend_method)
 
 
 class BySignal(Suspender):
@@ -141,7 +141,7 @@ class BySignal(Suspender):
         if not self._signalled:
             self._folder.leave.unlink(missing_ok=True)
 
-    def _left_by(self) -> Means:
+    def _left_by(self) -> SuspendMethod:
         if self._folder.offer.exists():
             return super()._left_by()
         return "signal" if self._signalled or self._folder.saved.exists() else ""

@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tensorshare.core.device import Device, JobSample
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.queue import DryRun, Task
 from tensorshare.core.records import Timing
-from tensorshare.core.scheduling import ClusterView, Device, JobSample, Placement, Plan
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.core.scheduling import ClusterView, Placement, Plan
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.budget.ledger import CHECK_STEPS, WARM_UP_STEPS
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 from tensorshare.scheduling.engine import Engine
@@ -88,7 +89,7 @@ class Meter:
     ) -> None:
         self._info, self._subjects, self._prepare, self._tick = device.info, subjects, prepare, tick
         self._seconds, self._timeout_s = seconds, timeout_s
-        self._engine = Engine(self, Knowledge(), MOST_ALIVE)
+        self._engine = Engine(self, SlowdownPredictor(), MOST_ALIVE)
         self._engine.add_device(device)
         self._latest: dict[Copy, int] = {}  # This has the id of each copy's latest job, alive or not.
         self._trackers: dict[int, Tracker] = {}
@@ -240,7 +241,9 @@ class Meter:
         wanted = {self._latest[copy] for copy in copies}
         self._unpaused &= wanted
         while not all(
-            t.paused and t.sample.held for job, t in self._engine.running.items() if job not in wanted
+            t.paused and t.sample.standing_still
+            for job, t in self._engine.running.items()
+            if job not in wanted
         ):
             self._poll()
         self._unpaused = wanted

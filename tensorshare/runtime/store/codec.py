@@ -13,7 +13,7 @@ from tensorshare.core.history import History
 from tensorshare.core.objective import Objective
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import DryRun, Task
-from tensorshare.core.records import Clash, CoRun, DeviceInfo, Estimate, Profile, Status, Timing
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, OomPair, Profile, Status, Timing
 from tensorshare.core.serving import Serving
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.budget.step_time import RunningStepTime, StepTime
@@ -30,14 +30,14 @@ _FORMATS = {
     Objective: "latency_s percentile window_s metrics_url metric split mps",
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
-        suspended_s stays serving energy_j others doubt""",
+        suspended_s stays=segments serving energy_j others doubt""",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
     Profile: """workload device_kind steps step_s step_std_s busy_share host_share peak_memory_mib workers
         startup_s utilisation note ranks host_memory_mib gap_share uncountable""",
     CoRun: "job partner device_kind workload partner_workload slowdown seconds predicted upper",
     Timing: "device_kind workload partner_workload slowdown seconds",
-    Clash: "device_kind workload partner_workload",
+    OomPair: "device_kind workload partner_workload",
     Estimate: "slowdown upper source basis",
     Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
         start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time

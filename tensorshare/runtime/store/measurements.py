@@ -4,8 +4,8 @@ import json
 import time
 from collections.abc import Mapping
 
-from tensorshare.core.records import Clash, CoRun, Estimate, Peak, Profile, Timing
-from tensorshare.prediction.predictor import Knowledge, PairKey
+from tensorshare.core.records import CoRun, Estimate, OomPair, Peak, Profile, Timing
+from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
 from tensorshare.runtime.store.codec import FIELDS, columns, decode, from_row, to_json, to_row
 from tensorshare.runtime.store.database import Database
 from tensorshare.runtime.store.schema import OPEN
@@ -31,8 +31,8 @@ class MeasurementStore(Database):
             *(peak.memory_mib, peak.device_kind, peak.workload),
         )
 
-    def add_clash(self, clash: Clash) -> None:
-        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *to_row(clash))
+    def add_oom_pair(self, oom_pair: OomPair) -> None:
+        self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *to_row(oom_pair))
 
     def note_driver(self, device_kind: str, driver: str) -> None:
         """What this lab measured under another one is kept, and no longer used."""
@@ -100,16 +100,16 @@ class MeasurementStore(Database):
         rows = self._rows("SELECT workload, origin, figures FROM imported WHERE device_kind = ?", device_kind)
         return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
 
-    def knowledge(self) -> Knowledge:
+    def predictor(self) -> SlowdownPredictor:
         texts = self._rows("SELECT profile FROM profiles WHERE NOT outdated")
         profiles = [decode(Profile, json.loads(text)) for (text,) in texts]
         coruns = [
             from_row(CoRun, row) for row in self._rows(f"SELECT {_CORUN} FROM coruns WHERE NOT outdated")
         ]
-        knowledge = Knowledge(profiles, coruns, self.timings())
+        predictor = SlowdownPredictor(profiles, coruns, self.timings())
         for row in self._rows("SELECT * FROM clashes"):
-            knowledge.add(from_row(Clash, row))
-        return knowledge
+            predictor.add(from_row(OomPair, row))
+        return predictor
 
     def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
         if not self._rows(f"SELECT 1 FROM jobs WHERE {OPEN} LIMIT 1"):

@@ -10,7 +10,7 @@ from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, State, Status, Tenant
+from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
 from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.measurements import MeasurementStore
 from tensorshare.runtime.store.schema import OPEN
@@ -161,10 +161,10 @@ class Store(MeasurementStore):
     def job_with_id(self, job: int) -> JobRow:
         return self._jobs("id = ?", job)[0]
 
-    def running(self) -> list[Tenant]:
+    def running(self) -> list[JobOnDevice]:
         """One for each device of each job."""
         jobs = self._jobs(f"{OPEN} AND state = 'running'")
-        return [Tenant(job.id, job.name, address) for job in jobs for address in job.status.room]
+        return [JobOnDevice(job.id, job.name, address) for job in jobs for address in job.status.addresses]
 
     def open_jobs(self, after: int = 0) -> list[JobRow]:
         return self._jobs(f"{OPEN} AND id > ?", after)
@@ -208,10 +208,10 @@ class Store(MeasurementStore):
     def cancel_requests(self) -> list[int]:
         return [job for (job,) in self._rows(f"SELECT id FROM jobs WHERE {OPEN} AND cancel")]
 
-    def set_wish(self, job: int, hold: bool, move_to: str | None) -> None:
+    def set_request(self, job: int, hold: bool, move_to: str | None) -> None:
         self._rows("UPDATE jobs SET hold = ?, move_to = ? WHERE id = ?", hold, move_to, job)
 
-    def wishes(self) -> tuple[set[int], dict[int, str]]:
+    def requests(self) -> tuple[set[int], dict[int, str]]:
         """The jobs to hold, and where those that are to move should be."""
         rows = self._rows(f"SELECT id, hold, move_to FROM jobs WHERE {OPEN} AND (hold OR move_to NOT NULL)")
         return {job for job, hold, _ in rows if hold}, {job: to for job, _, to in rows if to}

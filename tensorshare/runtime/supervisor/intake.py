@@ -9,7 +9,7 @@ from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.prediction.predictor import Knowledge
+from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.codec import decode_tracker
@@ -21,9 +21,9 @@ _VANISHED = "was interrupted: the machine restarted, or all of its processes wer
 
 
 class Intake:
-    def __init__(self, store: Store, scheduler: Scheduler, knowledge: Knowledge) -> None:
+    def __init__(self, store: Store, scheduler: Scheduler, predictor: SlowdownPredictor) -> None:
         self._store, self._engine = store, scheduler.engine
-        self._policies, self._knowledge = scheduler.by_run, knowledge
+        self._policies, self._predictor = scheduler.by_run, predictor
         self.inventory = Inventory(store, scheduler.engine)
         self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
@@ -38,8 +38,8 @@ class Intake:
         rows = self._store.open_jobs(after=self._seen_job)
         runs = {run: self._store.run(run) for run in {row.run for row in rows}}
         if rows:
-            self._knowledge.adopt(self._store.estimates())
-            self._knowledge.set_timings(self._store.timings())
+            self._predictor.adopt(self._store.estimates())
+            self._predictor.set_timings(self._store.timings())
         devices = {number: self.inventory.open_for(run) for number, run in sorted(runs.items())}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
         events = []
@@ -51,7 +51,7 @@ class Intake:
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
-        self._engine.suspended.set_requests(*self._store.wishes())
+        self._engine.suspended.set_requests(*self._store.requests())
         return events
 
     def look_again(self) -> None:
@@ -99,8 +99,10 @@ class Intake:
 
     def _take(self, row: JobRow, task: Task, now: float) -> list[Event]:
         folder = JobFolder.of(self._store.folder, row.id)
-        room = (folder.device.exists() and folder.device.read_text().split()) or row.status.room
-        found = self.inventory.fate(row.id, room) if room else "unstarted"  # by an earlier supervisor
+        addresses = (folder.device.exists() and folder.device.read_text().split()) or row.status.addresses
+        found = (
+            self.inventory.condition_of(row.id, addresses) if addresses else "unstarted"
+        )  # by an earlier supervisor
         tracker = decode_tracker(task, row.memo) if row.memo else None
         if tracker and tracker.phase is Phase.SUSPENDED and found in ("suspended", "unstarted"):
             # The monotonic clock may have been set back by a restart.
@@ -108,11 +110,15 @@ class Intake:
             tracker.polled_at = polled_at - clock_offset()
             self._engine.adopt_suspended(tracker)
         elif found in ("traceable", "suspended"):
-            self.inventory.adopt(task, room)
-            self._engine.adopt(task, room, tracker, now)
+            self.inventory.adopt(task, addresses)
+            self._engine.adopt(task, addresses, tracker, now)
         elif found == "vanished":
             status = replace(
-                row.status, state="interrupted", device=room[0], others=tuple(room[1:]), error=_VANISHED
+                row.status,
+                state="interrupted",
+                device=addresses[0],
+                others=tuple(addresses[1:]),
+                error=_VANISHED,
             )
             return [Event(now, row.id, "ended", status.state, status)]
         elif after := row.options.get("after"):

@@ -5,14 +5,14 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tensorshare.core.device import assign_ranks
 from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.scheduling import seats
 from tensorshare.runtime.cluster.fleet import Fleet
 from tensorshare.runtime.cluster.remote import RemoteDevice
 from tensorshare.runtime.devices.discovery import open_device
 from tensorshare.runtime.devices.local import LocalDevice
-from tensorshare.runtime.devices.process import Fate
+from tensorshare.runtime.devices.process import JobCondition
 from tensorshare.runtime.store import RunRow, Store
 from tensorshare.scheduling.engine import Engine
 
@@ -68,18 +68,26 @@ class Inventory:
         row, (given, _) = self._store.job_with_id(job), self._store.described(job)
         return hashlib.sha256(json.dumps([row.run, row.name, given.cmd]).encode()).hexdigest()[:16]
 
-    def fate(self, job: int, room: Sequence[str]) -> Fate:
-        if not all(address in self._engine.devices for address in room):  # it had only just joined
+    def condition_of(self, job: int, addresses: Sequence[str]) -> JobCondition:
+        if not all(address in self._engine.devices for address in addresses):  # it had only just joined
             return "vanished"
-        if room[0] in self._local:
-            return self._local[room[0]].fate(job)
-        fleet = self._fleets[self._remote[room[0]].info.cluster]
-        fates = {fleet.fate(job, address) for address in room}
-        return fates.pop() if len(fates) == 1 else "traceable" if "traceable" in fates else "vanished"
+        if addresses[0] in self._local:
+            return self._local[addresses[0]].condition_of(job)
+        fleet = self._fleets[self._remote[addresses[0]].info.cluster]
+        conditions = {fleet.condition_of(job, address) for address in addresses}
+        return (
+            conditions.pop()
+            if len(conditions) == 1
+            else "traceable"
+            if "traceable" in conditions
+            else "vanished"
+        )
 
-    def adopt(self, task: Task, room: Sequence[str]) -> None:
-        for address, seat in zip(room, seats([self._device(address).info for address in room]), strict=True):
-            self._device(address).adopt(task.id, task.objective, seat)
+    def adopt(self, task: Task, addresses: Sequence[str]) -> None:
+        for address, assignment in zip(
+            addresses, assign_ranks([self._device(address).info for address in addresses]), strict=True
+        ):
+            self._device(address).adopt(task.id, task.objective, assignment)
 
     def tick(self, now: float) -> None:
         """Before the engine's step."""

@@ -35,9 +35,9 @@ def serve(lab: Path, held: int) -> None:
 
 class Supervisor:
     def __init__(self, store: Store) -> None:
-        scheduler = Scheduler(knowledge := store.knowledge())
+        scheduler = Scheduler(predictor := store.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
-        self._intake = Intake(store, scheduler, knowledge)
+        self._intake = Intake(store, scheduler, predictor)
         self._recorder = Recorder(store, scheduler, self._intake)
 
     def run_until_idle(self) -> None:

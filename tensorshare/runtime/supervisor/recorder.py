@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.history import History
-from tensorshare.core.records import Clash, CoRun, Peak, Profile, Status
+from tensorshare.core.records import CoRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import JobRow, Store
@@ -74,8 +74,8 @@ class Recorder:
                     store.add_corun(corun)
                 case Peak() as peak:
                     store.raise_peak(peak)
-                case Clash() as clash:
-                    store.add_clash(clash)
+                case OomPair() as oom_pair:
+                    store.add_oom_pair(oom_pair)
                 case Status() as status:
                     folder = JobFolder.of(store.folder, event.job)
                     self._save(

@@ -4,26 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
+from tensorshare.core.device import Device, DeviceSample, JobSample, RankedDevice, ServingDevice, assign_ranks
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import State, Status
 from tensorshare.core.scheduling import (
     MAX_JOBS_PER_DEVICE,
     ClusterView,
-    Device,
-    DeviceSample,
     DeviceView,
     Event,
-    JobSample,
     LearningPredictor,
     Placement,
     Plan,
     Policy,
-    RankedDevice,
     ServicePlacement,
-    ServingDevice,
     check_plan,
-    seats,
 )
 from tensorshare.scheduling.budget.latency_laws import LEAST_SHARE
 from tensorshare.scheduling.engine.capacity import Capacity
@@ -143,7 +138,9 @@ class Engine:
         view = self._view(closed, now)
         if plan := self._policy.decide(view):
             check_plan(plan, view)
-            plan = {job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.room)}
+            plan = {
+                job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.addresses)
+            }
         self._apply(plan, now)
         events = self._events.copy()
         self._events.clear()
@@ -218,7 +215,7 @@ class Engine:
                 memory_mib=sample.memory_mib,
                 jobs=tuple([views[tracker.task.id] for tracker in self._groups.on[address]]),
                 polled_at=now,
-                clashes=sample.clashes,
+                oom_pairs=sample.oom_pairs,
                 others_mib=sample.others_mib,
                 host_mib=sample.host_mib,
                 disturbed=sample.disturbed,
@@ -245,7 +242,7 @@ class Engine:
                     step = tracker.lockstep.hold_from(sample, now)
                     for device in self._devices_of(tracker):
                         cast(RankedDevice, device).hold_from(job, step, now)
-                jobs[job] = sample._replace(held=sample.held and all_asleep(sample))
+                jobs[job] = sample._replace(standing_still=sample.standing_still and all_asleep(sample))
         return jobs
 
     def _review(self, tracker: Tracker, partners: list[Tracker], staying: list[Tracker], now: float) -> None:
@@ -261,7 +258,7 @@ class Engine:
             self._on_exit(tracker, now)
             return
         self._check_health(tracker, now)
-        if tracker.phase is Phase.SUSPENDING and not tracker.sample.means:
+        if tracker.phase is Phase.SUSPENDING and not tracker.sample.suspend_method:
             tracker.enter(Phase.RUNNING)
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
         if parting and staying:
@@ -303,7 +300,7 @@ class Engine:
     def _apply(self, plan: Plan, now: float) -> None:
         """Start, pause and suspend jobs as the plan asks. A running job that it leaves out runs freely."""
         for job, placement in plan.items():
-            self._poll_each(self.running[job].addresses if job in self.running else placement.room, now)
+            self._poll_each(self.running[job].addresses if job in self.running else placement.addresses, now)
         for job, placement in plan.items():
             if isinstance(placement, ServicePlacement):
                 self._throttle_beside(self.running[job], placement, now)
@@ -320,11 +317,11 @@ class Engine:
 
     def _start(self, task: Task, placement: Placement, now: float) -> None:
         suspended = self.suspended.remove(task)
-        infos = [self.devices[address].info for address in placement.room]
+        infos = [self.devices[address].info for address in placement.addresses]
         machines = [info.machine for info in infos]
         infos.sort(key=lambda info: machines.index(info.machine))
-        for info, seat in zip(infos, seats(infos), strict=True):
-            self.devices[info.address].start(task, now, seat)
+        for info, assignment in zip(infos, assign_ranks(infos), strict=True):
+            self.devices[info.address].start(task, now, assignment)
         self._track(task, [info.address for info in infos], suspended, now)
         self._events.append(Event(now, task.id, "restored" if suspended else "started", placement.reason))
         self._refresh_views(placement.device)
@@ -350,7 +347,7 @@ class Engine:
             self._views[address] = view._replace(jobs=tuple(jobs))
 
     def _suspend(self, tracker: Tracker, reason: str, now: float) -> None:
-        if tracker.sample.means and tracker.may_enter(Phase.SUSPENDING):
+        if tracker.sample.suspend_method and tracker.may_enter(Phase.SUSPENDING):
             tracker.enter(Phase.SUSPENDING)
             for device in self._devices_of(tracker):
                 device.suspend(tracker.task.id, now)
@@ -401,7 +398,7 @@ def _monitor(service: Tracker, monitor: ServiceMonitor, partners: Sequence[Track
             name=partner.task.name,
             steps=partner.ledger.steps,
             stepping_s=partner.ledger.elapsed_s,
-            held=partner.sample.held,
+            standing_still=partner.sample.standing_still,
             solo_step_s=partner.ledger.solo.step_s,
         )
     if sample.traffic:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tensorshare.core.records import Clash, CoRun, Peak, Profile, State
+from tensorshare.core.records import CoRun, OomPair, Peak, Profile, State
 from tensorshare.core.scheduling import Event, LearningPredictor
 from tensorshare.scheduling.engine import profiler
 from tensorshare.scheduling.engine.tracker import Tracker
@@ -132,8 +132,10 @@ class MeasurementRecorder:
             return
         job, shared = tracker.task.id, tracker.ledger.shared
         if tracker.crowded_out:
-            self._predictor.add(clash := Clash(corun.device_kind, corun.workload, corun.partner_workload))
-            self._publish(Event(now, job, "measured", "the pair does not fit", clash))
+            self._predictor.add(
+                oom_pair := OomPair(corun.device_kind, corun.workload, corun.partner_workload)
+            )
+            self._publish(Event(now, job, "measured", "the pair does not fit", oom_pair))
         # A long co-run is recorded as it goes, so that other devices can learn from it.
         if (
             parting or shared.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tensorshare.core.scheduling import JobSample
+from tensorshare.core.device import JobSample
 from tensorshare.scheduling.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.scheduling.engine.tracker import Tracker
 
@@ -23,19 +23,23 @@ def _beside(tracker: Tracker, partner: Tracker | None, samples: Mapping[int, Job
     # A pause begins or ends within a step of the poll that ordered it. In a long stretch that is nothing.
     step_s = max(tracker.ledger.solo.step_s or 1.0, (partner and partner.ledger.solo.step_s) or 0.0)
     long = now - tracker.polled_at > max(LONG_S, LONG_STEPS * step_s)
-    if mine.held or (tracker.sample.held and not (long and not tracker.paused)):
+    if mine.standing_still or (tracker.sample.standing_still and not (long and not tracker.paused)):
         return "paused"
     if partner is None:
         return "alone"
     if partner.service:
         return "shared"
     before, after = partner.sample, samples[partner.task.id]
-    if partner.paused and after.held and (long or (before.held and before.steps == after.steps)):
+    if (
+        partner.paused
+        and after.standing_still
+        and (long or (before.standing_still and before.steps == after.steps))
+    ):
         return "alone"
     resumed = long and not partner.paused
     if (
-        (before.held and not resumed)
-        or after.held
+        (before.standing_still and not resumed)
+        or after.standing_still
         or after.exit
         or before.step_at is None
         or after.step_at is None

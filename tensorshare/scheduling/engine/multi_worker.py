@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tensorshare.core.scheduling import Exit, JobSample
+from tensorshare.core.device import Exit, JobSample
 
 PATIENCE_S = 1.0  # or two steps, if that is longer
 
@@ -24,8 +24,8 @@ class Parts:
         # A rank fails as soon as its peer's machine is gone, and that is noticed later.
         return next((end for end in failed if end.lost), failed[0] if failed else None)
 
-    def merged(self, room: Sequence[str], fresh: Mapping[str, JobSample]) -> JobSample:
-        parts = [fresh.get(address) or self._ended.get(address) for address in room]
+    def merged(self, addresses: Sequence[str], fresh: Mapping[str, JobSample]) -> JobSample:
+        parts = [fresh.get(address) or self._ended.get(address) for address in addresses]
         for address, part in fresh.items():
             if part.exit:
                 self._ended[address] = part._replace(usage=None, step_ends=(), energy_j=None, ranks=())

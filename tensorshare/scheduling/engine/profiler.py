@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tensorshare.core.device import JobSample, RankSample, Usage
 from tensorshare.core.records import Profile, Rank
-from tensorshare.core.scheduling import JobSample, RankSample, Usage
 from tensorshare.scheduling.budget.ledger import WARM_UP_STEPS
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 

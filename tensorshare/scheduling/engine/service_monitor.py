@@ -23,7 +23,7 @@ class Trainer(NamedTuple):
     name: str
     steps: int
     stepping_s: float  # This is the time since its first step.
-    held: bool
+    standing_still: bool
     solo_step_s: float | None
 
 
@@ -95,7 +95,7 @@ class ServiceMonitor:
     def _book_trainer(self, part: Part, traffic: Traffic, before: Trainer | None) -> None:
         if (trainer := self._trainer) is None:
             return
-        if before and before.held and trainer.held and before.steps == trainer.steps:
+        if before and before.standing_still and trainer.standing_still and before.steps == trainer.steps:
             part.excused += traffic.latencies.over(laws.AIM * self.objective.latency_s)
         else:
             part.shared = True

@@ -37,7 +37,7 @@ class SuspendedJobs:
         task, state = tracker.task, tracker.resume_state()
         devices = tracker.addresses if state.anchored else task.devices
         self.trackers[task.id] = tracker
-        self._waiting.add(again := replace(task, past=state, devices=devices, pinned=None))
+        self._waiting.add(again := replace(task, resume_state=state, devices=devices, pinned=None))
         return again
 
     def remove(self, task: Task) -> Tracker | None:

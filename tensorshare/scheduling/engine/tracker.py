@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorshare.core.budget import PROFILE_ERROR, Budget, Left
+from tensorshare.core.budget import PROFILE_ERROR, Budget, RemainingTime
+from tensorshare.core.device import Doubt, Exit, JobSample
 from tensorshare.core.phases import TRANSITIONS, Phase
-from tensorshare.core.queue import Past, Task
-from tensorshare.core.records import CoRun, Means, State, Status
-from tensorshare.core.scheduling import Doubt, Exit, JobSample, RunningJob
+from tensorshare.core.queue import ResumeState, Task
+from tensorshare.core.records import CoRun, State, Status, SuspendMethod
+from tensorshare.core.scheduling import RunningJob
 from tensorshare.scheduling.budget.ledger import Ledger, Mode
 from tensorshare.scheduling.budget.step_time import RunningStepTime
 from tensorshare.scheduling.engine.multi_worker import Lockstep, Parts
@@ -40,7 +41,7 @@ class RunHistory:
     suspended_s: float = 0.0
     waited_s: float = 0.0
     step_s: float | None = None
-    method: Means = ""
+    method: SuspendMethod = ""
     segments: list[tuple[str, float, float]] = field(default_factory=list)
 
     def add_suspended(self, seconds: float) -> None:
@@ -133,11 +134,11 @@ class Tracker:
             self.doubt, self.task = sample.doubt, replace(self.task, alone=True)
         if self.ledger.first_step_at is None:
             self._book_startup(sample, until, passed_s)
-        if sample.held and sample.first_step_at is None and not self.history.suspensions:
+        if sample.standing_still and sample.first_step_at is None and not self.history.suspensions:
             self.held_s += passed_s
         else:
             self.run_s += passed_s
-            self.paused_s += passed_s if sample.held else 0.0
+            self.paused_s += passed_s if sample.standing_still else 0.0
         if sample.first_step_at is not None and sample.step_at is not None:
             self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
             if sample.steps != self.sample.steps and self.ledger.warm:
@@ -171,7 +172,7 @@ class Tracker:
             history.steps = sample.steps_before
             self.ledger.planned_steps = self._segment_steps or 0
 
-    def end_segment(self, method: Means) -> None:
+    def end_segment(self, method: SuspendMethod) -> None:
         """Close the segment that has just ended in a suspension. The time since its last step is lost."""
         history, ledger = self.history, self.ledger
         if ledger.first_step_at is not None:
@@ -210,14 +211,14 @@ class Tracker:
         self.ledger.planned_steps = self._segment_steps or 0
         self.enter(Phase.RUNNING)
 
-    def resume_state(self) -> Past:
+    def resume_state(self) -> ResumeState:
         """Return what a policy may know of the job while it is suspended."""
         budget = self._budget()
-        return Past(
+        return ResumeState(
             at=self.polled_at,
             steps=self.history.steps,
             budget=budget,
-            left=self._remaining(budget),
+            remaining=self._remaining(budget),
             served_s=self._served_s,
             move_s=self._move_s,
             anchored=self.history.method == "cuda-checkpoint",
@@ -234,13 +235,13 @@ class Tracker:
         done_s, lost_s = budget.done_s + history.done_s, budget.lost_s + history.lost_s
         return budget._replace(remaining_s=remaining_s, done_s=done_s, lost_s=lost_s)
 
-    def _remaining(self, budget: Budget) -> Left | None:
+    def _remaining(self, budget: Budget) -> RemainingTime | None:
         if budget.remaining_s is None:
             return None
         if self.step_time.step_s is None:
-            return Left(budget.remaining_s, PROFILE_ERROR)
+            return RemainingTime(budget.remaining_s, PROFILE_ERROR)
         steps = (self._segment_steps or 0) - self.ledger.steps
-        return Left(steps * self.step_time.step_s, self.step_time.error)
+        return RemainingTime(steps * self.step_time.step_s, self.step_time.error)
 
     @property
     def _served_s(self) -> float:
@@ -254,7 +255,7 @@ class Tracker:
 
     def view(self) -> RunningJob:
         """Return what a policy may know of the job while it is on its devices."""
-        ledger, budget, method = self.ledger, self._budget(), self.sample.means
+        ledger, budget, method = self.ledger, self._budget(), self.sample.suspend_method
         return RunningJob(
             task=self.task,
             phase=self.phase,
@@ -267,14 +268,14 @@ class Tracker:
             memory_mib=self.memory_mib,
             # It takes this much evidence because one bad moment must not part a group.
             slowdown_now=ledger.slowdown_at(ledger.shared_lately, least_s=1.5),
-            left=self._remaining(budget),
+            remaining=self._remaining(budget),
             served_s=self._served_s,
-            stay_s=self.segment_s,
+            segment_s=self.segment_s,
             move_s=self._move_s if method and not self.stopped_as else None,
             anchored=method == "cuda-checkpoint",
             resuming=ledger.first_step_at is None and self.history.suspensions > 0,
             service=self.service.view() if self.service else None,
-            room=self.addresses if len(self.addresses) > 1 else (),
+            addresses=self.addresses if len(self.addresses) > 1 else (),
         )
 
     def status(self) -> Status:
@@ -307,10 +308,10 @@ class Tracker:
             paused_s=self.paused_s,
             remaining_s=remaining and remaining.seconds,
             remaining_error=remaining and remaining.error,
-            suspends_by=history.method if suspended else self.sample.means,
+            suspends_by=history.method if suspended else self.sample.suspend_method,
             suspensions=history.suspensions,
             suspended_s=history.suspended_s,
-            stays=self._segments() if history.suspensions else (),
+            segments=self._segments() if history.suspensions else (),
             serving=self.service.serving if self.service else None,
             energy_j=self.energy_j,
         )

@@ -10,7 +10,14 @@ from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.scheduling.budget.feasibility import Side, can_share_throughout
 from tensorshare.scheduling.policies.device_sets import placed_in
-from tensorshare.scheduling.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up, room_beside
+from tensorshare.scheduling.policies.placing import (
+    MOST_KINDS,
+    Host,
+    devices_beside,
+    fill_idle,
+    hosts,
+    pair_up,
+)
 from tensorshare.scheduling.selection import (
     WORTHWHILE,
     Candidate,
@@ -47,7 +54,7 @@ class Admission:
         head = next(task for task in view.waiting if task.id not in plan)
         overtaken = self._overtaken[1] if self._overtaken[0] == head.id else 0
         least_wait_s = OVERTAKE_SHARE * (view.now - head.submitted_at) - OVERTAKE_FREE_S
-        starving = head.past or head.workers > 1 or overtaken >= MOST_OVERTAKES * len(view.by_address)
+        starving = head.resume_state or head.workers > 1 or overtaken >= MOST_OVERTAKES * len(view.by_address)
         rates: dict[tuple[str, str, str], float] = {}
         hosting: dict[int, Candidate] = {}
 
@@ -67,7 +74,7 @@ class Admission:
             newcomer = _candidate(view, device, task)
             outlasts = (newcomer.budget.remaining_s or math.inf) > (running.budget.remaining_s or 0.0)
             drains = starving and task is not head and device.address in head.devices
-            if task.past or (outlasts and (drains or view.now - task.submitted_at < least_wait_s)):
+            if task.resume_state or (outlasts and (drains or view.now - task.submitted_at < least_wait_s)):
                 return None
             if host.guests and not _all_can_share(view, host, running, task, newcomer):
                 return None
@@ -112,12 +119,12 @@ class Admission:
 def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
     """Start a job's pinned partner with it. A pin does not override a refusal."""
     device, partner = host.device, None if host.task.pinned is None else view.waiting.get(host.task.pinned)
-    if partner is None or host.budget is not None or not (room := room_beside(view, host, partner)):
+    if partner is None or host.budget is not None or not (addresses := devices_beside(view, host, partner)):
         return False
     a, b = (_candidate(view, device, task) for task in (host.task, partner))
     if not judge(a, b, *view.estimates(device, host.task, partner), device.free).allowed:
         return False
-    for task, other, where in ((host.task, partner, host.room), (partner, host.task, room)):
+    for task, other, where in ((host.task, partner, host.addresses), (partner, host.task, addresses)):
         plan[task.id] = placed_in(where, f"beside {other.name}: pinned")
     return True
 

@@ -6,7 +6,12 @@ from collections.abc import Callable, Container, Sequence
 
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
 from tensorshare.scheduling.policies.claims import Claim
-from tensorshare.scheduling.policies.device_sets import Room, cheapest_room, machines_needed, placed_in
+from tensorshare.scheduling.policies.device_sets import (
+    Addresses,
+    cheapest_devices,
+    machines_needed,
+    placed_in,
+)
 
 MayEvict = Callable[[Claim, Claim], bool]  # the running job, and the one that wants its place
 _IDLE, _LEAVING, _TAKEN = 0.0, 1.0, 2.0
@@ -21,7 +26,7 @@ class Allocation:
     """
 
     def __init__(
-        self, view: ClusterView, promises: dict[int, Room], ranked: Sequence[Claim], may_evict: MayEvict
+        self, view: ClusterView, promises: dict[int, Addresses], ranked: Sequence[Claim], may_evict: MayEvict
     ) -> None:
         self.plan: Plan = {}
         self._view, self._promises, self._ranked, self._may_evict = view, promises, ranked, may_evict
@@ -55,8 +60,8 @@ class Allocation:
             elif task.id not in self.plan and task.id not in self._promises:
                 enough = len(self._open) >= task.workers
                 costs = self._costs(claim, draining if claim.move_s is None else ()) if enough else {}
-                if room := cheapest_room(self._view, task, costs):
-                    self._take(claim, room)
+                if addresses := cheapest_devices(self._view, task, costs):
+                    self._take(claim, addresses)
                 elif not (compact and self._compact(claim, costs)) and task.id in urgent and not draining:
                     draining = self._nearest_machines(claim)
         return self.plan
@@ -64,17 +69,17 @@ class Allocation:
     def _keep_promises(self) -> None:
         view = self._view
         leaving = {job.task.id for address in self._open for job in view.by_address[address].jobs}
-        for job, room in list(self._promises.items()):
+        for job, addresses in list(self._promises.items()):
             task = view.waiting.get(job)
-            wanted = all(address in task.devices for address in room) if task else job in leaving
-            if not wanted or not all(address in self._open for address in room):
+            wanted = all(address in task.devices for address in addresses) if task else job in leaving
+            if not wanted or not all(address in self._open for address in addresses):
                 del self._promises[job]
-            elif self._hand_out(room) and task:
+            elif self._hand_out(addresses) and task:
                 self.plan[job] = placed_in(self._promises.pop(job), "room was made for it")
 
-    def _hand_out(self, room: Room) -> bool:
+    def _hand_out(self, addresses: Addresses) -> bool:
         """True if it is ready."""
-        return max(self._open.pop(address) for address in room) == _IDLE
+        return max(self._open.pop(address) for address in addresses) == _IDLE
 
     def _costs(self, claim: Claim, barred: Container[str]) -> dict[str, float]:
         return {
@@ -86,14 +91,14 @@ class Allocation:
     def _yields(self, holder: Claim, claim: Claim) -> bool:
         return holder.task.priority <= claim.task.priority and self._may_evict(holder, claim)
 
-    def _take(self, claim: Claim, room: Room) -> None:
-        for address in room:
+    def _take(self, claim: Claim, addresses: Addresses) -> None:
+        for address in addresses:
             if self._open[address] >= _TAKEN:
                 self._evict(self._holders[address], f"to make room for {claim.task.name}")
-        if not self._hand_out(room):
-            self._promises[claim.task.id] = room
+        if not self._hand_out(addresses):
+            self._promises[claim.task.id] = addresses
         else:
-            self.plan[claim.task.id] = placed_in(room)
+            self.plan[claim.task.id] = placed_in(addresses)
 
     def _evict(self, holder: Claim, why: str) -> None:
         self.plan[holder.task.id] = Placement(holder.devices[0], reason=why, suspend=True)
@@ -110,23 +115,23 @@ class Allocation:
             movers = {
                 h.task.id: h for a, h in self._holders.items() if machine_of[a] == machine and a not in costs
             }
-            moves: list[tuple[Claim, Room]] = []
+            moves: list[tuple[Claim, Addresses]] = []
             for mover in sorted(movers.values(), key=lambda mover: (mover.task.workers, -mover.likely_s)):
                 # One that is about to end frees its devices for less.
                 pays = mover.likely_s > 2 * (mover.move_s or math.inf) < claim.likely_s
                 able = pays and not mover.anchored and mover.task.id not in self.plan
-                if able and have < workers and (room := cheapest_room(view, mover.task, spare)):
-                    moves.append((mover, room))
+                if able and have < workers and (addresses := cheapest_devices(view, mover.task, spare)):
+                    moves.append((mover, addresses))
                     have += mover.task.workers
-                    spare = {address: cost for address, cost in spare.items() if address not in room}
+                    spare = {address: cost for address, cost in spare.items() if address not in addresses}
             if have >= workers:
-                for mover, room in moves:
+                for mover, addresses in moves:
                     self._evict(mover, f"moved, to make room for {claim.task.name}")
-                    self._promises[mover.task.id] = room
-                    self._hand_out(room)
+                    self._promises[mover.task.id] = addresses
+                    self._hand_out(addresses)
                 here = {a: c for a, c in self._costs(claim, ()).items() if machine_of[a] == machine}
-                if room := cheapest_room(view, claim.task, here):
-                    self._take(claim, room)
+                if addresses := cheapest_devices(view, claim.task, here):
+                    self._take(claim, addresses)
                 return True
         return False
 

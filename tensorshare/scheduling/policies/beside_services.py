@@ -80,7 +80,9 @@ class BesideServices:
     ) -> Plan:
         for name, line in view.waiting.lines():
             heads = islice(line.heads(taken), MOST_KINDS) if name == host.task.policy in SERVICE_LAWS else ()
-            for task in sorted((oldest for oldest, _ in heads), key=lambda task: (not task.past, task.id)):
+            for task in sorted(
+                (oldest for oldest, _ in heads), key=lambda task: (not task.resume_state, task.id)
+            ):
                 if device.address not in task.devices or task.alone or task.workers > 1:
                     continue
                 if not (refusal := _refusal(view, device, host, service, task)):
@@ -146,7 +148,7 @@ def _refusal(
         return f"{task.name} cannot be beside {name}: it does not fit, or is not allowed to"
     if policy == "blind":
         return ""
-    if task.past and task.past.anchored:
+    if task.resume_state and task.resume_state.anchored:
         return f"{task.name} was not started beside a service, so it could not give way to {name}"
     if service.busy_share is None:
         return f"{name} has yet to report a window of requests"
@@ -162,7 +164,7 @@ def _refusal(
         return f"it is unknown whether {task.name} fits in the memory that {name} leaves"
     if service.misses_alone:
         return f"{name} misses its objective even alone"
-    budget = task.past.budget_at(view.now) if task.past else Budget(task.max_slowdown, None)
+    budget = task.resume_state.budget_at(view.now) if task.resume_state else Budget(task.max_slowdown, None)
     budget = budget._replace(remaining_s=view.length_s(device, task))
     share, yields = (
         objective.split or _first_share(objective, service),

@@ -48,7 +48,7 @@ class ByRun:
             unasked.discard(name)
             part = self._ask(name, _part_of(view, name, waiting, claimed))
             plan |= part
-            started = [to.room for job, to in part.items() if waiting.get(job)]
+            started = [to.addresses for job, to in part.items() if waiting.get(job)]
             claimed.update(*started if len(started) == len(waiting) else [waiting.addresses])
         for name in sorted(unasked - self.failures.keys()):
             plan |= self._ask(name, _part_of(view, name, Queue(), claimed))

@@ -9,7 +9,7 @@ from itertools import accumulate
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, Placement
 
-Room = tuple[str, ...]
+Addresses = tuple[str, ...]
 
 
 def machines_needed(view: ClusterView, workers: int) -> int:
@@ -17,7 +17,7 @@ def machines_needed(view: ClusterView, workers: int) -> int:
     return math.ceil(workers / max(sizes.values()))
 
 
-def cheapest_room(view: ClusterView, task: Task, costs: Mapping[str, float]) -> Room | None:
+def cheapest_devices(view: ClusterView, task: Task, costs: Mapping[str, float]) -> Addresses | None:
     """Among the devices in `costs`. Of equal rooms, the one that leaves the smallest fragment."""
     kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # and then by machine
     too_small = view.too_small(task)
@@ -49,5 +49,5 @@ def _spanning(
     return sorted((address for pool in roomiest for address in pool), key=costs.__getitem__)
 
 
-def placed_in(room: Room, reason: str = "") -> Placement:
-    return Placement(room[0], reason=reason, others=room[1:])
+def placed_in(addresses: Addresses, reason: str = "") -> Placement:
+    return Placement(addresses[0], reason=reason, others=addresses[1:])

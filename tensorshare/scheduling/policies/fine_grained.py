@@ -8,7 +8,7 @@ import math
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.allocation import Allocation
 from tensorshare.scheduling.policies.claims import Claim
-from tensorshare.scheduling.policies.device_sets import Room
+from tensorshare.scheduling.policies.device_sets import Addresses
 from tensorshare.scheduling.policies.preemptive import Preemptive, outgrown_at
 
 PATIENCE = 1.5  # times the longest wait that first come, first served would have caused so far
@@ -20,25 +20,29 @@ class FineGrained(Preemptive):
         super().__init__()
         self._first_come = FirstCome()
 
-    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
+    def _plan(
+        self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
+    ) -> tuple[Plan, float]:
         now = view.now
         patience_s = PATIENCE * self._first_come.longest_wait_s(jobs, len(view.by_address))
-        if not all(job.left for job in jobs):
+        if not all(job.remaining for job in jobs):
             patience_s = max(patience_s, BLIND_PATIENCE_S)
         spare_s = {job.task.id: patience_s - job.waited_s(now) for job in jobs}
         overdue = {job for job, seconds in spare_s.items() if seconds <= 0}
         jobs.sort(key=lambda j: (-1 if j.task.id in overdue else j.likely_s * j.task.workers, j.task.id))
-        soonest_end_s = min((job.left.seconds for job in jobs if job.devices and job.left), default=math.inf)
+        soonest_end_s = min(
+            (job.remaining.seconds for job in jobs if job.devices and job.remaining), default=math.inf
+        )
 
         def pays(holder: Claim, claim: Claim) -> bool:
             move_s = holder.move_s or 0.0
             if claim.task.id in overdue:
-                return holder.left is None or holder.left.seconds > move_s
+                return holder.remaining is None or holder.remaining.seconds > move_s
             if claim.task.workers == 1 and soonest_end_s <= move_s:
                 return False
             # Even if both estimates are as wrong as they may be, the swap must gain more than it costs.
-            least_s = holder.likely_s * (1 - (holder.left.error if holder.left else 0.5))
-            most_s = claim.likely_s * (1 + (claim.left.error if claim.left else 1.0))
+            least_s = holder.likely_s * (1 - (holder.remaining.error if holder.remaining else 0.5))
+            most_s = claim.likely_s * (1 + (claim.remaining.error if claim.remaining else 1.0))
             return (least_s - 2 * move_s) * holder.task.workers > most_s * claim.task.workers
 
         plan = Allocation(view, promises, jobs, pays).fill(overdue, compact=True)
@@ -56,7 +60,7 @@ class FirstCome:
 
     def longest_wait_s(self, jobs: list[Claim], devices: int) -> float:
         self._free_at[:0] = [-math.inf] * (devices - len(self._free_at))
-        new = [job for job in jobs if job.left and job.task.id not in self._played]
+        new = [job for job in jobs if job.remaining and job.task.id not in self._played]
         for job in sorted(new, key=lambda job: job.task.id):
             task, workers = job.task, min(job.task.workers, len(self._free_at))
             self._played.add(task.id)

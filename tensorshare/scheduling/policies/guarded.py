@@ -41,7 +41,7 @@ def guard(view: ClusterView) -> Plan:
         pause.job.task.id: Placement(address, True, pause.reason)
         for address, pauses in wanted.items()
         for pause in pauses
-        if not pause.protected_job.room or _helps(view, pause, wanted)
+        if not pause.protected_job.addresses or _helps(view, pause, wanted)
     }
 
 
@@ -49,7 +49,7 @@ def _helps(view: ClusterView, pause: _Pause, wanted: dict[str, list[_Pause]]) ->
     """Tell whether this pause speeds up a multi-worker job, which runs at the pace of its slowest device."""
     if pause.job.first_step_at is None:
         return True
-    devices = [view.by_address.get(address) for address in pause.protected_job.room]
+    devices = [view.by_address.get(address) for address in pause.protected_job.addresses]
     by_device = [wanted.get(device.address, []) for device in devices if device and len(device.jobs) > 1]
     if any(other.job.task is pause.protected_job.task for pauses in by_device for other in pauses):
         return False  # The protected job stands still itself.

@@ -68,9 +68,9 @@ class Moves:
         safe = feasible(a, b, caution=0.0)
         if safe and throughput(a.slowdown, b.slowdown) > 1:
             return {}
-        together_s = min(math.inf if job.left is None else job.left.seconds for job in device.jobs)
+        together_s = min(math.inf if job.remaining is None else job.remaining.seconds for job in device.jobs)
         for job in sorted(device.jobs, key=lambda job: job.move_s or 0.0):
-            cost_s = math.inf if job.move_s is None or job.anchored or job.room else job.move_s
+            cost_s = math.inf if job.move_s is None or job.anchored or job.addresses else job.move_s
             home = next((address for address in idle if view.may_take(address, job.task)), None)
             if home and 2 * cost_s < together_s and cost_s < job.budget.slack_s(1.0 if safe else 0.0):
                 idle.remove(home)
@@ -84,7 +84,9 @@ class Moves:
             return {}
         taken = {*starts, *self._guests.values()}
         short = [task for _, task in islice(view.waiting.heads(taken), MOST_KINDS)]
-        short = [task for task in short if task.workers == 1 and not task.past and task.pinned is None]
+        short = [
+            task for task in short if task.workers == 1 and not task.resume_state and task.pinned is None
+        ]
         lengths = [(view.length_s(devices[0], task) or math.inf, task.id, task) for task in short]
         if not lengths:
             return {}
@@ -107,10 +109,13 @@ class Moves:
 
 def _can_lend(job: RunningJob) -> bool:
     return (
-        job.left is not None and job.first_step_at is not None and job.task.workers == 1 and not job.leaving
+        job.remaining is not None
+        and job.first_step_at is not None
+        and job.task.workers == 1
+        and not job.leaving
     )
 
 
 def _free_in_s(view: ClusterView, device: DeviceView) -> float:
-    left_s = max((job.left.seconds if job.left else math.inf for job in device.jobs), default=0.0)
+    left_s = max((job.remaining.seconds if job.remaining else math.inf for job in device.jobs), default=0.0)
     return left_s - (view.now - device.polled_at)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorshare.core.budget import Budget
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
-from tensorshare.scheduling.policies.device_sets import Room, cheapest_room, placed_in
+from tensorshare.scheduling.policies.device_sets import Addresses, cheapest_devices, placed_in
 
 MOST_KINDS = 48  # of waiting job, that are considered as partners
 MOST_RIVALS = 200  # hosts that bid against each other for a partner. Any more choose in turn.
@@ -21,7 +21,7 @@ class Host(NamedTuple):
     task: Task
     budget: Budget | None  # None if it has not started
     fresh: bool  # or else only jobs that have just arrived are new to it
-    room: Room  # all of its devices
+    addresses: Addresses  # all of its devices
     guests: tuple[RunningJob, ...] = ()  # on others of those
 
 
@@ -46,10 +46,13 @@ def fill_idle(
         if (partner := None if task.pinned is None else view.waiting.get(task.pinned)) is not None:
             task = max(task, partner, key=lambda job: job.workers)  # the smaller joins the larger
         if task.workers > 1:
-            room = cheapest_room(view, task, {device.address: 0.0 for device in idle})
-            if room is None:
+            addresses = cheapest_devices(view, task, {device.address: 0.0 for device in idle})
+            if addresses is None:
                 break
-            plan[task.id], idle = placed_in(room, reason), [d for d in idle if d.address not in room]
+            plan[task.id], idle = (
+                placed_in(addresses, reason),
+                [d for d in idle if d.address not in addresses],
+            )
         elif device := next((d for d in idle if view.may_take(d.address, task)), None):
             plan[task.id] = Placement(device.address, reason=reason)
             idle = [other for other in idle if other is not device]
@@ -67,14 +70,18 @@ def hosts(view: ClusterView, plan: Plan) -> list[Host]:
         if len(device.jobs) == 1 and _may_host(job := device.jobs[0]) and job.task.id not in found:
             unpolled_s = view.now - device.polled_at
             budget = job.budget.after_alone(unpolled_s) if job.first_step_at is not None else job.budget
-            if all(address in view.by_address for address in job.room):
+            if all(address in view.by_address for address in job.addresses):
                 guests = tuple(
-                    g for a in job.room for g in view.by_address[a].jobs if g.task.id != job.task.id
+                    g for a in job.addresses for g in view.by_address[a].jobs if g.task.id != job.task.id
                 )
-                room = job.room or (device.address,)
-                found[job.task.id] = Host(device, job.task, budget, not unpolled_s, room, guests)
+                addresses = job.addresses or (device.address,)
+                found[job.task.id] = Host(device, job.task, budget, not unpolled_s, addresses, guests)
     starting = ((view.by_address.get(to.device), view.waiting.get(job), to) for job, to in plan.items())
-    new = [Host(d, task, None, True, to.room) for d, task, to in starting if d and task and not task.past]
+    new = [
+        Host(d, task, None, True, to.addresses)
+        for d, task, to in starting
+        if d and task and not task.resume_state
+    ]
     return new + list(found.values())
 
 
@@ -83,18 +90,18 @@ def _may_host(job: RunningJob) -> bool:
     return not (job.leaving or job.resuming or job.task.alone)
 
 
-def room_beside(view: ClusterView, host: Host, task: Task) -> Room | None:
+def devices_beside(view: ClusterView, host: Host, task: Task) -> Addresses | None:
     """Where a job would be beside `host`, if it fits: on one of its devices, or on all of them."""
     if task.workers == 1:
         return (host.device.address,) if view.fit(host.device, host.task, task) else None
-    devices = [view.by_address[address] for address in host.room]
+    devices = [view.by_address[address] for address in host.addresses]
     if (
         task.workers != len(devices)
         or host.guests
         or (task.spawns and len({d.info.machine for d in devices}) > 1)
     ):
         return None
-    return host.room if all(view.fit(device, host.task, task) for device in devices) else None
+    return host.addresses if all(view.fit(device, host.task, task) for device in devices) else None
 
 
 class _Candidates:
@@ -156,7 +163,7 @@ def pair_up(
         for most, job, task in sorted((row for row in rough if row[0] is not None), reverse=True):
             if found and (most, job) <= found[0][:2]:
                 break
-            value = score(host, task) if room_beside(view, host, task) else None
+            value = score(host, task) if devices_beside(view, host, task) else None
             if value is not None:
                 found = [max([*found, (value, job, -at)])]
         return found
@@ -169,7 +176,7 @@ def pair_up(
             _, job, at = offers.pop()
             if -job in plan:
                 offers = sorted(offers + best(-at))
-            elif (task := view.waiting.get(-job)) and (room := room_beside(view, hosts[-at], task)):
-                plan[-job], chosen[-job] = placed_in(room), hosts[-at]
+            elif (task := view.waiting.get(-job)) and (addresses := devices_beside(view, hosts[-at], task)):
+                plan[-job], chosen[-job] = placed_in(addresses), hosts[-at]
                 candidates.strike(task)
     return chosen

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.allocation import Allocation
 from tensorshare.scheduling.policies.claims import Claim, claims
-from tensorshare.scheduling.policies.device_sets import Room
+from tensorshare.scheduling.policies.device_sets import Addresses
 
 LEASE_S = 600.0
 # A running job keeps its place against one that is only this much ahead, or they would swap for ever.
@@ -22,7 +22,7 @@ class Preemptive:
         # By priority, since each is decided by itself.
         self._seen: dict[int, dict[str, object]] = defaultdict(dict)
         self._due: dict[int, float] = defaultdict(float)
-        self._promises: dict[int, dict[int, Room]] = defaultdict(dict)
+        self._promises: dict[int, dict[int, Addresses]] = defaultdict(dict)
 
     def decide(self, view: ClusterView) -> Plan:
         if not (view.waiting and view.by_address):
@@ -32,7 +32,7 @@ class Preemptive:
         state: dict[str, object] = {"": (len(view.waiting), len(view.by_address))}
         for device in view.polled:
             state[device.address] = [
-                (j.task.id, not j.left, j.move_s is None, j.leaving) for j in device.jobs
+                (j.task.id, not j.remaining, j.move_s is None, j.leaving) for j in device.jobs
             ]
         seen = self._seen[line]
         changed = any(not jobs or seen.get(address) != jobs for address, jobs in state.items())
@@ -43,7 +43,9 @@ class Preemptive:
         self._due[line] = self.due_at
         return plan
 
-    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
+    def _plan(
+        self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
+    ) -> tuple[Plan, float]:
         """And when to look again."""
         raise NotImplementedError
 
@@ -51,7 +53,9 @@ class Preemptive:
 class ShortestRemaining(Preemptive):
     """The least time left goes first, whatever that costs and however long others wait."""
 
-    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
+    def _plan(
+        self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
+    ) -> tuple[Plan, float]:
         jobs.sort(key=lambda job: (job.likely_s, not job.devices, job.task.id))
         return Allocation(view, promises, jobs, lambda *_: True).fill(), outgrown_at(view.now, jobs)
 
@@ -59,10 +63,12 @@ class ShortestRemaining(Preemptive):
 class LeastAttained(Preemptive):
     """The fewest device-seconds so far go first, under the same leases as "themis". It needs no lengths."""
 
-    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
-        free = [job for job in jobs if not job.devices or job.stay_s >= LEASE_S]
+    def _plan(
+        self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
+    ) -> tuple[Plan, float]:
+        free = [job for job in jobs if not job.devices or job.segment_s >= LEASE_S]
         free.sort(key=lambda j: (j.served_s * j.task.workers / (INCUMBENCY if j.devices else 1), j.task.id))
-        ends_s = [LEASE_S - job.stay_s for job in jobs if job.devices and job.stay_s < LEASE_S]
+        ends_s = [LEASE_S - job.segment_s for job in jobs if job.devices and job.segment_s < LEASE_S]
         return Allocation(view, promises, free, lambda *_: True).fill(), next_round(view.now, ends_s)
 
 
@@ -73,6 +79,6 @@ def next_round(now: float, lease_ends_s: Iterable[float]) -> float:
 def outgrown_at(now: float, jobs: Iterable[Claim]) -> float:
     """A running job of unknown length looks longer as it runs: when the first will have doubled."""
     unknown = (
-        max(job.served_s, 10 * job.move_s) for job in jobs if job.devices and job.move_s and not job.left
+        max(job.served_s, 10 * job.move_s) for job in jobs if job.devices and job.move_s and not job.remaining
     )
     return now + min(unknown, default=math.inf)

@@ -3,7 +3,7 @@
 import math
 
 from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.scheduling.policies.device_sets import cheapest_room, placed_in
+from tensorshare.scheduling.policies.device_sets import cheapest_devices, placed_in
 from tensorshare.scheduling.policies.placing import idle_devices
 
 
@@ -15,9 +15,11 @@ class ShortestFirst:
             first = view.by_address[next(iter(idle))]
             tasks = [task for _, task in view.waiting.heads(plan) if task.workers <= len(idle)]
             tasks.sort(key=lambda task: (view.length_s(first, task) or math.inf, task.id))
-            task, room = next(((t, r) for t in tasks if (r := cheapest_room(view, t, idle))), (None, ()))
+            task, addresses = next(
+                ((t, r) for t in tasks if (r := cheapest_devices(view, t, idle))), (None, ())
+            )
             if task is None:
                 break
-            plan[task.id] = placed_in(room)
-            idle = {address: 0.0 for address in idle if address not in room}
+            plan[task.id] = placed_in(addresses)
+            idle = {address: 0.0 for address in idle if address not in addresses}
         return plan

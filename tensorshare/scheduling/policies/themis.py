@@ -14,7 +14,7 @@ from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.allocation import Allocation
 from tensorshare.scheduling.policies.auction import auction
 from tensorshare.scheduling.policies.claims import Claim
-from tensorshare.scheduling.policies.device_sets import Room
+from tensorshare.scheduling.policies.device_sets import Addresses
 from tensorshare.scheduling.policies.preemptive import INCUMBENCY, LEASE_S, Preemptive, next_round
 
 BIDDING = 0.2  # of the owners, the worst off: 1 - f in the paper
@@ -57,12 +57,14 @@ class Themis(Preemptive):
         self._crowd, self._counted_at = 0.0, 0.0  # the number of owners, summed over time
         self._leases: dict[int, float] = {}  # those that are shorter than LEASE_S
 
-    def _plan(self, view: ClusterView, jobs: list[Claim], promises: dict[int, Room]) -> tuple[Plan, float]:
+    def _plan(
+        self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
+    ) -> tuple[Plan, float]:
         now, ends_s = view.now, []
         held = set()
         for job in jobs:
             if job.devices:
-                if (end_s := self._leases.get(job.task.id, LEASE_S) - job.stay_s) > 0:
+                if (end_s := self._leases.get(job.task.id, LEASE_S) - job.segment_s) > 0:
                     ends_s.append(end_s)
                 if end_s > 0 or job.move_s is None:
                     held.add(job.task.id)
