@@ -1,3 +1,6 @@
+import ast
+import doctest
+import inspect
 import subprocess
 import sys
 import tomllib
@@ -28,3 +31,37 @@ def test_importing_loads_nothing_else_of_ours_and_no_library():
 def test_every_export_resolves_and_nothing_else_does():
     assert all(getattr(ts, name) for name in ts.__all__)
     assert not hasattr(ts, "Engine")
+
+
+def undocumented(node, public=True):
+    for child in node.body:
+        if isinstance(child, ast.ClassDef):
+            yield from [child.name] * (not ast.get_docstring(child))
+            yield from undocumented(child, public and not child.name.startswith("_"))
+        elif isinstance(child, ast.FunctionDef) and public and not child.name.startswith("_"):
+            yield from [child.name] * (not ast.get_docstring(child))
+
+
+def test_every_module_class_and_public_function_has_a_docstring():
+    trees = {
+        path: ast.parse(path.read_text())
+        for path in [*ROOT.glob("tensorshare/**/*.py"), *ROOT.glob("widgets/*.py")]
+    }
+    assert [path for path, tree in trees.items() if not ast.get_docstring(tree)] == []
+    assert [(path.name, name) for path, tree in trees.items() for name in undocumented(tree)] == []
+
+
+def test_whatever_is_exported_shows_an_example_that_parses():
+    exported = [
+        getattr(module, name)
+        for module in (ts, ts.datasets, ts.widgets, ts.workloads)
+        for name in module.__all__
+    ]
+    exported += [each for name, each in vars(ts.Lab).items() if inspect.isfunction(each) and name[0] != "_"]
+    examples = {
+        each: doctest.DocTestParser().get_examples(inspect.getdoc(each))
+        for each in exported
+        if callable(each)
+    }
+    assert [each for each, lines in examples.items() if not lines] == []
+    assert all(ast.parse(line.source) for lines in examples.values() for line in lines)

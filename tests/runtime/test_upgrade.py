@@ -1,0 +1,70 @@
+"""A lab that the last release left in mid-run opens whole and carries on, once the package is upgraded."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TESTS, alive, rows, supervisor_of, until
+
+import tensorshare as ts
+
+RELEASE = "ed6f3e6"
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Return the path of a package that is the release, until the test points it at this checkout."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "tensorshare"], cwd=TESTS.parent, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip(f"needs the commit {RELEASE} in the git history")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    (tmp_path / "site").mkdir()
+    (link := tmp_path / "site" / "tensorshare").symlink_to(tmp_path / "tensorshare")
+    return link
+
+
+def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carries_on(
+    installed, fake_gpus, open_lab, tmp_path
+):
+    fake_gpus([{"uuid": f"GPU-{n}", "bus": n} for n in range(5)])
+    (tmp_path / "orders").write_text("1")
+    env = os.environ | {"PYTHONPATH": f"{installed.parent}{os.pathsep}{TESTS / 'fakes'}"}
+    script = [sys.executable, TESTS / "scripts/released_lab.py", tmp_path]
+    left = subprocess.run(script, env=env, cwd=tmp_path, timeout=150)
+    installed.unlink()
+    installed.symlink_to(Path(ts.__file__).parent)
+
+    lab = open_lab(None)  # The fixture ends the lab's jobs, should the test fail.
+    assert left.returncode == 0
+    served, run = lab.runs()
+    before, windows = rows(run), served.status().services().windows_met[0]
+    assert before.state.tolist() == ["suspended", "running", "running", "queued"]
+
+    # The release's supervisor is still at work, and starts a keeper of ours.
+    supervisor = supervisor_of(lab)
+    assert "tensorshare.supervisor" in supervisor.cmdline()
+    assert rows(lab.run(ts.Job("true", "new")).wait(60)).state.new == "done"
+
+    # One of the release's keepers starts a supervisor of ours, which adopts every job.
+    supervisor.kill()
+    until(lambda: not alive(supervisor))
+    (tmp_path / "end-first").touch()
+    until(lambda: (lab.path / "supervisor.lock").read_text() not in ("", str(supervisor.pid)))
+    run.resume("suspended")
+    until(lambda: (rows(run).steps_done[:2] > before.steps_done[:2] + 30).all(), 60)
+    until(lambda: served.status().services().windows_met[0] > windows + 4)
+    for name in ("end-suspended", "end-ranks"):
+        (tmp_path / name).touch()
+    (tmp_path / "next").write_text("end")
+    (tmp_path / "next").replace(tmp_path / "orders")
+
+    report = run.wait(60)
+    after = rows(report)
+    assert (after.error.tolist(), set(after.state), set(after.attempt)) == ([""] * 4, {"done"}, {1})
+    assert after.suspensions.tolist() == [1, 0, 0, 0]
+    assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
+    assert rows(served.wait(60)).state.service == "done"
