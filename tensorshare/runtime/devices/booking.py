@@ -9,7 +9,12 @@ FOLDER_VARIABLE = "TENSORSHARE_BOOKINGS"
 
 
 def folder() -> Path:
-    # Not TMPDIR or XDG_RUNTIME_DIR, which differ between a user's logins, and not a home that nodes share.
+    """Return the folder that holds this user's bookings, and create it if need be.
+
+    Raises:
+        DeviceError: If the folder cannot be created, or belongs to another user.
+    """
+    # TMPDIR and XDG_RUNTIME_DIR differ between a user's logins, and nodes may share a home folder.
     path = Path(os.environ.get(FOLDER_VARIABLE) or f"/tmp/tensorshare-{os.getuid()}")
     try:
         path.mkdir(mode=0o700, exist_ok=True)
@@ -30,7 +35,15 @@ class Booking:
         self.descriptor: int | None = None
 
     def hold(self, already_ours: bool) -> bool:
-        """`already_ours`: this lab's jobs are on the device, under an earlier supervisor's booking."""
+        """Book the device without waiting, unless another lab has it, and tell whether it is now ours.
+
+        Args:
+            already_ours: Whether this lab's jobs are on the device already, as under an earlier supervisor's
+                booking. The lock is then shared with their keepers.
+
+        Raises:
+            DeviceError: If the lock file cannot be opened or locked.
+        """
         import fcntl
 
         if self.descriptor is None:
@@ -46,6 +59,7 @@ class Booking:
         return self.descriptor is not None
 
     def release(self) -> None:
+        """Give up this process's share of the lock. Keepers that have inherited it still hold theirs."""
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None

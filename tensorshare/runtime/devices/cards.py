@@ -24,7 +24,7 @@ class Card(NamedTuple):
 
     @property
     def devices(self) -> tuple[DeviceInfo, ...]:
-        """What jobs can run on. CUDA takes the first of these for the card's own number or UUID."""
+        """The slices, or else the whole card. CUDA takes the card's number or UUID to mean the first."""
         return self.slices or (self.info,)
 
 
@@ -73,7 +73,7 @@ def named(entry: str, cards: Sequence[Card | None]) -> DeviceInfo | None:
 
 
 def index_is_unambiguous(info: DeviceInfo) -> bool:
-    """Whether `info.index` names this very card to CUDA, under CUDA_DEVICE_ORDER=PCI_BUS_ID.
+    """Tell whether `info.index` names this very card to CUDA, under CUDA_DEVICE_ORDER=PCI_BUS_ID.
 
     CUDA skips a card that does not answer, and numbers a machine with MIG by rules of its own.
     """

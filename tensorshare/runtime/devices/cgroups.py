@@ -15,7 +15,7 @@ _MIB = 2**20
 
 
 class Memory(NamedTuple):
-    """The MiB that may be used, and those of them that are free or hold only cached files."""
+    """The MiB that may be used, and how many of those are free or hold only cached files."""
 
     total_mib: float
     free_mib: float
@@ -38,7 +38,8 @@ def within_limits(machine: Memory) -> Memory:
     """Return the part of the machine's memory that this process's groups leave to it."""
     total_mib, free_mib = machine
     for group in _groups(PROCESS, "memory"):
-        names = ("memory.max", "memory.high", "memory.limit_in_bytes")  # Past the second, a job crawls.
+        # A job that passes `memory.high` is slowed to a crawl, so that counts as a limit too.
+        names = ("memory.max", "memory.high", "memory.limit_in_bytes")
         limits_mib = [int(word) / _MIB for name in names for word in _words(group / name) if word.isdecimal()]
         used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes")
         if used and (limit_mib := min(limits_mib, default=math.inf)) < machine.total_mib:

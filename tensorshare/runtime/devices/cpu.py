@@ -1,4 +1,4 @@
-"""One pinned CPU core as the device: real processes and real contention, but no GPU's figures."""
+"""A pinned CPU core that stands in for a GPU. It has real processes and contention, but no GPU's figures."""
 
 import contextlib
 import platform
@@ -23,6 +23,7 @@ from tensorshare.runtime.devices.local import HostUse, LocalDevice
 
 
 def visible_cores() -> list[DeviceInfo]:
+    """List the CPU cores that this process may use, as devices named "cpu:0", "cpu:1" and so on."""
     cpuinfo = Path("/proc/cpuinfo")
     model = (
         re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
@@ -32,26 +33,33 @@ def visible_cores() -> list[DeviceInfo]:
 
 
 class CpuDevice(LocalDevice):
-    _counted = (0.0, 0.0, 0.0)  # when the core's counters were last read, its busy and its stolen ticks
+    """One CPU core to which jobs are pinned. The host's memory stands in for a GPU's."""
+
+    # This holds when the core's counters were last read, and its busy and stolen ticks at that time.
+    _last_ticks = (0.0, 0.0, 0.0)
     _steal_ratio = 0.0
-    # When occupancy was last read, the core's idle seconds, and our processes and their busy seconds.
-    _occupied: tuple[float, float, frozenset[int], float] | None = None
+    # This holds when occupancy was last read, the core's idle seconds, our pids and their CPU seconds.
+    _last_occupancy: tuple[float, float, frozenset[int], float] | None = None
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return no defaults, and overrides that hide all GPUs and give numerical libraries one thread."""
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         return {}, {**threads, "CUDA_VISIBLE_DEVICES": ""}
 
     def free_mib(self) -> float:
+        """Return the host's available memory."""
         return host_free_mib()
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
-        if host.until != self._counted[0]:
-            self._count(host.until)
+        """Return a job's use of the core, with an estimate of the time that a hypervisor took from it."""
+        if host.until != self._last_ticks[0]:
+            self._read_ticks(host.until)
         stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
         busy_share = host.cores / min(1.0, usable_cores())  # A CPU quota may allow only a part of the core.
         return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
 
     def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        """Return the processes that are pinned to this core alone."""
         pinned = []
         for process in processes:
             with contextlib.suppress(psutil.Error):
@@ -59,24 +67,25 @@ class CpuDevice(LocalDevice):
         return pinned
 
     def occupancy(self, ours: Ours) -> Occupancy:
+        """Return how busy the core has been since the last call, and how much host memory is in use."""
         times = psutil.cpu_times(percpu=True)[self.info.core or 0]
         idle_s = times.idle + getattr(times, "iowait", 0.0)
         pids, our_s, *_ = taken_by(self.working_here(ours.get(self.info.address, ())))
         now, busy, our_busy = time.monotonic(), None, None
-        if self._occupied:
-            then, idle_before_s, pids_before, our_before_s = self._occupied
+        if self._last_occupancy:
+            then, idle_before_s, pids_before, our_before_s = self._last_occupancy
             busy = min(1.0, max(0.0, 1 - (idle_s - idle_before_s) / (now - then)))
-            if pids >= pids_before:  # a process that has ended takes its count with it
+            if pids >= pids_before:  # A process that has ended takes its count with it.
                 our_busy = min(busy, max(0.0, (our_s - our_before_s) / (now - then)))
-        self._occupied = (now, idle_s, pids, our_s)
+        self._last_occupancy = (now, idle_s, pids, our_s)
         return Occupancy(
             busy, our_busy, *host_memory(ours), "a core stands in for a GPU, with the host's memory"
         )
 
-    def _count(self, now: float) -> None:
+    def _read_ticks(self, now: float) -> None:
         line = re.search(rf"^cpu{self.info.core} (.+)$", Path("/proc/stat").read_text(), re.MULTILINE)
         if line:
             user, nice, system, _, _, _, _, stolen = map(float, line[1].split()[:8])
-            _, busy_before, stolen_before = self._counted
+            _, busy_before, stolen_before = self._last_ticks
             self._steal_ratio = (stolen - stolen_before) / max(1.0, user + nice + system - busy_before)
-            self._counted = (now, user + nice + system, stolen)
+            self._last_ticks = (now, user + nice + system, stolen)

@@ -16,7 +16,10 @@ _POLL_S = 0.1
 
 
 class CudaCheckpoint:
-    """Each method raises DeviceError if the program fails, runs out of time, or is cut short by a cancel."""
+    """A wrapper of the program, which moves a process's GPU state to host memory and back.
+
+    Each method raises DeviceError if the program fails, runs out of time, or is cut short by a cancel.
+    """
 
     def __init__(self, tool: str, driver: int, env: Mapping[str, str], cancelled: Callable[[], bool]) -> None:
         self._tool, self._driver, self._env, self._cancelled = tool, driver, env, cancelled
@@ -40,6 +43,7 @@ class CudaCheckpoint:
             self._run("--toggle", "--pid", pid)
 
     def restore(self, pid: int) -> None:
+        """Move a checkpointed process's state back to the GPU, and let its CUDA calls go on."""
         if self._staged:
             self._run("--action", "restore", "--pid", pid)
             self._run("--action", "unlock", "--pid", pid)
@@ -47,7 +51,7 @@ class CudaCheckpoint:
             self._run("--toggle", "--pid", pid)
 
     def undo(self, pid: int) -> str:
-        """Reverse whatever a failed checkpoint has done so far. Returns the state that the process was in."""
+        """Reverse whatever a failed checkpoint has done, and return the state that the process was in."""
         state = self._run("--get-state", "--pid", pid)
         if state == "checkpointed":
             self.restore(pid)

@@ -1,4 +1,4 @@
-"""From the names that a user gives to the devices that they mean."""
+"""Finds the devices that a user's names stand for, and opens them."""
 
 import os
 import re
@@ -17,7 +17,14 @@ ALLOWED_VARIABLE = "TENSORSHARE_ALLOWED_DEVICES"
 
 
 def find_devices(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
-    """With no names: those that are allowed, if there is such a list, else the visible GPUs, else a core."""
+    """Return the devices with these names, such as "cuda:0", "cpu" or a GPU's UUID.
+
+    With no names, return the devices in TENSORSHARE_ALLOWED_DEVICES if that is set, or else the visible GPUs,
+    or else one CPU core.
+
+    Raises:
+        DeviceError: If the list is empty, or a device is unknown, listed twice or not allowed.
+    """
     setting = os.environ.get(ALLOWED_VARIABLE, "").replace(",", " ").split()
     if not setting:
         return _named(names)
@@ -55,10 +62,12 @@ def _named(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
 
 
 def open_device(info: DeviceInfo, lab: Path) -> LocalDevice:
+    """Return the object that runs a lab's jobs on this GPU or CPU core."""
     return (GpuDevice if info.core is None else CpuDevice)(info, lab)
 
 
 def _gpus() -> tuple[list[DeviceInfo], str]:
+    """Return the visible GPUs, and the reason to give if there are none."""
     try:
         return visible_gpus(), "none is installed, or CUDA_VISIBLE_DEVICES hides them"
     except DeviceError as error:

@@ -19,12 +19,12 @@ _FAULT = "met an error in tensorshare's hook ({}). It runs alone, and nothing is
 
 
 class Doubts:
-    """Watches one job on one machine.
+    """The reasons for doubt that have been found about one job on one machine.
 
     Args:
-        remarks: The file to which its hook adds lines.
-        booked: Its devices on this machine.
-        renumbered: Whether it may run under MPS, where a card's index is not the one in nvidia-smi.
+        remarks: The file to which the job's hook adds lines.
+        booked: The job's devices on this machine.
+        renumbered: Whether the job may run under MPS, where a card's index is not the one in nvidia-smi.
     """
 
     def __init__(self, remarks: Path, booked: Collection[DeviceInfo], renumbered: bool) -> None:
@@ -37,7 +37,8 @@ class Doubts:
 
     def added_to(self, sample: JobSample) -> JobSample:
         """Return the job's sample with all that has been found so far."""
-        with suppress(OSError, DeviceError):  # It has made no remark yet, or they are read at the next poll.
+        # The job may have made no remark yet. After any other error, the next poll reads the remarks again.
+        with suppress(OSError, DeviceError):
             self._read()
         return sample._replace(doubt=self._doubt, waits_spin=self._spins)
 

@@ -25,7 +25,7 @@ from tensorshare.hook._tensorshare_hook import (
 )
 from tensorshare.hook._tensorshare_remarks import REMARKS
 
-# In the words of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
+# This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc", re.I
 )
@@ -33,6 +33,8 @@ _OUT_OF_MEMORY = re.compile(
 
 @pickled_as("tensorshare.devices.folder", "Stop")
 class Stop(IntEnum):
+    """Whether a keeper is to end its job: not at all, by SIGTERM and a grace period, or by SIGKILL."""
+
     NO = 0
     GENTLY = 1
     NOW = 2
@@ -41,59 +43,95 @@ class Stop(IntEnum):
 @pickled_as("tensorshare.devices.folder", "Launch")
 @dataclass(frozen=True)
 class Launch:
+    """All that a keeper needs to start a job's command.
+
+    Attributes:
+        stdin: The text that the command gets on its standard input.
+        keep: Whether the launch stays on disk until the job has ended, since the job may be started again.
+        device_as_number: Whether CUDA_VISIBLE_DEVICES is to give a card's index rather than its UUID.
+        suspend: How the job may be suspended, as in `Job`.
+        spawns: Whether the command starts its own ranks when it has several devices.
+        portable: More arguments of `Job`, and `dry_run`, from which each machine of a cluster makes a launch
+            of its own.
+    """
+
     argv: list[str]
     cwd: str
     env: dict[str, str]
     stdin: str = ""
-    keep: bool = False  # until the job has ended, since it may be started again
+    keep: bool = False
     device_as_number: bool = False
-    suspend: str | None = None  # as in `Job`
-    spawns: bool = False  # on several devices, it starts its own ranks
-    # For a cluster, whose machines each make a launch of their own: more arguments of `Job`, and `dry_run`.
+    suspend: str | None = None
+    spawns: bool = False
     portable: dict[str, Any] | None = None
 
 
 class JobFolder:
+    """The paths in one job's folder, with methods that read and write the files.
+
+    Attributes:
+        device: The addresses of the job's devices, written just before the keeper is started.
+        began: A mark that the keeper makes just before it starts the job, so that the job never starts twice.
+        at_checkpoint: A mark that the hook makes when a dry run must end so as not to touch a checkpoint.
+        leave: A mark that the supervisor makes to request a suspension.
+        offer: The file in which a script that uses `Checkpoint` says whether it can be suspended.
+        suspend_method: The method by which the keeper itself could suspend the job now, if any.
+        saved: A mark that the job makes once it has saved and may be ended.
+        parked: A mark that the keeper keeps while the job is off its GPU but alive.
+        woken: The step count and the time at which the present segment of a job that was parked begins.
+        beside: A link to the pipe of the service to which the job must give way.
+        mps_server: The MPS server's process id, which the keeper writes once the job has attached to it.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log = path / "output.log"
         self.steps = path / "steps"
         self.remarks = path / REMARKS
         self.lock = path / "keeper.lock"
-        self.device = path / "device"  # the addresses, written just before the keeper is started
-        self.began = path / "began"  # made by the keeper just before the job, so that it never starts twice
+        self.device = path / "device"
+        self.began = path / "began"
         self.at_checkpoint = path / AT_CHECKPOINT
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
         self._control = path / "control"
-        self.leave = path / LEAVE  # made by the supervisor, to ask for a suspension
-        self.offer = path / OFFER  # kept by a script that uses `Checkpoint`
-        self.suspend_method = path / "means"  # kept by the keeper, while it could suspend the job itself
-        self.saved = path / SAVED  # made by the job, once it may be ended
-        self.parked = path / "parked"  # made by the keeper, while the job is off its GPU but alive
-        self.woken = path / "woken"  # where the steps of such a job's present stay begin
+        self.leave = path / LEAVE
+        self.offer = path / OFFER
+        self.suspend_method = path / "means"
+        self.saved = path / SAVED
+        self.parked = path / "parked"
+        self.woken = path / "woken"
         self.checkpoints = path / CHECKPOINTS
         self.beside = path / BESIDE
-        self.mps_server = path / "mps"  # written by the keeper, once the job has attached to MPS
+        self.mps_server = path / "mps"
 
     @classmethod
     def of(cls, lab: Path, job: int) -> "JobFolder":
+        """Return the folder of the job with this id in a lab."""
         return cls(lab / "jobs" / str(job))
 
     def prepare(self, launch: Launch) -> None:
-        """The environment may hold secrets, so it stays out of the store and is deleted at launch."""
-        if self.device.exists():  # left by a store that was deleted; it must not pass for this job's
+        """Create the folder, and write the job's launch into it.
+
+        The environment may hold secrets, so the launch stays out of the store. The keeper deletes it when the
+        job starts, unless `launch.keep` is set.
+        """
+        if self.device.exists():  # A deleted store left this folder, which must not pass for this job's.
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
         for folder in (self.path.parent, self.path):
             folder.mkdir(mode=0o700, exist_ok=True)
         self.write_launch(launch)
 
     def write_launch(self, launch: Launch) -> None:
+        """Write the launch to a file that only the user can read."""
         self.launch.touch(0o600)
         self.launch.write_text(json.dumps(vars(launch)))
 
     def clear_last_segment(self) -> None:
-        """In an order that leaves it either suspended or unstarted, should the supervisor die midway."""
+        """Delete the files of the job's last segment, before it is started again.
+
+        The order leaves the job either suspended or unstarted, should the supervisor die midway.
+        """
         for path in (self.began, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
         for path in (self.beside, self.mps_server, self.remarks):
@@ -101,12 +139,12 @@ class JobFolder:
         shutil.rmtree(self.steps, ignore_errors=True)
 
     def inherit(self, attempt: "JobFolder") -> None:
-        """An earlier attempt's checkpoints. They are linked, so that one keeps them if this is undone."""
+        """Link an earlier attempt's checkpoints into this folder. That one keeps them if this is undone."""
         if attempt.checkpoints.is_dir():
             shutil.copytree(attempt.checkpoints, self.checkpoints, copy_function=os.link, dirs_exist_ok=True)
 
     def close(self, done: bool) -> None:
-        """The job has ended. One that did not finish keeps its checkpoints, for a retry."""
+        """Clean up after a job that has ended. Unless it is `done`, it keeps its checkpoints for a retry."""
         self.discard_launch()
         if self.parked.exists():
             self.write_control(0.0, 0.0, Stop.NOW)
@@ -114,32 +152,44 @@ class JobFolder:
             shutil.rmtree(self.checkpoints, ignore_errors=True)
 
     def read_offer(self) -> dict[str, Any]:
+        """Return what a script that uses `Checkpoint` has said of itself, which is empty for other jobs."""
         try:
             return dict(json.loads(self.offer.read_text()))
         except FileNotFoundError:
             return {}
 
     def read_suspend_method(self) -> SuspendMethod:
+        """Return the method by which the keeper could suspend the job now, or "" if there is none."""
         try:
             return cast(SuspendMethod, self.suspend_method.read_text())
         except FileNotFoundError:
             return ""
 
     def read_mps_server(self) -> int | None:
-        """Its process id, if the job has attached to one."""
+        """Return the process id of the MPS server to which the job has attached, or None."""
         try:
             return int(self.mps_server.read_text())
         except (OSError, ValueError):
             return None
 
     def read_launch(self) -> Launch:
+        """Return the job's launch. Once that has been discarded, this raises FileNotFoundError."""
         return Launch(**json.loads(self.launch.read_text()))
 
     def discard_launch(self) -> None:
+        """Delete the launch, and with it any secrets in the job's environment."""
         self.launch.unlink(missing_ok=True)
 
     def write_control(self, sleep_until: float, frozen_until: float, stop: Stop, from_step: int = 0) -> None:
-        # In place and never truncated: the hook keeps the file open.
+        """Tell the hook and the keeper whether to pause or end the job. Times are on the monotonic clock.
+
+        Args:
+            sleep_until: The time until which the hook sleeps between two steps.
+            frozen_until: The time until which the keeper keeps the job stopped by signal.
+            stop: Whether the keeper is to end the job, and how.
+            from_step: The first step after which the hook is to sleep.
+        """
+        # The file is written in place and never truncated, since the hook keeps it open.
         descriptor = os.open(self._control, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop, from_step), 0)
@@ -147,16 +197,20 @@ class JobFolder:
             os.close(descriptor)
 
     def open_control(self) -> int:
+        """Open the control file for reading, and return its descriptor."""
         return os.open(self._control, os.O_RDONLY)
 
     def write_exit(self, at: float, code: int | None, error: str = "", suspended: SuspendMethod = "") -> None:
-        with self.exit.open("r+") as file:  # into the room that was made for it, since the disk may be full
+        """Record how the job ended or was suspended. `make_room_for_exit` must have been called first."""
+        with self.exit.open("r+") as file:  # This overwrites the reserved space, since the disk may be full.
             file.write(json.dumps({"at": at, "code": code, "error": error, "suspended": suspended}))
 
     def make_room_for_exit(self) -> None:
+        """Reserve disk space for the record of the job's exit, and blank any earlier record."""
         self.exit.write_text(" " * 1024)
 
     def read_exit(self) -> Exit | None:
+        """Return how the job ended or was suspended, or None if its keeper has not recorded that."""
         try:
             end = Exit(**json.loads(self.exit.read_text()))
         except (FileNotFoundError, json.JSONDecodeError):
@@ -168,7 +222,7 @@ class JobFolder:
         return replace(end, out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(read_log(self.log, 15))))
 
     def explain(self, error: str) -> str:
-        """An error, followed by the job's last output."""
+        """Return an error as a sentence, followed by the job's last output if that is safe to quote."""
         # Only a keeper that saw the job end has taken the secrets out of its log.
         if self.read_exit() is None:
             return f"{error}."

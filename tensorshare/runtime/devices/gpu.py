@@ -15,26 +15,27 @@ from tensorshare.runtime.devices.host import MIB, Ours, host_free_mib, host_memo
 from tensorshare.runtime.devices.local import HostUse, LocalDevice
 from tensorshare.runtime.devices.strangers import Strangers
 
-CONTEXT_MIB = 800.0  # allowed for a process's CUDA context, which torch's own count leaves out
+CONTEXT_MIB = 800.0  # This is allowed for a process's CUDA context, which torch's count leaves out.
 _NOT_AVAILABLE = 2**64 - 1
 _WORKING_PCT = 5
 _LAG_S = 1.0  # NVML's utilisation is an average over up to this long.
 
 
 def _total_mib(used: Sequence[int]) -> float | None:
-    """Of NVML's figures for some processes, if it has one for each."""
+    """Return the sum of NVML's byte counts for some processes in MiB, or None unless it has one for each."""
     return sum(used) / MIB if used and all(amount and amount != _NOT_AVAILABLE for amount in used) else None
 
 
 class GpuDevice(LocalDevice):
+    """One NVIDIA GPU or MIG slice, whose figures are read through NVML."""
+
     def __init__(self, info: DeviceInfo, lab: Path) -> None:
         super().__init__(info, lab)
         self._handle: Any = None
-        self._gpus = 1
+        self._gpu_count = 1
         self._total_mib: float | None = None
-        self._metered: tuple[float, int | None] | None = (
-            None  # when energy was last read, and the count in mJ
-        )
+        # This holds when energy was last read, and the card's count in mJ at that time.
+        self._metered: tuple[float, int | None] | None = None
         self._strangers = Strangers()
         self._used_at = -math.inf  # Our jobs were last known to be on the card at this time.
 
@@ -52,27 +53,33 @@ class GpuDevice(LocalDevice):
         return answer
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
-        # The same share of the cores alone and paired, or the profile would not describe the run.
-        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (MAX_JOBS_PER_DEVICE * self._gpus)))}
+        """Return defaults for the job's threads and CUDA's device order, and the override for its card."""
+        # A job gets as many threads alone as paired, or its profile would not describe the run.
+        defaults = {
+            "OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (MAX_JOBS_PER_DEVICE * self._gpu_count)))
+        }
         if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
 
     def free_mib(self) -> float | None:
+        """Return the card's free memory, or the host's if they share it, or None if NVML hides the figure."""
         memory, note = self._card_memory()
-        self._gpus = nvml.query("DeviceGetCount") or 1
+        self._gpu_count = nvml.query("DeviceGetCount") or 1
         self._total_mib = None if memory is None else memory.total / MIB
         if memory is None:
             return host_free_mib() if note == cards.UNIFIED else None
         return float(memory.free / MIB)
 
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
+        """Add to a reading the GPU memory that other programs hold, and the host memory for our jobs."""
         if self._total_mib is None or sample.memory_mib is None:
             return sample
         others_mib = max(0.0, self._total_mib - sample.memory_mib)
         return sample._replace(others_mib=others_mib, host_mib=host_free_mib() + our_host_mib)
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
+        """Return a job's use of the card. Its busy share is known only while it is alone there."""
         # The counter is the whole card's, so it describes a job only while that has no partner.
         rates = self._query("DeviceGetUtilizationRates") if alone else None
         busy_share = None if rates is None else rates.gpu / 100
@@ -81,7 +88,7 @@ class GpuDevice(LocalDevice):
         return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
 
     def energy_j(self, now: float) -> float | None:
-        """From the card's counter, or on one that has none, from its present power."""
+        """Return the joules drawn since the last call, by the card's counter or else its present power."""
         before, count_mj = self._metered, self._meter("DeviceGetTotalEnergyConsumption")
         self._metered = (now, count_mj)
         if before is None:
@@ -92,13 +99,14 @@ class GpuDevice(LocalDevice):
         return None if power_mw is None else float(power_mw) / 1000 * (now - before[0])
 
     def _meter(self, function: str) -> Any:
-        """No job needs this figure, so a card that refuses it for any reason is not at fault."""
+        """Read an energy or power figure. No job needs it, so an error gives None and is not a fault."""
         try:
             return self._query(function)
         except DeviceError:
             return None
 
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
+        """Return a phrase that names the outside processes that keep jobs off the card, or else ""."""
         self._used_at = self._used_at if idle else now
         listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
         strangers = [pid for pid in listed if pid not in ours]
@@ -122,6 +130,7 @@ class GpuDevice(LocalDevice):
         return self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()
 
     def occupancy(self, ours: Ours) -> Occupancy:
+        """Return the card's utilisation and memory, and our jobs' part of each where NVML can tell."""
         rates, (card, why_none) = self._query("DeviceGetUtilizationRates"), self._card_memory()
         busy = None if rates is None else rates.gpu / 100
         our_busy, our_mib = self._our_part(ours, busy) if self.info.address in ours else (0.0, 0.0)
@@ -135,11 +144,11 @@ class GpuDevice(LocalDevice):
         return Occupancy(busy, our_busy, card.used / MIB, our_mib, card.total / MIB, note)
 
     def _our_part(self, ours: Ours, busy: float | None) -> tuple[float | None, float | None]:
-        """Of the busy share, and of the memory in MiB."""
+        """Return our jobs' part of the busy share, and their memory in MiB. None stands for unknown."""
         pids = {process.pid for process in ours[self.info.address]}
         listed = self._query("DeviceGetComputeRunningProcesses")
         used = [process.usedGpuMemory for process in listed or () if process.pid in pids]
-        if not used:  # our jobs have yet to touch the card, or NVML has other ids for them
+        if not used:  # Our jobs have yet to touch the card, or NVML has other ids for them.
             return (0.0, 0.0) if listed == [] and not busy else (None, None)
         our_mib = _total_mib(used)
         if len(used) == len(listed) or not busy:
@@ -149,7 +158,7 @@ class GpuDevice(LocalDevice):
         return busy * sum(s.smUtil for s in samples if s.pid in pids) / total if total else None, our_mib
 
     def _memory(self, host: HostUse, alone: bool) -> tuple[float | None, str]:
-        """The job's memory from the best source at hand, and a note if that is not NVML's own count."""
+        """Return a job's MiB from the best source at hand, and a note if that is not NVML's own count."""
         reported_mib = sum(host.reported_gpu_mib)
         with_contexts_mib = reported_mib + CONTEXT_MIB * len(host.reported_gpu_mib)
         card, why_none = self._card_memory()

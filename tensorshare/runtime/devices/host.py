@@ -12,7 +12,8 @@ from tensorshare.runtime.devices import cgroups
 
 MIB = 2**20
 
-Ours = Mapping[str, Sequence[psutil.Process]]  # the lab's processes, by the address of each device in use
+# This maps the address of each device in use to the lab's processes on it.
+Ours = Mapping[str, Sequence[psutil.Process]]
 
 
 class Taken(NamedTuple):
@@ -25,10 +26,11 @@ class Taken(NamedTuple):
 
 
 def taken_by(processes: Iterable[psutil.Process]) -> Taken:
+    """Add up the CPU time and the resident memory of some processes, and skip those that have ended."""
     cpu_s, residents_mib = 0.0, {}
     for process in processes:
         with contextlib.suppress(psutil.Error), process.oneshot():
-            # With its children's, so that loader workers still count after they have ended.
+            # Its children's time is included, so that loader workers still count after they have ended.
             cpu_s += sum(process.cpu_times()[:4])
             residents_mib[process.pid] = process.memory_info().rss / MIB
     sizes_mib = residents_mib.values()
@@ -50,6 +52,7 @@ def usable_cores() -> float:
 
 
 def host_free_mib() -> float:
+    """Return the host's available memory, within the limits of this process's control groups."""
     return _memory().free_mib
 
 

@@ -32,15 +32,22 @@ from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.devices.suspending import Suspender, say, suspender
 
 POLL_S = 0.05
-IDLE_POLL_S = 0.5  # the end of a child, or a nudge from the supervisor, cuts this short
-GRACE_S = 5.0  # between SIGTERM and SIGKILL
-LINGER_S = 1.0  # for helpers to leave by themselves after the command has ended
+IDLE_POLL_S = 0.5  # The end of a child, or a nudge from the supervisor, cuts this wait short.
+GRACE_S = 5.0  # A job has this long between SIGTERM and SIGKILL.
+LINGER_S = 1.0  # Helper processes have this long to exit by themselves after the command has ended.
 _PR_SET_CHILD_SUBREAPER = 36
-_LEFT = "the command has ended; ending what it left running"
+_LEFT_RUNNING = "the command has ended; ending what it left running"
 
 
 class Keeper:
-    """`ranks` are the processes that it started: one, unless the job has several workers."""
+    """Watches over a job's processes, pauses them on request, and ends them all when the job is over.
+
+    `ranks` are the processes that the keeper started. There is one, unless the job has several workers.
+
+    Attributes:
+        code: The exit code of the first rank that failed, or 0 once all are done, or None until then.
+        ended_at: The monotonic time at which `code` became known.
+    """
 
     def __init__(
         self,
@@ -53,7 +60,7 @@ class Keeper:
     ) -> None:
         self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
         self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
-        self.code: int | None = None  # of the first that failed, or 0 once all are done
+        self.code: int | None = None
         self._stop, self._at_checkpoint = Stop.NO, folder.at_checkpoint
         self.ended_at = 0.0
         self.cut_off = False  # True if the job was ended because it may start on another machine.
@@ -63,10 +70,11 @@ class Keeper:
         self._stop = Stop.GENTLY
 
     def watch(self) -> None:
-        """Until the command ends or is to be stopped."""
+        """Follow the control file until the command ends or is to be stopped."""
         frozen = False
         wakers = {signal.SIGCHLD, signal.SIGURG}
-        signal.pthread_sigmask(signal.SIG_BLOCK, wakers)  # only now, or the job would inherit the mask
+        # The signals are blocked only now, or the job would inherit the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK, wakers)
         while self._reap() and self.code is None and not self._stop:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
@@ -86,7 +94,7 @@ class Keeper:
     def clear(self) -> None:
         """End everything that the job started."""
         if not self._stop and not self._gone_within(LINGER_S):
-            say("a rank has failed; ending the others" if self._ranks else _LEFT)
+            say("a rank has failed; ending the others" if self._ranks else _LEFT_RUNNING)
         if self._stop != Stop.NOW:
             self._end_by(signal.SIGTERM, signal.SIGCONT)
             self._gone_within(GRACE_S)
@@ -111,7 +119,7 @@ class Keeper:
         return True
 
     def _reap(self) -> bool:
-        """Collect the dead. True while any process remains."""
+        """Collect the children that have exited, and tell whether any process remains."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if rank := self._ranks.pop(child[0], None):
@@ -123,7 +131,7 @@ class Keeper:
         return True
 
     def _signal(self, *signals: int) -> None:
-        # By descent, not by group: torchrun puts each rank in a session of its own.
+        # Processes are found by descent, not by group, since torchrun gives each rank a session of its own.
         for process in _descendants() if self._reap() else ():
             with contextlib.suppress(psutil.Error):
                 for number in signals:
@@ -134,14 +142,18 @@ def _descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def _reading(text: str) -> int:
-    """A file with no name, so that nothing in it outlives the job."""
+def _stdin_file(text: str) -> int:
+    """Return the descriptor of a file with this text. It has no name, so nothing in it outlives the job."""
     descriptor = os.memfd_create("stdin")
     os.pwrite(descriptor, text.encode(), 0)
     return descriptor
 
 
 def main(path: str, setup_json: str) -> None:
+    """Start the job whose folder is at `path`, watch it until it ends, and record its exit.
+
+    `setup_json` holds the settings from `JobProcess.start`, such as the device and its variables.
+    """
     folder, setup = JobFolder(Path(path)), json.loads(setup_json)
     if setup["lifeline"] and os.fork():
         os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
@@ -157,34 +169,35 @@ def main(path: str, setup_json: str) -> None:
             mps = MpsClient(folder, setup["address"])
             # The daemon sees one GPU, so that is its clients' number 0.
             setup |= {"overrides": setup["overrides"] | mps.daemon.environment(setup["mps_pct"]), "index": 0}
-        # Only now, or the daemon would be adopted, and end with this job.
+        # The keeper adopts orphans only from here on, or it would adopt the daemon and end it with this job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
         guard.begin_segment()
-        watcher = suspender(folder, launch, setup, guard)
+        job_suspender = suspender(folder, launch, setup, guard)
         lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
-            Booking(address).hold(already_ours=True)  # the first device's booking is inherited
-        started = _start(launch, setup, watcher.environment())
+            Booking(address).hold(already_ours=True)  # The first device's booking is inherited.
+        started = _start(launch, setup, job_suspender.environment())
     except (OSError, ValueError, subprocess.SubprocessError, psutil.Error, DeviceError) as error:
-        for process in psutil.Process().children() if setup["seat"] else ():  # the ranks that did start
+        for process in psutil.Process().children() if setup["seat"] else ():  # Some ranks may have started.
             process.kill()
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, started, watcher, mps, guard, lifeline)
+        keeper = Keeper(folder, started, job_suspender, mps, guard, lifeline)
         keeper.watch()
         keeper.clear()
         with contextlib.suppress(OSError):
             scrub(folder.log, secrets_in(launch.env))
         try:
             fault = CUT_OFF if keeper.cut_off and keeper.code != 0 else ""
-            folder.write_exit(keeper.ended_at, None if fault else keeper.code, fault, watcher.finish())
+            folder.write_exit(keeper.ended_at, None if fault else keeper.code, fault, job_suspender.finish())
         except OSError as error:
             folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
     if mps:
         mps.leave()
     lab = folder.path.parents[1]
-    if (lab / control.LOCK).exists():  # the queue goes on if the supervisor has died and no notebook is open
+    # This keeps the queue going if the supervisor has died and no notebook is open.
+    if (lab / control.LOCK).exists():
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         control.ensure_running(lab)
 
@@ -204,7 +217,7 @@ def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[
             launch.argv,
             cwd=launch.cwd,
             env=env | own,
-            stdin=_reading(launch.stdin) if launch.stdin else None,
+            stdin=_stdin_file(launch.stdin) if launch.stdin else None,
             process_group=0,
             preexec_fn=functools.partial(os.sched_setaffinity, 0, cores) if cores else None,
         )

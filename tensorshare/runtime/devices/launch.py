@@ -1,4 +1,4 @@
-"""From a user's job to the command line and environment that will run it, with the hook in place."""
+"""Turns a user's job into the command line and environment that will run it, with the hook in place."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
 
 HOOK_FOLDER = str(Path(hook.__file__).parent)
 _DEFAULTS = {
-    "PYTHONUNBUFFERED": "1",  # or the log of a job that is killed lacks its last output
+    "PYTHONUNBUFFERED": "1",  # Otherwise the log of a job that is killed lacks its last output.
     # JAX and TensorFlow would otherwise take most of the card, whatever they need.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -33,8 +33,9 @@ _DRY_RUN = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     "CLEARML_OFFLINE_MODE": "1",
 }
-_OF_A_RANK = ("MASTER_ADDR", "RANK", "LOCAL_RANK", "WORLD_SIZE")
-QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""  # in a shell line: matched only to be left alone
+_RANK_VARIABLES = ("MASTER_ADDR", "RANK", "LOCAL_RANK", "WORLD_SIZE")
+# This matches the quoted and escaped parts of a shell line, so that they can be left alone.
+QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 # `PYTHONPATH=src python train.py` would drop the hook.
 _SETS_PATH = re.compile(rf"{QUOTED}|(?P<found>(?<![^\s;&|(])PYTHONPATH=)")
 # `CUDA_VISIBLE_DEVICES=1 python train.py` would leave the device that was booked.
@@ -45,11 +46,15 @@ _LAUNCHER = re.compile(
 
 
 def prepare(job: Job, dry_run: bool) -> Launch:
-    """Raises InputError if the job could not start."""
+    """Return the launch for a job, or for a dry run of it. Warn if it sets CUDA_VISIBLE_DEVICES.
+
+    Raises:
+        InputError: If the job's working folder or its program does not exist.
+    """
     if not job.cwd.is_dir():
         raise InputError(f"Job {job.name!r}: no such folder: {job.cwd}")
     line = job.cmd if isinstance(job.cmd, str) else ""
-    # Under another name, so that the rest of the line parses as it did.
+    # The variable is renamed rather than removed, so that the rest of the line parses as it did.
     on_booked = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], line)
     if "CUDA_VISIBLE_DEVICES" in job.env or on_booked != line:
         warnings.warn(
@@ -58,13 +63,13 @@ def prepare(job: Job, dry_run: bool) -> Launch:
         )
     env = {**_DEFAULTS, **os.environ, **job.env, **(_DRY_RUN if dry_run else {})}
     env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
-    if "MASTER_PORT" not in job.env:  # an inherited port would be the same for every job
+    if "MASTER_PORT" not in job.env:  # An inherited port would be the same for every job.
         env.pop("MASTER_PORT", None)
         env.pop("PET_MASTER_PORT", None)
-    if job.workers > 1:  # as would a place in some other job
-        env = {name: value for name, value in env.items() if name in job.env or name not in _OF_A_RANK}
+    if job.workers > 1:  # Inherited rank variables would describe some other job.
+        env = {name: value for name, value in env.items() if name in job.env or name not in _RANK_VARIABLES}
     if env.get("MPLBACKEND", "").startswith("module://matplotlib_inline"):
-        del env["MPLBACKEND"]  # the notebook's own, which another environment may not have
+        del env["MPLBACKEND"]  # This is the notebook's backend, which another environment may not have.
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [HOOK_FOLDER, env.get("PYTHONPATH")]))
     search = _search_path(job.cwd, env.get("PATH", os.defpath))
     if isinstance(job.cmd, str):
@@ -88,11 +93,12 @@ def _search_path(cwd: Path, path: str) -> str:
 
 @functools.cache
 def shell() -> str:
+    """Return the path of the shell that runs command lines, which is bash if it is installed."""
     return shutil.which("bash") or "/bin/sh"
 
 
 def _check_line(job: Job, line: str, search: str) -> None:
-    """Only a plain first word is checked here. Whatever else is wrong, the shell reports in the log."""
+    """Check a shell line's first word, if it is plain. The shell reports any other mistake in the log."""
     word = line.split()[0]
     if re.fullmatch(r"[\w./+-]+", word) and "()" not in line and ("/" in word or not _is_builtin(word)):
         _check_program(job, word, search)

@@ -20,23 +20,24 @@ _UNTIL = struct.Struct("<d")
 
 
 def lease_clock() -> float:
-    """Unlike the monotonic clock, this one runs on while the machine sleeps."""
+    """Return seconds on the clock for leases. Unlike the monotonic one, it runs while the machine sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def renew(folder: JobFolder, until: float) -> None:
-    """Write in place, so that a renewal needs no room on the disk."""
+    """Extend a job's lease until a time on `lease_clock`. It is written in place, to need no disk space."""
     with os.fdopen(os.open(folder.path / _LEASE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lease:
         lease.write(_UNTIL.pack(until))
 
 
 class Lifeline:
-    """The keeper's end of the lifeline."""
+    """A keeper's view of the two things on which its job depends: the lease and the raylet's process."""
 
     def __init__(self, folder: JobFolder, raylet: int) -> None:
         self._lease, self._raylet = folder.path / _LEASE, psutil.Process(raylet)
 
     def is_cut(self) -> bool:
+        """Tell whether the lease has run out or the raylet has died, so that the job must end."""
         with contextlib.suppress(OSError, struct.error):  # An actor of an earlier release grants no lease.
             if _UNTIL.unpack(self._lease.read_bytes())[0] < lease_clock():
                 return True

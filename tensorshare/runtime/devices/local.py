@@ -1,4 +1,4 @@
-"""What all devices on this machine have in common: their jobs are local processes."""
+"""The base class of the devices on this machine, whose jobs are local processes."""
 
 import shutil
 import socket
@@ -42,66 +42,91 @@ class HostUse:
 
 
 class LocalDevice(ABC):
+    """A device that starts, steers and polls jobs on this machine. A subclass supplies its figures.
+
+    Attributes:
+        lifeline: On a cluster, the id of the process without which no job may go on running.
+    """
+
     def __init__(self, info: DeviceInfo, lab: Path) -> None:
         self.info, self._lab = info, lab
-        self.lifeline: int | None = None  # a process without which no job is to run on
+        self.lifeline: int | None = None
         self._jobs: dict[int, JobProcess] = {}
-        self._cpu: dict[int, tuple[float, float]] = {}  # when each job was last read, and its CPU seconds
+        # This holds when each job was last read, and its CPU seconds at that time.
+        self._cpu: dict[int, tuple[float, float]] = {}
         self._doubts: dict[int, Doubts] = {}
         self._memory_mib: dict[int, float] = {}
         self._host_mib: dict[int, float] = {}
         self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
         self._fault = self._others = ""
         self._booking: Booking | None = None
-        self._service: ServiceLink | None = None  # while a service is on it
-        self._pids: dict[int, None] = {}  # of our jobs, lately: the driver may list one after it has ended
+        self._service: ServiceLink | None = None  # This is set while a service is on the device.
+        # These are our jobs' recent process ids, since the driver may list one after it has ended.
+        self._pids: dict[int, None] = {}
         self._read_at, self._read_cost_s = float("-inf"), 0.0
 
     @abstractmethod
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The variables that a job gets by default, and those that it gets whatever it says."""
+        """Return the variables that a job gets by default, and those that override its own."""
 
     @abstractmethod
     def free_mib(self) -> float | None:
-        """Raises DeviceError if the device is lost."""
+        """Return the device's free memory, or None if that is unknown.
+
+        Raises:
+            DeviceError: If the device is lost.
+        """
 
     @abstractmethod
-    def usage(self, host: HostUse, alone: bool) -> Usage: ...
+    def usage(self, host: HostUse, alone: bool) -> Usage:
+        """Return a job's use of the device, given its use of the host and whether it is alone there."""
 
     @abstractmethod
     def occupancy(self, ours: Ours) -> Occupancy:
-        """A share of time may be that since the last call, and unknown at the first."""
+        """Return how much of the device is in use, in all and by our jobs.
+
+        A share of time may cover the span since the last call, and is then unknown at the first call.
+        """
 
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
         """Add to a reading what else the device knows of memory, given what its jobs have of the host's."""
         return sample
 
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
-        """Who else is at work on the device, if anyone is known to be."""
+        """Return a phrase that says who else is at work on the device, or "" if nobody is known to be.
+
+        Args:
+            ours: The process ids of the lab's jobs.
+            idle: Whether the lab has no job on the device.
+            now: The monotonic time.
+        """
         return ""
 
     def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
-        """Those of a job's processes that count against this device, of the several that it may have."""
+        """Return those of a job's processes that count against this device, of the several it may have."""
         return processes
 
     def energy_j(self, now: float) -> float | None:
-        """What the device has drawn since the last call, if it says."""
+        """Return the joules that the device has drawn since the last call, or None if it does not say."""
         return None
 
     def take_turns_with_other_labs(self) -> None:
+        """Book the device at each poll from now on, so that the user's other labs keep off it."""
         self._booking = Booking(self.info.address)
 
     def release_if_idle(self) -> None:
+        """Give up the booking if no job is on the device. The next poll tries to book it again."""
         if self._booking and not self._jobs:
             self._booking.release()
 
     def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        """Start a job under a keeper. Of a job's devices on one machine, only the first starts anything."""
         self.adopt(task.id, task.objective, assignment)
         self._cpu[task.id] = (now, 0.0)
         if self._jobs[task.id].watching:
             return
         defaults, overrides = self.environment()
-        port = str(free_port())  # or two torchrun jobs would both want 29500
+        port = str(free_port())  # Otherwise two torchrun jobs would both want port 29500.
         defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
         if assignment:
             defaults["MASTER_ADDR"] = "127.0.0.1"
@@ -109,11 +134,13 @@ class LocalDevice(ABC):
         self._jobs[task.id].start(self.info, defaults, overrides, booking, self._service, self.lifeline)
 
     def condition_of(self, job: int) -> JobCondition:
+        """Return the condition of a job that an earlier supervisor set out to start."""
         return condition_of(JobFolder.of(self._lab, job))
 
     def adopt(
         self, job: int, objective: Objective | None = None, assignment: RankAssignment | None = None
     ) -> None:
+        """Begin to follow a job without starting it. A job with an `objective` is a service."""
         if objective:
             self._service = ServiceLink(self._lab, job, objective, time.monotonic())
         folder, booked = JobFolder.of(self._lab, job), assignment.here if assignment else [self.info]
@@ -122,22 +149,35 @@ class LocalDevice(ABC):
             self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._service is not None)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
+        """Pause a job, or let it go on. A pause lapses unless `poll` keeps being called."""
         self._jobs[job].set_paused(paused, now)
 
     def hold_from(self, job: int, step: int, now: float) -> None:
+        """Let each rank of a paused job go on until it has taken `step` steps."""
         self._jobs[job].hold_from(step, now)
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        """Have a job's keeper end it. `abruptly` gives the job no chance to save anything."""
         self._jobs[job].stop(now, abruptly)
 
     def suspend(self, job: int, now: float) -> None:
+        """Request a job's suspension. Later polls report whether it has happened."""
         self._jobs[job].suspend(now)
 
     def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
+        """Throttle the job beside the device's service. The throttle lapses unless this keeps being called.
+
+        `thread_pct` is the MPS percentage for the jobs that start from now on.
+        """
         if self._service:
             self._service.steer(self._jobs, throttle, thread_pct, now + LEASE_S)
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        """Report on the device and its jobs. A job's exit is reported once, and then it is forgotten.
+
+        Memory and usage are read on some polls only. If there are `detailed` jobs, these are read more often,
+        and the samples of those jobs also say when each step ended.
+        """
         samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
         if service := self._service:
             samples[service.job] = samples[service.job]._replace(traffic=service.traffic(self._jobs, now))
@@ -151,7 +191,7 @@ class LocalDevice(ABC):
                 table.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
-        if not self._jobs:  # the next job must not start on an old answer
+        if not self._jobs:  # The next job must not start on an old reading.
             every_s = READ_IN_DETAIL_EVERY_S
         if ended or now >= self._read_at + every_s:
             began = time.process_time()
@@ -169,6 +209,7 @@ class LocalDevice(ABC):
         return self._reading._replace(jobs=samples, fault=fault, hold=hold, disturbed=bool(self._others))
 
     def _hold(self) -> str:
+        """Return why the device takes no job for now, or "". This also books the device if need be."""
         if self._booking and not self._booking.hold(already_ours=bool(self._jobs)):
             return "another lab of yours is using it"
         if self._lab.is_dir() and shutil.disk_usage(self._lab).free < LEAST_DISK_MIB * MIB:
@@ -190,7 +231,8 @@ class LocalDevice(ABC):
                 job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
             }
         servers = (JobFolder.of(self._lab, job).read_mps_server() for job in self._jobs)
-        self._pids |= dict.fromkeys(filter(None, servers))  # NVML may list the server in their place
+        # NVML may list an MPS server in place of its clients.
+        self._pids |= dict.fromkeys(filter(None, servers))
         free_mib = self.free_mib()
         self._pids = dict.fromkeys(list(self._pids)[-1000:])
         self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
@@ -213,7 +255,7 @@ class LocalDevice(ABC):
 
 
 def _excused(sample: JobSample, fault: str) -> JobSample:
-    """A job that fails as its device stops answering is not to blame, so it counts as interrupted."""
+    """Mark a job that failed as its device stopped answering as interrupted, since it is not to blame."""
     if sample.exit is None or not sample.exit.code or sample.exit.suspended:
         return sample
     error = f"was interrupted: it {sample.exit.explained} as its device stopped answering ({fault})"
@@ -221,6 +263,7 @@ def _excused(sample: JobSample, fault: str) -> JobSample:
 
 
 def free_port() -> int:
+    """Return a TCP port that is free on this machine at the moment. It is not reserved."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -1,4 +1,4 @@
-"""A private daemon of NVIDIA's Multi-Process Service, through its control program.
+"""Runs a private daemon of NVIDIA's Multi-Process Service (MPS), through its control program.
 
 Only clients that are given its pipe folder use it, and no setting of the GPU is changed.
 """
@@ -17,63 +17,71 @@ from tensorshare.runtime.devices import booking
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
-TIMEOUT_S = 5.0  # the control program can wait for ever
-_LONGEST_PATH = 80  # a socket's whole path must fit in 108 bytes
+TIMEOUT_S = 5.0  # Without a limit, the control program can wait for ever.
+_LONGEST_PATH = 80  # A socket's whole path must fit in 108 bytes.
 _DEFAULT_PIPES = "/tmp/nvidia-mps"
 
 
 def may_attach(env: Mapping[str, str]) -> bool:
-    """Whether CUDA, in a process with this environment, may find an MPS daemon: ours, or someone else's."""
+    """Tell whether a process with this environment may find an MPS daemon, ours or someone else's."""
     return PIPE_VARIABLE in env or os.access(f"{_DEFAULT_PIPES}/control", os.F_OK)
 
 
 def pipe_folder(env: Mapping[str, str]) -> Path:
-    """Where CUDA, in a process with this environment, looks for a daemon."""
+    """Return the folder in which CUDA looks for a daemon, in a process with this environment."""
     return Path(env.get(PIPE_VARIABLE) or _DEFAULT_PIPES)
 
 
 def private_folder(address: str) -> Path:
-    """The pipe folder of our own daemon for a GPU."""
+    """Return the pipe folder of our own daemon for the GPU with this address."""
     return booking.folder() / f"mps-{hashlib.sha256(address.encode()).hexdigest()[:8]}"
 
 
 class Mps:
-    """Every call waits for the control program, and raises DeviceError if that fails."""
+    """The MPS daemon that listens in one pipe folder.
+
+    Every call to the daemon waits for the control program, and raises DeviceError if that fails.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def start(self, address: str) -> None:
-        """For one GPU, unless the daemon is running already."""
+        """Start the daemon for the GPU with this address, unless it is running already."""
         if len(os.fsencode(self.folder)) > _LONGEST_PATH:
             raise DeviceError(f"MPS cannot use {self.folder}: the path is too long for a socket")
         try:
             self.servers()
         except DeviceError:
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            # Not to a pipe, which the daemon would hold open.
+            # The output must not go to a pipe, which the daemon would hold open.
             self._run(["-d"], "", subprocess.DEVNULL, CUDA_VISIBLE_DEVICES=address)
             self.servers()
 
     def environment(self, thread_pct: int = 100) -> dict[str, str]:
-        """For a client. Its percentage is fixed when it starts."""
+        """Return the variables that make a process a client. Its percentage is fixed when it starts."""
         return {PIPE_VARIABLE: str(self.folder), "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(thread_pct)}
 
     def is_ours(self) -> bool:
+        """Tell whether this is one of tensorshare's private daemons."""
         return self.folder.parent == booking.folder()
 
     def has_our_process_ids(self) -> bool:
-        """Whether the daemon numbers processes as we do. From a container, an id may name a stranger."""
+        """Tell whether the daemon numbers processes as we do. In a container, an id may name a stranger."""
         try:
             return all(psutil.Process(pid).name().startswith("nvidia-cuda-mps") for pid in self.servers())
         except (DeviceError, psutil.Error):
             return False
 
     def servers(self) -> list[int]:
+        """Return the process ids of the daemon's servers."""
         return self._ids("get_server_list")
 
     def clients(self) -> dict[int, int]:
-        """Each one's server, by process id. A process that cannot reach the daemon runs without, silently."""
+        """Map each client's process id to its server's.
+
+        A process that cannot reach the daemon runs without MPS and says nothing, so it is missing here.
+        """
         return {pid: server for server in self.servers() for pid in self._ids(f"get_client_list {server}")}
 
     def terminate(self, ours: Container[int]) -> list[int]:
@@ -90,6 +98,7 @@ class Mps:
         return list(clients)
 
     def stop(self) -> None:
+        """Shut the daemon down, and delete its pipe folder."""
         self._ask("quit")
         shutil.rmtree(self.folder, ignore_errors=True)
 

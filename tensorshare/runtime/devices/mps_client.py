@@ -1,4 +1,4 @@
-"""A keeper's part in MPS. The first on a GPU starts the daemon, and the last to leave stops it."""
+"""A keeper's part in MPS. The first keeper on a GPU starts the daemon, and the last to leave stops it."""
 
 import contextlib
 import os
@@ -10,13 +10,15 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.mps import Mps, private_folder
 
-CHECK_EVERY_S = (0.5, 5.0)  # at first, and for a job that has been slow to attach
+CHECK_EVERY_S = (0.5, 5.0)  # The second interval is for a job that has been slow to attach.
 _SLOW_S = 60.0
 
 
 class MpsClient:
+    """One keeper's share in the private MPS daemon of a GPU, which a shared file lock keeps running."""
+
     def __init__(self, folder: JobFolder, address: str) -> None:
-        """Raises DeviceError if there can be no daemon."""
+        """Join the GPU's daemon, and start it if need be. Raise DeviceError if there can be none."""
         import fcntl
 
         self.daemon, self._folder = Mps(private_folder(address)), folder
@@ -35,6 +37,7 @@ class MpsClient:
                     self._folder.mps_server.write_text(str(server))
 
     def leave(self) -> None:
+        """Give up this keeper's share, and stop the daemon if no other keeper has one."""
         import fcntl
 
         with contextlib.suppress(DeviceError, OSError):

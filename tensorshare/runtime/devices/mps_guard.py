@@ -24,18 +24,24 @@ _MARK = "may-use-mps"
 
 
 def never_frozen(folder: JobFolder) -> bool:
-    """Whether the job's keeper has found that it must not pause the job by signal."""
+    """Tell whether the job's keeper has found that it must not pause the job by signal."""
     return (folder.path / _MARK).exists() or folder.mps_server.exists()
 
 
 def ordered_stop(folder: JobFolder) -> Stop:
-    """The stop that the supervisor has asked for, if any."""
+    """Return the stop that the supervisor has requested, which is `Stop.NO` if there is none."""
     with os.fdopen(folder.open_control(), "rb") as control:
         return Stop(CONTROL.unpack(control.read(CONTROL.size))[2])
 
 
 class MpsGuard:
-    """Guards one job. `processes` lists its processes, and `env` is the environment that it was given."""
+    """Makes it safe to signal one job that may be an MPS client.
+
+    Args:
+        folder: The job's folder.
+        processes: A function that lists the job's processes.
+        env: The environment that the job was given.
+    """
 
     def __init__(
         self, folder: JobFolder, processes: Callable[[], list[psutil.Process]], env: Mapping[str, str]
@@ -45,7 +51,7 @@ class MpsGuard:
         self._terminated: set[int] = set()
 
     def may_be_client(self) -> bool:
-        """Whether any process of the job could reach a daemon. Once true, this stays true."""
+        """Tell whether any process of the job could reach a daemon. Once true, this stays true."""
         environments = [self._env]
         for process in self._processes():  # A shell line may name a daemon of its own.
             with contextlib.suppress(psutil.Error):
@@ -63,7 +69,7 @@ class MpsGuard:
         self.may_be_client()
 
     def can_freeze(self, process: psutil.Process) -> bool:
-        """Whether a process may get SIGSTOP. One that has not loaded CUDA, like a shell, is no client."""
+        """Tell whether a process may get SIGSTOP. One that has not loaded CUDA, like a shell, always may."""
         try:
             return (
                 not self.may_be_client() or b"/libcuda." not in Path(f"/proc/{process.pid}/maps").read_bytes()
@@ -84,15 +90,17 @@ class MpsGuard:
         while self._stepping() and time.monotonic() < deadline:
             sample = reports.read(False)
             # A rank that slept too soon would leave its peers waiting in a collective's kernel.
-            self._hold(DRAIN_S, max((rank.steps + (not rank.asleep) for rank in sample.ranks), default=0))
+            self._pause_for(
+                DRAIN_S, max((rank.steps + (not rank.asleep) for rank in sample.ranks), default=0)
+            )
             if sample.standing_still and len({rank.steps for rank in sample.ranks}) <= 1:
                 break
             time.sleep(_POLL_S)
-        self._hold(DRAIN_S + 3 * mps.TIMEOUT_S)  # The block may have to wait for the daemon.
+        self._pause_for(DRAIN_S + 3 * mps.TIMEOUT_S)  # The block may have to wait for the daemon.
         try:
             yield
         finally:
-            self._hold(0.0)
+            self._pause_for(0.0)
 
     def terminate(self) -> None:
         """Have the daemon end the job's work on the GPU. If that fails, the job must end all the same."""
@@ -115,6 +123,6 @@ class MpsGuard:
                     return True
         return False
 
-    def _hold(self, seconds: float, from_step: int = 0) -> None:
+    def _pause_for(self, seconds: float, from_step: int = 0) -> None:
         with contextlib.suppress(OSError):  # The lab may have been deleted.
             self._folder.write_control(time.monotonic() + seconds, 0.0, ordered_stop(self._folder), from_step)

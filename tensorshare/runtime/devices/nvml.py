@@ -1,4 +1,4 @@
-"""Every call to NVML passes through here."""
+"""Wraps NVML, so that every call to it tells a refusal from a fault in the same way."""
 
 import functools
 import time
@@ -6,8 +6,8 @@ from typing import Any
 
 from tensorshare.core.errors import DeviceError
 
-# What a driver or a card says when it will not give a figure. Some answer INVALID_ARGUMENT for a MIG slice.
-# Any other error is a fault.
+# A driver or a card answers with one of these when it will not give a figure. Some answer INVALID_ARGUMENT
+# for a MIG slice. Any other error is a fault.
 _REFUSALS = (
     "NOT_SUPPORTED",
     "NOT_FOUND",

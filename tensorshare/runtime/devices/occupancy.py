@@ -1,4 +1,4 @@
-"""Who is using the devices now. Clients read this for themselves, so it needs no supervisor."""
+"""Tells who is using the devices now. Clients read this for themselves, so it needs no supervisor."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from tensorshare.runtime.devices.process import marked_processes
 def read(
     infos: Sequence[DeviceInfo], lab: Path, running: Callable[[], Sequence[JobOnDevice]], seconds: float
 ) -> list[Occupancy]:
-    """Over the next `seconds`."""
+    """Watch the devices for `seconds`, and return the occupancy of each. A device's error becomes a note."""
     devices = [open_device(info, lab) for info in infos]
 
     def look() -> list[Occupancy]:
@@ -26,7 +26,7 @@ def read(
         for device in devices:
             try:
                 found.append(device.occupancy(ours))
-            except DeviceError as error:  # the others still answer
+            except DeviceError as error:  # The other devices still answer.
                 found.append(Occupancy(note=str(error)))
         return found
 
@@ -36,7 +36,10 @@ def read(
 
 
 def available_mib(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> float | None:
-    """The memory that other programs leave. What our own jobs hold will be free by a new job's turn."""
+    """Return the memory that other programs leave on a device, or None if that is unknown.
+
+    What our own jobs hold counts as available, since it will be free by a new job's turn.
+    """
     device = open_device(info, lab)
     free_mib, ours = device.free_mib(), _ours(lab, running)
     held_mib = device.occupancy(ours).our_memory_mib if ours else None

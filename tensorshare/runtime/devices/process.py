@@ -26,18 +26,25 @@ from tensorshare.runtime.devices.reports import StepReports
 from tensorshare.runtime.devices.service_link import ServiceLink
 from tensorshare.runtime.environment import helper_environment
 
-LEASE_S = 2.0  # how long a pause outlives the supervisor
-PATIENCE_S = 1.0  # for a job to reach the end of its step, before it is stopped by signal
-LEAVE_WITHIN_S = 600.0  # after which a job that was asked to leave is no longer waited for
+LEASE_S = 2.0  # A pause outlives the supervisor by this long.
+PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
+SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
 _LOST = "lost its keeper process (it was killed), so its exit code is unknown"
 
 JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
 
 
 class JobProcess:
+    """One job as a device sees it. This starts the job's keeper, and steers it through the job's folder.
+
+    Attributes:
+        watching: True on a multi-worker job's devices other than the first on each machine. Those neither
+            start nor steer the job.
+    """
+
     def __init__(self, folder: JobFolder, assignment: RankAssignment | None = None) -> None:
         self._folder, self.assignment = folder, assignment
-        self.watching = bool(assignment and not assignment.leads)  # it neither starts nor steers
+        self.watching = bool(assignment and not assignment.leads)
         self._from_step = 0
         self.reports = StepReports(folder.steps)
         self._keeper: subprocess.Popen[bytes] | None = None
@@ -47,7 +54,7 @@ class JobProcess:
         self._told = (False, Stop.NO)
         self._sample = JobSample()
         self._failure: Exit | None = None
-        self._asked_at = math.inf  # to leave
+        self._suspend_asked_at = math.inf
         self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
         self._unleased = False  # True once the job has been found on a cluster with no keeper.
 
@@ -60,8 +67,18 @@ class JobProcess:
         service: ServiceLink | None,
         lifeline: int | None,
     ) -> None:
+        """Start the job's keeper, or wake the job if it is parked. If that fails, the next poll says so.
+
+        Args:
+            info: The device on which the job starts.
+            defaults: The variables that the job gets unless it sets them itself.
+            overrides: The variables that replace the job's own.
+            booking: The descriptor of the device's lock, which the keeper inherits.
+            service: The link to the service on the device, which may be this very job.
+            lifeline: On a cluster, the id of the process without which the job must end.
+        """
         folder = self._folder
-        if folder.parked.exists() and _kept(folder):
+        if folder.parked.exists() and _keeper_alive(folder):
             folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
             folder.leave.unlink(missing_ok=True)
             return
@@ -84,7 +101,7 @@ class JobProcess:
             folder.make_room_for_exit()
             setup |= {"address": info.address, "mps_pct": service.prepare(folder) if service else None}
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
-                hold_lock(lock.fileno())  # the keeper inherits it
+                hold_lock(lock.fileno())  # The keeper inherits the lock.
                 folder.device.write_text(
                     " ".join(i.address for i in (self.assignment.addresses if self.assignment else [info]))
                 )
@@ -108,28 +125,33 @@ class JobProcess:
             self._failure = Exit(float("inf"), None, f"could not start: {error}")
 
     def set_paused(self, paused: bool, now: float) -> None:
+        """Pause the job, or let it go on. A pause is a lease, which each poll renews."""
         self._paused_at = now if paused else None
         self._steer(now)
 
     def hold_from(self, step: int, now: float) -> None:
+        """Let each rank go on until it has taken `step` steps, when the job is paused."""
         self._from_step = step
         self._steer(now)
 
     def stop(self, now: float, abruptly: bool) -> None:
+        """Have the keeper end the job: by SIGKILL if `abruptly`, or else by SIGTERM first."""
         self._stop = Stop.NOW if abruptly else Stop.GENTLY
         # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
         self.set_paused(abruptly, now)
 
     def suspend(self, now: float) -> None:
+        """Lift any pause, and request the job's suspension."""
         if self.watching:
             return
         self.set_paused(False, now)
-        self._asked_at = now
-        with contextlib.suppress(OSError):  # a full disk, which the next poll reports as a refusal
+        self._suspend_asked_at = now
+        with contextlib.suppress(OSError):  # The next poll reports a full disk as a refusal.
             self._folder.leave.touch()
         self._nudge()
 
     def _steer(self, now: float) -> None:
+        """Write the pause and the stop to the control file, and wake the keeper if it has to act."""
         if self.watching:
             return
         sample, paused_at = self._sample, self._paused_at
@@ -141,7 +163,7 @@ class JobProcess:
         self._frozen = awake and overdue and not among_ranks and not never_frozen(self._folder)
         stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
-        with contextlib.suppress(OSError):  # then the lease lapses, and the job runs on
+        with contextlib.suppress(OSError):  # If the write fails, the lease lapses and the job runs on.
             self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
         if self._told != (self._frozen, stop):
             self._told = (self._frozen, stop)
@@ -155,12 +177,13 @@ class JobProcess:
         with contextlib.suppress(psutil.Error):
             if self._keeper is not None and self._keeper.poll() is None:
                 return psutil.Process(self._keeper.pid)
-            if (pid := _detached_keeper(self._folder)) and _kept(self._folder):
+            if (pid := _detached_keeper(self._folder)) and _keeper_alive(self._folder):
                 return psutil.Process(pid)
         return None
 
     def poll(self, now: float, detailed: bool) -> JobSample:
-        end = self._exit(now)  # first, so that the last steps are read too
+        """Return the job's sample, and renew its pause if it has one. `detailed` adds when steps ended."""
+        end = self._exit(now)  # The exit is read first, so that the last steps are read too.
         if self.watching:
             self.reports.read(False)
             return JobSample(exit=end)
@@ -178,13 +201,18 @@ class JobProcess:
 
     def _suspend_method(self, now: float, offer: Mapping[str, object]) -> SuspendMethod:
         folder = self._folder
-        if now > self._asked_at + LEAVE_WITHIN_S or (self._asked_at <= now and not folder.leave.exists()):
-            self._asked_at = self._asked_at if folder.leave.exists() else math.inf
+        if now > self._suspend_asked_at + SUSPEND_WITHIN_S or (
+            self._suspend_asked_at <= now and not folder.leave.exists()
+        ):
+            self._suspend_asked_at = self._suspend_asked_at if folder.leave.exists() else math.inf
             return ""
         return "checkpoint" if offer.get("open") else "" if offer else folder.read_suspend_method()
 
     def _since_waking(self, sample: JobSample) -> JobSample:
-        """Its processes have counted steps since they began. A stay begins with the first one seen in it."""
+        """Limit a sample to the present segment of a job that has been parked and woken.
+
+        Its processes have counted steps since they began. The segment begins with the first step seen in it.
+        """
         before, first_at = json.loads(self._folder.woken.read_text())
         if first_at is None and sample.steps > before:
             before, first_at = sample.steps - 1, sample.step_at
@@ -206,7 +234,7 @@ class JobProcess:
             return Exit(now, None, suspended="cuda-checkpoint")
         if self._keeper is not None and self._keeper.poll() is None:
             return None
-        if _kept(self._folder):
+        if _keeper_alive(self._folder):
             return None
         if end := self._folder.read_exit():
             return replace(end, lost=end.error == CUT_OFF)
@@ -222,13 +250,14 @@ class JobProcess:
         return None if orphans else Exit(now, None, _LOST, lost=self._unleased)
 
     def _end_orphans(self) -> None:
-        """Do the keeper's part. Under MPS that can take seconds, which a poll does not have."""
+        """End the job in its dead keeper's place. Under MPS that can take seconds, too long for a poll."""
         guard = MpsGuard(self._folder, self._marked, {})
         with guard.between_steps():
             guard.terminate()
             _signal(self._marked(), signal.SIGKILL)
 
     def processes(self) -> list[psutil.Process]:
+        """List the job's processes: its keeper's descendants, or else those marked by their environment."""
         with contextlib.suppress(psutil.Error):
             if keeper := self._find_keeper():
                 return keeper.children(recursive=True)
@@ -245,28 +274,32 @@ def _signal(processes: Sequence[psutil.Process], number: int) -> None:
 
 
 def condition_of(folder: JobFolder) -> JobCondition:
-    """Of a job that an earlier supervisor set out to start."""
+    """Return the condition of a job that an earlier supervisor set out to start.
+
+    A "traceable" job is still running or has a recorded exit. A "vanished" one has left neither a process nor
+    an exit, and cannot be started afresh.
+    """
     if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
         return "suspended"
-    if _kept(folder) or folder.read_exit() or marked_processes([folder])[0]:
+    if _keeper_alive(folder) or folder.read_exit() or marked_processes([folder])[0]:
         return "traceable"
     return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
 
 
 def _parked(folder: JobFolder) -> bool:
-    return folder.parked.exists() and folder.leave.exists() and _kept(folder)
+    return folder.parked.exists() and folder.leave.exists() and _keeper_alive(folder)
 
 
 def _detached_keeper(folder: JobFolder) -> int | None:
-    """The process id of a keeper on a cluster's machine, where it is not its actor's child."""
+    """Return the keeper's process id on a cluster's machine, where it is not its actor's child, or None."""
     try:
         return int(folder.lock.read_text())
     except (OSError, ValueError):
         return None
 
 
-def _kept(folder: JobFolder) -> bool:
-    """Whether its keeper is alive."""
+def _keeper_alive(folder: JobFolder) -> bool:
+    """Tell whether the job's keeper is alive, which it is for as long as it holds its lock."""
     if not folder.lock.exists():
         return False
     if (lock := try_lock(folder.lock)) is not None:
@@ -275,7 +308,7 @@ def _kept(folder: JobFolder) -> bool:
 
 
 def marked_processes(folders: Sequence[JobFolder]) -> list[list[psutil.Process]]:
-    """Each job's processes, told by their environment, for when its keeper is not our child."""
+    """Find each job's processes by their environment, which works where the keeper is not our child."""
     marks = [
         (process, f"{folder}/")
         for process in (psutil.process_iter(["environ"]) if folders else ())

@@ -15,11 +15,14 @@ from tensorshare.core.objective import parse_metric
 TIMEOUT_S = 2.0
 MOST_MIB = 16
 
-# By a series' labels and then by a bucket's upper edge, the requests so far. Under None, their seconds.
+# This counts the requests so far, by a series' labels and then by a bucket's upper edge in seconds. The key
+# None holds the sum of their latencies.
 Totals = dict[frozenset[tuple[str, str]], dict[float | None, float]]
 
 
 class Scraper:
+    """Fetches a service's Prometheus page every `every_s` seconds in a thread, and collects latencies."""
+
     def __init__(self, url: str, metric: str, every_s: float) -> None:
         self._url, self._metric, self._every_s = url, metric, every_s
         self._found: SimpleQueue[Latencies] = SimpleQueue()
@@ -28,11 +31,12 @@ class Scraper:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def read(self, now: float) -> Traffic:
-        """What has come in since the last call. It never waits."""
+        """Return the latencies that have come in since the last call, and any fault. This never waits."""
         parts = [self._found.get() for _ in range(self._found.qsize())]
         return Traffic(Latencies.merged(parts), fault=self._fault)
 
     def close(self) -> None:
+        """Tell the thread to stop, without waiting for it."""
         self._closed.set()
 
     def _watch(self) -> None:
@@ -50,7 +54,11 @@ class Scraper:
 
 
 def fetch(url: str) -> str:
-    """From that address alone: `http.client` uses no proxy, and follows no redirect."""
+    """Return the page at a URL. No other address is asked: `http.client` follows no proxy or redirect.
+
+    Raises:
+        ValueError: If the status is not 200, or the page is too large, too slow or cut short.
+    """
     parts, deadline = urlsplit(url), time.monotonic() + TIMEOUT_S
     connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     with closing(connect(parts.netloc, timeout=TIMEOUT_S)) as connection:
@@ -70,6 +78,7 @@ def fetch(url: str) -> str:
 
 
 def totals_in(page: str, metric: str) -> Totals:
+    """Return the totals of each series on a page that matches `metric` and has a sum and a +Inf bucket."""
     from prometheus_client.parser import text_string_to_metric_families
 
     name, wanted, unit_s = parse_metric(metric)
@@ -90,11 +99,12 @@ def totals_in(page: str, metric: str) -> Totals:
 
 
 def between(before: Totals, after: Totals) -> Latencies:
+    """Return the latencies of the requests that ended between two readings of the totals."""
     found = Latencies()
     for labels, series in after.items():
         earlier = before.get(labels, {})
         if any(series.get(key, -1.0) < value for key, value in earlier.items()):
-            earlier = {}  # the server has restarted
+            earlier = {}  # A total has fallen, so the server has restarted.
         buckets, low, below = Counter[tuple[float, float]](), 0.0, 0
         for edge in sorted(edge for edge in series if edge is not None):
             up_to = max(below, round(series[edge] - earlier.get(edge, 0.0)))

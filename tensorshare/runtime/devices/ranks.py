@@ -8,7 +8,7 @@ from tensorshare.hook._tensorshare_hook import CORES_VARIABLE, ROLE_VARIABLE
 
 
 def described(assignment: RankAssignment) -> dict[str, Any]:
-    """For the keeper, by the first device on its machine."""
+    """Describe a rank assignment as JSON data, which a job's first device on a machine gives its keeper."""
     machines = list(dict.fromkeys(info.machine for info in assignment.addresses))
     return {
         "workers": len(assignment.addresses),
@@ -24,7 +24,13 @@ def described(assignment: RankAssignment) -> dict[str, Any]:
 def processes(
     assignment: Mapping[str, Any], spawns: bool, as_numbers: bool
 ) -> list[tuple[dict[str, str], list[int]]]:
-    """The variables and the cores of each process to start: one for each rank, unless it `spawns` them."""
+    """Return the variables and the CPU cores of each process that a keeper is to start.
+
+    Args:
+        assignment: The rank assignment, as `described` returns it.
+        spawns: Whether the command starts its own ranks. There is then one process, not one for each rank.
+        as_numbers: Whether to name cards by their indices rather than their UUIDs, if all have one.
+    """
     count, cores = len(assignment["addresses"]), assignment["cores"]
     numbered = as_numbers and None not in assignment["indices"]
     shared = {

@@ -1,4 +1,4 @@
-"""Reads what the hook writes."""
+"""Reads the reports of steps that the hook writes, one file for each of a job's processes."""
 
 import os
 from pathlib import Path
@@ -11,6 +11,8 @@ from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS
 
 
 class _Report(NamedTuple):
+    """One process's latest report, with its fields in the order of the hook's `REPORT`."""
+
     steps: int
     first_at: float
     step_at: float
@@ -21,6 +23,7 @@ class _Report(NamedTuple):
     waited_s: float
 
     def sample(self) -> RankSample:
+        """Return the report as a rank's sample."""
         waited_s = None if self.waited_s < 0 else self.waited_s
         return RankSample(
             self.rank, self.ranks, self.steps, self.step_at - self.first_at, self.asleep, waited_s
@@ -28,9 +31,10 @@ class _Report(NamedTuple):
 
 
 class StepReports:
-    """Processes that step at the same time are ranks of one job, and the first speaks for all.
+    """Combines the reports of one job's processes into a sample of the job.
 
-    Those that step one after another, as in `python a.py && python b.py`, add up.
+    Processes that step at the same time are ranks of the job, and the first speaks for all. The steps of
+    those that step one after another, as in `python a.py && python b.py`, add up.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -41,10 +45,11 @@ class StepReports:
         self._live: list[_Report] = []
 
     def gpu_memory_mib(self, rank: int | None = None) -> list[float]:
-        """What each live process, or one rank's, says that torch has reserved."""
+        """List the MiB that torch has reserved in each live process, or only in those of one rank."""
         return [r.memory_mib for r in self._live if r.memory_mib and rank in (None, r.rank)]
 
     def read(self, with_step_ends: bool) -> JobSample:
+        """Return the job's sample. `with_step_ends` adds the ends of steps not yet returned."""
         for pid in set(os.listdir(self._folder) if self._folder.is_dir() else ()) - self._finished:  # noqa: PTH208
             if not psutil.pid_exists(int(pid)):
                 self._finished.add(pid)
@@ -73,7 +78,7 @@ class StepReports:
     def _read(self, pid: str) -> _Report | None:
         with (self._folder / pid).open("rb", buffering=0) as file:
             data = file.read(REPORT.size)
-            # A read can overlap a write. Two that agree did not.
+            # A read can overlap a write, but two reads that agree did not.
             while data != (again := os.pread(file.fileno(), REPORT.size, 0)):
                 data = again
         report = _Report(*REPORT.unpack(data)) if len(data) == REPORT.size else None

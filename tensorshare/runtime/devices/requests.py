@@ -12,20 +12,21 @@ from tensorshare.hook._tensorshare_yielding import BESIDE, THROTTLE, THROTTLE_FI
 
 
 def make_service(folder: Path) -> None:
-    """Before the job starts."""
+    """Create the folder and the pipe through which a service reports its requests, before it starts."""
     (folder / REQUESTS).mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         os.mkfifo(folder / IN_FLIGHT, 0o600)
 
 
 def set_beside(folder: Path, service: Path) -> None:
-    """Before the start of a job that is to give way to a service."""
+    """Link a job that is about to start to the service to which it must give way."""
     write_throttle(folder, Throttle(), 0.0)
     (folder / BESIDE).symlink_to(service / IN_FLIGHT)
 
 
 def write_throttle(folder: Path, throttle: Throttle, until: float) -> None:
-    # In place and never truncated: the hook keeps the file open.
+    """Tell a trainer's hook how to give way, until a time on the monotonic clock."""
+    # The file is written in place and never truncated, since the hook keeps it open.
     descriptor = os.open(folder / THROTTLE_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.pwrite(descriptor, THROTTLE.pack(until, *throttle), 0)
@@ -34,37 +35,41 @@ def write_throttle(folder: Path, throttle: Throttle, until: float) -> None:
 
 
 class RequestReports:
-    """The requests that a service's processes end after `since`."""
+    """Reads the reports of the requests that a service's processes end after the time `since`."""
 
     def __init__(self, folder: Path, since: float) -> None:
         self._folder, self._since = folder / REQUESTS, since
-        self._seen: dict[str, tuple[int, float]] = {}  # each file's requests, and its seconds in flight
-        self._marks = False
+        # This holds each file's count of requests, and its seconds in flight, at the last reading.
+        self._seen: dict[str, tuple[int, float]] = {}
+        self._marks_in_flight = False
 
     def read(self, now: float) -> Traffic:
+        """Return the service's traffic since the last call, and delete the files of ended processes."""
         seconds: list[float] = []
         in_flight_s = 0.0
         for path in self._folder.glob("[0-9]*-*"):
             alive = psutil.pid_exists(int(path.name.partition("-")[0]))
             with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
                 in_flight_s += self._read(path.name, file.fileno(), now, seconds)
-                if not alive:  # some servers replace their workers all day
+                if not alive:  # Otherwise files would pile up, as some servers replace workers all day.
                     path.unlink()
                     self._seen.pop(path.name, None)
         # Processes may be in flight at the same moment, so the sum is an upper bound.
         in_flight_s, self._since = min(in_flight_s, now - self._since), now
-        return Traffic(Latencies.of(seconds), in_flight_s if self._marks else None)
+        return Traffic(Latencies.of(seconds), in_flight_s if self._marks_in_flight else None)
 
     def _read(self, name: str, file: int, now: float, seconds: list[float]) -> float:
+        """Add one file's new latencies to `seconds`, and return its new time with a request in flight."""
         data = os.pread(file, TALLY.size, 0)
-        # A read can overlap a write. Two that agree did not; a busy service may never let two agree.
+        # A read can overlap a write, but two reads that agree did not. A busy service may never let two
+        # agree, so the tries are limited.
         for _ in range(5):
             if data == (data := os.pread(file, TALLY.size, 0)):
                 break
         if len(data) < TALLY.size:
             return 0.0
         count, busy_s, busy_since = TALLY.unpack(data)
-        self._marks = self._marks or bool(busy_s or busy_since)
+        self._marks_in_flight = self._marks_in_flight or bool(busy_s or busy_since)
         busy_s += max(0.0, now - busy_since) if busy_since else 0.0
         known = name in self._seen
         at, before_s = self._seen.get(name, (0, 0.0))

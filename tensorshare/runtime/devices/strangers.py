@@ -14,15 +14,19 @@ _WORKING_CORES = 0.1
 
 
 class Strangers:
-    """Another user's process always counts. The user's own, such as a notebook, counts only while it works.
+    """Follows the processes from outside the lab that are on one GPU, and tells which are in the way.
+
+    Another user's process always counts. The user's own, such as a notebook, counts only while it works.
 
     In a container NVML gives the host's process ids, so the owner is unknown. Such a process may be the
     user's notebook, and counts until it has been idle for `QUIET_S`.
     """
 
     def __init__(self) -> None:
-        self._worked_at: dict[int, float] = {}  # When each was last seen to work, or else first seen.
-        self._cpu: dict[int, tuple[float, float]] = {}  # When each was last read, and its CPU seconds.
+        # This holds when each process was last seen to work, or else when it was first seen.
+        self._worked_at: dict[int, float] = {}
+        # This holds when each process was last read, and its CPU seconds at that time.
+        self._cpu: dict[int, tuple[float, float]] = {}
 
     def in_the_way(self, pids: Collection[int], working: Container[int] | None, now: float) -> list[int]:
         """Return those of `pids` that count. `working` is None where the card cannot tell which work."""
@@ -39,7 +43,7 @@ class Strangers:
         return found
 
     def _uses_cpu(self, pid: int, now: float) -> bool:
-        """A process that drives a GPU needs CPU time. At the first look it is taken to use some."""
+        """Tell whether a process uses CPU time, as one that drives a GPU must. A first look says yes."""
         try:
             cpu_s = taken_by([psutil.Process(pid)]).cpu_s
         except psutil.Error:
@@ -51,9 +55,8 @@ class Strangers:
 
 def _owner(pid: int) -> Literal["user", "other", "unknown"]:
     try:
-        os.getsid(
-            pid or -1
-        )  # This finds even a process that /proc hides. NVML gives 0 for one it cannot name.
+        # This finds even a process that /proc hides. NVML gives 0 for one that it cannot name.
+        os.getsid(pid or -1)
     except ProcessLookupError:
         return "unknown"
     except PermissionError:

@@ -1,4 +1,4 @@
-"""The keeper's part in a suspension, for each of the three means."""
+"""The keeper's part in a suspension, for each of the three suspend methods."""
 
 import contextlib
 import os
@@ -20,9 +20,9 @@ from tensorshare.runtime.devices.folder import JobFolder, Launch
 from tensorshare.runtime.devices.mps_guard import MpsGuard, ordered_stop
 
 RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
-LEAST_DRIVER = 550  # for cuda-checkpoint
+LEAST_DRIVER = 550  # This is the oldest driver that cuda-checkpoint supports.
 _UNDO_EVERY_S = (1.0, 60.0)  # The interval starts at the first, and doubles up to the second.
-# Stands in for Slurm's own, which would requeue the whole allocation that the lab runs in, if any.
+# This script stands in for Slurm's scontrol, which would requeue any allocation that the lab runs in.
 _SCONTROL = f"""#!/bin/sh
 [ "$1" = requeue ] || {{ echo "tensorshare's scontrol knows only requeue" >&2; exit 1; }}
 : >"${FOLDER_VARIABLE}/{SAVED}"
@@ -31,6 +31,7 @@ exec sleep 60
 
 
 def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: MpsGuard) -> "Suspender":
+    """Choose how a keeper suspends its job: by signal, by cuda-checkpoint, or only through `Checkpoint`."""
     if launch.suspend not in (None, "never"):
         return BySignal(folder, launch, guard)
     tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
@@ -47,30 +48,40 @@ def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: M
 
 
 class Suspender:
-    """A script that uses `Checkpoint` saves by itself, and then says that it may be ended."""
+    """Suspends a script that uses `Checkpoint`, which saves by itself and then says that it may be ended.
+
+    Subclasses add a suspend method for other scripts.
+
+    Attributes:
+        under_way: Whether a suspension has been requested and is not over, so that the keeper polls faster.
+    """
 
     def __init__(self, folder: JobFolder, launch: Launch) -> None:
         self._folder, self._launch = folder, launch
         self.under_way = False
 
     def environment(self) -> dict[str, str]:
+        """Return the variables that the job needs for this suspend method."""
         return {}
 
     def ready_to_end(self) -> bool:
-        """Called at every turn of the keeper."""
+        """Advance any suspension, and tell whether to end the job now. The keeper calls this at each turn."""
         self.under_way = self._folder.leave.exists()
         return self._folder.saved.exists()
 
     def finish(self) -> SuspendMethod:
-        """All of its processes are gone. If that is a suspension, leave what the next start needs."""
-        if suspend_method := self._left_by():
+        """Return the method by which the job was suspended, or "", once all of its processes are gone.
+
+        After a suspension, this also writes the launch for the job's next start.
+        """
+        if suspend_method := self._suspended_by():
             env = self._launch.env
             restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
             self._folder.write_launch(replace(self._launch, env=env | {RESTARTS_VARIABLE: restarts}))
         return suspend_method
 
-    def _left_by(self) -> SuspendMethod:
-        # One that was killed while it saved for us goes on from the checkpoint before.
+    def _suspended_by(self) -> SuspendMethod:
+        # A job that was killed while it saved for a suspension goes on from the checkpoint before.
         saving = self._folder.leave.exists() and self._folder.read_offer().get("saving")
         return "checkpoint" if saving or self._folder.saved.exists() else ""
 
@@ -80,12 +91,12 @@ class Suspender:
 
     def _offer(self, suspend_method: SuspendMethod) -> None:
         if suspend_method != self._folder.read_suspend_method():
-            with contextlib.suppress(OSError):  # a full disk
+            with contextlib.suppress(OSError):  # The disk may be full.
                 self._folder.suspend_method.write_text(suspend_method)
 
 
 class BySignal(Suspender):
-    """The script saves on a signal, and then exits or asks to be requeued."""
+    """Suspends a script that saves on a signal, and then exits or asks to be requeued."""
 
     def __init__(self, folder: JobFolder, launch: Launch, guard: MpsGuard) -> None:
         super().__init__(folder, launch)
@@ -94,6 +105,7 @@ class BySignal(Suspender):
         self._signalled: list[psutil.Process] = []
 
     def environment(self) -> dict[str, str]:
+        """Under suspend="slurm", write a stand-in for scontrol, and return variables that imitate Slurm's."""
         if not self._slurm:
             return {}
         env, tools = self._launch.env, self._folder.path / "bin"
@@ -109,6 +121,7 @@ class BySignal(Suspender):
         }
 
     def ready_to_end(self) -> bool:
+        """Send the signal on request. Tell whether the job has saved, or all that got it have exited."""
         if super().ready_to_end() or (self._signalled and not any(map(alive, self._signalled))):
             return True
         if not self._signalled and not self._folder.offer.exists():
@@ -120,11 +133,12 @@ class BySignal(Suspender):
         return False
 
     def _targets(self) -> list[psutil.Process]:
-        """Only a process that catches the signal may get it: any other would die unsaved."""
+        """Return the processes to signal. Each must catch the signal, since any other would die unsaved."""
         stepping = self._stepping()
         if catching := [process for process in stepping if _catches(process, self._signal)]:
             return catching
-        # A batch script with a trap, or a script that shows no steps. Never a worker, such as a loader's.
+        # Otherwise the command itself gets it, as a batch script with a trap or a script that shows no steps.
+        # A worker, such as a loader's, never does.
         job = psutil.Process().children()
         return [process for process in job if _catches(process, self._signal)][:1]
 
@@ -132,7 +146,8 @@ class BySignal(Suspender):
         ours = set(psutil.Process().children(recursive=True))
         for process in targets:
             with contextlib.suppress(psutil.Error):
-                # Or the shell of `train && evaluate` would take the exit for the end of training.
+                # Parents are stopped first, or the shell of `train && evaluate` would take the exit for the
+                # end of training.
                 for parent in ours.intersection(process.parents()).difference(targets):
                     if self._guard.can_freeze(parent):
                         parent.suspend()
@@ -141,14 +156,17 @@ class BySignal(Suspender):
         if not self._signalled:
             self._folder.leave.unlink(missing_ok=True)
 
-    def _left_by(self) -> SuspendMethod:
+    def _suspended_by(self) -> SuspendMethod:
         if self._folder.offer.exists():
-            return super()._left_by()
+            return super()._suspended_by()
         return "signal" if self._signalled or self._folder.saved.exists() else ""
 
 
 class ByCudaCheckpoint(Suspender):
-    """The driver moves an unmodified job's GPU state to host memory. Its processes stay, stopped."""
+    """Suspends an unmodified job by having the driver move its GPU state to host memory.
+
+    The job is then parked: its processes stay alive, stopped by signal, until it is woken.
+    """
 
     def __init__(
         self, folder: JobFolder, launch: Launch, guard: MpsGuard, tool: CudaCheckpoint, booking: int | None
@@ -160,6 +178,7 @@ class ByCudaCheckpoint(Suspender):
         self._undo_at, self._undo_every_s = 0.0, _UNDO_EVERY_S[0]
 
     def ready_to_end(self) -> bool:
+        """Park or wake the job on request. Tell whether to end it, as it has saved or lost its GPU state."""
         if super().ready_to_end():
             return True
         asked, self.under_way = self.under_way, self.under_way and not self._parked
@@ -186,13 +205,13 @@ class ByCudaCheckpoint(Suspender):
             return
         self._parked = process
         _signal_all(signal.SIGSTOP)
-        if self._booking is not None:  # or the device would stay booked while it is away
+        if self._booking is not None:  # Otherwise the device would stay booked while the job is suspended.
             os.close(self._booking)
             self._booking = None
         self._folder.parked.touch()
 
     def _wake(self, process: psutil.Process) -> bool:
-        """Returns whether the job can go on."""
+        """Continue a parked job, restore its GPU state, and tell whether it can go on."""
         _signal_all(signal.SIGCONT)
         self._parked = None
         self._folder.parked.unlink()
@@ -204,7 +223,10 @@ class ByCudaCheckpoint(Suspender):
         return True
 
     def _undo(self, process: psutil.Process) -> bool:
-        """Returns whether the job can go on. The driver may finish a checkpoint late, so this is repeated."""
+        """Reverse a failed checkpoint, and tell whether the job can go on.
+
+        The driver may finish a checkpoint late, so this is repeated at growing intervals.
+        """
         if time.monotonic() < self._undo_at or not alive(process):
             return True
         try:
@@ -232,6 +254,7 @@ def _signal_all(number: int) -> None:
 
 
 def alive(process: psutil.Process) -> bool:
+    """Tell whether a process still runs. A zombie does not."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
