@@ -1,4 +1,4 @@
-"""`ts.match`: the pairs, no job in two, with the largest total gain."""
+"""Implements `ts.match`, which chooses the disjoint pairs of jobs with the largest total gain."""
 
 from collections.abc import Iterator
 
@@ -11,17 +11,30 @@ from tensorshare.core.errors import InputError
 
 EXACT_UP_TO = 200
 MOST_JOBS = 10_000
-_RESOLUTION = 2.0**50  # the exact solver takes whole numbers
+_RESOLUTION = 2.0**50  # Gains are scaled up to this, since the exact solver takes only whole numbers.
 
 Gains = NDArray[np.float64]
 
 
 def match(gain: ArrayLike) -> list[tuple[int, int]]:
-    """Index pairs `(i, j)` with `i < j`. Exact for up to 200 jobs, and close to it beyond.
+    """Choose the pairs of jobs with the largest total gain, with no job in two pairs.
+
+    The result is exact for up to 200 jobs, and close to the best for more.
 
     Args:
-        gain: A symmetric matrix of what each pair is worth. NaN, 0 or less forbids a pair.
-            The diagonal is ignored.
+        gain: A symmetric matrix of what each pair is worth. NaN, 0 or less forbids a pair. The diagonal is
+            ignored.
+
+    Returns:
+        A sorted list of index pairs `(i, j)` with `i < j`. A job without a partner is left out.
+
+    Raises:
+        InputError: If `gain` is not a square, symmetric matrix of numbers, has an infinite gain, or has more
+            than 10,000 rows.
+
+    Example:
+        >>> ts.match([[0, 5, 1, 0], [5, 0, 6, 1], [1, 6, 0, 4], [0, 1, 4, 0]])
+        [(0, 1), (2, 3)]
     """
     gains = _checked(gain)
     return sorted((min(pair), max(pair)) for pair in _best(gains)) if gains.any() else []
@@ -66,12 +79,13 @@ def _exact(gains: Gains) -> list[tuple[int, int]]:
 
 
 def _by_assignment(gains: Gains) -> list[tuple[int, int]]:
-    """The best assignment of jobs to jobs is a set of cycles, and is worth at least twice any matching.
+    """Return a nearly optimal matching, found by solving an assignment problem.
 
-    An even cycle splits into pairs at no loss. An odd one leaves a job over, so those are matched again
-    together, with a few of the pairs that their leftovers would most like to break.
+    The best assignment of jobs to jobs is a set of cycles, and is worth at least twice any matching. An even
+    cycle splits into pairs at no loss. An odd cycle leaves one job over. The leftover jobs are matched again,
+    together with a few of the pairs that they would gain most by breaking.
     """
-    pairs, left = list[tuple[int, int]](), list[int]()
+    pairs, unmatched = list[tuple[int, int]](), list[int]()
     for cycle in _cycles(linear_sum_assignment(gains, maximize=True)[1].tolist()):
         ways = [cycle[at:] + cycle[:at] for at in range(len(cycle) if len(cycle) % 2 else 2)]
         way = max(ways, key=lambda way: gains[way[:-1:2], way[1::2]].sum())
@@ -79,16 +93,20 @@ def _by_assignment(gains: Gains) -> list[tuple[int, int]]:
             if gains[pair] > 0:
                 pairs.append(pair)
             else:
-                left += set(pair)
-    if len(left) > EXACT_UP_TO:
-        more = [(left[i], left[j]) for i, j in _best(gains[np.ix_(left, left)])] if pairs else []
+                unmatched += set(pair)
+    if len(unmatched) > EXACT_UP_TO:
+        more = (
+            [(unmatched[i], unmatched[j]) for i, j in _best(gains[np.ix_(unmatched, unmatched)])]
+            if pairs
+            else []
+        )
         return pairs + more
-    if len(left) < 2:
+    if len(unmatched) < 2:
         return pairs
-    ends, wanted = np.array(pairs).reshape(-1, 2), gains[left].max(0)
+    ends, wanted = np.array(pairs).reshape(-1, 2), gains[unmatched].max(0)
     order = np.argsort(gains[ends[:, 0], ends[:, 1]] - wanted[ends].sum(1))
-    reopened = (EXACT_UP_TO - len(left)) // 2
-    pool = [*left, *ends[order[:reopened]].ravel().tolist()]
+    reopened = (EXACT_UP_TO - len(unmatched)) // 2
+    pool = [*unmatched, *ends[order[:reopened]].ravel().tolist()]
     return [pairs[at] for at in order[reopened:]] + [
         (pool[i], pool[j]) for i, j in _exact(gains[np.ix_(pool, pool)])
     ]

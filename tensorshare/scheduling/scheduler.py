@@ -10,7 +10,7 @@ from tensorshare.scheduling.policies.by_run import ByRun
 
 
 class Scheduler:
-    """An engine under every built-in policy. Each job is placed by the one that its `policy` names.
+    """An engine that has every built-in policy. Each job is placed by the one that its `policy` names.
 
     Args:
         more_policies: Further policies by name, such as a user's own.
@@ -30,5 +30,5 @@ class Scheduler:
 
     @property
     def holds(self) -> dict[str, str]:
-        """By address, why a device takes no waiting job for now, though it has a free slot."""
+        """The reason why each device, by address, takes no waiting job for now despite a free slot."""
         return self._services.refusals | self.engine.holds

@@ -1,4 +1,4 @@
-"""Which jobs may share a device, and which of those pairs save the most time."""
+"""Decides which jobs may share a device, and which of those pairs save the most time."""
 
 import math
 import statistics
@@ -19,12 +19,20 @@ from tensorshare.scheduling.budget.feasibility import (
     throughput,
 )
 
-WORTHWHILE = 1.05  # the least throughput for which a pair is worth its risk
-# Assumed for a pair that nothing is known about: enough to try it, and little enough to rank it last.
+WORTHWHILE = 1.05  # A pair is worth its risk only if its throughput is at least this.
+# This is assumed of an unknown pair. It is low enough to try the pair, and high enough to rank it last.
 UNTRIED_SLOWDOWN = 2 / (WORTHWHILE + 0.01)
 
 
 class Candidate(NamedTuple):
+    """A waiting or running job that is being considered for a pair.
+
+    Attributes:
+        memory: The memory that the job needs.
+        stepping: True if the job is running and has taken its first step.
+        slowed: The slowdown that the job already suffers from partners on its other devices.
+    """
+
     name: str
     workload: str
     profile: Profile | None
@@ -32,7 +40,7 @@ class Candidate(NamedTuple):
     memory: Memory
     stepping: bool = False
     workers: int = 1
-    slowed: float = 1.0  # already, by jobs on its other devices
+    slowed: float = 1.0
 
     @classmethod
     def fresh(
@@ -44,7 +52,7 @@ class Candidate(NamedTuple):
         steps: int | None,
         workers: int = 1,
     ) -> "Candidate":
-        """A job that has not started."""
+        """Make a candidate of a job that has not started. `limit` is its `max_slowdown`."""
         length_s = steps * profile.step_s if steps and profile and profile.step_s else None
         return cls(
             name, workload, profile, Budget(limit, length_s), Memory.needed_by(profile), workers=workers
@@ -52,23 +60,44 @@ class Candidate(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """Whether two jobs may share a device, why, and what sharing would gain.
+
+    Attributes:
+        throughput: The solo seconds of work done in a second of sharing, or None if that is not known.
+        saved_s: The time that sharing saves. It is None if the pair is refused, if a slowdown is unknown, or
+            if both lengths are.
+        gain: The seconds saved in each second for which the two jobs hold the device together.
+    """
+
     allowed: bool
     reason: str
     throughput: float | None = None
-    saved_s: float | None = None  # None if a slowdown is unknown, or both lengths are
-    gain: float = 0.0  # seconds saved in each second for which the two hold the device together
+    saved_s: float | None = None
+    gain: float = 0.0
 
 
 def bound(budget: Budget, estimate: Estimate) -> Side:
+    """Return a job's side of a pair at the upper bound of its slowdown, which is infinite if unknown."""
     return Side(budget, estimate.upper or math.inf)
 
 
 def likely_throughput(a_by_b: Estimate, b_by_a: Estimate) -> float:
+    """Return a pair's throughput at the point estimates. An unknown one counts as `UNTRIED_SLOWDOWN`."""
     return throughput(a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN)
 
 
 def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: Memory) -> Verdict:
-    """Admit on the upper bounds, and value on the point estimates. `a` may be running; `b` is not."""
+    """Decide whether two jobs may share a device, and estimate the time that this would save.
+
+    The pair is admitted on the upper bounds of its slowdowns, and valued on the point estimates.
+
+    Args:
+        a: A job that may already be running.
+        b: A job that has not started.
+        a_by_b: The slowdown of `a` beside `b`.
+        b_by_a: The slowdown of `b` beside `a`.
+        free: The memory that is available on the device for both jobs.
+    """
     for job in (a, b):
         if job.profile is None:
             return Verdict(False, f"{job.name} has no profile")
@@ -77,7 +106,7 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
         if job.memory.device_mib is None:
             return Verdict(False, f"{job.name}'s peak memory is unknown")
     assert a.profile and b.profile  # noqa: PT018
-    singles = a.workers == b.workers == 1  # which may yet have several processes on the one device
+    singles = a.workers == b.workers == 1  # Either may still run several processes on its one device.
     counts = (a.profile.workers, b.profile.workers) if singles else (a.workers, b.workers)
     if counts[0] != counts[1] and (singles or 1 not in counts):
         return Verdict(False, f"worker counts differ: {counts[0]} and {counts[1]}")
@@ -99,7 +128,8 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
         if budget.slack_s() < 0:
             return Verdict(False, f"{name} has no slack to spend", rate if known else None)
     side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
-    # As things stand too, or the guard would only hold the newcomer's start-up until they did.
+    # The pair must also be feasible with `a`'s present budget. Otherwise the guard would only pause the
+    # newcomer's start-up until it became so.
     if not feasible(side_a, side_b) or (a.stepping and not feasible(bound(a.budget, a_by_b), side_b)):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side) + cause, rate if known else None)
@@ -123,13 +153,16 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
 
 
 def _beside_larger(*jobs: tuple[Candidate, float]) -> float:
-    """The throughput of one device, charged with what all ranks lose: the slowest sets their pace."""
+    """Return the throughput of a device that a single-worker job shares with a multi-worker job.
+
+    The device is charged with what all of the ranks lose, since the slowest rank sets their pace.
+    """
     (_, s_small), (large, s_large) = sorted(jobs, key=lambda job: job[0].workers)
     return 1 + 1 / s_small - large.workers * max(0.0, 1 / large.slowed - 1 / s_large)
 
 
 def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
-    """A running job's budget by the time that a newcomer takes its first step, and the time saved so far."""
+    """Return a running job's budget at a newcomer's first step, and the time saved until then."""
     busy = job.profile.busy_share if job.profile and job.profile.busy_share is not None else 1.0
     overlap_s, budget = newcomer.startup_s or 0.0, job.budget
     if budget.remaining_s is not None:
@@ -159,7 +192,7 @@ def judge_pairs(
     device: DeviceInfo,
     free: Memory,
 ) -> dict[tuple[int, int], Verdict]:
-    """`judge` for each pair of positions in `jobs`."""
+    """Return the verdict on each of `pairs`, which are pairs of positions in `jobs`."""
     if device.exclusive:
         return dict.fromkeys(pairs, Verdict(False, f"{device.name} is in exclusive compute mode"))
     forward = predictor.predict(device.kind, [(jobs[i].workload, jobs[j].workload) for i, j in pairs])
@@ -173,7 +206,7 @@ def judge_pairs(
 
 
 def best_pairs(verdicts: Mapping[tuple[int, int], Verdict]) -> list[tuple[int, int]]:
-    """The allowed pairs, no job in two, that save the most time: a maximum-weight matching."""
+    """Return the disjoint allowed pairs that save the most time, by maximum-weight matching."""
     allowed = {pair: verdict for pair, verdict in verdicts.items() if verdict.allowed}
     savings = [v.saved_s for v in allowed.values() if v.saved_s]
     # Two jobs of unknown length are taken to overlap for as long as it takes to save a typical amount.
@@ -183,6 +216,7 @@ def best_pairs(verdicts: Mapping[tuple[int, int], Verdict]) -> list[tuple[int, i
         saved_s = verdict.saved_s
         if saved_s is None:
             saved_s = typical_s * 2 * ((verdict.throughput or WORTHWHILE) - 1)
-        graph.extend_from_weighted_edge_list([(i, j, 1 + round(1000 * saved_s))])  # whole numbers only
+        # The solver takes only whole numbers as weights.
+        graph.extend_from_weighted_edge_list([(i, j, 1 + round(1000 * saved_s))])
     matched = rustworkx.max_weight_matching(graph, weight_fn=int)
     return sorted((i, j) if (i, j) in allowed else (j, i) for i, j in matched)

@@ -1,1 +1,1 @@
-"""Keeping limits by accounting: pure rules, with no clock and no devices."""
+"""The accounting rules that keep jobs within their limits. They read no clock and touch no device."""

@@ -1,28 +1,32 @@
-"""Is there a way to run two jobs on one device that keeps both within their limits?"""
+"""Decides whether two jobs can run on one device in a way that keeps both within their slowdown limits."""
 
 import math
 from typing import NamedTuple
 
 from tensorshare.core.budget import Budget
 
-# How much of the reserve to keep, in order of preference: spending it is better than giving a limit up.
+# A caution is the share of a budget's reserve for noise that is kept unspent. These are tried in order, since
+# spending the reserve is better than giving up a limit.
 CAUTIONS = (1.0, 0.5, 0.0)
 
 
 class Side(NamedTuple):
-    """One job of a pair, and how much it slows while both run. Infinity stands for "no idea"."""
+    """One job of a pair: its budget, and its slowdown while both run. An unknown slowdown is infinite."""
 
     budget: Budget
     slowdown: float
 
 
 def throughput(slowdown_a: float, slowdown_b: float) -> float:
-    """Solo seconds of work done in a second of sharing. Sharing pays only above 1."""
+    """Return the solo seconds of work that a pair does in a second. Sharing pays only above 1."""
     return 1 / slowdown_a + 1 / slowdown_b
 
 
 def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
-    """How long both can run before either ends or `first` has no slack left."""
+    """Return how long both jobs can run before either ends or `first` has no slack left.
+
+    The result is 0 if sharing does not pay.
+    """
     if throughput(first.slowdown, second.slowdown) <= 1:
         return 0.0
     seconds = math.inf
@@ -36,7 +40,11 @@ def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
 
 
 def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
-    """Whether `second` can afford this: share while that pays and `first` has slack, then wait for it."""
+    """Tell whether `second` can afford to let `first` finish first.
+
+    In that plan the jobs share while sharing pays and `first` has slack. Then `second` is paused until
+    `first` ends, so the length of `first` must be known.
+    """
     if first.budget.remaining_s is None:
         return False
     both_s = shared_s(first, second, caution)
@@ -45,7 +53,7 @@ def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
 
 
 def can_share_throughout(side: Side, caution: float = 1.0) -> bool:
-    """Whether a job keeps its limit however long its partner stays."""
+    """Tell whether a job keeps its limit without any pause of its partner, however long that partner runs."""
     budget = side.budget
     if budget.remaining_s is None:
         return side.slowdown <= budget.limit
@@ -53,6 +61,7 @@ def can_share_throughout(side: Side, caution: float = 1.0) -> bool:
 
 
 def feasible(a: Side, b: Side, caution: float = 1.0) -> bool:
+    """Tell whether both limits can be kept, by sharing throughout or by letting one job finish first."""
     return (
         can_finish_first(a, b, caution)
         or can_finish_first(b, a, caution)
@@ -61,11 +70,14 @@ def feasible(a: Side, b: Side, caution: float = 1.0) -> bool:
 
 
 def can_spare(side: Side, seconds: float, partner: Side) -> bool:
-    """Whether a job can stand still for `seconds`, while its partner runs, and spoil no plan by that."""
-    poorer = Side(side.budget._replace(lost_s=side.budget.lost_s + seconds), side.slowdown)
-    if poorer.budget.slack_s() <= 0:
+    """Tell whether a job can be paused for `seconds` while its partner runs.
+
+    The job must have slack left afterwards, and a feasible pair must stay feasible at the same caution.
+    """
+    after_pause = Side(side.budget._replace(lost_s=side.budget.lost_s + seconds), side.slowdown)
+    if after_pause.budget.slack_s() <= 0:
         return False
     for caution in CAUTIONS:
         if feasible(side, partner, caution):
-            return feasible(poorer, Side(partner.budget.after_alone(seconds), partner.slowdown), caution)
+            return feasible(after_pause, Side(partner.budget.after_alone(seconds), partner.slowdown), caution)
     return True

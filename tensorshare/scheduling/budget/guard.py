@@ -1,4 +1,4 @@
-"""The budget guard: which job of a pair, if either, must stand still now."""
+"""The budget guard, which decides whether one job of a pair must be paused now."""
 
 from typing import Literal
 
@@ -8,10 +8,16 @@ Which = Literal[0, 1]
 
 
 def whom_to_pause(incumbent: Side, newcomer: Side, paused: Which | None) -> Which | None:
-    """0 for the incumbent, 1 for the newcomer, None to let both run. `paused` is the last answer."""
+    """Return 0 to pause the incumbent, 1 to pause the newcomer, or None to let both run.
+
+    Args:
+        incumbent: The job that took its first step earlier.
+        paused: The previous answer for this pair.
+    """
     sides = (incumbent, newcomer)
     pays = throughput(incumbent.slowdown, newcomer.slowdown) > 1
-    # (runs, waits). Where both orders would do, keep the one in force, else finish the shorter job.
+    # Each order is (the job that runs, the job that waits). Where both orders would do, the one in force is
+    # kept, or else the shorter job finishes first.
     orders: list[tuple[Which, Which]] = [(0, 1), (1, 0)]
     orders.sort(key=lambda order: (order[1] != paused, sides[order[0]].budget.remaining_s or 0.0))
 
@@ -25,11 +31,11 @@ def whom_to_pause(incumbent: Side, newcomer: Side, paused: Which | None) -> Whic
             return None if pays and any(not spent(f, caution) for f, _ in safe) else safe[0][1]
 
     # No plan is certain: a length is unknown, or the pair is worse than its bound said.
-    needy = [(f, g) for f, g in sorted(orders) if spent(f) and not sides[f].budget.broken]
-    if len(needy) == 2 and pays and all(side.slowdown < side.budget.limit for side in sides):
-        return None  # both earn slack by sharing
+    out_of_slack = [(f, g) for f, g in sorted(orders) if spent(f) and not sides[f].budget.broken]
+    if len(out_of_slack) == 2 and pays and all(side.slowdown < side.budget.limit for side in sides):
+        return None  # Both jobs earn slack by sharing.
     if not pays and all(side.budget.remaining_s is not None for side in sides):
         return 0 if incumbent.budget.broken else 1
-    if needy:
-        return needy[0][1]  # if only one limit can be kept, it is the incumbent's
+    if out_of_slack:
+        return out_of_slack[0][1]  # If only one limit can be kept, it is the incumbent's.
     return None if pays else 0

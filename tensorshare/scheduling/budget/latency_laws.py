@@ -1,4 +1,4 @@
-"""The control laws: from a service's latencies to how its trainer gives way. They read no clock."""
+"""The control laws that turn a service's latencies into a throttle for its trainer. They read no clock."""
 
 import statistics
 from collections import deque
@@ -9,43 +9,54 @@ from tensorshare.core.budget import SWITCHING
 from tensorshare.core.latencies import Latencies, Part, Throttle
 from tensorshare.core.objective import Objective
 
-PARTS = 4  # of a window. A law is told of each.
+PARTS = 4  # Each window of requests is cut into this many parts, and a law is updated after each.
 
-AIM, ROOMY = 0.9, 0.8  # of the objective: over the first our law cuts the share, under the second it adds
+# These are shares of the objective's latency. Above the first, `Yielding` cuts the trainer's share of the
+# time. Below the second, it raises that share.
+AIM, GROW_BELOW = 0.9, 0.8
 DEEPEST_CUT, GENTLEST_CUT, GROWTH, LEAST_SHARE = 0.5, 0.85, 0.1, 0.05
-YIELDING_GROWTH = 0.25  # a trainer that yields does little harm at any share
-EXCUSED = 0.8  # of the slow requests
-KEPT = 0.85  # of its time, by a trainer that keeps being interrupted
+# The share grows faster for a trainer that yields, which does little harm at any share.
+YIELDING_GROWTH = 0.25
+EXCUSED = 0.8  # A trainer is not blamed if it stood still for this share of the slow requests.
+KEPT = 0.85  # A trainer that keeps being interrupted is taken to make use of this share of its time.
 
-SWEEP_STEPS, LONGEST_SLEEP_S = (0, 2, 1, 3), 1.0  # GPUColo's sleeps, in the trainer's own steps
+# `GpuColo` sweeps through these sleeps, measured in the trainer's own steps, and never sleeps longer than the
+# limit.
+SWEEP_STEPS, LONGEST_SLEEP_S = (0, 2, 1, 3), 1.0
 LEAST_POINTS, MOST_POINTS, LEAST_T = 12, 48, 2.0
 OUTER_WINDOWS, OUTER_ERROR, LEAST_PCT, PCT_STEP = 25, 0.02, 10, 5
 
 
 def figure_s(parts: Sequence[Part], objective: Objective) -> float | None:
+    """Return the latency of these parts in the objective's measure, or None if they had no request."""
     return Latencies.merged(part.latencies for part in parts).figure_s(objective.percentile)
 
 
 class Law(Protocol):
+    """A controller for the trainer beside a service. Its `throttle` says how the trainer must give way."""
+
     throttle: Throttle
 
     def update(self, window: Sequence[Part]) -> None:
-        """At the end of each part, with the latest `PARTS` or fewer."""
+        """Adjust the throttle at the end of a part. `window` has the latest `PARTS` parts, or fewer."""
 
 
 class FixedSplit:
+    """A law that gives the trainer a constant share of the time."""
+
     def __init__(self, share: float) -> None:
         self.throttle = Throttle(share=share)
 
     def update(self, window: Sequence[Part]) -> None:
-        """Nothing changes it."""
+        """Do nothing, since the share is fixed."""
 
 
 class Yielding:
-    """Ours. The trainer stands still while a request is in flight, so a burst needs no reaction.
+    """The law of the "tensorshare" policy, under which the trainer yields to each request.
 
-    Feedback on its share of the time covers the rest: a service that marks no requests, and a trainer
-    that is slow to reach a gate. A share of 0 lasts until a whole window is within the aim.
+    The trainer stands still while a request is in flight, so a burst needs no reaction. Feedback on its share
+    of the time covers the other cases: a service that marks no requests, and a trainer that is slow to reach
+    a gate. A share of 0 lasts until a whole window is within the aim.
     """
 
     def __init__(self, objective: Objective, share: float) -> None:
@@ -53,16 +64,17 @@ class Yielding:
         self.throttle = Throttle(share=share, yields=True)
 
     def update(self, window: Sequence[Part]) -> None:
+        """Cut the trainer's share if it makes the latency too high, and raise it if there is a margin."""
         limit_s = self._objective.latency_s
         whole_s, latest_s = figure_s(window, self._objective), figure_s(window[-1:], self._objective)
-        if whole_s is None:  # a lull says nothing of the share that the next burst will need
+        if whole_s is None:  # A lull says nothing of the share that the next burst will need.
             self._share = max(self._share, LEAST_SHARE)
         elif latest_s is not None and min(whole_s, latest_s) > AIM * limit_s:
             if not excused(window[-1:], self._objective):
                 cut = (AIM * limit_s / min(whole_s, latest_s)) ** 2
                 self._share *= min(GENTLEST_CUT, max(DEEPEST_CUT, cut))
                 self._share *= self._share >= LEAST_SHARE
-        elif whole_s < ROOMY * limit_s or (self._share and excused(window, self._objective)):
+        elif whole_s < GROW_BELOW * limit_s or (self._share and excused(window, self._objective)):
             marks = window[-1].in_flight_s is not None
             self._share = min(1.0, self._share + (YIELDING_GROWTH if marks else GROWTH))
         elif whole_s <= AIM * limit_s:
@@ -70,36 +82,45 @@ class Yielding:
         self.throttle = Throttle(share=1.0 if whole_s is None else self._share, yields=True)
 
     def wake(self) -> None:
-        """A request has come, so a lull is over."""
+        """End a lull because a request has come, and put the trainer back on its share."""
         self.throttle = Throttle(share=self._share, yields=True)
 
 
 def excused(parts: Sequence[Part], objective: Objective) -> bool:
-    """Whether the slow requests met a trainer that was standing still, so that less of it would not help."""
+    """Tell whether most slow requests came while the trainer stood still, so that throttling cannot help."""
     slow = sum(part.latencies.over(AIM * objective.latency_s) for part in parts)
     return sum(part.excused for part in parts) >= EXCUSED * slow > 0
 
 
 def affordable_share(objective: Objective, alone_s: float, busy: float) -> float:
-    """The trainer's share that a service which marks no requests can bear, by the contention prior.
+    """Return the trainer's share of the time that a service can bear if it marks no requests.
 
-    Work that is slowed by `s` takes `s (1 - busy) / (1 - s busy)` times as long, with its queueing.
+    The estimate rests on the contention prior. Work that is slowed by `s` takes `s (1 - busy) / (1 - s busy)`
+    times as long, with its queueing.
+
+    Args:
+        alone_s: The service's latency when it runs alone.
+        busy: The share of the time for which the service is busy.
     """
-    used = alone_s / (ROOMY * objective.latency_s)
+    used = alone_s / (GROW_BELOW * objective.latency_s)
     slowed = 1 / max(1e-9, busy + (1 - busy) * used)
     return min(1.0, max(LEAST_SHARE, (slowed - 1) / SWITCHING))
 
 
 def trainer_bound(share: float, busy: float, yields: bool) -> float:
-    """A stated margin on a trainer's slowdown, for as long as the service stays this busy."""
+    """Return a bound on a trainer's slowdown, for as long as the service stays this busy.
+
+    The bound rests on a stated margin, not on a measurement.
+    """
     speed = KEPT * share * (1 - busy if yields else 1 / (1 + SWITCHING * busy))
     return 1 / speed if speed > 0 else float("inf")
 
 
 class GpuColo:
-    """The paper's inner loop: the trainer sleeps `s` after each step, and `s += (objective - l) / m`.
+    """The inner loop of the GPUColo paper, which makes the trainer sleep after each step.
 
-    It first sweeps `s` to fit the plant `l = m s + n`, and goes on sweeping while the fit is lost in noise.
+    With a sleep of `s` and a latency of `l`, each window sets `s += (objective - l) / m`. The law first
+    sweeps `s` to fit the plant `l = m s + n`, and goes on sweeping while the fit is lost in noise.
 
     Attributes:
         slope: `m`, once it is known.
@@ -115,6 +136,7 @@ class GpuColo:
         self.unslept_s: deque[float] = deque(maxlen=OUTER_WINDOWS)
 
     def update(self, window: Sequence[Part]) -> None:
+        """Go on with the sweep until the slope is known. After that, correct the sleep once a window."""
         sleep_s = self.throttle.sleep_s
         if self.slope is None:
             sleep_s = self._identify(window[-1], sleep_s)
@@ -140,7 +162,7 @@ class GpuColo:
 
 
 def fit_plant(points: Sequence[tuple[float, float]]) -> tuple[float, float] | None:
-    """Slope and intercept of latency against sleep, if the slope is clearly negative."""
+    """Return the slope and intercept of latency against sleep, or None unless latency clearly falls."""
     sleeps, latencies = [s for s, _ in points], [latency for _, latency in points]
     if len(points) < LEAST_POINTS or len(set(sleeps)) < 2 or len(set(latencies)) < 2:
         return None
@@ -151,9 +173,10 @@ def fit_plant(points: Sequence[tuple[float, float]]) -> tuple[float, float] | No
 
 
 def next_thread_pct(pct: int, unslept_s: Sequence[float], objective: Objective) -> int:
-    """GPUColo's outer loop. The paper gives its period and its dead band but no law: this one is ours.
+    """Return the trainer's next percentage of the GPU's threads. This is GPUColo's outer loop.
 
-    A settled inner loop leaves no error to see, so this acts on the latency without the sleep.
+    The paper gives the loop's period and dead band but no law, so the law is this project's. A settled inner
+    loop leaves no error to see, so this acts on the latency that there would be without the sleep.
     """
     if len(unslept_s) < OUTER_WINDOWS:
         return pct

@@ -1,6 +1,7 @@
-"""`feasibility.feasible` for thousands of pairs under many limits at once, for the heatmap's slider.
+"""Computes `feasibility.feasible` for thousands of pairs and many limits at once, for the heatmap's slider.
 
-It is a second statement of that rule because the supervisor may not load numpy. A test holds the two equal.
+The rule is stated a second time here because the supervisor may not load numpy. A test checks that the two
+agree.
 """
 
 from collections.abc import Sequence
@@ -16,11 +17,20 @@ def least_limits(
     bounds: Sequence[tuple[float, float]],
     limits: Sequence[float],
 ) -> list[float]:
-    """For each pair of jobs that have not started, the first of `limits` that both could keep, else NaN."""
+    """Return, for each pair of jobs that have not started, the first of `limits` that both could keep.
+
+    The result is NaN for a pair that could keep none of them.
+
+    Args:
+        lengths_s: Each job's length when it runs alone, or None if that is unknown.
+        pairs: Pairs of positions in `lengths_s`.
+        bounds: For each pair, the upper bounds of its two jobs' slowdowns.
+    """
     if not pairs:
         return []
     slacks = np.array([[Budget(limit, length_s).slack_s() for limit in limits] for length_s in lengths_s])
-    # By side, pair and limit. Reversing the first axis gives the partner's. An unknown length is NaN.
+    # The arrays' axes are side, pair and limit, so reversing the first axis gives the partner's values.
+    # An unknown length is NaN.
     jobs, slowdown = np.array(pairs).T, np.array(bounds).T[..., None]
     length, slack = np.array(lengths_s, float)[jobs][..., None], slacks[jobs]
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -16,8 +16,8 @@ WARM_UP_STEPS = 3
 # Shared time without steps (validation, saving, exit) cannot be counted, so the job is taken to want the
 # whole device. Against a partner that may want it all too, that is an even split.
 EVEN_SPLIT = 1 + SWITCHING
-# Solo speed drifts, so it is timed again for CHECK_S. That costs the partner a pause, so the
-# interval grows while checks agree with the baseline, and starts over when one does not.
+# Solo speed drifts, so a "check" times the job alone again for CHECK_S. That costs the partner a pause, so
+# the interval grows while checks agree with the baseline, and starts over when one does not.
 CHECK_S = 0.4
 CHECK_STEPS = 4
 CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
@@ -26,10 +26,12 @@ CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
 CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
 CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
 AGREES_WITHIN = 0.15
-BASELINE_MEMORY, PAIR_MEMORY = 5, 20  # in checks' lengths
+# The solo and the shared step time forget old evidence over this many lengths of a check.
+BASELINE_MEMORY, PAIR_MEMORY = 5, 20
 # A stretch of many steps is timed even if the first of them began in other company.
 MANY_STEPS, NEARLY_ALL = 8, 0.9
-LONG_S, LONG_STEPS = 2.0, 30  # between two polls. Only a simulation leaves that long.
+# A stretch between two polls is long if it exceeds both of these. Only a simulation leaves that long.
+LONG_S, LONG_STEPS = 2.0, 30
 
 
 def _disagree(step_s: float | None, other_s: float | None) -> bool:
@@ -38,15 +40,38 @@ def _disagree(step_s: float | None, other_s: float | None) -> bool:
 
 @dataclass
 class Ledger:
-    """Time alone counts as work, second for second. Steps in company count at the solo step time."""
+    """The account of one segment of a job: how much time has passed, and how much work has been done.
 
-    planned_steps: int = 0  # paces the checks
+    Work is measured in solo seconds. Time alone counts as work, second for second. Steps beside a partner
+    count at the solo step time, which is called the baseline. A check times the baseline again while the
+    partners are paused.
+
+    Attributes:
+        planned_steps: The steps that the job is expected to take. They set how often it is checked.
+        now: The time up to which the account has been booked.
+        step_at: The time of the latest step.
+        solo: The baseline.
+        settled_s: The work whose value can no longer change.
+        estimated_s: The part of `settled_s` that rests on the baseline.
+        unsettled: The steps beside a partner since the last check. Their value moves with the baseline until
+            the next check ends.
+        alone_for_s: How long the job has run alone without a break.
+        company_s: The time that the job has spent with its present partners.
+        agreed_checks: How many checks in a row have agreed with the baseline.
+        contradicted: True if any check so far has disagreed with the baseline.
+        check: The steps that were timed since the job last had company.
+        checked_against_s: The baseline as it was before the steps in `check`.
+        disturbed: True while another program uses the device, so that no step is timed.
+        pending: The seconds spent in each mode since the latest step.
+    """
+
+    planned_steps: int = 0
     first_step_at: float | None = None
     now: float = 0.0
     steps: int = 0
     step_at: float = 0.0
     solo: StepTime = field(default_factory=StepTime)
-    # These are its paces in its present group: over all of that time, and lately.
+    # These are the job's step times in its present group: over all of that time, and lately.
     shared: StepTime = field(default_factory=StepTime)
     shared_lately: StepTime = field(default_factory=StepTime)
     # These are the slowdowns assumed of time without steps, in the modes "shared" and "mixed".
@@ -54,20 +79,18 @@ class Ledger:
     mixed_slowdown: float = EVEN_SPLIT
     settled_s: float = 0.0
     estimated_s: float = 0.0
-    # Steps in company since the last check. Their value moves with the baseline until the next one ends.
     unsettled: StepTime = field(default_factory=StepTime)
     alone_for_s: float = 0.0
-    company_s: float = 0.0  # with the present partner
-    agreed_checks: int = 0  # in a row
-    contradicted: bool = False  # by any check so far
-    check: StepTime = field(default_factory=StepTime)  # the steps since it last had company
-    checked_against_s: float | None = None  # the baseline before those
-    disturbed: bool = False  # by another program, so that no step is timed
-    # Seconds in each mode since the latest step.
+    company_s: float = 0.0
+    agreed_checks: int = 0
+    contradicted: bool = False
+    check: StepTime = field(default_factory=StepTime)
+    checked_against_s: float | None = None
+    disturbed: bool = False
     pending: dict[str, float] = field(default_factory=dict)
 
     def seed(self, step_s: float | None) -> None:
-        """Start from a profile's step time. It may be old, so it weighs little."""
+        """Start an empty baseline from a profile's step time. The profile may be old, so it weighs little."""
         if step_s and not self.solo.steps:
             self.solo = StepTime(2 * CHECK_S / step_s, 2 * CHECK_S)
 
@@ -82,7 +105,8 @@ class Ledger:
             self.company_s += now - self.now
             self.alone_for_s, self.check, self.checked_against_s = 0.0, StepTime(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
-            silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)  # as of the last poll
+            # This is how long the job had gone without a step at the last poll, not counting pauses.
+            silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)
             self._pass(step_at, mode)
             # A job's last steps may be reported late. The time since then is not theirs.
             late = (self.now - step_at) / (self.now - self.step_at) if self.now > step_at else 0.0
@@ -132,12 +156,12 @@ class Ledger:
             self.shared_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
 
     def _steady(self, steps: int, seconds: float) -> tuple[str | None, float]:
-        """The one mode in which these steps were taken, if there is one, and how long they took in it."""
+        """Return the one mode in which these steps were taken, or None, and how long they took in it."""
         if len(self.pending) == 1:
             return next(iter(self.pending)), seconds
         mode = "alone" if self.pending.get("alone", 0.0) > self.pending.get("shared", 0.0) else "shared"
         stretch_s = self.pending.get(mode, 0.0)
-        if stretch_s >= LONG_S:  # any pause was over before it began
+        if stretch_s >= LONG_S:  # Any pause was over before this stretch began.
             seconds -= self.pending.get("paused", 0.0)
         return mode if steps >= MANY_STEPS and stretch_s >= NEARLY_ALL * seconds else None, seconds
 
@@ -150,7 +174,7 @@ class Ledger:
         )
 
     def _unsettled_s(self) -> float:
-        # Capped, because company never makes a job faster, whatever a stale baseline says.
+        # The value is capped, because company never makes a job faster, whatever a stale baseline says.
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
     def new_company(self, busy_shares: Sequence[float | None]) -> None:
@@ -165,7 +189,7 @@ class Ledger:
 
     @property
     def _length_s(self) -> float:
-        """As far as it is known: at least what has been done."""
+        """The job's solo length as far as it is known, which is at least the work done so far."""
         return max(self.planned_steps, self.steps) * (self.solo.step_s or 0.0)
 
     @property
@@ -179,19 +203,23 @@ class Ledger:
 
     @property
     def check_due_in_s(self) -> float:
-        """Of more company."""
+        """How much longer the job can run beside a partner before its next check is due."""
         turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
         by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
         every_s = CHECK_EVERY_S[turn] * by_steps
         if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
             every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
-        if _disagree(self.shared_lately.step_s, self.shared.step_s):  # the job itself may have changed
+        # If its pace in the same group has changed, the job itself may have changed.
+        if _disagree(self.shared_lately.step_s, self.shared.step_s):
             every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
         return max(0.0, every_s - self.unsettled.seconds)
 
     @property
     def check_ends_in_s(self) -> float:
-        """Of more time alone. It goes on for a while if too few of its steps could be timed."""
+        """How much longer the job must run alone to finish a check, or infinity if it needs none.
+
+        A check is extended for a while if too few of its steps could be timed.
+        """
         if not (self.unsettled.steps and self.solo.step_s):
             return math.inf
         left_s = self.check_s - self.alone_for_s
@@ -201,39 +229,44 @@ class Ledger:
 
     @property
     def baseline_due(self) -> bool:
+        """Whether the job has shared for so long that its solo speed must be timed again."""
         return self.unsettled.steps > 0 and not self.check_due_in_s
 
     @property
     def elapsed_s(self) -> float:
+        """The time since the first step, or 0 before it."""
         return 0.0 if self.first_step_at is None else self.now - self.first_step_at
 
     @property
     def done_s(self) -> float:
+        """The work done so far, in solo seconds, including the time since the latest step."""
         return self.settled_s + self._unsettled_s() + self._pending_s()
 
     @property
     def stepped_s(self) -> float:
-        """The work up to its latest step."""
+        """The work done up to the latest step, in solo seconds."""
         return self.settled_s + self._unsettled_s()
 
     @property
     def warm(self) -> bool:
+        """Whether the job is past its warm-up, so that its steps are worth timing."""
         return self.steps >= WARM_UP_STEPS and self.step_at - (self.first_step_at or 0.0) >= WARM_UP_S
 
     @property
     def slowdown(self) -> float | None:
-        """So far. None if the job has had company and its solo speed is unknown."""
+        """The slowdown so far. It is None before the first step, or after sharing with no baseline."""
         if self.first_step_at is None or (self.unsettled.steps and not self.solo.steps):
             return None
         return max(1.0, self.elapsed_s / self.done_s) if self.done_s > 0 else 1.0
 
     def slowdown_at(self, pace: StepTime, least_s: float = 0.7) -> float | None:
-        """A pace in company over the solo pace, once there is `least_s` of it to go by."""
+        """Return `pace` over the baseline, or None if either is unknown or `pace` spans under `least_s`."""
         if pace.step_s is None or self.solo.step_s is None or pace.seconds < least_s:
             return None
         return max(1.0, pace.step_s / self.solo.step_s)
 
     def budget(self, limit: float, total_steps: int | None) -> Budget:
+        """Return the job's budget under a slowdown limit. `total_steps` is None if its length is unknown."""
         # A job that runs past its stated length has an unknown one.
         known = total_steps is not None and self.steps <= total_steps and self.solo.step_s is not None
         remaining_s = ((total_steps or 0) - self.steps) * (self.solo.step_s or 0.0) if known else None

@@ -49,7 +49,7 @@ class StepTime:
 
     @property
     def std_s(self) -> float | None:
-        """The standard deviation of one step, for evidence that has not faded. It takes two blocks."""
+        """The standard deviation of one step, if no evidence has faded. It is None until two blocks."""
         return (
             math.sqrt(self._scatter * (self.step_s or 0.0) / (self.blocks - 1)) if self.blocks > 1 else None
         )

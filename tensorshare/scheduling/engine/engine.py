@@ -73,7 +73,7 @@ class Engine:
 
     @property
     def holds(self) -> dict[str, str]:
-        """By address, why a device takes no waiting job for now, though it has a free slot."""
+        """The reason why each device, by address, takes no waiting job for now despite a free slot."""
         refusals = self._capacity.refusals.items()
         return {address: why for address, why in refusals if not self._groups.on[address]} | self._closed
 

@@ -4,11 +4,15 @@ OUT_OF_SERVICE_S = 30.0
 
 
 class Faults:
-    """A faulty device takes no job, and is asked again at every poll. It is back as soon as it answers."""
+    """The devices that have a fault.
+
+    A faulty device takes no job, and is asked again at every poll. It is back as soon as it answers.
+    """
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
-        self.out_of_service: dict[str, str] = {}  # This has the error of each that has stayed faulty.
+        # By address, this has the error of each device that has stayed faulty for `OUT_OF_SERVICE_S`.
+        self.out_of_service: dict[str, str] = {}
 
     def hold(self, address: str, error: str, now: float) -> str:
         """Take note of a device's latest error, or of none. Return why no job may start on it, if so."""

@@ -6,7 +6,7 @@ from tensorshare.scheduling.engine.tracker import Tracker
 
 
 class Groups:
-    """The group of jobs on each device. A job of several workers links its devices, to be polled together.
+    """The group of jobs on each device. A multi-worker job links its devices, to be polled together.
 
     Attributes:
         running: Every job that is on a device, by its id.

@@ -1,4 +1,4 @@
-"""Which account a stretch of a job's time belongs in."""
+"""Decides in which mode of the ledger a stretch of a job's time is booked."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,10 @@ _BY_WEIGHT: tuple[Mode, ...] = ("paused", "mixed", "shared", "alone")
 def mode_of(
     tracker: Tracker, partners: Sequence[Tracker], samples: Mapping[int, JobSample], now: float
 ) -> Mode:
-    """How a job spent the time since the last poll. Whatever slows one of its ranks slows them all."""
+    """Return the mode in which a job spent the time since the last poll.
+
+    Whatever slows one of its ranks slows them all, so the partner that disturbs it most decides.
+    """
     if len(partners) > 1:
         return min((_beside(tracker, partner, samples, now) for partner in partners), key=_BY_WEIGHT.index)
     return _beside(tracker, partners[0] if partners else None, samples, now)

@@ -1,36 +1,41 @@
-"""A job of several workers: one sample from those of its devices, and a pause that holds all of its ranks."""
+"""Merges the samples of a multi-worker job's devices, and pauses all of its ranks at the same step."""
 
 from collections.abc import Mapping, Sequence
 
 from tensorshare.core.device import Exit, JobSample
 
-PATIENCE_S = 1.0  # or two steps, if that is longer
+PATIENCE_S = 1.0  # Ranks count as stuck after this long without change, or after two steps if that is longer.
 
 
 class Parts:
-    """What each device last said of the job. One machine's processes may end before another's."""
+    """The last samples from the devices on which a multi-worker job has ended.
+
+    They are kept because one machine's processes may end before another's.
+    """
 
     def __init__(self) -> None:
         self._ended: dict[str, JobSample] = {}
 
     def has_ended(self, address: str) -> bool:
+        """Tell whether the job's processes on this device have ended."""
         return address in self._ended
 
     @property
     def failure(self) -> Exit | None:
-        """The first to be seen, which is the cause of any others."""
+        """The failure that caused any others: that of a lost machine, or else the first to be seen."""
         ends = (part.exit for part in self._ended.values() if part.exit)
         failed = [end for end in ends if end.code != 0 and not end.suspended]
         # A rank fails as soon as its peer's machine is gone, and that is noticed later.
         return next((end for end in failed if end.lost), failed[0] if failed else None)
 
     def merged(self, addresses: Sequence[str], fresh: Mapping[str, JobSample]) -> JobSample:
+        """Return one sample for the whole job, which has an exit only once all of its parts have ended."""
         parts = [fresh.get(address) or self._ended.get(address) for address in addresses]
         for address, part in fresh.items():
             if part.exit:
                 self._ended[address] = part._replace(usage=None, step_ends=(), energy_j=None, ranks=())
         known = [part for part in parts if part is not None]
-        if len(known) == 1:  # one simulated device speaks for all
+        if len(known) == 1:  # One simulated device reports for all of the job's devices.
             return known[0]
         lead, ranks = known[0], tuple(rank for part in known for rank in part.ranks)
         ends = [part.exit for part in known if part.exit]
@@ -46,14 +51,16 @@ class Parts:
 
 
 def all_asleep(sample: JobSample) -> bool:
-    """Only then does no rank wait for another."""
+    """Tell whether every rank sleeps at the same step. Only then does no rank wait for another."""
     ranks = sample.ranks
     return len(ranks) >= ranks[0].of and all(r.asleep and r.steps == ranks[0].steps for r in ranks)
 
 
 class Lockstep:
-    """A rank that stands still while another has begun the next step would leave that one in a collective,
-    which has a timeout. So ranks sleep only once they have caught up with the furthest.
+    """Chooses the step at which the ranks of a paused job stand still.
+
+    A rank that stands still while another has begun the next step would leave that one in a collective, which
+    has a timeout. So ranks sleep only once they have caught up with the furthest.
     """
 
     def __init__(self) -> None:
@@ -61,7 +68,7 @@ class Lockstep:
         self._since = 0.0
 
     def hold_from(self, sample: JobSample, now: float) -> int:
-        """The step at whose end each rank of a paused job is to sleep."""
+        """Return the step at whose end each rank of a paused job is to sleep."""
         ranks = sample.ranks
         if self._seen != (state := [(rank.steps, rank.asleep) for rank in ranks]):
             self._seen, self._since = state, now

@@ -12,31 +12,34 @@ from tensorshare.core.records import Profile, Rank
 from tensorshare.scheduling.budget.ledger import WARM_UP_STEPS
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 
-SECONDS = 4.0  # measured, unless the user says otherwise
+SECONDS = 4.0  # A profile measures this many seconds of steps, unless the user says otherwise.
 WARM_UP_S = 1.0
 MIN_STEPS = 5
-MOSTLY = 0.95
+LEAST_STEADY_SHARE = 0.95  # Gaps are left out of the step time only if this share of the steps is steady.
 TRACE_POINTS = 400
-GIVE_UP_S = 900.0  # without a step, a real run is no longer watched closely
+GIVE_UP_S = 900.0  # After this long without a step, a real run is no longer profiled.
 NO_STEPS = (
     "shows no steps. Steps are seen in torch 2 optimizers, unless Python runs with -I, -E or a "
     "PYTHONPATH that drops the inherited one. In any other loop, call ts.step() after each step"
 )
 SPINS = "its busy share includes waiting for other ranks under NCCL, which only lab.profile can time"
-TOLD_GAP_SHARE = 0.1
+TOLD_GAP_SHARE = 0.1  # A profile's note mentions gaps that take at least this share of the time.
 
 
 class Profiler:
+    """Collects the samples of one job, until it has `seconds` of steps after the warm-up."""
+
     def __init__(self, workload: str, device_kind: str, started_at: float, seconds: float) -> None:
         self._workload, self._device_kind = workload, device_kind
         self._started_at, self._seconds = started_at, seconds
         self._ends: list[float] = []
-        self._usages: list[list[Usage]] = [[]]  # of each device
+        self._usages: list[list[Usage]] = [[]]  # This has a list of readings for each device.
         self._ranks: dict[int, list[RankSample]] = defaultdict(list)
         self._workers = 0
         self._latest = JobSample()
 
     def add(self, sample: JobSample) -> None:
+        """Take note of the job's latest sample."""
         self._latest = sample
         self._ends += sample.step_ends
         self._workers = max(self._workers, sample.workers)
@@ -47,11 +50,12 @@ class Profiler:
             self._ranks[rank.rank].append(rank)
 
     def silent_s(self, now: float) -> float:
+        """Return the time since the job's latest step, or since its start if it has taken none."""
         return now - (self._latest.step_at or self._started_at)
 
     @property
     def ready(self) -> bool:
-        """Whether enough has been seen."""
+        """Whether enough steps have been seen after the warm-up to make a profile."""
         if not self._ends or self._latest.step_at is None:
             return False
         warm = max(WARM_UP_STEPS - 1, bisect_left(self._ends, self._ends[0] + WARM_UP_S))
@@ -59,14 +63,14 @@ class Profiler:
         return self._latest.steps > warm + MIN_STEPS and self._latest.step_at - warm_at >= self._seconds
 
     def profile(self, note: str = "") -> Profile:
-        """From what has been seen so far."""
+        """Make a profile from the samples so far, and include `note` among its notes."""
         ends = self._ends[_warm_up(self._ends) :]
         durations = [after - before for before, after in pairwise(ends)]
         typical_s = statistics.median(durations) if durations else 0.0
         # A rare gap is validation or a checkpoint. Frequent ones are how it steps, as with a slow loader.
         steady = [seconds for seconds in durations if not is_gap(seconds, typical_s)]
         gap_share = 0.0
-        if len(durations) > len(steady) >= MOSTLY * len(durations):
+        if len(durations) > len(steady) >= LEAST_STEADY_SHARE * len(durations):
             gap_share, durations = _gap_share(self._ends, typical_s), steady
         # Very fast steps outrun the record of step times; the counters are read all the same.
         window = (ends[0], self._latest.step_at or ends[-1]) if durations else (0.0, float("inf"))
@@ -120,7 +124,10 @@ class Profiler:
 
 
 def _less_waiting(rank: Rank) -> Rank:
-    """Under NCCL a rank waits in a spinning kernel, which the card counts as work."""
+    """Take a rank's waiting out of its busy share.
+
+    Under NCCL a rank waits in a spinning kernel, which the card counts as work.
+    """
     if rank.busy_share is None or rank.comm_share is None:
         return rank
     return rank._replace(busy_share=max(0.0, rank.busy_share - rank.comm_share))
@@ -152,7 +159,7 @@ def _comm_share(samples: Sequence[RankSample]) -> float | None:
 
 
 def _warm_up(ends: Sequence[float]) -> int:
-    """How many steps to leave out: the first second, and any after it that are still clearly slow."""
+    """Return how many steps to leave out: the first second, and any after it that are still clearly slow."""
     half = (len(ends) - 1) // 2
     if half < 1:
         return 0

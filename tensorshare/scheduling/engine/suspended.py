@@ -65,7 +65,7 @@ class SuspendedJobs:
         return [new for old in queued if (new := self._waiting.get(old.id))]
 
     def reason_to_suspend(self, tracker: Tracker) -> str:
-        """Say why a running job must leave its device, if its user has asked for that."""
+        """Say why a running job must be suspended at its user's request, or return "" if it need not."""
         if tracker.task.id in self._to_hold:
             return "as asked"
         if self._to_move.get(tracker.task.id, tracker.addresses[0]) == tracker.addresses[0]:

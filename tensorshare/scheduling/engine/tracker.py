@@ -16,12 +16,12 @@ from tensorshare.scheduling.engine.profiler import Profiler
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
 
 UNTIMED_STARTUP_S = 10.0  # This start-up time is assumed of a job that has shown no step.
-MOST_SEGMENTS = 100  # Only the latest so many are kept for each worker.
+MOST_SEGMENTS = 100  # Only this many of the latest segments are kept for each worker.
 
 
 @dataclass
 class RunHistory:
-    """A job's earlier segments. A segment lasts from a start or a resumption until the job next leaves.
+    """A job's earlier segments. A segment lasts from a start or a resumption to a suspension or the end.
 
     Each segment has a ledger of its own, since devices differ in speed.
 

@@ -1,4 +1,4 @@
-"""How long until a device's accounts could call for a decision.
+"""Works out how long it will be until the accounts of a device's jobs could call for a decision.
 
 The supervisor polls ten times a second. The simulator skips the polls in between these moments.
 """
@@ -14,11 +14,14 @@ from tensorshare.scheduling.engine.measurements import FIRST_REPORT_S
 from tensorshare.scheduling.engine.tracker import Tracker
 
 PROFILING_S = 2.0
-LAST_LOOK_SHARE = 0.05  # of a job's length
-OVERSHOOT = 0.05  # of the reserve. Slack is closed in on from above, and this is near enough.
+LAST_LOOK_SHARE = 0.05  # A job is not looked at again once it has less than this share of its length left.
+# Polls close in on the end of a job's slack from above. To get there, they aim past it by this share of the
+# reserve.
+OVERSHOOT = 0.05
 
 
 def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
+    """Return how long a group can go unpolled. `views` has the view of each job, in the same order."""
     soonest = math.inf
     for tracker, view in zip(group, views, strict=True):
         ledger = tracker.ledger
@@ -38,19 +41,22 @@ def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
             soonest = min(soonest, ledger.check_ends_in_s, _resume_s(view.budget))
             step_s = ledger.solo.step_s or 0.0
             if soonest < LONG_STEPS * step_s and set(ledger.pending) != {"alone"}:
-                soonest = min(soonest, step_s)  # a short check must start from a whole step alone
+                soonest = min(soonest, step_s)  # A short check must start from a whole step alone.
         else:
             slowdown = (1 + BASELINE_ERROR) * (view.slowdown_now or math.inf)
             soonest = min(soonest, _slack_s(view.budget, 1 / slowdown), ledger.check_due_in_s or math.inf)
             if not tracker.corun_reported_s and any(p.ledger.first_step_at is not None for p in partners):
-                # Long enough to be timed; and if that keeps failing, less and less often.
+                # Wait long enough to time the pair. If that keeps failing, try less and less often.
                 step_s = ledger.solo.step_s or 0.0
                 soonest = min(soonest, max(1.2 * FIRST_REPORT_S, 25 * step_s, ledger.company_s))
     return soonest
 
 
 def _look_again_s(budget: Budget) -> float:
-    """A job becomes easier to pair as it nears its end, or, if its length is unknown, as it earns slack."""
+    """Return how long to wait before looking for a partner for this job again.
+
+    A job becomes easier to pair as it nears its end or, if its length is unknown, as it earns slack.
+    """
     if budget.remaining_s is None:
         return max(10.0, 2 * budget.done_s)
     return (
@@ -61,7 +67,7 @@ def _look_again_s(budget: Budget) -> float:
 
 
 def _slack_s(budget: Budget, speed: float) -> float:
-    """Until the slack runs out, or else the next part of the reserve."""
+    """Return the time until a job at this speed uses up its slack, or else the next part of its reserve."""
     drain = 1 - speed
     if budget.remaining_s is None:
         drain -= (budget.limit - 1 - BASELINE_ERROR) * speed
@@ -74,7 +80,7 @@ def _slack_s(budget: Budget, speed: float) -> float:
 
 
 def _resume_s(budget: Budget) -> float:
-    """Until a job that runs alone has gained enough slack for its partner to go on."""
+    """Return the time until a job that runs alone has gained enough slack for its partner to go on."""
     gain = budget.limit - 1 if budget.remaining_s is None else BASELINE_ERROR
     lacking_s = budget.resume_slack_s - budget.slack_s()
     return (lacking_s + budget.resume_slack_s / 2) / gain if lacking_s >= 0 and gain > 0 else math.inf

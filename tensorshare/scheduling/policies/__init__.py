@@ -14,7 +14,8 @@ from tensorshare.scheduling.policies.reactive import Reactive
 from tensorshare.scheduling.policies.shortest_first import ShortestFirst
 from tensorshare.scheduling.policies.themis import Themis
 
-# The first are for comparing ways to share. The second give each job its devices, and ignore its limit.
+# The sharing policies are for comparing ways to share a device. The preemptive policies give each job devices
+# of its own, and ignore its slowdown limit.
 SHARING_POLICIES: dict[str, Callable[[], Policy]] = {
     "tensorshare": Guarded,
     "dedicated": Dedicated,

@@ -1,4 +1,4 @@
-"""Which jobs the "tensorshare" policy starts, and beside whom."""
+"""Decides which jobs the "tensorshare" policy starts, and beside which partners."""
 
 import math
 from collections.abc import Iterator
@@ -34,21 +34,28 @@ LOOK_AGAIN_S = 0.5
 # A partner that outlasts its host keeps the device from the oldest job, which may pair with nothing.
 # So it must itself have waited this share of that job's wait, give or take a little.
 OVERTAKE_SHARE, OVERTAKE_FREE_S = 0.25, 60.0
-# After this many for each device, no partner may outlast its host. Nor may one while the oldest job is a
-# suspended one, or has several workers.
+# Once the oldest job has been overtaken this many times per device, no partner may outlast its host. The same
+# holds while the oldest job is a suspended job or a multi-worker job.
 MOST_OVERTAKES = 16
-MOST_MATCHED = 12  # waiting jobs
+MOST_MATCHED = 12  # On a single device, a queue of up to this many jobs is paired by an exact matching.
 
 
 class Admission:
+    """Fills the idle devices, and then gives each job that runs alone the partner that gains the most."""
+
     def __init__(self) -> None:
-        self._looked: dict[str, tuple[int, float]] = {}  # for whom, and when, on each device
-        self._overtaken = (-1, 0)  # the job at the head of the queue, and how often
+        # By address, this has the host for which a partner was last sought, and when.
+        self._looked: dict[str, tuple[int, float]] = {}
+        # This is the job at the head of the queue, and how often it has been overtaken.
+        self._overtaken = (-1, 0)
 
     def decide(self, view: ClusterView, placed: Plan) -> Plan:
+        """Return the jobs to start now, including those that `placed` already starts."""
         plan = fill_idle(view, "alone", _first_to_profile(view), placed)
-        wanting = [h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)]
-        if not wanting or len(plan) == len(view.waiting):
+        seeking_partner = [
+            h for h in hosts(view, plan) if not _join_pinned(view, h, plan) and self._due(view, h)
+        ]
+        if not seeking_partner or len(plan) == len(view.waiting):
             return plan
         verdicts: dict[tuple[str, int], Verdict] = {}
         head = next(task for task in view.waiting if task.id not in plan)
@@ -62,7 +69,8 @@ class Admission:
             pair = (host.device.info.kind, host.task.workload, task.workload)
             if pair not in rates:
                 rates[pair] = likely_throughput(*view.estimates(host.device, host.task, task))
-            if host.guests:  # which have paid for slowing it
+            # The present guests have already paid for slowing the host, so a further one may gain more.
+            if host.guests:
                 return 1.0
             return rates[pair] - 1 if rates[pair] >= WORTHWHILE else None
 
@@ -84,7 +92,7 @@ class Admission:
 
         # On several devices, two waiting jobs that suit each other may never find one free together.
         if len(view.by_address) == 1 and len(view.waiting) <= MOST_MATCHED:
-            [host] = wanting
+            [host] = seeking_partner
             options = [
                 task
                 for task in view.waiting
@@ -97,7 +105,7 @@ class Admission:
             }
             chosen = dict.fromkeys(_matched(view, host, allowed, plan), host)
         else:
-            chosen = pair_up(view, plan, wanting, gain, ceiling, unequal=True)
+            chosen = pair_up(view, plan, seeking_partner, gain, ceiling, unequal=True)
         self._overtaken = (head.id, overtaken + len(chosen))
         for job, host in chosen.items():
             address, partner = host.device.address, view.waiting.get(job)
@@ -132,9 +140,10 @@ def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
 def _all_can_share(
     view: ClusterView, host: Host, running: Candidate, task: Task, newcomer: Candidate
 ) -> bool:
-    """A pause of the host for one guest would upset another's plan. So with several, none may need one.
+    """Tell whether a host, its guests and a newcomer all keep their limits without any pause.
 
-    At worst each delays the host at other moments, and their delays add up.
+    A pause of the host for one guest would upset another's plan, so with several guests none may need one. At
+    worst each guest delays the host at different moments, and their delays add up.
     """
     total = 1.0
     for guest, budget in [(task, newcomer.budget), *((job.task, job.budget) for job in host.guests)]:
@@ -146,7 +155,10 @@ def _all_can_share(
 
 
 def _first_to_profile(view: ClusterView) -> Iterator[Task]:
-    """One job of each unprofiled workload that has several waiting: none can share until it has run."""
+    """Yield one job of each unprofiled workload that has several jobs waiting.
+
+    These go first, because no job of such a workload can share until one has run.
+    """
     if len(view.waiting) < 2:
         return
     kinds = {device.info.kind for device in view.by_address.values()}
@@ -164,7 +176,7 @@ def _first_to_profile(view: ClusterView) -> Iterator[Task]:
 
 
 def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: Plan) -> list[int]:
-    """The partner, if any, that the best matching of `host` and all of the queue gives it."""
+    """Return the id of `host`'s partner, if it has one, in the best matching of it and the whole queue."""
     if not allowed:
         return []
     queue = [task for task in view.waiting if task.id not in taken]

@@ -1,4 +1,4 @@
-"""From a ranking of all jobs to a plan: who starts, and who is suspended to make room."""
+"""Turns a ranking of all jobs into a plan: which jobs start, and which are suspended to free devices."""
 
 import math
 from collections import Counter
@@ -13,16 +13,20 @@ from tensorshare.scheduling.policies.device_sets import (
     placed_in,
 )
 
-MayEvict = Callable[[Claim, Claim], bool]  # the running job, and the one that wants its place
-_IDLE, _LEAVING, _TAKEN = 0.0, 1.0, 2.0
+# This tells whether a running job, the first argument, may be suspended for the second.
+MayEvict = Callable[[Claim, Claim], bool]
+# These are the costs of taking a device. A taken one costs more the higher its job ranks.
+_IDLE, _SUSPENDING, _TAKEN = 0.0, 1.0, 2.0
 
 
 class Allocation:
-    """One decision. Each device goes to the first in `ranked` that is on it or can have it.
+    """One decision, in which each device goes to the first job in `ranked` that is on it or can have it.
 
     Args:
-        promises: Rooms that are being cleared, by the job that is to have each. Kept between decisions.
-        ranked: A running job that is left out stays.
+        promises: The devices that are being cleared, by the id of the job that is to have them. The caller
+            keeps this between decisions, and it is changed in place.
+        ranked: The jobs, the most deserving first. A running job that is left out keeps its devices.
+        may_evict: Tells whether a running job may be suspended for a waiting one.
     """
 
     def __init__(
@@ -30,9 +34,9 @@ class Allocation:
     ) -> None:
         self.plan: Plan = {}
         self._view, self._promises, self._ranked, self._may_evict = view, promises, ranked, may_evict
-        # The devices that are still to be given out, and how loath we are to take each.
+        # These are the devices that are still to be given out, with the cost of taking each.
         self._open = {
-            address: _LEAVING if device.jobs else _IDLE
+            address: _SUSPENDING if device.jobs else _IDLE
             for address, device in view.by_address.items()
             if all(job.leaving for job in device.jobs)
         }
@@ -43,11 +47,13 @@ class Allocation:
                 self._holders[address], self._open[address] = claim, _TAKEN + len(ranked) - rank
 
     def fill(self, urgent: Container[int] = (), compact: bool = False) -> Plan:
-        """Make the plan.
+        """Give out the devices in the order of the ranking, and return the plan.
 
         Args:
-            urgent: While one of these has no room, a job that may prove immovable is kept off its machines.
-            compact: Move running jobs into free fragments, where that makes room.
+            urgent: The ids of urgent jobs. While one of them finds no devices, jobs that may prove impossible
+                to suspend are kept off the machines that it is nearest to getting.
+            compact: Move running jobs to idle devices elsewhere, if that clears a machine for a multi-worker
+                job.
         """
         draining: set[str] = set()
         for claim in self._ranked:
@@ -68,17 +74,17 @@ class Allocation:
 
     def _keep_promises(self) -> None:
         view = self._view
-        leaving = {job.task.id for address in self._open for job in view.by_address[address].jobs}
+        suspending = {job.task.id for address in self._open for job in view.by_address[address].jobs}
         for job, addresses in list(self._promises.items()):
             task = view.waiting.get(job)
-            wanted = all(address in task.devices for address in addresses) if task else job in leaving
+            wanted = all(address in task.devices for address in addresses) if task else job in suspending
             if not wanted or not all(address in self._open for address in addresses):
                 del self._promises[job]
             elif self._hand_out(addresses) and task:
                 self.plan[job] = placed_in(self._promises.pop(job), "room was made for it")
 
     def _hand_out(self, addresses: Addresses) -> bool:
-        """True if it is ready."""
+        """Take these devices out of the open ones, and tell whether all of them are idle already."""
         return max(self._open.pop(address) for address in addresses) == _IDLE
 
     def _costs(self, claim: Claim, barred: Container[str]) -> dict[str, float]:
@@ -102,10 +108,13 @@ class Allocation:
 
     def _evict(self, holder: Claim, why: str) -> None:
         self.plan[holder.task.id] = Placement(holder.devices[0], reason=why, suspend=True)
-        self._open |= dict.fromkeys(holder.devices, _LEAVING)
+        self._open |= dict.fromkeys(holder.devices, _SUSPENDING)
 
     def _compact(self, claim: Claim, costs: dict[str, float]) -> bool:
-        """Enough devices can be had, but on several machines. Clear one by moving smaller jobs off it."""
+        """Try to clear one machine for a job by moving smaller jobs off it, and tell whether that worked.
+
+        This applies when enough devices can be had, but they are spread over several machines.
+        """
         view, workers = self._view, claim.task.workers
         if workers == 1 or len(costs) < workers or machines_needed(view, workers) > 1:
             return False
@@ -117,7 +126,7 @@ class Allocation:
             }
             moves: list[tuple[Claim, Addresses]] = []
             for mover in sorted(movers.values(), key=lambda mover: (mover.task.workers, -mover.likely_s)):
-                # One that is about to end frees its devices for less.
+                # It is cheaper to wait for a job that is about to end than to move it.
                 pays = mover.likely_s > 2 * (mover.move_s or math.inf) < claim.likely_s
                 able = pays and not mover.anchored and mover.task.id not in self.plan
                 if able and have < workers and (addresses := cheapest_devices(view, mover.task, spare)):
@@ -136,7 +145,7 @@ class Allocation:
         return False
 
     def _nearest_machines(self, claim: Claim) -> set[str]:
-        """The open devices of those machines on which the job lacks the fewest."""
+        """Return the open devices of those machines on which the job lacks the fewest devices."""
         view = self._view
         sizes = Counter(device.info.machine for device in view.by_address.values())
         count = machines_needed(view, claim.task.workers)

@@ -1,16 +1,19 @@
-"""Themis's partial-allocation auction."""
+"""The partial-allocation auction by which the "themis" policy divides devices among owners."""
 
 import math
 from collections.abc import Mapping, Sequence
 
-Bid = Mapping[int, float]  # a positive value for each number of devices that the bidder can use, and for 0
-_Best = list[float]  # the highest sum of logarithms, by the number of devices
+# A bid has a positive value for each number of devices that the bidder can use, and for 0.
+Bid = Mapping[int, float]
+# Such a table has the highest sum of the logarithms of values, indexed by the number of devices.
+_Best = list[float]
 
 
 def auction(bids: Sequence[Bid], devices: int) -> tuple[list[int], list[float]]:
-    """The allocation with the largest product of values, and the fraction of it that each bidder keeps.
+    """Return the number of devices that each bidder wins, and the fraction of them that it keeps.
 
-    That fraction is the product of the others' values, over what it would be with the bidder absent.
+    The allocation has the largest product of values. A bidder's fraction is the product of the others'
+    values, over what that product would be with the bidder absent.
     """
     if sum(wanted := [max(bid, key=bid.__getitem__) for bid in bids]) <= devices:
         return wanted, [1.0] * len(bids)
@@ -27,7 +30,7 @@ def auction(bids: Sequence[Bid], devices: int) -> tuple[list[int], list[float]]:
 
 
 def _best(logs: Sequence[Mapping[int, float]], devices: int) -> list[_Best]:
-    """For the first 0, 1, 2 ... of the bidders."""
+    """Return a table of the best sums for the first 0, 1, 2 and so on of the bidders."""
     tables = [[0.0] * (devices + 1)]
     for values in logs:
         last = tables[-1]

@@ -45,7 +45,9 @@ class _Control:
 
 
 class BesideServices:
-    """Wraps another policy. One at a time, the jobs that it leaves waiting join each service as its trainer.
+    """A wrapper that lets the jobs which another policy leaves waiting join a service, one at a time.
+
+    The job beside a service is called its trainer.
 
     Attributes:
         refusals: By address, why the first job that could join a service does not.

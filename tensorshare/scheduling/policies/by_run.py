@@ -13,34 +13,35 @@ class ByRun:
     """Asks each policy about its own jobs, one priority at a time.
 
     Attributes:
-        policies: By the name that tasks give. More may be added.
+        policies: Each policy, by the name that tasks give. More may be added.
         failures: Why a user's policy was given up on, by that name. It is not asked again.
     """
 
     def __init__(self, policies: Mapping[str, Policy]) -> None:
-        # Live, "gpucolo" shares only with services. A service starts alone, to be watched alone.
+        # On real devices, "gpucolo" shares only with services. A service starts alone, so that it is first
+        # measured alone.
         self.policies = {**policies, **dict.fromkeys((PROFILING, SERVING, "gpucolo"), policies["dedicated"])}
         self.failures: dict[str, str] = {}
         self._asked: dict[str, Policy] = {}
-        self._lines_seen: dict[
-            Hashable, Task
-        ] = {}  # This has a job of each priority, policy and set of devices.
+        # This has one job for each priority, policy and set of devices that has been seen.
+        self._lines_seen: dict[Hashable, Task] = {}
 
     @property
     def due_at(self) -> float:
-        """When a policy that goes by the clock next wants to be asked."""
+        """The earliest time at which a policy that goes by the clock wants to be asked again."""
         return min([getattr(policy, "due_at", math.inf) for policy in self._asked.values()], default=math.inf)
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the policies' plans together. A queue with jobs left waiting keeps its devices."""
         for task in (*view.arrived, *(job.task for device in view.polled for job in device.jobs)):
             self._lines_seen[task.priority, task.ruled_by, task.devices] = task
-        if len(self._lines_seen) == 1:  # Then the whole view is its part, and a large one need not be copied.
+        # One policy then sees the whole view, so a large view need not be copied.
+        if len(self._lines_seen) == 1:
             [task] = self._lines_seen.values()
             if len(task.devices) == len(view.by_address) and task.ruled_by not in self.failures:
                 return self._ask(task.ruled_by, view)
         plan: Plan = {}
-        claimed: set[str] = set()  # wanted by an earlier queue, so left to drain
+        claimed: set[str] = set()  # An earlier queue wants these devices, so they are left to drain.
         unasked = {job.task.ruled_by for device in view.devices for job in device.jobs}
         for name, waiting in view.waiting.lines():
             if name in self.failures or waiting.addresses <= claimed:
@@ -63,7 +64,10 @@ class ByRun:
 
 
 def _part_of(view: ClusterView, name: str, waiting: Queue, claimed: set[str]) -> ClusterView:
-    """A policy sees only devices that its jobs are on, or could start on or move to."""
+    """Return one policy's view, which has only the devices that its jobs are on, or could start on.
+
+    That includes the devices to which its running jobs could move.
+    """
     allowed = {
         job.task.devices for device in view.devices for job in device.jobs if job.task.ruled_by == name
     }

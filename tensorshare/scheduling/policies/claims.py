@@ -1,4 +1,4 @@
-"""Running and waiting jobs in one shape, for policies that rank them all."""
+"""Describes running and waiting jobs in one shape, for the policies that rank them all together."""
 
 from typing import NamedTuple
 
@@ -8,25 +8,42 @@ from tensorshare.core.scheduling import ClusterView
 
 
 class Claim(NamedTuple):
+    """A running or waiting job, as a preemptive policy ranks it.
+
+    Attributes:
+        remaining: The job's remaining time, or None if its length is unknown.
+        served_s: For how long the job has held devices in all.
+        move_s: The cost of suspending and resuming the job. It is None unless the job is known to support
+            that.
+        devices: The addresses of the devices that the job is on. A waiting job has none.
+        segment_s: The time since a running job last started or resumed.
+        anchored: True for a running job that could resume only on its present devices.
+    """
+
     task: Task
     remaining: RemainingTime | None
-    served_s: float  # for which it has held devices
-    move_s: float | None = None  # None unless it is known that it can be suspended
-    devices: tuple[str, ...] = ()  # that it is on
+    served_s: float
+    move_s: float | None = None
+    devices: tuple[str, ...] = ()
     segment_s: float = 0.0
     anchored: bool = False
 
     @property
     def likely_s(self) -> float:
-        """A job of unknown length is taken to be halfway. So a new one looks short, and gets sampled."""
+        """The best guess at the job's remaining time.
+
+        A job of unknown length is taken to be halfway. So a new one looks short, and gets a turn in which it
+        can be timed.
+        """
         return self.served_s if self.remaining is None else self.remaining.seconds
 
     def waited_s(self, now: float) -> float:
+        """Return the time that the job has spent without devices since it was submitted."""
         return now - self.task.submitted_at - self.served_s
 
 
 def claims(view: ClusterView) -> list[Claim]:
-    """Those that are leaving are left out, until they wait."""
+    """List a claim for each running and waiting job. A suspending job is left out until it waits again."""
     running: dict[int, Claim] = {}
     for address, device in view.by_address.items():
         for job in device.jobs:

@@ -1,4 +1,4 @@
-"""A user's own policy: a function from a view to a plan, or an object with such a `decide` method."""
+"""Supports a user's own policy: a function from a view to a plan, or an object with such a `decide`."""
 
 import sys
 from collections.abc import Mapping
@@ -12,7 +12,11 @@ from tensorshare.scheduling.policies import POLICIES
 
 
 def name_of(policy: object, also: tuple[str, ...] = ()) -> str:
-    """Raises InputError unless `policy` is a known name or a user's policy."""
+    """Return the name under which a policy is shown. `also` has further names that count as built in.
+
+    Raises:
+        InputError: If `policy` is neither a known name nor a user's policy.
+    """
     if isinstance(policy, str) and policy in (*POLICIES, *also):
         return policy
     if isinstance(policy, type):
@@ -27,12 +31,15 @@ def name_of(policy: object, also: tuple[str, ...] = ()) -> str:
 
 
 def policy_of(policy: Any) -> Policy:
-    """A built-in one is made anew, since it may remember things."""
+    """Return the policy for a name or a user's object. A built-in one is made anew, since it has state."""
     return POLICIES[policy]() if isinstance(policy, str) else Custom(policy)
 
 
 def packed(policy: Any) -> bytes:
-    """For the supervisor. It goes by value, since the supervisor may be unable to import its module."""
+    """Pickle a user's policy for the supervisor, or raise InputError if that fails.
+
+    The policy is pickled by value, since the supervisor may be unable to import its module.
+    """
     import cloudpickle
 
     module = sys.modules.get(getattr(policy, "__module__", None) or "")
@@ -47,6 +54,7 @@ def packed(policy: Any) -> bytes:
 
 
 def unpacked(data: bytes) -> "Custom":
+    """Load a policy that `packed` has pickled, or raise PolicyError if that fails."""
     try:
         return Custom(unpickle(data))
     except Exception as error:
@@ -56,11 +64,13 @@ def unpacked(data: bytes) -> "Custom":
 
 
 class Custom:
+    """A wrapper round a user's policy that checks its plans, and turns its failures into PolicyError."""
+
     def __init__(self, policy: Any) -> None:
         self._name, self._decide = name_of(policy), getattr(policy, "decide", policy)
 
     def decide(self, view: ClusterView) -> Plan:
-        """Raises PolicyError if the policy fails, or plans what cannot be done."""
+        """Return the user's plan. Raise PolicyError if the policy fails, or plans what cannot be done."""
         try:
             plan = self._decide(view)
         except (Exception, SystemExit) as error:

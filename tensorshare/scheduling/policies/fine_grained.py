@@ -1,6 +1,6 @@
-"""The "fine-grained" policy: the least work left goes first, where that pays, and nobody starves.
+"""The "fine-grained" policy: the job with the least work left goes first where that pays, and none starves.
 
-After the abstract of Chung, Tong and Chen (2025). The rules are this project's.
+It follows the abstract of Chung, Tong and Chen (2025). The rules are this project's.
 """
 
 import math
@@ -11,11 +11,15 @@ from tensorshare.scheduling.policies.claims import Claim
 from tensorshare.scheduling.policies.device_sets import Addresses
 from tensorshare.scheduling.policies.preemptive import Preemptive, outgrown_at
 
-PATIENCE = 1.5  # times the longest wait that first come, first served would have caused so far
-BLIND_PATIENCE_S = 3600.0  # at least, while that cannot be told
+# A job is overdue once it has waited this many times the longest wait that first come, first served would
+# have caused so far.
+PATIENCE = 1.5
+BLIND_PATIENCE_S = 3600.0  # While any job's length is unknown, no job is overdue before this long.
 
 
 class FineGrained(Preemptive):
+    """Ranks overdue jobs first and the rest by work left, and suspends a job only where that pays."""
+
     def __init__(self) -> None:
         super().__init__()
         self._first_come = FirstCome()
@@ -51,7 +55,10 @@ class FineGrained(Preemptive):
 
 
 class FirstCome:
-    """Plays first come, first served on the estimates, each job from when its length is first known."""
+    """A simulation of first come, first served on the estimated lengths.
+
+    Each job enters it when its length is first known.
+    """
 
     def __init__(self) -> None:
         self._played: set[int] = set()
@@ -59,6 +66,7 @@ class FirstCome:
         self._started_at, self._longest_s = -math.inf, 0.0
 
     def longest_wait_s(self, jobs: list[Claim], devices: int) -> float:
+        """Add the jobs that are new to the simulation, and return the longest wait in it so far."""
         self._free_at[:0] = [-math.inf] * (devices - len(self._free_at))
         new = [job for job in jobs if job.remaining and job.task.id not in self._played]
         for job in sorted(new, key=lambda job: job.task.id):

@@ -1,6 +1,7 @@
-"""Lucid's packing rule: a job scores 0, 1 or 2 by its mean speed when shared, and a pair may total 2.
+"""The "lucid" policy, which applies the packing rule of the Lucid scheduler.
 
-Only that rule. Jobs start in order of arrival, and limits play no part.
+A job scores 0, 1 or 2 by its mean speed when shared, and a pair may total at most 2. Nothing else of Lucid is
+used: jobs start in order of arrival, and limits play no part.
 """
 
 import functools
@@ -10,14 +11,17 @@ from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up
 
-SPEEDS = (0.95, 0.85)  # the least for a score of 0, and of 1
+SPEEDS = (0.95, 0.85)  # These are the least mean speeds for a score of 0 and for a score of 1.
 
 
 class Lucid:
+    """Pairs jobs whose scores total at most 2."""
+
     def __init__(self) -> None:
-        self._seen: list[str] = []  # workloads to take the mean over
+        self._seen: list[str] = []  # A job's mean speed is taken over these workloads as its partners.
 
     def decide(self, view: ClusterView) -> Plan:
+        """Fill the idle devices, and then add the oldest partners that the scores allow."""
         if view.arrived:
             self._seen = list(dict.fromkeys([*self._seen, *(t.workload for t in view.arrived)]))[-MOST_KINDS:]
 

@@ -1,6 +1,6 @@
-"""How the "tensorshare" policy uses jobs that can be suspended, within their limits.
+"""Decides which jobs the "tensorshare" policy suspends and moves, within their limits.
 
-It parts a pair that has turned out badly, and lends a long job's device to a short one.
+The policy parts a pair that has turned out badly, and lends a long job's device to a short job.
 """
 
 import math
@@ -11,18 +11,23 @@ from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.scheduling.budget.feasibility import Side, feasible, throughput
 from tensorshare.scheduling.policies.placing import MOST_KINDS
 
-SHORTER = 4.0  # times the loan, which the lender must still have to run
-SPENT = 0.5  # of its slack, on one loan
+LENDER_LENGTH_RATIO = (
+    4.0  # A job lends its device only if its remaining time is over this many times the loan's length.
+)
+LOAN_SLACK_SHARE = 0.5  # A job spends at most this share of its slack on one loan.
 
 
 class Moves:
+    """Suspends jobs to part a pair or lend a device, and keeps a device for each to resume on."""
+
     def __init__(self) -> None:
-        self._movable: set[str] = set()  # the devices that have such a job
-        self._homes: dict[int, str] = {}  # the device that is kept for each job that we suspended
-        self._guests: dict[str, int] = {}  # the job that is to run there first
+        self._movable: set[str] = set()  # These devices have a job that can be suspended.
+        # By job id, this has the device that is kept for each job that was suspended here.
+        self._homes: dict[int, str] = {}
+        self._borrowers: dict[str, int] = {}  # By address, this has the job that borrows a kept device first.
 
     def decide(self, view: ClusterView) -> tuple[Plan, Plan, set[str]]:
-        """The jobs to start, those to suspend, and the devices on which no other job may start."""
+        """Return the jobs to start, the jobs to suspend, and the devices on which no other job may start."""
         for device in view.polled:
             if any(job.move_s is not None for job in device.jobs):
                 self._movable.add(device.address)
@@ -44,15 +49,19 @@ class Moves:
 
     def _bring_back(self, view: ClusterView, idle: list[str]) -> Plan:
         plan: Plan = {}
-        leaving = {job.task.id for device in view.by_address.values() for job in device.jobs if job.leaving}
-        self._homes = {j: home for j, home in self._homes.items() if j in leaving or view.waiting.get(j)}
-        self._guests = {a: guest for a, guest in self._guests.items() if a in self._homes.values()}
+        suspending = {
+            job.task.id for device in view.by_address.values() for job in device.jobs if job.leaving
+        }
+        self._homes = {j: home for j, home in self._homes.items() if j in suspending or view.waiting.get(j)}
+        self._borrowers = {
+            a: borrower for a, borrower in self._borrowers.items() if a in self._homes.values()
+        }
         spare = [address for address in idle if address not in self._homes.values()]
         for job, home in list(self._homes.items()):
             if (task := view.waiting.get(job)) is None:
                 continue
-            if home in idle and (guest := view.waiting.get(self._guests.pop(home, -1))):
-                plan[guest.id] = Placement(home, reason=f"in place of {task.name}")
+            if home in idle and (borrower := view.waiting.get(self._borrowers.pop(home, -1))):
+                plan[borrower.id] = Placement(home, reason=f"in place of {task.name}")
             elif address := next(
                 (a for a in [home] * (home in idle) + spare if view.may_take(a, task)), None
             ):
@@ -82,7 +91,7 @@ class Moves:
     def _lend(self, view: ClusterView, devices: list[DeviceView], starts: Plan) -> Plan:
         if not devices:
             return {}
-        taken = {*starts, *self._guests.values()}
+        taken = {*starts, *self._borrowers.values()}
         short = [task for _, task in islice(view.waiting.heads(taken), MOST_KINDS)]
         short = [
             task for task in short if task.workers == 1 and not task.resume_state and task.pinned is None
@@ -98,9 +107,9 @@ class Moves:
                 continue
             length_s, move_s = view.length_s(device, task) or math.inf, job.move_s or 0.0
             away_s = (1 + PROFILE_ERROR) * (length_s + (profile.startup_s or 0.0) + move_s)
-            pays = wait_s > away_s + move_s and SHORTER * away_s < _free_in_s(view, device)
-            if pays and away_s < SPENT * job.budget.slack_s() and view.fit(device, task):
-                self._homes[job.task.id], self._guests[device.address] = device.address, task.id
+            pays = wait_s > away_s + move_s and LENDER_LENGTH_RATIO * away_s < _free_in_s(view, device)
+            if pays and away_s < LOAN_SLACK_SHARE * job.budget.slack_s() and view.fit(device, task):
+                self._homes[job.task.id], self._borrowers[device.address] = device.address, task.id
                 return {
                     job.task.id: Placement(device.address, reason=f"to let {task.name} run", suspend=True)
                 }

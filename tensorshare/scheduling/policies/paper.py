@@ -1,4 +1,4 @@
-"""TensorShare as published (Shin et al., 2026): predict, filter on both limits, select. Nothing guards."""
+"""The "paper" policy, which is TensorShare as published (Shin et al., 2026)."""
 
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, Plan
@@ -7,7 +7,11 @@ from tensorshare.scheduling.policies.placing import Host, fill_idle, hosts, pair
 
 
 class Paper:
+    """Predicts slowdowns, filters pairs on both limits, and selects. No guard acts once the jobs run."""
+
     def decide(self, view: ClusterView) -> Plan:
+        """Fill the idle devices, and then add the partners with the highest predicted throughput."""
+
         def score(host: Host, task: Task) -> float | None:
             mine, theirs = (estimate.slowdown for estimate in view.estimates(host.device, host.task, task))
             if not (mine and theirs) or mine > host.task.max_slowdown or theirs > task.max_slowdown:

@@ -1,4 +1,4 @@
-"""What the policies have in common: filling idle devices, and finding partners for jobs that run alone."""
+"""Helps the policies to fill idle devices, and to find partners for jobs that run alone."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,23 +10,34 @@ from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
 from tensorshare.scheduling.policies.device_sets import Addresses, cheapest_devices, placed_in
 
-MOST_KINDS = 48  # of waiting job, that are considered as partners
-MOST_RIVALS = 200  # hosts that bid against each other for a partner. Any more choose in turn.
+MOST_KINDS = 48  # At most this many kinds of waiting job are considered as partners.
+MOST_RIVALS = 200  # Up to this many hosts compete for partners. If there are more, they choose in turn.
 
 
 class Host(NamedTuple):
-    """A job that has `device` to itself, or is about to."""
+    """A job that has `device` to itself, or is about to, and so could take a partner.
+
+    Attributes:
+        budget: The job's budget, or None if it has not started.
+        fresh: True if the job is starting or its device has just been polled. Otherwise only the jobs that
+            have just arrived are new to it.
+        addresses: All of the job's devices.
+        guests: The jobs that already share its other devices.
+    """
 
     device: DeviceView
     task: Task
-    budget: Budget | None  # None if it has not started
-    fresh: bool  # or else only jobs that have just arrived are new to it
-    addresses: Addresses  # all of its devices
-    guests: tuple[RunningJob, ...] = ()  # on others of those
+    budget: Budget | None
+    fresh: bool
+    addresses: Addresses
+    guests: tuple[RunningJob, ...] = ()
 
 
 def idle_devices(view: ClusterView) -> list[DeviceView]:
-    """List the devices with no job, those first of which other programs hold the fewest whole GiB."""
+    """List the devices with no job, by the whole GiB that other programs hold of each, the fewest first.
+
+    The list is empty if no job is waiting.
+    """
     idle = [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
     return sorted(idle, key=lambda device: (device.others_mib or 0.0) // 1024)
 
@@ -34,9 +45,10 @@ def idle_devices(view: ClusterView) -> list[DeviceView]:
 def fill_idle(
     view: ClusterView, reason: str = "", first: Iterable[Task] = (), placed: Plan | None = None
 ) -> Plan:
-    """One job on each idle device: those that go `first`, then the oldest. Of a pinned pair, one.
+    """Return `placed` with a job added for each idle device: those in `first`, and then the oldest.
 
-    None overtakes a job of several workers, or that might never find enough devices free.
+    Only one job of a pinned pair is placed. No job overtakes a multi-worker job, since that one might
+    otherwise never find enough devices free.
     """
     plan = dict(placed or {})
     idle = idle_devices(view)
@@ -44,7 +56,7 @@ def fill_idle(
         if task.id in plan or task.pinned in plan:
             continue
         if (partner := None if task.pinned is None else view.waiting.get(task.pinned)) is not None:
-            task = max(task, partner, key=lambda job: job.workers)  # the smaller joins the larger
+            task = max(task, partner, key=lambda job: job.workers)  # The smaller job will join the larger.
         if task.workers > 1:
             addresses = cheapest_devices(view, task, {device.address: 0.0 for device in idle})
             if addresses is None:
@@ -62,7 +74,10 @@ def fill_idle(
 
 
 def hosts(view: ClusterView, plan: Plan) -> list[Host]:
-    """After `plan` has filled the idle devices. Empty if no job is left waiting."""
+    """List the jobs that could take a partner once `plan` has filled the idle devices.
+
+    The list is empty if no job is left waiting.
+    """
     if len(view.waiting) <= len(plan):
         return []
     found: dict[int, Host] = {}
@@ -86,12 +101,15 @@ def hosts(view: ClusterView, plan: Plan) -> list[Host]:
 
 
 def _may_host(job: RunningJob) -> bool:
-    """Unlike a first start-up, a later one counts in its slowdown, so it is not to be disturbed."""
+    """Tell whether a running job may take a partner.
+
+    A resuming job may not, because its start-up, unlike the first one, counts in its slowdown.
+    """
     return not (job.leaving or job.resuming or job.task.alone)
 
 
 def devices_beside(view: ClusterView, host: Host, task: Task) -> Addresses | None:
-    """Where a job would be beside `host`, if it fits: on one of its devices, or on all of them."""
+    """Return the devices that a job would share with `host`: one or all of them, or None if it cannot."""
     if task.workers == 1:
         return (host.device.address,) if view.fit(host.device, host.task, task) else None
     devices = [view.by_address[address] for address in host.addresses]
@@ -109,10 +127,11 @@ class _Candidates:
 
     def __init__(self, view: ClusterView, taken: Plan) -> None:
         self._view, self._taken = view, taken
-        self._heads: list[tuple[Task, Task]] = []  # as far as they have been needed
+        self._heads: list[tuple[Task, Task]] = []  # This grows from `_rest` as more are needed.
         self._rest = view.waiting.heads(taken)
 
     def new_to(self, host: Host) -> list[Task]:
+        """List the candidates that `host` may not have been offered yet."""
         if not host.fresh and len(self._view.arrived) <= MOST_KINDS:
             return [task for task in self._view.arrived if task.id not in self._taken]
         heads = (pair for pair in self._all() if host.device.address in pair[0].devices)
@@ -125,7 +144,7 @@ class _Candidates:
             yield pair
 
     def strike(self, task: Task) -> None:
-        """It has just been added to `taken`."""
+        """Replace a job that has just been added to `taken` with the next of its kind."""
         for at, (oldest, shortest) in enumerate(self._heads):
             if task is oldest or task is shortest:
                 self._heads[at : at + 1] = self._view.waiting.heads(self._taken, like=task)
@@ -143,12 +162,13 @@ def pair_up(
     ceiling: Score | None = None,
     unequal: bool = False,
 ) -> dict[int, Host]:
-    """Add partners to `plan`, the highest scores first and then the oldest. A score of None forbids.
+    """Add partners to `plan`, the highest scores first and then the oldest. Return each one's host, by id.
 
     Args:
+        score: The value of a job as a host's partner. None forbids the pair.
         ceiling: A cheap score that `score` never exceeds, so that most candidates need only that.
-        unequal: Also put jobs of one worker beside larger ones. `score` must then see to it that a job of
-            several workers is not overtaken for ever. Otherwise none is overtaken at all.
+        unequal: Also put single-worker jobs beside multi-worker jobs. `score` must then make sure that a
+            waiting multi-worker job is not overtaken for ever. Without this option, none is overtaken at all.
     """
     candidates, last = _Candidates(view, plan), math.inf
     if hosts and not unequal:
@@ -168,7 +188,7 @@ def pair_up(
                 found = [max([*found, (value, job, -at)])]
         return found
 
-    # Hosts that want one job must each look again, which takes time as the square of their number.
+    # Hosts that want the same job must each look again, which takes time quadratic in their number.
     chosen, rivals = {}, len(hosts) if len(hosts) <= MOST_RIVALS else 1
     for first in range(0, len(hosts), rivals or 1):
         offers = sorted(offer for at in range(first, first + rivals) for offer in best(at))

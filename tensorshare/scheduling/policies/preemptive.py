@@ -1,4 +1,4 @@
-"""What the policies that suspend jobs have in common, and the two plain ones among them."""
+"""The base class of the policies that suspend jobs, and the two simplest such policies."""
 
 import math
 from collections import defaultdict
@@ -10,21 +10,25 @@ from tensorshare.scheduling.policies.claims import Claim, claims
 from tensorshare.scheduling.policies.device_sets import Addresses
 
 LEASE_S = 600.0
-# A running job keeps its place against one that is only this much ahead, or they would swap for ever.
+# A running job keeps its devices against one that is only this factor ahead, or they would swap for ever.
 INCUMBENCY = 1.1
 
 
 class Preemptive:
-    """Ranking every job takes time, so it is done only when something has changed, or at `due_at`."""
+    """The base class of the policies that rank all jobs, and suspend those that rank too low.
+
+    Ranking every job takes time, so it is done only when something has changed, or at `due_at`.
+    """
 
     def __init__(self) -> None:
         self.due_at = math.inf
-        # By priority, since each is decided by itself.
+        # These three are kept by priority, since each priority is decided by itself.
         self._seen: dict[int, dict[str, object]] = defaultdict(dict)
         self._due: dict[int, float] = defaultdict(float)
         self._promises: dict[int, dict[int, Addresses]] = defaultdict(dict)
 
     def decide(self, view: ClusterView) -> Plan:
+        """Return a new plan if jobs are waiting and a ranking is due, and otherwise an empty one."""
         if not (view.waiting and view.by_address):
             self.due_at = math.inf
             return {}
@@ -46,12 +50,12 @@ class Preemptive:
     def _plan(
         self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
     ) -> tuple[Plan, float]:
-        """And when to look again."""
+        """Return the plan for these jobs, and the time at which to rank them again."""
         raise NotImplementedError
 
 
 class ShortestRemaining(Preemptive):
-    """The least time left goes first, whatever that costs and however long others wait."""
+    """Runs the jobs with the least remaining time, whatever that costs and however long others wait."""
 
     def _plan(
         self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
@@ -61,7 +65,10 @@ class ShortestRemaining(Preemptive):
 
 
 class LeastAttained(Preemptive):
-    """The fewest device-seconds so far go first, under the same leases as "themis". It needs no lengths."""
+    """Runs the jobs that have had the fewest device-seconds, under the same leases as "themis".
+
+    It does not need to know the jobs' lengths.
+    """
 
     def _plan(
         self, view: ClusterView, jobs: list[Claim], promises: dict[int, Addresses]
@@ -73,11 +80,15 @@ class LeastAttained(Preemptive):
 
 
 def next_round(now: float, lease_ends_s: Iterable[float]) -> float:
+    """Return when the first lease ends, at least a second from now. `lease_ends_s` count from `now`."""
     return now + max(1.0, min(lease_ends_s, default=LEASE_S))
 
 
 def outgrown_at(now: float, jobs: Iterable[Claim]) -> float:
-    """A running job of unknown length looks longer as it runs: when the first will have doubled."""
+    """Return when the first running job of unknown length will look twice as long as it does now.
+
+    Such a job looks longer the longer it runs, so the ranking must be made again then.
+    """
     unknown = (
         max(job.served_s, 10 * job.move_s) for job in jobs if job.devices and job.move_s and not job.remaining
     )

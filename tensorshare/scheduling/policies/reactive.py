@@ -1,6 +1,6 @@
-"""Share blindly, then separate a pair as soon as either job is seen to run over its limit.
+"""The "reactive" policy, which shares blindly and separates a pair once either job runs over its limit.
 
-They are separated in time, which needs no checkpoint: the one with more left to do waits for the other.
+The jobs are separated in time, which needs no checkpoint: the one with more left to do waits for the other.
 """
 
 import math
@@ -10,7 +10,10 @@ from tensorshare.scheduling.policies.blind import Blind
 
 
 class Reactive(Blind):
+    """Places jobs as `Blind` does, and pauses one job of any pair that is seen to break a limit."""
+
     def decide(self, view: ClusterView) -> Plan:
+        """Return the blind plan with those pauses added. A paused job stays so until its partner ends."""
         plan = super().decide(view)
         for device in view.polled:
             waiting = [job for job in device.jobs if job.paused]

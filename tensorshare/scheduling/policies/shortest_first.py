@@ -1,4 +1,4 @@
-"""One job on each device, the shortest first. Jobs of unknown length come last, in order of arrival."""
+"""The "shortest-first" policy, which neither shares devices nor suspends jobs."""
 
 import math
 
@@ -8,7 +8,10 @@ from tensorshare.scheduling.policies.placing import idle_devices
 
 
 class ShortestFirst:
+    """Puts one job on each device, the shortest first. Jobs of unknown length come last, oldest first."""
+
     def decide(self, view: ClusterView) -> Plan:
+        """Start the shortest waiting jobs that fit on the idle devices."""
         plan: Plan = {}
         idle = {device.address: 0.0 for device in idle_devices(view)}
         while idle:
@@ -16,7 +19,7 @@ class ShortestFirst:
             tasks = [task for _, task in view.waiting.heads(plan) if task.workers <= len(idle)]
             tasks.sort(key=lambda task: (view.length_s(first, task) or math.inf, task.id))
             task, addresses = next(
-                ((t, r) for t in tasks if (r := cheapest_devices(view, t, idle))), (None, ())
+                ((t, found) for t in tasks if (found := cheapest_devices(view, t, idle))), (None, ())
             )
             if task is None:
                 break
