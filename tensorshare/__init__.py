@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-TYPE_CHECKING = False  # importing `typing` would triple the time that this file takes
+TYPE_CHECKING = False  # Importing `typing` would triple the time that this file takes to load.
 if TYPE_CHECKING:
     from tensorshare import datasets, widgets, workloads
     from tensorshare.api.commands import read_jobs
@@ -71,7 +71,8 @@ __all__ = [
     "workloads",
 ]
 
-_HOMES = {
+# Each public name is imported from its module on first use, so that `import tensorshare` stays fast.
+_MODULE_OF = {
     "Checkpoint": "checkpoint.checkpoint",
     "DataError": "core.errors",
     "DeviceError": "core.errors",
@@ -107,8 +108,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tensorshare' has no attribute {name!r}")
-    module = import_module(f"tensorshare.{_HOMES.get(name, name)}")
-    globals()[name] = value = getattr(module, name) if name in _HOMES else module
+    module = import_module(f"tensorshare.{_MODULE_OF.get(name, name)}")
+    globals()[name] = value = getattr(module, name) if name in _MODULE_OF else module
     return value
 
 

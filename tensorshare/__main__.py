@@ -1,4 +1,4 @@
-"""`python -m tensorshare`: the command line."""
+"""The entry point of `python -m tensorshare`, which runs the command line."""
 
 import sys
 

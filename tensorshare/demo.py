@@ -1,4 +1,4 @@
-"""`python -m tensorshare.demo`: profile, predict, pair and run four bundled jobs, in a throwaway lab."""
+"""The demo, `python -m tensorshare.demo`, which profiles, pairs and runs four jobs in a temporary lab."""
 
 import sys
 import tempfile
@@ -7,6 +7,7 @@ import tensorshare as ts
 
 
 def main() -> int:
+    """Run the bundled jobs on one device and print each result. Return 0 if all are done, and else 1."""
     jobs = ts.workloads.examples()
     with tempfile.TemporaryDirectory(prefix="tensorshare-demo-", ignore_cleanup_errors=True) as folder:
         lab = ts.Lab(folder)

@@ -1,1 +1,1 @@
-"""What a user holds and calls: `Lab`, `Run`, sweeps, simulations and their result tables."""
+"""The objects and functions that a user calls: `Lab`, `Run`, sweeps, simulations and their results."""

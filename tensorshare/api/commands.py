@@ -1,4 +1,4 @@
-"""Jobs from a list of shell commands."""
+"""`ts.read_jobs`, which turns a list of shell commands into jobs."""
 
 import re
 import shlex
@@ -17,29 +17,45 @@ from tensorshare.core.job import Job
 from tensorshare.core.objective import Objective
 from tensorshare.runtime.devices.launch import QUOTED, shell
 
-# The arguments of `Job` that can be given as text. `after` takes several.
+# These arguments of `Job` can be given as text. `after` takes several names, separated by commas.
 OPTIONS: dict[str, type] = {
     **dict.fromkeys(("name", "workload", "family", "cwd", "after", "suspend", "owner"), str),
     **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
     **dict.fromkeys(("steps", "priority", "retries", "workers"), int),
     **dict.fromkeys(("alone", "restartable", "device_as_number", "spawns"), bool),
 }
-# And those of `Objective`.
-_OF_OBJECTIVE: dict[str, type] = {
+# These arguments of `Objective` can be given in the same way.
+_OBJECTIVE_OPTIONS: dict[str, type] = {
     **dict.fromkeys(("latency_s", "percentile", "window_s", "split"), float),
     **{"metrics_url": str, "metric": str, "mps": bool},
 }
-OPTIONS |= _OF_OBJECTIVE
+OPTIONS |= _OBJECTIVE_OPTIONS
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
-_SETS_UP = re.compile(r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*")
+_SHELL_SETUP = re.compile(
+    r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*"
+)
 
 
 def read_jobs(source: Any, **options: Any) -> list[Job]:
-    """A job for each command in a text file, named by the words that set it apart from the others.
+    """Return a job for each command in a text file, named by the words that set it apart from the others.
+
+    Each line runs in a shell of its own. A leading `$` or `!`, a closing `&` and `wait` are dropped.
 
     Args:
         source: A path, or an open text file such as `io.StringIO`.
-        options: Passed to every `Job`. A line's own comment overrides them: `# name=base steps=5000`.
+        options: Arguments for every `Job`. A line's own comment overrides them: `# name=base steps=5000`.
+
+    Raises:
+        InputError: If a line is not a whole command, as in a loop, or only sets up the shell, as `cd` does.
+
+    Example:
+        >>> import io
+        >>> text = '''
+        ... python train.py --lr 0.1
+        ... python train.py --lr 0.01  # name=slow steps=5000
+        ... '''
+        >>> [job.name for job in ts.read_jobs(io.StringIO(text), max_slowdown=1.5)]
+        ['lr 0.1', 'slow']
     """
     label, text = read_text(source, "The commands")
     lines = list(_commands(text))
@@ -47,7 +63,7 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
     jobs, named = [], []
     for number, command, comment in lines:
         try:
-            if _SETS_UP.fullmatch(command):
+            if _SHELL_SETUP.fullmatch(command):
                 raise InputError(
                     f"{command!r} would not reach the other lines, since each runs in a shell of its own. "
                     "Put it before each command, joined with &&."
@@ -57,9 +73,9 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
         except InputError as error:
             raise InputError(f"{label}, line {number}: {error}") from error
         named.append(own.get("name"))
-    _check_whole(label, lines)
-    if twice := [name for name, count in Counter(filter(None, named)).items() if count > 1]:
-        raise InputError(f"{label}: more than one line has name={twice[0]}.")
+    _check_syntax(label, lines)
+    if duplicates := [name for name, count in Counter(filter(None, named)).items() if count > 1]:
+        raise InputError(f"{label}: more than one line has name={duplicates[0]}.")
     taken = set(filter(None, named))
     short = _short_names([command for _, command, _ in lines])
     return [
@@ -69,8 +85,8 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
 
 
 def with_objective(options: dict[str, Any]) -> dict[str, Any]:
-    """`OPTIONS` as arguments of `Job`."""
-    if not (given := {name: value for name, value in options.items() if name in _OF_OBJECTIVE}):
+    """Return options as arguments of `Job`, with those of a service gathered into an `Objective`."""
+    if not (given := {name: value for name, value in options.items() if name in _OBJECTIVE_OPTIONS}):
         return options
     if "latency_s" not in given:
         raise InputError(f"{next(iter(given))} is for a service, so it needs latency_s.")
@@ -78,7 +94,7 @@ def with_objective(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def unused(name: str, taken: set[str]) -> str:
-    """`name`, numbered if need be. It is added to `taken`."""
+    """Return `name`, with a number such as " (2)" if it is already taken, and add the result to `taken`."""
     free, copy = name, 1
     while free in taken:
         copy += 1
@@ -88,22 +104,31 @@ def unused(name: str, taken: set[str]) -> str:
 
 
 def _commands(text: str) -> Iterator[tuple[int, str, str]]:
-    """The line number, the command and its comment. A closing `&` and `wait` are the queue's work now."""
-    started, first, lines = "", 0, re.split(r"\r\n?|\n", text)
+    """Yield each command's line number, text and comment, with continued lines joined.
+
+    A closing `&` and `wait` are dropped, since the queue now does their work.
+    """
+    continued, first, lines = "", 0, re.split(r"\r\n?|\n", text)
     for number, line in enumerate([*lines, ""], 1):
-        line, first = started + line.replace("\N{NO-BREAK SPACE}", " ").rstrip(), first if started else number
+        line, first = (
+            continued + line.replace("\N{NO-BREAK SPACE}", " ").rstrip(),
+            first if continued else number,
+        )
         cut = next((m.start() for m in _COMMENT.finditer(line) if m["found"]), len(line))
         command, comment = line[:cut].strip(), line[cut + 1 :]
         if cut == len(line) and command.endswith(("\\", "&&", "|")) and number <= len(lines):
-            started = line[:-1] if command.endswith("\\") else f"{line} "
+            continued = line[:-1] if command.endswith("\\") else f"{line} "
             continue
-        started, command = "", re.sub(r"^[$!]\s+|^!|\s*(?<![&\\])&$", "", command)
+        continued, command = "", re.sub(r"^[$!]\s+|^!|\s*(?<![&\\])&$", "", command)
         if command not in ("", "wait"):
             yield first, command, comment
 
 
-def _check_whole(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
-    """The shell parses each command and runs none. A line of a loop is no command by itself."""
+def _check_syntax(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
+    """Raise `InputError` for the first line that is not a whole command, such as a line of a loop.
+
+    The shell parses the commands, and runs none.
+    """
 
     def broken(count: int) -> bool:
         script = "".join(f"( {command}\n)\n" for _, command, _ in lines[:count]).encode()
@@ -117,7 +142,7 @@ def _check_whole(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
 
 
 def _options(comment: str) -> dict[str, Any]:
-    """A comment that starts with one of the options must be options throughout."""
+    """Return the options in a comment. A comment that starts with an option must hold nothing else."""
     if comment.strip(" \t'\"").partition("=")[0] not in OPTIONS or "=" not in comment:
         return {}
     try:
@@ -136,7 +161,7 @@ def _value(option: str, text: str) -> object:
 
 
 def _short_names(commands: Sequence[str]) -> list[str]:
-    """The settings that not all commands have, or failing that the script."""
+    """Name each command by the settings that not all commands have, or failing that by its script."""
     parts = [re.findall(r"-\S+\s+[^\s-]\S*|\S+", command) for command in commands]
     common = set.intersection(*map(set, parts)) if parts else set()
     names = []

@@ -1,4 +1,4 @@
-"""Runs that only measure: of jobs alone, and of pairs. Each call blocks, and an interrupt cancels it."""
+"""Dry runs, which only measure jobs, alone or in pairs. Each call blocks, and an interrupt cancels it."""
 
 import json
 import math
@@ -34,9 +34,15 @@ def profile(
     report: OnProgress,
     refresh: Sequence[Job] = (),
 ) -> list[str]:
-    """Profile each list of jobs on its devices, which are of one kind. Stored profiles are reused.
+    """Profile each list of jobs on its devices, which are of one kind.
 
-    Returns a note for each job whose measurements could not be trusted.
+    Stored profiles are reused, except for the jobs in `refresh`.
+
+    Returns:
+        A note for each job whose measurements could not be trusted.
+
+    Raises:
+        JobFailed: If a job crashes. The other jobs' profiles are stored first.
     """
     predictor, stale = store.predictor(), {job.profile_key for job in refresh}
     batches = []
@@ -49,12 +55,12 @@ def profile(
             ):
                 needed.setdefault(job.profile_key, job)
         if needed:
-            batches.append((devices, _trials(list(needed.values()), devices)))
+            batches.append((devices, _dry_run_launches(list(needed.values()), devices)))
 
     def on_poll(jobs: Sequence[JobRow]) -> None:
         names = ", ".join(job.name for job in jobs if job.status.state == "running")
         done = sum(job.status.state in ENDED for job in jobs)
-        report(done, len(jobs), f"Profiling {names}" if names else _waiting(store))
+        report(done, len(jobs), f"Profiling {names}" if names else _waiting_message(store))
 
     ended = _run_all(store, batches, dry_run, on_poll)
     failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.error]
@@ -71,11 +77,18 @@ def time_pairs(
     report: OnProgress,
     budget_s: float = math.inf,
 ) -> tuple[list[Timing], list[str]]:
-    """Time profiled jobs side by side on one of `devices`. Also returns why any pair could not be."""
+    """Time profiled jobs side by side on one of `devices`, for at most `budget_s` in all.
+
+    Returns:
+        Two timings for each pair that was timed, and notes on why any other could not be.
+
+    Raises:
+        JobFailed: If a job or the meter crashes. The other pairs are stored first.
+    """
     jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
     predictor, info = store.predictor(), devices[0]
     subjects = {key: s for key in jobs if (s := _subject(predictor.profile(info.kind, key)))}
-    possible, notes = _possible(pairs, subjects, info, free_memory(info, store.folder, store.running()))
+    possible, notes = _timeable_pairs(pairs, subjects, info, free_memory(info, store.folder, store.running()))
     if not possible:
         return [], notes
     launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
@@ -94,7 +107,7 @@ def time_pairs(
     launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
 
     def on_poll(meters: Sequence[JobRow]) -> None:
-        doing = _waiting(store) if meters[0].status.state == "queued" else "Timing pairs"
+        doing = _waiting_message(store) if meters[0].status.state == "queued" else "Timing pairs"
         report(len(store.timings(meters[0].id)) // 2, len(possible), doing)
 
     [meter] = _run_all(store, [(devices, [(Job(command, "meter"), launch)])], dry_run, on_poll)
@@ -116,8 +129,11 @@ def time_pairs(
     return store.timings(meter.id), notes
 
 
-def _trials(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> list[tuple[Job, Launch]]:
-    """With none of the jobs' own chores. A launch is kept, for another try if it is disturbed."""
+def _dry_run_launches(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> list[tuple[Job, Launch]]:
+    """Return each job, without its priority, dependencies, retries and time limit, and its launch.
+
+    The launch is kept after the start, so that a measurement that is disturbed can be tried again.
+    """
     return [
         (replace(job, priority=0, after=(), retries=0, time_limit_s=None), replace(launch, keep=True))
         for job, launch in zip(jobs, launches_for(jobs, devices, dry_run=True), strict=True)
@@ -130,16 +146,17 @@ def _subject(profile: Profile | None) -> Subject | None:
     return Subject(profile.step_s, profile.startup_s or 0.0, profile.peak_memory_mib, profile.host_memory_mib)
 
 
-def _waiting(store: Store) -> str:
+def _waiting_message(store: Store) -> str:
     return ": ".join(["Waiting for a free device", *list(store.holds().values())[:1]])
 
 
-def _possible(
+def _timeable_pairs(
     pairs: Sequence[tuple[Job, Job]],
     subjects: Mapping[str, Subject],
     info: DeviceInfo,
     free: Memory,
 ) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return the workloads of the pairs that can be timed, and notes on why the others cannot."""
     if pairs and info.exclusive:
         return [], [f"{info.name} is in exclusive compute mode, so no two jobs can share it."]
     possible, notes = [], []
@@ -159,6 +176,7 @@ def _run_all(
     dry_run: DryRun,
     on_poll: Callable[[Sequence[JobRow]], None],
 ) -> list[JobRow]:
+    """Submit each batch as a dry run, wait for all of them, and return their jobs' rows."""
     runs = []
     try:
         for devices, launches in batches:
@@ -166,7 +184,7 @@ def _run_all(
         while not all(run.finished for run in runs):
             on_poll([job for run in runs for job in store.jobs(run.id)])
             time.sleep(_POLL_S)
-    except BaseException:  # an interrupt, or whatever a progress function raises
+    except BaseException:  # This catches an interrupt, and whatever a progress function raises.
         for run in runs:
             run.cancel()
         raise

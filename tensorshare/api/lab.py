@@ -1,4 +1,4 @@
-"""The object that a user holds. It delegates, and has no algorithms of its own."""
+"""The `Lab` class, which is a user's entry point. It delegates, and has no algorithms of its own."""
 
 import math
 import os
@@ -42,28 +42,45 @@ from tensorshare.scheduling.engine import profiler
 from tensorshare.scheduling.policies import POLICIES, WITHOUT_PREDICTIONS, custom
 from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
 
-if TYPE_CHECKING:  # these need numpy and scipy, which profiling and running do not
+if TYPE_CHECKING:  # These modules need numpy and scipy, which profiling and running do not.
     from tensorshare.api.lab_tables import LabTables
     from tensorshare.datasets.tables.measurements import Measurements
     from tensorshare.prediction.learning.model import Model
     from tensorshare.simulation.comparison import Comparison
 
-MOST_JOBS_COMPARED = 1000  # `predict` and `select_pairs` have a row for every pair
-MOST_WORKLOADS_MODELLED = 100  # of a run; later ones are paired on the prior
+MOST_JOBS_COMPARED = 1000  # There is a limit since `predict` and `select_pairs` have a row for every pair.
+MOST_WORKLOADS_MODELLED = 100  # A run's further workloads are paired on the prior, without the model.
 TIMEOUT_S = 60.0
 
 Jobs = Job | Iterable[Job]
 
 
 class Lab:
-    """Some devices, and a folder that keeps their queue, logs and measurements.
+    """A set of devices, and a folder that keeps their queue, logs and measurements.
+
+    Notebooks that open the same folder share one queue.
 
     Args:
-        path: The folder, made if need be. Default: one for this user and machine.
-        devices: Such as `["cuda:1"]` or `["cpu:0"]`. Default: the visible GPUs, else one CPU core.
+        path: The folder, which is made if need be. The default is one for this user and machine.
+        devices: The devices to use, such as `["cuda:1"]` or `["cpu:0"]`. The default is every visible GPU,
+            or one CPU core if there is none.
         beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
         cluster: The address of a Ray cluster that this machine is in, or "auto". All of its GPUs are used.
         shared: A folder that all of that cluster's machines have, through which checkpoints move.
+
+    Raises:
+        DeviceError: If a device is unknown.
+        InputError: If the folder cannot be used, or the arguments conflict.
+
+    Example:
+        >>> lab = ts.Lab()
+        >>> jobs = [
+        ...     ts.Job("python train.py --model cnn", name="cnn", max_slowdown=1.3, steps=5000),
+        ...     ts.Job("python finetune.py", name="lm", max_slowdown=1.5, steps=2000),
+        ... ]
+        >>> lab.profile(jobs)
+        >>> lab.select_pairs(jobs)
+        >>> report = lab.run(jobs).wait()
     """
 
     def __init__(
@@ -84,26 +101,28 @@ class Lab:
             raise InputError("shared is for the machines of a cluster. Give cluster= too.")
         found = find_devices(devices) if cluster is None else survey.find(cluster, shared)
         self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
-        if path is None:  # by machine, since a cluster's nodes often share a home folder
+        if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
             path = platformdirs.user_data_path("tensorshare") / platform.node()
         folder = Path(path).expanduser().resolve()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not any(folder.iterdir()):  # one that holds other things is not ours to close
+            if not any(folder.iterdir()):  # A folder that already holds files keeps its permissions.
                 folder.chmod(0o700)
         except OSError as error:
             raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
         self._store = Store(folder)
         for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
             self._store.note_driver(kind, driver)
-        self._runs: dict[int, Run] = {}  # these know what a retry needs
+        self._runs: dict[int, Run] = {}  # These objects hold what a retry needs and the store does not keep.
 
     @property
     def path(self) -> Path:
+        """The absolute path of the folder that keeps this lab's queue, logs and measurements."""
         return self._store.folder
 
     @property
     def devices(self) -> list[str]:
+        """The names of this lab's devices, such as `["cuda:0", "cuda:1"]`."""
         return [device.name for device in self._devices]
 
     def profile(
@@ -118,50 +137,62 @@ class Lab:
     ) -> Profiles:
         """Run each job alone until its speed is known, then kill it. Stored profiles are reused.
 
+        Each job runs once on each kind of device in the lab. Services are left out.
+
         Args:
+            jobs: One job or several.
             seconds: How long to measure, after warm-up.
             timeout_s: How long to wait for a step before reporting that the job shows none.
             refresh: Measure again, as after editing a script, and forget the job's measured pairs.
             probes: Also time each job beside three bundled probe jobs, or beside these jobs,
                 for half of `seconds` each. That tells a model far more than a profile does.
-            progress: Whether to show a bar. Or a function of (done, total, doing), which may raise to cancel.
+            progress: Whether to show a bar, or a function of (done, total, doing) that may raise to cancel.
 
         Raises:
             JobFailed: If a job crashes. The other jobs' profiles are stored first.
+
+        Example:
+            >>> jobs = ts.workloads.examples()
+            >>> lab.profile(jobs).to_frame()[["step_s", "busy_share", "peak_memory_mib"]]
+            >>> lab.profile(jobs[0], seconds=10, refresh=True)
         """
-        given, kinds = as_batch(jobs), self._kinds()
+        given, kinds = as_batch(jobs), self._devices_by_kind()
         batch = [job for job in given if not job.objective]
         check_positive(seconds=seconds, timeout_s=timeout_s)
         if isinstance(probes, bool):
-            beside = {
+            probes_by_kind = {
                 k: workloads.probes(d[0].core is None) if probes and batch else [] for k, d in kinds.items()
             }
         else:
-            beside = dict.fromkeys(kinds, as_batch(probes))
+            probes_by_kind = dict.fromkeys(kinds, as_batch(probes))
         check_workers(batch, self._devices)
         singles = [job for job in batch if job.workers == 1]
-        work = [(kinds[kind], [*batch, *beside[kind]]) for kind in kinds]
+        work = [(kinds[kind], [*batch, *probes_by_kind[kind]]) for kind in kinds]
         notes = [f"{job.name} is a service: it is watched as it runs." for job in given if job.objective]
-        if any(beside.values()):
-            self._refuse_timing(beside[self._devices[0].kind], "probes")
+        if any(probes_by_kind.values()):
+            self._refuse_timing(probes_by_kind[self._devices[0].kind], "probes")
             notes += [
                 f"{job.name} has several workers, and meets no probes." for job in batch if job.workers > 1
             ]
         with reporting(progress) as report:
             solo = DryRun(seconds, timeout_s)
             notes += dry_runs.profile(self._store, work, solo, report, batch if refresh else ())
-            for kind in filter(beside.get, kinds):
-                # The probes beside each other too: a model reads each job against those.
-                pairs = self._unmeasured(
-                    kind, [*combinations(beside[kind], 2), *product(singles, beside[kind])]
+            for kind in filter(probes_by_kind.get, kinds):
+                # The probes are also timed beside each other, since a model reads each job against that.
+                pairs = self._unmeasured_pairs(
+                    kind, [*combinations(probes_by_kind[kind], 2), *product(singles, probes_by_kind[kind])]
                 )
                 timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
                 notes += dry_runs.time_pairs(self._store, kinds[kind], pairs, timing, report)[1]
-        return Profiles(self._profiled(batch), notes)
+        return Profiles(self._stored_profiles(batch), notes)
 
     def profiles(self, jobs: Jobs) -> Profiles:
-        """The stored profiles of those jobs that have one. It runs nothing."""
-        return Profiles(self._profiled(as_batch(jobs)))
+        """Return the stored profiles of those jobs that have one, without running anything.
+
+        Example:
+            >>> lab.profiles(jobs).to_frame()
+        """
+        return Profiles(self._stored_profiles(as_batch(jobs)))
 
     def measure_pairs(
         self,
@@ -176,13 +207,22 @@ class Lab:
         """Time jobs side by side, then kill them. Jobs with no profile are profiled first.
 
         Args:
-            jobs: Pairs of jobs, to time just those, in order. Or jobs, to time the pairs among them
-                that have no measurement, the most informative first.
+            jobs: Given pairs of jobs, it times just those, in order. Given jobs, it times the pairs among
+                them that have no measurement, the most informative first.
             budget_s: Stop after this long on the device, start-ups included.
             seconds: How long each pair runs together.
+            timeout_s: How long a job may go without a step before its timing is given up.
+            device: Measure on a device of the same kind as this one. The default is the lab's first.
+            progress: Whether to show a bar, or a function of (done, total, doing) that may raise to cancel.
 
         Raises:
+            InputError: If a job is a service or has several workers, or the lab is on a cluster.
             JobFailed: If a job crashes. The other pairs are stored first.
+
+        Example:
+            >>> jobs = ts.workloads.examples()
+            >>> lab.measure_pairs([(jobs[0], jobs[1])])
+            >>> lab.measure_pairs(jobs, budget_s=120)
         """
         batch, pairs = as_batch_or_pairs(jobs)
         _refuse_services(batch, "measure_pairs")
@@ -195,12 +235,12 @@ class Lab:
             raise InputError(
                 f"seconds must be at least {TRUSTED_AFTER_S:g}: a shorter timing is not trusted."
             )
-        devices = self._kinds()[kind]
+        devices = self._devices_by_kind()[kind]
         with reporting(progress) as report:
             solo = DryRun(profiler.SECONDS, timeout_s)
-            doubts = dry_runs.profile(self._store, [(devices, _compared(batch))], solo, report)
+            doubts = dry_runs.profile(self._store, [(devices, _comparable_batch(batch))], solo, report)
             if pairs is None:
-                pairs = self._unmeasured(kind, combinations(batch, 2))
+                pairs = self._unmeasured_pairs(kind, combinations(batch, 2))
                 with suppress(ImportError):  # Without numpy and scipy, they are timed in the order given.
                     tables = self._tables(device, self._learned(devices[0], batch).predictor)
                     pairs = tables.most_informative(pairs) if pairs else []
@@ -213,19 +253,39 @@ class Lab:
         return Timings(kind, {job.profile_key: job.name for job in reversed(batch)}, timings, doubts + notes)
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
-        """How much each job would slow beside each other one, on `device` (default: the first)."""
-        return self._planner(_compared(jobs), self._device(device)).estimates()
+        """Estimate how much each job would slow down beside each other one, without running anything.
+
+        Args:
+            jobs: Up to 1,000 jobs. Profile them first for better estimates.
+            device: The device that they would share. The default is the lab's first.
+
+        Example:
+            >>> estimates = lab.predict(jobs)
+            >>> estimates.to_frame()[["job", "partner", "slowdown", "upper", "source"]]
+        """
+        return self._planner(_comparable_batch(jobs), self._device(device)).estimates()
 
     def select_pairs(
         self, jobs: Jobs, *, pin: NamedPairs = (), forbid: NamedPairs = (), device: str | None = None
     ) -> Pairs:
-        """The pairs that save the most time within every limit, and why the others were refused.
+        """Choose the pairs that save the most time within every limit, and say why the others were refused.
+
+        Nothing is run. The choice assumes that both jobs of a pair start together.
 
         Args:
-            pin: Pairs of jobs or names to choose whatever else would save more. Each must be allowed.
-            forbid: Pairs that are never to share.
+            jobs: Up to 1,000 jobs.
+            pin: Pairs of jobs or names to choose even if other pairs would save more.
+            forbid: Pairs of jobs or names that are never to share.
+            device: The device that they would share. The default is the lab's first.
+
+        Raises:
+            InputError: If a pinned pair is not allowed. A pin overrides no limit.
+
+        Example:
+            >>> lab.select_pairs(jobs).pairs
+            >>> lab.select_pairs(jobs, forbid=[(jobs[0], jobs[1])])
         """
-        batch = with_lengths(self._store, _compared(jobs))
+        batch = with_lengths(self._store, _comparable_batch(jobs))
         return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
 
     def forecast(
@@ -237,9 +297,17 @@ class Lab:
         forbid: NamedPairs = (),
         device: str | None = None,
     ) -> "Comparison":
-        """Simulate the batch under each policy, on this lab's devices of one kind. It runs nothing.
+        """Simulate the batch under each policy, on this lab's devices of one kind, without running anything.
 
-        `pin` and `forbid` are as in `select_pairs`, and bind the "tensorshare" policy alone.
+        Args:
+            jobs: The batch. Each job needs a profile, and `steps` or a length learned from earlier runs.
+            policy: One policy or several.
+            pin, forbid: These are as in `select_pairs`, and bind only the "tensorshare" policy.
+            device: Simulate the devices of the same kind as this one. The default is the lab's first.
+
+        Example:
+            >>> lab.profile(jobs)
+            >>> lab.forecast(jobs, policy=["tensorshare", "dedicated"])
         """
         from tensorshare.simulation.forecast import forecast
 
@@ -249,21 +317,29 @@ class Lab:
         for each in policies:
             custom.name_of(each)
         pairing, free = Pairing.of(batch, pin, forbid), self._free_memory(info)
-        learned = self._learned(info, _modelled(batch))
+        learned = self._learned(info, _jobs_to_model(batch))
         if pairing.pinned:
             Planner(batch, learned, info, free).checked_pins(pairing)
-        return forecast(batch, policies, learned.predictor, self._kinds()[info.kind], free, pairing)
+        return forecast(batch, policies, learned.predictor, self._devices_by_kind()[info.kind], free, pairing)
 
     def run(
         self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
     ) -> Run:
-        """Queue the jobs and return at once.
+        """Queue the jobs and return their `Run` at once. They go on if the notebook closes.
 
         Args:
+            jobs: One job or several. They need not have been profiled.
             policy: "tensorshare" shares where that pays and holds each job to its limit.
-                "dedicated" never shares. "blind" always does, whatever the limits. Or any other
-                that `ts.simulate` takes but "oracle", such as a function from a view to a plan.
-            pin, forbid: As in `select_pairs`. A pinned pair starts together on an idle device.
+                "dedicated" never shares. "blind" always does, whatever the limits. Any other policy that
+                `ts.simulate` takes works too, such as a function from a view to a plan, except "oracle".
+            pin, forbid: These are as in `select_pairs`. A pinned pair starts together on an idle device.
+
+        Raises:
+            InputError: If a job, the policy or a pin is refused. Nothing has then been queued.
+
+        Example:
+            >>> run = lab.run(ts.workloads.examples())
+            >>> report = run.wait()
         """
         batch, name = (
             as_batch(jobs),
@@ -271,28 +347,48 @@ class Lab:
         )
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
-        own = None if isinstance(policy, str) else custom.packed(policy)
+        packed_policy = None if isinstance(policy, str) else custom.packed(policy)
         check_queue_size(len(batch))
         check_order(batch)
         launches = launches_for(batch, self._devices)
-        batch, estimates = self._advise(batch, name)
+        batch, estimates = self._lengths_and_estimates(batch, name)
         if pairing.pinned:
             pinned = [job for job in batch if job.name in pairing.pinned]
             self._planner(pinned, self._devices[0]).checked_pins(pairing)
         queued = list(zip(batch, launches, strict=True))
-        run = submit(self._store, queued, name, self._devices, estimates, None, own, pairing, self._advise)
+        run = submit(
+            self._store,
+            queued,
+            name,
+            self._devices,
+            estimates,
+            None,
+            packed_policy,
+            pairing,
+            self._lengths_and_estimates,
+        )
         self._runs[run.id] = run
         return run
 
     def runs(self) -> list[Run]:
-        """Every run in this lab's folder, oldest first, including those of earlier notebooks."""
+        """Return every run in this lab's folder, oldest first, including those of earlier notebooks.
+
+        Example:
+            >>> latest = ts.Lab().runs()[-1]
+            >>> latest.status()
+        """
         numbers = self._store.run_ids()
         return [
-            self._runs.get(number) or Run(self._store, number, adviser=self._advise) for number in numbers
+            self._runs.get(number) or Run(self._store, number, adviser=self._lengths_and_estimates)
+            for number in numbers
         ]
 
     def usage(self, seconds: float = 0.5) -> DeviceUsage:
-        """Each device's utilisation and memory over the next `seconds`, and our jobs' part of them."""
+        """Measure each device's utilisation and memory over the next `seconds`, and our jobs' part of them.
+
+        Example:
+            >>> lab.usage().to_frame()[["device", "busy_share", "our_busy_share"]]
+        """
         check_positive(seconds=seconds)
         if self._devices[0].cluster:
             found = survey.read(self._devices, self.path, self._store.running(), seconds)
@@ -303,23 +399,48 @@ class Lab:
         return DeviceUsage(list(zip(self._devices, names, found, strict=True)))
 
     def model(self, *, device: str | None = None) -> "Model":
-        """The model behind `predict`, fitted to all that has been measured up to now."""
+        """Return the model behind `predict`, fitted to all that has been measured up to now.
+
+        Args:
+            device: The model is for devices of the same kind as this one. The default is the lab's first.
+
+        Example:
+            >>> lab.measure_pairs(jobs)
+            >>> lab.model().evaluate()
+        """
         return self._tables(device).model()
 
     def measurements(self, *, device: str | None = None) -> "Measurements":
-        """The profiles and pairs that this lab has measured or imported on such a device, as a table."""
+        """Return, as a table, the profiles and pairs that this lab has measured or imported.
+
+        Args:
+            device: The table is for devices of the same kind as this one. The default is the lab's first.
+
+        Example:
+            >>> lab.measurements().to_csv("solo.csv", "pairs.csv")
+        """
         return self._tables(device).measurements()
 
     def import_measurements(self, table: "Measurements", *, device: str | None = None) -> None:
-        """Learn from a table too. Its pairs count as measured for jobs whose `workload` it names.
+        """Add a table to what this lab learns from.
+
+        The table's pairs count as measured for the jobs whose `workload` it names.
 
         Args:
-            device: Needed if the table's name for its device is not this lab's: one that is of that kind.
+            table: Measurements, such as those of another lab.
+            device: One of this lab's devices that is of the kind on which the table was measured. It is
+                needed only if the table has another name for that kind than this lab has.
+
+        Raises:
+            InputError: If `device` is not given, and the lab has no device of the table's kind.
+
+        Example:
+            >>> lab.import_measurements(ts.read_measurements("solo.csv", "pairs.csv"))
         """
         from tensorshare.api.lab_tables import import_table
         from tensorshare.datasets.tables.measurements import checked
 
-        kinds = {kind.casefold(): kind for kind in self._kinds()}
+        kinds = {kind.casefold(): kind for kind in self._devices_by_kind()}
         kind = kinds.get(checked(table).device.casefold()) if device is None else self._device(device).kind
         if kind is None:
             raise InputError(
@@ -333,6 +454,7 @@ class Lab:
         return "\n".join([f"Lab at {self.path}", *lines])
 
     def _refuse_timing(self, batch: list[Job], what: str) -> None:
+        """Raise `InputError` on a cluster or for a multi-worker job, where pairs cannot be timed."""
         instead = "Such pairs are measured whenever they share in a run."
         if self._devices[0].cluster:
             raise InputError(f"{what} cannot be used on a cluster. {instead}")
@@ -341,7 +463,7 @@ class Lab:
                 f"{what} is for jobs of one worker, and {job.name!r} has {job.workers}. {instead}"
             )
 
-    def _kinds(self) -> dict[str, list[DeviceInfo]]:
+    def _devices_by_kind(self) -> dict[str, list[DeviceInfo]]:
         return {first.kind: [d for d in self._devices if d.kind == first.kind] for first in self._devices}
 
     def _device(self, name: str | None) -> DeviceInfo:
@@ -350,8 +472,8 @@ class Lab:
                 return device
         raise DeviceError(f"Unknown device {name!r}. This lab has {', '.join(self.devices)}.")
 
-    def _unmeasured(self, kind: str, pairs: Iterable[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
-        """One for each pair of workloads that lacks a measurement either way round."""
+    def _unmeasured_pairs(self, kind: str, pairs: Iterable[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
+        """Return one pair of jobs for each pair of workloads that lacks a measurement in either direction."""
         measured, wanted = self._store.predictor().measured(kind), dict[frozenset[str], tuple[Job, Job]]()
         for a, b in pairs:
             keys = (a.profile_key, b.profile_key)
@@ -359,20 +481,27 @@ class Lab:
                 wanted.setdefault(frozenset(keys), (a, b))
         return list(wanted.values())
 
-    def _advise(self, batch: list[Job], policy: str) -> tuple[list[Job], dict[PairKey, Estimate]]:
-        """A new job may meet those that are in the queue already."""
+    def _lengths_and_estimates(
+        self, batch: list[Job], policy: str
+    ) -> tuple[list[Job], dict[PairKey, Estimate]]:
+        """Return the jobs with their learned lengths, and the estimates that the policy will need.
+
+        The estimates also cover the jobs that are already in the queue, since a new job may meet those.
+        """
         if (core := next((d for d in self._devices if d.core is not None), None)) is not None:
             for job in (job for job in batch if job.objective and job.objective.mps):
                 raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
         workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
         modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
         may_meet = len(batch) + self._store.open_count() > 1
-        for info, *_ in () if policy in WITHOUT_PREDICTIONS or not may_meet else self._kinds().values():
+        for info, *_ in (
+            () if policy in WITHOUT_PREDICTIONS or not may_meet else self._devices_by_kind().values()
+        ):
             estimates |= self._learned_of(info, modelled).learned
         return with_lengths(self._store, batch), estimates
 
-    def _profiled(self, batch: list[Job]) -> list[tuple[str, Profile]]:
-        predictor, kinds = self._store.predictor(), self._kinds()
+    def _stored_profiles(self, batch: list[Job]) -> list[tuple[str, Profile]]:
+        predictor, kinds = self._store.predictor(), self._devices_by_kind()
         return [(j.name, p) for k in kinds for j in batch if (p := predictor.profile(k, j.profile_key))]
 
     def _free_memory(self, device: DeviceInfo) -> Memory:
@@ -401,7 +530,7 @@ class Lab:
         return LabTables(self._store, predictor or self._store.predictor(), self._device(device))
 
 
-def _compared(jobs: Jobs) -> list[Job]:
+def _comparable_batch(jobs: Jobs) -> list[Job]:
     batch = as_batch(jobs)
     if len(batch) > MOST_JOBS_COMPARED:
         raise InputError(
@@ -416,6 +545,7 @@ def _refuse_services(batch: list[Job], call: str) -> None:
         raise InputError(f"{job.name!r} is a service, and lab.{call} is for jobs with steps. Leave it out.")
 
 
-def _modelled(batch: list[Job]) -> list[Job]:
+def _jobs_to_model(batch: list[Job]) -> list[Job]:
+    """Return the jobs of the batch's first `MOST_WORKLOADS_MODELLED` workloads."""
     first = set(list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_MODELLED])
     return [job for job in batch if job.profile_key in first]

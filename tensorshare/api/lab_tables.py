@@ -1,4 +1,4 @@
-"""A lab's measurements as a table, a table as a lab's measurements, and the model of them."""
+"""The conversion between a lab's store and tables of measurements, and the model that is fitted to them."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -20,13 +20,17 @@ from tensorshare.scheduling.budget.feasibility import throughput
 from tensorshare.scheduling.selection import WORTHWHILE
 from tensorshare.workloads import PROBES
 
-MOST_JOBS_LEARNED = 200  # the most recent that have a measured pair
-# This is what it is worth to measure a pair, by what its estimates say.
+MOST_JOBS_LEARNED = 200  # The model learns from the most recent so many workloads that have a measured pair.
+# Measuring a pair has one of these values, depending on what its estimates say.
 _UNDECIDED, _ADMITTED, _HOPELESS = 1.0, 0.3, 0.05
 
 
 class LabTables:
-    """What a lab has on one kind of device, by workload."""
+    """A lab's own and imported measurements on one kind of device.
+
+    Attributes:
+        solo: The figures of each workload alone, from its profile or else from an imported table.
+    """
 
     def __init__(self, store: Store, predictor: SlowdownPredictor, device: DeviceInfo) -> None:
         self._device, self._predictor, kind = device, predictor, device.kind
@@ -47,10 +51,11 @@ class LabTables:
         }
 
     def measurements(self) -> Measurements:
-        return _named(self._device.kind, self.solo, self._slowdowns)
+        """Return the solo figures and the measured pairs as a table."""
+        return _with_unique_names(self._device.kind, self.solo, self._slowdowns)
 
     def model(self) -> Model:
-        """Of the lab's pairs, and of the bundled table if there is one for such a device."""
+        """Return a model of the lab's pairs, and of the bundled table if this kind of device has one."""
         paired = {workload for pair in self._slowdowns for workload in pair}
         recent = [workload for workload in self.solo if workload in paired][-MOST_JOBS_LEARNED:]
         solo = {workload: self.solo[workload] for workload in recent}
@@ -58,7 +63,7 @@ class LabTables:
         origins = [self._device.kind] if self._has_own else []
         origins += [f"{o} (imported)" for w, (o, _) in self._imported.items() if w in solo]
         if bundled := bundled_for(self._device):
-            # Only the probes are the same jobs here as there. They tie the two tables together.
+            # Only the probes are the same jobs in the lab as in the bundled table. They tie the two together.
             keys = {
                 s.job: s.workload if s.family in PROBES and s.workload else f"\0{s.job}" for s in bundled.solo
             }
@@ -67,9 +72,10 @@ class LabTables:
                 solo.setdefault(keys[row.job], replace(row, job=name, workload=None))
             slowdowns = {(keys[a], keys[b]): value for (a, b), value in bundled.slowdowns.items()} | slowdowns
             origins.append(f"{bundled.device} (bundled table)")
-        if self._device.core is not None:  # there it is the host's memory, which jobs do not take turns at
+        # On a CPU core the memory figure is the host's memory, which jobs do not take turns at.
+        if self._device.core is not None:
             solo = {key: replace(row, figures=_without_memory(row.figures)) for key, row in solo.items()}
-        table = _named(" and ".join(dict.fromkeys(origins)) or self._device.kind, solo, slowdowns)
+        table = _with_unique_names(" and ".join(dict.fromkeys(origins)) or self._device.kind, solo, slowdowns)
         return _fitted(_Training(tuple(table.csv_texts()), table))
 
     def model_of(self, workloads: Sequence[str]) -> tuple[Model, dict[str, Solo]] | None:
@@ -87,21 +93,21 @@ class LabTables:
         wanted = [(a.profile_key, b.profile_key) for a, b in pairs]
         forward = self._predictor.predict(self._device.kind, wanted)
         backward = self._predictor.predict(self._device.kind, [(b, a) for a, b in wanted])
-        worth = [_worth(*jobs, *both) for jobs, *both in zip(pairs, forward, backward, strict=True)]
+        worth = [_measuring_value(*jobs, *both) for jobs, *both in zip(pairs, forward, backward, strict=True)]
         workloads = dict.fromkeys(workload for pair in wanted for workload in pair)
         rows = {workload: row for row, workload in enumerate(workloads)}
         jobs = [self.solo.get(workload) or Solo("", workload) for workload in workloads]
         figures, _, family = inputs_of(Measurements("", [], {}), jobs)
         measured = dict.fromkeys(tuple(sorted(pair)) for pair in self._slowdowns if rows.keys() >= set(pair))
-        done, open_ = (
+        done, candidates = (
             np.array([(rows[a], rows[b]) for a, b in some], np.intp).reshape(-1, 2)
             for some in (measured, wanted)
         )
-        return [pairs[at] for at in most_informative(figures, family, done, open_, np.array(worth))]
+        return [pairs[at] for at in most_informative(figures, family, done, candidates, np.array(worth))]
 
 
-def _worth(a: Job, b: Job, a_by_b: Estimate, b_by_a: Estimate) -> float:
-    """A measurement is worth most where it could change whether the two share."""
+def _measuring_value(a: Job, b: Job, a_by_b: Estimate, b_by_a: Estimate) -> float:
+    """Return the value of measuring a pair, which is highest if that could change whether the two share."""
     if not (a_by_b.slowdown and a_by_b.upper and b_by_a.slowdown and b_by_a.upper):
         return _UNDECIDED
     # At best, the truth is as far below the estimates as the bounds are above them.
@@ -112,6 +118,7 @@ def _worth(a: Job, b: Job, a_by_b: Estimate, b_by_a: Estimate) -> float:
 
 
 def import_table(store: Store, table: Measurements, device_kind: str) -> None:
+    """Store a table's solo figures, slowdowns and OOM pairs under `device_kind`, in one transaction."""
     keys = {row.job: row.workload or row.job for row in table.solo}
     with store.transaction():
         named = store.workloads()
@@ -129,8 +136,13 @@ def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:
     return {name: value for name, value in figures.items() if name != "memory_mib"}
 
 
-def _named(device: str, solo: Mapping[str, Solo], slowdowns: Mapping[Pair, float]) -> Measurements:
-    """Jobs of different runs can share a name, and those of a table cannot."""
+def _with_unique_names(
+    device: str, solo: Mapping[str, Solo], slowdowns: Mapping[Pair, float]
+) -> Measurements:
+    """Return a table in which repeated names are numbered.
+
+    Jobs of different runs can share a name, but those of a table cannot.
+    """
     names: dict[str, str] = {}
     taken: set[str] = set()
     for workload, row in solo.items():
@@ -146,6 +158,8 @@ def _named(device: str, solo: Mapping[str, Solo], slowdowns: Mapping[Pair, float
 
 @dataclass(frozen=True)
 class _Training:
+    """A training table as a cache key. Two are equal if their CSV texts are, so a model is fitted once."""
+
     texts: tuple[str, ...]
     table: Measurements = field(compare=False)
 

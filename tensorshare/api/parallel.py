@@ -1,4 +1,4 @@
-"""Plays many settings of one scenario: in turn, on several cores, or on a Ray cluster."""
+"""The simulation of one scenario under many settings: in turn, on several cores, or on a Ray cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from tensorshare.runtime.cluster import connection
 from tensorshare.simulation.result import Simulation
 from tensorshare.simulation.scenario import Scenario
 
-Setting = tuple[Any, ...]  # policy, devices, limit and seed
+Setting = tuple[Any, ...]  # A setting holds the policy, the number of devices, the limit and the seed.
 
 
 def play_all(
@@ -18,6 +18,10 @@ def play_all(
     cluster: str | None,
     on_end: Callable[[], object],
 ) -> list[Simulation]:
+    """Simulate the scenario under each setting, and return the results in the same order.
+
+    `on_end` is called once for each simulated job. In parallel, the calls come as each result arrives.
+    """
     if processes == 1 and cluster is None:
         return [
             scenario.play(policy, devices, limit, seed, on_end) for policy, devices, limit, seed in settings

@@ -1,4 +1,4 @@
-"""What a lab says of a batch before it runs: the estimates, and the pairs."""
+"""The planning of a batch before it runs: its jobs' lengths, their slowdown estimates, and the pairs."""
 
 import math
 from collections.abc import Sequence
@@ -17,20 +17,22 @@ from tensorshare.prediction.estimates import Estimates
 from tensorshare.runtime.store import Store
 from tensorshare.scheduling.selection import Candidate, Verdict, best_pairs, judge_pairs
 
-AGREEING = 1.05  # the longest of a workload's last runs over the shortest
+# A workload's last runs agree if the longest is at most this many times the shortest.
+MOST_LENGTH_RATIO = 1.05
 
 
 def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
-    """A job with no `steps` gets the fewest of its workload's last three runs, if those agree.
+    """Return the batch, with `steps` filled in from earlier runs for the jobs that have none.
 
-    A single run counts only if it had the same command: the next of a sweep may well be shorter.
+    Such a job gets the fewest steps of its workload's last three runs, if those agree. A single run counts
+    only if it had the same command, since the next job of a sweep may well be shorter.
     """
     earlier = {key: store.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}}
 
     def learned(job: Job) -> Job:
         runs = [] if job.steps else earlier[job.profile_key]
         steps = [count for _, count in runs]
-        if not runs or not 0 < max(steps) <= AGREEING * min(steps):
+        if not runs or not 0 < max(steps) <= MOST_LENGTH_RATIO * min(steps):
             return job
         same = runs[0][0] == (job.cmd if isinstance(job.cmd, str) else list(job.cmd))
         return replace(job, steps=min(steps)) if same or len(runs) > 1 else job
@@ -39,7 +41,7 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
 
 
 class Planner:
-    """Judges the pairs of a batch for one kind of device, on which `free` is left for our jobs."""
+    """The judge of a batch's pairs on one kind of device. `free` is the memory available to our jobs."""
 
     def __init__(
         self, batch: Sequence[Job], learned: LearnedEstimates, device: DeviceInfo, free: Memory
@@ -61,6 +63,7 @@ class Planner:
         ]
 
     def estimates(self) -> Estimates:
+        """Return the estimated slowdown of each job beside each other one, and whether the two fit."""
         pairs, keys = list(permutations(self._jobs, 2)), {job.name: job.workload for job in self._jobs}
         found = self._predictor.predict(self._device.kind, [(a.workload, b.workload) for a, b in pairs])
         return Estimates.of(
@@ -72,11 +75,13 @@ class Planner:
         )
 
     def _fits(self, a: Candidate, b: Candidate) -> bool | None:
+        """Tell whether two jobs fit on the device together, or return None if that is unknown."""
         if self._device.exclusive or (self._device.kind, a.workload, b.workload) in self._predictor.oom_pairs:
             return False
         return check_memory([a.memory, b.memory], self._free).fits
 
     def pairs(self, pairing: Pairing) -> Pairs:
+        """Judge every pair, then choose the pinned pairs and the best pairs among the other jobs."""
         pinned, names = self.checked_pins(pairing), list(self._at)
         verdicts = self._judged(self._jobs, list(combinations(range(len(names)), 2)))
         forbidden = {(self._at[a], self._at[b]) for a, others in pairing.apart.items() for b in others}
@@ -97,7 +102,11 @@ class Planner:
         )
 
     def checked_pins(self, pairing: Pairing) -> list[tuple[int, int]]:
-        """Raises InputError if one is refused: a pin chooses among the pairs that keep the limits."""
+        """Return the pinned pairs, as positions in the batch.
+
+        Raises:
+            InputError: If one is refused. A pin only chooses among the pairs that keep the limits.
+        """
         pinned = [(self._at[a], self._at[b]) for a, b in pairing.pinned.items() if self._at[a] < self._at[b]]
         for (i, j), verdict in self._judged(self._jobs, pinned).items():
             if not verdict.allowed:
@@ -109,7 +118,7 @@ class Planner:
     def _judged(
         self, jobs: Sequence[Candidate], pairs: Sequence[tuple[int, int]]
     ) -> dict[tuple[int, int], Verdict]:
-        """Also refuses the pairs that the jobs' own options rule out."""
+        """Return a verdict on each pair, also refusing those that the jobs' own options rule out."""
         verdicts = judge_pairs(jobs, pairs, self._predictor, self._device, self._free)
         if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
             before = ancestors(self._batch)
@@ -125,15 +134,18 @@ class Planner:
         return verdicts
 
     def _least_limits(self, pairs: Sequence[tuple[int, int]], forbidden: set[tuple[int, int]]) -> list[float]:
+        """Return the lowest of `LIMITS` that would allow each pair, or NaN where none would."""
         from tensorshare.scheduling.budget.least_limits import least_limits
 
-        # What is refused even with no limit is refused for some other reason.
-        lax = [job._replace(budget=job.budget._replace(limit=math.inf)) for job in self._jobs]
-        verdicts = self._judged(lax, pairs)
-        open_ = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
-        both_ways = [(lax[a].workload, lax[b].workload) for pair in open_ for a, b in (pair, pair[::-1])]
+        # A pair that is refused even with no limit is refused for another reason, and has no least limit.
+        unlimited = [job._replace(budget=job.budget._replace(limit=math.inf)) for job in self._jobs]
+        verdicts = self._judged(unlimited, pairs)
+        possible = [pair for pair in pairs if verdicts[pair].allowed and pair not in forbidden]
+        both_ways = [
+            (unlimited[a].workload, unlimited[b].workload) for pair in possible for a, b in (pair, pair[::-1])
+        ]
         uppers = [e.upper or math.inf for e in self._predictor.predict(self._device.kind, both_ways)]
         bounds = list(zip(uppers[::2], uppers[1::2], strict=True))
-        found = least_limits([job.budget.remaining_s for job in lax], open_, bounds, LIMITS)
-        by_pair = dict(zip(open_, found, strict=True))
+        found = least_limits([job.budget.remaining_s for job in unlimited], possible, bounds, LIMITS)
+        by_pair = dict(zip(possible, found, strict=True))
         return [by_pair.get(pair, math.nan) for pair in pairs]

@@ -1,4 +1,4 @@
-"""The handle on a batch that has been submitted."""
+"""The `Run` class, a user's handle on a submitted batch, and the function that submits one."""
 
 import math
 import sys
@@ -31,22 +31,35 @@ if TYPE_CHECKING:
     import pandas
 
 _POLL_S = 0.1
-_STARTING_S = 60.0  # for which a job that has shown no step may yet turn out to be suspendable
-_DOUBT_S = 2.0  # for a status to be written afresh
+# A job that has shown no step may turn out to have a suspend method for this long.
+_METHOD_WAIT_STARTING_S = 60.0
+_METHOD_WAIT_STEPPING_S = 2.0  # A job that takes steps needs only the time for its status to be rewritten.
 _DECLINED = "could not be suspended, and runs on. Its log may say why."
 _NO_METHOD = (
     "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
     "catches given as suspend=, or cuda-checkpoint on the PATH."
 )
 _TELL_HOLDS_AFTER_S = 30.0
-_MOST_RESTARTS = 5  # of the supervisor in half a minute
+_MOST_RESTARTS = 5  # The supervisor may be restarted this often in half a minute.
 
-# Given jobs and a policy's name: the jobs with any length that is known, and the estimates.
+# An adviser takes jobs and a policy's name. It returns the jobs with any learned lengths, and estimates.
 Adviser = Callable[[list[Job], str], tuple[list[Job], Mapping[PairKey, Estimate]]]
 
 
 class Run:
-    """A batch in a lab's queue. It goes on if this object, or the whole notebook, goes away."""
+    """A batch of jobs in a lab's queue. It goes on if this object, or the whole notebook, goes away.
+
+    `Lab.run` and `Lab.runs` return runs. `name in run` tells whether a run has a job of that name.
+
+    Attributes:
+        id: The run's number in its lab.
+
+    Example:
+        >>> run = ts.Lab().run(ts.Job("python train.py", name="cnn"))
+        >>> run.status()
+        >>> print(run.logs("cnn", lines=20))
+        >>> report = run.wait()
+    """
 
     def __init__(
         self,
@@ -57,14 +70,22 @@ class Run:
         adviser: Adviser | None = None,
     ) -> None:
         self._store, self.id, self._adviser = store, number, adviser
-        # What a retry needs and the store does not keep.
-        self._given, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
+        # A retry needs each job's `env` and the user's own policy, which the store does not keep for it.
+        self._jobs_with_env, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
         self._restarts: list[float] = []
 
     def wait(self, timeout: float | None = None) -> Report:
-        """Block until every job has ended. An interrupt or a `TimeoutError` leaves the jobs running.
+        """Block until every job has ended, and return the report. A job's failure is not raised.
 
-        If for half a minute no job runs and none can start, as when the GPU is lost, a warning says why.
+        An interrupt leaves the jobs running. If for half a minute no job runs and none can start,
+        as when the GPU is lost, a warning says why.
+
+        Raises:
+            TimeoutError: If a job has not ended after `timeout` seconds. The jobs go on.
+
+        Example:
+            >>> report = run.wait(timeout=3600)
+            >>> report.to_frame()[["name", "state", "slowdown"]]
         """
         ran_at = time.monotonic()
 
@@ -83,7 +104,11 @@ class Run:
         return self.status()
 
     def status(self) -> Report:
-        """Where every job stands now."""
+        """Return a report of where every job stands now, without waiting.
+
+        Example:
+            >>> run.status().left_s
+        """
         self._open_ids()
         run = self._store.run(self.id)
         paces = self._store.paces(run.devices[0].kind)
@@ -105,32 +130,68 @@ class Run:
         return Report(run.policy, run.devices, entries, self._store.coruns(self.id), self._store.holds())
 
     def to_frame(self) -> "pandas.DataFrame":
+        """Return the present `status()` as a DataFrame with a row for each job.
+
+        Example:
+            >>> run.to_frame().query("state == 'failed'")
+        """
         return self.status().to_frame()
 
     @property
     def finished(self) -> bool:
+        """Whether every job has ended, successfully or not.
+
+        Example:
+            >>> if not run.finished:
+            ...     run.cancel()
+        """
         return not self._open_ids()
 
     @property
     def devices(self) -> list[str]:
+        """The names of the devices that this run's jobs may use.
+
+        Example:
+            >>> run.migrate("cnn", run.devices[-1])
+        """
         return [info.name for info in self._store.run(self.id).devices]
 
     def cancel(self, name: str | None = None) -> list[str]:
-        """End one job, or all. Returns the names of those that it ended, once their processes are gone."""
+        """End the named job, or all jobs. Return the names of those ended, once their processes are gone.
+
+        Example:
+            >>> run.cancel("cnn")
+            >>> run.cancel()
+        """
         jobs = self._store.request_cancel(self.id, None if name is None else self._job(name).name)
         self._wait_until(jobs.keys().isdisjoint, None)
         return list(jobs.values())
 
     def suspend(self, name: str) -> None:
-        """Have a job save and free its device, and keep it from starting until `resume`. Returns once it has.
+        """Have a job save its state and free its device, and put it on hold until `resume`.
+
+        The call returns once the device is free. A job that is still queued is just put on hold.
 
         Raises:
-            InputError: If the job is running and has no means to be suspended. It then runs on.
+            InputError: If the job has ended, or if it is running and has no suspend method or fails to
+                save. It then runs on.
+
+        Example:
+            >>> run.suspend("cnn")
+            >>> run.resume("cnn")
         """
         self._request(name, True, None, lambda row: row.status.state == "suspended")
 
     def resume(self, name: str) -> None:
-        """Put a suspended job back in the queue. One that has run before goes to its head."""
+        """Put a suspended job back in the queue. A job that has run before goes to the queue's head.
+
+        Raises:
+            InputError: If the job is neither suspended nor on hold.
+
+        Example:
+            >>> run.suspend("cnn")
+            >>> run.resume("cnn")
+        """
         row = self._open_job(name, "resumed")
         if not row.hold and row.status.state != "suspended":
             raise InputError(f"Job {name!r} is {row.status.state}, not suspended.")
@@ -138,9 +199,16 @@ class Run:
         self._open_ids()
 
     def migrate(self, name: str, device: str) -> None:
-        """Suspend a job, and resume it on another of the run's devices, such as "cuda:1", once that is free.
+        """Suspend a job, and resume it on another of the run's devices once that is free.
 
-        Returns when it has left the one that it was on.
+        The call returns when the job has left the device that it was on.
+
+        Raises:
+            InputError: If the run has no such device, or if the job has ended, has several workers, or has
+                no suspend method that lets it move.
+
+        Example:
+            >>> run.migrate("cnn", "cuda:1")
         """
         addresses = {info.name: info.address for info in self._store.run(self.id).devices}
         if not isinstance(device, str) or device not in addresses:
@@ -150,52 +218,72 @@ class Run:
         to = addresses[device]
         self._request(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
 
-    def _open_job(self, name: str, deed: str) -> JobRow:
+    def _open_job(self, name: str, participle: str) -> JobRow:
         if (row := self._job(name)).status.state in ENDED:
-            raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {deed}.")
+            raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {participle}.")
         return row
 
-    def _request(self, name: str, hold: bool, move_to: str | None, met: Callable[[JobRow], bool]) -> None:
-        """Wait until a job that is still starting shows its means, then ask, and wait for the answer."""
-        row, asked, doubted_at = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
+    def _request(self, name: str, hold: bool, move_to: str | None, is_met: Callable[[JobRow], bool]) -> None:
+        """Ask the supervisor to put a job on hold or to move it, and wait until `is_met` says that it has.
+
+        A job that is still starting is first given time to show whether it has a suspend method.
+        """
+        row, asked, no_method_since = self._open_job(name, "suspended" if hold else "moved"), False, math.inf
         stepped = False
         while row.id in self._open_ids():
             row, now = self._store.job_with_id(row.id), time.monotonic()
-            status, stays = row.status, row.status.device == move_to
-            if move_to and status.suspends_by == "cuda-checkpoint" and not stays:
+            status, already_there = row.status, row.status.device == move_to
+            if move_to and status.suspends_by == "cuda-checkpoint" and not already_there:
                 self._store.set_request(row.id, row.hold, None)
                 raise InputError(
                     f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was."
                 )
-            if status.stepping and not stepped:  # The short wait for its means begins only now.
-                stepped, doubted_at = True, math.inf
-            if status.state != "running" or status.suspends_by or (move_to and stays):
-                doubted_at = math.inf
+            if status.stepping and not stepped:  # The shorter wait for a suspend method begins only now.
+                stepped, no_method_since = True, math.inf
+            if status.state != "running" or status.suspends_by or (move_to and already_there):
+                no_method_since = math.inf
                 if not asked:
                     self._store.set_request(row.id, hold, move_to)
                     asked = True
-                if met(row):
+                if is_met(row):
                     return
-            elif now > (doubted_at := min(doubted_at, now)) + (_DOUBT_S if status.stepping else _STARTING_S):
+            elif now > (no_method_since := min(no_method_since, now)) + (
+                _METHOD_WAIT_STEPPING_S if status.stepping else _METHOD_WAIT_STARTING_S
+            ):
                 self._store.set_request(row.id, False, None)
                 raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
             time.sleep(_POLL_S)
 
     def add(self, jobs: Job | Iterable[Job]) -> None:
-        """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones."""
-        self._queue(as_batch(jobs), again=False)
+        """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones.
+
+        Raises:
+            InputError: If the run already has a job of the same name. Nothing has then been queued.
+
+        Example:
+            >>> run.add(ts.Job("python evaluate.py", name="evaluate", after="cnn"))
+        """
+        self._queue(as_batch(jobs), is_retry=False)
 
     def retry(self, job: str | Job) -> None:
-        """Queue a job that ended unfinished again. Its row then tells of the new attempt.
+        """Queue another attempt at a job that ended unfinished. Its row and log then show the new attempt.
 
-        It goes on from its last `ts.Checkpoint` if it has one, and the command is the same.
+        The job goes on from its last `ts.Checkpoint`, if it has one and the command is the same.
 
         Args:
-            job: Its name, or a job of that name to run in its place.
-        """
-        self._queue([job if isinstance(job, Job) else self._as_given(self._job(job))], again=True)
+            job: The job's name, or a job of that name to run in its place. `env` is never stored, so from
+                another notebook give the job itself if it had one.
 
-    def _queue(self, batch: list[Job], again: bool) -> None:
+        Raises:
+            InputError: If the job is done, or has not ended.
+
+        Example:
+            >>> run.retry("cnn")
+            >>> run.retry(ts.Job("python finetune.py --batch-size 16", name="lm"))
+        """
+        self._queue([job if isinstance(job, Job) else self._original_job(self._job(job))], is_retry=True)
+
+    def _queue(self, batch: list[Job], is_retry: bool) -> None:
         check_queue_size(len(batch))
         store, estimates = self._store, dict[PairKey, Estimate]()
         if self._adviser:
@@ -212,8 +300,8 @@ class Run:
                     )
                 store.set_own_policy(self.id, self._own_policy)
             for job, launch in zip(batch, launches, strict=True):
-                row = self._job(job.name) if again else store.job(self.id, job.name)
-                if row and not again:
+                row = self._job(job.name) if is_retry else store.job(self.id, job.name)
+                if row and not is_retry:
                     raise InputError(f"This run already has a job named {job.name!r}. Give it another name=.")
                 if row and row.status.state not in UNFINISHED:
                     raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
@@ -221,16 +309,27 @@ class Run:
                 queue(number := store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
                 if row and store.described(row.id)[0].cmd == job.cmd:
                     JobFolder.of(store.folder, number).inherit(JobFolder.of(store.folder, row.id))
-        self._given |= {job.name: job for job in batch if job.env}
+        self._jobs_with_env |= {job.name: job for job in batch if job.env}
 
     def logs(self, name: str, lines: int | None = None) -> str:
-        """What a job has written to stdout and stderr, or the last `lines` of it."""
+        """Return what a job has written to stdout and stderr, or the last `lines` of it.
+
+        Example:
+            >>> print(run.logs("cnn", lines=20))
+        """
         if lines is not None:
             check_count(least=0, lines=lines)
         return read_log(JobFolder.of(self._store.folder, self._job(name).id).log, lines)
 
     def follow(self, name: str, lines: int = 10) -> Iterator[str]:
-        """The last `lines` of a job's output, and then the rest as it comes, until this attempt ends."""
+        """Yield the last `lines` of a job's output, and then the rest as it comes, until this attempt ends.
+
+        The pieces of text are not split at the ends of lines.
+
+        Example:
+            >>> for text in run.follow("cnn"):
+            ...     print(text, end="")
+        """
         job = self._job(name).id
         log = JobFolder.of(self._store.folder, job).log
         while job in self._open_ids() and not log.exists():
@@ -239,14 +338,20 @@ class Run:
             with log.open(encoding="utf-8", errors="replace", newline="") as file:
                 yield "".join(deque(file, lines))
                 while True:
-                    going = job in self._open_ids()
+                    still_open = job in self._open_ids()
                     yield from iter(lambda: file.read(2**16), "")
-                    if not going:
+                    if not still_open:
                         return
                     time.sleep(_POLL_S)
 
     def events(self) -> "pandas.DataFrame":
-        """Every start, pause and end with its reason, in seconds since the run was submitted."""
+        """Return every start, pause, suspension and end, with its reason.
+
+        The column `time_s` counts seconds since the run was submitted.
+
+        Example:
+            >>> run.events().query("name == 'cnn'")
+        """
         began = self._store.run(self.id).submitted_at
         columns = {"time_s": "float64", "name": "str", "event": "str", "detail": "str"}
         rows = [
@@ -268,16 +373,17 @@ class Run:
             return job
         raise InputError(f"This run has no job named {name!r}.")
 
-    def _as_given(self, row: JobRow) -> Job:
+    def _original_job(self, row: JobRow) -> Job:
+        """Return a stored job as the user gave it, or raise `InputError` if its `env` is no longer known."""
         stored, env_names = self._store.described(row.id)
         if not env_names:
             return stored
-        if row.name not in self._given:
+        if row.name not in self._jobs_with_env:
             raise InputError(
                 f"Job {row.name!r} had an env ({', '.join(env_names)}), which is never stored. "
                 "Give the job itself: run.retry(job)."
             )
-        return self._given[row.name]
+        return self._jobs_with_env[row.name]
 
     def _wait_until(self, done: Callable[[set[int]], bool], timeout: float | None) -> None:
         began = time.monotonic()
@@ -289,7 +395,7 @@ class Run:
             time.sleep(_POLL_S)
 
     def _open_ids(self) -> set[int]:
-        """The jobs that have not ended. If their supervisor has died, this starts another."""
+        """Return the ids of the jobs that have not ended. If their supervisor has died, start another."""
         open_ids, lab = self._store.open_ids(self.id), self._store.folder
         if open_ids and control.ensure_running(lab):
             now = time.monotonic()
@@ -314,6 +420,13 @@ def submit(
     pairing: Pairing = NO_RULES,
     adviser: Adviser | None = None,
 ) -> Run:
+    """Store a new run and all of its jobs, make sure that a supervisor is running, and return the run.
+
+    Args:
+        dry_run: The settings of a run that only measures, or None for a real run.
+        own_policy: The user's own policy, pickled, or None if `policy` names a built-in one.
+        adviser: What supplies lengths and estimates for jobs that are added or retried later.
+    """
     with _queueing(store, len(jobs), estimates) as queue:
         at = time.time()
         number = store.add_run(at, policy, devices, dry_run, own_policy)
@@ -327,7 +440,7 @@ def submit(
 def _queueing(
     store: Store, count: int, estimates: Mapping[PairKey, Estimate]
 ) -> Iterator[Callable[[int, Launch], None]]:
-    """Queue all of the jobs or none, and see that a supervisor is running."""
+    """Yield a function that queues a job. All jobs are queued or none, and a supervisor is then started."""
     if sys.platform != "linux":
         raise TensorShareError("Jobs can be profiled and run on Linux only.")
     folders: list[JobFolder] = []
@@ -341,7 +454,7 @@ def _queueing(
         store.set_estimates(estimates)
         try:
             yield queue
-        except BaseException:  # before the rollback, after which these ids are anyone's
+        except BaseException:  # Clean up before the rollback, after which other jobs may get these ids.
             for folder in folders:
                 folder.discard_launch()
             raise

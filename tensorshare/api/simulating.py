@@ -1,4 +1,4 @@
-"""`ts.simulate`, and the questions that take many simulations."""
+"""`ts.simulate`, and `ts.compare` and `ts.devices_needed`, which each run many simulations."""
 
 import itertools
 import math
@@ -45,19 +45,31 @@ def simulate(
     """Play a trace through the live engine, on simulated devices that behave as `truth` says.
 
     Args:
-        trace: A path or DataFrame with `arrival_s`, and `job` and `steps` or else `duration_s`.
-        predictor: What the policy knows at the start. None: nothing is measured, not even profiles.
-        policy: A name, or a function from a view to a plan.
-        max_slowdown: For jobs that have none in the trace.
+        trace: A path or DataFrame with `arrival_s`, and either `job` and `steps` or `duration_s`.
+        truth: Each workload's speed and each pair's slowdown. Only the simulated devices read it.
+        predictor: What the policy knows at the start. With None, nothing is measured, not even profiles.
+        devices: The number of devices.
+        policy: A policy's name, or a function from a view to a plan.
+        max_slowdown: The limit for jobs that have none in the trace.
+        seed: It decides the noise, and the workloads of jobs that name none. One seed gives one result.
         hide_lengths: Keep each job's `steps` from the policy.
-        imperfect: False for no noise and no costs, or a `ts.Imperfections`.
-        poll_s: Ask the policy at least this often, for one of your own that goes by the clock.
-        suspendable: Whether the jobs can be suspended. By default they can, but under "tensorshare" and
+        imperfect: False for no noise and no costs, or a `ts.Imperfections` to choose them.
+        poll_s: Ask the policy at least this often. A policy of your own that goes by the clock needs this.
+        suspendable: Whether the jobs can be suspended. By default they can, except under "tensorshare" and
             "oracle", which are then simulated for unmodified scripts.
-        per_machine: Devices. A job of several workers takes as few machines as can be.
-        series, memory, device_memory_mib: As for `ts.pack`, by workload: what "corrgpu", "kube-knots" and
-            "gpucolo" decide from. A workload that is left out has its flat figures in `truth`.
-        power_w: What a device draws when idle, and at 100%.
+        per_machine: The number of devices in a machine. A multi-worker job takes as few machines as it can.
+        series, memory, device_memory_mib: The data from which "corrgpu", "kube-knots" and "gpucolo" decide,
+            by workload and as for `ts.pack`. A workload that is left out has its flat figures in `truth`.
+        power_w: The watts that a device draws when idle, and at 100%.
+        progress: Whether to show a bar, or a function of (done, total, doing) that may raise to cancel.
+
+    Raises:
+        PolicyError: If a policy of your own fails.
+
+    Example:
+        >>> trace, truth = ts.synthetic_trace(jobs=30), ts.datasets.gavel("v100")
+        >>> result = ts.simulate(trace, truth, devices=4, max_slowdown=1.5)
+        >>> result.summary()
     """
     check_setting(policy, devices, max_slowdown, seed)
     given = Given(series, memory, device_memory_mib)
@@ -90,11 +102,17 @@ def compare(
     cluster: str | None = None,
     progress: Progress = True,
 ) -> Comparison:
-    """`simulate` for each combination of `devices`, `policy`, `max_slowdown` and `seed`, which take lists.
+    """Simulate each combination of `devices`, `policy`, `max_slowdown` and `seed`, which all take lists.
+
+    The result has a row for each simulation. The arguments are those of `ts.simulate`, and these two.
 
     Args:
-        processes: How many of this machine's cores to spread them over.
+        processes: How many of this machine's cores to spread the simulations over.
         cluster: The address of a Ray cluster to spread them over instead, or "auto".
+
+    Example:
+        >>> trace, truth = ts.synthetic_trace(jobs=30), ts.datasets.gavel("v100")
+        >>> ts.compare(trace, truth, devices=[2, 4], policy=["dedicated", "tensorshare"])
     """
     check_count(most=1024, processes=processes)
     values = {"policy": policy, "devices": devices, "max_slowdown": max_slowdown, "seed": seed}
@@ -130,9 +148,17 @@ def devices_needed(
     power_w: tuple[float, float] = Power(),
     progress: Progress = True,
 ) -> Comparison:
-    """For each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
+    """Find, for each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
 
-    It bisects, so it assumes that more devices never mean more waiting.
+    The search bisects, so it assumes that more devices never mean more waiting. The other arguments are
+    those of `ts.simulate`, and `policy` takes a list.
+
+    Raises:
+        InputError: If no number of devices is enough, as when start-up alone takes longer than that.
+
+    Example:
+        >>> trace, truth = ts.synthetic_trace(jobs=30), ts.datasets.gavel("v100")
+        >>> ts.devices_needed(trace, truth, p95_wait_s=600).to_frame()[["policy", "devices"]]
     """
     policies = listed("policy", policy)
     check_positive(p95_wait_s=p95_wait_s)
@@ -165,7 +191,10 @@ def devices_needed(
 
 
 def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[int, float]:
-    """By seed, which decides the workloads. Devices and limits change only the noise."""
+    """Return the GPU-hours under "dedicated" for each seed, simulating any that `results` lacks.
+
+    The seed decides the workloads. The number of devices and the limits change only the noise.
+    """
     hours = {r.setting.seed: r.summary()["gpu_hours"] for r in results if r.setting.policy == "dedicated"}
     for _, devices, limit, seed in (result.setting for result in results):
         if seed not in hours:
@@ -177,6 +206,7 @@ def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[
 
 @contextmanager
 def _counting(jobs: int | None, progress: Progress) -> Iterator[Callable[[], object]]:
+    """Yield a function that reports progress, to be called each time that a simulated job ends."""
     ended = itertools.count(1)
     with reporting(progress) as report:
         yield lambda: report(next(ended), jobs, "Simulating jobs")

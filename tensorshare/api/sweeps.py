@@ -1,4 +1,4 @@
-"""Jobs from a grid of parameters."""
+"""`ts.sweep`, which turns a grid of parameters into jobs."""
 
 import math
 import re
@@ -21,18 +21,25 @@ def sweep(
     profile_by: str | Iterable[str] = (),
     **options: Any,
 ) -> list[Job]:
-    """A job for each combination of the grid's values. They share one profile and one owner.
+    """Return a job for each combination of the grid's values. The jobs share one profile and one owner.
 
     Args:
-        cmd: Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
+        cmd: The command. Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
+        grid: The values of each parameter, by its name.
         profile_by: Parameters that change speed or memory, such as a batch size. Each value gets a profile.
-        options: Passed to every `Job`. `name` goes before the values in each job's name.
+        options: Arguments for every `Job`. A `name` goes before the values in each job's name.
+
+    Example:
+        >>> jobs = ts.sweep("python train.py", {"lr": [0.1, 0.01], "seed": range(3)}, steps=5000)
+        >>> jobs[0].name, jobs[0].cmd
+        ('lr=0.1 seed=0', 'python train.py --lr 0.1 --seed 0')
+        >>> jobs = ts.sweep("python train.py -b {batch}", {"batch": [32, 64]}, profile_by="batch")
     """
     if not isinstance(grid, Mapping) or not grid or not all(isinstance(key, str) and key for key in grid):
         raise InputError(f"grid must map names to values, such as {{'lr': [0.1, 0.01]}}, not {grid!r}.")
-    own = [profile_by] if isinstance(profile_by, str) else list(profile_by)
-    if strange := set(own) - grid.keys():
-        raise InputError(f"profile_by names {strange.pop()!r}, which is not in the grid.")
+    profiled_keys = [profile_by] if isinstance(profile_by, str) else list(profile_by)
+    if unknown := set(profiled_keys) - grid.keys():
+        raise InputError(f"profile_by names {unknown.pop()!r}, which is not in the grid.")
     values = {key: [str(value) for value in listed(f"The grid's {key}", some)] for key, some in grid.items()}
     check_queue_size(math.prod(map(len, values.values())))
     template, jobs = Job(cmd, **options), []
@@ -41,7 +48,7 @@ def sweep(
         words = {key: f"{key}={value}" for key, value in chosen.items()}
         given: dict[str, Any] = {
             "name": " ".join(filter(None, [options.get("name"), *words.values()])),
-            "workload": " ".join([template.profile_key, *(words[key] for key in own)]),
+            "workload": " ".join([template.profile_key, *(words[key] for key in profiled_keys)]),
             "family": template.family,
             "owner": template.owner or template.name,
         }
@@ -50,7 +57,8 @@ def sweep(
 
 
 def _filled(cmd: str | tuple[str, ...], values: Mapping[str, str]) -> str | list[str]:
-    slot = rf"(?<!\$)\{{(?P<key>{'|'.join(map(re.escape, values))})\}}"  # ${name} is the shell's
+    """Return the command with each `{name}` replaced by its value, and the other values added as flags."""
+    slot = rf"(?<!\$)\{{(?P<key>{'|'.join(map(re.escape, values))})\}}"  # ${name} is left to the shell.
     used = set(re.findall(slot, cmd if isinstance(cmd, str) else "\0".join(cmd)))
     flags = [word for key, value in values.items() if key not in used for word in (f"--{key}", value)]
     if not isinstance(cmd, str):
@@ -59,7 +67,7 @@ def _filled(cmd: str | tuple[str, ...], values: Mapping[str, str]) -> str | list
     def fill(found: re.Match[str]) -> str:
         if found["key"]:
             return shlex.quote(values[found["key"]])
-        quote = found[0][0]  # within quotes: close them, give the value, and open them again
+        quote = found[0][0]  # Within quotes, close them, give the value, and open them again.
         return re.sub(slot, lambda m: f"{quote}{shlex.quote(values[m['key']])}{quote}", found[0])
 
     if flags and re.search(r"[|;&#<>]", re.sub(QUOTED, "", cmd.rpartition("&&")[2])):

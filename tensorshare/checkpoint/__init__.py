@@ -1,1 +1,1 @@
-"""Saves and restores a training script from inside. It needs the standard library alone."""
+"""Saving and restoring a training script from inside. This package needs only the standard library."""

@@ -1,7 +1,8 @@
-"""`ts.Checkpoint`: the two lines that let a training script be suspended, and resumed on any device.
+"""`ts.Checkpoint`, which lets a training script be suspended, and resumed on any device.
 
-It runs in the job, and talks through the job's folder. It keeps `offer` up to date, looks for `leave`
-between iterations, saves into `checkpoints/`, and then makes `saved`, on which the keeper ends the job.
+It runs inside the job, and communicates through files in the job's folder. It keeps `offer` up to date, and
+looks for `leave` between iterations. On finding that, it saves into `checkpoints/` and then makes `saved`,
+at which the keeper, the process that watches over the job, ends it.
 """
 
 import copy
@@ -40,31 +41,44 @@ Item = TypeVar("Item")
 
 
 @dataclass
-class _Place:
-    """Where one loop stands."""
+class _LoopPosition:
+    """How far one of the script's loops has come.
 
-    turn: int  # among the loops that began directly inside the same iteration, or at the top
-    done: int  # items
-    random: list[Any]  # as it began, which decides the order of a shuffled loader
-    inner: int = 0  # loops begun in this iteration
+    Attributes:
+        turn: The loop's index among those begun directly inside the same outer iteration, or at top level.
+        done: The number of items that it has finished.
+        random: The random states as it began, which decide the order of a shuffled loader.
+        inner: The number of loops that have begun directly inside its present iteration.
+    """
+
+    turn: int
+    done: int
+    random: list[Any]
+    inner: int = 0
 
 
 class Checkpoint:
-    """Saves a script's state at each suspension, and now and then. Restores it on the next start.
+    """A training script's state, which is saved at each suspension and restored on the next start.
 
-    ```python
-    checkpoint = ts.Checkpoint(model, optimizer, scheduler, scaler)
-    for epoch in checkpoint.loop(range(10)):
-        for batch in checkpoint.loop(loader):
-            ...
-    ```
+    Make it once the model and optimizer exist, and wrap the script's loops in `loop`. With several ranks,
+    make it after `init_process_group`. A dry run neither reads nor writes the file.
 
     Args:
         parts: Anything with `state_dict` and `load_state_dict`, a dict of values, or a random generator.
             The global random states of Python, numpy and torch are always saved. If a loader has a
             generator of its own for all epochs, give that too.
-        every_s: Also save this often, so that a retry after a crash loses no more.
-        path: The file. Default: one in the job's folder; outside a run, nothing is then saved.
+        every_s: Also save this often, so that a retry after a crash loses no more than that.
+        path: The file to save to. The default is one in the job's folder, so that outside a run nothing
+            is saved. The file is a pickle, so load only your own.
+
+    Raises:
+        InputError: If a part cannot be saved, or the file is unreadable or holds other kinds of parts.
+
+    Example:
+        >>> checkpoint = ts.Checkpoint(model, optimizer, scheduler, scaler)
+        >>> for epoch in checkpoint.loop(range(10)):
+        ...     for batch in checkpoint.loop(loader):
+        ...         train_step(batch)
     """
 
     def __init__(
@@ -72,7 +86,7 @@ class Checkpoint:
     ) -> None:
         if every_s != float("inf"):
             check_positive(every_s=every_s)
-        parts = tuple(part for part in parts if part is not None)  # a scaler that is switched off
+        parts = tuple(part for part in parts if part is not None)  # A scaler that is switched off is None.
         for part in parts:
             if not (
                 hasattr(part, "load_state_dict") or isinstance(part, dict) or randomness.is_generator(part)
@@ -86,21 +100,27 @@ class Checkpoint:
         dry_run, folder = "TENSORSHARE_PROFILING" in os.environ, os.environ.get(FOLDER_VARIABLE)
         rank, self._ranks = find_ranks()
         self._path = None if dry_run else _file(path, folder, rank)
-        self._speaks = int(os.environ.get("LOCAL_RANK", rank)) == 0  # for the ranks on its machine
-        able = os.environ.get(SUSPEND_VARIABLE) != "never"
-        self._folder = Path(folder) if folder and able and not dry_run else None
+        # The first rank on each machine writes the offer for all of the ranks there.
+        self._writes_offer = int(os.environ.get("LOCAL_RANK", rank)) == 0
+        suspendable = os.environ.get(SUSPEND_VARIABLE) != "never"
+        self._folder = Path(folder) if folder and suspendable and not dry_run else None
         self._every_s, self._saved_at, self._looked_at = every_s, time.monotonic(), 0.0
         self._asked = False
-        self._places = [_Place(0, 0, [])]  # the script itself, and then each loop that it is in
+        # The first position stands for the script itself, and the others for the loops that it is in.
+        self._positions = [_LoopPosition(0, 0, [])]
         self._saved = self._latest(self._path) if self._path else None
-        self._number = self._saved["number"] if self._saved else 0  # of the latest save
-        self._told: dict[str, Any] = {"steps": self._saved["steps"] if self._saved else 0, "open": False}
+        self._number = self._saved["number"] if self._saved else 0  # This is the latest save's number.
+        self._offer: dict[str, Any] = {"steps": self._saved["steps"] if self._saved else 0, "open": False}
         if self._saved:
             self._restore_parts(self._saved)
-        self._tell()
+        self._update_offer()
 
     def _latest(self, path: Path) -> dict[str, Any] | None:
-        """A rank's new file replaces its old one only once every rank's is whole."""
+        """Return the state of the latest save, or None if there is none.
+
+        A rank's new file replaces its old one only once every rank's is whole. A rank that was killed just
+        before that is one save behind, and catches up here from its partial file.
+        """
         saved = _read(path) if path.exists() else None
         if self._ranks is None:
             return saved
@@ -113,44 +133,52 @@ class Checkpoint:
         return saved
 
     def loop(self, items: Iterable[Item]) -> Iterator[Item]:
-        """The items from where the job left off. It may be suspended before each. Loops can be nested.
+        """Yield the items from where the job left off. The job may be suspended after any iteration.
 
-        A loader is read again up to that point, from the same random state, so that its order is the same.
+        Loops can be nested. On resuming, a loader is read again up to its position, from the same random
+        state, so that its order is the same.
+
+        Example:
+            >>> totals = {"sum": 0}
+            >>> checkpoint = ts.Checkpoint(totals)
+            >>> for number in checkpoint.loop(range(100)):
+            ...     totals["sum"] += number
         """
-        outer, own = self._places[-1], [*self._generators, *randomness.generators_of(items)]
+        outer, own = self._positions[-1], [*self._generators, *randomness.generators_of(items)]
         turn, outer.inner = outer.inner, outer.inner + 1
-        saved = _Place(**self._saved["places"][len(self._places) - 1]) if self._saved else None
+        saved = _LoopPosition(**self._saved["places"][len(self._positions) - 1]) if self._saved else None
         if saved and turn < saved.turn:
-            return  # it had ended
-        place = saved or _Place(turn, 0, randomness.state(own))
+            return  # This loop had already ended when the checkpoint was saved.
+        position = saved or _LoopPosition(turn, 0, randomness.state(own))
         if saved:
             randomness.restore(saved.random, own)
-        iterator: Iterator[Any] = iter(items[place.done :] if isinstance(items, range) else items)
+        iterator: Iterator[Any] = iter(items[position.done :] if isinstance(items, range) else items)
         if not isinstance(items, range):
-            deque(islice(iterator, place.done), maxlen=0)
-        place.inner = 0
-        self._places.append(place)
-        depth = len(self._places) - 1
+            deque(islice(iterator, position.done), maxlen=0)
+        position.inner = 0
+        self._positions.append(position)
+        depth = len(self._positions) - 1
         try:
             if self._saved and len(self._saved["places"]) == depth:
-                # Again, since the code that led here has run a second time.
+                # Restore the parts again, since the code that led here has run a second time.
                 self._restore_parts(self._saved)
                 randomness.restore(self._saved["random"], own)
                 self._saved = None
             if depth == 1:
-                self._tell(open=True)
+                self._update_offer(open=True)
             for item in iterator:
                 yield item
                 if self._saved:
                     raise InputError(f"{self._path} was saved in a loop that the script no longer reaches.")
-                place.done, place.inner = place.done + 1, 0
+                position.done, position.inner = position.done + 1, 0
                 self._between_iterations(own)
         finally:
-            del self._places[depth:]
+            del self._positions[depth:]
             if depth == 1:
-                self._tell(open=False)
+                self._update_offer(open=False)
 
     def _between_iterations(self, own: list[Any]) -> None:
+        """Save if a suspension is requested or a save is due. If the save fails, the training goes on."""
         if self._path is None:
             return
         if (now := time.monotonic()) >= self._looked_at + LOOK_EVERY_S:
@@ -161,45 +189,46 @@ class Checkpoint:
         if not (asked or due):
             return
         self._asked = False
-        self._tell(saving=True)
+        self._update_offer(saving=True)
         try:
             self._save(self._path, own)
-        except (OSError, RuntimeError) as error:  # torch reports a full disk as the second
+        except (OSError, RuntimeError) as error:  # A full disk is a RuntimeError in torch.
             print(f"tensorshare: no checkpoint was saved, and training goes on: {error}", file=sys.stderr)
-            self._tell(saving=False, open=False)
+            self._update_offer(saving=False, open=False)
             if self._folder:
                 (self._folder / LEAVE).unlink(missing_ok=True)
         else:
             if asked:
                 sys.stdout.flush()
                 installed().leave(SAVED)
-            self._tell(saving=False, open=True, save_s=time.monotonic() - now)
+            self._update_offer(saving=False, open=True, save_s=time.monotonic() - now)
         self._saved_at = time.monotonic()
 
     def _save(self, path: Path, own: list[Any]) -> None:
+        """Write the state to a partial file, which replaces `path` once every rank has written its own."""
         state = {
             "format": FORMAT,
             "number": self._number + 1,
-            "steps": self._told["steps"] + installed().steps_taken(),
+            "steps": self._offer["steps"] + installed().steps_taken(),
             "kinds": [type(part).__name__ for part in self._parts],
             "parts": [part.state_dict() if hasattr(part, "state_dict") else part for part in self._parts],
             "random": randomness.state(own),
-            "places": [vars(place) for place in self._places[1:]],
+            "places": [vars(position) for position in self._positions[1:]],
         }
-        partial, whole = _partial(path), False
+        partial, written = _partial(path), False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.unlink(missing_ok=True)  # it may be linked to an earlier attempt's
+            partial.unlink(missing_ok=True)  # It may be linked to an earlier attempt's file.
             with partial.open("wb") as file:
                 (sys.modules["torch"].save if "torch" in sys.modules else pickle.dump)(state, file)
                 file.flush()
                 os.fsync(file.fileno())
-            whole = True
+            written = True
         finally:
-            lacking = self._ranks.most(not whole)[0] if self._ranks else not whole
-            if lacking and partial.exists():
+            any_failed = self._ranks.most(not written)[0] if self._ranks else not written
+            if any_failed and partial.exists():
                 partial.unlink()
-        if lacking:
+        if any_failed:
             raise OSError("another rank could not save")
         self._number += 1
         partial.replace(path)
@@ -218,13 +247,14 @@ class Checkpoint:
                 part.clear()
                 part.update(copy.deepcopy(saved))
 
-    def _tell(self, **news: Any) -> None:
-        self._told |= news
-        if self._folder and self._speaks:
+    def _update_offer(self, **changes: Any) -> None:
+        """Rewrite the file `offer`, which says whether the job can be suspended and how its saving stands."""
+        self._offer |= changes
+        if self._folder and self._writes_offer:
             try:
-                (draft := self._folder / f"{OFFER}.new").write_text(json.dumps(self._told))
+                (draft := self._folder / f"{OFFER}.new").write_text(json.dumps(self._offer))
                 draft.replace(self._folder / OFFER)
-            except OSError:  # a full disk or a deleted lab must not end the training
+            except OSError:  # A full disk or a deleted lab must not end the training.
                 return
 
 
@@ -233,10 +263,12 @@ def _partial(path: Path) -> Path:
 
 
 def _file(path: str | os.PathLike[str] | None, folder: str | None, rank: int) -> Path | None:
+    """Return the path of this rank's checkpoint, or None outside a run if the user gave no `path`."""
     if path is not None:
         given = Path(path).expanduser().resolve()
         return given if rank == 0 else given.with_name(f"{given.name}.{rank}")
-    # By script and arguments, since one job may run several. Its folder may differ between machines.
+    # The name depends on the script and its arguments, since one job may run several scripts.
+    # The working folder is left out of it, since that may differ between machines.
     words = [word.replace(str(Path.cwd()), ".") for word in sys.argv]
     name = hashlib.sha256(json.dumps([*words, rank]).encode()).hexdigest()[:16]
     return Path(folder, CHECKPOINTS, name) if folder else None

@@ -1,4 +1,4 @@
-"""The state of a script's random generators. No library is imported that the script has not."""
+"""Saving and restoring a script's random generators, without importing a library that the script has not."""
 
 import random
 import sys
@@ -6,17 +6,21 @@ from typing import Any
 
 
 def is_generator(part: object) -> bool:
-    """Python's, numpy's two kinds, or torch's."""
+    """Tell whether `part` is a random generator: Python's, either of numpy's two kinds, or torch's."""
     return any(hasattr(part, name) for name in ("setstate", "set_state", "bit_generator"))
 
 
 def generators_of(loader: object) -> list[Any]:
-    """Those that a torch loader and its sampler were given."""
+    """Return the random generators that a torch loader and its sampler were given."""
     owners = (loader, getattr(loader, "sampler", None))
     return [generator for owner in owners if is_generator(generator := getattr(owner, "generator", None))]
 
 
 def state(generators: list[Any]) -> list[Any]:
+    """Return the global random states of Python, numpy, torch and CUDA, and then those of `generators`.
+
+    The state of a library that is not in use is None.
+    """
     numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
     return [
         random.getstate(),
@@ -28,6 +32,7 @@ def state(generators: list[Any]) -> list[Any]:
 
 
 def restore(states: list[Any], generators: list[Any]) -> None:
+    """Set the global random states, and those of the same `generators`, to what `state` returned."""
     of_python, of_numpy, of_torch, of_cuda, *others = states
     random.setstate(of_python)
     if of_numpy is not None:

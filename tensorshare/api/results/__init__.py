@@ -1,1 +1,1 @@
-"""What the API returns. Each result displays itself, and has `to_frame()`."""
+"""The results that the API returns. Each displays itself, and has `to_frame()`."""

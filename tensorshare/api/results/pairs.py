@@ -1,4 +1,4 @@
-"""What `Lab.select_pairs` returns."""
+"""The table of chosen and refused pairs that `Lab.select_pairs` returns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from tensorshare.scheduling.selection import Verdict
 if TYPE_CHECKING:
     import pandas
 
-LIMITS = [round(1 + step / 20, 2) for step in range(41)]
+LIMITS = [round(1 + step / 20, 2) for step in range(41)]  # `least_limits` tries these: 1, 1.05, ... 3.
 _COLUMNS = {
     "job": "str",
     "partner": "str",
@@ -24,11 +24,16 @@ _COLUMNS = {
 
 
 class Pairs(Table):
-    """A row for each possible pair, the chosen ones first, each with its reason.
+    """A table with a row for each possible pair, the chosen ones first, each with its reason.
 
     Attributes:
-        pairs: The chosen pairs, by name.
-        alone: The jobs that have no partner.
+        pairs: The chosen pairs, as the names of their jobs.
+        alone: The names of the jobs that have no partner.
+
+    Example:
+        >>> choice = lab.select_pairs(jobs)
+        >>> choice.pairs, choice.alone
+        >>> choice.to_frame().query("not allowed")[["job", "partner", "reason"]]
     """
 
     def __init__(
@@ -74,11 +79,24 @@ class Pairs(Table):
         super().__init__(heading, _COLUMNS, rows, ["job", "partner", "chosen", "saved_s", "reason"], notes)
 
     def estimates(self) -> Estimates:
-        """Those that the choice rests on, as `predict` returns them."""
+        """Return the estimates that the choice rests on, as `Lab.predict` returns them.
+
+        Example:
+            >>> lab.select_pairs(jobs).estimates().to_frame()
+        """
         return self._estimates()
 
     def least_limits(self, names: Collection[str] | None = None) -> "pandas.DataFrame":
-        """For each pair of these jobs, the lowest of 1, 1.05, ... 3 that allows it as the limit of both."""
+        """Return, for each pair, the lowest `max_slowdown` that would allow it if both jobs had that limit.
+
+        The limits tried are 1, 1.05, ... 3. `least_limit` is NaN for a pair that none of them allows.
+
+        Args:
+            names: Give only the pairs among these jobs. The default is all jobs.
+
+        Example:
+            >>> lab.select_pairs(jobs).least_limits().sort_values("least_limit")
+        """
         wanted = [names is None or name in names for name in self._names]
         pairs = [(i, j) for i, j in self._judged if wanted[i] and wanted[j]]
         values = {

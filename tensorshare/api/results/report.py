@@ -1,4 +1,4 @@
-"""What `Run.wait` and `Run.status` return."""
+"""The report of a run, which `Run.wait` and `Run.status` return."""
 
 import heapq
 import os
@@ -66,12 +66,21 @@ _CORUN_COLUMNS = {
 
 @dataclass(frozen=True)
 class Entry:
+    """What a report needs to know about one job.
+
+    Attributes:
+        submitted_s: When this attempt was queued, in seconds since the run was submitted.
+        pace: The seconds for a step and the seconds before the first, from the job's profile if it has one.
+        history: A function that returns the job's history, which is read only when it is wanted.
+        objective: The job's latency objective, if it is a service.
+    """
+
     name: str
     max_slowdown: float
     steps: int | None
     attempt: int
-    submitted_s: float  # after the run was
-    pace: tuple[float, float] | None  # from its profile: seconds for a step, and before the first
+    submitted_s: float
+    pace: tuple[float, float] | None
     status: Status
     history: Callable[[], History]
     objective: Objective | None = None
@@ -79,7 +88,11 @@ class Entry:
 
     @property
     def left_s(self) -> float | None:
-        """From its launch if it is queued, and else at its pace so far, suspensions aside."""
+        """The job's remaining time in seconds, or None if that is unknown.
+
+        A queued job's is counted from its launch. Once a job has taken steps, it follows the job's pace
+        so far, leaving suspensions out.
+        """
         status = self.status
         if status.state in ENDED:
             return 0.0
@@ -93,11 +106,18 @@ class Entry:
 
     @property
     def left_error_s(self) -> float | None:
-        """Either way, from the sample of its own steps. It does not cover a change of company."""
+        """The error of `left_s` in either direction, from the sample of the job's own steps.
+
+        It does not cover a change of partner.
+        """
         error, left_s = self.status.remaining_error, self.left_s
         return None if error is None or left_s is None else error * left_s
 
     def times(self) -> dict[str, float | None]:
+        """Return `launch_s` and `end_s`, in seconds since the run was submitted.
+
+        Both are None before the job's launch. For a running job, `end_s` is now.
+        """
         status = self.status
         if status.queued_s is None:
             return {"launch_s": None, "end_s": None}
@@ -106,12 +126,17 @@ class Entry:
 
 
 class Report(Table):
-    """A row for each job of a run.
+    """A table with a row for each job of a run, as the run stood when the report was made.
 
     Attributes:
-        left_s: Until the run ends, if no job that is still queued shares. None if a length is unknown.
-        holds: Why queued jobs cannot start, if it is not for want of a free slot.
-        service_notes: How each service stands against its objective.
+        left_s: The seconds until the run ends, if no job that is still queued shares a device.
+            It is None if a job's length is unknown.
+        holds: Sentences that say why a device takes no queued job, unless it is just full.
+        service_notes: Sentences that say how each service stands against its objective.
+
+    Example:
+        >>> report = run.wait()
+        >>> report.to_frame()[["name", "state", "slowdown", "max_slowdown", "partners"]]
     """
 
     def __init__(
@@ -146,7 +171,7 @@ class Report(Table):
                 notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
         self._services = [(entry, entry.objective) for entry in entries if entry.objective]
         self.service_notes = [
-            note for e, goal in self._services for note in services.notes(e.name, goal, e.status)
+            note for e, objective in self._services for note in services.notes(e.name, objective, e.status)
         ]
         notes += self.service_notes
         if metered := [entry.status.energy_j for entry in entries if entry.status.energy_j is not None]:
@@ -168,18 +193,33 @@ class Report(Table):
         super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
 
     def _label(self, status: Status) -> str:
+        """Return the names of a job's devices, followed by the kind of the last one."""
         labels = [self._labels[address] for address in status.addresses if address in self._labels]
         return " ".join([label.partition(", ")[0] for label in labels[:-1]] + labels[-1:])
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_frame()`, such that a spreadsheet takes no name or log for a formula."""
+        """Write `to_frame()` as CSV. Text that a spreadsheet would take for a formula gets an apostrophe.
+
+        Example:
+            >>> run.wait().to_csv("report.csv")
+        """
         table = self.to_frame().astype(object)
         rows = table.where(table.notna(), None).to_numpy().tolist()
         cells = ([", ".join(v) if isinstance(v, list) else v for v in row] for row in rows)
         replace_files([(path, text_of(list(table.columns), cells).encode("utf-8-sig"))])
 
     def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
-        """Up to 128 points for each job that has shared or left, each the peak since the one before."""
+        """Return `projected_slowdown` and `paused_s` over time, for jobs that have shared or been suspended.
+
+        A job has up to 128 points, each of which is the peak since the one before. The column `time_s`
+        counts seconds since the run was submitted.
+
+        Args:
+            names: The name of one job, or of several. The default is all jobs.
+
+        Example:
+            >>> run.status().history("cnn")
+        """
         rows = []
         for name in self._entries if names is None else [names] if isinstance(names, str) else names:
             if (entry := self._entries.get(name)) is None:
@@ -190,13 +230,20 @@ class Report(Table):
         )
 
     def stays(self) -> "pandas.DataFrame":
-        """Where each job has been, in seconds since the run was submitted. Up to 100 rows for each worker."""
+        """Return where each job has been: a row for each device of each of its segments.
+
+        A segment lasts from a start or a resumption until the job is suspended or ends. Times are in
+        seconds since the run was submitted. There are up to 100 rows for each worker.
+
+        Example:
+            >>> run.status().stays().query("name == 'cnn'")
+        """
         rows = []
         for name, entry in self._entries.items():
-            stays: list[Any] = [
+            segments: list[Any] = [
                 (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.segments
             ]
-            for address, start_s, end_s in stays or [
+            for address, start_s, end_s in segments or [
                 (at, *entry.times().values()) for at in entry.status.addresses
             ]:
                 if start_s is not None:
@@ -206,12 +253,22 @@ class Report(Table):
         return Table("", _SEGMENT_COLUMNS, rows).to_frame()
 
     def services(self) -> "pandas.DataFrame":
-        """Each service's latency against its objective, and in how many windows that was met."""
+        """Return each service's latency against its objective, and in how many windows that was met.
+
+        Example:
+            >>> run.status().services()[["name", "latency_s", "objective_s", "windows", "windows_met"]]
+        """
         rows = [services.summary(entry.name, objective, entry.status) for entry, objective in self._services]
         return Table("", services.COLUMNS, rows).to_frame()
 
     def latencies(self) -> "pandas.DataFrame":
-        """Each service's windows, with its trainer's speed. Past 256, a row is the worst of several."""
+        """Return each service's latency in each window of time, with the speed of the trainer beside it.
+
+        Once a service has had over 256 windows, a row stands for several and has their worst latency.
+
+        Example:
+            >>> run.status().latencies()[["name", "time_s", "latency_s", "trainer_share"]]
+        """
         rows = [
             row
             for entry, objective in self._services
@@ -220,7 +277,13 @@ class Report(Table):
         return Table("", services.WINDOW_COLUMNS, rows).to_frame()
 
     def coruns(self) -> "pandas.DataFrame":
-        """Predicted against measured slowdown for each job and partner, while both ran freely."""
+        """Return the predicted and the measured slowdown of each job beside each partner, while both ran.
+
+        Time in which either job was paused is left out.
+
+        Example:
+            >>> run.wait().coruns()[["job", "partner", "predicted", "slowdown"]]
+        """
         rows = [
             vars(corun) | {"job": job, "partner": partner, "device": corun.device_kind}
             for job, partner, corun in self._coruns
@@ -229,6 +292,10 @@ class Report(Table):
 
 
 def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:
+    """Return the seconds until all jobs end, if the waiting ones take idle devices in turn.
+
+    The result is None if any job's remaining time is unknown.
+    """
     busy: dict[str | None, float] = {device.address: 0.0 for device in devices}
     queued = []
     for entry in entries:

@@ -1,4 +1,4 @@
-"""What a report says of services."""
+"""The rows and notes in which a run's report describes its services."""
 
 from tensorshare.core.objective import Objective
 from tensorshare.core.records import ENDED, Status
@@ -28,6 +28,7 @@ WINDOW_COLUMNS = {
 
 
 def summary(name: str, objective: Objective, status: Status) -> Row:
+    """Return a service's row in `Report.services`."""
     serving = status.serving or Serving()
     return vars(serving) | {
         "name": name,
@@ -39,6 +40,7 @@ def summary(name: str, objective: Objective, status: Status) -> Row:
 
 
 def windows(name: str, objective: Objective, status: Status, submitted_s: float) -> list[Row]:
+    """Return a service's rows in `Report.latencies`, timed from the submission of its run."""
     return [
         window._asdict()
         | {"name": name, "time_s": submitted_s + window.end_s, "objective_s": objective.latency_s}
@@ -47,6 +49,7 @@ def windows(name: str, objective: Objective, status: Status, submitted_s: float)
 
 
 def notes(name: str, objective: Objective, status: Status) -> list[str]:
+    """Return sentences that say how a service stands against its objective."""
     if (serving := status.serving) is None:
         return []
     found, limit = [], f"{objective.statistic} objective of {in_words(objective.latency_s)}"
@@ -65,4 +68,5 @@ def notes(name: str, objective: Objective, status: Status) -> list[str]:
 
 
 def in_words(seconds: float) -> str:
+    """Return a duration as text, in milliseconds if it is under a second."""
     return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:,.2f} s"

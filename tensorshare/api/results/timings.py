@@ -1,4 +1,4 @@
-"""What `Lab.measure_pairs` returns."""
+"""The table of measured slowdowns that `Lab.measure_pairs` returns."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,14 @@ _COLUMNS = {"job": "str", "partner": "str", "slowdown": "float64", "seconds": "f
 
 
 class Timings(Table):
-    """Two rows for each pair that was timed, one for each job. `names` is by workload."""
+    """A table with two rows for each pair that was timed: each job's slowdown beside the other.
+
+    Args:
+        names: The name of the job to show for each workload.
+
+    Example:
+        >>> lab.measure_pairs(jobs).to_frame()[["job", "partner", "slowdown"]]
+    """
 
     def __init__(
         self, device_kind: str, names: Mapping[str, str], timings: Sequence[Timing], notes: Sequence[str]

@@ -1,4 +1,4 @@
-"""What `Lab.usage` returns."""
+"""The table of the devices' utilisation and memory that `Lab.usage` returns."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,13 @@ _COLUMNS = {
 
 
 class DeviceUsage(Table):
-    """A row for each device. "Our" part is that of this lab's jobs, and the rest is other programs'."""
+    """A table with a row for each device, which gives its utilisation and memory.
+
+    The `our_` columns are the part that belongs to this lab's jobs. The rest belongs to other programs.
+
+    Example:
+        >>> lab.usage().to_frame()[["device", "memory_mib", "our_memory_mib"]]
+    """
 
     def __init__(self, readings: Sequence[tuple[DeviceInfo, list[str], Occupancy]]) -> None:
         at = time.time()
