@@ -1,1 +1,1 @@
-"""Types, protocols and errors. Imports nothing else of ours."""
+"""The types, protocols and errors that all layers share. This package imports no other of tensorshare's."""

@@ -1,4 +1,4 @@
-"""Checks of arguments, which name the argument at fault."""
+"""Checks of a caller's arguments. Each raises an `InputError` that names the argument at fault."""
 
 import math
 import numbers
@@ -9,16 +9,19 @@ from tensorshare.core.errors import InputError
 
 
 def is_number(value: object) -> TypeGuard[float]:
+    """Tell whether a value is a real number. True and False do not count."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def check_positive(**arguments: object) -> None:
+    """Raise `InputError` unless each keyword argument is a finite number above 0."""
     for argument, value in arguments.items():
         if not is_number(value) or not 0 < value < math.inf:
             raise InputError(f"{argument} must be a number above 0, not {value!r}.")
 
 
 def check_count(least: int = 1, most: int = 2**63, **arguments: object) -> None:
+    """Raise `InputError` unless each keyword argument is a whole number from `least` to `most`."""
     for argument, value in arguments.items():
         if not is_number(value) or not least <= value < math.inf or value % 1:
             raise InputError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
@@ -27,13 +30,15 @@ def check_count(least: int = 1, most: int = 2**63, **arguments: object) -> None:
 
 
 def check_flag(**arguments: object) -> None:
+    """Raise `InputError` unless each keyword argument equals True or False."""
     for argument, value in arguments.items():
         if value not in (True, False):
             raise InputError(f"{argument} must be True or False, not {value!r}.")
 
 
 def check_limit(max_slowdown: object, where: str = "") -> None:
-    if not is_number(max_slowdown) or not max_slowdown >= 1:  # which also refuses NaN
+    """Raise `InputError` unless a slowdown limit is a number of at least 1. `where` begins the message."""
+    if not is_number(max_slowdown) or not max_slowdown >= 1:  # Written this way, it also refuses NaN.
         raise InputError(
             f"{where}max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
             "1.3 means that the job may take 30% longer than it does alone."
@@ -41,7 +46,7 @@ def check_limit(max_slowdown: object, where: str = "") -> None:
 
 
 def listed(name: str, value: Any) -> list[Any]:
-    """One value or several, as a list."""
+    """Return one value or several as a list. An empty collection raises `InputError`."""
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not values:
         raise InputError(f"{name} is empty.")
@@ -49,6 +54,7 @@ def listed(name: str, value: Any) -> list[Any]:
 
 
 def check_pipeline(stages: int, microbatches: int, chunks: int) -> None:
+    """Raise `InputError` if a pipeline has invalid counts, is too large, or cannot be interleaved."""
     check_count(stages=stages, microbatches=microbatches, chunks=chunks)
     if 2 * stages * microbatches * chunks > (most := 100_000):
         raise InputError(f"That is over the limit of {most:,} passes in an iteration.")

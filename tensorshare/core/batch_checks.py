@@ -1,4 +1,4 @@
-"""What a batch asks of the queue: checks of its dependencies and of its size."""
+"""Checks of a batch's dependencies and of its size, made before it joins the queue."""
 
 from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -6,10 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 
-MOST_QUEUED = 100_000  # jobs in a lab that have not ended
+MOST_QUEUED = 100_000  # A lab holds at most this many jobs that have not ended.
 
 
 def check_queue_size(count: int, queued: int = 0) -> None:
+    """Raise `InputError` if adding `count` jobs to those already `queued` would pass the limit."""
     if count + queued > MOST_QUEUED:
         raise InputError(
             f"That would make {count + queued:,} jobs in the queue; the limit is {MOST_QUEUED:,}."
@@ -17,7 +18,15 @@ def check_queue_size(count: int, queued: int = 0) -> None:
 
 
 def check_order(batch: Sequence[Job], earlier: Container[str] = ()) -> None:
-    """Each job that another comes `after` must be in the batch, or `earlier` in its run."""
+    """Check the `after` dependencies of a batch.
+
+    Args:
+        batch: The jobs to be submitted.
+        earlier: The names of the jobs that were submitted to the same run before.
+
+    Raises:
+        InputError: A job comes after one that is in neither, or the dependencies form a cycle.
+    """
     names = {job.name for job in batch}
     for job in batch:
         for name in job.after:
@@ -30,7 +39,7 @@ def check_order(batch: Sequence[Job], earlier: Container[str] = ()) -> None:
 
 
 def ancestors(batch: Sequence[Job]) -> dict[str, set[str]]:
-    """For each job, all that must end before it starts."""
+    """Return, by job name, the names of all jobs that must end before that job starts."""
     check_order(batch, {name for job in batch for name in job.after})
     parents, found = {job.name: job.after for job in batch}, dict[str, set[str]]()
     for name in TopologicalSorter(parents).static_order():

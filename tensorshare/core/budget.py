@@ -1,15 +1,16 @@
-"""How much slowing a job can still afford."""
+"""A job's slowdown budget: how much more time it can lose and still keep its limit."""
 
 import math
 from typing import NamedTuple
 
 # Work done while sharing is valued at a solo step time that is only known this well.
 BASELINE_ERROR = 0.04
-# From a job running out of slack to its partner standing still, not counting the partner's step.
+# A partner stands still this long after a job runs out of slack, not counting the partner's own step.
 REACTION_S = 0.25
-RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # the second is of the job's length
-PROFILE_ERROR = 0.25  # of a length that rests on a profile, or on a job's very first steps
-# Switching and cold caches: two jobs that never wait slow each other by about 2.3x, not 2x.
+RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # The second is a share of the job's length.
+# This is the relative error of a job's length that rests on a profile, or on the job's very first steps.
+PROFILE_ERROR = 0.25
+# Because of context switches and cold caches, two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
 
 
@@ -17,23 +18,32 @@ class RemainingTime(NamedTuple):
     """The work that a job has left, in solo seconds, as estimated from a sample of its steps."""
 
     seconds: float
-    error: float  # relative, either way
+    error: float  # The error is relative, and may go either way.
 
 
 class Budget(NamedTuple):
-    """A job's account. Work is in solo seconds: the time that it takes alone."""
+    """A job's account of work done and time lost. Work is in solo seconds: the time that it takes alone.
+
+    Attributes:
+        limit: The job's `max_slowdown`.
+        remaining_s: The work that is left, or None if the job's length is unknown.
+        done_s: The work done so far.
+        lost_s: The time since the first step, less `done_s`.
+        estimated_s: The part of `done_s` that rests on the baseline, which is the job's solo step time.
+        stolen_share: The share of the job's time that a hypervisor took. That would happen alone too, so it
+            is no slowdown. The user waits for it all the same, so it is held in reserve rather than added to
+            `lost_s`.
+    """
 
     limit: float
-    remaining_s: float | None  # None if the job's length is unknown
+    remaining_s: float | None
     done_s: float = 0.0
-    lost_s: float = 0.0  # time since the first step, less `done_s`
-    estimated_s: float = 0.0  # the part of `done_s` that rests on the baseline
-    # The part of its time that a hypervisor took. That would happen alone too, so it is no slowdown,
-    # but the user waits for it all the same: it is held in reserve rather than added to.
+    lost_s: float = 0.0
+    estimated_s: float = 0.0
     stolen_share: float = 0.0
 
     def slack_s(self, caution: float = 1.0) -> float:
-        """The seconds that the job may still lose, after a reserve for noise scaled by `caution`.
+        """Return the seconds that the job may still lose, after a reserve for noise scaled by `caution`.
 
         A job of unknown length may end at any moment, so it has only what it has earned so far.
         """
@@ -46,15 +56,17 @@ class Budget(NamedTuple):
 
     @property
     def reserve_s(self) -> float:
+        """The slack that is kept back for an error in the baseline, and for time that a hypervisor takes."""
         ahead_s = self.remaining_s or 0.0
         return BASELINE_ERROR * (self.estimated_s + ahead_s) + self.stolen_share * (self.done_s + ahead_s)
 
     @property
     def resume_slack_s(self) -> float:
-        """A partner's pause ends only once there is this much slack to spend, so that it does not flicker."""
+        """The slack that the job needs before its partner's pause ends, so that pauses do not flicker."""
         return max(RESUME_SLACK_S, RESUME_SHARE * (self.done_s + (self.remaining_s or 0.0)))
 
     def after_alone(self, seconds: float) -> "Budget":
+        """Return the budget as it would be once the job had run alone for this long."""
         if self.remaining_s is None:
             return self._replace(done_s=self.done_s + seconds)
         seconds = min(seconds, self.remaining_s)
@@ -62,7 +74,7 @@ class Budget(NamedTuple):
 
     @property
     def projected_slowdown(self) -> float:
-        """What it would end with, were it alone from now on. The guard holds this under the limit."""
+        """The slowdown that the job would end with, if alone from now on. The guard keeps it in the limit."""
         length_s = self.done_s + (self.remaining_s or 0.0)
         return 1 + max(0.0, self.lost_s) / length_s if length_s > 0 else 1.0
 

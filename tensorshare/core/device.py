@@ -19,16 +19,27 @@ WorkloadPairs = Container[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Exit:
+    """How a job's processes ended, or how they freed their device.
+
+    Attributes:
+        code: The exit code. It is negative for a signal, and None if it is not known.
+        error: What went wrong, if the fault was not the command's own.
+        note: A note for the job's profile.
+        suspended: The suspend method, if the job has only freed its device and can be started again.
+        lost: True if the job was lost with its machine.
+    """
+
     at: float
-    code: int | None  # negative for a signal; None if it is not known
-    error: str = ""  # set if the fault was not the command's own
+    code: int | None
+    error: str = ""
     out_of_memory: bool = False
-    note: str = ""  # for its profile
-    suspended: SuspendMethod = ""  # set if it has only left its device, and can be started again
-    lost: bool = False  # with its machine
+    note: str = ""
+    suspended: SuspendMethod = ""
+    lost: bool = False
 
     @property
     def explained(self) -> str:
+        """How the job ended, in words that follow its name in a sentence."""
         if self.error or self.code is None:
             return self.error
         if self.out_of_memory:
@@ -40,7 +51,14 @@ class Exit:
 
 @dataclass(frozen=True)
 class Usage:
-    """A job's use of its device since the last such reading."""
+    """A job's use of its device since the last such reading.
+
+    Attributes:
+        busy_share: The share of the time in which the device worked for the job.
+        host_share: The share of the machine's CPU cores that the job used.
+        stolen_s: The time that a hypervisor took from the job, as far as the device can tell.
+        host_memory_mib: On a GPU, the resident memory of the job's largest process.
+    """
 
     since: float
     until: float
@@ -48,8 +66,8 @@ class Usage:
     host_share: float | None
     memory_mib: float | None
     note: str = ""
-    stolen_s: float = 0.0  # taken from the job by a hypervisor, as far as the device can tell
-    host_memory_mib: float | None = None  # On a GPU, this is the resident memory of its largest process.
+    stolen_s: float = 0.0
+    host_memory_mib: float | None = None
 
 
 class Doubt(NamedTuple):
@@ -60,63 +78,110 @@ class Doubt(NamedTuple):
 
 
 class RankSample(NamedTuple):
+    """The progress of one rank of a multi-worker job.
+
+    Attributes:
+        of: How many ranks the job has.
+        stepping_s: The time from the rank's first step to its latest.
+        asleep: Whether the rank is standing still.
+        waited_s: The total time that it has waited for other ranks. Only a dry run times that.
+    """
+
     rank: int
     of: int
     steps: int
-    stepping_s: float  # from its first step to its latest
+    stepping_s: float
     asleep: bool
-    waited_s: float | None  # for other ranks, in all. Only a dry run times that.
+    waited_s: float | None
 
 
 class JobSample(NamedTuple):
+    """What one poll of a device shows of one job.
+
+    Attributes:
+        step_at: When the latest step ended.
+        standing_still: Whether the job has stopped stepping. A pause takes effect only at the end of a step.
+        usage: The job's use of the device, which only some polls read.
+        step_ends: For a job that is polled in detail, when each step that was not yet reported ended.
+        exit: How the job ended, once all of its processes are gone.
+        suspend_method: How the job could be suspended now. It is empty if the job could not be.
+        steps_before: The steps that the job has kept from earlier segments, if the job itself says.
+        save_s: How long the job's latest checkpoint took.
+        traffic: For a service, the requests since the last poll.
+        energy_j: The job's part of the energy that the device has used since the last such reading.
+        ranks: For a multi-worker job, the ranks that are alive and have taken a step.
+        usages: For a multi-worker job, its use of each of its devices.
+        waits_spin: True under NCCL, where a rank that waits for the others reads as busy.
+    """
+
     steps: int = 0
     first_step_at: float | None = None
-    step_at: float | None = None  # when the latest step ended
-    standing_still: bool = False  # it is standing still; a pause takes effect at the end of a step
+    step_at: float | None = None
+    standing_still: bool = False
     workers: int = 0
-    usage: Usage | None = None  # on some polls only
-    step_ends: Sequence[float] = ()  # those not yet reported, for a job polled in detail
-    exit: Exit | None = None  # set once all of its processes are gone
-    suspend_method: SuspendMethod = ""  # by which it could be suspended now
-    steps_before: int | None = None  # that it has kept from earlier starts, if the job itself says
-    save_s: float | None = None  # that its latest checkpoint took
-    traffic: Traffic | None = None  # of a service
-    energy_j: float | None = None  # its part of the device's since the last such reading
-    ranks: Sequence[RankSample] = ()  # those that are alive and have stepped, if it has several
-    usages: Sequence[Usage | None] = ()  # of each device, if it has several
+    usage: Usage | None = None
+    step_ends: Sequence[float] = ()
+    exit: Exit | None = None
+    suspend_method: SuspendMethod = ""
+    steps_before: int | None = None
+    save_s: float | None = None
+    traffic: Traffic | None = None
+    energy_j: float | None = None
+    ranks: Sequence[RankSample] = ()
+    usages: Sequence[Usage | None] = ()
     doubt: Doubt | None = None
-    waits_spin: bool = False  # True under NCCL, where a rank that waits for the others reads as busy.
+    waits_spin: bool = False
 
 
 class DeviceSample(NamedTuple):
+    """What one poll shows of a device and of the jobs on it.
+
+    Attributes:
+        memory_mib: The memory that other programs leave available for our jobs.
+        jobs: A sample of each job, by its id.
+        fault: The error of a device that does not answer. It may be temporary.
+        oom_pairs: The pairs of workloads that are known to run out of memory together on this device.
+        hold: Why no job may start on the device for now.
+        disturbed: True while another program uses the device, so that timings mean nothing.
+        others_mib: How much of a GPU's memory other programs hold.
+        host_mib: How much host memory a GPU's jobs can have.
+    """
+
     memory_mib: float | None
     jobs: Mapping[int, JobSample]
-    fault: str = ""  # This is the error of a device that does not answer. It may pass.
+    fault: str = ""
     oom_pairs: WorkloadPairs = ()
-    hold: str = ""  # why no job may start on it for now
-    disturbed: bool = False  # another program is using it, so timings mean nothing
-    others_mib: float | None = None  # These two are as in `DeviceView`.
+    hold: str = ""
+    disturbed: bool = False
+    others_mib: float | None = None
     host_mib: float | None = None
 
 
 @pickled_as("tensorshare.core.scheduling", "Seat")
 class RankAssignment(NamedTuple):
-    """One device's place in a job of several workers."""
+    """One device's place in a multi-worker job.
 
-    addresses: tuple[DeviceInfo, ...]  # by rank, with each machine's devices together
+    Attributes:
+        addresses: All of the job's devices in the order of ranks, with each machine's devices together.
+        rank: This device's position in `addresses`.
+    """
+
+    addresses: tuple[DeviceInfo, ...]
     rank: int
 
     @property
     def here(self) -> list[DeviceInfo]:
+        """The job's devices on the same machine as this one, itself included."""
         return [info for info in self.addresses if info.machine == self.addresses[self.rank].machine]
 
     @property
     def leads(self) -> bool:
-        """The first device on each machine runs the job's processes there. The others only watch them."""
+        """Whether this device is its machine's first, and so runs the processes. The others only watch."""
         return self.here[0] is self.addresses[self.rank]
 
 
 def assign_ranks(addresses: Sequence[DeviceInfo]) -> list[RankAssignment | None]:
+    """Return the rank assignment of each of a job's devices, or `[None]` if it has only one."""
     return [
         RankAssignment(tuple(addresses), rank) if len(addresses) > 1 else None
         for rank in range(len(addresses))
@@ -124,35 +189,43 @@ def assign_ranks(addresses: Sequence[DeviceInfo]) -> list[RankAssignment | None]
 
 
 class Device(Protocol):
-    """Each device of a job of several workers is told all that concerns that job, in the order of ranks."""
+    """What the engine asks of a device, whether it is local, in a cluster or simulated.
+
+    Each device of a multi-worker job is told all that concerns that job, in the order of ranks.
+    """
 
     @property
-    def info(self) -> DeviceInfo: ...
+    def info(self) -> DeviceInfo:
+        """The device's name, address and kind."""
 
-    def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None: ...
+    def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        """Launch a job. For a multi-worker job, `assignment` says which rank this device has."""
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
-        """A pause lapses by itself unless `poll` keeps being called."""
+        """Pause a job, or let it go on. A pause lapses by itself unless `poll` keeps being called."""
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
-        """`abruptly` gives the job no chance to save anything on its way out."""
+        """Tell a job to end. `abruptly` gives it no chance to save anything first."""
 
     def suspend(self, job: int, now: float) -> None:
-        """Ask a job that has the `suspend_method` to leave. If it then reports none, it has declined."""
+        """Ask a job to save its state and free the device.
+
+        The job must have reported a `suspend_method`. If it then reports none, it has declined.
+        """
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Report on every job. A job's exit is reported once, and then it is forgotten."""
 
 
 class RankedDevice(Device, Protocol):
-    """One that reports ranks."""
+    """A device that reports the ranks of a multi-worker job."""
 
     def hold_from(self, job: int, step: int, now: float) -> None:
-        """Let each rank of a paused job go on until it has taken so many steps."""
+        """Let each rank of a paused job go on until it has taken `step` steps."""
 
 
 class ServingDevice(Device, Protocol):
-    """One that can run services."""
+    """A device that can run services."""
 
     def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
-        """Of the job beside its service. The throttle lapses unless this keeps being called."""
+        """Throttle the trainer beside the device's service, for as long as this keeps being called."""

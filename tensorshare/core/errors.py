@@ -2,24 +2,69 @@
 
 
 class TensorShareError(Exception):
-    """The base of all of them."""
+    """The base class of every error that tensorshare raises on purpose.
+
+    Example:
+        >>> try:
+        ...     ts.read_trace("missing.csv")
+        ... except ts.TensorShareError as error:
+        ...     message = str(error)
+    """
 
 
 class InputError(TensorShareError, ValueError):
-    """An argument cannot be used. Nothing was started or stored."""
+    """An argument cannot be used. Nothing was started or stored.
+
+    Example:
+        >>> try:
+        ...     ts.Job("python train.py", max_slowdown=0.5)
+        ... except ts.InputError as error:
+        ...     message = str(error)
+    """
 
 
 class DeviceError(TensorShareError, ValueError):
-    """A device does not exist, or has stopped answering."""
+    """A device does not exist, or has stopped answering.
+
+    Example:
+        >>> try:
+        ...     lab = ts.Lab(devices=["cuda:7"])
+        ... except ts.DeviceError as error:
+        ...     message = str(error)
+    """
 
 
 class DataError(TensorShareError, OSError):
-    """A public dataset cannot be fetched, or is not the file that its checksum names."""
+    """A public dataset cannot be fetched, or does not match its checksum.
+
+    Example:
+        >>> try:
+        ...     table = ts.datasets.gavel()
+        ... except ts.DataError as error:
+        ...     message = str(error)
+    """
 
 
 class PolicyError(TensorShareError, RuntimeError):
-    """A user's policy raised an error, or made a plan that cannot be carried out."""
+    """A user's policy raised an error, or made a plan that cannot be carried out.
+
+    Example:
+        >>> def nowhere(view):
+        ...     return {job.id: ts.Placement("no such device") for job in view.waiting}
+        >>> truth = ts.datasets.gavel()
+        >>> try:
+        ...     ts.simulate(ts.synthetic_trace(5), truth, policy=nowhere)
+        ... except ts.PolicyError as error:
+        ...     message = str(error)
+    """
 
 
 class JobFailed(TensorShareError, RuntimeError):
-    """A job failed while it was being profiled or timed. The message ends with its last output."""
+    """A job failed while it was being profiled or timed. The message ends with its last output.
+
+    Example:
+        >>> try:
+        ...     ts.Lab().profile(ts.Job("python train.py"))
+        ... except ts.JobFailed as error:
+        ...     message = str(error)
+    """

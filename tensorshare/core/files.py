@@ -1,4 +1,4 @@
-"""File locks, text and log tails, and writes that lose nothing."""
+"""Helpers that lock files, read text and the ends of logs, and replace files without losing them."""
 
 import io
 import os
@@ -8,21 +8,25 @@ from typing import Any
 
 from tensorshare.core.errors import InputError
 
-MOST_MIB = 128  # of a text file that is read whole
+MOST_MIB = 128  # This is the size limit of a text file that is read whole.
 
 
 def hold_lock(descriptor: int) -> None:
-    """Lock a file until the last copy of `descriptor` is closed. Raises BlockingIOError if it is taken.
+    """Lock a file until the last copy of `descriptor` is closed.
 
-    A process holds one for as long as it lives, which says "alive" without trusting a process id.
+    A process holds such a lock for as long as it lives, which shows that it is alive without trusting a
+    process id.
+
+    Raises:
+        BlockingIOError: The lock is taken.
     """
-    import fcntl  # not on Windows, where the package must still import
+    import fcntl  # Windows has no such module, and the package must still import there.
 
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock, or None if it is taken."""
+    """Return a descriptor that holds the file's lock, or None if the lock is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         hold_lock(descriptor)
@@ -56,7 +60,13 @@ def replace_files(contents: Sequence[tuple[str | os.PathLike[str], bytes]]) -> N
 
 
 def read_log(path: Path, lines: int | None = None) -> str:
-    """A log, or its last `lines`. Of a progress bar that redraws itself, only the last state is kept."""
+    """Return a log, or its last `lines`. A log that does not exist reads as empty.
+
+    Only the last state of a progress bar that redraws itself is kept.
+
+    Raises:
+        InputError: More than `MOST_MIB` would have to be read.
+    """
     if not path.exists():
         return ""
     size = path.stat().st_size
@@ -71,7 +81,13 @@ def read_log(path: Path, lines: int | None = None) -> str:
 
 
 def read_text(source: Any, label: str) -> tuple[str, str]:
-    """Its name and its text."""
+    """Return the name and the text of a path, an open text file or a DataFrame, which is read as CSV.
+
+    The name is for messages. It is `label` unless the source is a path.
+
+    Raises:
+        InputError: The source is of another type, cannot be read, is too large or is not UTF-8.
+    """
     if hasattr(source, "to_csv"):
         return label, source.to_csv(index=False)
     if isinstance(source, io.TextIOBase):

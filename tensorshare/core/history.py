@@ -9,18 +9,20 @@ MOST_POINTS = 128
 
 @dataclass
 class History:
-    """One point for each stretch of `width_s`. When there are too many, the stretches double.
+    """A job's projected slowdown over time, with one point for each interval of `width_s`.
 
-    A point holds when its stretch was last sampled, the highest slowdown in it, and the time paused by then.
+    When there are too many points, the intervals double. A point holds three figures: when its interval was
+    last sampled, the highest slowdown in it, and the time paused by then.
     """
 
     width_s: float = 0.5
     points: list[list[float]] = field(default_factory=list)
 
     def add(self, status: Status) -> None:
+        """Record a job's present status, unless it has no projected slowdown."""
         if status.projected_slowdown is None:
             return
-        at_s = (status.wait_s or 0.0) + (status.run_s or 0.0)  # since it was submitted
+        at_s = (status.wait_s or 0.0) + (status.run_s or 0.0)  # This is the time since the job was submitted.
         self._append([round(at_s, 2), round(status.projected_slowdown, 4), round(status.paused_s, 2)])
         while len(self.points) > MOST_POINTS:
             earlier, self.points, self.width_s = self.points, [], 2 * self.width_s

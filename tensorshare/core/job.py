@@ -30,31 +30,42 @@ class Job:
 
     Args:
         cmd: A string, which the shell runs, or a list of words, which no shell sees.
-        name: Unique within a batch. Default: the command.
-        max_slowdown: The limit on time from first step to finish, over that time alone.
-        steps: How many optimizer steps the job will take. Knowing this allows more pairs.
-            Leave it out if the job may stop early.
-        workload: Jobs with the same key share one profile.
-        cwd: Where the command runs. Default: the current folder.
+        name: The job's name, which must be unique within a batch. The default is the command.
+        max_slowdown: The limit on the time from first step to finish, divided by that time alone. At 1.3 the
+            job may take 30% longer.
+        steps: How many optimizer steps the job will take. Knowing this allows more pairs. Leave it out if the
+            job may stop early.
+        workload: A key for the job's profile. Jobs with the same key share one profile.
+        cwd: The folder in which the command runs. The default is the current folder.
         env: Variables to add to the environment that the job inherits.
-        family: Shared by variants of one model, so that one is never used to test predictions for another.
-            Default: `workload`, else the command, with its numbers left out.
+        family: A label that variants of one model share, so that one is never used to test predictions for
+            another. The default is `workload`, or else the command, with its numbers left out.
         priority: While a job waits, none of lower priority starts on a device that it could use.
-        alone: Never share a device.
+        alone: If True, the job never shares a device.
         after: Jobs of the same run, or their names, that must be done first.
-        retries: How often to start it again if it fails.
-        restartable: It may be started again if a partner leaves it no memory, or the machine restarts.
-            `retries` implies this.
-        time_limit_s: End it after this long, not counting time lost to sharing.
-        memory_cap_mib: The most that torch's CUDA allocator may take.
-        device_as_number: Give CUDA_VISIBLE_DEVICES as a number, for a script that parses it, not as a UUID.
-        suspend: The signal on which the script saves and exits, such as "SIGTERM"; "slurm" for one that
-            requeues itself on SIGUSR1; or "never". Not needed for one that uses `ts.Checkpoint`.
-        owner: Whose it is. "themis" is fair between owners. Default: each job is its own.
-        objective: Makes it a service, with a limit on its latency in place of `max_slowdown`.
-        workers: How many devices it takes, all at once. A command with `torchrun` in it is started once on
-            each machine. Any other is started once for each device, with the variables that torchrun sets.
-        spawns: Start it once all the same, on one machine, since it starts its own ranks.
+        retries: How many times to start the job again if it fails.
+        restartable: If True, the job may be started again if a partner leaves it no memory, or the machine
+            restarts. `retries` implies this.
+        time_limit_s: The job is ended after this long, not counting time lost to sharing.
+        memory_cap_mib: The most memory that torch's CUDA allocator may take.
+        device_as_number: If True, CUDA_VISIBLE_DEVICES holds a number rather than a UUID, for a script that
+            parses it.
+        suspend: The signal on which the script saves and exits, such as "SIGTERM"; "slurm" for a script that
+            requeues itself on SIGUSR1; or "never". A script that uses `ts.Checkpoint` does not need this.
+        owner: Whose job it is. The "themis" policy is fair between owners. By default each job is its own
+            owner.
+        objective: A limit on latency, which makes the job a service and takes the place of `max_slowdown`.
+        workers: How many devices the job takes, all at once. A command with `torchrun` in it is started once
+            on each machine. Any other is started once for each device, with the variables that torchrun sets.
+        spawns: If True, a multi-worker job is started only once, on one machine, since it starts its own
+            ranks.
+
+    Raises:
+        InputError: An argument cannot be used.
+
+    Example:
+        >>> train = ts.Job("python train.py --lr 0.01", name="train", max_slowdown=1.2, steps=5000)
+        >>> test = ts.Job(["python", "test.py"], name="test", after=train)
     """
 
     cmd: str | tuple[str, ...]
@@ -63,7 +74,7 @@ class Job:
     steps: int | None
     workload: str | None
     cwd: Path
-    env: Mapping[str, str] = field(repr=False, hash=False)  # may hold secrets
+    env: Mapping[str, str] = field(repr=False, hash=False)  # It is not shown, since it may hold secrets.
     family: str
     priority: int
     alone: bool
@@ -153,9 +164,9 @@ class Job:
 
     @cached_property
     def profile_key(self) -> str:
-        """What its profile is stored under: `workload`, else a digest of command, folder and `env`.
+        """The key of the job's profile: `workload`, or else a digest of the command, folder and `env`.
 
-        Each number of workers has its own.
+        Each number of workers has a key of its own.
         """
         if self.workload is not None:
             return on_workers(self.workload, self.workers)
@@ -164,17 +175,18 @@ class Job:
 
 
 def on_workers(workload: str, workers: int) -> str:
+    """Return a workload's key for this number of workers, as in "bert on 4 workers". One adds no suffix."""
     suffix = f" on {workers} workers" if workers > 1 else ""
     return workload.removesuffix(suffix) + suffix
 
 
 def family_of(text: str) -> str:
-    """Names or commands that differ only in their numbers, as in a sweep, are taken for one model."""
+    """Return a name or command with "#" for each number, so that a sweep's jobs count as one model."""
     return re.sub(r"\d+(?:\.\d+)?(?:e-?\d+)?", "#", text)
 
 
 def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
-    """The jobs as a list, checked to have distinct names."""
+    """Return one job or several as a list. Raise `InputError` unless they are jobs with distinct names."""
     batch = list(jobs) if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
     checked = []
     for job in batch:
@@ -190,7 +202,7 @@ def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
 def as_batch_or_pairs(
     given: Iterable[Job] | Iterable[tuple[Job, Job]],
 ) -> tuple[list[Job], list[tuple[Job, Job]] | None]:
-    """The distinct jobs, and the pairs if that is what was given."""
+    """Return the distinct jobs that were given, and their pairs, or None if they were not given in pairs."""
     items: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not any(isinstance(item, tuple | list) for item in items):
         return as_batch(items), None
@@ -201,7 +213,7 @@ def as_batch_or_pairs(
 
 
 def options_of(job: Job) -> dict[str, Any]:
-    """Its keyword-only arguments, less those left at their defaults."""
+    """Return a job's keyword-only arguments, less those that are at their defaults."""
     defaults = Job.__init__.__kwdefaults__ or {}
     return {name: value for name, default in defaults.items() if (value := getattr(job, name)) != default}
 

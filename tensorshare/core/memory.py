@@ -26,7 +26,12 @@ class Memory(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """Whether a group fits, or None if a figure is missing, with the reason if it is not known to."""
+    """The verdict on whether a group fits in memory.
+
+    Attributes:
+        fits: Whether the group fits, or None if a figure is missing.
+        reason: Why the group does not fit, or which figure is missing.
+    """
 
     fits: bool | None
     reason: str = ""

@@ -1,4 +1,4 @@
-"""What a service is promised."""
+"""The latency objective that a service is promised."""
 
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -19,15 +19,23 @@ class Objective:
     """A limit on a service's latency. `Job(cmd, objective=...)` makes the job a service.
 
     Args:
-        latency_s: The limit, in each window.
-        percentile: Such as 95. Default: the limit is on the mean.
+        latency_s: The limit, which applies to each window.
+        percentile: The percentile of the latencies that is limited, such as 95. By default the mean is
+            limited.
         window_s: How long each window is.
         metrics_url: A Prometheus page to read latencies from, if the service does not report them itself.
         metric: The histogram on that page, such as `vllm:e2e_request_latency_seconds` or
             `tgi_request_duration`. Labels in braces choose among its series.
-        split: Give the trainer this fixed share of the time, whatever the latency.
-        mps: Run the service and its trainers under NVIDIA's MPS. Under the "gpucolo" policy, a trainer that
-            can be suspended is then restarted to change its share of the GPU's threads.
+        split: A fixed share of the time to give the trainer, whatever the latency.
+        mps: If True, the service and its trainers run under NVIDIA's MPS. Under the "gpucolo" policy, a
+            trainer that can be suspended is then restarted to change its share of the GPU's threads.
+
+    Raises:
+        InputError: An argument cannot be used.
+
+    Example:
+        >>> objective = ts.Objective(latency_s=0.05, percentile=95)
+        >>> api = ts.Job("python serve.py", "api", objective=objective)
     """
 
     latency_s: float
@@ -56,18 +64,23 @@ class Objective:
         if self.metrics_url is not None and self.metric is not None:
             _check_url(self.metrics_url)
             parse_metric(self.metric)
-        for name in ("latency_s", "percentile", "window_s", "split"):  # numpy's numbers cannot be stored
+        for name in ("latency_s", "percentile", "window_s", "split"):  # NumPy's numbers cannot be stored.
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, float(value))
         object.__setattr__(self, "mps", bool(self.mps))
 
     @property
     def statistic(self) -> str:
+        """The name of the figure that is limited, such as "mean" or "p95"."""
         return "mean" if self.percentile is None else f"p{self.percentile:g}"
 
 
 def parse_metric(metric: str) -> tuple[str, dict[str, str], float]:
-    """A histogram's name, the labels that its series must have, and its unit in seconds."""
+    """Return a histogram's name, the labels that its series must have, and its unit in seconds.
+
+    Raises:
+        InputError: The metric is malformed, or its name does not tell its unit.
+    """
     found = _METRIC.fullmatch(metric.strip()) if isinstance(metric, str) else None
     if found is None:
         raise InputError(f'metric must be a name, with any labels as in name{{model="a"}}, not {metric!r}.')

@@ -1,4 +1,4 @@
-"""A user's say in who shares with whom."""
+"""A user's rules for which jobs are to share a device, and which must not."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +11,19 @@ NamedPairs = Iterable[tuple[Job | str, Job | str]]
 
 @dataclass(frozen=True)
 class Pairing:
-    """By name, and each pair both ways round."""
+    """The pinned and the forbidden pairs of a batch, by job name. Each pair is stored both ways round.
+
+    Attributes:
+        pinned: For each pinned job, the partner that it is to start beside.
+        apart: For each job, the jobs with which it must not share a device.
+    """
 
     pinned: Mapping[str, str] = field(default_factory=dict)
     apart: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, batch: Sequence[Job], pin: NamedPairs, forbid: NamedPairs) -> "Pairing":
+        """Build the rules from a user's pairs. Raise `InputError` if they conflict or name an unknown job."""
         names = {job.name for job in batch}
         pinned, apart = dict[str, str](), dict[str, frozenset[str]]()
         for a, b in _both_ways("forbid", forbid, names):

@@ -1,4 +1,4 @@
-"""How a call that blocks says how far it has come."""
+"""Progress reports for calls that block, as a bar or through the user's own function."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -6,15 +6,20 @@ from typing import Any
 
 from tensorshare.core.errors import InputError
 
-QUIET_S = 2.0  # before a bar appears
+QUIET_S = 2.0  # A bar appears only after this long.
 
-OnProgress = Callable[[int, int | None, str], object]  # done, out of how many, and what is going on
+# A progress function is told how much is done, out of how much, and what is going on.
+OnProgress = Callable[[int, int | None, str], object]
 Progress = bool | OnProgress
 
 
 @contextmanager
 def reporting(progress: Progress) -> Iterator[OnProgress]:
-    """True shows a bar. A function is called instead, and cancels the work by raising."""
+    """Yield the function to which a call reports its progress, given the user's `progress` argument.
+
+    True shows a bar, and False shows nothing. A user's function is called in place of the bar, and cancels
+    the work by raising.
+    """
     if callable(progress):
         yield progress
     elif not isinstance(progress, bool):
@@ -29,7 +34,7 @@ def reporting(progress: Progress) -> Iterator[OnProgress]:
 
 
 class _Bar:
-    """In a notebook, tqdm's bar keeps the length that it was made with, so each total gets a new one."""
+    """A tqdm bar that is made anew for each total, since in a notebook a bar keeps its first length."""
 
     def __init__(self) -> None:
         self._bar: Any = None
@@ -45,5 +50,6 @@ class _Bar:
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.total = None  # or one that is short of its total stays in the notebook, in red
+            # Otherwise a bar that is short of its total stays in the notebook, in red.
+            self._bar.total = None
             self._bar.close()

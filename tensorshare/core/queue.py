@@ -1,4 +1,4 @@
-"""The jobs that wait."""
+"""The queue of waiting jobs, and the record by which the scheduler knows a job."""
 
 import math
 from bisect import bisect_left, insort
@@ -10,36 +10,49 @@ from typing import NamedTuple
 from tensorshare.core.budget import Budget, RemainingTime
 from tensorshare.core.objective import Objective
 
-PROFILING = ""  # in place of a policy's name, for dry runs
-SERVING = " serving"  # and for services
+PROFILING = ""  # Dry runs have this in place of a policy's name.
+SERVING = " serving"  # Services have this in place of a policy's name.
 
 
 @dataclass(frozen=True)
 class DryRun:
-    """A run that only measures. Its job is stopped as soon as it is profiled."""
+    """The settings of a run that only measures. Its job is stopped as soon as it is profiled.
 
-    seconds: float  # how long to measure
-    timeout_s: float  # how long to wait for a step
-    meter: bool = False  # the job times others, so it is not profiled, and ends by itself
+    Attributes:
+        seconds: How long to measure.
+        timeout_s: How long to wait for a step.
+        meter: True if the job is run to time pairs, so that it is not profiled, and no profile stops it.
+    """
+
+    seconds: float
+    timeout_s: float
+    meter: bool = False
 
 
 class ResumeState(NamedTuple):
-    """What a suspended job has behind it, as of `at`."""
+    """A suspended job's progress and account, as of the time `at`.
+
+    Attributes:
+        served_s: The total time for which the job has had devices.
+        move_s: The time that being suspended and resumed costs the job.
+        anchored: True if the job's processes are alive, so that it can resume only where it was.
+    """
 
     at: float
     steps: int
     budget: Budget
     remaining: RemainingTime | None
-    served_s: float  # for which it has held devices
-    move_s: float  # what being suspended and resumed costs it
-    anchored: bool = False  # its processes are alive, and it can resume only where it was
+    served_s: float
+    move_s: float
+    anchored: bool = False
 
     def budget_at(self, now: float) -> Budget:
+        """Return the job's budget at a later time. All of the wait since `at` counts as lost."""
         return self.budget._replace(lost_s=self.budget.lost_s + now - self.at)
 
 
 class Pool(dict[str, None]):
-    """Addresses that come and go while jobs wait for them, as a cluster's do."""
+    """A set of addresses that can change while jobs wait for them, as a cluster's does."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -47,56 +60,73 @@ class Pool(dict[str, None]):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A job in the queue. Its command is the device's business."""
+    """A job as the scheduler knows it. It has no command, since only the device needs that.
 
-    id: int  # later jobs have higher ones
+    Attributes:
+        id: The job's number. Later jobs have higher ones.
+        devices: The addresses of the devices that the job may run on.
+        pinned: The id of the job that this one is to start beside.
+        apart: The names of the jobs with which it must not share a device.
+        owner: Whose job it is, for fairness between owners. None makes the job its own owner.
+        workers: How many devices the job takes, all at once.
+        spawns: True if the job starts its own ranks, which it can do on one machine only.
+        resume_state: The job's progress so far, while it is suspended.
+        objective: The latency objective, if the job is a service.
+    """
+
+    id: int
     name: str
     workload: str
     max_slowdown: float
     steps: int | None
-    devices: tuple[str, ...] | frozenset[str] | Pool  # the addresses that it may run on
+    devices: tuple[str, ...] | frozenset[str] | Pool
     policy: str
     submitted_at: float = 0.0
     dry_run: DryRun | None = None
-    pinned: int | None = None  # the job that it is to start beside
-    apart: frozenset[str] = frozenset()  # the names of jobs that it may not be beside
+    pinned: int | None = None
+    apart: frozenset[str] = frozenset()
     alone: bool = False
     priority: int = 0
     time_limit_s: float | None = None
-    owner: str | None = None  # fairness is between owners. None: the job is its own.
-    workers: int = 1  # devices, all at once
-    spawns: bool = False  # it starts its own ranks, which it can do on one machine only
-    resume_state: ResumeState | None = None  # set while it is suspended
-    objective: Objective | None = None  # set for a service
+    owner: str | None = None
+    workers: int = 1
+    spawns: bool = False
+    resume_state: ResumeState | None = None
+    objective: Objective | None = None
 
     @property
     def steps_left(self) -> int | None:
+        """The steps still to take, or None if they are unknown or the job has used up its stated `steps`."""
         if self.resume_state is None or self.steps is None:
             return self.steps
         return self.steps - self.resume_state.steps if self.steps > self.resume_state.steps else None
 
     @property
     def ruled_by(self) -> str:
+        """The name of the policy that places the job. Dry runs and services each have one of their own."""
         return PROFILING if self.dry_run else SERVING if self.objective else self.policy
 
 
 @dataclass
 class _Kind:
+    """The waiting jobs that differ only in length, indexed both by age and by their number of steps."""
+
     by_age: OrderedDict[int, Task] = field(default_factory=OrderedDict)
     by_steps: list[tuple[float, int]] = field(default_factory=list)
 
 
 class Queue:
-    """Suspended jobs, and then the oldest first.
+    """The waiting jobs in order: suspended jobs first, and then the others from the oldest.
 
-    Jobs that differ only in length are indexed together, so that no decision need read them all.
+    Jobs that differ only in length are of one kind. They are indexed together, so that no decision need read
+    them all.
     """
 
     def __init__(self, tasks: Iterable[Task] = ()) -> None:
         self._tasks = OrderedDict((task.id, task) for task in tasks)
-        self._kinds: OrderedDict[Hashable, _Kind] | None = None  # these two are built on first use
+        self._kinds: OrderedDict[Hashable, _Kind] | None = None  # This and `_lines` are built on first use.
         self._lines: dict[tuple[int, str], Queue] | None = None
-        self._wants = Counter(task.devices for task in self)
+        self._device_sets = Counter(task.devices for task in self)
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -105,21 +135,24 @@ class Queue:
         return iter(self._tasks.values())
 
     def get(self, job: int) -> Task | None:
+        """Return the job with this id, or None if it is not waiting."""
         return self._tasks.get(job)
 
     def add(self, task: Task) -> None:
+        """Put a job at the end of the queue, or at the front if it is suspended."""
         self._tasks[task.id] = task
         if task.resume_state:
             self._tasks.move_to_end(task.id, last=False)
-        self._wants[task.devices] += 1
+        self._device_sets[task.devices] += 1
         if self._lines is not None:
             self._lines.setdefault(_line(task), Queue()).add(task)
         if self._kinds is not None:
             _index(self._kinds, task)
 
     def remove(self, task: Task) -> None:
+        """Take a job out of the queue. Raise `KeyError` if it is not there."""
         del self._tasks[task.id]
-        self._wants[task.devices] -= 1
+        self._device_sets[task.devices] -= 1
         if self._lines is not None:
             self._lines[_line(task)].remove(task)
             if not self._lines[_line(task)]:
@@ -133,12 +166,13 @@ class Queue:
     @property
     def addresses(self) -> set[str]:
         """The devices that any of the jobs could use."""
-        return {address for devices, count in self._wants.items() if count for address in devices}
+        return {address for devices, count in self._device_sets.items() if count for address in devices}
 
     def lines(self) -> list[tuple[str, "Queue"]]:
-        """The jobs of each priority under each policy.
+        """Return a policy's name and a queue for each priority under each policy, in the order of service.
 
-        Dry runs go first: someone is waiting. A service goes before its peers, who may then join it.
+        Dry runs go first, since a user is waiting for them. A service goes before other jobs of its priority,
+        which may then join it.
         """
         if self._lines is None:
             self._lines = {}
@@ -151,6 +185,7 @@ class Queue:
         return [(key[1], self._lines[key]) for key in sorted(turns, key=turns.__getitem__)]
 
     def count_like(self, task: Task) -> int:
+        """Return how many waiting jobs are of the same kind as this waiting job, itself included."""
         return len(self._indexed()[_kind(task)].by_age)
 
     def _indexed(self) -> OrderedDict[Hashable, _Kind]:
@@ -161,7 +196,12 @@ class Queue:
         return self._kinds
 
     def heads(self, taken: Container[int] = (), like: Task | None = None) -> Iterator[tuple[Task, Task]]:
-        """The oldest and the shortest of each kind of job, or of one, passing over those that are `taken`."""
+        """Yield the oldest and the shortest job of each kind.
+
+        Args:
+            taken: The ids of jobs to pass over.
+            like: A waiting job. If it is given, only its kind is read.
+        """
         for kind in [self._indexed()[_kind(like)]] if like else self._indexed().values():
             for oldest in kind.by_age.values():
                 if oldest.id not in taken:
@@ -174,7 +214,7 @@ def _line(task: Task) -> tuple[int, str]:
 
 
 def _kind(task: Task) -> Hashable:
-    ruled = task.apart or task.pinned is not None or task.resume_state
+    has_own_rules = task.apart or task.pinned is not None or task.resume_state
     return (
         task.workload,
         task.max_slowdown,
@@ -182,7 +222,7 @@ def _kind(task: Task) -> Hashable:
         task.alone,
         task.workers,
         task.spawns,
-        task.id if ruled else None,
+        task.id if has_own_rules else None,
     )
 
 

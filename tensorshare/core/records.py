@@ -8,7 +8,7 @@ from tensorshare.core.serving import Serving
 
 Source = Literal["measured", "predicted", "unknown"]
 State = Literal["queued", "running", "suspended", "done", "failed", "cancelled", "interrupted"]
-# How a job can be suspended. By the last it stays in host memory, and can resume only where it was.
+# These are the ways to suspend a job. By the last it stays in host memory, and can resume only where it was.
 SuspendMethod = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
 UNFINISHED: tuple[State, ...] = ENDED[1:]
@@ -16,31 +16,47 @@ UNFINISHED: tuple[State, ...] = ENDED[1:]
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    name: str  # "cuda:0" or "cpu:0", counted among the devices that the user can see
-    address: str  # the same for every process: a GPU's UUID, or "CPU-<core>"
-    kind: str  # figures carry over only between devices of one kind
+    """The facts that identify and describe a device.
+
+    Attributes:
+        name: A name such as "cuda:0" or "cpu:0", counted among the devices that the user can see.
+        address: An identifier that is the same for every process: a GPU's UUID, or "CPU-<core>". In a cluster
+            it ends in "@<machine>".
+        kind: The type of hardware. Figures carry over only between devices of one kind.
+        exclusive: True if the driver lets only one process use the device.
+        index: The GPU's number, as nvidia-smi counts.
+        beside_others: True if jobs may start even while other people's are on the device.
+        machine: The machine that has the device. One job's devices are on as few machines as possible.
+        cluster: The address of the Ray cluster that the device is in.
+        shared: A folder that all of that cluster's machines have.
+    """
+
+    name: str
+    address: str
+    kind: str
     note: str = ""
-    exclusive: bool = False  # the driver lets only one process use it
+    exclusive: bool = False
     driver: str = ""
-    index: int | None = None  # as nvidia-smi counts
-    beside_others: bool = False  # jobs may start though other people's are on it
-    machine: str = ""  # the devices of one job are on as few of these as can be
-    cluster: str = ""  # the address of the Ray cluster that it is in. Its own then ends in "@<machine>".
-    shared: str = ""  # a folder that all of that cluster's machines have
+    index: int | None = None
+    beside_others: bool = False
+    machine: str = ""
+    cluster: str = ""
+    shared: str = ""
 
     @property
     def local_address(self) -> str:
+        """The device's address on its own machine, without "@<machine>"."""
         return self.address.partition("@")[0]
 
     @property
     def core(self) -> int | None:
-        """The CPU core that stands in for a GPU, if this is one."""
+        """The number of the CPU core that stands in for a GPU, or None if the device is not a core."""
         return int(self.local_address[4:]) if self.address.startswith("CPU-") else None
 
 
 @dataclass(frozen=True)
 class JobOnDevice:
-    """A job that is running."""
+    """A running job, and the address of a device that it is on."""
 
     id: int
     name: str
@@ -60,68 +76,97 @@ class Occupancy:
 
 
 class Rank(NamedTuple):
-    """One worker's part of a profile."""
+    """One worker's part of a multi-worker job's profile.
+
+    Attributes:
+        comm_share: The share of its time in which the rank communicates or waits for other ranks.
+    """
 
     busy_share: float | None
-    comm_share: float | None  # of its time, it communicates or waits for other ranks
+    comm_share: float | None
     peak_memory_mib: float | None
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A workload running alone, warm-up left out. Of several workers, the busiest and the largest count."""
+    """The figures of a workload that runs alone, with its warm-up left out.
+
+    For a multi-worker job, the figures are those of the busiest worker and of the largest.
+
+    Attributes:
+        steps: How many steps the figures rest on.
+        busy_share: The share of the time in which the device works for this job.
+        host_share: The job's share of the machine's CPU cores. It is None where a core is the device.
+        utilisation: Readings over time, each as the seconds since launch and the busy share.
+        ranks: For a multi-worker job, the figures of each rank.
+        host_memory_mib: On a GPU, the resident memory of the job's largest process.
+        gap_share: The share of the job's time that went into long gaps, which `step_s` leaves out.
+        uncountable: True if the job's steps cannot be counted, in which case `step_s` is None.
+    """
 
     workload: str
     device_kind: str
-    steps: int  # how many the figures rest on
+    steps: int
     step_s: float | None = None
     step_std_s: float | None = None
-    busy_share: float | None = None  # of the time, the device works for this job
-    host_share: float | None = None  # of the machine's CPU cores; None where a core is the device
+    busy_share: float | None = None
+    host_share: float | None = None
     peak_memory_mib: float | None = None
     workers: int | None = None
     startup_s: float | None = None
-    utilisation: tuple[tuple[float, float], ...] = ()  # (seconds since launch, busy share)
+    utilisation: tuple[tuple[float, float], ...] = ()
     note: str = ""
-    ranks: tuple[Rank, ...] = ()  # of a job of several workers
-    host_memory_mib: float | None = None  # On a GPU, this is the resident memory of its largest process.
-    gap_share: float = 0.0  # This share of its time went into long gaps, which `step_s` leaves out.
-    uncountable: bool = False  # True if its steps cannot be counted, in which case `step_s` is None.
+    ranks: tuple[Rank, ...] = ()
+    host_memory_mib: float | None = None
+    gap_share: float = 0.0
+    uncountable: bool = False
 
     @property
     def comm_share(self) -> float | None:
-        """That of the rank which waits least. It sets the pace, so the others also wait for it."""
+        """The `comm_share` of the rank that waits least. It sets the pace, so the others also wait for it."""
         return min((rank.comm_share for rank in self.ranks if rank.comm_share is not None), default=None)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """How much one workload slows down beside another, while both run freely. Directional."""
+    """How much one workload slows down beside another, while both run freely. The reverse may differ.
+
+    Attributes:
+        slowdown: The expected slowdown, or None if it is unknown.
+        upper: An upper bound on the slowdown, or None if it is unknown.
+        basis: The model or the measurement behind the estimate, or why there is none.
+    """
 
     slowdown: float | None
     upper: float | None
     source: Source
-    basis: str  # the model or the measurement behind it, or why there is none
+    basis: str
 
 
 @dataclass(frozen=True)
 class CoRun:
-    """One job's measured slowdown beside one partner, over the time that both ran freely."""
+    """One job's measured slowdown beside one partner, over the time that both ran freely.
+
+    Attributes:
+        slowdown: The slowdown, or None if the overlap was too short to time or the solo speed is unknown.
+        predicted: The slowdown that was estimated when the two jobs met.
+        upper: The upper bound of that estimate.
+    """
 
     job: int
     partner: int
     device_kind: str
     workload: str
     partner_workload: str
-    slowdown: float | None  # None if the overlap was too short to time, or the solo speed unknown
+    slowdown: float | None
     seconds: float
-    predicted: float | None  # the estimate when the two met
+    predicted: float | None
     upper: float | None
 
 
 @dataclass(frozen=True)
 class Peak:
-    """A real run has used more memory than its workload's profile said."""
+    """A record that a real run has used more memory than its workload's profile said."""
 
     device_kind: str
     workload: str
@@ -130,7 +175,7 @@ class Peak:
 
 @dataclass(frozen=True)
 class OomPair:
-    """One of two workloads ran out of memory beside the other."""
+    """A record that one of two workloads ran out of memory beside the other."""
 
     device_kind: str
     workload: str
@@ -145,39 +190,60 @@ class Timing:
     workload: str
     partner_workload: str
     slowdown: float
-    seconds: float | None  # together; None if imported
+    seconds: float | None  # This is how long the two ran together, or None if the timing was imported.
 
 
 @dataclass(frozen=True)
 class Status:
-    """Where a job stands, or how it ended."""
+    """Where a job stands, or how it ended.
+
+    Attributes:
+        device: The address of the job's device, or of its first if it has several.
+        wait_s: The time that the job spent in the queue, or paused before its first step.
+        queued_s: The time from the job's submission until its launch.
+        projected_slowdown: The slowdown that the job would end with, if it were alone from now on.
+        remaining_s: The work that is left, in solo seconds.
+        stopped: True if tensorshare ended the job.
+        crowded_out: True if the job ran out of memory beside a partner.
+        remaining_error: The relative error of `remaining_s`.
+        stepping: True if the job has taken a step since it was last started.
+        suspends_by: How the job can be suspended or, while it is suspended, how that was done.
+        suspended_s: The time from the last step before each suspension to the first step after it. It is part
+            of `run_s`.
+        segments: The address, start and end of each segment, once the job has been suspended.
+        serving: For a service, the record of its windows.
+        energy_j: The job's energy by the device's own count, split evenly while the device was shared.
+        others: The addresses of a multi-worker job's further devices.
+        doubt: Why the job's measurements cannot be trusted, if they cannot.
+    """
 
     state: State = "queued"
-    device: str | None = None  # address
+    device: str | None = None
     exit_code: int | None = None
     slowdown: float | None = None
     partners: tuple[str, ...] = ()
     steps_done: int = 0
-    wait_s: float | None = None  # in the queue, or held before the first step
+    wait_s: float | None = None
     run_s: float | None = None
     paused_s: float = 0.0
     error: str = ""
-    queued_s: float | None = None  # until its launch
-    projected_slowdown: float | None = None  # that it would end with, were it alone from now on
-    remaining_s: float | None = None  # of work, alone
-    stopped: bool = False  # we ended it
-    crowded_out: bool = False  # it ran out of memory beside a partner
-    remaining_error: float | None = None  # of `remaining_s`, relative
-    stepping: bool = False  # it has taken a step since it was last started
+    queued_s: float | None = None
+    projected_slowdown: float | None = None
+    remaining_s: float | None = None
+    stopped: bool = False
+    crowded_out: bool = False
+    remaining_error: float | None = None
+    stepping: bool = False
     suspends_by: SuspendMethod = ""
     suspensions: int = 0
-    suspended_s: float = 0.0  # from each last step before to the first after. It is part of `run_s`.
-    segments: Sequence[tuple[str, float, float]] = ()  # once it has had more than one: where, from and until
-    serving: Serving | None = None  # of a service
-    energy_j: float | None = None  # the device's own count, split evenly while it was shared
-    others: tuple[str, ...] = ()  # the further devices of a job of several workers
-    doubt: str = ""  # This says why the job's measurements cannot be trusted, if they cannot.
+    suspended_s: float = 0.0
+    segments: Sequence[tuple[str, float, float]] = ()
+    serving: Serving | None = None
+    energy_j: float | None = None
+    others: tuple[str, ...] = ()
+    doubt: str = ""
 
     @property
     def addresses(self) -> tuple[str, ...]:
+        """The addresses of all of the job's devices. There are none until it has started."""
         return (self.device, *self.others) if self.device else ()

@@ -28,6 +28,8 @@ _MOVED = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that translates the module paths of earlier releases into the present ones."""
+
     def find_class(self, module: str, name: str) -> Any:
         for old, new in _MOVED.items():
             if f"{module}.{name}.".startswith(f"tensorshare.{old}."):

@@ -26,26 +26,42 @@ from tensorshare.core.records import (
 from tensorshare.core.serving import ServiceView
 
 MAX_JOBS_PER_DEVICE = 2  # This is the default size limit of a group.
-TICK_S = 0.1  # between the supervisor's polls, while there is a pair to guard
+TICK_S = 0.1  # The supervisor polls this often while there is a pair to guard.
 
 
 class RunningJob(NamedTuple):
+    """What a policy may know of a job that is on a device.
+
+    Attributes:
+        first_step_at: When the job took its first step, or None while it starts up.
+        check_s: How long the job must run alone to have its solo speed timed.
+        memory_mib: The most memory that the job has been seen to use.
+        slowdown_now: The job's slowdown beside its present partner, once that has been timed.
+        baseline_due: True if the job has shared for so long that its solo speed needs timing again.
+        served_s: The total time for which the job has had devices.
+        segment_s: The part of `served_s` since the job last started or resumed.
+        move_s: The time that a suspension would cost the job, or None if it cannot be suspended.
+        anchored: True if the job could resume only where it is.
+        resuming: True if the job has been started again, and has yet to take a step.
+        addresses: For a multi-worker job, all of its devices. It is among the `jobs` of each.
+    """
+
     task: Task
     phase: Phase
     budget: Budget
-    first_step_at: float | None  # None while it starts up
-    check_s: float  # how long it must run alone to have its solo speed timed
-    memory_mib: float | None  # the most that it has been seen to use
-    slowdown_now: float | None  # beside its present partner, once that has been timed
-    baseline_due: bool  # it has shared for so long that its solo speed needs timing again
+    first_step_at: float | None
+    check_s: float
+    memory_mib: float | None
+    slowdown_now: float | None
+    baseline_due: bool
     remaining: RemainingTime | None = None
-    served_s: float = 0.0  # for which it has held devices, in all
-    segment_s: float = 0.0  # of that, since it last started
-    move_s: float | None = None  # what being suspended and resumed would cost it. None if it cannot be.
-    anchored: bool = False  # it could resume only where it is
-    resuming: bool = False  # it has been started again, and has yet to take a step
+    served_s: float = 0.0
+    segment_s: float = 0.0
+    move_s: float | None = None
+    anchored: bool = False
+    resuming: bool = False
     service: ServiceView | None = None
-    addresses: tuple[str, ...] = ()  # all of its devices, if it has several. It is among the jobs of each.
+    addresses: tuple[str, ...] = ()
 
     @property
     def room(self) -> tuple[str, ...]:
@@ -64,17 +80,29 @@ class RunningJob(NamedTuple):
 
 
 class DeviceView(NamedTuple):
+    """What a policy may know of a device, as of its last poll.
+
+    Attributes:
+        memory_mib: The memory that other programs leave available for our jobs.
+        jobs: The group of jobs on the device.
+        oom_pairs: The pairs of workloads that are known to run out of memory together on this device.
+        others_mib: How much of a GPU's memory other programs hold.
+        host_mib: How much host memory a GPU's jobs can have.
+        disturbed: True while another program uses the device, so that timings mean nothing.
+    """
+
     info: DeviceInfo
-    memory_mib: float | None  # what other programs leave for our jobs
+    memory_mib: float | None
     jobs: tuple[RunningJob, ...]
     polled_at: float
     oom_pairs: WorkloadPairs
-    others_mib: float | None = None  # Other programs hold this much of a GPU's memory.
-    host_mib: float | None = None  # A GPU's jobs can have this much host memory.
-    disturbed: bool = False  # True while another program uses it, so that timings mean nothing.
+    others_mib: float | None = None
+    host_mib: float | None = None
+    disturbed: bool = False
 
     @property
     def address(self) -> str:
+        """The address by which a `Placement` names this device."""
         return self.info.address
 
     @property
@@ -84,12 +112,19 @@ class DeviceView(NamedTuple):
 
 
 class Predictor(Protocol):
-    oom_pairs: set[tuple[str, str, str]]  # a device kind, and two workloads that ran out of memory on it
+    """The source of a policy's profiles and slowdown estimates.
 
-    def profile(self, device_kind: str, workload: str) -> Profile | None: ...
+    Attributes:
+        oom_pairs: The known OOM pairs, each as a device kind and two workloads that ran out of memory on it.
+    """
+
+    oom_pairs: set[tuple[str, str, str]]
+
+    def profile(self, device_kind: str, workload: str) -> Profile | None:
+        """Return a workload's profile on this kind of device, or None if it has none."""
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
-        """For each (workload, partner), the slowdown of the first."""
+        """Return, for each pair of a workload and its partner, the workload's estimated slowdown."""
 
 
 class LearningPredictor(Predictor, Protocol):
@@ -107,24 +142,32 @@ def _no_devices(task: Task) -> Container[str]:
 
 
 class ClusterView(NamedTuple):
-    """All that a policy may know."""
+    """All that a policy may know when it makes a plan.
+
+    Attributes:
+        by_address: Every device, as it was last seen.
+        polled: The devices that were polled just now. Outside a simulation, that is all of them.
+        arrived: The waiting jobs that have arrived since the last view.
+        too_small: A function that gives, for a waiting job, the addresses of the GPUs that have too little
+            available memory for it even alone.
+    """
 
     now: float
     by_address: Mapping[str, DeviceView]
-    polled: tuple[DeviceView, ...]  # just now. Live, that is all of them.
+    polled: tuple[DeviceView, ...]
     waiting: Queue
-    arrived: Sequence[Task]  # of those, since the last view
+    arrived: Sequence[Task]
     predictor: Predictor
     max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
-    # For a waiting job, this gives the addresses of the GPUs that have too little memory left for it alone.
     too_small: Callable[[Task], Container[str]] = _no_devices
 
     @property
     def devices(self) -> list[DeviceView]:
+        """Every device, whether or not it was polled just now."""
         return list(self.by_address.values())
 
     def estimates(self, device: DeviceView, a: Task, b: Task) -> tuple[Estimate, Estimate]:
-        """The slowdown of `a` beside `b`, and of `b` beside `a`."""
+        """Return the slowdown of `a` beside `b`, and that of `b` beside `a`."""
         pair = (a.workload, b.workload)
         a_by_b, b_by_a = self.predictor.predict(device.info.kind, [pair, pair[::-1]])
         return a_by_b, b_by_a
@@ -143,18 +186,18 @@ class ClusterView(NamedTuple):
         return Estimate(slowdown, upper, "predicted" if slowdown else "unknown", "the sum of its pairs")
 
     def length_s(self, device: DeviceView, task: Task) -> float | None:
-        """What a waiting job has left to do, alone, if its steps and their time are known."""
+        """Return a waiting job's remaining time alone, or None if its steps or their time are unknown."""
         if task.resume_state and task.resume_state.remaining:
             return task.resume_state.remaining.seconds
         profile, steps = self.predictor.profile(device.info.kind, task.workload), task.steps_left
         return steps * profile.step_s if steps and profile and profile.step_s else None
 
     def may_take(self, address: str, task: Task) -> bool:
-        """Whether a job may have this device to itself."""
+        """Tell whether a job may have this device to itself."""
         return address in task.devices and address not in self.too_small(task)
 
     def fit(self, device: DeviceView, *tasks: Task) -> bool:
-        """Whether these jobs may be on the device together. Memory counts as far as profiles show it."""
+        """Tell whether these jobs may be on the device together. Memory counts as far as profiles show it."""
         for task in tasks:
             if device.info.address not in task.devices:
                 return False
@@ -163,14 +206,14 @@ class ClusterView(NamedTuple):
         if len(tasks) > self.max_jobs_per_device:
             return False
         for a, b in combinations(tasks, 2):
-            if not self._may_meet(device, a, b):
+            if not self._may_share(device, a, b):
                 return False
         if device.memory_mib == math.inf or not tasks:
             return True
         profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
         return check_memory(list(map(Memory.needed_by, profiles)), device.free).fits is not False
 
-    def _may_meet(self, device: DeviceView, a: Task, b: Task) -> bool:
+    def _may_share(self, device: DeviceView, a: Task, b: Task) -> bool:
         if device.info.exclusive or (a.workload, b.workload) in device.oom_pairs:
             return False
         if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
@@ -187,16 +230,34 @@ class ClusterView(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Placement:
-    """Where a job is to be, in a policy's plan. `reason` goes into the run's events."""
+    """Where a job is to be, in a policy's plan. A plan maps job ids to placements.
 
-    device: str  # address
+    Attributes:
+        device: The address of the device.
+        paused: True if the job is to stand still there.
+        reason: Why the policy decided so. It goes into the run's events.
+        suspend: True to have a running job save its state and free its devices. It then waits again, and can
+            start anywhere.
+        others: The addresses of the further devices of a multi-worker job that is to start.
+
+    Example:
+        >>> def one_at_a_time(view):
+        ...     device = view.devices[0]
+        ...     for job in view.waiting:
+        ...         if not device.jobs and view.fit(device, job):
+        ...             return {job.id: ts.Placement(device.address, reason="the device is idle")}
+        ...     return {}
+    """
+
+    device: str
     paused: bool = False
     reason: str = ""
-    suspend: bool = False  # have a running job save and leave. It then waits again, and can start anywhere.
-    others: tuple[str, ...] = ()  # the further devices of a job of several workers, as it starts
+    suspend: bool = False
+    others: tuple[str, ...] = ()
 
     @property
     def addresses(self) -> tuple[str, ...]:
+        """The addresses of `device` and of the `others`, in that order."""
         return (self.device, *self.others)
 
 
@@ -211,13 +272,15 @@ class ServicePlacement(Placement):
     thread_pct: int = 100
 
 
-# By task id. A waiting job that is left out keeps waiting; a running one runs freely.
+# A plan is keyed by task id. A waiting job that is left out keeps waiting, and a running one runs freely.
 Plan = dict[int, Placement]
 
 
 def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
+    """Raise `PolicyError` if any placement in the plan cannot be carried out."""
     starting: dict[str, list[Task]] = {}
-    device_sets: dict[str, tuple[str, ...]] = {}  # of the jobs of several workers that start, by each address
+    # For each multi-worker job that starts, this maps each of its addresses to all of them.
+    device_sets: dict[str, tuple[str, ...]] = {}
     for job, placement in plan.items():
         device, task = view.by_address.get(placement.device), view.waiting.get(job)
         if device is None:
@@ -270,9 +333,13 @@ def _multi_worker_fault(
 
 
 class Policy(Protocol):
-    """One that goes by the clock may have a `due_at`: when a simulation is to ask it again."""
+    """An object that decides where jobs run, and which of them are paused or suspended.
 
-    def decide(self, view: ClusterView) -> Plan: ...
+    A policy that goes by the clock may have a `due_at`, which is when a simulation is to ask it again.
+    """
+
+    def decide(self, view: ClusterView) -> Plan:
+        """Return the plan for the cluster as it is now."""
 
 
 Stage = Literal[
@@ -281,7 +348,13 @@ Stage = Literal[
 
 
 class Event(NamedTuple):
-    """The engine's only output."""
+    """Something that has happened to a job. Events are the engine's only output.
+
+    Attributes:
+        job: The job's id.
+        detail: The reason or the particulars, in words for the user.
+        record: What was measured, or the final status of a job that has ended.
+    """
 
     at: float
     job: int

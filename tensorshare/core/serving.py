@@ -5,37 +5,62 @@ from typing import NamedTuple
 
 from tensorshare.core.latencies import Part
 
-MOST_WINDOWS = 256  # that are kept one by one
-MEMORY, LEAST_MISSES = 8, 2  # windows, for the verdict that an objective cannot be met
+MOST_WINDOWS = 256  # Beyond this many windows, neighbouring ones are merged.
+# The verdict that an objective cannot be met looks back over `MEMORY` windows, and needs `LEAST_MISSES` of
+# them to have been missed.
+MEMORY, LEAST_MISSES = 8, 2
 
 
 class Window(NamedTuple):
-    end_s: float  # since the job was submitted
+    """The outcome of one period over which a service's objective is judged.
+
+    Attributes:
+        end_s: When the window ended, in seconds since the job was submitted.
+        latency_s: The mean or the percentile, as in the objective. It is None if no request came.
+        trainer_share: The trainer's speed as a share of its solo speed, or None if that is unknown.
+        alone: True if no trainer ran in the window, or none ran while its slow requests did.
+        merged: How many windows this one stands for, by their worst latency and their mean share.
+    """
+
+    end_s: float
     requests: int
-    latency_s: float | None  # the mean or the percentile, as in the objective. None if no request came.
-    trainer_share: float | None  # of its solo speed. None if that is unknown.
-    alone: bool  # no trainer ran in it, or none while its slow requests did
-    merged: int = 1  # how many windows this stands for, by the worst latency and the mean share
+    latency_s: float | None
+    trainer_share: float | None
+    alone: bool
+    merged: int = 1
 
 
 @dataclass
 class Serving:
-    windows: int = 0  # in which a request came
+    """How well a service has met its objective so far.
+
+    Attributes:
+        windows: The number of windows in which a request came.
+        met: How many of those windows met the objective.
+        missed_alone: How many missed it with no trainer to blame.
+        latency_s: The mean of the windows' figures, weighted by their requests.
+        evidence: Whether each of the latest windows was met, less those that a trainer may have spoilt.
+        thread_pct: Under MPS, the percentage of the GPU's threads with which the next trainer starts.
+        recent: The windows in order, with neighbours merged so that there are at most `MOST_WINDOWS`.
+        merging: The most windows that one entry of `recent` may stand for.
+    """
+
+    windows: int = 0
     met: int = 0
     requests: int = 0
     missed_alone: int = 0
-    latency_s: float | None = None  # the windows' figures, weighted by their requests
-    # Whether the latest windows were met, less those that a trainer may have spoilt.
+    latency_s: float | None = None
     evidence: list[bool] = field(default_factory=list)
-    thread_pct: int = 100  # under MPS, for the next trainer to start
+    thread_pct: int = 100
     note: str = ""
     recent: list[Window] = field(default_factory=list)
     merging: int = 1
 
     def __post_init__(self) -> None:
-        self.recent = [Window(*window) for window in self.recent]  # JSON makes lists of them
+        self.recent = [Window(*window) for window in self.recent]  # JSON turns the windows into lists.
 
     def add(self, window: Window, limit_s: float) -> None:
+        """Record a window that has ended. It meets the objective if its latency is at most `limit_s`."""
         if window.latency_s is not None:
             met, before_s = window.latency_s <= limit_s, (self.latency_s or 0.0) * self.requests
             self.windows += 1

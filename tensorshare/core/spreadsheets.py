@@ -10,6 +10,7 @@ FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 
 
 def text_of(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return a header and rows as CSV, with an apostrophe before any text that looks like a formula."""
     text = io.StringIO()
     # With CRLF the writer quotes a lone CR too, which would otherwise start a row of its own.
     csv.writer(text, lineterminator="\r\n").writerows(

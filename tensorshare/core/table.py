@@ -13,10 +13,14 @@ Row = Mapping[str, Any]
 
 
 class Table:
-    """`columns` gives each column's pandas type, so that a frame has the same types when empty.
+    """A result that shows itself as text or as HTML, and converts to a DataFrame.
 
-    Attributes:
-        heading, notes: The lines shown above and below the rows.
+    Args:
+        heading: The line shown above the rows, which is also an attribute.
+        columns: Each column's pandas type, so that a frame has the same types when it is empty.
+        rows: The rows, each as a mapping from column names to values.
+        shown: The columns to show. By default all are shown.
+        notes: The lines shown below the rows, which are also an attribute.
     """
 
     def __init__(
@@ -31,15 +35,23 @@ class Table:
         self._shown, self.notes = list(shown or columns), notes
 
     def to_frame(self) -> "pandas.DataFrame":
-        """All rows and columns. A figure that is not known is missing, never 0."""
+        """Return all rows and columns as a DataFrame. A figure that is not known is missing, never 0.
+
+        Example:
+            >>> frame = ts.Lab().usage().to_frame()
+        """
         return frame(self._columns, {name: [row[name] for row in self._rows] for name in self._columns})
 
     def cells(self) -> tuple[list[str], list[list[Any]]]:
-        """The same as a header and plain rows, which needs no pandas."""
+        """Return all rows and columns as a header and plain lists, which needs no pandas.
+
+        Example:
+            >>> header, rows = ts.Lab().usage().cells()
+        """
         return list(self._columns), [[row[name] for name in self._columns] for row in self._rows]
 
     def _grid(self) -> list[list[str]]:
-        """The header and the cells, as text."""
+        """Return the header and the cells that are shown, as text."""
         rows = self._rows[:MOST_ROWS_SHOWN]
         return [self._shown, *([cell(row[name]) for name in self._shown] for row in rows)]
 
@@ -71,19 +83,22 @@ class Table:
 
 
 def frame(columns: Mapping[str, str], values: Mapping[str, Any]) -> "pandas.DataFrame":
+    """Return a DataFrame, given each column's pandas type and its values by the column's name."""
     import pandas
 
     return pandas.DataFrame({name: pandas.Series(values[name], dtype=t) for name, t in columns.items()})
 
 
 def note_html(text: str) -> str:
+    """Return a note as escaped HTML. A note of several lines is set in a monospace font."""
     font = "font-family:monospace;" if "\n" in text else ""
     style = f"white-space:pre-wrap;{font}font-size:90%;line-height:1.4;margin:4px 0"
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(text)}</div>'
 
 
 def cell(value: object) -> str:
-    if value is None or value != value:  # NaN
+    """Return a value as a table shows it: a float is rounded, and a missing value is a dash."""
+    if value is None or value != value:  # Only NaN differs from itself.
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -43,7 +43,7 @@ class Cards:
         self._visible: str | None = None  # CUDA reads the variable once, so later changes mean nothing.
 
     def capturing(self) -> bool:
-        """Whether work is being captured into a graph. A wait would break the capture."""
+        """Tell whether work is being captured into a graph. A wait would break the capture."""
         cuda = _started()
         return self.captured is not None or (cuda is not None and cuda.is_current_stream_capturing())
 
@@ -146,17 +146,20 @@ def _started() -> Any:
 
 
 def watch_start(cuda: Any) -> None:
-    """Act when the script starts CUDA, and no sooner, or it could not fork workers that use CUDA."""
+    """Have `Cards.on_start` run when the script itself starts CUDA.
+
+    If the hook started CUDA any sooner, the script could not fork workers that use CUDA.
+    """
     cuda._lazy_call(remarks.harmless(lambda: cards.on_start(cuda)))
 
 
 cards = Cards()
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global cards
     cards = Cards()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_after_fork)

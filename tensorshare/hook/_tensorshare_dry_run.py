@@ -22,11 +22,19 @@ _CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.truncate", "shutil.rmtree"
 
 
 class Shield:
+    """Protects checkpoints from the script during a dry run.
+
+    Args:
+        stepping: A function that tells whether the script has taken its first step.
+        leave: A function that ends the dry run.
+    """
+
     def __init__(self, stepping: Callable[[], bool], leave: Callable[[], None]) -> None:
         self._stepping, self._leave = stepping, leave
         self._unsaved: set[str] = set()
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """End the dry run if an event would change a checkpoint, or use a file whose save was skipped."""
         if event != "open" and event not in _CHANGES:
             return
         writes = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
@@ -36,6 +44,7 @@ class Shield:
                 self._leave()
 
     def patch(self, serialization: Any) -> None:
+        """Make `torch.save` skip a path that exists, and any path once the script has taken a step."""
         save = serialization.save
 
         @functools.wraps(save)

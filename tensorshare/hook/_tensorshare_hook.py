@@ -35,20 +35,24 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = remarks.FOLDER_VARIABLE
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
-ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # in a job of several workers: "rank" or "launcher"
-CORES_VARIABLE = "TENSORSHARE_CORES"  # that stand in for its GPUs on this machine
-AT_CHECKPOINT = "spared"  # made when a dry run must end to spare a checkpoint
-LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"  # see checkpoint.py
-BESIDE = "beside"  # there if the job is to give way to a service: see _tensorshare_yielding.py
-# Sleep between steps until, be stopped by signal until, stop mode, the first step after which to sleep.
+ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # In a multi-worker job, its value is "rank" or "launcher".
+CORES_VARIABLE = "TENSORSHARE_CORES"  # It lists the cores that stand in for the job's GPUs on this machine.
+AT_CHECKPOINT = "spared"  # This file is made when a dry run must end so as not to touch a checkpoint.
+# These name the entries of the job's folder through which it is suspended. See checkpoint.py.
+LEAVE, OFFER, SAVED, CHECKPOINTS = "leave", "offer", "saved", "checkpoints"
+BESIDE = "beside"  # This file exists if the job is to give way to a service. See _tensorshare_yielding.py.
+# The control file holds: until when to sleep between steps, until when to be stopped by signal, the stop
+# mode, and the first step after which to sleep.
 CONTROL = struct.Struct("<ddqq")
-# Steps, first step at, latest step at, asleep, GPU MiB (0: unknown), rank, ranks, seconds waited (or -1).
+# A report holds: the steps taken, when the first and the latest ended, whether the process is asleep, its GPU
+# memory in MiB (0 if unknown), its rank, the number of ranks, and the seconds waited for them (-1 if
+# untimed).
 REPORT = struct.Struct("<qdd?dqqd")
 STEP_END = struct.Struct("<d")
-TIMED_STEPS = 50_000  # enough for a profile
+TIMED_STEPS = 50_000  # Only this many steps have their ends recorded, which is enough for a profile.
 # A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
 _REPORT_EVERY_S = 0.075
-_NAP_S = 0.02
+_PAUSE_POLL_S = 0.02
 _NO_PATTERN = "its optimizers are called in no regular order"
 _HIDDEN_GRAPH = "they are captured in a CUDA graph whose replays cannot be seen"
 
@@ -60,7 +64,7 @@ class _Watcher:
         self.folder = os.environ.get(FOLDER_VARIABLE)
         self.report = self.control = -1
         self.steps = 0
-        self.ends: list[float] = []  # not yet written
+        self.ends: list[float] = []  # These times at which steps ended have yet to be written.
         self.first_at = self.step_at = self.due_at = 0.0
         self.explicit = False  # True once the script has called `ts.step()`.
         self.inside = False  # True during an optimizer's step.
@@ -80,6 +84,7 @@ class _Watcher:
             self.step(self.iterations_in(call))
 
     def iterations_in(self, call: Any) -> int:
+        """Return how many iterations a call adds. Once `ts.step()` has been called, optimizers add none."""
         if call is None:
             counted_already, self.explicit = not self.explicit and self.steps > 0, True
             return 0 if counted_already else 1
@@ -94,13 +99,13 @@ class _Watcher:
         """Add the steps that have just ended. There are several if some are only now known to be steps."""
         if not count:
             return
-        _follow(self.backlog)
+        _wait_for_previous_step(self.backlog)
         now = time.monotonic()
         each_s = (now - self.step_at) / count if self.steps else 0.0
         for later in range(count - 1, max(-1, self.steps + count - 1 - TIMED_STEPS), -1):
             self.ends.append(now - later * each_s)
         self.steps, self.step_at = self.steps + count, now
-        if now >= self.due_at or self.ranks > 1:  # ranks must be able to stop at the very same step
+        if now >= self.due_at or self.ranks > 1:  # Ranks must be able to stop at the very same step.
             self.due_at = now + _REPORT_EVERY_S
             try:
                 self._report_and_wait(self.folder or "")
@@ -122,15 +127,15 @@ class _Watcher:
             _drain(self.backlog)
             self.publish(True)
             while self._paused():
-                time.sleep(_NAP_S)
+                time.sleep(_PAUSE_POLL_S)
         self.publish(False)
 
     def _find_rank(self) -> None:
         distributed: Any = sys.modules.get("torch.distributed")
         if hasattr(distributed, "is_initialized") and distributed.is_initialized():
             self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
-            if "LOCAL_RANK" not in os.environ:  # the script spawned it
-                _take_core(self.rank)
+            if "LOCAL_RANK" not in os.environ:  # The script spawned this rank itself.
+                _pin_to_core(self.rank)
             backends = getattr(distributed, "get_backend_config", distributed.get_backend)()
             if cuda.cards.indices and "nccl" in str(backends):
                 remarks.remark(remarks.NCCL)
@@ -138,6 +143,7 @@ class _Watcher:
             self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
     def publish(self, asleep: bool) -> None:
+        """Write this process's report, and the ends of the steps that are new since the last one."""
         if self.ends:
             offset = REPORT.size + STEP_END.size * (min(self.steps, TIMED_STEPS) - len(self.ends))
             os.pwrite(self.report, b"".join(map(STEP_END.pack, self.ends)), offset)
@@ -153,25 +159,25 @@ class _Watcher:
 
 
 @remarks.harmless
-def _follow(backlog: cuda.Backlog) -> None:
-    """Wait for the step before this one, which keeps the count near the GPU and never leaves that idle."""
+def _wait_for_previous_step(backlog: cuda.Backlog) -> None:
+    """Wait for the step before this one. The count then stays near the GPU, which is never left idle."""
     backlog.mark()
     backlog.wait(keep=1)
 
 
 @remarks.harmless
 def _drain(backlog: cuda.Backlog) -> None:
-    """Wait for all queued work: asleep for most of it, and then for any on other streams."""
+    """Wait for all queued work. Most of the wait is spent asleep, and the rest is for other streams."""
     backlog.wait(keep=0)
     cuda.cards.synchronize()
 
 
 _watcher = _Watcher()
-_yielder: Any = None  # only beside a service
-_waits: Any = None  # only in the dry run of a job of several workers
+_yielder: Any = None  # This is set only in a job beside a service.
+_waits: Any = None  # This is set only in the dry run of a multi-worker job.
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global _watcher
     _watcher = _Watcher()
 
@@ -194,15 +200,17 @@ def _report_at_exit() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def steps_taken() -> int:
+    """Return how many steps this process has taken."""
     return _watcher.steps
 
 
 @remarks.harmless
 def explicit_step() -> None:
+    """Count a step that the script has marked with `ts.step()`, and sleep if the job is paused."""
     _watcher.on_call(None)
 
 
@@ -237,13 +245,13 @@ def _never_compiled(hook: Any) -> Any:
 
 
 def _watch_optimizers(module: Any) -> None:
-    if hasattr(module, "register_optimizer_step_post_hook"):  # from torch 2.0
+    if hasattr(module, "register_optimizer_step_post_hook"):  # Torch has these hooks from 2.0.
         module.register_optimizer_step_pre_hook(_never_compiled(_before_step))
         module.register_optimizer_step_post_hook(_never_compiled(_after_step))
 
 
 def _watch_scaler(module: Any) -> None:
-    """Mixed precision skips the optimizer after an overflow. That was an iteration all the same."""
+    """Count an iteration even when mixed precision skips the optimizer after an overflow."""
     step = module.GradScaler.step
 
     def step_or_count(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -258,7 +266,7 @@ def _watch_scaler(module: Any) -> None:
 
 
 def _watch_graphs(module: Any) -> None:
-    """A replayed CUDA graph fires no optimizer hook, so each replay repeats the calls that were captured."""
+    """Have each replay of a CUDA graph count the captured calls, since a replay fires no optimizer hook."""
     graph = module.CUDAGraph
     begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
 
@@ -286,7 +294,10 @@ def _count_replay(calls: Any) -> None:
 
 
 def leave(mark: str = AT_CHECKPOINT) -> None:
-    """Have the keeper end the whole job: were only this process to exit, a shell line would go on."""
+    """Have the keeper end the whole job, by making the file `mark` in its folder. This never returns.
+
+    If only this process exited, the rest of a shell command would go on.
+    """
     _publish()
     try:
         open(os.path.join(_watcher.folder or "", mark), "w").close()
@@ -296,7 +307,7 @@ def leave(mark: str = AT_CHECKPOINT) -> None:
 
 
 class _TorchFinder:
-    """Changes parts of torch as the script itself imports them, so that no other process pays for it."""
+    """An import hook that patches parts of torch as the script imports them, so no other process pays."""
 
     busy = False
 
@@ -324,27 +335,28 @@ class _TorchFinder:
         return spec
 
 
-def _give_way(folder: str) -> None:
+def _install_yielder(folder: str) -> None:
     global _yielder
     try:
         _yielder = import_module("_tensorshare_yielding").Yielder(folder, _publish)
     except OSError:
-        return  # the job can still be paused
+        return  # The job cannot be throttled, but it can still be paused.
     sys.meta_path.insert(0, _yielder)
 
 
 @remarks.harmless
-def _take_core(local_rank: int) -> None:
+def _pin_to_core(local_rank: int) -> None:
     cores = [int(core) for core in os.environ.get(CORES_VARIABLE, "").split(",") if core]
     if local_rank < len(cores):
         os.sched_setaffinity(0, {cores[local_rank]})
 
 
-def _among_ranks() -> dict[str, Any]:
+def _set_up_multi_worker() -> dict[str, Any]:
+    """Prepare a process of a multi-worker job, and return the patches that it needs by module name."""
     global _waits
     ranks, changes = import_module("_tensorshare_ranks"), {}
     if "LOCAL_RANK" in os.environ:
-        _take_core(int(os.environ["LOCAL_RANK"]))
+        _pin_to_core(int(os.environ["LOCAL_RANK"]))
     if os.environ[ROLE_VARIABLE] == "rank":
         changes["torch.distributed.launcher.api"] = ranks.refuse_launcher
     elif os.environ.get("PET_NNODES", "1") != "1":
@@ -359,10 +371,11 @@ def _among_ranks() -> dict[str, Any]:
 
 @remarks.harmless
 def install() -> None:
+    """Arrange for torch to be watched once the script imports it. Outside a job this does nothing."""
     if _watcher.folder is None:
         return
     if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
-        _give_way(_watcher.folder)
+        _install_yielder(_watcher.folder)
     changes: dict[str, Any] = {
         "torch.optim.optimizer": _watch_optimizers,
         "torch.amp.grad_scaler": _watch_scaler,
@@ -370,8 +383,9 @@ def install() -> None:
         "torch.cuda.graphs": _watch_graphs,
     }
     if ROLE_VARIABLE in os.environ:
-        changes.update(_among_ranks())
-    if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):  # from Python 3.8
+        changes.update(_set_up_multi_worker())
+    # Audit hooks exist from Python 3.8.
+    if os.environ.get("TENSORSHARE_PROFILING") and hasattr(sys, "addaudithook"):
         shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, leave)
         sys.addaudithook(remarks.harmless(shield.audit))
         changes["torch.serialization"] = shield.patch

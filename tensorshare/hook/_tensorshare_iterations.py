@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PATIENCE = 50  # A kind of call that may only be an inner loop takes over after this many calls.
 _MOST_KINDS = 20_000
 # Each surprise adds 1 to the irregularity, and each iteration takes a little away.
-_FORGIVEN, _MOST_IRREGULARITY = 0.02, 6.0
+_DECAY_PER_ITERATION, _MOST_IRREGULARITY = 0.02, 6.0
 
 
 def kind_of_call(optimizer: Any) -> Hashable:
@@ -34,14 +34,16 @@ class IterationCounter:
         self._leader: Hashable = None
         self._leaders_optimizer: Callable[[], Any] = lambda: None
         self._settled = False  # True once the leader has come round again, so the usual calls are known.
-        self._calls: dict[Hashable, int] = {}  # How often each kind was called since the leader's last call.
-        self._usual: dict[Hashable, int] = {}  # The same, the last time that each was called at all.
-        self._newcomer: Hashable = None  # The first kind in `_calls` that has no usual count.
+        # This counts the calls of each kind since the leader's last call.
+        self._calls: dict[Hashable, int] = {}
+        # This holds each kind's count from the last round in which it was called at all.
+        self._usual: dict[Hashable, int] = {}
+        self._newcomer: Hashable = None  # This is the first kind in `_calls` that has no usual count.
         self._irregularity = 0.0
 
     @property
     def trustworthy(self) -> bool:
-        """False when the calls follow no pattern, as when each iteration picks an optimizer at random."""
+        """Whether the calls follow a pattern. They do not if each iteration picks an optimizer at random."""
         return self._irregularity < _MOST_IRREGULARITY
 
     def add(self, kind: Hashable, optimizer: Callable[[], Any]) -> int:
@@ -70,5 +72,5 @@ class IterationCounter:
             usual.update(calls)
             self._usual = usual
         self._leader, self._leaders_optimizer, self._settled = leader, optimizer, settled
-        self._irregularity = max(0.0, self._irregularity - _FORGIVEN * iterations)
+        self._irregularity = max(0.0, self._irregularity - _DECAY_PER_ITERATION * iterations)
         return iterations

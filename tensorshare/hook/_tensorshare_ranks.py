@@ -1,4 +1,4 @@
-"""The hook's part in a job of several workers. Standard library only."""
+"""The hook's part in a multi-worker job: it steers torchrun, and times waits. Standard library only."""
 
 from __future__ import annotations
 
@@ -30,11 +30,15 @@ _NESTED = (
 
 
 def refuse_launcher(api: Any) -> None:
+    """Make torch's launcher exit with advice, in a command that was already started once for each worker."""
     api.LaunchConfig.__post_init__ = lambda config: sys.exit(_NESTED)
 
 
 def direct_launcher(api: Any) -> None:
-    """On several machines, torchrun's own flags cannot know how many ranks each has, or where they meet."""
+    """Override torchrun's settings with the supervisor's, for a job on several machines.
+
+    The command's own flags cannot know how many ranks each machine has, or where the ranks meet.
+    """
     check, env = api.LaunchConfig.__post_init__, os.environ
 
     def configure(config: Any) -> None:
@@ -49,7 +53,7 @@ def direct_launcher(api: Any) -> None:
 
 
 class Waits:
-    """Times what a rank spends on the others: in collectives, and for its gradients after a backward pass.
+    """Times a rank's waits for the others: in collectives, and for its gradients after a backward pass.
 
     Communication that overlaps with computing is not counted. Only a dry run is timed.
     """
@@ -61,6 +65,7 @@ class Waits:
 
     @remarks.harmless
     def seconds(self) -> float:
+        """Return the total time waited. A wait on a GPU counts only once the GPU has passed its end."""
         while self._queued and self._queued[0][2].query():
             index, began, ended = self._queued.popleft()
             self._seconds += began.elapsed_time(ended) / 1000
@@ -98,6 +103,7 @@ class Waits:
         return timed
 
     def watch_collectives(self, distributed: Any) -> None:
+        """Patch `torch.distributed` so that its blocking calls are timed."""
         for name in _BLOCKING:
             if hasattr(distributed, name):
                 setattr(distributed, name, self._timed(getattr(distributed, name)))
@@ -105,7 +111,10 @@ class Waits:
             distributed.Work.wait = self._timed(distributed.Work.wait)
 
     def watch_backward(self, autograd: Any) -> None:
-        """DDP waits in a callback at the end of the pass. One of ours comes before that, and one after."""
+        """Patch `torch.autograd.backward` so that the wait for gradients is timed.
+
+        DDP waits in a callback at the end of the pass. One of our callbacks comes before that, and one after.
+        """
         backward, queue = autograd.backward, autograd.Variable._execution_engine.queue_callback
 
         def computed() -> None:

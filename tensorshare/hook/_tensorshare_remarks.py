@@ -19,7 +19,7 @@ VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose card
 NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
 UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
 FAULT = "fault"  # The text is an error in the hook.
-_MOST = 32  # One process makes no more remarks than this.
+_MOST_REMARKS = 32  # One process makes no more remarks than this.
 
 _folder = os.environ.get(FOLDER_VARIABLE)
 _made: set[str] = set()
@@ -28,7 +28,7 @@ _made: set[str] = set()
 def remark(kind: str, text: str = "") -> None:
     """Add a line to the job's remarks, unless this process has added it before."""
     line = kind + " " + " ".join(text.split())[:300] + "\n"
-    if _folder is None or line in _made or len(_made) >= _MOST:
+    if _folder is None or line in _made or len(_made) >= _MOST_REMARKS:
         return
     _made.add(line)
     try:
@@ -54,7 +54,7 @@ def harmless(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def from_signal_handler(error: BaseException) -> bool:
-    """Whether the script's own signal handler raised the error, while the hook happened to be running.
+    """Tell whether the script's own signal handler raised the error, while the hook happened to be running.
 
     Such an error is the script's, and must reach it. A handler is known by its argument: the frame that
     it interrupted.

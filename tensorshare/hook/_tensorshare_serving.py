@@ -20,12 +20,16 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 IN_FLIGHT, REQUESTS = "in_flight", "requests"
-TALLY = struct.Struct("<qdd")  # requests, seconds in flight until the last lull, in flight since (0: a lull)
-LATENCY = struct.Struct("<dd")  # ended at, seconds
+# A tally holds: the number of requests, the seconds with a request in flight until the service was last idle,
+# and since when one has been in flight (0 while the service is idle).
+TALLY = struct.Struct("<qdd")
+LATENCY = struct.Struct("<dd")  # A record holds when a request ended, and its latency in seconds.
 RING = 2**16
 
 
 class _Reporter:
+    """Writes this process's requests to the job's folder, and keeps the pipe open while one is in flight."""
+
     def __init__(self) -> None:
         folder = os.environ.get("TENSORSHARE_JOB_DIR", "")
         self.folder = folder if folder and os.path.exists(os.path.join(folder, IN_FLIGHT)) else ""
@@ -42,7 +46,7 @@ class _Reporter:
                 try:
                     self.pipe = os.open(os.path.join(self.folder, IN_FLIGHT), os.O_RDWR)
                 except OSError:
-                    pass  # a deleted lab must not end the service
+                    pass  # A deleted lab must not end the service.
                 self.write(None)
 
     def end(self, seconds: float) -> None:
@@ -52,7 +56,7 @@ class _Reporter:
                 self.busy_s, self.busy_since = self.busy_s + time.monotonic() - self.busy_since, 0.0
             self.write(seconds)
             if not self.in_flight:
-                self.close_pipe()  # last, since it wakes the trainer
+                self.close_pipe()  # This comes last, since it wakes the trainer.
 
     def close_pipe(self) -> None:
         pipe, self.pipe = self.pipe, -1
@@ -70,26 +74,26 @@ class _Reporter:
                 self.count += 1
             os.pwrite(self.file, TALLY.pack(self.count, self.busy_s, self.busy_since), 0)
         except OSError:
-            pass  # nor must a full disk
+            pass  # A full disk or a deleted lab must not end the service.
 
 
 _reporter = _Reporter()
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global _reporter
-    _reporter.close_pipe()  # or a worker forked during a request would keep it in flight for ever
+    _reporter.close_pipe()  # Otherwise a worker forked during a request would keep it in flight for ever.
     _reporter = _Reporter()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def _seconds(argument: str, value: float) -> float:
     try:
         if -float("inf") < value < float("inf"):
-            return max(0.0, float(value))  # a wall clock can step back
+            return max(0.0, float(value))  # A wall clock can step back, which gives a negative time.
     except TypeError:
         pass
     raise ValueError(f"{argument} must be a finite number of seconds, not {value!r}.")
@@ -97,12 +101,20 @@ def _seconds(argument: str, value: float) -> float:
 
 @contextmanager
 def request(waited_s: float = 0.0) -> Iterator[None]:
-    """In a service, `with ts.request():` marks a request as in flight, and reports its latency.
+    """Mark a service's request as in flight during a `with` block, and report its latency at the end.
 
     Training beside the service stands still meanwhile. Outside a tensorshare service this does nothing.
 
     Args:
         waited_s: How long the request has already been queueing.
+
+    Raises:
+        ValueError: `waited_s` is not a finite number.
+
+    Example:
+        >>> def handle(batch):
+        ...     with ts.request():
+        ...         return model(batch)
     """
     reporter, arrived_at = _reporter, time.monotonic() - _seconds("waited_s", waited_s)
     if reporter.folder:
@@ -115,7 +127,14 @@ def request(waited_s: float = 0.0) -> Iterator[None]:
 
 
 def report_latency(seconds: float) -> None:
-    """In a service, report one request's latency. Outside a tensorshare service this does nothing."""
+    """In a service, report one request's latency. Outside a tensorshare service this does nothing.
+
+    Raises:
+        ValueError: `seconds` is not a finite number.
+
+    Example:
+        >>> ts.report_latency(0.012)
+    """
     seconds = _seconds("A latency", seconds)
     if _reporter.folder:
         with _reporter.lock:

@@ -29,16 +29,25 @@ if TYPE_CHECKING:
     from typing import Any
 
 THROTTLE_FILE, BESIDE = "throttle", "beside"
-THROTTLE = struct.Struct("<ddd?")  # until, seconds asleep after each step, share of the time, yields
+# The throttle file holds: when the lease ends, the seconds to sleep after each step, the job's share of the
+# time, and whether it yields to requests.
+THROTTLE = struct.Struct("<ddd?")
 _READ_EVERY_S = 0.05
-_SLICE_S = 0.002  # of work between two rests: so short that every request meets the same load
-_LONGEST_WORK_S = 1.0  # a longer stretch between two gates was probably not spent on the device
+# The job works this long between two rests, which is so short that every request meets the same load.
+_SLICE_S = 0.002
+_LONGEST_WORK_S = 1.0  # A longer stretch between two gates was probably not spent on the device.
 _QUEUED_LAYERS = 2
 
 
 class Yielder:
+    """Applies the supervisor's throttle to this process, by standing still at gates."""
+
     def __init__(self, folder: str, publish: Callable[[bool], None]) -> None:
-        """`publish` is told whether the job is standing still, once that has lasted."""
+        """Open the job's throttle file and the service's pipe.
+
+        `publish` is called with True once the job has stood still for a while, and with False when it goes
+        on.
+        """
         self._publish = publish
         self._throttle = os.open(os.path.join(folder, THROTTLE_FILE), os.O_RDONLY)
         self._pipe = os.open(os.path.join(folder, BESIDE), os.O_RDONLY | os.O_NONBLOCK)
@@ -50,10 +59,12 @@ class Yielder:
 
     @remarks.harmless
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Give way before an import, until the first step. As an import finder, this never finds a module."""
         if not self._stepped and cuda.cards.captured is None:
             self._gate()
 
     def after_step(self) -> None:
+        """Give way at the end of a step, and then sleep for as long as the throttle says."""
         self._stepped = True
         self._gate()
         if self._sleep_s:
@@ -62,7 +73,7 @@ class Yielder:
 
     def _after_module(self, module: Any, inputs: Any, output: Any) -> None:
         compiling = getattr(getattr(sys.modules["torch"], "compiler", None), "is_compiling", None)
-        if compiling is None or not compiling():  # compiled code has no gates inside
+        if compiling is None or not compiling():  # Compiled code has no gates inside.
             self._after_forward(output)
 
     @remarks.harmless
@@ -90,7 +101,7 @@ class Yielder:
         if self._yields and self._in_flight():
             worked_s = time.monotonic() - self._working_since
             self._stand_still(lambda: _READ_EVERY_S * (self._yields and self._in_flight()), self._pipe)
-            self._working_since -= worked_s  # that is still to be rested for
+            self._working_since -= worked_s  # The work before this wait has yet to be paid for with a rest.
 
     def _stand_still(self, left_s: Callable[[], float], *wakers: int) -> None:
         began, told = time.monotonic(), False
@@ -110,7 +121,7 @@ class Yielder:
 
     def _in_flight(self) -> bool:
         try:
-            os.read(self._pipe, 1)  # at its end, since it has no writer
+            os.read(self._pipe, 1)  # With no writer, the pipe reads as ended. With one, this raises.
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False

@@ -1,4 +1,4 @@
-"""Python imports this as it starts. Install the hook, then run the `sitecustomize` that this one hides."""
+"""Installs the hook as Python starts, and then runs any `sitecustomize` that this one hides."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from importlib.util import module_from_spec
 
 def _run_hidden() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
-    # Only what comes later: an earlier one has had its turn, and may be what called us.
+    # Search only later folders. An earlier `sitecustomize` has had its turn, and may be what called this one.
     folders = [os.path.abspath(entry) for entry in sys.path]
     later = [folder for folder in folders[folders.index(here) :] if folder != here]
     spec = PathFinder.find_spec("sitecustomize", later)
@@ -19,6 +19,6 @@ def _run_hidden() -> None:
 
 
 if __name__ == "sitecustomize":
-    if sys.hexversion >= 0x03070000:  # a job may also call system tools that run on something older
+    if sys.hexversion >= 0x03070000:  # A job may also call system tools that run on an older Python.
         import_module("_tensorshare_hook").install()
     _run_hidden()
