@@ -1,4 +1,4 @@
-"""Makes sure that a lab has a supervisor."""
+"""Starting a lab's supervisor when none is running."""
 
 import os
 import subprocess
@@ -8,19 +8,19 @@ from pathlib import Path
 from tensorshare.core.files import try_lock
 from tensorshare.runtime.environment import helper_environment
 
-LOCK = "supervisor.lock"  # held by the supervisor, and holds its process id
+LOCK = "supervisor.lock"  # The supervisor locks this file, and writes its process id in it.
 LOG = "supervisor.log"
 
 
 def ensure_running(lab: Path) -> bool:
-    """Start a supervisor unless there is one. True if that was needed."""
+    """Start a supervisor unless the lab has one, and return whether one was started."""
     lock = try_lock(lab / LOCK)
     if lock is None:
         return False
     try:
         (lab / LOG).touch(0o600)
         with (lab / LOG).open("ab") as log:
-            # It inherits the lock, so there is no moment in which a second one could start.
+            # The supervisor inherits the lock, so there is no moment in which a second one could start.
             subprocess.run(
                 [sys.executable, "-m", "tensorshare.runtime.supervisor", lab, str(lock)],
                 stdin=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""How to start one of our own background programs."""
+"""The environment in which tensorshare starts its own background programs."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def helper_environment() -> dict[str, str]:
-    """An environment in which `python -m tensorshare...` imports what this process does, from any folder."""
+    """Return an environment in which `python -m` imports what this process does, from any folder."""
     here = Path.cwd()
     # The working folder is the user's: a `random.py` there must not stand in for the library's.
     paths = [str(here / entry) for entry in sys.path if here / entry != here]

@@ -1,4 +1,4 @@
-"""From a batch to what starts it on a lab's devices."""
+"""Turning a batch of jobs into the launches that start them, on this machine or on a cluster."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tensorshare.runtime.devices.launch import prepare
 
 
 def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: bool = False) -> list[Launch]:
-    """Raises InputError if a job could never start."""
+    """Return a launch for each job of the batch. Raise InputError if a job could never start."""
     check_workers(batch, devices)
     if devices[0].cluster:
         return portable.packed(batch, devices[0].shared, dry_run)
@@ -21,17 +21,20 @@ def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: b
 
 
 def has_enough_devices(job: Job, devices: Sequence[DeviceInfo]) -> bool:
-    return job.workers == 1 or job.workers <= _most(job, devices)
+    """Tell whether there is a device of one kind for each of the job's workers."""
+    return job.workers == 1 or job.workers <= _most_devices(job, devices)
 
 
 def check_workers(batch: Sequence[Job], devices: Sequence[DeviceInfo]) -> None:
+    """Raise InputError if a job has more workers than there are devices for it."""
     for job in (job for job in batch if not has_enough_devices(job, devices)):
         where = " on one machine" * bool(job.spawns and devices[0].cluster)
         raise InputError(
             f"Job {job.name!r} has {job.workers} workers, which need as many devices of one kind{where}. "
-            f"This lab has {_most(job, devices)}."
+            f"This lab has {_most_devices(job, devices)}."
         )
 
 
-def _most(job: Job, devices: Sequence[DeviceInfo]) -> int:
+def _most_devices(job: Job, devices: Sequence[DeviceInfo]) -> int:
+    """Count the most devices of one kind, on one machine if the job spawns its own workers."""
     return max(Counter((info.kind, job.spawns and info.machine) for info in devices).values())

@@ -24,33 +24,48 @@ from tensorshare.runtime.devices.local import free_port
 from tensorshare.runtime.devices.process import JobCondition, condition_of
 from tensorshare.runtime.devices.secrets import secrets_in
 
-LOG_BYTES = 2**20  # of one job, in one reply
+LOG_BYTES = 2**20  # One reply carries at most this much of each job's log.
 _UNCONFIRMED = "its machine cannot reach the head of the cluster"
 
 
 @pickled_as("tensorshare.cluster.station", "Wish")
 class DesiredState(NamedTuple):
-    """All that the supervisor wants of a job. It is sent whole each time, so no order can get lost."""
+    """All that the supervisor wants of a job. It is sent whole each time, so no request can get lost.
+
+    Attributes:
+        started: True once the call that starts the job has ended, whether or not it succeeded.
+        from_step: The number of steps up to which each rank of a paused job goes on.
+        leaves: How many times the job has been asked to suspend.
+        log_at: How many bytes of the job's log the supervisor has.
+    """
 
     assignment: RankAssignment | None = None
     started: bool = False
     paused: bool = False
     from_step: int = 0
     stop: Stop = Stop.NO
-    leaves: int = 0  # how often it has been asked to
-    log_at: int = 0  # how much of its log the supervisor has
+    leaves: int = 0
+    log_at: int = 0
 
 
 class Reply(NamedTuple):
-    at: float  # on this machine's clock, as are the sample's times
+    """An actor's answer to a poll.
+
+    Attributes:
+        at: When the reply was made. Like the sample's times, it is on the clock of the actor's machine.
+        logs: By job, the part of its log that follows what the supervisor has.
+    """
+
+    at: float
     sample: DeviceSample
     logs: dict[int, bytes]
 
 
 class DeviceActor:
-    """Drives the one of `candidates` that Ray has reserved for this actor, or none if Ray chose another GPU.
+    """The Ray actor that runs jobs on one device, on the supervisor's behalf.
 
-    With no `lease_s` it is a visitor, which reserves nothing and renews no lease.
+    It drives the one of `candidates` that Ray has reserved for it, or none if Ray chose another GPU. With no
+    `lease_s` it serves a single `visit`, and so reserves nothing and renews no lease.
 
     No method may be removed or renamed. Ray makes the handle to an earlier release's actor from this class.
     """
@@ -66,16 +81,19 @@ class DeviceActor:
         self._renewer = Renewer(self._info.machine, lease_s) if lease_s else None
         if lease_s:
             self._device.take_turns_with_other_labs()
-        self._granted: dict[int, DesiredState] = {}
+        self._applied: dict[int, DesiredState] = {}
         self._secrets: dict[int, list[bytes]] = {}
 
     def address(self) -> str | None:
+        """Return the address of the device that this actor drives, or None if it drives none."""
         return self._info.address if self._info else None
 
     def port(self) -> int:
+        """Return a free port of this machine, at which the ranks of a multi-worker job can meet."""
         return free_port()
 
     def fate(self, job: int) -> JobCondition:
+        """Return the condition of a job that may have been started on this machine."""
         return self._device.condition_of(job)
 
     def start(
@@ -86,6 +104,12 @@ class DeviceActor:
         checkpoints: str,
         meeting: Mapping[str, str],
     ) -> None:
+        """Start a job from its portable launch, or only watch it if another device of this machine leads.
+
+        Args:
+            checkpoints: The job's folder of checkpoints on the shared file system, or "" if there is none.
+            meeting: The environment variables that tell the ranks where rank 0 is.
+        """
         folder = JobFolder.of(self._folder, job)
         if assignment is None or assignment.leads:
             launch = unpacked(launch, self._folder, meeting)
@@ -101,35 +125,41 @@ class DeviceActor:
                 raise DeviceError(str(error)) from error
             self._secrets[job] = secrets_in(launch.env)
         self._device.start(Task(job, "", "", 1.0, None, (), ""), time.monotonic(), _local(assignment))
-        self._granted[job] = DesiredState()
+        self._applied[job] = DesiredState()
 
     def _lease(self, job: int) -> None:
         if self._renewer:
             self._renewer.add(job, JobFolder.of(self._folder, job))
 
     def steer(self, desired_states: Mapping[int, DesiredState]) -> None:
+        """Pause, suspend or stop each job whose desired state has changed since it was last applied."""
         device, now = self._device, time.monotonic()
-        for job, had in self._granted.items():
-            desired = desired_states.get(job, had._replace(stop=Stop.NOW))  # or it has been given up for lost
-            if desired.from_step != had.from_step:
+        for job, applied in self._applied.items():
+            # A job that the supervisor no longer lists has been given up for lost, so it must stop.
+            desired = desired_states.get(job, applied._replace(stop=Stop.NOW))
+            if desired.from_step != applied.from_step:
                 device.hold_from(job, desired.from_step, now)
-            if desired.stop != had.stop:
+            if desired.stop != applied.stop:
                 device.stop(job, now, abruptly=desired.stop == Stop.NOW)
-            elif desired.leaves > had.leaves:
+            elif desired.leaves > applied.leaves:
                 device.suspend(job, now)
-            elif desired.paused != had.paused and not desired.stop:
+            elif desired.paused != applied.paused and not desired.stop:
                 device.set_paused(job, desired.paused, now)
-            self._granted[job] = desired
+            self._applied[job] = desired
 
     def poll(
         self, info: DeviceInfo, desired_states: Mapping[int, DesiredState], detailed: Collection[int]
     ) -> Reply:
+        """Apply the desired states, and return a sample of the device with what its jobs have logged.
+
+        A job that an earlier actor started is adopted first, or reported as lost if it has vanished.
+        """
         self._device.info, jobs = as_local(info), {}
         for job, desired in desired_states.items():
-            if desired.started and job not in self._granted:  # under an earlier actor
+            if desired.started and job not in self._applied:  # An earlier actor started this job.
                 if self.fate(job) in ("traceable", "suspended"):
                     self._device.adopt(job, None, _local(desired.assignment))
-                    self._granted[job] = DesiredState()
+                    self._applied[job] = DesiredState()
                     with suppress(OSError):  # Then the lease lapses, and the job is queued again.
                         self._lease(job)
                 else:
@@ -137,7 +167,8 @@ class DeviceActor:
         self.steer(desired_states)
         sample = self._device.poll(time.monotonic(), detailed)
         if os.getppid() != self._device.lifeline:
-            raise DeviceError("Ray has stopped on this machine")  # which is what has ended its jobs
+            # The jobs have ended because Ray has stopped, so their exits must not be reported.
+            raise DeviceError("Ray has stopped on this machine")
         jobs |= sample.jobs
         logs = {}
         for job, found in sample.jobs.items():
@@ -145,19 +176,24 @@ class DeviceActor:
             if job in desired_states and (desired.assignment is None or desired.assignment.leads):
                 logs[job] = self._log(job, desired.log_at, ended=found.exit is not None)
             if found.exit:
-                del self._granted[job]
+                del self._applied[job]
                 if self._renewer:
                     self._renewer.remove(job)
                 self._secrets.pop(job, None)
                 JobFolder.of(self._folder, job).discard_launch()
-                if len(logs.get(job, b"")) == LOG_BYTES:  # it is adopted again, for the rest
+                # Keep the exit back, so that the next poll adopts the job again for the rest of its log.
+                if len(logs.get(job, b"")) == LOG_BYTES:
                     jobs[job] = found._replace(exit=None)
         if self._renewer and not self._renewer.is_fresh:
             sample = sample._replace(hold=_UNCONFIRMED)
         return Reply(time.monotonic(), sample._replace(jobs=jobs), logs)
 
     def _log(self, job: int, at: int, ended: bool) -> bytes:
-        """In whole lines while the job runs, so that no secret is cut in two. Its keeper masks the rest."""
+        """Read a job's log from byte `at` on, with its secrets masked.
+
+        While the job runs, only whole lines are returned, so that no secret is cut in two. The job's keeper
+        masks the rest.
+        """
         try:
             with JobFolder.of(self._folder, job).log.open("rb") as log:
                 log.seek(at)
@@ -170,20 +206,21 @@ class DeviceActor:
         return text if ended or (len(text) == LOG_BYTES and not lines) else lines
 
     def clear(self) -> None:
-        """The queue is empty, and the supervisor has all that these folders held."""
+        """Delete the lab's job folders here, once the queue is empty and the supervisor has all they held."""
         shutil.rmtree(self._folder / "jobs", ignore_errors=True)
 
 
 def visit(info: DeviceInfo, key: str, desired_states: Mapping[int, DesiredState]) -> Reply:
     """Poll the jobs of a device that has no actor. This task can stop them, but not pause them."""
     stops = {
-        job: DesiredState(w.assignment, w.started, stop=w.stop, log_at=w.log_at)
-        for job, w in desired_states.items()
+        job: DesiredState(desired.assignment, desired.started, stop=desired.stop, log_at=desired.log_at)
+        for job, desired in desired_states.items()
     }
     return DeviceActor([info], key, None).poll(info, stops, ())
 
 
 def fate_here(key: str, machine: str, job: int) -> JobCondition:
+    """Return a job's condition from its folder. This runs as a task on the job's machine, with no actor."""
     return condition_of(JobFolder.of(node_folder(key, machine), job))
 
 

@@ -19,7 +19,11 @@ UNRESERVED = "Ray has not given us this GPU yet: another Ray job may be holding 
 
 
 class ActorPool:
-    """Actors outlive their supervisor. The next one finds them by name: a GPU's actor has a numbered slot."""
+    """The actors of one machine.
+
+    Actors outlive their supervisor, and the next one finds them by name. A GPU's actor is named after a
+    numbered slot, since its GPU is not known until it has started.
+    """
 
     def __init__(self, key: str, machine: str, gpus: int, lease_s: float) -> None:
         self._key, self._machine, self._slots, self._lease_s = key, machine, range(gpus), lease_s
@@ -90,11 +94,11 @@ class ActorPool:
 
     def _start(self, name: str, candidates: Sequence[RemoteDevice], gpus: int) -> Any:
         options = {"name": name, "lifetime": "detached", "get_if_exists": True, "num_gpus": gpus}
-        station = (
+        actor_class = (
             connection.library().remote(DeviceActor).options(**options, **connection.placed_on(self._machine))
         )
         with suppress(ValueError):  # The last actor of that name is just dying.
-            return station.remote([device.info for device in candidates], self._key, self._lease_s)
+            return actor_class.remote([device.info for device in candidates], self._key, self._lease_s)
         return None
 
 

@@ -11,14 +11,15 @@ from typing import Any
 
 from tensorshare.core.errors import DeviceError, InputError
 
-PATIENCE_S = 60.0  # with a machine that is alive
+PATIENCE_S = 60.0  # A machine that is alive has this long to answer a call.
 _EXPECTED_TERMINATION = 1  # This is Ray's NodeDeathInfo.Reason for a raylet that has shut itself down.
 _LOCK = threading.RLock()
 
-Node = dict[str, Any]  # Ray's record of a machine
+Node = dict[str, Any]  # This is Ray's record of a machine.
 
 
 def library() -> Any:
+    """Import and return Ray. Raise DeviceError if it is not installed."""
     try:
         return import_module("ray")
     except ImportError as error:
@@ -26,7 +27,12 @@ def library() -> Any:
 
 
 def connect(address: str, **options: Any) -> bool:
-    """True unless this process had joined the cluster already."""
+    """Join the cluster at this address, and return True, or False if this process had joined it already.
+
+    Raises:
+        InputError: The address is neither "HOST:PORT" nor "auto".
+        DeviceError: The cluster cannot be reached, or this process has joined another one.
+    """
     if not isinstance(address, str) or not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", address):
         raise InputError(
             f'cluster takes "HOST:PORT", as `ray start --head` prints it, or "auto", not {address!r}. '
@@ -38,7 +44,7 @@ def connect(address: str, **options: Any) -> bool:
             raise DeviceError(f"This process has joined the Ray cluster at {joined}, not {address}.")
         return False
     try:
-        if address != "auto":  # Ray would keep trying for minutes
+        if address != "auto":  # Probe the port first, since Ray would keep trying for minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), 5).close()
         ray.init(
@@ -51,7 +57,10 @@ def connect(address: str, **options: Any) -> bool:
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """Only for so long: Ray ends a process whose cluster goes away, and that may be a notebook."""
+    """Join a cluster for the length of the block, and yield Ray. An earlier connection stays open.
+
+    The connection is kept short because Ray ends a process whose cluster goes away, which may be a notebook.
+    """
     with _LOCK:
         ours, ray = connect(address), library()
         try:
@@ -62,31 +71,41 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def machines() -> dict[str, Node]:
-    """Those that are alive, by id."""
+    """Return the machines that are alive, by id."""
     return {node["NodeID"]: node for node in library().nodes() if node["Alive"]}
 
 
 def was_stopped(node: Node) -> bool:
-    """Whether the raylet reported its own end, as on `ray stop`. Otherwise it may only be cut off."""
+    """Tell whether a dead machine's raylet reported its own end, as on `ray stop`.
+
+    If it did not, the machine may only be cut off.
+    """
     return node.get("DeathReason") == _EXPECTED_TERMINATION
 
 
 def failures() -> tuple[type[Exception], ...]:
-    """What a call to Ray's head raises when the head does not answer."""
+    """Return the errors that a call to Ray's head raises when the head does not answer."""
     return library().exceptions.RayError, OSError, RuntimeError
 
 
 def placed_on(machine: str) -> dict[str, Any]:
+    """Return the Ray options that put a task or an actor on this machine, and reserve no CPU for it."""
     strategy = import_module("ray.util.scheduling_strategies").NodeAffinitySchedulingStrategy
     return {"num_cpus": 0, "scheduling_strategy": strategy(machine, soft=False)}
 
 
 def call_on(machine: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Returns at once, with what `answer` takes."""
+    """Start a function on a machine without waiting, and return the call to pass to `answer`."""
     return library().remote(function).options(**placed_on(machine), max_retries=0).remote(*arguments)
 
 
 def answer(call: Any, timeout_s: float | None = PATIENCE_S) -> Any:
+    """Wait for a remote call, and return its result. With a timeout of None, wait without limit.
+
+    Raises:
+        InputError: The remote function raised it.
+        DeviceError: The remote function failed in another way, or its machine did not answer.
+    """
     errors = library().exceptions
     try:
         return library().get(call, timeout=timeout_s)

@@ -1,4 +1,4 @@
-"""The supervisor's hold on a cluster: an actor for each device, and an eye on which machines there are."""
+"""The supervisor's side of a cluster: it keeps an actor on each device, and watches machines come and go."""
 
 import math
 import threading
@@ -13,7 +13,7 @@ from tensorshare.core.device import assign_ranks
 from tensorshare.core.errors import DeviceError, TensorShareError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.cluster import actor as station
+from tensorshare.runtime.cluster import actor as device_actor
 from tensorshare.runtime.cluster import connection, shipping, survey
 from tensorshare.runtime.cluster.actor_pool import ActorPool
 from tensorshare.runtime.cluster.lease import ENDING_SHARE, lease_s
@@ -23,15 +23,17 @@ from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.process import JobCondition
 
 LOOK_EVERY_S, SURVEY_AGAIN_S = 2.0, 30.0
-REPLY_S = 0.05  # for which a tick waits. A later reply is for the next one.
+REPLY_S = 0.05  # A tick waits this long for replies. A later reply is left for the next tick.
 
 
 class Fleet:
-    """Whatever may take long is done in a thread, since the guard cannot wait.
+    """The devices of one cluster, with the threads that watch its machines and start jobs on them.
+
+    Whatever may take long is done in a thread, since the slowdown guard cannot wait.
 
     Args:
-        like: A device of the latest run, whose settings go for those that join.
-        identity: Of a job: what its attempts have in common.
+        like: A device of the latest run. Devices that join take its settings.
+        identity: Returns, for a job's id, a key that all attempts of that job have in common.
     """
 
     def __init__(self, like: DeviceInfo, lab: Path, identity: Callable[[int], str]) -> None:
@@ -40,32 +42,38 @@ class Fleet:
         self._watcher, self._starters = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
         self._looking: Future[list[DeviceInfo]] | None = None
         self._look_at = 0.0
-        self._machines: dict[str, str] = {}  # the IP address of each
-        self._crews: dict[str, ActorPool] = {}
+        self._machines: dict[str, str] = {}  # This has the IP address of each live machine, by its id.
+        self._actor_pools: dict[str, ActorPool] = {}
         self._lease_s, self._reachable = lease_s(), False
         self._tried = False  # True once it has tried to connect.
         self._waited = False  # True once it has waited for the first news of adopted jobs.
-        self._silent: set[str] = set()  # These machines failed to tell a job's fate.
+        self._silent: set[str] = set()  # These machines failed to report a job's condition.
         self._visit_at: dict[str, float] = {}  # By address, when a device with no actor is next visited.
-        self._surveyed: dict[str, float] = {}  # until when that holds
-        self._launches: dict[int, Future[None]] = {}  # of this tick
+        # By machine, this is the time until which it is not surveyed again.
+        self._surveyed: dict[str, float] = {}
+        # By job, these are the starts begun in this tick, so that a multi-worker job is started only once.
+        self._launches: dict[int, Future[None]] = {}
         self._shipped: set[tuple[str, str]] = set()
         self._shipping = threading.Lock()
 
     def open(self, info: DeviceInfo) -> RemoteDevice:
+        """Add a device to the fleet and return it. Its actor is looked for from the next tick on."""
         self.devices[info.address] = RemoteDevice(info, self._lab, self._launch, self._checkpoints)
         self._look_at = 0.0
         return self.devices[info.address]
 
     def condition_of(self, job: int, address: str) -> JobCondition:
-        """It waits for the machine, which only a new supervisor has to."""
+        """Ask a device's machine for the condition of a job.
+
+        This call waits for the machine, but only a new supervisor has to make it.
+        """
         if not self._tried:
             self._watcher.submit(self._attach).result()
         machine = self.devices[address].info.machine
         if self._reachable and machine in self._machines and machine not in self._silent:
             try:
                 found: JobCondition = connection.answer(
-                    connection.call_on(machine, station.fate_here, self._key, machine, job)
+                    connection.call_on(machine, device_actor.fate_here, self._key, machine, job)
                 )
                 return found
             except DeviceError:
@@ -75,12 +83,12 @@ class Fleet:
         return "suspended" if end and end.suspended else "traceable"
 
     def tick(self, now: float) -> list[DeviceInfo]:
-        """Hear from every device. Returns those that have joined."""
+        """Poll every device's actor, and return the devices that have joined the cluster."""
         joined, self._launches = [], {}
         if self._looking and self._looking.done():
             joined, self._looking = self._looking.result(), None
         if self._looking is None and now >= self._look_at:
-            self._looking, self._look_at = self._watcher.submit(self._look), now + LOOK_EVERY_S
+            self._looking, self._look_at = self._watcher.submit(self._find_joined), now + LOOK_EVERY_S
         for device in self.devices.values():
             device.ask()
             if device.has_jobs and not (device.asked or device.gone) and self._reachable:
@@ -105,18 +113,20 @@ class Fleet:
         if now >= self._visit_at.get(info.address, 0.0):
             self._visit_at[info.address] = now + LOOK_EVERY_S
             device.asked = connection.call_on(
-                info.machine, station.visit, info, self._key, device.desired_states()
+                info.machine, device_actor.visit, info, self._key, device.desired_states()
             )
 
     def _attach(self) -> bool:
-        """Learn which machines there are, and find their actors. Returns whether the head answered."""
+        """Learn which machines there are, and find their actors. Return whether the head answered."""
         devices, self._tried = list(self.devices.values()), True
         try:
             connection.connect(self.like.cluster)
             nodes = {node["NodeID"]: node for node in connection.library().nodes()}
             self._machines = {m: node["NodeManagerAddress"] for m, node in nodes.items() if node["Alive"]}
             for machine in {device.info.machine for device in devices}:
-                self._tend(machine, nodes.get(machine, {}), [d for d in devices if d.info.machine == machine])
+                self._update_machine(
+                    machine, nodes.get(machine, {}), [d for d in devices if d.info.machine == machine]
+                )
         except TensorShareError as error:
             trouble = str(error)
         except connection.failures() as error:
@@ -129,27 +139,29 @@ class Fleet:
             device.unreachable_by = min(device.unreachable_by, by) if trouble else math.inf
         return self._reachable
 
-    def _tend(self, machine: str, node: connection.Node, devices: list[RemoteDevice]) -> None:
+    def _update_machine(self, machine: str, node: connection.Node, devices: list[RemoteDevice]) -> None:
+        """Give a live machine's devices their actors, or mark a dead machine's devices as gone."""
         now = time.monotonic()
         if node.get("Alive"):
-            if machine not in self._crews:
+            if machine not in self._actor_pools:
                 gpus = int(node["Resources"].get("GPU", 0))
-                self._crews[machine] = ActorPool(self._key, machine, gpus, self._lease_s)
-            self._crews[machine].staff(devices, now)
+                self._actor_pools[machine] = ActorPool(self._key, machine, gpus, self._lease_s)
+            self._actor_pools[machine].staff(devices, now)
             return
         # A keeper ends its job when the raylet exits, or else when the lease runs out.
         ended_by = now + (ENDING_SHARE + (not connection.was_stopped(node))) * self._lease_s
         for device in devices:
             device.gone, device.actor, device.ended_by = True, None, min(device.ended_by, ended_by)
 
-    def _look(self) -> list[DeviceInfo]:
+    def _find_joined(self) -> list[DeviceInfo]:
+        """Check on the known machines, and return the devices of any that have joined."""
         if not self._attach():
             return []
         like, now, found = self.like, time.monotonic(), []
         known = {device.info.machine for device in list(self.devices.values())}
         for machine in [m for m in self._machines if m not in known and self._surveyed.get(m, 0.0) < now]:
             self._surveyed[machine] = now + SURVEY_AGAIN_S
-            with suppress(TensorShareError):  # it may still be setting up
+            with suppress(TensorShareError):  # The machine may still be setting up.
                 found += survey.of_machines([machine], like.cluster, like.shared)
         alike = [info for info in found if (info.core is None) == (like.core is None)]
         return [replace(info, beside_others=like.beside_others) for info in alike]
@@ -158,16 +170,16 @@ class Fleet:
         shared = self.like.shared
         return shared and str(Path(shared, f"tensorshare-{self._key}", self._identity(job)))
 
-    def _launch(self, task: Task, addresses: tuple[DeviceInfo, ...]) -> Future[None]:
+    def _launch(self, task: Task, infos: tuple[DeviceInfo, ...]) -> Future[None]:
         if task.id not in self._launches:
             self._launches[task.id] = self._starters.submit(
-                self._start, task.id, addresses, self._checkpoints(task.id)
+                self._start, task.id, infos, self._checkpoints(task.id)
             )
         return self._launches[task.id]
 
-    def _start(self, job: int, addresses: tuple[DeviceInfo, ...], checkpoints: str) -> None:
-        folder, machines = JobFolder.of(self._lab, job), {info.machine for info in addresses}
-        launch, actors = folder.read_launch(), [self.devices[info.address].actor for info in addresses]
+    def _start(self, job: int, infos: tuple[DeviceInfo, ...], checkpoints: str) -> None:
+        folder, machines = JobFolder.of(self._lab, job), {info.machine for info in infos}
+        launch, actors = folder.read_launch(), [self.devices[info.address].actor for info in infos]
         assert launch.portable is not None
         if copy := launch.portable["copy"]:
             with self._shipping:
@@ -177,23 +189,23 @@ class Fleet:
         meeting = {}
         if len(machines) > 1:
             place = {
-                "ADDR": self._machines[addresses[0].machine],
+                "ADDR": self._machines[infos[0].machine],
                 "PORT": connection.answer(actors[0].port.remote()),
             }
             meeting = {f"{pet}MASTER_{name}": str(place[name]) for name in place for pet in ("", "PET_")}
         folder.exit.unlink(missing_ok=True)  # A new supervisor must not take the job for still suspended.
-        folder.device.write_text(" ".join(info.address for info in addresses))
-        for actor, assignment in zip(actors, assign_ranks(addresses), strict=True):
+        folder.device.write_text(" ".join(info.address for info in infos))
+        for actor, assignment in zip(actors, assign_ranks(infos), strict=True):
             connection.answer(actor.start.remote(job, assignment, launch, checkpoints, meeting), None)
 
     def close(self) -> None:
-        """The queue is empty: give the devices back."""
+        """Give the devices back to Ray by ending their actors. Call this once the queue is empty."""
         self._watcher.shutdown()
         self._starters.shutdown()
         if not self._reachable:
             return
-        for crew in self._crews.values():
-            crew.dismiss_unmatched()
+        for pool in self._actor_pools.values():
+            pool.dismiss_unmatched()
         for actor in [device.actor for device in self.devices.values() if device.actor]:
             with suppress(DeviceError):
                 connection.answer(actor.clear.remote(), 2.0)

@@ -23,6 +23,7 @@ _RENEWALS = 10  # The actor tries this many in one lease.
 
 
 def lease_s() -> float:
+    """Return the length of a lease in seconds. Raise InputError if `LEASE_VARIABLE` has a bad value."""
     try:
         seconds = float(os.environ.get(LEASE_VARIABLE) or LEASE_S)
     except ValueError:
@@ -48,12 +49,13 @@ class Renewer:
         return self._until > lease_clock() + self._seconds / 2
 
     def add(self, job: int, folder: JobFolder) -> None:
-        """Raises OSError if the job's lease cannot be written."""
+        """Write a job's lease now, and renew it from now on. Raise OSError if it cannot be written."""
         with self._lock:
             self._folders[job] = folder
             renew(folder, self._until)
 
     def remove(self, job: int) -> None:
+        """Stop renewing a job's lease."""
         with self._lock:
             self._folders.pop(job, None)
 

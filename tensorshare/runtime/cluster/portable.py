@@ -1,4 +1,7 @@
-"""A job as it travels. Each machine makes its own launch of it, with its own environment and Python."""
+"""The form in which a job is sent to a cluster.
+
+Each machine makes its own launch from that form, with its own environment and Python.
+"""
 
 import secrets
 import sys
@@ -12,11 +15,15 @@ from tensorshare.runtime.devices.folder import Launch
 from tensorshare.runtime.devices.launch import prepare
 from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
 
-_TRAVEL = ("cmd", "name", "memory_cap_mib", "device_as_number", "workers", "spawns")
+_SENT_FIELDS = ("cmd", "name", "memory_cap_mib", "device_as_number", "workers", "spawns")
 
 
 def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
-    """Jobs that are queued together get one copy of their folder on each machine."""
+    """Return a portable launch for each job. Raise InputError for a service, or for a missing folder.
+
+    Jobs that are queued together get one copy of their folder on each machine. A folder that lies inside the
+    `shared` one is used in place.
+    """
     for job in batch:
         if job.objective:
             raise InputError(f"Job {job.name!r} is a service, and those run only in a lab of one machine.")
@@ -33,21 +40,27 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
             [],
             str(job.cwd),
             dict(job.env),
-            keep=True,  # its machine may be lost
-            suspend=job.suspend if shared else "never",  # or its checkpoint would stay behind
+            keep=True,  # The job has to start again if its machine is lost.
+            # With no shared folder, a checkpoint would stay behind on the job's old machine.
+            suspend=job.suspend if shared else "never",
             portable=common
-            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _TRAVEL}},
+            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}},
         )
         for job in batch
     ]
 
 
 def copy_in(node_folder: Path, copy: str) -> Path:
+    """Return where a machine keeps the copy of a job's folder that has this name."""
     return node_folder / "work" / copy
 
 
 def unpacked(launch: Launch, node_folder: Path, meeting: Mapping[str, str]) -> Launch:
-    """Raises InputError if it could not start on this machine. `meeting` tells ranks where rank 0 is."""
+    """Make this machine's launch from a portable one. Raise InputError if the job could not start here.
+
+    Args:
+        meeting: The environment variables that tell the ranks where rank 0 is.
+    """
     assert launch.portable is not None
     portable, given = launch.portable, dict(launch.portable["job"])
     cwd = copy_in(node_folder, portable["copy"]) if portable["copy"] else Path(launch.cwd)

@@ -17,31 +17,44 @@ from tensorshare.runtime.cluster.actor import DesiredState, Reply
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 
-SILENT_S = 5.0  # after which no job starts on it
-DRIFT = 1e-4  # of one machine's clock against another's, at most
+SILENT_S = 5.0  # No job starts on a device that has not answered for this long.
+DRIFT = 1e-4  # One machine's clock drifts from another's by at most this many seconds per second.
 _GONE = "its machine has left the cluster"
 _UNRECORDED = "it has only just joined"
 
 
 @dataclass
 class _Job:
+    """What the supervisor wants of a job on a remote device, and what it last heard of the job.
+
+    Attributes:
+        starting: The call that starts the job, or None if the job was adopted.
+        answered: True once the machine has reported on the job.
+        times: For each step time in the latest sample, the same moment on the supervisor's clock.
+    """
+
     desired: DesiredState
     starting: "Future[None] | None" = None
     sample: JobSample = field(default_factory=JobSample)
     answered: bool = False
-    times: dict[float, float] = field(default_factory=dict)  # its latest sample's, and the same on our clock
+    times: dict[float, float] = field(default_factory=dict)
 
 
 class RemoteDevice:
-    """`launch` starts a job on all of its devices, and `checkpoints` says where a job's are kept.
+    """A cluster's device, which sends desired states to its actor and reports the actor's latest reply.
+
+    Args:
+        launch: Starts a job on all of its devices, in the background.
+        checkpoints: Returns the folder in which a job's checkpoints are kept, or "" if there is none.
 
     Attributes:
-        actor: Its `DeviceActor`, while that is to be had.
-        trouble: Why there is none.
-        gone: Its machine has left for good.
+        actor: The handle to the device's `DeviceActor`, or None while it has none.
+        asked: The poll that is under way, if any.
+        trouble: Why the device has no actor.
+        gone: True once its machine has left for good.
         ended_by: When its jobs are sure to have ended, if its machine is gone.
         unreachable_by: When a cancel stops waiting for an answer, if the cluster cannot be reached.
-        recorded: Whether the store knows of it. Until then, a new supervisor would miss a job on it.
+        recorded: Whether the store knows of the device. Until then, a new supervisor would miss a job on it.
     """
 
     def __init__(
@@ -53,7 +66,7 @@ class RemoteDevice:
     ) -> None:
         self.info, self._lab, self._launch, self._checkpoints = info, lab, launch, checkpoints
         self.actor: Any = None
-        self.asked: Any = None  # the poll that is under way
+        self.asked: Any = None
         self.trouble, self.gone, self.recorded = "", False, True
         self.ended_by = self.unreachable_by = math.inf
         self._jobs: dict[int, _Job] = {}
@@ -63,14 +76,16 @@ class RemoteDevice:
 
     @property
     def unheard(self) -> bool:
-        """It has a job of an earlier supervisor's, and has yet to say how that stands."""
+        """Whether the device has adopted a job on which its machine has not reported yet."""
         return any(job.starting is None and not job.answered for job in self._jobs.values())
 
     @property
     def has_jobs(self) -> bool:
+        """Whether the device has a job whose exit has not been reported to the engine."""
         return bool(self._jobs)
 
     def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        """Begin to start a job in the background. If that fails, a later poll reports it as an exit."""
         self.adopt(task.id, None, assignment)
         job = self._jobs[task.id]
         job.desired, job.starting = (
@@ -81,21 +96,28 @@ class RemoteDevice:
     def adopt(
         self, job: int, objective: Objective | None = None, assignment: RankAssignment | None = None
     ) -> None:
-        count = self._count(job)
+        """Follow a job that has been started, and fetch its log from where the lab's copy ends."""
+        offset_file = self._log_offset_file(job)
         self._jobs[job] = _Job(
-            DesiredState(assignment, True, log_at=int(count.read_text() or 0) if count.exists() else 0)
+            DesiredState(
+                assignment, True, log_at=int(offset_file.read_text() or 0) if offset_file.exists() else 0
+            )
         )
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
+        """Ask the actor to pause a job, or to let it go on."""
         self._set_desired(job, paused=paused)
 
     def hold_from(self, job: int, step: int, now: float) -> None:
+        """Let each rank of a paused job go on until it has taken so many steps."""
         self._set_desired(job, from_step=step)
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        """Ask the actor to stop a job. `abruptly` gives the job no chance to save anything."""
         self._set_desired(job, stop=Stop.NOW if abruptly else Stop.GENTLY)
 
     def suspend(self, job: int, now: float) -> None:
+        """Ask the actor to suspend a job, which also lifts any pause."""
         self._set_desired(job, paused=False, leaves=self._jobs[job].desired.leaves + 1)
 
     def _set_desired(self, job: int, **changes: Any) -> None:
@@ -105,27 +127,33 @@ class RemoteDevice:
             self.actor.steer.remote({number: each.desired for number, each in self._jobs.items()})
 
     def desired_states(self) -> dict[int, DesiredState]:
-        """The machine is asked about a job whose start failed too, since its keeper may be running."""
+        """Return each job's desired state, by id.
+
+        A job whose start failed counts as started too. Its keeper may be running, so the machine must be
+        asked about it.
+        """
         for job in self._jobs.values():
             if job.starting and job.starting.done():
                 job.desired = job.desired._replace(started=True)
         return {number: job.desired for number, job in self._jobs.items()}
 
     def ask(self) -> None:
+        """Send the actor a poll without waiting, unless one is already under way."""
         if self.actor and self.asked is None:
             self.asked = self.actor.poll.remote(self.info, self.desired_states(), self._detailed)
 
     def receive(self, reply: Reply, now: float) -> None:
+        """Take in a reply that arrived at `now`: keep its samples, and append its text to the jobs' logs."""
         # The quickest reply bounds the clocks' difference best, and puts nothing in the future.
         self._offset_s = min(now - reply.at, self._offset_s + DRIFT * (now - self._heard_at))
         self._sample, self._heard_at = reply.sample, now
         for number, job in self._jobs.items():
             if text := reply.logs.get(number):
-                with suppress(OSError):  # a full disk: it is asked for again
+                with suppress(OSError):  # If the disk is full, the same text is asked for again.
                     with JobFolder.of(self._lab, number).log.open("ab") as log:
                         log.write(text)
                     job.desired = job.desired._replace(log_at=job.desired.log_at + len(text))
-                    self._count(number).write_text(str(job.desired.log_at))
+                    self._log_offset_file(number).write_text(str(job.desired.log_at))
             if number in reply.sample.jobs:
                 sample = self._on_our_clock(job, reply.sample.jobs[number])
                 failure = (
@@ -135,13 +163,15 @@ class RemoteDevice:
                     sample = JobSample(exit=Exit(now, None, f"could not start: {failure}"))
                 job.sample, job.answered = sample, True
 
-    def _count(self, job: int) -> Path:
+    def _log_offset_file(self, job: int) -> Path:
+        """Return the file that says how many bytes of a job's log have come from this machine."""
         return JobFolder.of(self._lab, job).path / f"logged-{self.info.machine[:8]}"
 
     def _on_our_clock(self, job: _Job, sample: JobSample) -> JobSample:
         shift_s, usage, end = self._offset_s, sample.usage, sample.exit
         known = (at for at in (sample.first_step_at, sample.step_at) if at is not None)
-        job.times = {at: job.times.get(at, at + shift_s) for at in known}  # a step that is past stays put
+        # A step keeps the time that it was first given, though the clocks' offset may have changed since.
+        job.times = {at: job.times.get(at, at + shift_s) for at in known}
         return sample._replace(
             first_step_at=sample.first_step_at and job.times[sample.first_step_at],
             step_at=sample.step_at and job.times[sample.step_at],
@@ -151,6 +181,7 @@ class RemoteDevice:
         )
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        """Report on every job from the latest reply. A job is forgotten once its exit has been reported."""
         self._detailed, samples = list(detailed), {}
         for number, job in list(self._jobs.items()):
             if job.sample.exit:
@@ -158,7 +189,8 @@ class RemoteDevice:
             elif now >= self.ended_by or (job.desired.stop and now >= self.unreachable_by):
                 job.sample = job.sample._replace(exit=Exit(now, None, f"was interrupted: {_GONE}", lost=True))
             samples[number] = job.sample
-            job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)  # these are told once
+            # These readings are reported only once.
+            job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)
             if job.sample.exit:
                 del self._jobs[number]
         silent = (self.trouble or "its machine has yet to answer") * (
@@ -168,6 +200,10 @@ class RemoteDevice:
         return self._sample._replace(jobs=samples, hold=hold)
 
     def _finish(self, job: int, desired: DesiredState, end: Exit) -> None:
+        """Mask the secrets in an ended job's log, and record its exit in the lab's folder.
+
+        A suspended job's launch counts one more restart. A job that is done has its checkpoints deleted.
+        """
         folder = JobFolder.of(self._lab, job)
         with suppress(OSError):
             launch = folder.read_launch()

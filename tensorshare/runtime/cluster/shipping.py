@@ -17,6 +17,7 @@ from tensorshare.runtime.environment import helper_environment
 
 
 def ship(address: str, folder: str, key: str, copy: str, machines: Iterable[str]) -> None:
+    """Copy a folder to these machines under the name `copy`. Raise DeviceError if it cannot be sent."""
     command = [sys.executable, "-m", __name__, address, folder, key, copy, *machines]
     done = subprocess.run(command, env=helper_environment(), capture_output=True, text=True, check=False)
     if done.returncode:
@@ -24,7 +25,10 @@ def ship(address: str, folder: str, key: str, copy: str, machines: Iterable[str]
 
 
 def _keep(key: str, machine: str, copy: str) -> None:
-    """Ray deletes its own copy when it likes, and with it whatever a job had written there."""
+    """Copy the uploaded folder to the lab's folder on this machine.
+
+    Ray deletes its own copy when it likes, and with it whatever a job had written there.
+    """
     target = copy_in(node_folder(key, machine), copy)
     if not target.exists():
         shutil.copytree(Path.cwd(), draft := target.with_suffix(".new"), dirs_exist_ok=True)
@@ -32,6 +36,7 @@ def _keep(key: str, machine: str, copy: str) -> None:
 
 
 def main(address: str, folder: str, key: str, copy: str, *machines: str) -> None:
+    """Upload the folder, and have each machine keep a copy. On failure, print why and exit with code 1."""
     try:
         connection.connect(address, runtime_env={"working_dir": folder})
         for call in [connection.call_on(machine, _keep, key, machine, copy) for machine in machines]:

@@ -17,7 +17,12 @@ from tensorshare.runtime.devices.discovery import find_devices
 
 
 def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInfo, ...]:
-    """Its GPUs, or if it has none, a core of each machine."""
+    """Return a cluster's GPUs or, if it has none, a core of each machine.
+
+    Raises:
+        InputError: The address or the lease is not valid, or a machine cannot write to `shared`.
+        DeviceError: The cluster or a machine does not answer, or no machine offers a device.
+    """
     lease_s()  # A bad setting must be refused here, and not in the supervisor.
     folder = "" if shared is None else str(Path(shared).expanduser().absolute())
     with connection.connected(address) as ray:
@@ -28,6 +33,10 @@ def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInf
 
 
 def of_machines(machines: Iterable[str], address: str, shared: str) -> list[DeviceInfo]:
+    """Return the devices of those of these machines that are alive, with cluster-wide names and addresses.
+
+    A machine gives as many GPUs as it offers to Ray, or else a core. This process must have joined already.
+    """
     nodes, found = connection.machines(), []
     for node, infos in _ask([nodes[machine] for machine in machines if machine in nodes], _here, shared):
         machine, label = node["NodeID"], _label(node)
@@ -39,13 +48,17 @@ def of_machines(machines: Iterable[str], address: str, shared: str) -> list[Devi
 
 
 def on_each(address: str, function: Callable[[], Any]) -> dict[str, Any]:
-    """What it returns on each machine, by the name that the machine's devices end in."""
+    """Call a function on each machine that offers a device.
+
+    Returns:
+        The results, by the label that ends the names of each machine's devices.
+    """
     with connection.connected(address):
         return {_label(node): answer for node, answer in _ask(connection.machines().values(), function)}
 
 
 def _ask(nodes: Iterable[Node], function: Callable[..., Any], *arguments: Any) -> list[tuple[Node, Any]]:
-    """Only those that offer a device."""
+    """Call a function on those of these machines that offer a device, and return each with its answer."""
     offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
     calls = [connection.call_on(node["NodeID"], _as_at_ray_start, function, *arguments) for node in offering]
     for node, call in zip(offering, calls, strict=True):
@@ -74,6 +87,7 @@ def _here(shared: str) -> tuple[DeviceInfo, ...]:
 def read(
     infos: Sequence[DeviceInfo], lab: Path, running: Sequence[JobOnDevice], seconds: float
 ) -> list[Occupancy]:
+    """Measure each device's occupancy over the next `seconds`. A machine that is silent gets only a note."""
     with connection.connected(infos[0].cluster):
         calls = {
             machine: connection.call_on(machine, _read, here, lab_key(lab), running, seconds)
@@ -84,7 +98,7 @@ def read(
         for call in calls.values():
             try:
                 found |= connection.answer(call, seconds + connection.PATIENCE_S)
-            except DeviceError:  # the others still answer
+            except DeviceError:  # The other machines may still answer.
                 continue
     return [found.get(info.address, Occupancy(note="its machine does not answer")) for info in infos]
 
@@ -93,24 +107,26 @@ def _read(
     infos: list[DeviceInfo], key: str, running: Sequence[JobOnDevice], seconds: float
 ) -> dict[str, Occupancy]:
     local, folder = [as_local(info) for info in infos], node_folder(key, infos[0].machine)
-    found = occupancy.read(local, folder, lambda: _tenants(running, infos[0].machine), seconds)
+    found = occupancy.read(local, folder, lambda: _jobs_on(running, infos[0].machine), seconds)
     return {info.address: each for info, each in zip(infos, found, strict=True)}
 
 
 def available_mib(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> float | None:
+    """Return the memory that other programs leave available on a device, or None if that is not known."""
     with connection.connected(info.cluster):
-        addresses: float | None = connection.answer(
+        mib: float | None = connection.answer(
             connection.call_on(info.machine, _available_mib, info, lab_key(lab), running)
         )
-    return addresses
+    return mib
 
 
 def _available_mib(info: DeviceInfo, key: str, running: Sequence[JobOnDevice]) -> float | None:
     return occupancy.available_mib(
-        as_local(info), node_folder(key, info.machine), _tenants(running, info.machine)
+        as_local(info), node_folder(key, info.machine), _jobs_on(running, info.machine)
     )
 
 
-def _tenants(running: Sequence[JobOnDevice], machine: str) -> list[JobOnDevice]:
+def _jobs_on(running: Sequence[JobOnDevice], machine: str) -> list[JobOnDevice]:
+    """Return the running jobs that are on this machine, with their local addresses."""
     here = [job for job in running if job.address.endswith(f"@{machine}")]
     return [replace(job, address=job.address.partition("@")[0]) for job in here]

@@ -1,1 +1,1 @@
-"""Times pairs on purpose. To the supervisor, a whole series of pairs is one job that has its device alone."""
+"""Timing pairs on request. To the supervisor, a series of pairs is one job that has its device alone."""

@@ -20,13 +20,16 @@ from tensorshare.scheduling.engine import Engine
 from tensorshare.scheduling.engine.profiler import WARM_UP_S
 from tensorshare.scheduling.engine.tracker import Tracker
 
-SECONDS = 2.0  # together, unless the user says otherwise
-ALONE_SHARE = 0.4  # of that, for each job's solo speed
-SETTLE_S = 0.15  # after a change of company: caches refill, and prefetched batches run out
+SECONDS = 2.0  # A pair is timed together for this long, unless the user says otherwise.
+ALONE_SHARE = 0.4  # Each job is timed alone for this share of the pair's time together.
+# Timing waits this long after the running jobs change, while caches refill and prefetched batches run out.
+SETTLE_S = 0.15
 MOST_ALIVE = 32
-TRIES = 3  # of a pair in which a job ends, or stops to validate
+TRIES = 3  # A pair gets this many tries if one of its jobs ends, or stops to validate.
 
-Copy = tuple[str, int]  # a workload, and 1 for the second copy of one that is paired with itself
+# A copy is a workload and a number, which is 1 for the second job of a workload that is paired with itself,
+# and otherwise 0.
+Copy = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -46,26 +49,39 @@ class Subject:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a workload could not be timed.
+
+    Attributes:
+        reason: The words that follow the job's name in a sentence.
+        crashed_as: The id of the workload's job if that failed, in which case its log may tell why.
+    """
+
     workload: str
     reason: str
-    crashed_as: int | None = None  # the task, if it failed and its log may tell why
+    crashed_as: int | None = None
 
 
 class _Interrupted(Exception):
+    """A job has cut the timing of a pair short. Unless that is `final`, the pair may be tried again."""
+
     def __init__(self, failure: Failure, final: bool) -> None:
         self.failure, self.final = failure, final
 
 
 class _Disturbed(Exception):
+    """Another program is using the device, so timings would mean nothing."""
+
     pass
 
 
 class _OutOfTime(Exception):
+    """The series has used up its budget of time."""
+
     pass
 
 
 def takes_s(a: Subject, b: Subject, seconds: float) -> float:
-    """About how long a pair takes to time, once both jobs have started."""
+    """Estimate the seconds that it takes to time a pair, once both jobs have started."""
     slowest_s = (CHECK_STEPS + 2) * max(a.step_s, b.step_s)
     return max(seconds, 2 * slowest_s) + 2 * max(ALONE_SHARE * seconds, slowest_s) + 6 * SETTLE_S
 
@@ -115,7 +131,10 @@ class Meter:
         return tracker.sample if tracker else JobSample()
 
     def measure(self, pairs: Sequence[tuple[str, str]], budget_s: float) -> Iterator[list[Timing] | Failure]:
-        """In the order given, passing over any pair that the rest of the budget would not cover."""
+        """Time pairs of workloads in the order given, and yield each pair's two timings or a failure.
+
+        A pair is skipped if the rest of the budget would not cover it, or if one of its workloads has failed.
+        """
         self._poll()
         self._deadline = self._now + budget_s
         queue = [((a, 0), (b, int(a == b))) for a, b in pairs]
@@ -146,7 +165,7 @@ class Meter:
     ) -> list[Timing] | Failure:
         for tries_left in reversed(range(TRIES)):
             try:
-                self._make_room(copies, later)
+                self._free_memory(copies, later)
                 for copy in copies:
                     if copy not in self._alive:
                         self._start(copy)
@@ -154,11 +173,14 @@ class Meter:
             except _Interrupted as interruption:
                 if interruption.final or not tries_left:
                     return interruption.failure
-                self._end(copies)  # or the two might take turns at ending
+                self._end(copies)  # Both start afresh, or the two might take turns at ending.
         raise AssertionError
 
-    def _make_room(self, copies: tuple[Copy, Copy], later: Sequence[tuple[Copy, Copy]]) -> None:
-        """Paused jobs keep their memory. End those that are done with, then those needed last."""
+    def _free_memory(self, copies: tuple[Copy, Copy], later: Sequence[tuple[Copy, Copy]]) -> None:
+        """End paused jobs, which keep their memory, so that this pair fits.
+
+        The jobs that no later pair needs always end. After them, those that are needed last end first.
+        """
         next_use = {copy: at for at, pair in reversed(list(enumerate([copies, *later]))) for copy in pair}
         self._end([copy for copy in self._alive if copy not in next_use])
         while spare := [copy for copy in self._alive if copy not in copies]:
@@ -193,7 +215,7 @@ class Meter:
         ]
 
     def _step_s(self, copies: Sequence[Copy], seconds: float) -> list[float]:
-        """Each job's mean step time, with only these running. A stretch with a gap in it is timed again."""
+        """Run only these jobs, and return each one's mean step time. A stretch with a gap is timed again."""
         self._run_only(copies)
         for _ in range(TRIES):
             self._watch(copies, SETTLE_S, 1)
@@ -210,7 +232,7 @@ class Meter:
         raise _Interrupted(Failure(stalled[0], "kept stopping between its steps"), final=True)
 
     def _watch(self, copies: Sequence[Copy], seconds: float, steps: int) -> Copy | None:
-        """Wait until each has stepped for `seconds` and taken `steps`. Returns one that had a gap, if any."""
+        """Wait until each job has stepped for `seconds` and taken `steps`. Return one with a gap, if any."""
         began, stalled = self._now, None
         first = {copy: self._sample(copy).steps for copy in copies}
         while True:

@@ -1,6 +1,6 @@
-"""The meter as a process. It reads its plan from stdin, and stores each timing as it comes.
+"""The meter as a process. It reads its series from stdin, and stores each timing as it comes.
 
-Being a job's process, it outlives a notebook or a supervisor, and a cancel ends all that it started.
+It runs as a job, so it outlives a notebook or a supervisor, and cancelling it ends all that it started.
 """
 
 import json
@@ -20,16 +20,25 @@ from tensorshare.runtime.measuring.meter import Failure, Meter, Subject
 from tensorshare.runtime.store import Store
 
 POLL_S = 0.05
-FAILURES = "failures.jsonl"  # in the meter's folder
+FAILURES = "failures.jsonl"  # This file is in the meter's job folder, and has one failure on each line.
 
 
 @dataclass(frozen=True)
 class Series:
-    """The pairs to time, by workload, and all that it takes to run them."""
+    """The pairs of workloads to time, and all that it takes to run them.
+
+    Attributes:
+        devices: The devices of which the supervisor picks one.
+        cores: The CPU cores that the user may use.
+        launches: By workload, what starts a job of it.
+        seconds: For how long each pair is timed together.
+        timeout_s: For how long a job may take no step before it counts as failed.
+        budget_s: How long the whole series may take.
+    """
 
     lab: str
-    devices: list[DeviceInfo]  # the supervisor picks one
-    cores: list[int]  # that the user may use
+    devices: list[DeviceInfo]
+    cores: list[int]
     launches: dict[str, Launch]
     subjects: dict[str, Subject]
     pairs: list[tuple[str, str]]
@@ -39,6 +48,7 @@ class Series:
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> "Series":
+        """Make a series from its decoded JSON. This changes `values` in place."""
         values["devices"] = [DeviceInfo(**device) for device in values["devices"]]
         values["launches"] = {key: Launch(**launch) for key, launch in values["launches"].items()}
         values["subjects"] = {key: Subject(**subject) for key, subject in values["subjects"].items()}
@@ -46,6 +56,7 @@ class Series:
 
 
 def main() -> None:
+    """Time the series given on stdin. Timings go to the store, and failures to the file `FAILURES`."""
     series, folder = Series.parse(json.load(sys.stdin)), JobFolder(Path(os.environ[FOLDER_VARIABLE]))
     [info] = [device for device in series.devices if device.address == folder.device.read_text()]
     # Keep off the core that is being timed, if there is another.

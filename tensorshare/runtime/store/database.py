@@ -1,4 +1,4 @@
-"""The file itself: opening it, transactions, and errors that name their cause."""
+"""The store's SQLite file: opening it, transactions, and errors that name their cause."""
 
 import os
 import shutil
@@ -13,22 +13,26 @@ from typing import Any
 from tensorshare.core.errors import TensorShareError
 from tensorshare.runtime.store import schema
 
-PATIENCE_S = 60.0  # with another writer
+PATIENCE_S = 60.0  # A write waits this long for another writer to finish.
 _RESERVE_BYTES = 2**20
 
 
 class Database:
-    """Safe to use from several threads."""
+    """A connection to a lab's SQLite file, which it creates or migrates as needed.
+
+    It is safe to use from several threads. Errors of SQLite and of the disk are raised as TensorShareError.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder, folder / "lab.sqlite"
         self._lock = threading.RLock()
         with self._explained():
-            if not self._file.exists():  # only then: closing any descriptor of it would drop SQLite's locks
+            # An existing file is left alone, since closing any descriptor of it would drop SQLite's locks.
+            if not self._file.exists():
                 self._file.touch(0o600)
             if hasattr(os, "getuid") and self._file.stat().st_uid != os.getuid():
                 raise TensorShareError(f"{self._file} is another user's. Each user needs a lab of their own.")
-            self._mind_reserve()
+            self._maintain_reserve()
             self._db = sqlite3.connect(self._file, PATIENCE_S, isolation_level=None, check_same_thread=False)
         weakref.finalize(self, self._db.close)
         if (version := self._version()) == 0:
@@ -41,14 +45,14 @@ class Database:
             self._db.execute("PRAGMA journal_mode = WAL")
         self._rows("PRAGMA synchronous = NORMAL")
 
-    def _mind_reserve(self) -> None:
-        """Even reading takes a little disk space, so some is set aside for when there is none."""
+    def _maintain_reserve(self) -> None:
+        """Set some disk space aside, and free it once the disk is full, since even reading takes a little."""
         reserve, free = self.folder / "lab.reserve", shutil.disk_usage(self.folder).free
         if free < _RESERVE_BYTES // 4:
             reserve.unlink(missing_ok=True)
         elif free > 4 * _RESERVE_BYTES and not reserve.exists():
             reserve.touch(0o600)
-            reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros may take no space
+            reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # A file of zeros might take up no space.
 
     def _version(self) -> int:
         version = int(self._rows("PRAGMA user_version")[0][0])
@@ -61,7 +65,7 @@ class Database:
 
     def _create(self) -> None:
         with self.transaction():
-            if self._version() != 0:  # someone else was quicker
+            if self._version() != 0:  # Another process has just created the tables.
                 return
             if self._rows("SELECT 1 FROM sqlite_master"):
                 raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
@@ -94,21 +98,22 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All of the writes inside, or none."""
+        """Commit all of the writes in the block together, or none of them if it raises."""
         with self._lock, self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
     def impatient(self, seconds: float) -> Iterator[None]:
+        """Within the block, wait only so many seconds for another writer before failing."""
         self._rows(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
         yield
         self._rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
 
     def version_of_others(self) -> int:
-        """Changes whenever another connection has written."""
+        """Return a number that changes whenever another connection has written."""
         return int(self._rows("PRAGMA data_version")[0][0])
 
     def faults(self) -> list[str]:
-        """What SQLite's own integrity check finds."""
+        """Return the faults that SQLite's own integrity check finds."""
         return [fault for (fault,) in self._rows("PRAGMA integrity_check") if fault != "ok"]

@@ -1,4 +1,4 @@
-"""Reads and writes what has been measured."""
+"""The part of the store that keeps profiles, pair measurements and estimates."""
 
 import json
 import time
@@ -14,7 +14,10 @@ _CORUN, _TIMING = columns(CoRun), columns(Timing)
 
 
 class MeasurementStore(Database):
+    """Reads and writes what has been measured or estimated of workloads, for each kind of device."""
+
     def add_profile(self, profile: Profile) -> None:
+        """Store a profile. If it replaces another, stop using what is known of the workload's pairs."""
         key = (profile.device_kind, profile.workload)
         about_it = "WHERE device_kind = ? AND ? IN (workload, partner_workload)"
         if self._rows("SELECT 1 FROM profiles WHERE device_kind = ? AND workload = ?", *key):
@@ -25,6 +28,7 @@ class MeasurementStore(Database):
         self._rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
 
     def raise_peak(self, peak: Peak) -> None:
+        """Set the peak memory in a workload's profile to the higher one that a real run has reached."""
         self._rows(
             "UPDATE profiles SET profile = json_set(profile, '$.peak_memory_mib', ?) "
             "WHERE device_kind = ? AND workload = ?",
@@ -32,10 +36,14 @@ class MeasurementStore(Database):
         )
 
     def add_oom_pair(self, oom_pair: OomPair) -> None:
+        """Record that one of two workloads ran out of memory beside the other."""
         self._rows("REPLACE INTO clashes VALUES (?, ?, ?)", *to_row(oom_pair))
 
     def note_driver(self, device_kind: str, driver: str) -> None:
-        """What this lab measured under another one is kept, and no longer used."""
+        """Record the driver of a kind of device.
+
+        What this lab measured under another driver is kept, but marked as outdated and no longer used.
+        """
         known = self._rows("SELECT driver FROM drivers WHERE device_kind = ?", device_kind)
         if known == [(driver,)]:
             return
@@ -45,7 +53,7 @@ class MeasurementStore(Database):
                 self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
 
     def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
-        """Each timed workload's seconds for a step, gaps included, and before the first."""
+        """Return each timed workload's seconds per step, gaps included, and its seconds of start-up."""
         rows = self._rows(
             "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.gap_share'), "
             "json_extract(profile, '$.startup_s') FROM profiles WHERE device_kind = ? AND NOT outdated",
@@ -58,10 +66,11 @@ class MeasurementStore(Database):
         }
 
     def add_corun(self, corun: CoRun) -> None:
+        """Store a job's slowdown beside a partner, in place of any earlier record of the same two jobs."""
         self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *to_row(corun))
 
     def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
-        """With the names of the job and its partner."""
+        """Return a run's co-runs, each after the names of its job and of the partner."""
         qualified = ", ".join(f"coruns.{column}" for column in FIELDS[CoRun])
         rows = self._rows(
             f"SELECT a.name, b.name, {qualified} FROM coruns JOIN jobs a ON a.id = job "
@@ -71,19 +80,23 @@ class MeasurementStore(Database):
         return [(name, partner, from_row(CoRun, rest)) for name, partner, *rest in rows]
 
     def add_timing(self, timing: Timing, meter: int | None = None) -> None:
-        """An imported one, which has no meter, replaces any earlier import of its pair."""
+        """Store a pair's timing. `meter` is the id of the job that measured it.
+
+        An imported timing has no meter, and replaces any earlier import of its pair.
+        """
         self._rows(f"REPLACE INTO timings (job, {_TIMING}) VALUES (?,?,?,?,?,?)", meter, *to_row(timing))
 
     def timings(self, meter: int | None = None) -> list[Timing]:
-        """All that still hold, or those of one meter."""
+        """Return the timings that are not outdated. With `meter`, return only those that this job took."""
         sql = f"SELECT {_TIMING} FROM timings WHERE NOT outdated AND (? IS NULL OR job = ?) ORDER BY id"
         return [from_row(Timing, row) for row in self._rows(sql, meter, meter)]
 
     def name_workload(self, workload: str, name: str, family: str) -> None:
+        """Record the name and the family of the latest job that has this workload."""
         self._rows("REPLACE INTO workloads VALUES (?, ?, ?)", workload, name, family)
 
     def workloads(self) -> dict[str, tuple[str, str]]:
-        """Each one's name and family, the most recently used last."""
+        """Return each workload's name and family, with the most recently used workload last."""
         return {
             key: (name, family) for key, name, family in self._rows("SELECT * FROM workloads ORDER BY rowid")
         }
@@ -91,16 +104,18 @@ class MeasurementStore(Database):
     def add_imported(
         self, device_kind: str, workload: str, origin: str, figures: Mapping[str, float]
     ) -> None:
+        """Store a workload's row of an imported solo table. `origin` is the device that the table named."""
         self._rows(
             "REPLACE INTO imported VALUES (?, ?, ?, ?)", device_kind, workload, origin, json.dumps(figures)
         )
 
     def imported(self, device_kind: str) -> dict[str, tuple[str, dict[str, float]]]:
-        """Each imported workload's origin and solo figures."""
+        """Return each imported workload's origin and solo figures."""
         rows = self._rows("SELECT workload, origin, figures FROM imported WHERE device_kind = ?", device_kind)
         return {workload: (origin, json.loads(figures)) for workload, origin, figures in rows}
 
     def predictor(self) -> SlowdownPredictor:
+        """Build a predictor from the OOM pairs and from every measurement that is not outdated."""
         texts = self._rows("SELECT profile FROM profiles WHERE NOT outdated")
         profiles = [decode(Profile, json.loads(text)) for (text,) in texts]
         coruns = [
@@ -112,12 +127,14 @@ class MeasurementStore(Database):
         return predictor
 
     def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:
+        """Cache a model's estimates for the supervisor. Earlier ones are dropped only if no job is open."""
         if not self._rows(f"SELECT 1 FROM jobs WHERE {OPEN} LIMIT 1"):
             self._rows("DELETE FROM estimates")
         for key, estimate in estimates.items():
             self._rows("REPLACE INTO estimates VALUES (?,?,?,?,?,?,?)", *key, *to_row(estimate))
 
     def estimates(self) -> dict[PairKey, Estimate]:
+        """Return the cached estimates, by kind of device, workload and partner's workload."""
         return {
             (kind, a, b): from_row(Estimate, rest)
             for kind, a, b, *rest in self._rows("SELECT * FROM estimates")

@@ -1,9 +1,10 @@
-"""The tables. Changing them takes a new VERSION and a migration from every released one."""
+"""The store's tables. Changing them takes a new VERSION and a migration from every released one."""
 
 VERSION = 2
 # The statements that lead from each earlier version to the next. Version 2 adds only optional keys to the
 # JSON of statuses, memos and profiles, which a reader of version 1 would stumble over.
 MIGRATIONS: dict[int, tuple[str, ...]] = {1: ()}
+# This SQL condition selects the open jobs, which are those that have not ended.
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
 TABLES = (
@@ -42,7 +43,7 @@ TABLES = (
     "CREATE INDEX jobs_by_run ON jobs (run, name)",
     "CREATE INDEX jobs_by_workload ON jobs (workload, state)",
     f"CREATE INDEX open_jobs ON jobs (id) WHERE {OPEN}",
-    # Why no job may start on a device, as the supervisor last saw it.
+    # A hold says why no job may start on a device, as the supervisor last saw it.
     "CREATE TABLE holds (address TEXT PRIMARY KEY, reason TEXT NOT NULL)",
     "CREATE TABLE drivers (device_kind TEXT PRIMARY KEY, driver TEXT NOT NULL)",
     """CREATE TABLE clashes (           -- pairs of which one ran out of memory
@@ -103,7 +104,7 @@ TABLES = (
         figures TEXT NOT NULL,       -- JSON: the job's row of a solo table
         PRIMARY KEY (device_kind, workload)
     )""",
-    # A cache. Clients fit the model, so that the supervisor need not load its library.
+    # This table is a cache. Clients fit the model, so that the supervisor need not load its library.
     """CREATE TABLE estimates (
         device_kind TEXT NOT NULL,
         workload TEXT NOT NULL,

@@ -1,4 +1,4 @@
-"""Reads and writes the queue and its events."""
+"""The part of the store that keeps runs, jobs, users' requests and events."""
 
 import functools
 import json
@@ -16,13 +16,20 @@ from tensorshare.runtime.store.measurements import MeasurementStore
 from tensorshare.runtime.store.schema import OPEN
 from tensorshare.scheduling.engine.tracker import Tracker
 
-_GIVEN = (
-    "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart"  # the same in each attempt
-)
+# These columns are the same in each attempt of a job.
+_GIVEN = "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart"
 
 
 @dataclass(frozen=True)
 class RunRow:
+    """A run as the store keeps it.
+
+    Attributes:
+        submitted_at: When the run was submitted, in Unix time.
+        dry_run: The settings of a run that only measures, or None for a real run.
+        own_policy: A user's own policy, pickled. It is kept only until the run has ended.
+    """
+
     id: int
     submitted_at: float
     policy: str
@@ -33,6 +40,20 @@ class RunRow:
 
 @dataclass(frozen=True)
 class JobRow:
+    """One attempt of a job as the store keeps it. A retry is a new row under the same name.
+
+    Attributes:
+        pinned: The name of the job that this one is to start beside.
+        submitted_at: When this attempt was queued, in Unix time.
+        cancel: True if a user has asked to cancel the job.
+        hold: True if a user has put the job on hold.
+        move_to: The address to which a user has asked to move the job, until it is there.
+        apart: The names of the jobs that this one may not run beside.
+        options: The keyword-only arguments of `Job` that were given.
+        memo: The stored tracker, from which a new supervisor carries on with the job.
+        history_text: The history as JSON. It is parsed only on demand, since a run may have thousands.
+    """
+
     id: int
     run: int
     name: str
@@ -49,13 +70,14 @@ class JobRow:
     options: Mapping[str, Any]
     status: Status
     memo: dict[str, Any] | None
-    history_text: str | None  # parsed only when wanted, since a run may have thousands
+    history_text: str | None
 
     def history(self) -> History:
+        """Parse the job's history, which is empty until the job has had a partner or been suspended."""
         return decode(History, json.loads(self.history_text or "{}"))
 
 
-@functools.lru_cache(maxsize=64)  # thousands of queued jobs have the same
+@functools.lru_cache(maxsize=64)  # Thousands of queued jobs have the same values in these columns.
 def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
     return frozenset(json.loads(apart)), _options(options), decode(Status, json.loads(status), state=state)
 
@@ -65,6 +87,11 @@ def _options(text: str) -> dict[str, Any]:
 
 
 class Store(MeasurementStore):
+    """All that a lab keeps in its SQLite file. Clients and the supervisor talk only through it.
+
+    Times are in Unix time. A job is *open* while it is queued, running or suspended.
+    """
+
     def add_run(
         self,
         at: float,
@@ -73,6 +100,7 @@ class Store(MeasurementStore):
         dry_run: DryRun | None,
         own_policy: bytes | None,
     ) -> int:
+        """Store a new run, and return its id."""
         values = (to_json(devices), dry_run and to_json(dry_run))
         self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", at, policy, *values, own_policy)
         return self._last_id()
@@ -80,6 +108,7 @@ class Store(MeasurementStore):
     def add_job(
         self, run: int, job: Job, at: float, pinned: str | None, apart: Iterable[str], attempt: int = 1
     ) -> int:
+        """Queue a job in a run, and return its id. An attempt after the first supersedes the earlier ones."""
         self.name_workload(job.profile_key, job.name, job.family)
         if attempt > 1:
             self._rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
@@ -99,6 +128,7 @@ class Store(MeasurementStore):
         return self._last_id()
 
     def add_attempt(self, job: int, at: float, options: Mapping[str, Any]) -> int:
+        """Queue the next attempt of a job with these options, and return the new attempt's id."""
         self._rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
         self._rows(
             f"INSERT INTO jobs ({_GIVEN}, hold, options, submitted_at, attempt) "
@@ -108,7 +138,7 @@ class Store(MeasurementStore):
         return self._last_id()
 
     def described(self, job: int) -> tuple[Job, list[str]]:
-        """A job as it was given but for its `env`, and the names that that had."""
+        """Return a job as it was given, and the names in its `env`. The values are never stored."""
         [(command, name, limit, steps, workload, cwd, family, options, env_names)] = self._rows(
             "SELECT command, jobs.name, max_slowdown, steps, workload, cwd, family, options, env_names "
             "FROM jobs JOIN workloads USING (workload) WHERE id = ?",
@@ -118,7 +148,10 @@ class Store(MeasurementStore):
         return given, json.loads(env_names)
 
     def lengths(self, workload: str, most: int) -> list[tuple[Any, int]]:
-        """The command and the steps of its latest real runs that were done, and not in doubt."""
+        """Return the command and the number of steps of a workload's latest `most` jobs, newest first.
+
+        Only jobs of real runs count, and only those that ended as done with no doubt on their measurements.
+        """
         rows = self._rows(
             "SELECT command, json_extract(status, '$.steps_done') FROM jobs JOIN runs ON runs.id = run "
             "WHERE workload = ? AND state = 'done' AND dry_run IS NULL "
@@ -128,9 +161,11 @@ class Store(MeasurementStore):
         return [(json.loads(command), steps) for command, steps in rows]
 
     def run_ids(self) -> list[int]:
+        """Return the ids of all runs but dry runs, oldest first."""
         return [run for (run,) in self._rows("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")]
 
     def run(self, run: int) -> RunRow:
+        """Return the run that has this id."""
         [(_, submitted_at, policy, devices, dry_run, own)] = self._rows(
             "SELECT * FROM runs WHERE id = ?", run
         )
@@ -138,41 +173,51 @@ class Store(MeasurementStore):
         return RunRow(run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), own)
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
+        """Add to a run the devices that have joined its cluster."""
         devices = to_json([*self.run(run).devices, *joined])
         self._rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
 
     def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
+        """Store the pickle of a user's own policy for a run."""
         self._rows("UPDATE runs SET own_policy = ? WHERE id = ?", own_policy, run)
 
     def forget_ended_policies(self) -> None:
-        """Whatever a user's policy refers to was pickled with it, and may be large or secret."""
+        """Delete the pickled policies of the runs that have ended.
+
+        Whatever a user's policy refers to was pickled with it, and may be large or secret.
+        """
         self._rows(
             "UPDATE runs SET own_policy = NULL "
             f"WHERE own_policy IS NOT NULL AND id NOT IN (SELECT run FROM jobs WHERE {OPEN})"
         )
 
     def jobs(self, run: int) -> list[JobRow]:
-        """The latest attempt of each."""
+        """Return the latest attempt of each job of a run."""
         return self._jobs("run = ? AND NOT retried", run)
 
     def job(self, run: int, name: str) -> JobRow | None:
+        """Return the latest attempt of the run's job of this name, or None if there is no such job."""
         return next(iter(self._jobs("run = ? AND name = ? AND NOT retried", run, name)), None)
 
     def job_with_id(self, job: int) -> JobRow:
+        """Return the attempt that has this id, whether or not it is the latest."""
         return self._jobs("id = ?", job)[0]
 
     def running(self) -> list[JobOnDevice]:
-        """One for each device of each job."""
+        """Return a record for each device of each running job."""
         jobs = self._jobs(f"{OPEN} AND state = 'running'")
         return [JobOnDevice(job.id, job.name, address) for job in jobs for address in job.status.addresses]
 
     def open_jobs(self, after: int = 0) -> list[JobRow]:
+        """Return the open jobs whose ids are greater than `after`, oldest first."""
         return self._jobs(f"{OPEN} AND id > ?", after)
 
     def open_workloads(self) -> list[str]:
+        """Return the workloads that have an open job."""
         return [key for (key,) in self._rows(f"SELECT DISTINCT workload FROM jobs WHERE {OPEN}")]
 
     def open_count(self) -> int:
+        """Count the open jobs of all runs."""
         return int(self._rows(f"SELECT count(*) FROM jobs WHERE {OPEN}")[0][0])
 
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
@@ -188,50 +233,65 @@ class Store(MeasurementStore):
         ]
 
     def open_ids(self, run: int) -> set[int]:
+        """Return the ids of a run's open jobs."""
         return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run)}
 
     def request_cancel(self, run: int, name: str | None) -> dict[int, str]:
-        """Of one job or all, in whichever attempt they are by now. Returns their names by id."""
+        """Ask the supervisor to cancel a run's open job of this name, or all of them if `name` is None.
+
+        The request applies to whichever attempt a job is in by now.
+
+        Returns:
+            The names of those jobs, by id.
+        """
         which = f"run = ? AND {OPEN} AND (? IS NULL OR name = ?)"
         with self.transaction():
             self._rows(f"UPDATE jobs SET cancel = 1 WHERE {which}", run, name, name)
             return dict(self._rows(f"SELECT id, name FROM jobs WHERE {which}", run, name, name))
 
     def set_holds(self, holds: Mapping[str, str]) -> None:
+        """Replace the devices' holds, which say by address why a device takes no job."""
         self._rows("DELETE FROM holds")
         for address, reason in holds.items():
             self._rows("INSERT INTO holds VALUES (?, ?)", address, reason)
 
     def holds(self) -> dict[str, str]:
+        """Return by address why a device takes no job, as the supervisor last saw it."""
         return dict(self._rows("SELECT address, reason FROM holds"))
 
     def cancel_requests(self) -> list[int]:
+        """Return the ids of the open jobs that a user has asked to cancel."""
         return [job for (job,) in self._rows(f"SELECT id FROM jobs WHERE {OPEN} AND cancel")]
 
     def set_request(self, job: int, hold: bool, move_to: str | None) -> None:
+        """Record whether a user wants a job on hold, and to which address it is to move, if any."""
         self._rows("UPDATE jobs SET hold = ?, move_to = ? WHERE id = ?", hold, move_to, job)
 
     def requests(self) -> tuple[set[int], dict[int, str]]:
-        """The jobs to hold, and where those that are to move should be."""
+        """Return the ids of the jobs to keep on hold, and by id the address to which a job is to move."""
         rows = self._rows(f"SELECT id, hold, move_to FROM jobs WHERE {OPEN} AND (hold OR move_to NOT NULL)")
         return {job for job, hold, _ in rows if hold}, {job: to for job, _, to in rows if to}
 
     def forget_moves_made(self) -> None:
+        """Clear the request to move of each job that now runs on the requested device."""
         there = "state = 'running' AND move_to = json_extract(status, '$.device')"
         self._rows(f"UPDATE jobs SET move_to = NULL WHERE {OPEN} AND {there}")
 
     def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
+        """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker."""
         values = (status.state, to_json(status), tracker and to_json(tracker), job)
         self._rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
 
     def set_history(self, job: int, history: History) -> None:
+        """Replace a job's stored history."""
         self._rows("UPDATE jobs SET history = ? WHERE id = ?", to_json(history), job)
 
     def add_event(self, job: int, at: float, kind: str, detail: str) -> None:
+        """Append to a job's events one that happened at the Unix time `at`."""
         self._rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", job, at, kind, detail)
 
     def events(self, run: int) -> list[tuple[float, str, str, str]]:
-        """Unix time, job name, kind and detail."""
+        """Return the Unix time, job name, kind and detail of each of a run's events, in the order stored."""
         return self._rows(
             "SELECT at, name, kind, detail FROM events JOIN jobs ON jobs.id = job "
             "WHERE run = ? ORDER BY events.id",

@@ -1,4 +1,4 @@
-"""From the store's rows to the engine's queue: new jobs, adopted ones, dependencies and cancels."""
+"""Feeding the engine's queue from the store: new jobs, adopted jobs, dependencies and cancellations."""
 
 import time
 from collections import defaultdict
@@ -21,16 +21,30 @@ _VANISHED = "was interrupted: the machine restarted, or all of its processes wer
 
 
 class Intake:
+    """Hands the engine the jobs and requests that clients have written to the store.
+
+    A job that comes `after` others is blocked here, out of the queue, until they are done.
+
+    Attributes:
+        inventory: The devices that have been opened for the runs seen so far.
+    """
+
     def __init__(self, store: Store, scheduler: Scheduler, predictor: SlowdownPredictor) -> None:
         self._store, self._engine = store, scheduler.engine
         self._policies, self._predictor = scheduler.by_run, predictor
         self.inventory = Inventory(store, scheduler.engine)
-        self._blocked: dict[int, tuple[Task, set[str]]] = {}  # and the names that each still waits for
-        self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)  # by run and name
+        # By id, this has each blocked job and the names of the jobs that it still waits for.
+        self._blocked: dict[int, tuple[Task, set[str]]] = {}
+        # By a job's run and name, this has the ids of the jobs that come after it.
+        self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)
         self._seen_version = self._seen_job = -1
 
     def take(self, now: float) -> list[Event]:
-        """Whatever has been written since the last call. The events are of jobs that the engine never saw."""
+        """Pass on to the engine whatever clients have written since the last call.
+
+        Returns:
+            The end events of jobs that vanished under an earlier supervisor, which the engine never sees.
+        """
         version = self._store.version_of_others()
         if version == self._seen_version:
             return []
@@ -55,11 +69,11 @@ class Intake:
         return events
 
     def look_again(self) -> None:
-        """The store does not tell a connection of its own writes."""
+        """Make the next `take` read the store, which does not tell a connection of its own writes."""
         self._seen_version = -1
 
     def on_end(self, row: JobRow, now: float) -> None:
-        """A job has ended, and will not be tried again."""
+        """Queue or fail the jobs that come after a job which has ended and will not be tried again."""
         for job in self._dependents.pop((row.run, row.name), ()):
             if job not in self._blocked:
                 continue
@@ -98,21 +112,21 @@ class Intake:
         )
 
     def _take(self, row: JobRow, task: Task, now: float) -> list[Event]:
+        """Queue, block or adopt one job. Return its end event instead if it has vanished."""
         folder = JobFolder.of(self._store.folder, row.id)
         addresses = (folder.device.exists() and folder.device.read_text().split()) or row.status.addresses
-        found = (
-            self.inventory.condition_of(row.id, addresses) if addresses else "unstarted"
-        )  # by an earlier supervisor
+        # A job has addresses only if an earlier supervisor has started it.
+        condition = self.inventory.condition_of(row.id, addresses) if addresses else "unstarted"
         tracker = decode_tracker(task, row.memo) if row.memo else None
-        if tracker and tracker.phase is Phase.SUSPENDED and found in ("suspended", "unstarted"):
+        if tracker and tracker.phase is Phase.SUSPENDED and condition in ("suspended", "unstarted"):
             # The monotonic clock may have been set back by a restart.
             polled_at = row.submitted_at + (row.status.wait_s or 0.0) + (row.status.run_s or 0.0)
             tracker.polled_at = polled_at - clock_offset()
             self._engine.adopt_suspended(tracker)
-        elif found in ("traceable", "suspended"):
+        elif condition in ("traceable", "suspended"):
             self.inventory.adopt(task, addresses)
             self._engine.adopt(task, addresses, tracker, now)
-        elif found == "vanished":
+        elif condition == "vanished":
             status = replace(
                 row.status,
                 state="interrupted",
@@ -144,5 +158,5 @@ class Intake:
 
 
 def clock_offset() -> float:
-    """The engine runs on the monotonic clock, and the store keeps Unix time."""
+    """Return the seconds to add to the engine's monotonic time to get the store's Unix time."""
     return time.time() - time.monotonic()

@@ -18,17 +18,29 @@ from tensorshare.scheduling.engine import Engine
 
 
 class Inventory:
+    """Opens each device once, adds it to the engine, and follows the devices that join a cluster.
+
+    Attributes:
+        unrecorded: By run, the devices that have joined its cluster and are not yet in the store.
+    """
+
     def __init__(self, store: Store, engine: Engine) -> None:
         self._store, self._engine = store, engine
         self._local: dict[str, LocalDevice] = {}
         self._remote: dict[str, RemoteDevice] = {}
         self._fleets: dict[str, Fleet] = {}
-        self._pools: dict[tuple[str, str], Pool] = defaultdict(Pool)  # by cluster, and by kind or ""
-        self._runs: dict[int, tuple[Pool, set[str]]] = {}  # on clusters, with the addresses in each one's row
-        self.unrecorded: dict[int, list[DeviceInfo]] = defaultdict(list)  # by run: those that have joined
+        # A pool's key is its cluster and its kind of device, which is "" for the pool of all kinds.
+        self._pools: dict[tuple[str, str], Pool] = defaultdict(Pool)
+        # Each run on a cluster has its pool here, and the addresses that have been noted for its row.
+        self._runs: dict[int, tuple[Pool, set[str]]] = {}
+        self.unrecorded: dict[int, list[DeviceInfo]] = defaultdict(list)
 
     def open_for(self, run: RunRow) -> tuple[str, ...] | Pool:
-        """The addresses that its jobs may use. A profile is of one kind of device."""
+        """Open a run's devices, and return the addresses that its jobs may use.
+
+        On a cluster the result is a pool, which grows as machines join. A dry run's pool has only one kind
+        of device, since a profile is of one kind.
+        """
         for info in run.devices:
             self._open(info)
         first, addresses = run.devices[0], tuple(info.address for info in run.devices)
@@ -37,12 +49,13 @@ class Inventory:
         self._fleets[first.cluster].like = first
         pool = self._pools[first.cluster, first.kind if run.dry_run else ""]
         self._runs.setdefault(run.id, (pool, set(addresses)))
-        self._tell_runs()
+        self._note_joined_devices()
         return pool
 
     def _open(self, info: DeviceInfo) -> None:
         if info.address in self._engine.devices:
-            self._device(info.address).info = info  # the latest run says whether to keep clear of others
+            # The latest run decides whether the device keeps clear of other programs.
+            self._device(info.address).info = info
             return
         if info.cluster:
             if info.cluster not in self._fleets:
@@ -58,18 +71,21 @@ class Inventory:
     def _device(self, address: str) -> LocalDevice | RemoteDevice:
         return self._local.get(address) or self._remote[address]
 
-    def _tell_runs(self) -> None:
-        for run, (pool, told) in self._runs.items():
-            for address in [address for address in pool if address not in told]:
-                told.add(address)
+    def _note_joined_devices(self) -> None:
+        for run, (pool, noted) in self._runs.items():
+            for address in [address for address in pool if address not in noted]:
+                noted.add(address)
                 self.unrecorded[run].append(self._remote[address].info)
 
     def _identity(self, job: int) -> str:
+        """Return a key that all attempts of a job have in common. It names their folder of checkpoints."""
         row, (given, _) = self._store.job_with_id(job), self._store.described(job)
         return hashlib.sha256(json.dumps([row.run, row.name, given.cmd]).encode()).hexdigest()[:16]
 
     def condition_of(self, job: int, addresses: Sequence[str]) -> JobCondition:
-        if not all(address in self._engine.devices for address in addresses):  # it had only just joined
+        """Return the condition of a job that an earlier supervisor started on these devices."""
+        # A device is unknown if it had only just joined when the earlier supervisor ended.
+        if not all(address in self._engine.devices for address in addresses):
             return "vanished"
         if addresses[0] in self._local:
             return self._local[addresses[0]].condition_of(job)
@@ -84,25 +100,28 @@ class Inventory:
         )
 
     def adopt(self, task: Task, addresses: Sequence[str]) -> None:
+        """Tell each of these devices to take over a job that an earlier supervisor started on it."""
         for address, assignment in zip(
             addresses, assign_ranks([self._device(address).info for address in addresses]), strict=True
         ):
             self._device(address).adopt(task.id, task.objective, assignment)
 
     def tick(self, now: float) -> None:
-        """Before the engine's step."""
+        """Poll each cluster, and open the devices that have joined. Call this before the engine steps."""
         for fleet in self._fleets.values():
             for info in fleet.tick(now):
                 self._open(info)
-                self._tell_runs()
+                self._note_joined_devices()
         unrecorded = {info.address for joined in self.unrecorded.values() for info in joined}
         for address, device in self._remote.items():
             device.recorded = address not in unrecorded
 
     def release_idle(self) -> None:
+        """Let other labs book the local devices that have no job."""
         for device in self._local.values():
             device.release_if_idle()
 
     def close(self) -> None:
+        """Give each cluster its devices back."""
         for fleet in self._fleets.values():
             fleet.close()

@@ -1,4 +1,4 @@
-"""Steps the engine on the real clock, and is the only writer of run state."""
+"""The supervisor's loop, which steps the engine on the real clock and is the only writer of run state."""
 
 import os
 import time
@@ -14,18 +14,19 @@ from tensorshare.runtime.supervisor.intake import Intake
 from tensorshare.runtime.supervisor.recorder import Recorder
 from tensorshare.scheduling.scheduler import Scheduler
 
-CALM_TICK_S = 0.2
+CALM_TICK_S = 0.2  # A tick is this long while nothing happens and no device is shared.
 IDLE_EXIT_S = 1.0
 
 
 def serve(lab: Path, held: int) -> None:
+    """Supervise a lab until it has no job left. `held` is the descriptor of the lab's lock, already taken."""
     store = Store(lab)
     lock: int | None = held
     while lock is not None:
-        with suppress(OSError):  # only people read it
+        with suppress(OSError):  # The process id is only there for people to read.
             os.ftruncate(lock, 0)
             os.pwrite(lock, str(os.getpid()).encode(), 0)
-        with store.impatient(TICK_S):  # the guard cannot wait for a client's long write
+        with store.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store).run_until_idle()
         store.forget_ended_policies()
         os.close(lock)
@@ -34,6 +35,8 @@ def serve(lab: Path, held: int) -> None:
 
 
 class Supervisor:
+    """Takes jobs from the store, steps the engine and records its events, once per tick."""
+
     def __init__(self, store: Store) -> None:
         scheduler = Scheduler(predictor := store.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
@@ -41,6 +44,7 @@ class Supervisor:
         self._recorder = Recorder(store, scheduler, self._intake)
 
     def run_until_idle(self) -> None:
+        """Tick until the engine has been idle for `IDLE_EXIT_S` and every event has been stored."""
         busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
         while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not engine.idle or self._recorder.pending:
             events = self._intake.take(now)
@@ -56,7 +60,7 @@ class Supervisor:
         inventory.close()
 
     def _fail_unplanned(self, now: float) -> None:
-        """Jobs whose policy has failed. Those that have started run on freely."""
+        """Fail the waiting jobs whose policy has failed. Jobs that have already started run on freely."""
         failures = self._policies.failures
         for task in [task for task in self._engine.waiting if task.policy in failures] if failures else ():
             self._engine.drop(task, Status("failed", error=f"never started. {failures[task.policy]}"), now)

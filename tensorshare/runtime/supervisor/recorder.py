@@ -1,4 +1,4 @@
-"""From the engine's events to the store. While that is busy or its disk is full, they wait here."""
+"""Writing the engine's events to the store. While the store is busy or its disk is full, they wait here."""
 
 import sys
 from collections.abc import Mapping
@@ -19,14 +19,24 @@ SAVE_EVERY_S = 1.0
 
 
 class Recorder:
+    """Stores events, statuses and measurements, and queues the next attempt of a job that is retried.
+
+    Attributes:
+        pending: The events that have not been stored yet.
+    """
+
     def __init__(self, store: Store, scheduler: Scheduler, intake: Intake) -> None:
         self._store, self._scheduler, self._engine, self._intake = store, scheduler, scheduler.engine, intake
         self.pending: list[Event] = []
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
-        self._saved_at, self._complaint = 0.0, ""
+        self._saved_at, self._logged_error = 0.0, ""
 
     def record(self, events: list[Event], now: float) -> None:
+        """Store these events and the jobs' statuses. If the store fails, keep the events for the next call.
+
+        While there are no events and no device's hold changes, statuses are saved every `SAVE_EVERY_S`.
+        """
         self.pending += events
         due = (
             self._engine.running or self._engine.suspended.trackers
@@ -37,9 +47,9 @@ class Recorder:
             with self._store.transaction():
                 ended = self._write(now)
         except TensorShareError as error:
-            if str(error) != self._complaint and "locked" not in str(error):
-                self._complaint = str(error)
-                _complain(error)
+            if str(error) != self._logged_error and "locked" not in str(error):
+                self._logged_error = str(error)
+                _log_error(error)
             return
         self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
         self._intake.inventory.unrecorded.clear()
@@ -52,7 +62,7 @@ class Recorder:
                 self._intake.on_end(row, now)
 
     def _write(self, now: float) -> list[tuple[JobRow, bool]]:
-        """Returns the jobs that ended, and whether each is queued again."""
+        """Write all that is pending. Return the jobs that ended, each with whether it is queued again."""
         store, offset, ended = self._store, clock_offset(), []
         if self._holds != self._scheduler.holds:
             store.set_holds(self._scheduler.holds)
@@ -88,15 +98,18 @@ class Recorder:
 
     def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         self._store.set_status(job, status, tracker)
-        if status.partners or status.suspensions:  # alone, there is nothing to tell
+        # A job that has only ever run alone and unbroken needs no history.
+        if status.partners or status.suspensions:
             if job not in self._histories:
                 self._histories[job] = self._store.job_with_id(job).history()
             self._histories[job].add(status)
             self._store.set_history(job, self._histories[job])
 
     def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
+        """Queue another attempt of an ended job if one is due, and return whether that was done."""
         options = _next_attempt(row)
-        if options is None or not folder.launch.exists():  # that is kept only for a job that may restart
+        # The launch file is kept only for a job that may restart.
+        if options is None or not folder.launch.exists():
             return False
         number = self._store.add_attempt(row.id, at, options)
         (again := JobFolder.of(self._store.folder, number)).prepare(folder.read_launch())
@@ -108,7 +121,10 @@ class Recorder:
 
 
 def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
-    """The options of a job's next attempt. What was no fault of its own uses up none of its retries."""
+    """Return the options of a job's next attempt, or None if it gets none.
+
+    An ending that was not the job's own fault uses up none of its retries.
+    """
     status, options = row.status, row.options
     if row.cancel or status.device is None:
         return None
@@ -121,8 +137,8 @@ def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
     return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
 
 
-def _complain(error: Exception) -> None:
+def _log_error(error: Exception) -> None:
     try:
         print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
-    except OSError:  # the log is on the same disk
+    except OSError:  # The log is on the same disk as the store, which may be full.
         return
