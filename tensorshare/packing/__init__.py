@@ -1,1 +1,1 @@
-"""Packs jobs onto devices by their utilisation over time. Start at `methods.py`."""
+"""The packing of jobs onto devices by their utilisation over time. Start reading at `methods.py`."""

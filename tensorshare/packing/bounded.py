@@ -1,4 +1,4 @@
-"""Our method: few devices, each overloaded in no more than an allowed number of samples.
+"""The default packing method. It seeks few devices, each overloaded in at most an allowed number of samples.
 
 A packing that only just meets its bound owes that to luck, which the next day does not repeat. So among
 packings that meet it, the search prefers the one with the least risk: the time spent near or over 100%, in
@@ -10,18 +10,26 @@ from numpy.typing import NDArray
 
 from tensorshare.packing.demand import FULL, ROUNDING, Floats, overloaded
 
-NEAR_PCT = 4.0  # a load this far under 100% counts as an eighth of an overload
-COPIES, MOST_SHIFT = 3, 10  # samples
+NEAR_PCT = 4.0  # A load this far under 100% counts as an eighth of an overload.
+COPIES, MOST_SHIFT = 3, 10  # Each job has so many shifted copies, moved by at most so many samples.
 _RISK_SAMPLES = 1500
 _EXCESS_WEIGHT = 10.0
-_SWAPS = 128  # tried for each job in a round
+_SWAPS = 128  # At most so many swaps are tried for each job in a round.
 _ROUNDS = 20
-_WORK = 4e9  # readings that the search may add up. Not a time, so that every machine gives one answer.
-_GAIN = 1e-6
+# The search may add up so many readings. The limit is not a time, so that every machine gives one answer.
+_MOST_WORK = 4e9
+_LEAST_GAIN = 1e-6
 
 
 def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: int) -> list[int]:
-    """Each job's device. From first-fit, it empties one device after another while the bound can be kept."""
+    """Return each job's device. Start from first-fit, and empty devices while the bound can be kept.
+
+    Args:
+        utilisation: A row of percentages for each job.
+        peaks_mib: Each job's peak memory.
+        memory_mib: The memory of one device.
+        allowed: The bound, which is the number of samples in which a device may be overloaded.
+    """
     order = np.argsort(-np.square(utilisation).mean(axis=1), kind="stable")
     jobs, shares = utilisation[order], peaks_mib[order] / (memory_mib + ROUNDING)
     best = _first_fit(jobs, shares, allowed)
@@ -37,18 +45,30 @@ def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: 
 
 
 def _first_fit(jobs: Floats, shares: Floats, allowed: int) -> NDArray[np.intp]:
-    loads, held, places, used = np.zeros_like(jobs), np.zeros(len(jobs)), np.zeros(len(jobs), np.intp), 0
+    loads, memory_used, places, used = (
+        np.zeros_like(jobs),
+        np.zeros(len(jobs)),
+        np.zeros(len(jobs), np.intp),
+        0,
+    )
     for at, (job, share) in enumerate(zip(jobs, shares, strict=True)):
-        fits = (overloaded(loads[:used] + job).sum(axis=1) <= allowed) & (held[:used] + share <= 1)
+        fits = (overloaded(loads[:used] + job).sum(axis=1) <= allowed) & (memory_used[:used] + share <= 1)
         places[at] = place = int(fits.argmax()) if fits.any() else used
         loads[place] += job
-        held[place] += share
+        memory_used[place] += share
         used = max(used, place + 1)
     return places
 
 
 class _Search:
-    """A job is one row: its series, its shifted copies and its share of the memory. A device is their sum."""
+    """A local search that moves and swaps jobs between devices to lower the risk of overload.
+
+    Each job is one row, which holds its series, its shifted copies and its share of a device's memory.
+    A device's row is the sum of its jobs' rows.
+
+    Attributes:
+        places: Each job's device at present.
+    """
 
     def __init__(self, jobs: Floats, shares: Floats, allowed: int, places: NDArray[np.intp]) -> None:
         self._random = np.random.default_rng(0)
@@ -62,38 +82,42 @@ class _Search:
         self._costs = self._cost(self._loads)
 
     def within_bounds(self) -> bool:
+        """Tell whether every device keeps the bound on overload and has the memory for its jobs."""
         return not self._excess(self._loads).any()
 
     def empty_a_device(self) -> bool:
-        """Move the quietest device's jobs to where they cost least. False if that is not worth trying."""
-        if self._work > _WORK or self._jobs[:, -1].sum() > len(self._loads) - 1:
+        """Move the quietest device's jobs to where they cost least, or return False if that is futile.
+
+        It is futile once the search has used up its work, or if fewer devices would lack the memory.
+        """
+        if self._work > _MOST_WORK or self._jobs[:, -1].sum() > len(self._loads) - 1:
             return False
         emptied = int(self._loads[:, : self._samples].sum(axis=1).argmin())
-        homeless = np.flatnonzero(self.places == emptied)
+        displaced = np.flatnonzero(self.places == emptied)
         self._loads, self._costs = np.delete(self._loads, emptied, axis=0), np.delete(self._costs, emptied)
         self.places[self.places > emptied] -= 1
-        self.places[homeless] = -1
-        for job in homeless:
+        self.places[displaced] = -1
+        for job in displaced:
             self.places[job] = (self._cost(self._loads + self._jobs[job]) - self._costs).argmin()
             self._recount(self.places[job])
         return True
 
     def settle(self) -> None:
-        """Move and swap jobs until none of that helps."""
+        """Move and swap jobs until neither helps, or until the rounds or the work run out."""
         for _ in range(_ROUNDS):
-            if not sum(self._improve(job) for job in range(len(self._jobs)) if self._work <= _WORK):
+            if not sum(self._improve(job) for job in range(len(self._jobs)) if self._work <= _MOST_WORK):
                 return
 
     def _improve(self, job: int) -> bool:
         home, mine = self.places[job], self._jobs[job]
         others = self._random.permutation(np.flatnonzero(self.places != home))[:_SWAPS]
-        if not len(others) or self._costs[home] < _GAIN:
+        if not len(others) or self._costs[home] < _LEAST_GAIN:
             return False
         rest, theirs, away = self._loads[home] - mine, self._jobs[others], self.places[others]
         moves = self._cost(self._loads + mine) - self._costs + self._cost(rest[None])
         moves[home] = np.inf
         swaps = self._cost(self._loads[away] - theirs + mine) - self._costs[away] + self._cost(rest + theirs)
-        if min(moves.min(), swaps.min()) > self._costs[home] - _GAIN:
+        if min(moves.min(), swaps.min()) > self._costs[home] - _LEAST_GAIN:
             return False
         if moves.min() <= swaps.min():
             self.places[job] = moves.argmin()
@@ -109,13 +133,13 @@ class _Search:
 
     def _cost(self, loads: Floats) -> Floats:
         self._work += loads.size
-        over = loads[:, self._samples : -1].astype(np.float32)  # several times as fast
+        over = loads[:, self._samples : -1].astype(np.float32)  # Single precision is several times as fast.
         over -= FULL
         over /= NEAR_PCT
         risk = (1 + np.tanh(over, out=over).mean(axis=1)) / 2
         return np.asarray(risk + _EXCESS_WEIGHT * self._excess(loads))
 
     def _excess(self, loads: Floats) -> Floats:
-        """How far each is past the bound, and past the memory."""
+        """Return how far each device is past the bound, plus how far it is past its memory, as shares."""
         samples = overloaded(loads[:, : self._samples]).sum(axis=1)
         return np.asarray(np.maximum(samples - self._allowed, 0) / self._samples + (loads[:, -1] - 1).clip(0))

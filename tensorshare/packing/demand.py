@@ -13,33 +13,44 @@ from tensorshare.prediction.profiles import Profiles
 
 Floats = NDArray[np.float64]
 FULL = 100.0
-ROUNDING = 1e-6  # so that 33.3 + 33.3 + 33.4 is not over 100
+ROUNDING = 1e-6  # This tolerance keeps 33.3 + 33.3 + 33.4 from counting as over 100.
 DAY_S = 86_400
 MOST_JOBS, MOST_READINGS = 2_000, 10_000_000
-_UNSEEN_S = 3 * 3600  # of the clock's day, in series that span more than one
+# Series that span over a day bring a warning if they always skip more than this much of the clock's day.
+_UNSEEN_S = 3 * 3600
 _CLOCKS = {"time", "time_s", "timestamp", "unnamed: 0"}
 
 
 @dataclass(frozen=True)
 class Demand:
-    """`utilisation` and `memory` have a row for each job. `memory` has one column if only peaks are known."""
+    """The jobs' checked series, in the order of time and with their gaps filled.
+
+    Attributes:
+        utilisation: A row of percentages for each job.
+        memory: A row of MiB for each job, or None if not given. It has one column if only peaks are known.
+        index: The label of each sample.
+        seconds: Each sample's time since the first, or None if the index does not tell the time.
+        notes: Sentences for the user that count the readings which were filled in.
+    """
 
     jobs: list[Hashable]
     utilisation: Floats
     memory: Floats | None
     index: pd.Index
-    seconds: Floats | None  # since the first sample, if the index tells the time
+    seconds: Floats | None
     notes: list[str]
 
     @property
     def peak_memory(self) -> Floats:
+        """Each job's peak memory in MiB, or zeros if no memory was given."""
         return np.zeros(len(self.jobs)) if self.memory is None else self.memory.max(axis=1)
 
     def frame(self) -> pd.DataFrame:
+        """Return a copy of the utilisation, with a column for each job."""
         return pd.DataFrame(self.utilisation.T, self.index, self.jobs, copy=True)
 
     def doubts(self) -> list[str]:
-        """Why a packing that is fitted on this may mislead."""
+        """Return the reasons why a packing that is fitted on these series may mislead."""
         found = []
         if 0 < self.utilisation.max(initial=0) <= 1 and (self.utilisation % 1).any():
             found.append("No reading is above 1. Utilisation is in percent: multiply shares by 100.")
@@ -56,11 +67,16 @@ class Demand:
 
 
 def overloaded(load: Floats) -> NDArray[np.bool_]:
+    """Tell for each sample whether the summed utilisation is over 100%."""
     return load > FULL + ROUNDING
 
 
 def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None = None) -> Demand:
-    """Of all the jobs in `series`, or of just `jobs`, in that order."""
+    """Check the user's series, and return the demand of all their jobs, or of just `jobs` in that order.
+
+    Raises:
+        InputError: The series or the memory are malformed or too large, or lack one of the jobs.
+    """
     frame = series.series() if isinstance(series, Profiles) else series
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
@@ -77,6 +93,7 @@ def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None =
 
 
 def memory_frame(memory: Any) -> pd.DataFrame:
+    """Return the argument `memory` as a DataFrame with a column for each job. Peaks become one row."""
     if isinstance(memory, Mapping | pd.Series):
         return pd.Series(memory).to_frame().T
     if not isinstance(memory, pd.DataFrame):
@@ -107,7 +124,7 @@ def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -
 
 def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
     times: Any = frame.index
-    if pd.api.types.is_string_dtype(times):  # as `read_csv` leaves them
+    if pd.api.types.is_string_dtype(times):  # `read_csv` leaves timestamps as strings.
         times = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
     elif times.name == "time_s" and pd.api.types.is_numeric_dtype(times):
         times = pd.to_timedelta(times, unit="s")
@@ -120,7 +137,10 @@ def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
 
 
 def _readings(frame: pd.DataFrame, label: str, most: float) -> tuple[Floats, list[str]]:
-    """A row for each job, with its gaps filled. A missing reading is never taken for an idle one."""
+    """Return a row for each job with its gaps filled, and a note if there were any.
+
+    A missing reading is never taken for an idle one.
+    """
     rows, filled = np.empty(frame.shape[::-1]), 0
     for row, (job, column) in zip(rows, frame.items(), strict=True):
         where = f"{label}, column {job!r}"

@@ -1,4 +1,4 @@
-"""The fewest devices that can meet the bound, by an integer program."""
+"""The "exact" packing method, an integer program that finds the fewest devices that can meet the bound."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,13 @@ MOST_JOBS, MOST_SAMPLES = 14, 20_000
 
 
 def exact(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: int) -> list[int]:
-    """Each job's device. It lists the groups that may share one, and covers the jobs with the fewest."""
+    """Return each job's device, by listing the groups that may share one and picking the fewest.
+
+    The arguments are those of `bounded`.
+
+    Raises:
+        InputError: There are more than `MOST_JOBS` jobs or `MOST_SAMPLES` samples.
+    """
     count, samples = utilisation.shape
     if count > MOST_JOBS or samples > MOST_SAMPLES:
         raise InputError(
@@ -20,11 +26,14 @@ def exact(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: in
         )
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    def grown(group: int, load: Floats, held_mib: float) -> Iterator[int]:
-        """A group has a bit for each job. No job makes a group better, so one that fails is not grown."""
+    def grown(group: int, load: Floats, used_mib: float) -> Iterator[int]:
+        """Yield this group, and each valid group that adds later jobs to it. A group has a bit per job.
+
+        No added job makes a group better, so a group that fails is not grown further.
+        """
         yield group
         for job in range(group.bit_length(), count):
-            more, more_mib = load + utilisation[job], held_mib + peaks_mib[job]
+            more, more_mib = load + utilisation[job], used_mib + peaks_mib[job]
             if more_mib <= memory_mib + ROUNDING and np.count_nonzero(overloaded(more)) <= allowed:
                 yield from grown(group | 1 << job, more, more_mib)
 
@@ -36,7 +45,7 @@ def exact(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: in
         integrality=np.ones(len(full), int),
         bounds=Bounds(0, 1),
         constraints=LinearConstraint(holds, lb=1),
-        options={"presolve": False},  # with thousands of groups, it takes far longer than the solve
+        options={"presolve": False},  # With thousands of groups, presolving takes far longer than solving.
     )
-    assert solved.x is not None  # each job fits alone
+    assert solved.x is not None  # Each job fits alone, so there is always a solution.
     return [int(place) for place in holds[:, solved.x > 0.5].argmax(axis=1)]

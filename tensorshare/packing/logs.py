@@ -1,4 +1,4 @@
-"""`ts.read_gpu_log`: the GPUs of one log or of several, side by side on one clock."""
+"""`ts.read_gpu_log`, which puts the GPUs of one or more logs side by side on one clock."""
 
 import os
 import warnings
@@ -21,14 +21,25 @@ def read_gpu_log(
     gpus: int | None = None,
     align: str = "clock",
 ) -> pd.DataFrame:
-    """The series in what `nvidia-smi --query-gpu=... --format=csv` printed, with a column for each GPU.
+    """Read what `nvidia-smi --query-gpu=... --format=csv` printed, and return a column for each GPU.
+
+    Error messages among the rows, and GPUs with no reading, are left out with a warning.
 
     Args:
-        source: A path or an open text file. Or several: a list of paths, or a dict by job name.
+        source: A path or an open text file. For several logs, give a list of paths or a dict by job name.
         fields: What followed `--query-gpu`, for a log with no header.
-        field: The one to read: "utilization.gpu", in percent, or "memory.used", in MiB.
+        field: The field to read: "utilization.gpu", in percent, or "memory.used", in MiB.
         gpus: How many rows a poll has, where neither a field nor the times tell the GPUs apart.
-        align: Line up several logs by the "clock", or each from its "start". What they all cover is kept.
+        align: Whether to line up several logs by the "clock", or each from its "start". Only the stretch of
+            time that they all cover is kept.
+
+    Raises:
+        InputError: A log cannot be read or has no readings, or the logs cannot be lined up.
+
+    Example:
+        >>> series = ts.read_gpu_log("gpus.csv")
+        >>> memory = ts.read_gpu_log("gpus.csv", field="memory.used")
+        >>> ts.pack(series, memory=memory, device_memory_mib=81920)
     """
     if not isinstance(field, str) or field not in UNITS:
         raise InputError(f"field must be {' or '.join(map(repr, UNITS))}, not {field!r}.")
@@ -71,16 +82,16 @@ def _joined(logs: list[pd.DataFrame], align: str) -> pd.DataFrame:
     clock = max((log.loc[begin:end].index for log in logs), key=len)
     if clock.empty:
         raise InputError('These logs share no stretch of time. align="start" lines up their beginnings.')
-    return pd.DataFrame({name: _at(log[name], clock) for log in logs for name in log})
+    return pd.DataFrame({name: _nearest(log[name], clock) for log in logs for name in log})
 
 
 def _side_by_side(readings: dict[str, pd.Series]) -> pd.DataFrame:
     clock = max((each.index for each in readings.values()), key=len)
-    return pd.DataFrame({name: _at(each, clock) for name, each in readings.items()})
+    return pd.DataFrame({name: _nearest(each, clock) for name, each in readings.items()})
 
 
-def _at(readings: pd.Series, clock: pd.Index) -> pd.Series:
-    """The reading nearest to each time, since no two GPUs are read at one instant. A gap stays a gap."""
+def _nearest(readings: pd.Series, clock: pd.Index) -> pd.Series:
+    """Return the reading nearest to each time, as no two GPUs are read at once. A gap stays a gap."""
     if len(readings) < 2 or pd.api.types.is_integer_dtype(clock):
         return readings.reindex(clock, method="nearest" if len(clock) == 1 else None)
     step = readings.index.to_series().diff().median()

@@ -1,4 +1,4 @@
-"""`ts.pack`."""
+"""`ts.pack`, which checks its arguments and hands the jobs to one of the packing methods."""
 
 import math
 import warnings
@@ -17,7 +17,7 @@ from tensorshare.packing.result import Hardware, Packing
 from tensorshare.prediction.profiles import Profiles
 
 MAX_OVERLOAD = 0.01
-GPU_COST = 2500.0  # dollars, as in the CorrGPU paper
+GPU_COST = 2500.0  # This is in dollars, as in the CorrGPU paper.
 _BOUNDED = {"tensorshare": bounded, "exact": exact}
 _RULES: dict[str, Callable[..., int | None]] = {
     "corrgpu": rules.corrgpu,
@@ -46,20 +46,32 @@ def pack(
     gpu_cost: float = GPU_COST,
     power_w: tuple[float, float] = Power(),
 ) -> Packing:
-    """Put jobs on few GPUs, by when each is busy. A device is overloaded while its jobs sum to over 100%.
+    """Put jobs on few GPUs, according to when each job is busy.
+
+    A device is overloaded while its jobs' utilisation adds up to over 100%. No job is run.
 
     Args:
         series: A DataFrame of utilisation in percent with a column for each job, or a lab's profiles.
         method: "tensorshare", "exact", "corrgpu", "kube-knots", "peak", "first" or "mean".
-        memory: In MiB: a DataFrame like `series`, or a dict of each job's peak. Profiles bring their own.
-        device_memory_mib: What one device has. It goes with `memory`.
+        memory: The jobs' memory in MiB, as a DataFrame like `series` or a dict of each job's peak. Profiles
+            bring their own.
+        device_memory_mib: The memory of one device. It must be given whenever `memory` is.
         max_overload: The share of the samples in which any one device may be overloaded, for "tensorshare"
             and "exact". Default: 0.01.
         max_correlation: A job's correlation with a device must be under this. Default: 0 for "corrgpu",
             and 0.5 for "kube-knots".
         check_means: Whether "corrgpu" also needs the means to sum to under 100%. Default: True.
-        gpu_cost: Of one device.
-        power_w: What a device draws when idle, and at 100%.
+        gpu_cost: The price of one device.
+        power_w: The watts that a device draws when idle, and at 100%.
+
+    Raises:
+        InputError: The series are malformed, an option does not suit the method, or a job needs more memory
+            than a device has.
+
+    Example:
+        >>> series = ts.read_gpu_log("gpus.csv")
+        >>> packing = ts.pack(series, max_overload=0.02)
+        >>> packing.to_frame()[["job", "device"]]
     """
     packing, doubts = pack_quietly(
         series,
@@ -86,7 +98,7 @@ def pack_quietly(
     power_w: tuple[float, float] = Power(),
     **options: Any,
 ) -> tuple[Packing, list[str]]:
-    """The packing, and the warnings that go with it."""
+    """Pack as `pack` does, but return the warnings with the packing instead of issuing them."""
     options = {name: value for name, value in options.items() if value is not None}
     _check(method, options)
     check_positive(gpu_cost=gpu_cost)
@@ -98,7 +110,11 @@ def pack_quietly(
 
 
 def checked_demand(series: Any, memory: Any, device_memory_mib: float | None) -> tuple[Demand, float]:
-    """What the jobs ask for, and a device's memory."""
+    """Return the jobs' demand, and a device's memory in MiB, which is infinite if none was given.
+
+    Raises:
+        InputError: Only one of the two memory arguments is known, or a job needs more than a device has.
+    """
     if device_memory_mib is None:
         if memory is not None:
             raise InputError("With memory, give device_memory_mib too: 81920 for a card of 80 GB.")

@@ -1,4 +1,4 @@
-"""What `ts.pack` returns."""
+"""The result that `ts.pack` returns."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,17 +22,23 @@ _DEVICES = {
 
 
 class Hardware(NamedTuple):
+    """The memory, price and power draw of one device."""
+
     memory_mib: float
     cost: float
     power: Power
 
 
 class Packing(Table):
-    """Which job goes on which device, and what adding up their series says of that.
+    """Which job goes on which device, and the load that adding up the jobs' series gives each device.
 
     Attributes:
-        method: Its name.
+        method: The name of the packing method.
         series: The utilisation that the figures rest on, with its gaps filled.
+
+    Example:
+        >>> packing = ts.pack(ts.read_gpu_log("gpus.csv"))
+        >>> packing.to_frame()[["job", "device"]]
     """
 
     def __init__(
@@ -40,7 +46,8 @@ class Packing(Table):
     ) -> None:
         self.method, self._demand, self._hardware = method, demand, hardware
         self.series = demand.frame()
-        self._places = pd.factorize(np.array(places, int))[0]  # numbered in the order of their first jobs
+        # Devices are numbered in the order of their first jobs.
+        self._places = pd.factorize(np.array(places, int))[0]
         self._loads = self._summed(demand.utilisation)
         jobs, origin = self.series.columns, "Replayed by adding up the series: no job was run."
         rows = [
@@ -65,7 +72,13 @@ class Packing(Table):
         super().__init__(heading, columns, rows, shown, [*self._figures(), *notes, *demand.notes, origin])
 
     def summary(self) -> dict[str, Any]:
-        """The figures of the whole packing. `overload` is the mean over devices of each one's share."""
+        """Return the figures of the whole packing, by name.
+
+        `overload` is the share of the samples in which a device is overloaded, averaged over the devices.
+
+        Example:
+            >>> packing.summary()["gpus"]
+        """
         devices, count = self.devices(), len(self._loads)
         busy = float(np.minimum(self._loads, FULL).sum() / FULL / max(1, self._loads.shape[1]))
         return {
@@ -80,23 +93,33 @@ class Packing(Table):
         }
 
     def devices(self) -> pd.DataFrame:
-        """A row for each device. `overload` and `out_of_memory` are shares of the samples."""
+        """Return a row for each device. `overload` and `out_of_memory` are shares of the samples.
+
+        Example:
+            >>> packing.devices().sort_values("overload")
+        """
         loads, memory = self._loads, self._demand.memory
-        held = np.full((len(loads), 1), np.nan) if memory is None else self._summed(memory)
-        over = np.where(np.isnan(held), np.nan, held > self._hardware.memory_mib + ROUNDING)
+        used_mib = np.full((len(loads), 1), np.nan) if memory is None else self._summed(memory)
+        over = np.where(np.isnan(used_mib), np.nan, used_mib > self._hardware.memory_mib + ROUNDING)
         values = {
             "device": range(len(loads)),
             "jobs": [self.series.columns[self._places == at].tolist() for at in range(len(loads))],
             "mean_pct": [load.mean() for load in loads],
             "peak_pct": [load.max() for load in loads],
             "overload": [overloaded(load).mean() for load in loads],
-            "peak_memory_mib": [each.max() for each in held],
+            "peak_memory_mib": [each.max() for each in used_mib],
             "out_of_memory": [each.mean() for each in over],
         }
         return frame(_DEVICES, values)
 
     def judge(self, series: Any, memory: Any = None) -> "Packing":
-        """The same jobs on the same devices, with the figures that other series give, such as tomorrow's."""
+        """Return the same jobs on the same devices, with the figures that other series give.
+
+        The arguments are as for `ts.pack`, and must cover every job of this packing.
+
+        Example:
+            >>> packing.judge(ts.read_gpu_log("tomorrow.csv")).summary()["overload"]
+        """
         demand = demand_of(series, memory, self._demand.jobs)
         note = "Judged on series given after it was packed."
         return Packing(self.method, self._places.tolist(), demand, self._hardware, [note])

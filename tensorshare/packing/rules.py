@@ -1,4 +1,7 @@
-"""The published rules. Each sees one arrival, and names a device in use or None for a new one."""
+"""The published packing rules.
+
+Each rule sees one arriving job, and returns the index of a device in use, or None to ask for a new device.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -9,11 +12,15 @@ import numpy as np
 from tensorshare.packing.demand import FULL, ROUNDING, Demand, Floats
 
 CORRGPU_ALPHA, KNOTS_ALPHA = 0.0, 0.5
-_USUAL = 80  # the percentile at which Kube-Knots sizes a job
+_KNOTS_PERCENTILE = 80  # Kube-Knots sizes a job at this percentile of its series.
 
 
 class Load(NamedTuple):
-    """One job's series and figures, or the sums of those of all the jobs on a device."""
+    """One job's series and figures, or the sums of those over the group on a device.
+
+    Attributes:
+        usual_pct, usual_mib: The 80th percentiles of utilisation and of memory, which Kube-Knots uses.
+    """
 
     utilisation: Floats
     memory: Floats
@@ -24,21 +31,30 @@ class Load(NamedTuple):
 
     @classmethod
     def all_of(cls, demand: Demand) -> list["Load"]:
+        """Return each job's load. Its memory is zero if none was given."""
         memory = np.zeros((len(demand.jobs), 1)) if demand.memory is None else demand.memory
         return [
-            cls(pct, mib, pct.max(), mib.max(), *(float(np.percentile(x, _USUAL)) for x in (pct, mib)))
+            cls(
+                pct,
+                mib,
+                pct.max(),
+                mib.max(),
+                *(float(np.percentile(x, _KNOTS_PERCENTILE)) for x in (pct, mib)),
+            )
             for pct, mib in zip(demand.utilisation, memory, strict=True)
         ]
 
     def plus(self, other: "Load") -> "Load":
+        """Return the load of both together. Peaks and percentiles are added, and not worked out anew."""
         return Load._make(map(operator.add, self, other))
 
 
-Rule = Callable[[Load, Sequence[Load], float], int | None]  # of a job, the devices, and a device's MiB
+# A rule takes a job's load, the loads of the devices in use, and a device's memory in MiB.
+Rule = Callable[[Load, Sequence[Load], float], int | None]
 
 
 def correlation(a: Floats, b: Floats) -> float | None:
-    """Pearson's, or None if either series is flat."""
+    """Return Pearson's correlation of two series, or None if either is flat."""
     if min(np.ptp(a), np.ptp(b)) <= ROUNDING:
         return None
     a, b = a - a.mean(), b - b.mean()
@@ -46,14 +62,17 @@ def correlation(a: Floats, b: Floats) -> float | None:
 
 
 def peak(job: Load, devices: Sequence[Load], memory_mib: float) -> int | None:
+    """Pick the first device with enough memory on which the jobs' peaks sum to under 100%."""
     return _first_fit(job, devices, memory_mib, lambda load: load.peak_pct)
 
 
 def first(job: Load, devices: Sequence[Load], memory_mib: float) -> int | None:
+    """Pick the first device with enough memory on which the jobs' first samples sum to under 100%."""
     return _first_fit(job, devices, memory_mib, lambda load: float(load.utilisation[0]))
 
 
 def mean(job: Load, devices: Sequence[Load], memory_mib: float) -> int | None:
+    """Pick the first device with enough memory on which the jobs' means sum to under 100%."""
     return _first_fit(job, devices, memory_mib, _mean)
 
 
@@ -64,7 +83,11 @@ def corrgpu(
     max_correlation: float = CORRGPU_ALPHA,
     check_means: bool = True,
 ) -> int | None:
-    """The lowest correlation, then the lowest mean. A flat series has no peaks to meet, so it passes as 0."""
+    """Pick the device with the lowest correlation to the job, and then the lowest mean, as CorrGPU does.
+
+    The device must have the memory and a correlation under `max_correlation`. With `check_means`, the means
+    must also sum to under 100%. A flat series has no peaks to meet, so it passes and ranks as 0.
+    """
     passed = [
         (r or 0.0, _mean(device), at)
         for at, device in enumerate(devices)
@@ -78,23 +101,28 @@ def corrgpu(
 def kube_knots(
     job: Load, devices: Sequence[Load], memory_mib: float, max_correlation: float = KNOTS_ALPHA
 ) -> int | None:
-    """It sizes jobs below their peaks. Where memory has no limit, it sizes their utilisation instead."""
+    """Pick the first device on which the job fits at its 80th percentile, as Kube-Knots does.
+
+    Their correlation must be under `max_correlation`. Failing that, the job may fit beside a forecast of a
+    device's next sample. The rule sizes jobs by memory, below their peaks, or by utilisation where memory has
+    no limit.
+    """
     by_memory = memory_mib < np.inf
-    room = (memory_mib - job.usual_mib if by_memory else FULL - job.usual_pct) + ROUNDING
+    available = (memory_mib - job.usual_mib if by_memory else FULL - job.usual_pct) + ROUNDING
     for at, device in enumerate(devices):
-        if (device.usual_mib if by_memory else device.usual_pct) <= room:
+        if (device.usual_mib if by_memory else device.usual_pct) <= available:
             r = correlation(job.utilisation, device.utilisation)
             if r is None or r < max_correlation:
                 return at
     for at, device in enumerate(devices):
         expected = forecast(device.memory if by_memory else device.utilisation)
-        if expected is not None and expected <= room:
+        if expected is not None and expected <= available:
             return at
     return None
 
 
 def forecast(series: Floats) -> float | None:
-    """The next reading by AR(1), or None unless the series is positively autocorrelated."""
+    """Predict the next reading by AR(1), or return None unless the series is positively autocorrelated."""
     if np.ptp(series) <= ROUNDING:
         return None
     swing = series - series.mean()
@@ -103,7 +131,7 @@ def forecast(series: Floats) -> float | None:
 
 
 def in_turn(rule: Rule, jobs: Sequence[Load], memory_mib: float) -> list[int]:
-    """Each job's device, when they arrive in this order and none leaves."""
+    """Return each job's device under a rule, when the jobs arrive in this order and none ends."""
     devices: list[Load] = []
     places = []
     for job in jobs:

@@ -1,4 +1,4 @@
-"""The rows of one `nvidia-smi --query-gpu` log, as people save them. Errors name the file and the row."""
+"""A parser for one `nvidia-smi --query-gpu` log, as people save them. Errors name the file and the row."""
 
 import csv
 import io
@@ -15,38 +15,54 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 
 UNITS = {"utilization.gpu": "%", "memory.used": "MiB"}
-MOST_GPUS = 32  # that the timestamps alone can tell apart
+MOST_GPUS = 32  # The timestamps alone can tell at most so many GPUs apart.
 _IDS = ("index", "uuid", "pci.bus_id", "serial")
 _HOSTS = ("hostname", "host", "node")
-_HEADER_WITHIN = 50  # rows, so that a title may stand above it
+_HEADER_WITHIN = 50  # The header is sought in so many rows, since a title may stand above it.
 _MISSING = re.compile(r"|-|#?n/?a|nan|null|none|err!|\[.*\]", re.IGNORECASE)
 _QUERY = "timestamp,index,utilization.gpu,memory.used"
 
 
 class Log:
-    """`doubts` says what was left out."""
+    """One parsed log, from which one field is read.
+
+    Args:
+        label: What errors call a source that has no name of its own.
+        fields: The names of the columns, for a log with no header.
+        field: The field to read, which is a key of `UNITS`.
+
+    Attributes:
+        doubts: Warnings for the user that say which rows and GPUs were left out.
+    """
 
     def __init__(self, source: Any, label: str, fields: Sequence[str], field: str) -> None:
         self.name, text = read_text(source, label)
         self.doubts: list[str] = []
         self._field = field
-        try:  # a log that was rotated while it was written has a run of zero bytes
+        try:  # A log that was rotated while it was written has a run of zero bytes.
             self._cells = self._parse(text.replace("\0", ""), [_field(each) for each in fields])
         except csv.Error as error:
             raise InputError(f"{self.name} is not a CSV log: {error}.") from error
 
     def readings(self, gpus: int | None) -> dict[str, pd.Series]:
-        """Each GPU's, by time, or by the number of the poll if the log has no times."""
+        """Return each GPU's readings, indexed by time, or by the poll's number if the log has no times.
+
+        Args:
+            gpus: How many rows a poll has, or None to work that out. It is unused if a field names the GPUs.
+
+        Raises:
+            InputError: A cell is malformed, the GPUs cannot be told apart, or no GPU has a reading.
+        """
         cells, times = self._cells, self._times()
         values = cells[self._field].map({cell: self._number(cell) for cell in cells[self._field].unique()})
         found = {}
-        for gpu, its in values.groupby(self._gpus(times, gpus), sort=False):
-            if its.isna().all():
+        for gpu, gpu_values in values.groupby(self._gpus(times, gpus), sort=False):
+            if gpu_values.isna().all():
                 self.doubts.append(f"{self.name} has no {self._field} for {gpu}, which is left out.")
             elif times is None:
-                found[str(gpu)] = its.reset_index(drop=True)
+                found[str(gpu)] = gpu_values.reset_index(drop=True)
             else:
-                found[str(gpu)] = self._by_time(its, times[its.index])
+                found[str(gpu)] = self._by_time(gpu_values, times[gpu_values.index])
         if not found:
             raise InputError(
                 f"{self.name} has no reading of {self._field}: the first is {cells[self._field].iloc[0]!r}. "
@@ -58,12 +74,12 @@ class Log:
         separator, header_at, header = self._header(text, fields)
         used = [name for name in (self._field, "timestamp", *_IDS, *_HOSTS) if name in header]
         places, rows, odd = [header.index(name) for name in used], {}, []
-        for number, cells in _records(_whole(text, separator), separator):
+        for number, cells in _records(_without_cut_line(text, separator), separator):
             if number <= header_at:
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
                 odd.append((number, len(cells)))
-            elif not cells[places[0]].lower().startswith(self._field):  # a loop repeats the header
+            elif not cells[places[0]].lower().startswith(self._field):  # A loop repeats the header.
                 rows[number] = [cells[place].strip() for place in places]
         if not rows and not odd:
             raise InputError(f"{self.name} has a header and no readings.")
@@ -72,13 +88,13 @@ class Log:
             raise InputError(
                 f"{self.name}, row {number}: {count} cells for {len(header)} fields ({','.join(header)})."
             )
-        if len(odd) > 1 or (odd and odd[0][0] < max(rows)):  # the last line may just be cut short
-            left_out = _some([number for number, _ in odd])
+        if len(odd) > 1 or (odd and odd[0][0] < max(rows)):  # The last line may just be cut short.
+            left_out = _first_few([number for number, _ in odd])
             self.doubts.append(f"{self.name}: rows that are no readings, left out: {left_out}.")
         return pd.DataFrame(list(rows.values()), list(rows), used)
 
     def _header(self, text: str, fields: list[str]) -> tuple[str, int, list[str]]:
-        """The separator, the header's row or else 0, and the fields."""
+        """Return the separator, the number of the header's row (0 if there is none), and the fields."""
         start = [(mark, *row) for mark in ",;\t|" for row in islice(_records(text, mark), _HEADER_WITHIN)]
         if not start:
             raise InputError(f"{self.name} is empty.")
@@ -126,7 +142,7 @@ class Log:
         return times
 
     def _gpus(self, times: pd.Series | None, count: int | None) -> pd.Series:
-        """The name of each row's GPU."""
+        """Return the name of each row's GPU."""
         cells = self._cells
         host = next((cells[name] + " " for name in _HOSTS if name in cells), "")
         for name in (name for name in _IDS if name in cells):
@@ -139,7 +155,7 @@ class Log:
         return host + "GPU " + turn.astype(str)
 
     def _rows_in_a_poll(self, times: pd.Series) -> int:
-        """One poll prints a row for each GPU, within moments."""
+        """Work out the number of GPUs from the times. A poll prints a row for each, within moments."""
         gaps = times.diff().dt.total_seconds().abs().fillna(math.inf)
         interval_s = gaps.iloc[1:].quantile(1 - 0.5 / MOST_GPUS) if len(gaps) > 1 else 0.0
         sizes = gaps.groupby((gaps > np.clip(interval_s / 3, 0.01, 0.5)).cumsum()).size().tolist()
@@ -164,13 +180,16 @@ class Log:
 
 
 def _field(cell: str) -> str:
-    """Without its unit, and under the name that the header gives it."""
+    """Return a field's name without its unit, spelt as nvidia-smi's header spells it."""
     name = re.sub(r"\s*[\[(].*", "", cell).strip().lstrip("# ").lower().removeprefix("gpu_")
     return "pci.bus_id" if name == "bus_id" else name
 
 
-def _whole(text: str, separator: str) -> str:
-    """A log that is still being written can end inside a line's last cell, as in "15" for "1541 MiB"."""
+def _without_cut_line(text: str, separator: str) -> str:
+    """Drop the last line if it is cut short.
+
+    A log that is still being written can end inside a line's last cell, as in "15" for "1541 MiB".
+    """
     before, _, line = text.rpartition("\n")
     last, above = (re.sub(r"\d+", "0", each.rpartition(separator)[2]).strip() for each in (line, before))
     return before if line and last != above and above.startswith(last) else text
@@ -181,5 +200,5 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     return ((number, cells) for number, cells in enumerate(reader, 1) if any(cells))
 
 
-def _some(rows: Sequence[int]) -> str:
+def _first_few(rows: Sequence[int]) -> str:
     return ", ".join(map(str, rows[:3])) + (f" and {len(rows) - 3:,} more" if len(rows) > 3 else "")

@@ -1,4 +1,4 @@
-"""What `ts.compare`, `ts.devices_needed` and `Lab.forecast` return."""
+"""The table of simulations that `ts.compare`, `ts.devices_needed` and `Lab.forecast` return."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,10 +18,17 @@ _SHOWN = (
 
 
 class Comparison(Table):
-    """A row for each simulation: its setting, its summary, and the share of "dedicated"'s GPU-hours saved.
+    """A table with a row for each simulation, which holds its setting, its summary and `gpu_hours_saved`.
+
+    The saving is a share of the GPU-hours that the "dedicated" policy takes with the same seed.
 
     Attributes:
         results: The simulations, in the order of the rows.
+
+    Example:
+        >>> comparison = ts.compare(ts.synthetic_trace(20), ts.datasets.gavel("v100"), devices=4)
+        >>> comparison.to_frame()[["policy", "violation_rate", "gpu_hours_saved"]]
+        >>> comparison.results[0].summary()
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A device on the virtual clock. Between two changes of state its jobs' speeds are constant."""
+"""A simulated device on the virtual clock. Between two changes of state, its jobs' speeds are constant."""
 
 import math
 from collections import defaultdict
@@ -16,35 +16,54 @@ from tensorshare.simulation.world import DRIFT_LASTS_S, SimulatedJob, Unplayable
 
 
 class Process:
-    """What really happens to one job in one stay. `done` counts steps, and is negative during start-up."""
+    """What really happens to one job in one segment, from a launch until it ends or is suspended.
+
+    Attributes:
+        slots: The job's slot on each of its devices, by the device's index.
+        length: The steps that the job still had to take when the segment began.
+        suspending: True once it is to be suspended. It saves when it next stands still, and then ends.
+        done: The steps done in this segment, with fractions. It is negative during start-up.
+        slowdown: The job's slowdown while its latest partner takes steps.
+        beside: That slowdown for each partner that it has had.
+        pause_from: The value of `done` at which a pause takes effect, or None if the job is not paused.
+        resume_at: When a job that is standing still carries on, or finishes saving if it is suspending.
+        solo_s: The work done since the first step, in solo seconds.
+        paused_s: The time for which it has stood still since the first step.
+        steps: The whole steps done in this segment.
+        step_at: When the latest of those steps ended.
+        reported: The values of `steps` and `step_at` at the last poll.
+        stepped: The steps done since the last poll, with fractions.
+        pace_s: The time that a step takes now, beside the partners that are running.
+        guests: For a service, each partner that it has had, and what that partner did to its latency.
+    """
 
     def __init__(
-        self, job: SimulatedJob, world: World, slots: dict[int, int], now: float, before: int
+        self, job: SimulatedJob, world: World, slots: dict[int, int], now: float, steps_before: int
     ) -> None:
         self.job, self.launched_at = job, now
-        self.slots = slots  # by the number of each of its devices
-        self.length = job.steps - before  # the steps that it has yet to take
-        self.leaving = False  # it saves where it is next held, and then ends
+        self.slots = slots
+        self.length = job.steps - steps_before
+        self.suspending = False
         self.step_s, busy_share, startup_s, self.memory_mib = world.workloads[job.workload]
         self.busy_share = busy_share
-        self.done = -(startup_s + (world.imperfections.restore_s if before else 0.0)) / self.step_s
-        self.slowdown = 1.0  # beside its latest partner's steps
-        self.beside: dict[Process, float] = {}  # the same, for each partner that it has had
-        self.hold_from: float | None = None  # the value of `done` at which a pause takes effect
+        self.done = -(startup_s + (world.imperfections.restore_s if steps_before else 0.0)) / self.step_s
+        self.slowdown = 1.0
+        self.beside: dict[Process, float] = {}
+        self.pause_from: float | None = None
         self.standing_still, self.resume_at = False, math.inf
         self.first_step_at: float | None = None
         self.ended_at: float | None = None
-        self.solo_s = self.paused_s = 0.0  # since the first step: the work done, and the time stood still
-        self.steps, self.step_at = 0, now  # whole ones, and when the latest ended
-        self.reported = (0, now)  # those two, at the last poll
-        self.stepped = 0.0  # since the last poll
+        self.solo_s = self.paused_s = 0.0
+        self.steps, self.step_at = 0, now
+        self.reported = (0, now)
+        self.stepped = 0.0
         self.pace_s = self.step_s
-        self.guests: list[tuple[Process, Colocation]] = []  # A service has these.
+        self.guests: list[tuple[Process, Colocation]] = []
         self.out_of_memory = False
 
     @property
     def missed_s(self) -> float:
-        """For how long a service that has ended was over its objective."""
+        """The time for which a service was over its objective. It is valid once the service has ended."""
         total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
         for guest, colocation in self.guests:
             met, parted = max(began, guest.launched_at), min(ended, guest.ended_at or 0.0)
@@ -56,22 +75,36 @@ class Process:
 
     @property
     def suspended(self) -> bool:
+        """Whether the segment ended in a suspension, with steps still to take."""
         return (
-            self.ended_at is not None and self.leaving and not self.out_of_memory and self.steps < self.length
+            self.ended_at is not None
+            and self.suspending
+            and not self.out_of_memory
+            and self.steps < self.length
         )
 
     @property
     def goal(self) -> float:
-        """The next value of `done` at which its state changes."""
+        """The next value of `done` at which the job's state changes: its first step, a pause or its end."""
         goal = 1 if self.first_step_at is None else self.length
-        return goal if self.hold_from is None else min(goal, self.hold_from)
+        return goal if self.pause_from is None else min(goal, self.pause_from)
 
 
-Segments = defaultdict[int, list[Process]]  # of each job, on whichever device
+# This maps each job's id to its segments, on whichever devices they ran.
+Segments = defaultdict[int, list[Process]]
 
 
 class SimulatedDevice:
-    """While a job of several workers is on it, one of that job's devices plays all of the jobs on them."""
+    """A `Device` whose jobs progress as the world says, without running anything.
+
+    A multi-worker job ties its devices together. While it runs, one of them leads: that device simulates all
+    of the jobs on all of them, and the others, its followers, pass their calls on to it.
+
+    Attributes:
+        busy_s: The time for which any job was on the device. A lead also counts its followers' time.
+        worked_s: The same time, weighted by utilisation.
+        overflows: How often two jobs met here whose memory adds up to more than a device has.
+    """
 
     def __init__(
         self,
@@ -88,7 +121,7 @@ class SimulatedDevice:
         )
         self._segments, self._peers = segments, peers
         self._lead, self._followers = self, list[SimulatedDevice]()
-        self.busy_s = self.worked_s = 0.0  # with a job on it; and the same, weighted by its utilisation
+        self.busy_s = self.worked_s = 0.0
         self.overflows = 0
         self._index, self._world, self._unplayable, self._jobs, self._random = (
             index,
@@ -99,13 +132,15 @@ class SimulatedDevice:
         )
         self._processes: dict[int, Process] = {}
         self._now = self._polled_at = 0.0
-        self._warm_at = math.inf  # of a job that has just taken its first step
+        self._warm_at = math.inf  # This is when a job that has just taken its first step will have warmed up.
 
     @property
     def working(self) -> bool:
+        """Whether any job on the device's lead is running, or has a time at which it will carry on."""
         return any(not p.standing_still or p.resume_at < math.inf for p in self._lead._processes.values())
 
     def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
+        """Launch a job. The call for rank 0 launches a multi-worker job on all of its devices."""
         if assignment is None or assignment.rank == 0:
             self._lead._launch(
                 task,
@@ -113,18 +148,21 @@ class SimulatedDevice:
                 [self._peers[info.address] for info in assignment.addresses] if assignment else [self],
             )
 
-    def _launch(self, task: Task, now: float, addresses: list["SimulatedDevice"]) -> None:
-        if len(addresses) > 1 and not self._followers:
-            self._followers = [device for device in addresses if device is not self]
+    def _launch(self, task: Task, now: float, devices: list["SimulatedDevice"]) -> None:
+        """Begin a segment of the job on these devices, and draw its slowdowns with each job there."""
+        if len(devices) > 1 and not self._followers:
+            self._followers = [device for device in devices if device is not self]
             for device in self._followers:
                 self._processes |= device._processes
                 self._warm_at = min(self._warm_at, device._warm_at)
                 device._lead, device._processes, device._warm_at = self, {}, math.inf
-        indices = [device._index for device in addresses]
+        indices = [device._index for device in devices]
         others = [p for p in self._processes.values() if not p.slots.keys().isdisjoint(indices)]
         slots = {at: min(set(range(len(others) + 1)) - {p.slots.get(at) for p in others}) for at in indices}
-        before = sum(segment.steps for segment in self._segments[task.id])
-        process = self._processes[task.id] = Process(self._jobs[task.id], self._world, slots, now, before)
+        steps_before = sum(segment.steps for segment in self._segments[task.id])
+        process = self._processes[task.id] = Process(
+            self._jobs[task.id], self._world, slots, now, steps_before
+        )
         self._segments[task.id].append(process)
         for other in others:
             for a, b in ((process, other), (other, process)):
@@ -141,8 +179,8 @@ class SimulatedDevice:
                     self._serve_beside(service, guest)
             process.beside[other], other.beside[process] = process.slowdown, other.slowdown
 
-    def _part(self) -> None:
-        """Give each device its own jobs back."""
+    def _release_followers(self) -> None:
+        """Give each follower its own jobs back, once no multi-worker job ties it to this device."""
         for device in self._followers:
             own = [job for job, process in self._processes.items() if device._index in process.slots]
             device._lead, device._processes = device, {job: self._processes.pop(job) for job in own}
@@ -151,6 +189,7 @@ class SimulatedDevice:
         self._followers = []
 
     def _serve_beside(self, service: Process, guest: Process) -> None:
+        """Record what a partner does to a service's latency, and slow the partner if it must sleep."""
         limit, drift = service.job.max_slowdown, self._world.imperfections.drift
         colocation = uncontrolled(service.slowdown, limit)
         if self._world.controlled:
@@ -161,44 +200,50 @@ class SimulatedDevice:
         service.guests.append((guest, colocation))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
+        """Pause a job, or let it carry on. A job that has stood still loses `pause_s` as it resumes."""
         process = self._lead._processes[job]
         if not paused:
-            process.hold_from = None
+            process.pause_from = None
             process.resume_at = (
                 now + self._world.imperfections.pause_s if process.standing_still else math.inf
             )
-        else:  # at the end of the step, or at once if it is starting up and has no ranks to wait for it
+        else:
+            # A pause takes effect at the end of the step. It does so at once if the job is starting up and
+            # has no other ranks that would wait for it.
             process.resume_at, at_once = math.inf, process.first_step_at is None and process.job.workers == 1
-            process.hold_from = process.done if at_once else max(1, math.ceil(process.done))
+            process.pause_from = process.done if at_once else max(1, math.ceil(process.done))
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
+        """End a job at once. `abruptly` makes no difference in a simulation."""
         self._lead._processes[job].ended_at = now
 
     def suspend(self, job: int, now: float) -> None:
+        """Pause a job, which then saves for `save_s` and exits as suspended."""
         process = self._lead._processes[job]
         self.set_paused(job, True, now)
-        process.leaving = True
+        process.suspending = True
         if process.standing_still:
             process.resume_at = now + self._world.imperfections.save_s
 
     def next_change_at(self) -> float:
-        """When there is next something to see: an exit, or a newcomer's first warm steps."""
+        """Return when a poll will next show something new: an exit, or a new job's first warm steps."""
         soonest = self._warm_at
-        running = [p for p in self._processes.values() if p.hold_from is None]
+        running = [p for p in self._processes.values() if p.pause_from is None]
         for process in self._processes.values():
-            if process.leaving and process.standing_still:
+            if process.suspending and process.standing_still:
                 soonest = min(soonest, process.resume_at)
-            elif process.leaving or process.hold_from is None or process.hold_from >= process.length:
+            elif process.suspending or process.pause_from is None or process.pause_from >= process.length:
                 pace_s = process.step_s * (_slowest(process, running) if len(running) > 1 else 1.0)
                 at = (process.resume_at if process.standing_still else self._now) + (
                     process.goal - process.done
                 ) * pace_s
-                if process.leaving and process.goal < process.length:
+                if process.suspending and process.goal < process.length:
                     at += self._world.imperfections.save_s
                 soonest = min(soonest, at if process.first_step_at is not None else at + _warm_up_s(process))
         return soonest
 
     def _next_change(self) -> tuple[float, Process | None]:
+        """Update each job's pace, and return the time of the next change of state and whose it is."""
         soonest, first = math.inf, None
         active = [p for p in self._processes.values() if not p.standing_still and p.ended_at is None]
         for process in self._processes.values():
@@ -214,6 +259,7 @@ class SimulatedDevice:
         return soonest, first
 
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
+        """Advance the jobs to `now` and sample each. An exit is reported once, and then forgotten."""
         while True:
             at, process = self._next_change()
             self._run_until(min(at, now))
@@ -228,7 +274,7 @@ class SimulatedDevice:
                 del self._processes[job]
         self._polled_at = now
         if self._followers and all(process.job.workers == 1 for process in self._processes.values()):
-            self._part()
+            self._release_followers()
         return DeviceSample(self._world.memory_mib, samples, "", self._unplayable)
 
     def _run_until(self, until: float) -> None:
@@ -239,7 +285,7 @@ class SimulatedDevice:
             busy.update(process.slots)
             stepping = process.first_step_at is not None
             if process.standing_still:
-                process.paused_s += seconds if stepping and not process.leaving else 0.0
+                process.paused_s += seconds if stepping and not process.suspending else 0.0
                 continue
             steps = seconds / process.pace_s
             process.done += steps
@@ -252,9 +298,10 @@ class SimulatedDevice:
         self.worked_s += seconds * min(len(busy), load)
 
     def _change(self, process: Process) -> None:
+        """Apply the change of state that is due: a first step, a pause, a resumption or an exit."""
         if process.standing_still:
             process.standing_still, process.resume_at = False, math.inf
-            process.ended_at = self._now if process.leaving else None
+            process.ended_at = self._now if process.suspending else None
             return
         process.done = process.goal
         if process.done >= 1 and process.first_step_at is None and self._lacks_memory(process):
@@ -266,9 +313,9 @@ class SimulatedDevice:
                 process.first_step_at, self._warm_at = self._now, self._now + _warm_up_s(process)
         if process.done >= process.length:
             process.ended_at = self._now
-        elif process.done == process.hold_from:
+        elif process.done == process.pause_from:
             process.standing_still = True
-            if process.leaving:
+            if process.suspending:
                 process.resume_at = self._now + self._world.imperfections.save_s
 
     def _lacks_memory(self, process: Process) -> bool:
@@ -291,7 +338,7 @@ class SimulatedDevice:
             end = Exit(
                 process.ended_at, int(failed), out_of_memory=failed, suspended=cast(SuspendMethod, method)
             )
-        first_at, standing_still = process.first_step_at, process.standing_still and not process.leaving
+        first_at, standing_still = process.first_step_at, process.standing_still and not process.suspending
         suspend_method: SuspendMethod = (
             "checkpoint" if process.job.suspendable and first_at is not None else ""
         )
@@ -317,10 +364,10 @@ class SimulatedDevice:
         )
 
     def _jitter(self, process: Process) -> None:
-        """Noise changes how many steps the time since the last poll was good for, alone or not."""
-        flaws, steps = self._world.imperfections, process.stepped
-        drift = flaws.drift**2 * min(1.0, DRIFT_LASTS_S / (steps * process.pace_s))
-        spread = math.sqrt(flaws.step_noise**2 * min(steps, steps**2) + drift * steps**2)
+        """Add noise to the steps that a job has done since the last poll, whether it is alone or not."""
+        imperfections, steps = self._world.imperfections, process.stepped
+        drift = imperfections.drift**2 * min(1.0, DRIFT_LASTS_S / (steps * process.pace_s))
+        spread = math.sqrt(imperfections.step_noise**2 * min(steps, steps**2) + drift * steps**2)
         done = process.done + self._random.gauss(0, spread)
         process.done = min(max(done, process.steps), max(process.done, process.goal - 1e-3))
 
@@ -339,12 +386,15 @@ def _slowest(process: Process, active: Sequence[Process]) -> float:
 
 def _slowdown(process: Process, partner: Process) -> float:
     if process.job.service and process.first_step_at is not None:
-        return 1.0  # its requests take longer, and no fewer of them come
+        return 1.0  # A service's requests take longer, but no fewer of them come.
     if process.first_step_at is not None and partner.first_step_at is not None:
         return process.beside[partner]
     return _beside_start_up(partner if process.first_step_at is None else process)
 
 
 def _beside_start_up(other: Process) -> float:
-    """Start-up wants the whole device, so it takes turns with whatever the other job wants."""
+    """Return the slowdown of two jobs on a device while the partner of `other` starts up.
+
+    Start-up wants the whole device, so it takes turns with whatever share `other` wants.
+    """
     return 2.0 if other.first_step_at is None or other.busy_share is None else 1 + other.busy_share

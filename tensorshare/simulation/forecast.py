@@ -1,4 +1,4 @@
-"""A lab's batch, played on its own estimates before it is run."""
+"""The simulation behind `Lab.forecast`, which plays a batch on the lab's own estimates before it is run."""
 
 import copy
 import math
@@ -31,6 +31,16 @@ def forecast(
     free: Memory,
     pairing: Pairing,
 ) -> Comparison:
+    """Simulate a batch under each policy, taking the predictor's profiles and estimates as true.
+
+    Args:
+        devices: The devices to simulate, which are all of one kind.
+        free: The available memory. Two jobs that are known not to fit in it never share.
+        pairing: The pinned and forbidden pairs, which bind only the "tensorshare" policy.
+
+    Raises:
+        InputError: A job has no profile with steps, no length, or more workers than there are devices.
+    """
     kind, workloads, profiles = devices[0].kind, {}, {}
     for job in jobs:
         profile = predictor.profile(kind, job.profile_key)

@@ -1,7 +1,8 @@
 """A simulated service's latency beside another job, and what GPUColo's inner loop does about it.
 
-Latency is a multiple of the service's own alone. It rises in a line with the share of the time for which
-the other job runs, up to the table's slowdown. The loop is the one that runs live: it sees only latencies.
+Latency is given as a multiple of the service's latency alone. It rises linearly with the share of the time
+for which the other job runs, up to the table's slowdown. The loop is the one that runs live, and it sees only
+latencies.
 """
 
 import math
@@ -15,9 +16,8 @@ from tensorshare.core.objective import Objective
 from tensorshare.scheduling.budget import latency_laws as laws
 
 WINDOW_S = 4.0
-WINDOWS = (
-    64  # The loop is played for so many windows, and is then taken to go on as in the last half of them.
-)
+# The loop is played for so many windows, and is then taken to go on as in the last half of them.
+WINDOWS = 64
 RESOLUTION = 1.005  # The loop aims at the objective itself, so a window this near it counts as met.
 
 
@@ -42,7 +42,7 @@ class Colocation(NamedTuple):
 
 
 def uncontrolled(slowdown: float, limit: float) -> Colocation:
-    """Return what happens beside a partner that never gives way."""
+    """Return what happens to a service beside a partner that never gives way."""
     return Colocation(1.0, (slowdown > limit,))
 
 

@@ -1,4 +1,4 @@
-"""Each workload's utilisation and memory alone: all that the packing policies decide from."""
+"""Each workload's utilisation and memory when it runs alone, which is all that the packing policies know."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from tensorshare.packing.rules import Load
 
 
 class Given(NamedTuple):
-    """The user's arguments, as for `ts.pack`."""
+    """The series, memory and device memory that the user gave a simulation. They are as for `ts.pack`."""
 
     series: Any = None
     memory: Any = None
@@ -22,41 +22,45 @@ class Given(NamedTuple):
 
 
 class Loads:
-    """Series where they are given, and otherwise the table's flat figures.
+    """The load of each workload: its series if the user gave one, and otherwise the table's flat figures.
 
     Attributes:
         unknown: The workloads that have no utilisation. They count as fully busy.
+        memory_mib: The memory of one device, which is infinite unless the user gave it.
+        by_workload: Each workload's load, in the form that the packing rules take.
     """
 
     def __init__(self, truth: Measurements, workloads: Sequence[str], given: Given) -> None:
         figures = {row.job: row.figures for row in truth.solo}
         series = pd.DataFrame(index=[0]) if given.series is None else demand_of(given.series).frame()
-        series = _named(series, truth, "series: ")
+        series = _with_table_names(series, truth, "series: ")
         flat = {job: figures[job].get("gpu_util_pct") for job in workloads if job not in series}
         self.unknown = [job for job, percent in flat.items() if percent is None]
-        series = _beside(series, {job: FULL if p is None else min(p, FULL) for job, p in flat.items()})
+        series = _with_flat_columns(
+            series, {job: FULL if p is None else min(p, FULL) for job, p in flat.items()}
+        )
         memory = given.memory
         if given.device_memory_mib is not None:
             memory = pd.DataFrame(index=[0]) if memory is None else memory_frame(memory)
-            memory = _named(memory, truth, "memory: ")
+            memory = _with_table_names(memory, truth, "memory: ")
             flat = {job: figures[job].get("memory_mib") for job in workloads if job not in memory}
             if lacking := [job for job, mib in flat.items() if mib is None]:
                 raise InputError(f"The table has no memory_mib for {lacking[0]!r}. Give it in memory.")
-            memory = _beside(memory, flat)
+            memory = _with_flat_columns(memory, flat)
         demand, self.memory_mib = checked_demand(series[list(workloads)], memory, given.device_memory_mib)
         self.by_workload: Mapping[str, Load] = dict(zip(workloads, Load.all_of(demand), strict=True))
 
     def overflow(self, a: str, b: str) -> bool:
-        """Whether the two together need more memory than a device has, at any sample."""
+        """Tell whether two workloads together need more memory than a device has, at any sample."""
         if self.memory_mib == math.inf:
             return False
         together = self.by_workload[a].memory + self.by_workload[b].memory
         return bool(together.max() > self.memory_mib + ROUNDING)
 
 
-def _named(frame: pd.DataFrame, truth: Measurements, where: str) -> pd.DataFrame:
+def _with_table_names(frame: pd.DataFrame, truth: Measurements, where: str) -> pd.DataFrame:
     return frame.rename(columns=lambda name: truth.jobs[truth.names.row(str(name), where)])
 
 
-def _beside(frame: pd.DataFrame, flat: Mapping[str, float | None]) -> pd.DataFrame:
+def _with_flat_columns(frame: pd.DataFrame, flat: Mapping[str, float | None]) -> pd.DataFrame:
     return pd.concat([frame, pd.DataFrame(dict(flat), frame.index)], axis=1)

@@ -1,4 +1,4 @@
-"""Steps the engine from one moment that matters to the next."""
+"""The simulator's event loop, which steps the engine from one moment that matters to the next."""
 
 import heapq
 import math
@@ -19,7 +19,8 @@ from tensorshare.simulation.device import Process, Segments, SimulatedDevice
 from tensorshare.simulation.result import Outcome, Segment, Totals
 from tensorshare.simulation.world import SimulatedJob, Unplayable, World
 
-PATIENCE_S = 1e8  # with nothing running and nothing to come, for a policy that is waiting for a time
+# With nothing running and nothing to come, a policy may be waiting for a time. It is given this long.
+PATIENCE_S = 1e8
 _POLICY = "simulated"  # The scheduler knows the policy under test by this name.
 
 
@@ -35,7 +36,18 @@ def play(
     on_arrival: Callable[[], object] = lambda: None,
     on_end: Callable[[], object] = lambda: None,
 ) -> tuple[list[Outcome], Totals]:
-    """What became of each job, in the order given, and what the devices did in all."""
+    """Simulate the jobs to their ends. Return their outcomes, in the order given, and the devices' totals.
+
+    Args:
+        count: The number of devices.
+        hide_lengths: Whether to keep each job's steps from the policy.
+        poll_s: The longest time between two polls of a device, while anything can still happen on it.
+        on_arrival: A function to call after each job arrives.
+        on_end: A function to call after each job ends.
+
+    Raises:
+        PolicyError: The policy fails, or leaves jobs waiting or paused for ever.
+    """
     order = sorted(range(len(jobs)), key=lambda at: jobs[at].arrival_s)
     queue, random, unplayable = [jobs[at] for at in order], Random(seed), Unplayable(world)
     scheduler, devices = Scheduler(predictor, {_POLICY: policy}), dict[str, SimulatedDevice]()
@@ -45,7 +57,7 @@ def play(
         device = SimulatedDevice(index, world, unplayable, queue, random, segments, devices)
         devices[device.info.address] = device
         engine.add_device(device)
-    anywhere, retry_at = frozenset(devices), math.inf
+    all_addresses, retry_at = frozenset(devices), math.inf
     now = queue[0].arrival_s if queue else 0.0
     wakes, heap = dict.fromkeys(devices, now), [(now, address) for address in sorted(devices)]
     arrived, stalled_s = 0, 0.0
@@ -57,7 +69,7 @@ def play(
             max(min(scheduler.by_run.due_at, retry_at), now + TICK_S),
         )
         while arrived < len(queue) and queue[arrived].arrival_s <= now:
-            engine.submit(_task(arrived, queue[arrived], anywhere, hide_lengths))
+            engine.submit(_task(arrived, queue[arrived], all_addresses, hide_lengths))
             arrived += 1
             on_arrival()
         due = []
@@ -70,7 +82,7 @@ def play(
         for event in engine.step(now, due):
             if isinstance(event.record, Status) and event.record.crowded_out:
                 # As in a lab, a restartable job goes to the back of the queue, and will run alone.
-                task = _task(event.job, queue[event.job], anywhere, hide_lengths)
+                task = _task(event.job, queue[event.job], all_addresses, hide_lengths)
                 engine.submit(replace(task, submitted_at=now, alone=True, pinned=None))
                 retry_at = now
             elif isinstance(event.record, Status):
@@ -90,8 +102,9 @@ def play(
             if not stalled:
                 soonest = min(devices[address].next_change_at(), now + engine.quiet_s(address))
                 if engine.waiting and address not in due and not devices[address].working:
-                    soonest = now  # it came free as the plan was applied, which the policy has yet to see
-                at = max(now, soonest) + TICK_S  # the supervisor would see it at its next poll
+                    # The device came free as the plan was applied, and the policy has yet to see that.
+                    soonest = now
+                at = max(now, soonest) + TICK_S  # The supervisor would see the change at its next poll.
                 if engine.waiting or soonest < math.inf:
                     at = min(at, now + poll_s)
             wakes[address] = at
@@ -142,7 +155,7 @@ def _life(segments: list[Process], world: World) -> fairness.Life:
 
 
 def _solo_s(segments: list[Process]) -> float:
-    """From its very first step."""
+    """Return the time that a job's work takes alone, counted from its very first step."""
     return sum(segment.solo_s for segment in segments) + segments[0].step_s * (len(segments) - 1)
 
 

@@ -1,4 +1,7 @@
-"""CorrGPU, Kube-Knots and GPUColo as policies. Unlike the others, they share before they open a device."""
+"""CorrGPU, Kube-Knots and GPUColo as policies for the simulator.
+
+Unlike the other policies, they share a device in use before they take an idle one.
+"""
 
 import functools
 from collections.abc import Container
@@ -19,7 +22,13 @@ PACKERS: dict[str, rules.Rule] = {
 
 
 class Packer:
-    """Given the ids of the `services`, it pairs only one of those with a job that is none."""
+    """A policy that places each job by a packing rule, with at most two jobs on a device.
+
+    A *host* is a job that is alone on its device and may take a partner.
+
+    Args:
+        services: The ids of the services. Unless this is None, each pair is a service and a job that is not.
+    """
 
     def __init__(self, rule: rules.Rule, loads: Loads, services: Container[int] | None) -> None:
         self._rule, self._loads, self._services = rule, loads, services
@@ -27,6 +36,7 @@ class Packer:
         self._seen: object = None
 
     def decide(self, view: ClusterView) -> Plan:
+        """Place each waiting job beside the host that the rule picks, or else on an idle device."""
         if not view.waiting:
             return {}
         idle = idle_devices(view)
@@ -36,13 +46,15 @@ class Packer:
             if len(d.jobs) == 1 and not (d.jobs[0].task.alone or d.jobs[0].addresses)
         ]
         seen, self._seen = self._seen, (len(view.waiting), len(idle), [task.id for _, task in hosts])
-        if seen == self._seen and not view.arrived:  # those that wait have been refused by all of these
+        # If nothing has changed, all of these hosts have already refused the waiting jobs.
+        if seen == self._seen and not view.arrived:
             return {}
         plan: Plan = {}
         for task in view.waiting if idle else ():
             if task.workers > 1:
                 addresses = cheapest_devices(view, task, {device.address: 0.0 for device in idle})
-                if addresses is None:  # none may take an idle device before it, or it might never start
+                # No later job may take an idle device before this one, or it might never start.
+                if addresses is None:
                     break
                 plan[task.id], idle = (
                     placed_in(addresses, ""),
@@ -60,7 +72,7 @@ class Packer:
         return plan
 
     def _join(self, view: ClusterView, task: Task, hosts: list[tuple[DeviceView, Task]], plan: Plan) -> bool:
-        """Put it beside the host that the rule picks, if there is one."""
+        """Plan the job beside the host that the rule picks, and tell whether there was one."""
         services = self._services
         passing = [
             at

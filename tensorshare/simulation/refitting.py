@@ -1,4 +1,4 @@
-"""Refits the predictor during a simulation, as a lab does whenever jobs are submitted."""
+"""The refitting of the predictor during a simulation, as a lab does it whenever jobs are submitted."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ GROWTH = 1.3  # A fit takes about a second, so it is repeated only once the meas
 
 
 class Refitter:
-    """Gives a simulation's predictor the estimates that a lab with the same measurements would have.
+    """A helper that gives a simulation's predictor the estimates of a lab with the same measurements.
 
     Args:
         families: The family of each workload.
@@ -31,7 +31,7 @@ class Refitter:
             self._learn(start)
 
     def on_arrival(self) -> None:
-        """Fit again, if enough has been measured since the last fit."""
+        """Fit the model again, if enough pairs have been measured since the last fit."""
         if self._predictor.pairs_met < self._next_at or len(self._families) > MOST_MEASURED_JOBS:
             return
         self._next_at = GROWTH * self._predictor.pairs_met

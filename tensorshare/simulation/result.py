@@ -1,4 +1,4 @@
-"""What `ts.simulate` returns."""
+"""The result that `ts.simulate` returns, and the records from which it is made."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Setting(NamedTuple):
+    """The arguments that tell one simulation of a scenario from another."""
+
     policy: str
     devices: int
     max_slowdown: float
@@ -21,45 +23,75 @@ class Setting(NamedTuple):
 
 
 class Segment(NamedTuple):
+    """One stretch of time that a job spent on one device.
+
+    Attributes:
+        slot: The job's place in the group on that device, counted from 0.
+        start_s: The time of its first step in this segment.
+    """
+
     device: int
     slot: int
     launch_s: float
-    start_s: float  # its first step there
+    start_s: float
     end_s: float
 
 
 class Outcome(NamedTuple):
+    """What became of one simulated job. Its fields but `segments` are the columns of `to_frame()`.
+
+    Attributes:
+        start_s: The time of the job's first step.
+        job: The job's workload.
+        launch_s: When it was first launched, before its start-up.
+        solo_s: The time that its work from the first step takes alone.
+        device: The index of the device on which it ended.
+        suspended_s: The time from the last step before each suspension to the first step after it, in all.
+        rho: Its owner's finish-time fairness.
+    """
+
     name: str
     arrival_s: float
-    start_s: float  # its first step
+    start_s: float
     end_s: float
     slowdown: float
     max_slowdown: float
     partners: list[str]
     job: str
     launch_s: float
-    solo_s: float  # what its work from the first step takes alone
+    solo_s: float
     paused_s: float
-    device: int  # on which it ended
+    device: int
     slot: int
     workers: int
     owner: str | None
     suspensions: int
-    suspended_s: float  # from each last step before to the first after
-    rho: float  # its owner's finish-time fairness
+    suspended_s: float
+    rho: float
     segments: list[Segment]
 
 
 class Totals(NamedTuple):
-    busy_s: float  # for which devices held any job
-    worked_s: float  # the same, weighted by their utilisation
+    """What all of the devices did over one simulation.
+
+    Attributes:
+        busy_s: The time for which devices had any job on them, summed over the devices.
+        worked_s: The same time, weighted by their utilisation.
+        overflows: How often two jobs met and lacked the memory.
+        served_s: The time for which services ran, summed over the services.
+        missed_s: The part of `served_s` in which a service was over its objective.
+    """
+
+    busy_s: float
+    worked_s: float
     power: Power
-    overflows: int  # times that two jobs met and lacked the memory
+    overflows: int
     served_s: float
-    missed_s: float  # of that, over the service's objective
+    missed_s: float
 
 
-RARE = ("out_of_memory_events", "objectives_missed_rate")  # shown where they are not 0
+# These figures are shown only where they are not 0.
+RARE = ("out_of_memory_events", "objectives_missed_rate")
 _COLUMNS = dict.fromkeys(Outcome._fields[:-1], "float64")
 _SEGMENT_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
 _SEGMENT_COLUMNS |= dict.fromkeys(Segment._fields[2:], "float64")
@@ -68,7 +100,16 @@ _COLUMNS |= {"workers": "int64", "owner": "object", "suspensions": "int64"}
 
 
 class Simulation(Table):
-    """A row for each job, in the trace's order. Displays its summary."""
+    """The result of one simulation. It displays its summary, and `to_frame()` has a row for each job.
+
+    Attributes:
+        setting: The policy, number of devices, limit and seed that were simulated.
+        device: The kind of device.
+
+    Example:
+        >>> result = ts.simulate(ts.synthetic_trace(20), ts.datasets.gavel("v100"), devices=4)
+        >>> result.summary()["gpu_hours"]
+    """
 
     def __init__(
         self,
@@ -87,16 +128,35 @@ class Simulation(Table):
         super().__init__(heading, {"figure": "str", "value": "str"}, rows, notes=notes)
 
     def summary(self) -> dict[str, float]:
-        """A job's completion time (JCT) runs from its arrival, and its wait ends at its first step."""
+        """Return the figures of the whole simulation, by name.
+
+        A job's completion time (JCT) runs from its arrival to its end, and its wait ends at its first step.
+
+        Example:
+            >>> result.summary()["violation_rate"]
+        """
         return dict(self._summary)
 
     def to_frame(self) -> "pandas.DataFrame":
+        """Return a row for each job, in the trace's order.
+
+        The figures are the simulated devices' own records, and not the guard's accounts.
+
+        Example:
+            >>> result.to_frame().query("slowdown > max_slowdown")
+        """
         return frame(
             _COLUMNS, {name: [row[at] for row in self._outcomes] for at, name in enumerate(_COLUMNS)}
         )
 
     def stays(self) -> "pandas.DataFrame":
-        """A row for each time that a job was on a device. `row` is in `to_frame()`."""
+        """Return a row for each segment of a job on each of its devices.
+
+        The column `row` is the job's position in `to_frame()`.
+
+        Example:
+            >>> result.stays().query("device == 0")
+        """
         rows = [
             (at, outcome.name, *segment)
             for at, outcome in enumerate(self._outcomes)
@@ -108,6 +168,7 @@ class Simulation(Table):
 
 
 def shown(figure: str, value: float) -> str:
+    """Format a figure's value for display. Rates, savings and utilisation become percentages."""
     if figure.endswith(("_rate", "_saved", "utilisation")) and not math.isnan(value):
         return f"{round(value, 3) + 0:.1%}" if not 0 < value < 0.01 else f"{value:.2%}"
     return f"{value:,}" if isinstance(value, int) else cell(value)

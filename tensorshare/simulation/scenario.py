@@ -30,10 +30,12 @@ from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfec
 ORACLE = "oracle"
 SIMULATED_ONLY = (ORACLE, *PACKERS)
 MOST_DEVICES = 10_000
-_WITH_SERVICES = ("dedicated", "blind", *PACKERS)  # these never pause or suspend a job
+# A trace with services runs only under these policies, which never pause or suspend a job.
+_WITH_SERVICES = ("dedicated", "blind", *PACKERS)
 
 
 def check_setting(policy: object, devices: object, max_slowdown: object, seed: object) -> None:
+    """Raise `InputError` unless these are a valid policy, number of devices, limit and seed."""
     name_of(policy, SIMULATED_ONLY)
     check_count(most=MOST_DEVICES, devices=devices)
     check_limit(max_slowdown)
@@ -41,6 +43,14 @@ def check_setting(policy: object, devices: object, max_slowdown: object, seed: o
 
 
 class Scenario:
+    """A checked trace, truth table and predictor, ready to be simulated under any setting.
+
+    The arguments are those of `ts.simulate`. The length of a scenario is its number of jobs.
+
+    Attributes:
+        most_workers: The workers of the largest job, and so the fewest devices that can run the trace.
+    """
+
     def __init__(
         self,
         trace: Any,
@@ -90,7 +100,7 @@ class Scenario:
         self._estimates: dict[Pair, Estimate] | None = None
         self._known_unfit: list[Pair] = []
         if predictor is not None:
-            self._estimates, self._known_unfit = self._ask(predictor, truth)
+            self._estimates, self._known_unfit = self._read_predictor(predictor, truth)
 
     def __len__(self) -> int:
         return len(self._arrivals)
@@ -103,26 +113,26 @@ class Scenario:
         )
 
     def _packer(self, name: str, jobs: Sequence[SimulatedJob]) -> tuple[Packer, list[str]]:
-        """The policy, and what it lacks."""
+        """Return the named packing policy, and the warnings that it gave about what its input lacks."""
         in_order = sorted(jobs, key=lambda job: job.arrival_s)
-        services, lacks = {number for number, job in enumerate(in_order) if job.service}, []
+        services, caveats = {number for number, job in enumerate(in_order) if job.service}, []
         if unknown := self._loads.unknown:
-            lacks.append(
+            caveats.append(
                 f'"{name}" takes {len(unknown):,} workloads with no gpu_util_pct in the table, such as '
                 f"{unknown[0]!r}, to be fully busy. Give their series."
             )
         if name == GPUCOLO and jobs and not services:
-            lacks.append(f'"{name}" shares only with services. Mark some in the trace\'s column service.')
-        for text in lacks:
+            caveats.append(f'"{name}" shares only with services. Mark some in the trace\'s column service.')
+        for text in caveats:
             warnings.warn(text, stacklevel=4)
-        return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), lacks
+        return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), caveats
 
     def _add_multi_worker_jobs(self, truth: Measurements) -> None:
-        """A job on several devices is a workload of its own."""
-        gangs = [arrival for _, arrival in self._arrivals if arrival.workers > 1]
+        """Add a workload to the world for each size of multi-worker job, with its speed and slowdowns."""
+        parallel = [arrival for _, arrival in self._arrivals if arrival.workers > 1]
         workloads, ranks = dict(self._world.workloads), {}
         for job, workers in {
-            (j, a.workers): None for a in gangs for j in ([a.job] if a.job else self._singles)
+            (j, a.workers): None for a in parallel for j in ([a.job] if a.job else self._singles)
         }:
             speeds = {1: 1 / workloads[job].step_s} | {n: s for (j, n), s in truth.scaled.items() if j == job}
             nearest = max(count for count in speeds if count <= workers)
@@ -130,22 +140,26 @@ class Scenario:
             workloads[_key(job, workers)] = workloads[job]._replace(step_s=step_s)
             ranks[_key(job, workers)] = job
         sizes = [
-            pair for count in {a.workers for a in gangs} for pair in ((count, count), (count, 1), (1, count))
+            pair
+            for count in {a.workers for a in parallel}
+            for pair in ((count, count), (count, 1), (1, count))
         ]
 
-        def with_gangs(pair: Pair) -> list[Pair]:
+        def with_multi_worker(pair: Pair) -> list[Pair]:
             keys = [(_key(pair[0], m), _key(pair[1], n)) for m, n in sizes]
             return [pair, *(each for each in keys if workloads.keys() >= set(each))]
 
-        slowdowns = {each: s for pair, s in self._world.slowdowns.items() for each in with_gangs(pair)}
-        unfit = frozenset(each for pair in self._world.unfit for each in with_gangs(pair))
+        slowdowns = {each: s for pair, s in self._world.slowdowns.items() for each in with_multi_worker(pair)}
+        unfit = frozenset(each for pair in self._world.unfit for each in with_multi_worker(pair))
         self._world = replace(self._world, workloads=workloads, slowdowns=slowdowns, unfit=unfit, ranks=ranks)
         self._notes.append(
-            f"{len(gangs):,} jobs have several workers, on machines of {self._world.per_machine} devices. "
+            f"{len(parallel):,} jobs have several workers, on machines of {self._world.per_machine} devices. "
             "No pair with such a job is measured: each rank is assumed to be slowed as the job is on one "
             "device, and the slowest sets the pace."
         )
-        if assumed := sum(bool(a.job and a.steps) and (a.job, a.workers) not in truth.scaled for a in gangs):
+        if assumed := sum(
+            bool(a.job and a.steps) and (a.job, a.workers) not in truth.scaled for a in parallel
+        ):
             self._notes.append(
                 f"{assumed:,} of them have no measured speed on that many, and are taken to scale evenly "
                 "from the most that have one."
@@ -155,7 +169,9 @@ class Scenario:
         self._notes.append(text)
         warnings.warn(text, stacklevel=4)
 
-    def _ask(self, predictor: object, truth: Measurements) -> tuple[dict[Pair, Estimate], list[Pair]]:
+    def _read_predictor(
+        self, predictor: object, truth: Measurements
+    ) -> tuple[dict[Pair, Estimate], list[Pair]]:
         """Return the predictor's estimates, and the pairs that it knows not to fit."""
         if isinstance(predictor, Model):
             predictor = predictor.predict(job for job in truth.jobs if job in predictor.table.families)
@@ -173,9 +189,15 @@ class Scenario:
     def play(
         self, policy: Any, devices: int, max_slowdown: float, seed: int, on_end: Callable[[], object]
     ) -> Simulation:
+        """Simulate the trace under one setting, and call `on_end` as each job ends.
+
+        Raises:
+            InputError: The devices are too few for the largest job, or the policy cannot run services.
+            PolicyError: The policy fails, or leaves jobs waiting or paused for ever.
+        """
         name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
         world = replace(self._world if name in PACKERS else self._with_memory(), controlled=name == GPUCOLO)
-        knowledge = self._predictor(world, name == ORACLE, Random(f"profiles {seed}"))
+        predictor = self._predictor(world, name == ORACLE, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
                 f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
@@ -184,13 +206,13 @@ class Scenario:
         jobs = self._jobs(float(max_slowdown), bool(suspendable), Random(f"workloads {seed}"))
         refit = None
         if name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (self._model or self._estimates is None):
-            refit = Refitter(knowledge, world.device_kind, self._families, self._model)
+            refit = Refitter(predictor, world.device_kind, self._families, self._model)
         if name not in _WITH_SERVICES and any(job.service for job in jobs):
             raise InputError(
                 f"A trace with services cannot be simulated under {name!r}. "
                 f"Choose from: {', '.join(_WITH_SERVICES)}."
             )
-        decider, lacks = (
+        decider, caveats = (
             self._packer(name, jobs)
             if name in PACKERS
             else (policy_of("tensorshare" if name == ORACLE else policy), [])
@@ -199,7 +221,7 @@ class Scenario:
             world,
             jobs,
             decider,
-            knowledge,
+            predictor,
             int(devices),
             seed,
             self._hide_lengths,
@@ -208,7 +230,7 @@ class Scenario:
             on_end,
         )
         setting = Setting(name, int(devices), float(max_slowdown), seed)
-        return Simulation(setting, self._world.device_kind, *played, [*self._notes, *lacks])
+        return Simulation(setting, self._world.device_kind, *played, [*self._notes, *caveats])
 
     def _jobs(self, max_slowdown: float, suspendable: bool, random: Random) -> list[SimulatedJob]:
         jobs, workloads = [], self._world.workloads
@@ -222,7 +244,10 @@ class Scenario:
         return jobs
 
     def _with_memory(self) -> World:
-        """Return the world with each workload's peak memory for profiles to find, if a device's was given."""
+        """Return the world, with each workload's peak memory added if a device's memory was given.
+
+        Profiles then find those peaks.
+        """
         world = self._world
         if self._given.device_memory_mib is None:
             return world
@@ -234,7 +259,10 @@ class Scenario:
         return replace(world, workloads=workloads, memory_mib=self._loads.memory_mib)
 
     def _predictor(self, world: World, oracle: bool, random: Random) -> SlowdownPredictor:
-        """With no predictor there are no profiles either: each workload's first job is profiled in place."""
+        """Return the predictor that the scheduler starts with.
+
+        If the user gave none, there are no profiles either: each workload's first job is profiled in place.
+        """
         kind = world.device_kind
         if self._estimates is None and not oracle:
             return SlowdownPredictor(stand_ins=world.ranks)
@@ -259,16 +287,19 @@ class Scenario:
             for p, e in estimates.items()
             if e.source == "measured" and e.slowdown
         ]
-        knowledge = SlowdownPredictor(profiles, timings=measured, stand_ins=world.ranks)
+        predictor = SlowdownPredictor(profiles, timings=measured, stand_ins=world.ranks)
         predicted = {p: e for p, e in estimates.items() if e.source == "predicted" and not self._model}
-        knowledge.adopt({(kind, *pair): estimate for pair, estimate in predicted.items()})
+        predictor.adopt({(kind, *pair): estimate for pair, estimate in predicted.items()})
         for pair in self._known_unfit:
-            knowledge.add(OomPair(kind, *pair))
-        return knowledge
+            predictor.add(OomPair(kind, *pair))
+        return predictor
 
 
 class _Oracle(SlowdownPredictor):
-    """Knows every slowdown in the table, and needs no margin. It still meets the devices' noise."""
+    """A predictor that knows every slowdown in the truth table, and so needs no margin.
+
+    Its jobs still meet the devices' noise.
+    """
 
     def __init__(self, profiles: Sequence[Profile], world: World) -> None:
         super().__init__(profiles)
@@ -284,9 +315,9 @@ def _key(workload: str, workers: int) -> str:
 
 
 def _world(truth: Measurements, imperfect: object, per_machine: int) -> World:
-    flaws = imperfections_of(imperfect)
+    imperfections = imperfections_of(imperfect)
     workloads = {
-        row.job: Workload(1 / row.figures["steps_per_s"], busy and busy / 100, flaws.startup_s)
+        row.job: Workload(1 / row.figures["steps_per_s"], busy and busy / 100, imperfections.startup_s)
         for row in truth.solo
         for busy in [row.figures.get("gpu_util_pct")]
         if "steps_per_s" in row.figures
@@ -297,7 +328,7 @@ def _world(truth: Measurements, imperfect: object, per_machine: int) -> World:
         truth.device,
         workloads,
         {pair: max(1.0, s) for pair, s in truth.slowdowns.items()},
-        flaws,
+        imperfections,
         per_machine,
         unfit=frozenset(each for pair, fits in truth.fits.items() if not fits for each in (pair, pair[::-1])),
     )

@@ -9,22 +9,31 @@ from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
 
-DRIFT_LASTS_S = 10.0
+DRIFT_LASTS_S = 10.0  # Drift in a job's speed averages out over times longer than this.
 
 
 @dataclass(frozen=True)
 class Imperfections:
-    """How simulated devices differ from ideal ones. The first four are relative standard deviations.
+    """How simulated devices differ from ideal ones.
+
+    The first four arguments are relative standard deviations, from 0 to 1. The others are in seconds.
 
     Args:
-        step_noise: Of one step's time.
-        drift: Of a job's speed over ten seconds or less. It averages out over longer.
-        profile_error: Of a workload's profiled step time.
-        pair_noise: Of a slowdown around the table's, drawn each time that two jobs meet.
-        startup_s: From launch to the first step. Start-up wants the whole device.
-        pause_s: Lost by a job each time that a pause ends.
-        save_s: For which a job that is being suspended still holds its devices.
-        restore_s: Added to its next start-up.
+        step_noise: The spread of one step's time.
+        drift: The spread of a job's speed over ten seconds or less. It averages out over longer times.
+        profile_error: The spread of a workload's profiled step time.
+        pair_noise: The spread of a slowdown around the table's, drawn each time that two jobs meet.
+        startup_s: The time from a launch to the first step. Start-up wants the whole device.
+        pause_s: The time that a job loses whenever a pause ends.
+        save_s: The time for which a suspending job still keeps its devices.
+        restore_s: The time that is added to a suspended job's next start-up.
+
+    Raises:
+        InputError: A value is not a number, or is out of range.
+
+    Example:
+        >>> slow_start = ts.Imperfections(startup_s=60, step_noise=0.1)
+        >>> ts.simulate(ts.synthetic_trace(20), ts.datasets.gavel("v100"), imperfect=slow_start)
     """
 
     step_noise: float = 0.05
@@ -44,6 +53,7 @@ class Imperfections:
 
 
 def imperfections_of(imperfect: object) -> Imperfections:
+    """Turn the argument `imperfect` into `Imperfections`. True gives the defaults, and False all zeros."""
     if isinstance(imperfect, Imperfections):
         return imperfect
     if not isinstance(imperfect, bool):
@@ -52,6 +62,8 @@ def imperfections_of(imperfect: object) -> Imperfections:
 
 
 class Workload(NamedTuple):
+    """How one workload really runs when it is alone. `busy_share` is None if it was not measured."""
+
     step_s: float
     busy_share: float | None
     startup_s: float
@@ -60,17 +72,30 @@ class Workload(NamedTuple):
 
 @dataclass(frozen=True)
 class World:
+    """Everything that is true of the workloads and devices in one simulation.
+
+    Attributes:
+        slowdowns: For each ordered pair of workloads, the slowdown of the first beside the second.
+        per_machine: The number of devices in a machine.
+        overflow: A function that tells whether two workloads together need more memory than a device has.
+            Such meetings are only counted, and both jobs carry on.
+        controlled: Whether a job beside a service sleeps as GPUColo would make it.
+        ranks: For each multi-worker workload, the workload that each of its ranks runs.
+        unfit: The OOM pairs. When such a pair meets, the later job runs out of memory.
+        memory_mib: The memory of one device.
+    """
+
     device_kind: str
     workloads: Mapping[str, Workload]
     slowdowns: Mapping[tuple[str, str], float]
     imperfections: Imperfections
-    per_machine: int = 8  # devices
+    per_machine: int = 8
     power: Power = field(default_factory=Power)
-    overflow: Callable[[str, str], bool] | None = None  # whether two workloads run out of memory together
-    controlled: bool = False  # a job beside a service sleeps as GPUColo would make it
-    ranks: Mapping[str, str] = field(default_factory=dict)  # the workload that each rank of a larger one is
-    unfit: frozenset[tuple[str, str]] = frozenset()  # Of these pairs, the later job runs out of memory.
-    memory_mib: float = math.inf  # A device has this much.
+    overflow: Callable[[str, str], bool] | None = None
+    controlled: bool = False
+    ranks: Mapping[str, str] = field(default_factory=dict)
+    unfit: frozenset[tuple[str, str]] = frozenset()
+    memory_mib: float = math.inf
 
 
 class Unplayable:
@@ -84,15 +109,24 @@ class Unplayable:
 
 
 class SimulatedJob(NamedTuple):
+    """One job to simulate, and when it arrives.
+
+    Attributes:
+        pinned: The job that it must start beside, given as that job's place in the order of arrival.
+        apart: The names of the jobs that it may not share a device with.
+        service: True for a service. It lasts as long whatever is beside it, and `max_slowdown` limits its
+            latency.
+    """
+
     name: str
     workload: str
     steps: int
     arrival_s: float
     max_slowdown: float = math.inf
-    pinned: int | None = None  # its partner's place in the order of arrival
+    pinned: int | None = None
     apart: frozenset[str] = frozenset()
     alone: bool = False
     workers: int = 1
     owner: str | None = None
     suspendable: bool = False
-    service: bool = False  # it lasts as long whatever is beside it, and `max_slowdown` limits its latency
+    service: bool = False

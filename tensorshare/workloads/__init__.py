@@ -1,4 +1,10 @@
-"""Small, real torch training jobs that need no download. Only running one imports torch."""
+"""Small, real torch training jobs that need no download. Only running one imports torch.
+
+`NAMES` lists the models that `job` can train.
+
+Example:
+    >>> jobs = [ts.workloads.job(name, steps=200) for name in ts.workloads.NAMES[:3]]
+"""
 
 import os
 import sys
@@ -13,23 +19,27 @@ from tensorshare.core.objective import Objective
 
 __all__ = ["NAMES", "examples", "job", "pipeline", "service"]
 
-LLMS = ("gpt", "lora")  # no bundled model is trained on these, so that they can test it
+LLMS = ("gpt", "lora")  # No bundled slowdown model is trained on these workloads, so that they can test it.
 NAMES = ("cnn", "resnet", "transformer", "lstm", "embedding", "gan", "vae", "gnn", "mlp", "loader", *LLMS)
 PROBES = ("probe-light", "probe-medium", "probe-heavy")
 GPU_SIZE = 8
-_ENDLESS = 10**9  # steps
-BLOCKS = 4  # of the pipelined GPT, on each stage
+_ENDLESS = 10**9  # A job with so many steps never ends by itself.
+BLOCKS = 4  # The pipelined GPT has so many blocks on each stage.
 
 
 def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.0, **options: Any) -> Job:
-    """A job that trains a bundled model on generated data.
+    """Return a job that trains a bundled model on generated data.
 
     Args:
         model: One of `NAMES`.
         steps: How many steps to train for.
-        size: Scales width and batch. 1 suits a CPU core; about 8 is meant to fill a large GPU.
+        size: A factor on width and batch. 1 suits a CPU core, and about 8 is meant to fill a large GPU.
         input_wait_s: A wait before each step, as for a slow disk.
-        options: Passed to `Job`, such as `name` and `max_slowdown`. With `workers`, it is data-parallel.
+        options: Arguments for `Job`, such as `name` and `max_slowdown`. With `workers`, the job is
+            data-parallel.
+
+    Example:
+        >>> job = ts.workloads.job("resnet", steps=200, max_slowdown=1.2)
     """
     if model not in (*NAMES, *PROBES):
         raise InputError(f"No bundled workload is called {model!r}. Choose from: {', '.join(NAMES)}.")
@@ -52,11 +62,18 @@ def pipeline(
     size: int = 1,
     **options: Any,
 ) -> Job:
-    """A job that trains a small GPT with the 1F1B schedule, one stage on each device. It needs torch 2.5.
+    """Return a job that trains a small GPT with the 1F1B schedule, one stage on each device.
+
+    The job needs torch 2.5.
 
     Args:
-        chunks: Of the model on each stage: 1, or 2 or 4 for the interleaved schedule.
-        size, options: As in `job`.
+        stages: The number of stages, which are the job's workers. There must be at least 2.
+        microbatches: The microbatches in a step. There must be at least as many as stages.
+        chunks: The chunks of the model on each stage: 1, or 2 or 4 for the interleaved schedule.
+        steps, size, options: These are as in `job`, but `workers` may not be given.
+
+    Example:
+        >>> job = ts.workloads.pipeline(stages=2, microbatches=8, chunks=2)
     """
     check_pipeline(stages, microbatches, chunks)
     check_count(size=size)
@@ -93,13 +110,17 @@ def service(
     seed: int = 0,
     **options: Any,
 ) -> Job:
-    """A service that labels images, under an open-loop load. It ends with its last request.
+    """Return a service that labels images under an open-loop load. It ends with its last request.
 
     Args:
+        objective: The latency that the service must keep.
         arrivals: A file with each request's arrival in seconds, one a line, under an optional `arrival_s`.
-        per_s, seconds, seed: Of Poisson arrivals, if there is no such file.
-        size: As in `job`.
-        options: Passed to `Job`, such as `name`.
+        per_s, seconds, seed: The rate, duration and seed of Poisson arrivals, if there is no such file.
+        size: A factor on width and batch, as in `job`.
+        options: Arguments for `Job`, such as `name`.
+
+    Example:
+        >>> job = ts.workloads.service(ts.Objective(latency_s=0.05), per_s=10, seconds=30)
     """
     from tensorshare.workloads.load import read_arrivals
 
@@ -121,7 +142,11 @@ def service(
 
 
 def examples(max_slowdown: float = 1.3) -> list[Job]:
-    """Four jobs that take a minute in all. One keeps the device busy, and three often wait for input."""
+    """Return four jobs that take a minute in all. One keeps the device busy, and three often wait for input.
+
+    Example:
+        >>> jobs = ts.workloads.examples(max_slowdown=1.5)
+    """
     return [
         job("transformer", steps=400, max_slowdown=max_slowdown),
         job("gan", steps=150, input_wait_s=0.1, max_slowdown=max_slowdown),
@@ -131,14 +156,21 @@ def examples(max_slowdown: float = 1.3) -> list[Job]:
 
 
 def probes(on_gpu: bool) -> list[Job]:
-    """The jobs that `Lab.profile` runs others beside. They never end by themselves."""
+    """Return the jobs that `Lab.profile` runs others beside. They never end by themselves.
+
+    Raises:
+        InputError: torch is not installed.
+    """
     if find_spec("torch") is None:
         raise InputError("The bundled probes need torch. Install it, or give jobs of your own as probes.")
     return [_calibrated(name) if on_gpu else job(name, steps=_ENDLESS) for name in PROBES]
 
 
 def _calibrated(probe: str) -> Job:
-    """A probe that sizes its steps to the card. That is another load, so it has a workload key of its own."""
+    """Return a probe that sizes its steps to the card.
+
+    That is a different load from the CPU probe's, so it has a workload key of its own.
+    """
     settings = [probe, "--size", str(GPU_SIZE), "--calibrate"]
     command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(_ENDLESS)]
     return Job(command, probe, steps=_ENDLESS, workload=" ".join(settings), family=probe)

@@ -8,6 +8,7 @@ from tensorshare.workloads.training import train
 
 
 def main() -> None:
+    """Train the model that the command line names, as one of several ranks if `WORLD_SIZE` says so."""
     parser = argparse.ArgumentParser(prog="python -m tensorshare.workloads", description=__doc__)
     parser.add_argument("model", choices=(*NAMES, *PROBES))
     parser.add_argument("--steps", type=int, default=500)
@@ -40,7 +41,7 @@ def main() -> None:
     torch.set_default_device(device)
     torch.manual_seed(args.seed)
     model = MODELS[args.model](args.size)
-    if several:  # the same weights, and other data
+    if several:  # Every rank starts from the same weights, but draws its own data.
         torch.manual_seed(args.seed + 1 + torch.distributed.get_rank())
     train(lambda: model.train_step().item(), args.steps, device, args.input_wait, model.read_wait_s)
     if several:

@@ -1,4 +1,4 @@
-"""Every bundled model, by name."""
+"""The catalogue of bundled models, which maps each name to a class that takes the size."""
 
 from collections.abc import Callable
 

@@ -18,19 +18,19 @@ Kernel = Callable[[], object]
 
 
 def _tiny(size: int) -> Kernel:
-    """The launch takes longer than the kernel, so the card reads as less busy than the probe's share."""
+    """Return a kernel shorter than its launch, so the card reads as less busy than the probe's share."""
     values = torch.randn(128, device="cuda")
     return partial(torch.neg, values, out=values)
 
 
 def _streaming(size: int) -> Kernel:
-    """At size 8 this rewrites 128 MiB, which is more than an H100's cache holds."""
+    """Return a kernel that rewrites an array. At size 8 that is 128 MiB, more than an H100's cache holds."""
     values = torch.randn(2**19 * size**2, device="cuda")
     return partial(torch.neg, values, out=values)
 
 
 def _products(size: int) -> Kernel:
-    """At size 8 this multiplies matrices of 16 MiB."""
+    """Return a kernel that multiplies two matrices, which have 16 MiB each at size 8."""
     left, right, product = (torch.randn(256 * size, 256 * size, device="cuda") for _ in range(3))
     return partial(torch.mm, left, right, out=product)
 
@@ -57,6 +57,7 @@ class GpuProbe:
         self._optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.0)
 
     def step(self) -> None:
+        """Idle for `idle_s`, launch the kernel `passes` times, and wait for the GPU to finish."""
         if self.idle_s:
             time.sleep(self.idle_s)
         for _ in range(self.passes):
@@ -66,7 +67,10 @@ class GpuProbe:
 
 
 def _pass_s(kernel: Kernel) -> float:
-    """The best of many short timings, since another job may be on the card while the probe starts."""
+    """Return the time of one pass of the kernel.
+
+    It is the best of many short timings, since another job may be on the card while the probe starts.
+    """
     began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     timings: list[float] = []
     until = time.monotonic() + _CALIBRATE_S

@@ -1,4 +1,4 @@
-"""Two fine-tunes of a small GPT. The work of a step is a real one's; the starting weights are random."""
+"""Two fine-tunes of a small GPT. A step does the work of a real one, but the starting weights are random."""
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,8 @@ class _Adapted(nn.Module):
 
 
 class Block(nn.Module):
+    """One GPT block: causal self-attention and then a feed-forward network, each with a residual."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.qkv, self.mix = (
@@ -37,6 +39,7 @@ class Block(nn.Module):
         )
 
     def forward(self, vectors: Tensor) -> Tensor:
+        """Transform vectors of shape (batch, length, width) into others of the same shape."""
         query, key, value = self.qkv(self.norm(vectors)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         vectors = vectors + self.mix(attended.transpose(1, 2).flatten(2))
@@ -44,7 +47,7 @@ class Block(nn.Module):
 
 
 class Gpt(Language):
-    """Every weight is trained, with AdamW and clipped gradients."""
+    """A GPT of four blocks in which every weight is trained, with AdamW and clipped gradients."""
 
     VOCABULARY, LENGTH = 512, 128
 
@@ -58,12 +61,14 @@ class Gpt(Language):
         self.optimizer = torch.optim.AdamW(self.trained, lr=3e-3 / size)
 
     def adapt(self) -> None:
-        """Choose what to train."""
+        """Choose which weights to train. All are trained unless a subclass overrides this."""
 
     def encode(self, vectors: Tensor) -> Tensor:
+        """Add the position embeddings, and run the blocks."""
         return self.body(vectors + self.positions)
 
     def train_step(self) -> Tensor:
+        """Take one optimizer step with the gradients' norm clipped to 1, and return the loss."""
         self.optimizer.zero_grad()
         loss = self.loss()
         loss.backward()
@@ -73,9 +78,10 @@ class Gpt(Language):
 
 
 class Lora(Gpt):
-    """Only low-rank adapters are trained, so there are fewer gradients and more small kernels."""
+    """A GPT that trains only low-rank adapters, so it has fewer gradients and more small kernels."""
 
     def adapt(self) -> None:
+        """Freeze every weight, and add a trainable adapter to each linear layer."""
         self.requires_grad_(False)
         for block in self.body[:-1]:
             block.qkv, block.mix = _Adapted(block.qkv), _Adapted(block.mix)

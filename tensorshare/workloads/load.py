@@ -18,20 +18,34 @@ from tensorshare.hook._tensorshare_serving import request
 
 
 class Served(NamedTuple):
+    """The timings of one answered request.
+
+    Attributes:
+        arrival_s: When the request was due, in seconds since the load began.
+        latency_s: The time from when it was due until its answer. So queueing counts, and a late generator
+            hides nothing.
+        service_s: The time that answering it took, without queueing.
+        cpu_s: The processor time that the answering thread spent on it.
+    """
+
     arrival_s: float
-    latency_s: float  # from when it was due, so that queueing counts, and a late generator hides nothing
+    latency_s: float
     service_s: float
     cpu_s: float
 
 
 def steady(per_s: float, seconds: float, seed: int) -> Iterator[float]:
-    """Poisson arrivals."""
+    """Return the times of Poisson arrivals, at a mean rate of `per_s` for so many seconds."""
     draw = random.Random(seed)
     return takewhile(lambda at: at < seconds, accumulate(draw.expovariate(per_s) for _ in count()))
 
 
 def read_arrivals(path: Path) -> list[float]:
-    """A CSV file's `arrival_s` column, or one number on each line."""
+    """Return the sorted times in a CSV file's `arrival_s` column, or in a file of one number a line.
+
+    Raises:
+        InputError: The file cannot be read, has no arrivals, or has a line that is not a time in seconds.
+    """
     name, text = read_text(path, "arrivals")
     try:
         rows = [(n, row) for n, row in enumerate(csv.reader(text.splitlines()), 1) if "".join(row).strip()]
@@ -41,7 +55,7 @@ def read_arrivals(path: Path) -> list[float]:
     header, rows = (header, rows[1:]) if "arrival_s" in header else (["arrival_s"], rows)
     arrivals_s = []
     for number, row in rows:
-        try:  # a cell too many may be a decimal comma
+        try:  # A row with a cell too many is refused, since that may be a decimal comma.
             arrival_s = math.nan if any(row[len(header) :]) else float(row[header.index("arrival_s")])
         except (ValueError, IndexError):
             arrival_s = math.nan
@@ -57,7 +71,10 @@ def read_arrivals(path: Path) -> list[float]:
 
 
 def replay(arrivals_s: Iterable[float], answer: Callable[[], object], began: float) -> Iterator[Served]:
-    """Answer the requests one at a time, in order. Each is in flight from its arrival."""
+    """Answer the requests one at a time, in order, and yield the timings of each.
+
+    A request is in flight from its arrival. Arrivals count from `began`, a reading of `time.monotonic`.
+    """
     queue: SimpleQueue[tuple[float, ExitStack] | None] = SimpleQueue()
 
     def arrive() -> None:

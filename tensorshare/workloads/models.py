@@ -11,21 +11,30 @@ CLASSES = 10
 
 
 class Model(nn.Module):
-    read_wait_s = 0.0  # waited in every step, apart from --input-wait
+    """The base of the bundled models, each of which makes its own data and holds its own optimizer.
+
+    Attributes:
+        read_wait_s: The time for which the model itself waits in every step, apart from `--input-wait`.
+    """
+
+    read_wait_s = 0.0
     optimizer: torch.optim.Optimizer
 
     def loss(self) -> Tensor:
-        """On a fresh batch."""
+        """Return the loss on a fresh batch."""
         raise NotImplementedError
 
     def ready(self) -> None:
+        """Create the optimizer. A subclass calls this once it has made its layers."""
         self.optimizer = torch.optim.Adam(self.parameters(), lr=2e-3)
 
     def train_step(self) -> Tensor:
+        """Train for one step, and return the loss."""
         return descend(self.optimizer, self.loss())
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
+    """Take one optimizer step against the loss, and return the loss detached from its graph."""
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -33,6 +42,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
 
 
 def dense(*widths: int) -> nn.Sequential:
+    """Return linear layers that lead through these widths, with a ReLU between each two."""
     layers = []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
@@ -44,7 +54,7 @@ def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class Classifier(Model):
-    """Tells noisy copies of ten random prototypes apart."""
+    """A model that learns to tell noisy copies of ten random prototypes apart."""
 
     def __init__(self, net: nn.Module, batch: int, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -52,11 +62,13 @@ class Classifier(Model):
         self.ready()
 
     def sample(self) -> tuple[Tensor, Tensor]:
+        """Return a fresh batch of noisy prototypes, and their labels."""
         labels = torch.randint(CLASSES, (self.batch,))
         clean = self.prototypes[labels]
         return clean + 2 * torch.randn_like(clean), labels
 
     def loss(self) -> Tensor:
+        """Return the cross-entropy on a fresh batch."""
         inputs, labels = self.sample()
         return F.cross_entropy(self.net(inputs), labels)
 
@@ -66,6 +78,8 @@ def _head(channels: int) -> nn.Sequential:
 
 
 class Cnn(Classifier):
+    """An image classifier with two convolutional layers."""
+
     def __init__(self, size: int) -> None:
         width = 16 * size
         net = nn.Sequential(_conv(3, width), _conv(width, 2 * width, 2), _head(2 * width))
@@ -73,6 +87,8 @@ class Cnn(Classifier):
 
 
 class _Residual(nn.Module):
+    """Two convolutional layers whose output is added to their input."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.body = nn.Sequential(_conv(width, width), _conv(width, width))
@@ -82,6 +98,8 @@ class _Residual(nn.Module):
 
 
 class ResNet(Classifier):
+    """An image classifier with four residual blocks."""
+
     def __init__(self, size: int) -> None:
         width = 16 * size
         net = nn.Sequential(_conv(3, width, 2), *(_Residual(width) for _ in range(4)), _head(width))
@@ -89,12 +107,14 @@ class ResNet(Classifier):
 
 
 class Mlp(Classifier):
+    """A classifier of vectors with two wide hidden layers."""
+
     def __init__(self, size: int) -> None:
         super().__init__(dense(256, 512 * size, 512 * size, CLASSES), 128 * size, (256,))
 
 
 class Loader(Classifier):
-    """Input-bound: waits for slow storage, then prepares each image on the host, for a tiny network."""
+    """An input-bound classifier with a tiny network, which spends its time on reading and preparing data."""
 
     read_wait_s = 0.02
 
@@ -102,6 +122,7 @@ class Loader(Classifier):
         super().__init__(nn.Sequential(_conv(3, 8 * size, 2), _head(8 * size)), 16 * size, (3, 32, 32))
 
     def sample(self) -> tuple[Tensor, Tensor]:
+        """Wait as if for slow storage, and then normalise each image of a fresh batch on the host."""
         time.sleep(self.read_wait_s)
         images, labels = super().sample()
         prepared = [(image - image.mean()) / image.std() for image in images.cpu()]
@@ -109,7 +130,7 @@ class Loader(Classifier):
 
 
 class Language(Model):
-    """Predicts the next token of sequences that count up by a random stride."""
+    """A model that predicts the next token of sequences that count up by a random stride."""
 
     VOCABULARY, LENGTH = 256, 32
 
@@ -120,9 +141,11 @@ class Language(Model):
         self.ready()
 
     def encode(self, vectors: Tensor) -> Tensor:
+        """Turn token embeddings into the vectors from which each next token is predicted."""
         raise NotImplementedError
 
     def loss(self) -> Tensor:
+        """Return the cross-entropy of the next token on a fresh batch of sequences."""
         start, stride = torch.randint(self.VOCABULARY, (self.batch, 1)), torch.randint(1, 4, (self.batch, 1))
         tokens = (start + stride * torch.arange(self.LENGTH + 1)) % self.VOCABULARY
         logits = self.out(self.encode(self.embed(tokens[:, :-1])))
@@ -130,6 +153,8 @@ class Language(Model):
 
 
 class Transformer(Language):
+    """A language model with two transformer layers."""
+
     def __init__(self, size: int) -> None:
         width = 64 * size
         layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, batch_first=True)
@@ -137,14 +162,18 @@ class Transformer(Language):
         self.mask = torch.full((self.LENGTH, self.LENGTH), -torch.inf).triu(1)
 
     def encode(self, vectors: Tensor) -> Tensor:
+        """Run the layers under a causal mask, so that no token sees a later one."""
         return self.body(vectors, mask=self.mask, is_causal=True)
 
 
 class Lstm(Language):
+    """A language model with two LSTM layers."""
+
     def __init__(self, size: int) -> None:
         super().__init__(nn.LSTM(96 * size, 96 * size, 2, batch_first=True), 96 * size, 16 * size)
 
     def encode(self, vectors: Tensor) -> Tensor:
+        """Return the LSTM's output at every position."""
         return self.body(vectors)[0]
 
 
@@ -158,6 +187,7 @@ class Embedding(Model):
         self.ready()
 
     def loss(self) -> Tensor:
+        """Return the binary cross-entropy of the predicted clicks on a fresh batch."""
         items, context = torch.randint(self.rows, (self.batch, 8)), torch.randn(self.batch, 8)
         clicked = (context[:, 0] + (items % 2 - 0.5).mean(1) > 0).float()
         logits = self.net(torch.cat([self.table(items), context], 1))
@@ -165,7 +195,7 @@ class Embedding(Model):
 
 
 class Gan(Model):
-    """Two networks, and two optimizer steps in each iteration."""
+    """A generator and a critic, which make two optimizer steps in each iteration."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -175,6 +205,7 @@ class Gan(Model):
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=2e-4, betas=(0.5, 0.99))
 
     def train_step(self) -> Tensor:
+        """Train the critic and then the generator. Return the squared error of the fakes' mean."""
         real = self.centre + 0.3 * torch.randn(self.batch, 256)
         fake = self.generator(torch.randn(self.batch, 32))
         fooled = F.softplus(-self.critic(real)) + F.softplus(self.critic(fake.detach()))
@@ -185,6 +216,8 @@ class Gan(Model):
 
 
 class Vae(Model):
+    """A variational autoencoder for vectors that are mixed from eight hidden factors."""
+
     def __init__(self, size: int) -> None:
         super().__init__()
         width, self.batch, self.mixing = 256 * size, 128 * size, torch.randn(8, 784)
@@ -192,6 +225,7 @@ class Vae(Model):
         self.ready()
 
     def loss(self) -> Tensor:
+        """Return the reconstruction error on a fresh batch, plus a small KL divergence term."""
         data = torch.tanh(torch.randn(self.batch, 8) @ self.mixing)
         mean, log_variance = self.encoder(data).chunk(2, 1)
         code = mean + torch.randn_like(mean) * (log_variance / 2).exp()
@@ -200,7 +234,10 @@ class Vae(Model):
 
 
 class Gnn(Model):
-    """Labels the nodes of a graph by their neighbours: scattered reads, and the whole graph each step."""
+    """A network that labels a graph's nodes by their neighbours.
+
+    Its reads are scattered, and each step covers the whole graph.
+    """
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -213,6 +250,7 @@ class Gnn(Model):
         self.ready()
 
     def loss(self) -> Tensor:
+        """Return the cross-entropy over all nodes of the graph, which is the same in every step."""
         state = self.features
         for layer in self.layers:
             state = F.relu(layer(state)[self.neighbours].mean(1))

@@ -12,10 +12,12 @@ from tensorshare.workloads import BLOCKS, ranks
 from tensorshare.workloads.llms import Block
 from tensorshare.workloads.training import train
 
-VOCABULARY, LENGTH, SEQUENCES = 64, 128, 2  # the first is small, so that the stages are alike
+VOCABULARY, LENGTH, SEQUENCES = 64, 128, 2  # The vocabulary is small, so that the stages are alike.
 
 
 class _Embedding(nn.Module):
+    """The GPT's first layer, which adds the embeddings of tokens and of their positions."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.tokens = nn.Embedding(VOCABULARY, width)
@@ -26,6 +28,7 @@ class _Embedding(nn.Module):
 
 
 def _part(place: int, places: int, blocks: int, width: int) -> nn.Sequential:
+    """Return one of the model's `places` chunks. The first also embeds tokens, and the last scores them."""
     first = [_Embedding(width)] if place == 0 else []
     last = [nn.LayerNorm(width), nn.Linear(width, VOCABULARY)] if place == places - 1 else []
     return nn.Sequential(*first, *(Block(width) for _ in range(blocks)), *last)
@@ -36,6 +39,7 @@ def _loss(scores: Tensor, tokens: Tensor) -> Tensor:
 
 
 def main() -> None:
+    """Train this rank's stage of the pipeline, with the settings on the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("steps", 50), ("microbatches", 4), ("chunks", 1), ("size", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)

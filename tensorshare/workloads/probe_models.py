@@ -12,10 +12,13 @@ from tensorshare.workloads.models import Model, dense
 
 
 class _Probe(Model):
+    """A model that does the same work in every step, on one fixed batch."""
+
     def __init__(self, net: nn.Module, inputs: Tensor) -> None:
         super().__init__()
         self.net, self.inputs = net, inputs
-        self.optimizer = torch.optim.SGD(self.parameters(), lr=0.0)  # the numbers stay, and so does the work
+        # With a learning rate of 0 the weights never change, and so neither does the work.
+        self.optimizer = torch.optim.SGD(self.parameters(), lr=0.0)
 
     def loss(self) -> Tensor:
         if self.read_wait_s:
@@ -24,7 +27,7 @@ class _Probe(Model):
 
 
 class Light(_Probe):
-    """Many tiny kernels, and idle most of the time."""
+    """A probe that launches many tiny kernels, and is idle most of the time."""
 
     read_wait_s = 0.012
 
@@ -33,7 +36,7 @@ class Light(_Probe):
 
 
 class Medium(_Probe):
-    """Streams through memory, and idles between steps."""
+    """A probe that streams through memory, and idles between steps."""
 
     read_wait_s = 0.005
 
@@ -43,7 +46,7 @@ class Medium(_Probe):
 
 
 class Heavy(_Probe):
-    """Large matrix products, without a break."""
+    """A probe that computes large matrix products without a break."""
 
     def __init__(self, size: int) -> None:
         super().__init__(dense(*[512 * size] * 3), torch.randn(256 * size, 512 * size))

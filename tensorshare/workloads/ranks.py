@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 
 def join() -> torch.device:
-    """As torchrun's variables say."""
+    """Join the process group that torchrun's variables describe, and return this rank's device."""
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpu else torch.device("cpu")
     if on_gpu:
@@ -19,7 +19,7 @@ def join() -> torch.device:
 
 
 def average_gradients() -> None:
-    """Before every optimizer's step, so that the models need not know."""
+    """Average gradients over the ranks before every optimizer's step, so that the models need not know."""
 
     def average(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -1,4 +1,4 @@
-"""Serves a small residual network to an open-loop load, and logs every request."""
+"""A service that runs a small residual network under an open-loop load, and logs every request."""
 
 import argparse
 import json
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tensorshare.workloads import load
 
-WARM_UP = 10  # requests
+WARM_UP = 10  # So many requests are answered before the load begins.
 
 
 def classifier(size: int) -> Callable[[], object]:
-    """A function that labels a batch of images, and returns once the labels are on the host."""
+    """Return a function that labels a batch of images, and returns once the labels are on the host."""
     import torch
 
     from tensorshare.workloads.models import ResNet
@@ -30,6 +30,7 @@ def classifier(size: int) -> Callable[[], object]:
 
 
 def main() -> None:
+    """Warm up, serve the load that the command line describes, and print the timings as JSON."""
     parser = argparse.ArgumentParser(prog="python -m tensorshare.workloads.serve", description=__doc__)
     parser.add_argument("--arrivals", type=Path, help="a file with each request's arrival, in seconds")
     parser.add_argument("--per-s", type=float, default=20.0, help="of Poisson arrivals, if there is no file")
@@ -51,7 +52,7 @@ def main() -> None:
     began = time.monotonic()
     print("serving", flush=True)
     served = [[round(value, 6) for value in row] for row in load.replay(arrivals_s, answer, began)]
-    # The service's own account, so that a benchmark need not take the scheduler's word.
+    # The service gives its own account, so that a benchmark need not take the scheduler's word.
     print(json.dumps({"began": began, "columns": load.Served._fields, "requests": served}))
 
 
