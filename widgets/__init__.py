@@ -1,4 +1,8 @@
-"""Notebook panels, and their charts as plain functions. They only call the API and show its results."""
+"""Notebook panels, and their charts as plain functions. They only call the API and show its results.
+
+Example:
+    >>> ts.widgets.Dashboard(ts.Lab())
+"""
 
 from tensorshare.widgets.dashboard import Dashboard
 from tensorshare.widgets.devices import DevicesPanel

@@ -14,10 +14,14 @@ _DRAW_EVERY_S = 0.2
 
 
 class _Cancelled(Exception):
+    """Raised by the progress function to stop the work after the user has pressed Cancel."""
+
     pass
 
 
 class Activity(ipywidgets.HBox):
+    """A progress bar and a Cancel button, which appear while a long call is running."""
+
     def __init__(self) -> None:
         self._cancelled, self._drawn_at = False, 0.0
         self._status = ipywidgets.HTML()
@@ -28,7 +32,12 @@ class Activity(ipywidgets.HBox):
 
     @contextmanager
     def running(self, button: ipywidgets.Button, if_cancelled: str) -> Iterator[OnProgress]:
-        """Gives the progress function. `button` is the one that started the work."""
+        """Yield a function to pass as `progress=`, and show the bar until the block ends.
+
+        Args:
+            button: The button that started the work. It is disabled meanwhile.
+            if_cancelled: The message to show if the user cancels, which ends the block without an error.
+        """
         self._cancelled, button.disabled, outcome = False, True, ""
         self._status.value = markup.words("Starting…")
         set_visible(self._cancel, True)
@@ -41,6 +50,7 @@ class Activity(ipywidgets.HBox):
             self._status.value, button.disabled = outcome, False
 
     def close(self) -> None:
+        """Remove the widget, and cancel any running work at its next progress report."""
         self._cancelled = True
         super().close()
 

@@ -11,23 +11,34 @@ NO_JOBS = "There are no jobs yet. Add some in the Jobs panel, or pass them as jo
 
 
 class Batch(traitlets.HasTraits):
+    """The jobs being prepared and the rules for pairing them. Panels observe its traits to stay in step.
+
+    Attributes:
+        pin: The pairs of jobs, by name, that must start together.
+        forbid: The pairs of jobs, by name, that must never share a device.
+        picked: The job and the partner of the heatmap cell that was last clicked, or an empty tuple.
+        learned: A counter that rises whenever a panel may have measured something new.
+        profiled: The value that `learned` had when every job was last seen to have a profile.
+    """
+
     jobs: tuple[Job, ...] = traitlets.Tuple()  # type: ignore[assignment]
-    # Pairs of names.
     pin: tuple[tuple[str, str], ...] = traitlets.Tuple()  # type: ignore[assignment]
     forbid: tuple[tuple[str, str], ...] = traitlets.Tuple()  # type: ignore[assignment]
     picked: tuple[str, ...] = traitlets.Tuple()  # type: ignore[assignment]
     learned: int = traitlets.Int()  # type: ignore[assignment]
-    profiled = traitlets.Int(-1)  # what `learned` was when every job was last seen to have a profile
+    profiled = traitlets.Int(-1)
 
     @classmethod
     def of(cls, jobs: "Job | Iterable[Job] | Batch") -> "Batch":
+        """Return a new batch of these jobs, or the argument itself if it is a batch already."""
         return jobs if isinstance(jobs, Batch) else cls(jobs=tuple(as_batch(jobs)))
 
     def named(self, name: str) -> Job:
+        """Return the job of that name, which must be in the batch."""
         return next(job for job in self.jobs if job.name == name)
 
     def change(self, name: str, new: Job | None) -> None:
-        """Replace a job, or remove it. Its pins and bans follow."""
+        """Replace the named job, or remove it if `new` is None. Its pins and bans are updated to match."""
         jobs = as_batch(filter(None, (new if job.name == name else job for job in self.jobs)))
 
         def renamed(pairs: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
@@ -40,11 +51,14 @@ class Batch(traitlets.HasTraits):
             self.picked = () if name in self.picked else self.picked
 
     def clear(self) -> None:
+        """Remove every job, along with the pins, the bans and the picked pair."""
         with self.hold_trait_notifications():
             self.jobs = self.pin = self.forbid = self.picked = ()
 
     def set_limits(self, limit: float) -> None:
+        """Give every job this slowdown limit."""
         self.jobs = tuple(replace(job, max_slowdown=limit) for job in self.jobs)
 
     def note_measurements(self) -> None:
+        """Tell the observing panels that the lab may have new measurements, so that they refresh."""
         self.learned += 1

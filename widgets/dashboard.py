@@ -1,4 +1,4 @@
-"""All of the panels, on one batch."""
+"""The dashboard, which shows six panels as tabs that work on one batch of jobs."""
 
 from collections.abc import Iterable
 
@@ -18,10 +18,14 @@ from tensorshare.widgets.simulator import SimulatorPanel
 
 
 class Dashboard(Panel):
-    """From a list of commands to a running, guarded batch, by clicking.
+    """Tabs that lead, by clicking, from a list of commands to a running batch that is held to its limits.
 
     Args:
-        jobs: To start with. Default: none, or those of the dashboard that this one replaces.
+        jobs: The jobs to start with. By default there are none, unless the dashboard replaces an
+            earlier one, whose jobs it then keeps.
+
+    Example:
+        >>> ts.widgets.Dashboard(ts.Lab(), ts.workloads.examples())
     """
 
     def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | None = None) -> None:
@@ -51,16 +55,26 @@ class Dashboard(Panel):
 
     @property
     def jobs(self) -> list[Job]:
-        """As they stand in the Jobs panel."""
+        """The jobs as they now stand in the Jobs panel.
+
+        Example:
+            >>> dashboard = ts.widgets.Dashboard(ts.Lab(), ts.workloads.examples())
+            >>> [job.name for job in dashboard.jobs]
+        """
         return list(self._batch.jobs)
 
     @property
     def run(self) -> Run | None:
-        """The latest that the dashboard started."""
+        """The latest run that the dashboard started, or None."""
         return self._plan.run
 
     def start(self) -> Run:
-        """What the Run button does."""
+        """Start the jobs as the Run button does, and return their run. See `PlanPanel.start`.
+
+        Example:
+            >>> dashboard = ts.widgets.Dashboard(ts.Lab(), ts.workloads.examples())
+            >>> report = dashboard.start().wait()
+        """
         return self._plan.start()
 
     def _open(self, title: str) -> None:

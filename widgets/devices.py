@@ -1,4 +1,4 @@
-"""Who is using each device."""
+"""The panel that shows who is using each device."""
 
 from collections import deque
 from typing import Any
@@ -16,12 +16,16 @@ from tensorshare.widgets.view import Charts
 
 READ_S, REST_S = 0.8, 0.2
 RECENT_S = 300
-_FOLD_EVERY, _MOST_KEPT = 60, 600  # readings of each device
+_FOLD_EVERY, _MOST_KEPT = 60, 600  # Both count the readings of each device.
 _SPANS = ["the last 5 minutes", "all since the panel opened"]
 
 
 class DevicesPanel(Panel):
-    """Live utilisation and memory of each of the lab's devices, its own jobs apart from other programs."""
+    """A live view of each device's utilisation and memory, split between the lab's jobs and other programs.
+
+    Example:
+        >>> ts.widgets.DevicesPanel(ts.Lab())
+    """
 
     _live = _works_hidden = True
 
@@ -53,6 +57,7 @@ class DevicesPanel(Panel):
         return REST_S
 
     def _keep(self, usage: pd.DataFrame) -> None:
+        """Store a reading, and now and then fold the latest readings into the two bounded histories."""
         self._latest.append(usage[["device", "kind", "at", *USAGE_FIGURES]])
         if len(self._latest) >= _FOLD_EVERY:
             recent = pd.concat([self._recent, *self._latest])
@@ -83,9 +88,9 @@ def _cells(device: Any) -> list[object]:
 
 
 def _bar(used: float, ours: float, used_text: str, our_text: str) -> object:
-    our_colour, other_colour, untold_colour = OWNERS.values()
+    our_colour, other_colour, unknown_colour = OWNERS.values()
     if pd.isna(used):
         return "unknown"
     if pd.isna(ours):
-        return markup.bar([(used, untold_colour)], used_text)
+        return markup.bar([(used, unknown_colour)], used_text)
     return markup.bar([(ours, our_colour), (used - ours, other_colour)], f"{used_text}, ours {our_text}")

@@ -1,4 +1,4 @@
-"""What the charts have in common."""
+"""The colours, titles, labels and data helpers that the charts have in common."""
 
 import json
 import re
@@ -9,40 +9,44 @@ import pandas as pd
 
 from tensorshare.api.commands import unused
 
-# Told apart without red and green, and on a light or a dark page.
+# These colours can be told apart with red-green colour blindness, and on a light or a dark page.
 BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"
 LABEL_LENGTH = 32
-SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"  # commands differ at their ends
-# Members of every JavaScript object. Vega fails on a facet that has such a name.
+# This Vega expression cuts the middle out of a long label, because commands differ at their ends.
+SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"
+# Every JavaScript object has members of these names. Vega fails on a facet that is named like one.
 _BUILT_IN = re.compile(r"constructor|to\w*String|valueOf|hasOwnProperty|isPrototypeOf|propertyIs\w+|__\w+__")
 
 Chart = alt.LayerChart | alt.FacetChart
 
 
 def data(frame: pd.DataFrame) -> alt.InlineData:
-    """Inline values, to which Altair's limit of 5,000 rows does not apply."""
+    """Return a frame's rows as inline values, to which Altair's limit of 5,000 rows does not apply."""
     inline = alt.InlineData(values=[])
-    # Given to the constructor, each row would be checked against the schema: 2 s for a large heatmap.
+    # The constructor would check each row against the schema, which takes 2 s for a large heatmap.
     inline.values = json.loads(frame.to_json(orient="records", double_precision=4))
     return inline
 
 
 def message(text: str) -> alt.LayerChart:
+    """Return a chart that holds only this text, to stand in where there is nothing to draw."""
     words = alt.Chart(alt.InlineData(values=[{"text": text}])).mark_text().encode(text="text:N")
     return alt.LayerChart(layer=[words], width=420, height=30, view=alt.ViewBackground(stroke=None))
 
 
 def title(text: str, *subtitle: str) -> alt.TitleParams:
+    """Return a left-aligned chart title, with one line for each subtitle."""
     return alt.Title(text, subtitle=list(subtitle), anchor="start")
 
 
 def colours(field: str, named: dict[str, str]) -> alt.Color:
+    """Return a colour encoding of `field`, in which `named` maps each value to its colour."""
     scale = alt.Scale(domain=list(named), range=list(named.values()))
     return alt.Color(f"{field}:N", title=None, scale=scale, legend=alt.Legend(orient="bottom"))
 
 
 def labels(names: Iterable[str]) -> dict[str, str]:
-    """Each name, short enough for a chart and still distinct."""
+    """Map each name to a label that is short enough for a chart and still distinct from the others."""
     half, taken = LABEL_LENGTH // 2, set[str]()
     found = {}
     for name in dict.fromkeys(names):
@@ -52,12 +56,17 @@ def labels(names: Iterable[str]) -> dict[str, str]:
 
 
 def time_unit(span_s: float) -> tuple[str, int]:
-    """The unit in which to draw that long, and its seconds."""
+    """Return the unit that suits a time axis of this span, and the unit's length in seconds."""
     return ("hours", 3600) if span_s > 7200 else ("minutes", 60) if span_s > 300 else ("seconds", 1)
 
 
 def thinned(frame: pd.DataFrame, by: list[str], time: str, most: int) -> pd.DataFrame:
-    """At most `most` rows for each group, each with the peaks of the stretch of time that ends at it."""
+    """Reduce each group to at most `most` rows. Each row holds the peaks of the stretch that ends at it.
+
+    Args:
+        by: The columns that identify a group.
+        time: The column that holds each row's time.
+    """
     if frame.empty or frame.groupby(by).size().max() <= most:
         return frame
     since = frame[time] - frame[time].min()

@@ -1,4 +1,4 @@
-"""How a heatmap's cells are coloured for each place of the slider."""
+"""The colouring of a heatmap's cells for each position of its limit slider."""
 
 import base64
 import io
@@ -12,11 +12,11 @@ from PIL import Image, ImageColor
 from tensorshare.api.results.pairs import LIMITS
 from tensorshare.widgets.drawing import BLUE
 
-SLIDER_STEP = "round((limit - 1) * 20)"  # as an index into LIMITS
-# One scale for both sides: how much a job is slowed, negated where the pair does not pass.
+SLIDER_STEP = "round((limit - 1) * 20)"  # This Vega expression gives the slider's index into LIMITS.
+# One scale serves both verdicts. A shade is how much a job is slowed, negated if the pair does not pass.
 _SHADES, _COLOURS = [-1.5, -0.005, 0.005, 1.5], ["#e07b28", "#fde3c8", "#cfe5f7", BLUE]
 _UNKNOWN, _UNKNOWN_PASSES, _NO_FIT = "#d6d6d6", "#a9bdd3", "#7a7a7a"
-_LEVELS = 16  # of each side, in a picture
+_LEVELS = 16  # A picture has this many shades for passing pairs, and as many for failing ones.
 _SHADE = alt.Color(
     "shade:Q",
     scale=alt.Scale(domain=_SHADES, range=_COLOURS, clamp=True, interpolate="rgb"),
@@ -33,6 +33,7 @@ _SHADE = alt.Color(
 
 
 def as_rectangles(grid: alt.Chart) -> list[Any]:
+    """Return layers that draw each cell as a rectangle, which the browser recolours as the slider moves."""
     passes, cell = "datum.least <= limit + 1e-6", grid.mark_rect(stroke="white", strokeWidth=1, aria=False)
     timed = "(datum.source == 'measured' || datum.source == 'predicted')"
     grey = (
@@ -51,16 +52,19 @@ def as_rectangles(grid: alt.Chart) -> list[Any]:
 
 
 def as_pictures(cells: pd.DataFrame, rows: list[str], columns: list[str]) -> list[Any]:
-    """A pixel for each cell, and a picture for each limit: 10,000 rectangles would lag behind the slider."""
+    """Return layers that draw the cells as one picture for each limit, with a pixel for each cell.
+
+    A large heatmap needs this, because 10,000 rectangles would lag behind the slider.
+    """
     ramp = np.linspace(0.005, 1.5, _LEVELS)
     channels = np.array([ImageColor.getrgb(colour) for colour in _COLOURS]).T
     palette = np.array([np.interp([*-ramp, *ramp], _SHADES, channel) for channel in channels]).T.tolist()
     unknown = len(palette)
     palette += map(ImageColor.getrgb, (_UNKNOWN, _UNKNOWN_PASSES, _NO_FIT, "white"))
     level = ((cells.slowdown.fillna(1) - 1) / 1.5 * (_LEVELS - 1)).round().clip(0, _LEVELS - 1)
-    odd, least = [cells.source == "unknown", cells.source == "does not fit"], cells.least.to_numpy()
-    failing = np.select(odd, [unknown, unknown + 2], level)
-    passing = np.select(odd, [unknown + 1, unknown + 2], level + _LEVELS)
+    untimed, least = [cells.source == "unknown", cells.source == "does not fit"], cells.least.to_numpy()
+    failing = np.select(untimed, [unknown, unknown + 2], level)
+    passing = np.select(untimed, [unknown + 1, unknown + 2], level + _LEVELS)
     places = (
         pd.Index(rows).get_indexer(pd.Index(cells.job)),
         pd.Index(columns).get_indexer(pd.Index(cells.partner)),

@@ -1,4 +1,4 @@
-"""Who slows whom."""
+"""The heatmap of how much each job slows beside each other job."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,10 +15,10 @@ from tensorshare.scheduling.selection import WORTHWHILE
 from tensorshare.widgets.drawing import SHORTENED, data, message, title
 from tensorshare.widgets.heatmap_cells import SLIDER_STEP, as_pictures, as_rectangles
 
-MOST_JOBS = 120  # on an axis
-_MOST_LABELLED = 16  # with more, the cells are too small for their figures
+MOST_JOBS = 120  # Each axis shows at most this many jobs.
+_MOST_LABELLED = 16  # With more columns than this, the cells are too small for their figures.
 _MOST_RECTANGLES = 1000
-_NEVER = 99.0  # as a least limit
+_NEVER = 99.0  # This stands for the least limit of a pair that passes at no limit.
 _CROSS = "\N{MULTIPLICATION SIGN}"
 
 
@@ -31,14 +31,22 @@ def heatmap(
     partners: Iterable[str] | None = None,
     picked: tuple[str, str] | None = None,
 ) -> alt.LayerChart:
-    """How much each row slows beside each column, with a slider that shows which pairs a limit passes.
+    """Draw how much each row's job slows beside each column's. A slider shows which pairs a limit passes.
 
     Args:
-        pairs: What `select_pairs` says of the same jobs. The chosen pairs are outlined, and a pair passes
-            where the lab would allow it. Without it, where sharing pays and both bounds are within the limit.
-        limit: Where the slider starts.
-        jobs, partners: The rows and the columns, in order. Default: all, up to 120.
-        picked: A cell to mark as if it had been clicked.
+        estimates: What `predict` returns.
+        pairs: What `select_pairs` returns for the same jobs. The chosen pairs are then outlined, and a pair
+            passes if the lab would allow it. Without `pairs`, a pair passes if sharing pays and both
+            upper bounds are within the limit.
+        limit: The slowdown limit at which the slider starts.
+        jobs: The names of the rows, in order. By default all jobs are drawn, up to 120.
+        partners: The names of the columns, with the same default.
+        picked: The job and the partner of a cell to mark as if it had been clicked.
+
+    Example:
+        >>> lab, jobs = ts.Lab(), ts.workloads.examples()
+        >>> profiles = lab.profile(jobs)
+        >>> ts.widgets.heatmap(lab.predict(jobs), lab.select_pairs(jobs), limit=1.5)
     """
     if not isinstance(estimates, Estimates) or not isinstance(pairs, Pairs | None):
         raise InputError("heatmap takes what predict returns, and then what select_pairs returns.")
@@ -54,10 +62,12 @@ def heatmap(
     if shown.empty:
         return message("These rows and columns make no pair.")
 
-    roomy, small = len(columns) <= _MOST_LABELLED, len(shown) <= _MOST_RECTANGLES
-    cells = _cells(shown, _least_limits(frame, shown, pairs), pairs, roomy)
-    width = 54 if roomy else max(7, 680 // len(columns))
-    height = min(width, 34 if len(rows) <= _MOST_LABELLED else max(18 if roomy else 7, 680 // len(rows)))
+    with_figures, small = len(columns) <= _MOST_LABELLED, len(shown) <= _MOST_RECTANGLES
+    cells = _cells(shown, _least_limits(frame, shown, pairs), pairs, with_figures)
+    width = 54 if with_figures else max(7, 680 // len(columns))
+    height = min(
+        width, 34 if len(rows) <= _MOST_LABELLED else max(18 if with_figures else 7, 680 // len(rows))
+    )
     key = [
         f"Light grey or ?: unknown. Dark grey or {_CROSS}: does not fit.",
         "*: measured. The rest are predicted." + (" Outlined: chosen." if pairs else ""),
@@ -71,23 +81,23 @@ def heatmap(
         title=title(f"Slowdown on {estimates.device}", *key),
         width=width * len(columns),
         height=height * len(rows),
-        view=alt.ViewBackground(fill="white"),  # so that black outlines show on a dark page
+        view=alt.ViewBackground(fill="white"),  # Black outlines would not show on a dark page.
         usermeta={"embedOptions": {"renderer": "svg" if small else "canvas"}},
     ).add_params(alt.param(name="limit", value=start, bind=slider))
-    # Last, since `add_params` would copy it.
+    # The data is attached last, since `add_params` would copy it.
     chart.data = data(cells.drop(columns=["once", "chosen", *([] if small else ["least"])]))
     return chart
 
 
 def _axis(names: Iterable[str] | None, known: list[str]) -> list[str]:
     wanted = known if names is None else [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    if strange := set(wanted) - set(known):
-        raise InputError(f"The estimates have no job named {strange.pop()!r}.")
+    if missing := set(wanted) - set(known):
+        raise InputError(f"The estimates have no job named {missing.pop()!r}.")
     return wanted
 
 
 def _least_limits(frame: pd.DataFrame, shown: pd.DataFrame, pairs: Pairs | None) -> pd.Series:
-    """For each row of `shown`, the lowest limit that its pair passes."""
+    """Return, for each row of `shown`, the lowest limit at which its pair passes."""
     ends, swap = ["job", "partner"], {"job": "partner", "partner": "job"}
     if pairs:
         least = pairs.least_limits(set(shown.job) | set(shown.partner))
@@ -99,17 +109,17 @@ def _least_limits(frame: pd.DataFrame, shown: pd.DataFrame, pairs: Pairs | None)
     return both[["upper", "upper_back"]].max(axis=1).where(pays, _NEVER).round(4)
 
 
-def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, roomy: bool) -> pd.DataFrame:
+def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, with_figures: bool) -> pd.DataFrame:
     chosen = {pair for a, b in (pairs.pairs if pairs else ()) for pair in ((a, b), (b, a))}
     ends = list(zip(shown.job.tolist(), shown.partner.tolist(), strict=True))
     source = shown.source.where(shown.fits.fillna(True), "does not fit")
     mark = source.map({"measured": "*", "predicted": "", "unknown": "?", "does not fit": _CROSS})
-    if len(shown) > _MOST_RECTANGLES:  # their greys tell them apart
+    if len(shown) > _MOST_RECTANGLES:  # Their greys are enough to tell unknown pairs from unfit ones.
         mark = mark.where(source == "measured", "")
     figure = shown.slowdown.map("{:.2f}".format).where(source.isin(["measured", "predicted"]), "")
-    return shown[["job", "partner", "slowdown", "upper", *(["basis"] if roomy else [])]].assign(
+    return shown[["job", "partner", "slowdown", "upper", *(["basis"] if with_figures else [])]].assign(
         source=source,
-        label=figure + mark if roomy else mark,
+        label=figure + mark if with_figures else mark,
         least=least,
         chosen=[pair in chosen for pair in ends],
         once=~pd.Series(map(frozenset, ends), shown.index).duplicated(),

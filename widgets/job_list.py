@@ -1,4 +1,4 @@
-"""The batch as rows that can be edited, a page at a time."""
+"""The editable list of a batch's jobs, which is shown a page at a time."""
 
 import math
 from collections.abc import Callable
@@ -18,10 +18,12 @@ PAGE = 10
 _WIDTHS = {"name": "210px", "max_slowdown": "70px", "steps": "90px"}
 _HEADER = {"name": "name", "max_slowdown": "limit", "steps": "steps"}
 
-Guard = Callable[[], AbstractContextManager[None]]  # shows an error in the panel
+Guard = Callable[[], AbstractContextManager[None]]  # Its context shows any error in the panel.
 
 
 class JobList(ipywidgets.VBox):
+    """A table of the batch's jobs, in which the user edits a name, a limit or steps, or removes a job."""
+
     def __init__(self, batch: Batch, guard: Guard) -> None:
         self._batch, self._guard = batch, guard
         self._rows: list[_Row] = []
@@ -36,6 +38,7 @@ class JobList(ipywidgets.VBox):
         self._fill()
 
     def close(self) -> None:
+        """Stop following the batch, and remove the widget."""
         if self.comm:
             self._batch.unobserve(self._fill, "jobs")
         super().close()
@@ -53,6 +56,8 @@ class JobList(ipywidgets.VBox):
 
 
 class _Row(ipywidgets.HBox):
+    """One job's line in the list. It is reused for another job when the page changes."""
+
     def __init__(self, batch: Batch, guard: Guard) -> None:
         self._batch, self._guard = batch, guard
         self._job: Job | None = None
@@ -71,7 +76,8 @@ class _Row(ipywidgets.HBox):
         super().__init__([*self.fields.values(), self.remove, self._command])
 
     def show(self, job: Job | None) -> None:
-        self._job = None  # so that filling the boxes is not taken for an edit
+        """Fill the row with this job, or hide the row if `job` is None."""
+        self._job = None  # Otherwise filling the boxes would be taken for an edit.
         set_visible(self, job)
         if job:
             texts = (job.name, f"{job.max_slowdown:g}", str(job.steps or ""))
@@ -92,6 +98,7 @@ class _Row(ipywidgets.HBox):
 
 
 def _value(field: str, text: str) -> Any:
+    """Parse the text of a box as that field of a job. An empty box means unknown steps, or no limit."""
     if field == "name":
         return text
     if not text:

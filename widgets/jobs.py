@@ -1,4 +1,4 @@
-"""From pasted commands to profiles."""
+"""The panel that turns pasted commands into jobs, and profiles them."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,11 @@ _DEVICE_IGNORED = "CUDA_VISIBLE_DEVICES in a command is ignored: the lab chooses
 
 
 class JobsPanel(Panel):
-    """Paste commands, set their limits, profile them and compare the profiles."""
+    """A panel in which to paste commands, set their limits, profile them and compare the profiles.
+
+    Example:
+        >>> ts.widgets.JobsPanel(ts.Lab(), ts.workloads.examples())
+    """
 
     def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | Batch = ()) -> None:
         self._lab, self._batch = checked(lab), Batch.of(jobs)
@@ -59,7 +63,12 @@ class JobsPanel(Panel):
 
     @property
     def jobs(self) -> list[Job]:
-        """As they stand in the panel."""
+        """The jobs as they now stand in the panel, with the user's edits.
+
+        Example:
+            >>> panel = ts.widgets.JobsPanel(ts.Lab(), ts.workloads.examples())
+            >>> [job.max_slowdown for job in panel.jobs]
+        """
         return list(self._batch.jobs)
 
     def _add_pasted(self) -> None:

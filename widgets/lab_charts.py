@@ -25,15 +25,20 @@ USAGE_FIGURES = ["busy_share", "our_busy_share", "memory_mib", "our_memory_mib",
 OWNERS = {"our jobs": BLUE, "other programs": ORANGE, "unknown": GREY}
 POLICY_NAMES = {"dedicated": "one per GPU", "blind": "blind sharing"}
 MOST_COMPARED, MOST_TRACED = 120, 24
-_MOST_READINGS = 1200  # over all devices
+_MOST_READINGS = 1200  # All devices together are thinned to about this many readings.
 _SHARE = alt.Axis(format="%", tickCount=2)
 
 
 def device_usage(readings: DeviceUsage | pd.DataFrame) -> Chart:
-    """Each device's utilisation and memory, ours apart from others'. A long series keeps its peaks.
+    """Draw each device's utilisation and memory over time, split between our jobs and other programs.
+
+    A long series is thinned in a way that keeps its peaks.
 
     Args:
         readings: What `lab.usage()` returns, or the frames of several such calls, concatenated.
+
+    Example:
+        >>> ts.widgets.device_usage(ts.Lab().usage())
     """
     frame = readings.to_frame() if isinstance(readings, DeviceUsage) else readings
     if frame.empty:
@@ -42,7 +47,8 @@ def device_usage(readings: DeviceUsage | pd.DataFrame) -> Chart:
     frame = frame[["device", "at", *USAGE_FIGURES]]
     began = frame["at"].min() - 1
     frame = thinned(frame, ["device"], "at", max(20, _MOST_READINGS // len(devices))).sort_values("at")
-    frame = pd.concat([frame.drop_duplicates("device").assign(at=began), frame])  # a step needs a start
+    # Each device's first reading is repeated at the start, since a step of the area needs two points.
+    frame = pd.concat([frame.drop_duplicates("device").assign(at=began), frame])
     unit, seconds = time_unit(frame["at"].max() - began)
     shares = pd.DataFrame(
         {
@@ -54,11 +60,12 @@ def device_usage(readings: DeviceUsage | pd.DataFrame) -> Chart:
             "our memory": frame.our_memory_mib / frame.total_memory_mib,
         }
     )
-    ours, others, untold = OWNERS
+    ours, others, unknown = OWNERS
     parts = {
         ours: "isValid(datum.ours) ? min(datum.ours, datum.all) : 0",
         others: "isValid(datum.ours) ? max(0, datum.all - datum.ours) : 0",
-        untold: "isValid(datum.ours) ? 0 : isValid(datum.all) ? datum.all : 1",  # no reading is not idleness
+        # A missing reading is drawn at full height, so that the device does not look idle.
+        unknown: "isValid(datum.ours) ? 0 : isValid(datum.all) ? datum.all : 1",
     }
     chart: Chart = (
         alt.Chart(data(shares), width=340, height=56)
@@ -85,7 +92,12 @@ def device_usage(readings: DeviceUsage | pd.DataFrame) -> Chart:
 
 
 def profile_comparison(profiles: Profiles) -> Chart:
-    """Busy share, step time, peak memory and start-up, side by side."""
+    """Draw the busy share, step time, peak memory and start-up time of up to 120 jobs, side by side.
+
+    Example:
+        >>> profiles = ts.Lab().profile(ts.workloads.examples())
+        >>> ts.widgets.profile_comparison(profiles)
+    """
     frame = profiles.to_frame()
     if frame.empty:
         return message("There are no profiles yet.")
@@ -115,7 +127,12 @@ def profile_comparison(profiles: Profiles) -> Chart:
 
 
 def utilisation_traces(profiles: Profiles) -> Chart:
-    """Each job's busy share from its launch, with a line at its first step."""
+    """Draw the busy share of up to 24 jobs from their launch, with a line at each one's first step.
+
+    Example:
+        >>> profiles = ts.Lab().profile(ts.workloads.examples())
+        >>> ts.widgets.utilisation_traces(profiles)
+    """
     jobs, traces = profiles.to_frame(), profiles.utilisation()
     if traces.empty:
         return message("No utilisation was recorded.")
@@ -136,7 +153,13 @@ def utilisation_traces(profiles: Profiles) -> Chart:
 
 
 def finish_times(forecast: Comparison) -> alt.LayerChart:
-    """When the last job ends under each policy, and how many jobs break their limits."""
+    """Draw when the last job ends under each policy, and how many jobs break their limits.
+
+    Example:
+        >>> lab, jobs = ts.Lab(), ts.workloads.examples()
+        >>> profiles = lab.profile(jobs)
+        >>> ts.widgets.finish_times(lab.forecast(jobs))
+    """
     frame = forecast.to_frame().dropna(subset="makespan_s")
     if frame.empty:
         return message("No jobs were simulated.")

@@ -1,4 +1,4 @@
-"""Each service's latency against its objective, over its trainer's share."""
+"""The chart of each service's latency against its objective, above its trainer's share of solo speed."""
 
 import altair as alt
 import pandas as pd
@@ -12,7 +12,15 @@ _WIDTH = 720
 
 
 def latency_history(report: Report) -> alt.LayerChart | alt.VConcatChart:
-    """Each window's latency against the objective, and how fast the trainer ran. Of up to 6 services."""
+    """Draw the latency of up to 6 services against their objectives, and how fast their trainers ran.
+
+    Each point is one window of requests.
+
+    Example:
+        >>> api = ts.Job("python serve.py", "api", objective=ts.Objective(latency_s=0.05))
+        >>> run = ts.Lab().run([api, ts.Job("python train.py", "trainer")])
+        >>> ts.widgets.latency_history(run.status())
+    """
     windows = report.latencies()
     if windows.empty:
         return message("No service has reported a window of requests yet.")
@@ -35,7 +43,7 @@ def latency_history(report: Report) -> alt.LayerChart | alt.VConcatChart:
 def _service(windows: pd.DataFrame, heading: alt.TitleParams) -> list[alt.LayerChart]:
     unit, seconds = time_unit(windows.time_s.max())
     widths_s = windows.time_s.diff().bfill().fillna(windows.time_s.clip(upper=1))
-    met, missed, blameless = _OUTCOMES
+    met, missed, missed_alone = _OUTCOMES
     frame = pd.DataFrame(
         {
             "start": (windows.time_s - widths_s) / seconds,
@@ -45,7 +53,7 @@ def _service(windows: pd.DataFrame, heading: alt.TitleParams) -> list[alt.LayerC
             "objective": 1000 * windows.objective_s,
             "requests": windows.requests,
             "share": windows.trainer_share,
-            "outcome": windows.alone.map({True: blameless, False: missed}).where(
+            "outcome": windows.alone.map({True: missed_alone, False: missed}).where(
                 windows.latency_s > windows.objective_s, met
             ),
         }

@@ -1,4 +1,4 @@
-"""The panels' HTML. Whatever is not `Markup` is escaped."""
+"""Builders of the panels' HTML. They escape whatever is not `Markup`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,24 +7,30 @@ from markupsafe import Markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
 _CELL = Markup('<{0} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{1}">{2}</{0}>')
-_SHORT = 16  # characters. Only longer cells wrap, or one long name would break every word beside it.
+# Only cells of more characters than this wrap. Otherwise one long name would break every word beside it.
+_SHORT = 16
 
 
 def words(text: object, bold: bool = False) -> Markup:
+    """Return a paragraph of text."""
     return _block(text, f"margin:4px 0;{'font-weight:600' if bold else ''}")
 
 
 def warning(text: object) -> Markup:
+    """Return the text in an orange box, which screen readers announce as an alert."""
     style = f"margin:4px 0;padding:4px 10px;border-left:4px solid {ORANGE};background:{ORANGE}22"
     return Markup('<div role="alert">{}</div>').format(_block(text, style))
 
 
 def log(text: str) -> Markup:
+    """Return a job's output in a framed, monospaced block."""
     font = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
     return _block(text, f"{font};padding:6px;border:1px solid #8886")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    """Return a table in which only the long cells wrap."""
+
     def line(tag: str, cells: Sequence[object]) -> Markup:
         wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap" for cell in cells)
         inner = Markup().join(_CELL.format(tag, *both) for both in zip(wraps, cells, strict=True))
@@ -35,7 +41,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
 
 
 def bar(parts: Sequence[tuple[float, str]], label: str) -> Markup:
-    """Shares of its width and their colours, from the left, and then a label."""
+    """Return a stacked bar followed by a label. Each part, from the left, is a share and its colour."""
     filled = Markup().join(
         Markup('<span style="width:{:.0%};background:{}"></span>').format(min(1.0, max(0.0, share)), colour)
         for share, colour in parts
@@ -47,11 +53,13 @@ def bar(parts: Sequence[tuple[float, str]], label: str) -> Markup:
 
 
 def progress(done: float, total: float, label: str) -> Markup:
+    """Return a bar that is filled to `done / total`, followed by a label."""
     return bar([(done / total, BLUE)], label)
 
 
 def duration(seconds: float) -> str:
-    if seconds != seconds:  # NaN
+    """Format a time as "45 s", "2 min 5 s" or "1 h 30 min", and NaN as "-"."""
+    if seconds != seconds:  # Only NaN differs from itself.
         return "-"
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:

@@ -1,4 +1,4 @@
-"""Jobs packed by each method in turn."""
+"""The panel for trying each packing method on the same utilisation series."""
 
 from typing import Any
 
@@ -14,10 +14,15 @@ from tensorshare.widgets.view import Charts
 
 
 class PackingPanel(Panel):
-    """Pick a method and a bound, and see each device's load. The arguments are those of `ts.pack`.
+    """A panel that shows each device's load under the packing method and overload bound that you pick.
+
+    The arguments are those of `ts.pack`.
 
     Attributes:
-        packing: The one on show, or None.
+        packing: The packing that is shown, or None.
+
+    Example:
+        >>> ts.widgets.PackingPanel(ts.read_gpu_log("gpus.csv"))
     """
 
     def __init__(self, series: Any, *, memory: Any = None, device_memory_mib: float | None = None) -> None:
@@ -40,7 +45,7 @@ class PackingPanel(Panel):
         bound = self._bound.value / 100 if bounded else None
         self.packing, self._figures.value = None, markup.words("Packing…")
         try:
-            packing, doubts = pack_quietly(self._series, method, *self._memory, max_overload=bound)
+            packing, warnings = pack_quietly(self._series, method, *self._memory, max_overload=bound)
         except Exception:
             self._figures.value = ""
             self._charts.draw()
@@ -49,7 +54,7 @@ class PackingPanel(Panel):
         self.packing = packing
         self._figures.value = Markup().join(
             [
-                markup.words(" ".join(note for note in packing.notes if note not in doubts)),
-                *map(markup.warning, doubts),
+                markup.words(" ".join(note for note in packing.notes if note not in warnings)),
+                *map(markup.warning, warnings),
             ]
         )

@@ -1,4 +1,4 @@
-"""Which jobs are busy together, and what a packing does with that."""
+"""Charts of which jobs are busy at the same time, and of the load that a packing puts on each device."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from tensorshare.packing.demand import FULL, demand_of
 from tensorshare.packing.result import Packing
 from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, Chart, data, labels, message, time_unit, title
 
-MOST_JOBS = 120  # on an axis
+MOST_JOBS = 120  # Each axis shows at most this many jobs.
 MOST_DEVICES = 12
 _MOST_LABELLED = 12
 _POINTS = 150
@@ -21,7 +21,14 @@ _BANDS = [BLUE, ORANGE, "#8fd0f5", "#009e73", "#cc79a7", "#b8a000", "#9a62b8", G
 
 
 def correlation_heatmap(series: Any) -> alt.LayerChart:
-    """Pearson's correlation of each two jobs' utilisation. Of a packing, the jobs stand in device order."""
+    """Draw Pearson's correlation between the utilisation of each two jobs, for up to 120 jobs.
+
+    Args:
+        series: What `ts.pack` takes, or a packing, whose jobs are then ordered by device.
+
+    Example:
+        >>> ts.widgets.correlation_heatmap(ts.read_gpu_log("gpus.csv"))
+    """
     if isinstance(series, Packing):
         series = series.series.iloc[:, np.argsort(series.to_frame().device.to_numpy(), kind="stable")]
     demand = demand_of(series)
@@ -69,10 +76,16 @@ def correlation_heatmap(series: Any) -> alt.LayerChart:
 
 
 def packed_utilisation(packing: Packing, devices: int | Iterable[int] | None = None) -> Chart:
-    """Each device's jobs, stacked, under a line at 100%. Of a long series, each stretch's busiest moment.
+    """Draw the stacked utilisation of each device's jobs, with a line at 100%.
+
+    A long series is thinned to the busiest moment of each stretch of time.
 
     Args:
-        devices: The numbers of those to draw. Default: the 12 that are overloaded most.
+        devices: The numbers of the devices to draw. The default is the 12 that are overloaded most.
+
+    Example:
+        >>> packing = ts.pack(ts.read_gpu_log("gpus.csv"))
+        >>> ts.widgets.packed_utilisation(packing)
     """
     if not isinstance(packing, Packing):
         raise InputError(f"packed_utilisation takes what ts.pack returns, not {type(packing).__name__}.")
@@ -86,10 +99,12 @@ def packed_utilisation(packing: Packing, devices: int | Iterable[int] | None = N
         for device in chosen:
             check_count(least=0, most=len(table) - 1, device=device)
     across, times = _times(packing.series)
-    places, names = packing.to_frame().device.to_numpy(), labels(map(str, packing.series))
+    device_of_job, names = packing.to_frame().device.to_numpy(), labels(map(str, packing.series))
     series = packing.series.set_axis(list(names.values()), axis=1).set_axis(times)
     headers = {int(at): f"GPU {at:.0f}: overloaded {table.overload[at]:.1%}" for at in chosen}
-    rows = pd.concat(_bands(series.loc[:, places == at]).assign(device=text) for at, text in headers.items())
+    rows = pd.concat(
+        _bands(series.loc[:, device_of_job == at]).assign(device=text) for at, text in headers.items()
+    )
     legend = alt.Legend(title=None, labelLimit=130, symbolType="square", offset=6)
     areas = (
         alt.Chart()
@@ -125,7 +140,10 @@ def _times(series: pd.DataFrame) -> tuple[str, pd.Index]:
 
 
 def _bands(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Real moments, so that the stack neither hides an overload nor makes one up."""
+    """Return the rows of one device's stacked chart, at the busiest moment of each stretch of time.
+
+    Each moment is a real sample, so that the stack neither hides an overload nor makes one up.
+    """
     if jobs.shape[1] > len(_BANDS):
         named = jobs.mean().nlargest(len(_BANDS) - 1).index
         rest = jobs.drop(columns=named)

@@ -1,4 +1,4 @@
-"""The heatmap, and the story of the cell that was clicked."""
+"""The panel that shows the slowdown heatmap, and explains the cell that was clicked."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,7 +24,9 @@ _ORDERS = ["as given", "by name", "least slowed first", "least slowing first", "
 
 
 @dataclass(frozen=True)
-class _Answers:
+class _Predictions:
+    """The lab's estimates and chosen pairs, which are cached until their inputs, held in `about`, change."""
+
     about: tuple[object, ...]
     estimates: Estimates
     pairs: Pairs
@@ -32,12 +34,16 @@ class _Answers:
 
 
 class HeatmapPanel(Panel):
-    """Each job's slowdown beside each other one. Click a cell to see why, or to measure the pair."""
+    """A panel of each job's slowdown beside each other one. Click a cell to see why, or to measure the pair.
+
+    Example:
+        >>> ts.widgets.HeatmapPanel(ts.Lab(), ts.workloads.examples())
+    """
 
     def __init__(self, lab: Lab, jobs: Job | Iterable[Job] | Batch) -> None:
         self._lab, self._batch = checked(lab), Batch.of(jobs)
         super().__init__(lab.path)
-        self._answers: _Answers | None = None
+        self._predictions: _Predictions | None = None
         self._drawn: tuple[object, ...] = ()
         self._order = ipywidgets.Dropdown(options=_ORDERS, **labelled("Sort"))
         self._rows, self._columns = (
@@ -58,35 +64,35 @@ class HeatmapPanel(Panel):
         for control in (self._order, self._rows, self._columns, self._device):
             control.observe(self._request, "value")
         self._batch.observe(self._request)
-        self._batch.observe(self._get_ready, "profiled")
+        self._batch.observe(self._draw_ahead, "profiled")
         self._charts.observe(lambda made: made.new.observe(self._on_click, "clicked"), "view")
-        story = ipywidgets.VBox(
+        sidebar = ipywidgets.VBox(
             [self._details, self._measure, self._activity],
             layout={"flex": "1 1 280px", "max_width": "560px", "margin": "0 0 0 16px"},
         )
         both = ipywidgets.HBox(
-            [self._charts, story], layout={"flex_flow": "row wrap", "align_items": "flex-start"}
+            [self._charts, sidebar], layout={"flex_flow": "row wrap", "align_items": "flex-start"}
         )
         self._lay_out([self._controls], [self._status, both])
 
     @property
     def jobs(self) -> list[Job]:
-        """With any limit that the panel has given them."""
+        """The jobs, with any limit that the panel has given them."""
         return list(self._batch.jobs)
 
     def _set_shown(self, shown: bool) -> None:
-        self._answers = None  # a run may have measured more
+        self._predictions = None  # A run may have measured more pairs meanwhile.
         super()._set_shown(shown)
 
-    def _get_ready(self, _: object) -> None:
-        """Draw while the profiles are being read, so that the tab opens at once."""
+    def _draw_ahead(self, _: object) -> None:
+        """Draw the hidden heatmap while the user reads the profiles, so that its tab opens at once."""
         self._works_hidden = True
         self._request()
 
     def _on_click(self, change: Any) -> None:
         if change.new:
             self._batch.picked = tuple(change.new)
-            change.owner.clicked = []  # or the same cell could not be clicked again
+            change.owner.clicked = []  # Otherwise the same cell could not be clicked again.
 
     def _slider(self) -> float:
         view = self._charts.view
@@ -114,13 +120,13 @@ class HeatmapPanel(Panel):
             self._details.value, self._drawn = "", ()
             self._charts.draw()
             return
-        answers = self._ask()
+        predictions = self._predict()
         self._details.value = (
-            _story(answers, *picked) if picked else markup.words("Click a cell for its story.")
+            _explanation(predictions, *picked) if picked else markup.words("Click a cell for its story.")
         )
-        view = (answers, self._order.value, self._rows.value, self._columns.value)
-        if not self._drawn or self._drawn[0] is not answers or self._drawn[1:] != view[1:]:
-            names = _sorted(answers, self._order.value)
+        view = (predictions, self._order.value, self._rows.value, self._columns.value)
+        if not self._drawn or self._drawn[0] is not predictions or self._drawn[1:] != view[1:]:
+            names = _sorted(predictions, self._order.value)
             rows, columns = (
                 [name for name in names if box.value.strip().casefold() in name.casefold()]
                 for box in (self._rows, self._columns)
@@ -128,8 +134,8 @@ class HeatmapPanel(Panel):
             marked = (picked[0], picked[1]) if picked else None
             self._charts.draw(
                 heatmap(
-                    answers.estimates,
-                    answers.pairs,
+                    predictions.estimates,
+                    predictions.pairs,
                     limit=self._slider(),
                     jobs=rows,
                     partners=columns,
@@ -137,42 +143,42 @@ class HeatmapPanel(Panel):
                 )
             )
             self._drawn = view
-        lacking = (answers.frame.basis == "not profiled").any()
+        lacking = (predictions.frame.basis == "not profiled").any()
         hint = " Profile the jobs to fill in the unknown cells." if lacking else ""
-        self._status.value = markup.words(f"{answers.pairs.heading}.{hint}")
+        self._status.value = markup.words(f"{predictions.pairs.heading}.{hint}")
 
-    def _ask(self) -> _Answers:
-        batch, device, answers = self._batch, self._device.value, self._answers
+    def _predict(self) -> _Predictions:
+        batch, device, predictions = self._batch, self._device.value, self._predictions
         jobs, pin, forbid, *_ = about = (batch.jobs, batch.pin, batch.forbid, batch.learned, device)
-        if answers is None or answers.about != about:
-            if not self._drawn:  # the browser loads Vega meanwhile
+        if predictions is None or predictions.about != about:
+            if not self._drawn:  # An empty chart lets the browser load Vega while the lab predicts.
                 self._charts.draw(message(""))
             pairs = self._lab.select_pairs(jobs, pin=pin, forbid=forbid, device=device)
             estimates = pairs.estimates()
-            self._answers = answers = _Answers(about, estimates, pairs, estimates.to_frame())
-        return answers
+            self._predictions = predictions = _Predictions(about, estimates, pairs, estimates.to_frame())
+        return predictions
 
 
-def _sorted(answers: _Answers, order: str) -> list[str]:
-    frame = answers.frame
+def _sorted(predictions: _Predictions, order: str) -> list[str]:
+    frame = predictions.frame
     given = list(frame.job.unique())
     if order == "by name":
         return sorted(given, key=str.casefold)
     if order == "chosen pairs first":
-        return [name for pair in answers.pairs.pairs for name in pair] + answers.pairs.alone
+        return [name for pair in predictions.pairs.pairs for name in pair] + predictions.pairs.alone
     if order == "as given":
         return given
     side = "job" if order == "least slowed first" else "partner"
     return list(frame.groupby(side, sort=False).slowdown.mean().sort_values(kind="stable").index)
 
 
-def _story(answers: _Answers, job: str, partner: str) -> Markup:
-    verdicts = answers.pairs.to_frame()
+def _explanation(predictions: _Predictions, job: str, partner: str) -> Markup:
+    verdicts = predictions.pairs.to_frame()
     [verdict] = verdicts[
         verdicts.job.isin([job, partner]) & verdicts.partner.isin([job, partner])
     ].itertuples()
     outcome = "Chosen" if verdict.chosen else "Not chosen" if verdict.allowed else "Refused"
-    forward, back = answers.estimates.explain(job, partner), answers.estimates.explain(partner, job)
+    forward, back = predictions.estimates.explain(job, partner), predictions.estimates.explain(partner, job)
     drivers = [(d.input, d.value, f"{d.factor:.2f}") for d in forward.to_frame().itertuples()]
     return Markup().join(
         [

@@ -1,4 +1,4 @@
-"""What all panels do: work in the background, show their errors, and leave nothing behind."""
+"""The base of all panels, which work in the background, show their errors, and leave nothing behind."""
 
 import threading
 import time
@@ -17,21 +17,21 @@ from tensorshare.widgets import markup
 REST = 10
 AFTER_ERROR_S = 5.0
 
-_open: list["Panel"] = []  # those that are not part of another
+_open: list["Panel"] = []  # These are the open panels that are not part of another panel.
 _building = threading.local()
 Part = TypeVar("Part", bound="Panel")
 
 
 class Panel(ipywidgets.VBox):
-    """A subclass builds its controls, calls `_lay_out`, and fills them in `_refresh`.
+    """A panel's base. A subclass builds its controls, calls `_lay_out`, and fills them in `_refresh`.
 
     Args:
-        subject: What it shows. Where a notebook does not say which cell is running, a new panel
-            replaces one of its kind on the same subject.
+        subject: What the panel shows, such as a lab's path. Where a notebook does not say which cell is
+            running, a new panel replaces one of its kind on the same subject.
     """
 
-    _live = False  # it tries again by itself after an error
-    _works_hidden = False
+    _live = False  # A live panel tries again by itself after an error.
+    _works_hidden = False  # If this is true, the panel refreshes even while its tab is hidden.
 
     def __init__(self, subject: Hashable) -> None:
         super().__init__()
@@ -46,8 +46,13 @@ class Panel(ipywidgets.VBox):
             self._take_over(subject)
 
     def close(self) -> None:
-        """Stop updating, and remove the panel. A run goes on."""
-        if hasattr(self, "_parts"):  # ipywidgets also closes one whose arguments were refused
+        """Stop updating, and remove the panel. Any run that it started or showed goes on.
+
+        Example:
+            >>> panel = ts.widgets.DevicesPanel(ts.Lab())
+            >>> panel.close()
+        """
+        if hasattr(self, "_parts"):  # ipywidgets also closes a panel whose arguments were refused.
             self._stop()
         super().close()
 
@@ -55,16 +60,16 @@ class Panel(ipywidgets.VBox):
         return f"{type(self).__name__}: run this cell in Jupyter to use it."
 
     def _refresh(self) -> float | None:
-        """Show how things stand. Returns the seconds until that is due again, or None for when asked."""
+        """Update the panel. Return the seconds until the next update, or None to wait for a request."""
         return None
 
     def _lay_out(self, above: Sequence[ipywidgets.Widget], below: Sequence[ipywidgets.Widget] = ()) -> None:
-        """Errors appear between the two."""
+        """Place the widgets, with any errors between `above` and `below`, and request the first refresh."""
         self.children = [*above, self._error, self._refresh_error, *below]
         self._request()
 
     def _part(self, make: Callable[[], Part]) -> Part:
-        """A panel inside this one. It is hidden until `_set_shown`."""
+        """Build a panel inside this one by calling `make`. It is hidden until `_set_shown` is called."""
         _building.part = True
         try:
             part = make()
@@ -106,6 +111,7 @@ class Panel(ipywidgets.VBox):
                 self._wake.wait(max(again_s, REST * (time.thread_time() - began)))
 
     def _button(self, label: str, action: Callable[[], object], **options: Any) -> ipywidgets.Button:
+        """Return a button that runs `action` in a background thread, and shows its error in the panel."""
         button = ipywidgets.Button(description=label, layout={"width": "max-content"}, **options)
         pressed = threading.Lock()
 
@@ -116,13 +122,13 @@ class Panel(ipywidgets.VBox):
             finally:
                 pressed.release()
 
-        # A double click is one click.
+        # Clicks are ignored while the action runs, so a double click counts once.
         button.on_click(lambda _: pressed.acquire(blocking=False) and _start(act, label))
         return button
 
     @contextmanager
     def _acting(self) -> Iterator[None]:
-        """Around something that the user does. Its error, if any, replaces the last one's."""
+        """Wrap an action of the user's. Its error, if any, replaces that of the previous action."""
         self._error.value = ""
         with self._showing_errors(self._error):
             yield
@@ -131,11 +137,12 @@ class Panel(ipywidgets.VBox):
     def _showing_errors(self, where: ipywidgets.HTML) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # a thread's traceback would land in some other cell
+        except Exception as error:  # A thread's traceback would land in some other cell.
             ours = isinstance(error, TensorShareError)
             where.value = markup.warning(error if ours else f"{type(error).__name__}: {error}")
 
     def _take_over(self, subject: Hashable) -> None:
+        """Stop the panels that this one replaces, such as those from an earlier run of the same cell."""
         cell, self._execution = _running_cell()
         self._place = cell or (type(self), subject)
         for old in list(_open):
@@ -157,23 +164,25 @@ class Panel(ipywidgets.VBox):
 
 
 def checked(lab: object) -> Lab:
+    """Return the argument if it is a lab, and raise InputError otherwise."""
     if not isinstance(lab, Lab):
         raise InputError(f"A panel takes a lab first, as made by ts.Lab(), not {type(lab).__name__}.")
     return lab
 
 
 def row(*children: ipywidgets.Widget) -> ipywidgets.HBox:
+    """Return a horizontal box whose widgets wrap when the page is narrow."""
     return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
 
 
 def labelled(label: str, width: str = "max-content") -> dict[str, Any]:
-    """A control's options, such that its label is not cut short."""
+    """Return the keyword arguments that give a control this label, without cutting it short."""
     layout = {"width": width, "margin": "2px 10px 2px 4px"}
     return {"description": label, "style": {"description_width": "initial"}, "layout": layout}
 
 
 def set_options(choice: ipywidgets.Dropdown, options: Sequence[Any]) -> None:
-    """Keep what is chosen if it is still on offer, and otherwise choose the first."""
+    """Replace a dropdown's options. Keep its value if that is still offered, or else choose the first."""
     if choice.options != tuple(options):
         chosen = choice.value
         choice.options = options
@@ -181,11 +190,15 @@ def set_options(choice: ipywidgets.Dropdown, options: Sequence[Any]) -> None:
 
 
 def set_visible(widget: ipywidgets.Widget, visible: object) -> None:
+    """Show the widget if `visible` is truthy, and otherwise hide it so that it takes no space."""
     widget.layout.display = None if visible else "none"
 
 
 def close_all(widgets: Sequence[ipywidgets.Widget]) -> None:
-    """ipywidgets keeps every widget, in the kernel and the browser, until it is closed."""
+    """Close these widgets with their children, layouts and styles.
+
+    ipywidgets keeps every widget, in the kernel and the browser, until it is closed.
+    """
     for widget in widgets:
         close_all(getattr(widget, "children", ()))
         widget.close()
@@ -201,6 +214,6 @@ def _start(work: Callable[[], None], name: str) -> threading.Thread:
 
 
 def _running_cell() -> tuple[str | None, str | None]:
-    """The ids of the notebook's cell and of this run of it, as far as they are known."""
+    """Return the ids of the running notebook cell and of this execution of it. Either is None if unknown."""
     request = getattr(get_ipython(), "parent_header", None) or {}
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")

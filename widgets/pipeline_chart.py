@@ -1,4 +1,4 @@
-"""A pipeline's schedule, beside the formula for its bubble and what a profile measured."""
+"""The chart of a pipeline's schedule, with the formula for its bubble and what a profile measured."""
 
 import altair as alt
 
@@ -12,11 +12,15 @@ _WIDTH = 720
 
 
 def pipeline_timeline(schedule: PipelineSchedule, profile: Profiles | None = None) -> alt.LayerChart:
-    """Each stage's passes in one iteration. The gaps are its bubble.
+    """Draw each stage's forward and backward passes in one iteration. The gaps are the pipeline's bubble.
 
     Args:
-        schedule: What `ts.pipeline_schedule` returns.
-        profile: Of one job with as many workers as there are stages. Its measured bubbles are shown too.
+        schedule: What `ts.pipeline_schedule` returns. It may have up to 5,000 passes.
+        profile: What `lab.profile` returns for one job with as many workers as there are stages. Its
+            measured bubbles are then shown too.
+
+    Example:
+        >>> ts.widgets.pipeline_timeline(ts.pipeline_schedule(stages=4, microbatches=8))
     """
     if not isinstance(schedule, PipelineSchedule):
         raise InputError(f"Give what ts.pipeline_schedule returns, not a {type(schedule).__name__}.")

@@ -1,4 +1,4 @@
-"""The pairs, the forecast, and the Run button."""
+"""The panel that shows the chosen pairs and the forecast, and has the Run button."""
 
 import threading
 from collections.abc import Iterable
@@ -24,10 +24,13 @@ _RULES = "A pinned pair starts together. A forbidden pair never shares. The run 
 
 
 class PlanPanel(Panel):
-    """The pairs and the forecast finish time. Pin or forbid a pair, and press Run.
+    """A panel of the chosen pairs and the forecast finish time. Pin or forbid a pair, and press Run.
 
     Attributes:
         run: The latest run that the panel started, or None.
+
+    Example:
+        >>> ts.widgets.PlanPanel(ts.Lab(), ts.workloads.examples())
     """
 
     run = traitlets.Instance(Run, allow_none=True)
@@ -41,7 +44,7 @@ class PlanPanel(Panel):
         self._why_no_forecast, self._charts, self._following = ipywidgets.HTML(), Charts(), ipywidgets.VBox()
         self._a, self._b = (ipywidgets.Dropdown(**labelled(label, "230px")) for label in ("Pair", "and"))
         self._run_button = self._button("Run", self.start, button_style="primary", icon="play")
-        self._ruling = row(
+        self._rule_controls = row(
             self._a,
             self._b,
             self._button("Pin", lambda: self._rule(pin=True), icon="thumb-tack"),
@@ -49,16 +52,26 @@ class PlanPanel(Panel):
             self._button("Clear pins and bans", self._clear_rules),
         )
         self._batch.observe(self._request, ["jobs", "pin", "forbid", "learned"])
-        if self._shown:  # in a dashboard, the run has a tab of its own
+        if self._shown:  # In a dashboard, the run has a tab of its own instead.
             self.observe(self._follow, "run")
         self._picked: tuple[str, ...] = ()
         self._lay_out(
-            [self._pairs, self._ruling, self._rules],
+            [self._pairs, self._rule_controls, self._rules],
             [self._why_no_forecast, self._charts, row(self._run_button), self._following],
         )
 
     def start(self) -> Run:
-        """What the Run button does. While the panel's run is going, this returns that run."""
+        """Start the jobs as the Run button does, and return their run.
+
+        While the panel's latest run is still going, this returns that run and starts nothing.
+
+        Raises:
+            InputError: There are no jobs, or they have changed since the run that is still going began.
+
+        Example:
+            >>> panel = ts.widgets.PlanPanel(ts.Lab(), ts.workloads.examples())
+            >>> report = panel.start().wait()
+        """
         with self._starting:
             batch, run = self._batch, self.run
             if not batch.jobs:
@@ -84,12 +97,13 @@ class PlanPanel(Panel):
         panel._set_shown(True)
 
     def _rule(self, pin: bool) -> None:
+        """Pin the pair in the two dropdowns, or forbid it if `pin` is false."""
         batch, pair = self._batch, (self._a.value, self._b.value)
         # A new pin frees both jobs from their old ones.
         pins = [p for p in batch.pin if (set(p).isdisjoint(pair) if pin else set(p) != set(pair))]
         bans = [p for p in batch.forbid if set(p) != set(pair)]
         (pins if pin else bans).append(pair)
-        self._lab.select_pairs(batch.jobs, pin=pins, forbid=bans)  # raises if the rule cannot be kept
+        self._lab.select_pairs(batch.jobs, pin=pins, forbid=bans)  # This raises if the rule cannot be kept.
         with batch.hold_trait_notifications():
             batch.pin, batch.forbid = tuple(pins), tuple(bans)
 
@@ -98,7 +112,7 @@ class PlanPanel(Panel):
 
     def _refresh(self) -> None:
         batch, jobs = self._batch, self._batch.jobs
-        self._offer([job.name for job in jobs])
+        self._fill_dropdowns([job.name for job in jobs])
         set_visible(self._run_button, jobs)
         rules = [f"Pinned: {a} and {b}." for a, b in batch.pin] + [
             f"Forbidden: {a} and {b}." for a, b in batch.forbid
@@ -111,14 +125,14 @@ class PlanPanel(Panel):
                 self._pairs.value = listed = _listed(pairs)
                 try:
                     charts = [finish_times(self._lab.forecast(jobs, pin=batch.pin, forbid=batch.forbid))]
-                except InputError as error:  # a job lacks a profile or a length, and can run all the same
+                except InputError as error:  # A job lacks a profile or a length, but can still run.
                     why_not = f"No forecast. {error}"
-        finally:  # an error leaves no plan that is out of date
+        finally:  # An error must not leave an outdated plan on show.
             self._pairs.value, self._why_no_forecast.value = listed, markup.words(why_not)
             self._charts.draw(*charts)
 
-    def _offer(self, names: list[str]) -> None:
-        set_visible(self._ruling, len(names) > 1)
+    def _fill_dropdowns(self, names: list[str]) -> None:
+        set_visible(self._rule_controls, len(names) > 1)
         set_options(self._a, names)
         set_options(self._b, names)
         if self._batch.picked and self._batch.picked != self._picked:

@@ -11,7 +11,14 @@ MOST_CORUNS = 30
 
 
 def predicted_vs_actual(report: Report) -> alt.LayerChart:
-    """For each job and partner: the prediction up to its bound, against what was then measured."""
+    """Draw each job's predicted slowdown beside a partner, its upper bound, and what was then measured.
+
+    Only the 30 longest co-runs are drawn.
+
+    Example:
+        >>> report = ts.Lab().run(ts.workloads.examples()).wait()
+        >>> ts.widgets.predicted_vs_actual(report)
+    """
     frame = report.coruns().dropna(subset="slowdown")
     if frame.empty:
         return message("No two jobs took steps side by side for long enough to be timed.")
@@ -54,7 +61,14 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
 
 
 def held_out(evaluation: Evaluation) -> alt.LayerChart:
-    """Predicted against measured slowdown for pairs that the model had not seen: probed ones, if any."""
+    """Draw predicted against measured slowdown for the pairs that the model had not seen.
+
+    If any predictions were made with probes, only those are drawn.
+
+    Example:
+        >>> model = ts.fit(ts.datasets.bundled(), "completion")
+        >>> ts.widgets.held_out(model.evaluate())
+    """
     frame = evaluation.predictions().dropna(subset="upper")
     if frame.empty:
         return message("There is too little data to hold a family out.")

@@ -1,4 +1,4 @@
-"""A run as HTML: the table that the panel shows, and a page to keep."""
+"""A run as HTML: the table of jobs that the Run panel shows, and a standalone page to save."""
 
 import os
 from typing import Any
@@ -29,7 +29,14 @@ svg {{ display: block; margin: 2em 0; max-width: 100%; height: auto; }}</style>
 
 
 def save_report(report: Report, path: str | os.PathLike[str]) -> None:
-    """Write every job, the charts and the errors as one HTML file, with no script and no outside link."""
+    """Write a run's jobs, charts and errors as one HTML file, with no script and no outside link.
+
+    A file that is already at `path` is replaced.
+
+    Example:
+        >>> report = ts.Lab().run(ts.workloads.examples()).wait()
+        >>> ts.widgets.save_report(report, "report.html")
+    """
     if not isinstance(report, Report):
         raise InputError(
             f"save_report takes what run.wait() or run.status() returns, not {type(report).__name__}."
@@ -46,13 +53,14 @@ def save_report(report: Report, path: str | os.PathLike[str]) -> None:
 
 
 def job_table(jobs: pd.DataFrame, services: pd.DataFrame) -> Markup:
+    """Return an HTML table with a row for each job, from a report's `to_frame()` and `services()`."""
     served = {service.name: service for service in services.itertuples()}
     rows = (_service_cells(j, served[j.name]) if j.name in served else _cells(j) for j in jobs.itertuples())
     return markup.table(_HEADER, rows)
 
 
 def _service_cells(job: Any, service: Any) -> list[object]:
-    """Requests in place of steps, and latency in place of slowdown."""
+    """Return a service's row, which has requests in place of steps and latency in place of slowdown."""
     cells, limit = _cells(job), in_words(service.objective_s)
     cells[2:5] = f"{service.requests:,} requests", "", f"{service.statistic} -, {limit}"
     if service.requests:

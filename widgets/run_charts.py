@@ -24,7 +24,7 @@ from tensorshare.widgets.drawing import (
 )
 
 MOST_BARS, MOST_HISTORIES = 600, 16
-_MOST_PAUSES = 2400  # stretches of time, over all lanes
+_MOST_PAUSES = 2400  # Pauses are merged into about this many stretches of time, over all lanes.
 _WIDTH = 760
 _PAUSED = "#ffc53d"
 _OUTCOMES = {"alone": GREY, "shared": BLUE, "over its limit": ORANGE, "did not finish": "#7b5aa6"}
@@ -32,12 +32,20 @@ _NOT_STARTED = "No job has started yet."
 
 
 def run_timeline(report: Report) -> alt.LayerChart:
-    """Which jobs were on each device, and when the guard paused them. Of a long run, the latest 600."""
+    """Draw which jobs were on each device, and when the guard paused them.
+
+    Each bar is a segment, which lasts from a job's start or resumption until it ends or is suspended.
+    Only the latest 600 are drawn.
+
+    Example:
+        >>> run = ts.Lab().run(ts.workloads.examples())
+        >>> ts.widgets.run_timeline(run.wait())
+    """
     started = report.to_frame().dropna(subset="launch_s")
     if started.empty:
         return message(_NOT_STARTED)
-    stays = report.stays().rename(columns={"start_s": "launch_s"})
-    jobs = latest(started, MOST_BARS).drop(columns=["device", "launch_s", "end_s"]).merge(stays, on="name")
+    segments = report.stays().rename(columns={"start_s": "launch_s"})
+    jobs = latest(started, MOST_BARS).drop(columns=["device", "launch_s", "end_s"]).merge(segments, on="name")
     jobs = jobs.nlargest(MOST_BARS, "end_s").sort_values("launch_s")
     began, ended = jobs.launch_s.min(), jobs.end_s.max()
     unit, seconds = time_unit(ended)
@@ -45,13 +53,13 @@ def run_timeline(report: Report) -> alt.LayerChart:
     over = (jobs.state == "done") & (jobs.slowdown > jobs.max_slowdown)
     cases = [jobs.state.isin(UNFINISHED), over, jobs.partners.map(bool)]
     names = jobs.name.map(labels(jobs.name))
-    roomy = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
+    label_fits = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
     bars = jobs[["lane", "slowdown"]].assign(
         name=names,
         start=jobs.launch_s / seconds,
         end=jobs.end_s / seconds,
         ran=np.select(cases, list(_OUTCOMES)[:0:-1], "alone"),
-        roomy=roomy,
+        roomy=label_fits,
     )
     lanes = sorted(set(jobs.lane), key=lambda lane: (len(lane), lane))
     pauses = _pauses(report, jobs, (ended - began) / max(20, min(_WIDTH, _MOST_PAUSES // len(lanes))))
@@ -89,10 +97,15 @@ def run_timeline(report: Report) -> alt.LayerChart:
 
 
 def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Chart:
-    """Each job's slowdown over time against its limit, with the guard's pauses.
+    """Draw each job's slowdown over time against its limit, with the guard's pauses.
 
     Args:
-        names: Default: the 16 jobs that are running or ended last.
+        names: The jobs to draw. The default is up to 16 jobs: those that are running, and then those that
+            ended last. Services are left out.
+
+    Example:
+        >>> run = ts.Lab().run(ts.workloads.examples())
+        >>> ts.widgets.slowdown_history(run.wait(), ["loader-a", "loader-b"])
     """
     started = report.to_frame().dropna(subset="launch_s")
     started = started[~started.name.isin(report.services().name)]
@@ -156,7 +169,7 @@ def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Char
 
 
 def latest(jobs: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Those that are running and then those that ended last, in the run's order."""
+    """Return up to `most` started jobs in the run's order, preferring the running and then the last ended."""
     started = jobs.dropna(subset="launch_s")
     return started.loc[
         started.end_s.where(started.state != "running", np.inf).nlargest(most).index
@@ -168,7 +181,7 @@ def _origin(jobs: pd.DataFrame) -> str:
 
 
 def _lanes(jobs: pd.DataFrame) -> list[str]:
-    """Each job's device and the first lane on it that is free. `jobs` is in order of launch."""
+    """Give each row the first free lane on its device, and return the lanes. `jobs` is in launch order."""
     busy_until: dict[str, list[float]] = defaultdict(list)
     found = []
     for device, launch_s, end_s in zip(jobs.device, jobs.launch_s, jobs.end_s, strict=True):
@@ -180,7 +193,7 @@ def _lanes(jobs: pd.DataFrame) -> list[str]:
 
 
 def _stretches(history: pd.DataFrame) -> pd.DataFrame:
-    """Adds when the stretch up to each point began, and the share of it for which the job was paused."""
+    """Add when the stretch up to each point began, and the share of it for which the job was paused."""
     before = history.groupby("name")[["time_s", "paused_s"]].shift()
     share = (history.paused_s - before.paused_s) / (history.time_s - before.time_s).clip(lower=0.1)
     return history.assign(
@@ -189,7 +202,10 @@ def _stretches(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pauses(report: Report, jobs: pd.DataFrame, width_s: float) -> pd.DataFrame:
-    """Pauses that end in one stretch of `width_s` are drawn as one, as strongly as the strongest."""
+    """Return the pauses of each lane. Those that end in one stretch of `width_s` are merged into one.
+
+    A merged pause is drawn as strongly as the strongest of its parts.
+    """
     points = _stretches(report.history(jobs.name[jobs.paused_s > 0].unique()))
     points = points[points.share > 0].merge(jobs[["name", "lane", "launch_s", "end_s"]], on="name")
     points = points[(points.time_s > points.launch_s) & (points.start < points.end_s)]

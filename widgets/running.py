@@ -1,4 +1,4 @@
-"""A run as it goes, and its report."""
+"""The panel that follows a run as it goes, and then shows its report."""
 
 import time
 from collections.abc import Callable
@@ -38,10 +38,16 @@ _NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or cal
 
 
 class RunPanel(Panel):
-    """Progress, each job's slowdown against its limit, logs, and what can be done to a job; then the report.
+    """A live view of a run: its progress, each job's slowdown against its limit, logs, and then the report.
+
+    Its buttons suspend, resume, move, cancel and retry a job, and export the report.
 
     Args:
-        source: A run, or a lab: the panel then follows its latest run, and offers the earlier ones.
+        source: A run, or a lab. Given a lab, the panel follows its latest run and offers the earlier ones.
+
+    Example:
+        >>> run = ts.Lab().run(ts.workloads.examples())
+        >>> ts.widgets.RunPanel(run)
     """
 
     _live = True
@@ -51,7 +57,8 @@ class RunPanel(Panel):
             raise InputError(f"RunPanel takes a run or a lab, not {type(source).__name__}.")
         super().__init__(source.path if isinstance(source, Lab) else source)
         self._source, self._runs = source, dict[int, Run]()
-        self._final: tuple[int, str] | None = None  # the ended run that is drawn, and the job picked in it
+        # Once an ended run is drawn, this holds its id and the picked job, so that it is not drawn again.
+        self._final: tuple[int, str] | None = None
         self._which, self._job = (
             ipywidgets.Dropdown(**labelled("Run")),
             ipywidgets.Dropdown(**labelled("Job", "320px")),
@@ -94,7 +101,7 @@ class RunPanel(Panel):
 
     @property
     def run(self) -> Run | None:
-        """The one that is shown."""
+        """The run that is shown, or None if the panel has found none in its lab yet."""
         return self._source if isinstance(self._source, Run) else self._runs.get(self._which.value)
 
     def _act(self, action: Callable[[Run, str], object]) -> None:
@@ -104,7 +111,7 @@ class RunPanel(Panel):
             self._request()
 
     def _cancel_run(self) -> None:
-        """It takes a second press, since days of work may hang on it."""
+        """Cancel every job, but only on a second press, since days of work may be at stake."""
         sure = time.monotonic() < self._armed_until
         self._arm(not sure)
         if sure:
@@ -144,7 +151,7 @@ class RunPanel(Panel):
         return None if finished and run is self._source else EVERY_S
 
     def _draw(self, run: Run, finished: bool) -> str:
-        """Returns the job whose log it showed."""
+        """Show the run's status, and return the name of the job whose log is shown."""
         report = run.status()
         jobs = report.to_frame()
         self._summary.value = _summary(run.id, report, jobs, finished)

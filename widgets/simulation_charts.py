@@ -24,7 +24,15 @@ _COLOURS = [BLUE, ORANGE, "#8fd0f5", "#8c8c8c", "#009e73", "#cc79a7", "#b8a000",
 
 
 def timeline(simulation: Simulation) -> alt.LayerChart:
-    """Which jobs were on each device, and when. Of a long trace, the first 3,000 to start."""
+    """Draw which jobs were on each simulated device, and when.
+
+    Each bar is a segment, which lasts from a job's start or resumption until it ends or is suspended.
+    Only the first 3,000 to start are drawn.
+
+    Example:
+        >>> simulation = ts.simulate(ts.synthetic_trace(40), ts.datasets.bundled(), devices=4)
+        >>> ts.widgets.timeline(simulation)
+    """
     frame = simulation.to_frame()
     if frame.empty:
         return message("No jobs were simulated.")
@@ -63,7 +71,14 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
 
 
 def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
-    """The share of jobs that were slowed by no more than each amount, with the limit if all have one."""
+    """Draw the share of jobs that were slowed by no more than each amount, with a curve for each simulation.
+
+    If all jobs have the same limit, a line marks it.
+
+    Example:
+        >>> comparison = ts.compare(ts.synthetic_trace(40), ts.datasets.bundled(), devices=4)
+        >>> ts.widgets.slowdown_distribution(comparison)
+    """
     results = result.results if isinstance(result, Comparison) else [result]
     frames = [each.to_frame() for each in results]
     if frames[0].empty:
@@ -105,7 +120,12 @@ def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
 
 
 def tradeoff(comparison: Comparison) -> alt.LayerChart:
-    """Limits broken against GPU-hours saved, a point for each simulation. Best is bottom right."""
+    """Draw limits broken against GPU-hours saved, with a point for each simulation. Bottom right is best.
+
+    Example:
+        >>> comparison = ts.compare(ts.synthetic_trace(40), ts.datasets.bundled(), devices=4)
+        >>> ts.widgets.tradeoff(comparison)
+    """
     frame = comparison.to_frame().dropna(subset="gpu_hours_saved")
     if frame.empty:
         return message("No jobs were simulated.")
@@ -132,7 +152,7 @@ def tradeoff(comparison: Comparison) -> alt.LayerChart:
 
 
 def _labels(results: list[Simulation]) -> list[str]:
-    """The policy, and whatever else differs."""
+    """Label each simulation with its policy, and with any other setting in which the simulations differ."""
     varied = [
         name for name in Setting._fields[1:] if len({str(getattr(r.setting, name)) for r in results}) > 1
     ]

@@ -1,4 +1,4 @@
-"""Policies compared on a simulated cluster."""
+"""The panel that compares policies on a simulated cluster."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,19 +32,22 @@ _TABLES: dict[str, Callable[[], Measurements]] = {
     "Gavel's P100 (download)": partial(datasets.gavel, "p100"),
     "Gavel's K80 (download)": partial(datasets.gavel, "k80"),
 }
-_KNOWLEDGE = ["two model families in three", "nothing"]
+_PREDICTOR_CHOICES = ["two model families in three", "nothing"]
 _TICKED = ("tensorshare", "dedicated", "blind")
 _EMPTY = 'Press Compare: it runs no job. "dedicated" is one job on each GPU, and "blind" is always two.'
 
 
 class SimulatorPanel(Panel):
-    """Pick a trace, policies, a number of GPUs and a limit, and compare.
+    """A panel that compares policies on the trace, number of GPUs and slowdown limit that you pick.
 
     Args:
-        lab: Offer its measurements too, as the speeds to simulate.
+        lab: A lab whose measurements are also offered as the speeds to simulate.
 
     Attributes:
-        comparison: The latest, or None.
+        comparison: The result of the latest comparison, or None.
+
+    Example:
+        >>> ts.widgets.SimulatorPanel()
     """
 
     def __init__(self, lab: Lab | None = None) -> None:
@@ -56,7 +59,7 @@ class SimulatorPanel(Panel):
             placeholder="jobs.csv, with arrival_s and duration_s", **labelled("Path", "320px")
         )
         self._speeds = ipywidgets.Dropdown(options=list(self._tables), **labelled("Speeds"))
-        self._knows = ipywidgets.Dropdown(options=_KNOWLEDGE, **labelled("Measured at the start"))
+        self._predictor = ipywidgets.Dropdown(options=_PREDICTOR_CHOICES, **labelled("Measured at the start"))
         self._gpus = ipywidgets.IntText(4, **labelled("GPUs", "130px"))
         self._limit = ipywidgets.FloatText(1.3, step=0.05, **labelled("Limit", "130px"))
         self._policies = [
@@ -71,7 +74,7 @@ class SimulatorPanel(Panel):
         set_visible(self._path, False)
         controls = [
             row(self._trace, self._path, self._speeds),
-            row(self._gpus, self._limit, self._knows),
+            row(self._gpus, self._limit, self._predictor),
             row(*self._policies),
             row(self._compare, self._activity),
         ]
@@ -80,10 +83,11 @@ class SimulatorPanel(Panel):
     def _on_trace(self, _: object) -> None:
         set_visible(self._path, self._trace.value == _FILE)
         if self._trace.value.startswith("Philly") and not self._speeds.value.startswith("Gavel"):
-            self._speeds.value = _V100  # that trace names Gavel's models
+            self._speeds.value = _V100  # The Philly traces name Gavel's models.
 
     def _simulate(self) -> None:
-        from tensorshare import compare, fit  # scipy is slow to load, and the other panels may never need it
+        # These are imported late, since scipy is slow to load and the other panels may never need it.
+        from tensorshare import compare, fit
 
         policies = [box.description for box in self._policies if box.value]
         if not policies:
@@ -96,7 +100,7 @@ class SimulatorPanel(Panel):
             truth, model = self._tables[self._speeds.value](), None
             if not truth.slowdowns:
                 raise InputError("This lab has measured no pairs yet. Measure some, or choose other speeds.")
-            if self._knows.value != "nothing":
+            if self._predictor.value != "nothing":
                 model = fit(truth.hold_out(sorted(set(truth.families.values()))[2::3]), "xgboost")
             self.comparison = compare(
                 trace, truth, model, self._gpus.value, policies, self._limit.value, progress=progress

@@ -1,4 +1,4 @@
-"""Shows charts with no network, in the page's colours.
+"""Widgets that show charts with no network, in the page's colours.
 
 Altair's own `JupyterChart` blanks while it redraws, and gains a listener with each redraw, so it cannot
 show a chart that is live for days.
@@ -36,6 +36,7 @@ def _script() -> str:
 
 
 def svg_of(chart: alt.TopLevelMixin) -> str:
+    """Render a chart as SVG text, without fetching anything from the network."""
     return vl_convert.vegalite_to_svg(_spec(chart), vl_version=_VEGA_LITE, allowed_base_urls=[])
 
 
@@ -44,8 +45,15 @@ def _spec(chart: alt.TopLevelMixin) -> str:
 
 
 class ChartView(anywidget.AnyWidget):
+    """A widget that draws Vega-Lite charts in the browser, with its own copy of Vega.
+
+    Attributes:
+        specs: The specification of each chart, as JSON text.
+        clicked: The job and the partner of the heatmap cell that was last clicked. The browser sets it.
+        limit: The position of a heatmap's slider, or None until the browser has set it.
+    """
+
     specs = traitlets.List(traitlets.Unicode()).tag(sync=True)
-    # Set by the browser, for a heatmap: the job and partner last clicked, and where the slider stands.
     clicked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     limit = traitlets.Float(None, allow_none=True).tag(sync=True)
     _css = _CSS
@@ -61,7 +69,8 @@ class Charts(ipywidgets.VBox):
     view = traitlets.Instance(ChartView, allow_none=True)
 
     def draw(self, *charts: alt.TopLevelMixin) -> None:
-        if charts and self.view is None and self.comm:  # a refresh may outlast its panel
+        """Show these charts in place of the earlier ones. A call with no charts clears the view."""
+        if charts and self.view is None and self.comm:  # A refresh may outlast its panel.
             self.view = ChartView()
             self.children = [self.view]
         if self.view:
@@ -69,19 +78,25 @@ class Charts(ipywidgets.VBox):
 
 
 class _Shown(ChartView):
+    """The widget that `show` returns. Its output includes a PNG, which a saved notebook keeps."""
+
     def __repr__(self) -> str:
         return "A chart."
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         picture = vl_convert.vegalite_to_png(self.specs[0], vl_version=_VEGA_LITE, allowed_base_urls=[])
-        small = io.BytesIO()  # with a palette, a fifth of the size
+        small = io.BytesIO()  # With a palette, the picture takes a fifth of the size.
         Image.open(io.BytesIO(picture)).convert("RGB").quantize().save(small, "PNG", optimize=True)
         return {**shown, "image/png": base64.b64encode(small.getvalue()).decode()}, metadata
 
 
 def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:
-    """Display a chart with no network, in the notebook's theme. A saved notebook keeps a picture of it."""
+    """Display a chart with no network, in the notebook's theme. A saved notebook keeps a picture of it.
+
+    Example:
+        >>> ts.widgets.show(ts.widgets.pipeline_timeline(ts.pipeline_schedule()))
+    """
     if not isinstance(chart, alt.TopLevelMixin):
         raise InputError(f"show takes an Altair chart, not {type(chart).__name__}.")
     view = _Shown()

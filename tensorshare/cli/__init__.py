@@ -1,4 +1,4 @@
-"""The `tensorshare` command. But for `doctor`, it only calls the API and shows its results."""
+"""The `tensorshare` command. Except for `doctor`, it only calls the API and shows its results."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from tensorshare.core.errors import DeviceError, InputError, TensorShareError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` (by default the process's arguments) names, and return its exit code."""
     args = parser().parse_args(argv)
     try:
         code: int = args.action(args)
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             "\ntensorshare: interrupted. Queued jobs go on; `tensorshare cancel` ends them.", file=sys.stderr
         )
         return INTERRUPTED
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # The reader of the output has gone, as happens under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     return code

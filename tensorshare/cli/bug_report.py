@@ -57,6 +57,11 @@ def create(given: str | None) -> Iterator[TextIO]:
 
 
 def write(file: TextIO, facts: Mapping[str, str], findings: Sequence[Finding], evidence: str) -> None:
+    """Write the masked report: facts about the machine, then the findings, and then the evidence.
+
+    Raises:
+        TensorShareError: The file cannot be written, as on a full disk.
+    """
     head = [f"{name}: {value}" for name, value in (_machine() | dict(facts)).items()]
     parts = [
         "# tensorshare doctor --full",
@@ -90,7 +95,7 @@ def _version(library: str) -> str:
 
 
 def evidence(lab: Path, titles: Mapping[int, str]) -> str:
-    """The events and log tails of these runs, which `titles` names by number."""
+    """Return the events and log tails of the runs in `titles`, which maps a run's number to its title."""
     if not titles:
         return ""
     parts = []

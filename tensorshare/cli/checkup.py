@@ -1,4 +1,4 @@
-"""`doctor --full`: the quick checks and then the trials, under one deadline, with a report at the end."""
+"""The `doctor --full` command, which runs the quick checks and the trials under one deadline, and reports."""
 
 import os
 import shutil
@@ -29,23 +29,28 @@ QuickChecks = Callable[[], Iterator[Finding]]
 
 
 class Stage(NamedTuple):
-    """What the findings from here on are about. `run` is its number in the temporary lab."""
+    """A message that names what the following findings are about.
+
+    Attributes:
+        run: The number of the trial's run in the temporary lab, or None for the quick checks.
+    """
 
     title: str
     run: int | None = None
 
 
 class Facts(NamedTuple):
-    """Lines for the head of the report."""
+    """A message that carries named lines for the head of the report."""
 
     by_name: dict[str, str]
 
 
 class Checkup:
-    """What has been found so far. Without `--json`, each finding is printed as it comes.
+    """The findings and facts gathered so far. Without `--json`, each finding is printed as it comes.
 
     Attributes:
-        suspects: The trials, by run, whose events and logs go into the report.
+        suspects: The title, by run number, of each trial with a warning or a fault. Their events and logs
+            go into the report.
     """
 
     def __init__(self, args: Namespace) -> None:
@@ -55,6 +60,7 @@ class Checkup:
         self.suspects: dict[int, str] = {}
 
     def take(self, message: object) -> None:
+        """Record a `Finding`, `Stage` or `Facts` message, and print it if it is a finding or a stage."""
         if isinstance(message, Facts):
             self.facts |= message.by_name
         elif isinstance(message, Stage):
@@ -90,9 +96,9 @@ def checkup(args: Namespace, quick: QuickChecks) -> int:
                 finished = _follow(child, found, began + DEADLINE_S)
             finally:
                 ignore_interrupts()
-                left = child.end((folder / STOP).touch)
-            if left:
-                detail = f"processes {', '.join(map(str, left))} outlived SIGKILL"
+                survivors = child.end((folder / STOP).touch)
+            if survivors:
+                detail = f"processes {', '.join(map(str, survivors))} outlived SIGKILL"
                 found.take(
                     Finding("clean-up", "fault", detail, "They may be stuck in the driver. See dmesg.")
                 )
@@ -132,7 +138,7 @@ def _follow(child: Child, found: Checkup, deadline: float) -> bool:
 
 
 def _examine(args: Namespace, quick: QuickChecks, folder: Path) -> Iterator[Finding | Stage | Facts]:
-    """This runs in the child process."""
+    """Run the quick checks and then the trials, and yield their messages. This runs in the child process."""
     if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:  # A job that is killed leaves its temporary files.
         os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     try:
@@ -172,7 +178,7 @@ def _trials(args: Namespace, folder: Path) -> Iterator[Finding | Stage | Facts]:
 
 
 def _least_used(lab: ts.Lab) -> tuple[DeviceInfo, float | None]:
-    """The device that is likeliest to be free, and its memory in MiB."""
+    """Return the device that is likeliest to be free, and its memory in MiB if that is known."""
 
     def use(row: dict[str, float | None]) -> tuple[bool, float, float]:
         lost = row["total_memory_mib"] is None

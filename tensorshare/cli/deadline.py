@@ -1,4 +1,4 @@
-"""Runs work that may hang in a child process, and afterwards ends every process that it has started."""
+"""A child process for work that may hang. Ending it also ends every process that the work started."""
 
 import multiprocessing
 import os
@@ -19,7 +19,11 @@ _ENDING = (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hasattr(signal, "
 
 
 class Child:
-    """A process that sends back what `work` yields. A call into a stuck driver cannot be ended otherwise."""
+    """A process that sends back what `work` yields. A call into a stuck driver cannot be ended otherwise.
+
+    Args:
+        mark: A unique value for an environment variable, by which the child's descendants are found.
+    """
 
     def __init__(self, work: Callable[[], Iterable[object]], mark: str) -> None:
         context, self._mark = multiprocessing.get_context("fork"), mark
@@ -38,26 +42,35 @@ class Child:
             outbox.send(None)
 
     def messages(self, deadline: float) -> Iterator[object]:
-        """Raises TimeoutError at the deadline, and EOFError if the child dies."""
+        """Yield what the child sends, until its work is done.
+
+        Raises:
+            TimeoutError: `time.monotonic()` has reached `deadline`.
+            EOFError: The child has died.
+        """
         while self._inbox.poll(max(0.0, deadline - time.monotonic())):
             if (message := self._inbox.recv()) is None:
                 return
             yield message
         raise TimeoutError
 
-    def end(self, ask_to_leave: Callable[[], object]) -> list[int]:
-        """End the child and all that it started, and return the ids of any processes that survive that."""
+    def end(self, ask_to_exit: Callable[[], object]) -> list[int]:
+        """End the child and all that it started, and return the ids of any processes that survive that.
+
+        Args:
+            ask_to_exit: A function that asks the jobs to exit. They get a few seconds before they are killed.
+        """
         self._process.kill()
         self._process.join(1.0)
-        ask_to_leave()  # A job that leaves between two steps has no work in flight.
+        ask_to_exit()  # A job that exits between two steps has no work in flight.
         kill_at = time.monotonic() + _GRACE_S
-        while (left := self._started()) and time.monotonic() < kill_at + _KILLING_S:
-            for process in left if time.monotonic() > kill_at else ():
+        while (survivors := self._started()) and time.monotonic() < kill_at + _KILLING_S:
+            for process in survivors if time.monotonic() > kill_at else ():
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(_POLL_S)
         stuck = self._process.pid if self._process.is_alive() else None
-        return [process.pid for process in left] + ([stuck] if stuck else [])
+        return [process.pid for process in survivors] + ([stuck] if stuck else [])
 
     def _started(self) -> list[psutil.Process]:
         found = psutil.process_iter(["environ"])
@@ -66,7 +79,10 @@ class Child:
 
 @contextmanager
 def interrupted_once() -> Iterator[Callable[[], None]]:
-    """Treat SIGTERM and a hang-up as Ctrl-C. After one of them, or a call of what this gives, ignore all."""
+    """Treat SIGTERM and a hang-up as Ctrl-C within the block, and ignore all three after the first arrives.
+
+    The function that this yields starts ignoring them at once.
+    """
 
     def ignore() -> None:
         for number in _ENDING:
@@ -78,7 +94,7 @@ def interrupted_once() -> Iterator[Callable[[], None]]:
 
     before = {number: signal.getsignal(number) for number in _ENDING}
     for number, handler in before.items():
-        if handler != signal.SIG_IGN:  # nohup asks for that.
+        if handler != signal.SIG_IGN:  # A signal that is already ignored, as under nohup, remains so.
             signal.signal(number, interrupt)
     try:
         yield ignore

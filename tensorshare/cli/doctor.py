@@ -1,4 +1,4 @@
-"""What works on this machine, and how to fix what does not."""
+"""The `doctor` command, which checks what works on this machine and says how to fix what does not."""
 
 import re
 import shutil
@@ -108,12 +108,15 @@ def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:
         return
     with_gpus = {name.partition("@")[2] for name in lab.devices if name.startswith("cuda")}
     for machine, finding in survey.on_each(cluster, partial(_trial, bool(with_gpus))).items():
-        if machine in with_gpus or not with_gpus:  # no job runs on the others
+        if machine in with_gpus or not with_gpus:  # If any machine has a GPU, no job runs on the others.
             yield finding._replace(check=f"steps on {machine}")
 
 
 def _trial(on_gpu: bool) -> Finding:
-    """Three real steps with the `python` that a job would get, under the hook. It needs no free device."""
+    """Check that the hook counts three real steps in the `python` that a job would get.
+
+    The check needs no free device.
+    """
     python = jobs_python()
     launch = prepare(ts.Job([python, "-c", _TRAINING]), dry_run=False)
     with tempfile.TemporaryDirectory(prefix="tensorshare-doctor-") as path:

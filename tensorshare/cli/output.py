@@ -16,7 +16,10 @@ OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 
 def rows(table: Table) -> list[dict[str, Any]]:
-    """JSON has no NaN and no infinity, so an unknown figure and "no limit" are both null."""
+    """Return a table's rows as dicts that are fit for JSON.
+
+    JSON has no NaN and no infinity, so an unknown figure and "no limit" both become None.
+    """
     header, cells = table.cells()
     return [
         dict(zip(header, [None if v != v or v == math.inf else v for v in row], strict=True)) for row in cells
@@ -24,24 +27,31 @@ def rows(table: Table) -> list[dict[str, Any]]:
 
 
 def described(table: Table, key: str, **more: object) -> dict[str, Any]:
+    """Return a table as a JSON object, with its heading, its notes, and its rows under `key`."""
     return {**more, "heading": table.heading, key: rows(table), "notes": list(table.notes)}
 
 
 def emit(args: Namespace, data: object, text: object) -> None:
+    """Print `data` as JSON if `--json` was given, and otherwise print `text`."""
     plain = printable(text).replace("rows are in .to_frame()", "rows are in --json")
     print(json.dumps(data) if args.json else plain)
 
 
 def printable(text: object) -> str:
-    """A job's name or log must not steer the terminal."""
+    """Drop colour codes and mask control characters, so that a name or a log cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"\x1b\[[\d;]*m", "", str(text)))
 
 
 def progress(args: Namespace) -> Progress:
+    """Tell whether to show a progress bar, which needs a terminal and no `--json`."""
     return not args.json and sys.stderr.isatty()
 
 
 def verdict(report: Report) -> int:
+    """Return the exit code for a run. A job that ended unfinished outranks one that has yet to end.
+
+    OVER_LIMIT is returned only if every job is done.
+    """
     jobs = rows(report)
     if any(job["state"] in UNFINISHED for job in jobs):
         return FAILED

@@ -12,6 +12,7 @@ _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failur
 
 
 def parser() -> argparse.ArgumentParser:
+    """Build the argument parser. Each command takes its name and its help text from its action."""
     top = argparse.ArgumentParser(
         "tensorshare", description=tensorshare.__doc__, epilog=_EXITS, allow_abbrev=False
     )

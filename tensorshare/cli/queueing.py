@@ -1,4 +1,4 @@
-"""The commands that start something."""
+"""The commands that start work: `run`, `submit`, `profile` and `simulate`."""
 
 import io
 import sys
@@ -67,10 +67,12 @@ def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
 
 
 def _given(args: Namespace, names: Any) -> dict[str, Any]:
+    """Return the values of the named flags, leaving out those that are None."""
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def _jobs(args: Namespace) -> list[ts.Job]:
+    """Build the jobs from `--file`, or from the command and any `--grid`."""
     options, words = with_objective(_given(args, OPTIONS)), args.command[args.command[:1] == ["--"] :]
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")

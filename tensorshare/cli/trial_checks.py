@@ -1,4 +1,4 @@
-"""Compares what tensorshare reported of each trial job with that job's own account. It runs nothing."""
+"""Checks of what tensorshare reported of each trial job against that job's own account. They run nothing."""
 
 import json
 import statistics
@@ -26,6 +26,13 @@ Row = Mapping[str, Any]
 
 
 class Step(NamedTuple):
+    """One training step, as the trial job timed it.
+
+    Attributes:
+        ended_at: When the step ended, on the machine's monotonic clock.
+        busy_s: For how long the step kept the device busy.
+    """
+
     ended_at: float
     busy_s: float
     epoch: int
@@ -36,11 +43,14 @@ class Account:
     """A trial job's own figures, as `trial_script.py` writes them.
 
     Attributes:
+        about: The job's versions of Python, torch and CUDA.
         cards: The UUID of each card that torch sees. It is empty in releases of torch that give none.
-        load: The matrix width, and the products in a step.
-        pids, resident_mib: Of the main process, and then of each loader worker.
-        reserved_mib: The peak of torch's CUDA allocator.
-        granted_mib, refused_mib: The last allocation that succeeded, and the one that failed.
+        load: The matrix width, and the number of matrix products in a step.
+        pids: The ids of the main process, and then of each loader worker.
+        resident_mib: The resident memory of each process in `pids`.
+        reserved_mib: The peak of torch's CUDA allocator, or None on a CPU core.
+        granted_mib: The size of the last allocation that succeeded.
+        refused_mib: The size of the allocation that failed.
     """
 
     steps: Sequence[Step] = ()
@@ -57,9 +67,11 @@ class Account:
 
     @classmethod
     def read(cls, path: Path) -> "Account":
+        """Read the account that a job has written so far. A missing file gives an empty account."""
         figures: dict[str, Any] = {}
         steps = []
-        for line in path.read_text().split("\n")[:-1] if path.exists() else ():  # The last may be unfinished.
+        # The last line is dropped, because the job may not have finished writing it.
+        for line in path.read_text().split("\n")[:-1] if path.exists() else ():
             figures |= json.loads(line)
             if "step" in figures:
                 steps.append(Step(*figures.pop("step")))
@@ -67,27 +79,28 @@ class Account:
 
     @property
     def ends(self) -> list[float]:
+        """The time at which each step ended."""
         return [step.ended_at for step in self.steps]
 
     @property
     def step_s(self) -> float:
-        """The mean step, without the breaks between epochs."""
+        """The mean step time, without the breaks between epochs."""
         return statistics.fmean(
             b.ended_at - a.ended_at for a, b in pairwise(self.steps) if a.epoch == b.epoch
         )
 
     @property
     def pace_s(self) -> float:
-        """The mean step, with every break and pause."""
+        """The mean step time, including every break and pause."""
         return (self.steps[-1].ended_at - self.steps[0].ended_at) / (len(self.steps) - 1)
 
     def profiled(self, count: int | None) -> "Account":
-        """Only the steps that a profile of `count` steps rests on, since the machine's speed may drift."""
+        """Keep only the steps that a profile of `count` steps rests on, as the machine's speed may drift."""
         warm = [step for step in self.steps if step.ended_at >= self.steps[0].ended_at + WARM_UP_S]
         return replace(self, steps=warm[: count + 1]) if count and 2 < count < len(warm) else self
 
     def standstills(self, since: float, until: float) -> list[tuple[float, float]]:
-        """The stretches of that period in which the job took no step for longer than a step can explain."""
+        """Return the stretches of that period in which the job stood still for longer than a step takes."""
         inside = [at for at in self.ends if since < at < until]
         return [
             (began, ended) for began, ended in pairwise([since, *inside, until]) if ended - began > _STILL_S
@@ -109,11 +122,12 @@ class Outcome(NamedTuple):
         )
 
 
-def _judged(check: str, sound: bool, detail: str) -> Finding:
-    return Finding(check, "ok" if sound else "fault", detail)
+def _judged(check: str, passed: bool, detail: str) -> Finding:
+    return Finding(check, "ok" if passed else "fault", detail)
 
 
 def loaders(job: Outcome, epochs: int) -> Finding:
+    """Check that the job ended well, with loader workers and a validation pass in every epoch."""
     workers = max(0, len(job.own.pids) - 1)
     detail = f"{job.own.validations} of {epochs} epochs were validated, with {workers} loader workers"
     if job.row["state"] != "done":
@@ -124,6 +138,7 @@ def loaders(job: Outcome, epochs: int) -> Finding:
 
 
 def placement(own: Account, booked: DeviceInfo) -> Finding:
+    """Check that the job saw the core or card that was booked for it, and no other."""
     if booked.core is not None:
         detail = f"core {booked.core} was booked, and the job had cores {list(own.cores)}"
         detail += f" and {len(own.cards)} GPUs" if own.cards else ""
@@ -139,12 +154,17 @@ def placement(own: Account, booked: DeviceInfo) -> Finding:
 
 
 def step_count(job: Outcome) -> Finding:
+    """Check that tensorshare counted exactly as many steps as the job took."""
     counted, taken = job.row["steps_done"], len(job.own.steps)
     return _judged("step count", counted == taken > 0, f"{counted} reported, {taken} by the job's own count")
 
 
 def step_time(profile: Row, own: Account) -> Finding:
-    """A profile leaves the break between two epochs out only if it is long, so either reading is right."""
+    """Check the profile's step time against the job's own clock.
+
+    A profile leaves out the break between two epochs only if it is long, so the job's step time is
+    accepted with or without the breaks.
+    """
     reported_s = profile.get("step_s")
     if not reported_s:
         return Finding(
@@ -159,7 +179,10 @@ def step_time(profile: Row, own: Account) -> Finding:
 
 
 def busy_share(profile: Row, own: Account) -> Finding:
-    """A wrong share only misleads the first prediction for a pair, so it is a warning."""
+    """Check the profile's busy share against the job's own timing.
+
+    A wrong share only misleads the first prediction for a pair, so it is a warning and not a fault.
+    """
     share = statistics.median(step.busy_s for step in own.steps) / own.step_s
     reported, by_job = profile.get("busy_share"), f"{share:.0%} by the job's own timing"
     if reported is None:
@@ -171,6 +194,7 @@ def busy_share(profile: Row, own: Account) -> Finding:
 
 
 def memory(profile: Row, own: Account) -> Finding:
+    """Check that the profile's peak memory lies in the range that the job's own figures allow."""
     reported, resident = profile.get("peak_memory_mib"), sum(own.resident_mib)
     if own.reserved_mib is None:  # Workers share pages with the main process, so the sum is an upper bound.
         least, most = 0.8 * own.resident_mib[0], 1.25 * resident
@@ -185,6 +209,7 @@ def memory(profile: Row, own: Account) -> Finding:
 
 
 def sharing(first: Outcome, second: Outcome) -> Finding:
+    """Check that two jobs overlapped, were reported as partners, and had their steps counted exactly."""
     pair = (first, second)
     if failed := [job.ending for job in pair if job.row["state"] != "done" or not job.own.steps]:
         return Finding("sharing", "fault", "; ".join(failed))
@@ -200,7 +225,7 @@ def sharing(first: Outcome, second: Outcome) -> Finding:
 
 
 def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding:
-    """The pause was asked for from `since` to `until`."""
+    """Check that a job that was paused from `since` to `until` stood still, while its partner went on."""
     asked_s, reported_s, ends = until - since, job.row["paused_s"], job.own.ends
     still_s = max((b - a for a, b in pairwise(ends) if a < until and b > since), default=0.0)
     detail = f"{asked_s:.1f} s asked for, {reported_s:.1f} s reported"
@@ -214,7 +239,11 @@ def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding
 
 
 def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
-    """The guard was to hold `job` to its limit by pausing `partner`. `solo_step_s` is the first trial's."""
+    """Check that the guard held `job` to its limit by pausing `partner`.
+
+    Args:
+        solo_step_s: The step time in the first trial, where a job ran alone.
+    """
     if job.row["state"] != "done" or len(job.own.steps) < 2:
         return Finding("throttling", "fault", job.ending)
     since, *_, until = job.own.ends
@@ -239,7 +268,12 @@ def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
 
 
 def cancel(job: Outcome, left: int, seconds: float) -> Finding:
-    """`left` of the job's processes were still alive when the cancel returned, after `seconds`."""
+    """Check that cancelling a running job ended all of its processes.
+
+    Args:
+        left: How many of the job's processes were still alive when the cancel returned.
+        seconds: How long the cancel took.
+    """
     if job.row["state"] != "cancelled" or not job.own.pids:
         return Finding("cancel", "fault", f"a running job was to be cancelled; {job.ending}")
     return _judged(
@@ -248,7 +282,7 @@ def cancel(job: Outcome, left: int, seconds: float) -> Finding:
 
 
 def out_of_memory(job: Outcome, fitting_mib: int, cap_mib: int | None) -> Finding:
-    """The job asked for `fitting_mib`, which it was to get, and then for too much."""
+    """Check that the job got `fitting_mib`, was refused more, and was reported as out of memory."""
     own, under = job.own, f"under a cap of {cap_mib:,} MiB, " if cap_mib else ""
     if not own.refused_mib or own.granted_mib != fitting_mib:
         detail = f"{under}the job got {own.granted_mib:,} MiB, and was to get {fitting_mib:,}; {job.ending}"

@@ -25,15 +25,19 @@ WORK_S = 0.015  # Each step keeps the device busy for about this long.
 
 
 class Trial:
+    """One trial job, which trains or allocates as its flags say, and writes its own account."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.on_gpu = args, torch.cuda.is_available()
         self.device = "cuda" if self.on_gpu else "cpu"
 
     def note(self, **figures: object) -> None:
+        """Append these figures to the account, as one line of JSON."""
         with self.args.account.open("a") as file:
             file.write(json.dumps(figures) + "\n")
 
     def describe(self) -> None:
+        """Record the versions of Python, torch and CUDA, and the cores and cards that the job can use."""
         about = f"Python {platform.python_version()}, torch {torch.__version__}, CUDA {torch.version.cuda}"
         print(about, "on", self.device, flush=True)
         self.note(about=about, cores=sorted(os.sched_getaffinity(0)))
@@ -43,10 +47,10 @@ class Trial:
 
     def allocate(self) -> None:
         """Ask for each amount in turn. No page is written to, so the host's memory is never filled."""
-        held = []
+        tensors = []
         for mib in self.args.allocate:
             try:
-                held.append(torch.empty(mib * MIB, dtype=torch.uint8, device=self.device))
+                tensors.append(torch.empty(mib * MIB, dtype=torch.uint8, device=self.device))
             except RuntimeError:
                 self.note(refused_mib=mib)
                 raise
@@ -65,6 +69,10 @@ class Trial:
         return width, max(1, round(WORK_S / min(timings)))
 
     def train(self) -> None:
+        """Train a tiny model under a steady load of matrix products, and record every step.
+
+        Training ends early once an `--until` file exists, or the doctor's process has gone.
+        """
         args, device = self.args, self.device
         width, passes = args.load or self.calibrate()
         self.note(load=[width, passes])
@@ -101,6 +109,7 @@ class Trial:
         del ballast
 
     def note_memory(self) -> None:
+        """Record the resident memory of the job and its loader workers, and the CUDA allocator's peak."""
         pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
         pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
         self.note(
@@ -111,21 +120,24 @@ class Trial:
 
 
 class BusyMeter:
-    """Times the device's work for one step: by CUDA events on a GPU, and on a core by all of its CPU time."""
+    """A timer of the device's work in one step. It uses CUDA events on a GPU, and all CPU time on a core."""
 
     def __init__(self, on_gpu: bool) -> None:
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if on_gpu else []
         self._cpu_s = time.process_time()
 
     def start(self) -> None:
+        """Mark the start of a step's work on the GPU. On a core this does nothing."""
         if self._events:
             self._events[0].record()
 
     def stop(self) -> None:
+        """Mark the end of a step's work on the GPU. On a core this does nothing."""
         if self._events:
             self._events[1].record()
 
     def seconds(self) -> float:
+        """Return the GPU's time from `start` to `stop`, or on a core the CPU time since the last call."""
         if not self._events:
             before_s, self._cpu_s = self._cpu_s, time.process_time()
             return self._cpu_s - before_s
@@ -139,6 +151,7 @@ def _loader(batches: int) -> Any:
 
 
 def main() -> None:
+    """Run one trial job, as the command line describes it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("account", type=Path, help="the file for the job's own figures")
     parser.add_argument("--epochs", type=int, default=1)

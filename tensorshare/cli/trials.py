@@ -22,7 +22,7 @@ from tensorshare.core.records import ENDED, DeviceInfo
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
 
 LAB, STOP = "lab", "stop"  # These are in the trials' folder. Every job ends at its next step after STOP.
-HELD_S = 10.0  # The trials are given up once the device has been taken for this long.
+HELD_S = 10.0  # The trials are given up once the device has had a hold for this long.
 EPOCHS, BATCHES = 2, 70
 PAUSE_S = 4.0
 LIMIT, GUARDED_STEPS = 1.15, 200
@@ -33,14 +33,14 @@ _IMPOSSIBLE_MIB = 2**40  # No machine has this much address space, so the alloca
 
 
 class DeviceHeld(Exception):
-    """No trial job can start, because the device is someone else's for now."""
+    """Raised when no trial job can start because the device has a hold, as when someone else is using it."""
 
 
 class Trials:
-    """Each trial is one run, whose jobs all share the first one's workload key, and so its profile.
+    """The trials, each of which is one run. All jobs share the first one's workload key, and so its profile.
 
     Attributes:
-        solo: The first job's account, once it has trained to its end.
+        solo: The first job's account, or None until that job has trained to its end.
     """
 
     def __init__(self, folder: Path, device: DeviceInfo, beside_others: bool) -> None:
@@ -52,6 +52,7 @@ class Trials:
         self.solo: Account | None = None
 
     def alone(self) -> Iterator[Finding]:
+        """Train one job alone, and check its loaders, placement, step count and profile."""
         ballast_mib = 512 if self._device.core is None else 64
         job = self._job("alone", "--epochs", EPOCHS, "--batches", BATCHES, "--ballast-mib", ballast_mib)
         run = self._lab.run(job)
@@ -68,6 +69,7 @@ class Trials:
         yield checks.memory(profile, self.solo)
 
     def together(self) -> Iterator[Finding]:
+        """Run two jobs on the device, pause one for a while, and check the sharing and the pause."""
         names, flag, enough = ("paused", "partner"), self._folder / "pause", self._folder / "enough"
         jobs = [self._job(name, "--until", enough, max_slowdown=math.inf) for name in names]
         run = self._lab.run(jobs, _pausing_while(flag, "paused"))
@@ -91,7 +93,11 @@ class Trials:
         yield checks.pause(paused, partner, since, until)
 
     def guarded(self) -> Iterator[Finding]:
-        """The hog never waits for input, though its profile says so. Only the guard can keep the limit."""
+        """Check that the guard holds a job to its limit beside a hog, and that a cancel ends the hog.
+
+        The hog never waits for input, though its profile says that it does, so only the guard can keep
+        the limit.
+        """
         assert self.solo
         job = self._job("guarded", "--batches", GUARDED_STEPS, steps=GUARDED_STEPS, max_slowdown=LIMIT)
         run = self._lab.run([job, self._job("hog", "--wait-s", 0, max_slowdown=math.inf)])
@@ -104,7 +110,10 @@ class Trials:
         yield checks.cancel(self._outcome(run, "hog"), len(left), time.monotonic() - began)
 
     def greedy(self) -> Iterator[Finding]:
-        """On a GPU the job runs into a cap, so that the card is never filled."""
+        """Check that a job that asks for too much memory is reported as out of memory.
+
+        On a GPU the job runs into a cap, so that the card is never filled.
+        """
         cap_mib = CAP_MIB if self._device.core is None else None
         amounts = (CAP_MIB // 2, 2 * CAP_MIB if cap_mib else _IMPOSSIBLE_MIB)
         run = self._lab.run(self._job("greedy", "--allocate", *amounts, memory_cap_mib=cap_mib))
@@ -137,7 +146,7 @@ class Trials:
             time.sleep(_POLL_S)
 
 
-# What each trial tries, in order. The later ones need the first one's figures.
+# The trials run in this order, under these titles. The later ones need the first one's figures.
 TRIALS: dict[str, Callable[[Trials], Iterator[Finding]]] = {
     "two epochs with loader workers and validation": Trials.alone,
     "two jobs together, and a pause": Trials.together,
@@ -147,12 +156,12 @@ TRIALS: dict[str, Callable[[Trials], Iterator[Finding]]] = {
 
 
 def jobs_python() -> str:
-    """The interpreter that a command such as `python train.py` would get."""
+    """Return the path of the interpreter that a command such as `python train.py` would get."""
     return str(Path(shutil.which("python") or sys.executable).absolute())
 
 
 def _pausing_while(flag: Path, name: str) -> Callable[[ClusterView], Plan]:
-    """A policy that starts every job at once, and pauses the one of that name while `flag` exists."""
+    """Return a policy that starts every job at once, and pauses the named one while `flag` exists."""
 
     def pausing(view: ClusterView) -> Plan:
         plan = {}

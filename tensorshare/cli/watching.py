@@ -1,4 +1,4 @@
-"""The commands about runs that are in the queue, or have been."""
+"""The commands that show or steer the runs that a lab already has."""
 
 import sys
 import time
@@ -59,7 +59,8 @@ def cancel(args: Namespace) -> int:
         wanted = [(run, None) for run in (lab.runs() if args.run is None else [run_of(lab, args.run)])]
     else:
         wanted = [(run_of(lab, args.run, name), name) for name in args.names]
-    for run, name in reversed(wanted):  # the latest first, or it would start as the earlier ones end
+    # The latest run is cancelled first, or its jobs would start as those of the earlier runs end.
+    for run, name in reversed(wanted):
         cancelled += [{"run": run.id, "name": ended} for ended in run.cancel(name)]
     emit(args, {"cancelled": cancelled}, f"{len(cancelled):,} cancelled.")
     return OK
@@ -107,11 +108,13 @@ def report(args: Namespace) -> int:
 
 
 def show_report(args: Namespace, run: Run, outcome: Report) -> int:
+    """Print a run's report, and return the exit code that it calls for."""
     emit(args, described(outcome, "jobs", run=run.id), f"Run {run.id}: {outcome}")
     return verdict(outcome)
 
 
 def waited(args: Namespace, run: Run) -> Report:
+    """Wait for the run to end, and return its report. Show progress, and print each device hold once."""
     told: list[str] = []
     with reporting(progress(args)) as tell:
         while not run.finished:
@@ -126,13 +129,18 @@ def waited(args: Namespace, run: Run) -> Report:
 
 
 def lab_of(args: Namespace) -> ts.Lab:
+    """Open the lab that the command's flags describe."""
     return ts.Lab(
         args.lab, args.devices, beside_others=args.beside_others, cluster=args.cluster, shared=args.shared
     )
 
 
 def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:
-    """The run of that number, or else the latest, that has a job of that name."""
+    """Return the latest run that has this number and a job of this name. None matches any run.
+
+    Raises:
+        InputError: The lab has no such run.
+    """
     for run in reversed(lab.runs()):
         if number in (None, run.id) and (name is None or name in run):
             return run
