@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tensorshare.api.results.report import Report
-from tensorshare.core.records import UNFINISHED
+from tensorshare.core.records import ENDED_EARLY
 from tensorshare.widgets.drawing import (
     BLUE,
     GREY,
@@ -51,7 +51,7 @@ def run_timeline(report: Report) -> alt.LayerChart:
     unit, seconds = time_unit(ended)
     jobs = jobs.assign(lane=_lanes(jobs))
     over = (jobs.state == "done") & (jobs.slowdown > jobs.max_slowdown)
-    cases = [jobs.state.isin(UNFINISHED), over, jobs.partners.map(bool)]
+    cases = [jobs.state.isin(ENDED_EARLY), over, jobs.partners.map(bool)]
     names = jobs.name.map(labels(jobs.name))
     label_fits = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
     bars = jobs[["lane", "slowdown"]].assign(

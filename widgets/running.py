@@ -13,7 +13,7 @@ from tensorshare.api.lab import Lab
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
-from tensorshare.core.records import ENDED, UNFINISHED
+from tensorshare.core.records import ENDED, ENDED_EARLY
 from tensorshare.widgets import markup
 from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
@@ -168,7 +168,7 @@ class RunPanel(Panel):
             set_visible(widget, len(run.devices) > 1)
         for job in jobs[jobs.name == picked].itertuples():
             self._cancel.disabled = job.state in ENDED
-            self._retry.disabled = job.state not in UNFINISHED
+            self._retry.disabled = job.state not in ENDED_EARLY
             self._suspend.disabled = not (
                 job.state == "queued" or (job.state == "running" and job.suspends_by)
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tensorshare.core.job import Job
-from tensorshare.core.records import DeviceInfo, Estimate, OomPair, Timing
+from tensorshare.core.records import DeviceInfo, Estimate, Timing
 from tensorshare.datasets.own import bundled_for
 from tensorshare.datasets.tables.measurements import Measurements, Pair, Solo, solo_figures
 from tensorshare.prediction.learning.fitted import inputs_of
@@ -128,8 +128,6 @@ def import_table(store: Store, table: Measurements, device_kind: str) -> None:
             store.add_imported(device_kind, keys[row.job], table.device, row.figures)
         for (job, partner), slowdown in table.slowdowns.items():
             store.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
-        for job, partner in (pair for pair, fits in table.fits.items() if not fits):
-            store.add_oom_pair(OomPair(device_kind, keys[job], keys[partner]))
 
 
 def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:

@@ -17,7 +17,7 @@ from tensorshare.core.files import read_log
 from tensorshare.core.job import Job, as_batch
 from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import ENDED, UNFINISHED, DeviceInfo, Estimate
+from tensorshare.core.records import ENDED, ENDED_EARLY, DeviceInfo, Estimate
 from tensorshare.core.table import Table
 from tensorshare.prediction.predictor import PairKey
 from tensorshare.runtime import control
@@ -303,7 +303,7 @@ class Run:
                 row = self._job(job.name) if is_retry else store.job(self.id, job.name)
                 if row and not is_retry:
                     raise InputError(f"This run already has a job named {job.name!r}. Give it another name=.")
-                if row and row.status.state not in UNFINISHED:
+                if row and row.status.state not in ENDED_EARLY:
                     raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
                 apart, attempt = (row.apart, row.attempt + 1) if row else (frozenset(), 1)
                 queue(number := store.add_job(self.id, job, time.time(), None, apart, attempt), launch)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorshare.api.results.report import Report
 from tensorshare.core.progress import Progress
-from tensorshare.core.records import UNFINISHED
+from tensorshare.core.records import ENDED_EARLY
 from tensorshare.core.table import Table
 
 OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
@@ -53,7 +53,7 @@ def verdict(report: Report) -> int:
     OVER_LIMIT is returned only if every job is done.
     """
     jobs = rows(report)
-    if any(job["state"] in UNFINISHED for job in jobs):
+    if any(job["state"] in ENDED_EARLY for job in jobs):
         return FAILED
     if any(job["state"] != "done" for job in jobs):
         return NOT_ENDED

@@ -162,29 +162,28 @@ class RankAssignment(NamedTuple):
     """One device's place in a multi-worker job.
 
     Attributes:
-        addresses: All of the job's devices in the order of ranks, with each machine's devices together.
-        rank: This device's position in `addresses`.
+        devices: All of the job's devices in the order of ranks, with each machine's devices together.
+        rank: This device's position in `devices`.
     """
 
-    addresses: tuple[DeviceInfo, ...]
+    devices: tuple[DeviceInfo, ...]
     rank: int
 
     @property
     def here(self) -> list[DeviceInfo]:
         """The job's devices on the same machine as this one, itself included."""
-        return [info for info in self.addresses if info.machine == self.addresses[self.rank].machine]
+        return [info for info in self.devices if info.machine == self.devices[self.rank].machine]
 
     @property
     def leads(self) -> bool:
         """Whether this device is its machine's first, and so runs the processes. The others only watch."""
-        return self.here[0] is self.addresses[self.rank]
+        return self.here[0] is self.devices[self.rank]
 
 
-def assign_ranks(addresses: Sequence[DeviceInfo]) -> list[RankAssignment | None]:
+def assign_ranks(devices: Sequence[DeviceInfo]) -> list[RankAssignment | None]:
     """Return the rank assignment of each of a job's devices, or `[None]` if it has only one."""
     return [
-        RankAssignment(tuple(addresses), rank) if len(addresses) > 1 else None
-        for rank in range(len(addresses))
+        RankAssignment(tuple(devices), rank) if len(devices) > 1 else None for rank in range(len(devices))
     ]
 
 

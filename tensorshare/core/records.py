@@ -11,7 +11,7 @@ State = Literal["queued", "running", "suspended", "done", "failed", "cancelled",
 # These are the ways to suspend a job. By the last it stays in host memory, and can resume only where it was.
 SuspendMethod = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
-UNFINISHED: tuple[State, ...] = ENDED[1:]
+ENDED_EARLY: tuple[State, ...] = ENDED[1:]
 
 
 @dataclass(frozen=True)

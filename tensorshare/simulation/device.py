@@ -145,7 +145,7 @@ class SimulatedDevice:
             self._lead._launch(
                 task,
                 now,
-                [self._peers[info.address] for info in assignment.addresses] if assignment else [self],
+                [self._peers[info.address] for info in assignment.devices] if assignment else [self],
             )
 
     def _launch(self, task: Task, now: float, devices: list["SimulatedDevice"]) -> None:

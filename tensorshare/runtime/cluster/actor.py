@@ -232,4 +232,4 @@ def _reserved(candidates: Sequence[DeviceInfo]) -> DeviceInfo | None:
 
 
 def _local(assignment: RankAssignment | None) -> RankAssignment | None:
-    return assignment and RankAssignment(tuple(map(as_local, assignment.addresses)), assignment.rank)
+    return assignment and RankAssignment(tuple(map(as_local, assignment.devices)), assignment.rank)

@@ -90,7 +90,7 @@ class RemoteDevice:
         job = self._jobs[task.id]
         job.desired, job.starting = (
             job.desired._replace(started=False),
-            self._launch(task, assignment.addresses if assignment else (self.info,)),
+            self._launch(task, assignment.devices if assignment else (self.info,)),
         )
 
     def adopt(

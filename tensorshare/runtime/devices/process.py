@@ -103,7 +103,7 @@ class JobProcess:
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # The keeper inherits the lock.
                 folder.device.write_text(
-                    " ".join(i.address for i in (self.assignment.addresses if self.assignment else [info]))
+                    " ".join(i.address for i in (self.assignment.devices if self.assignment else [info]))
                 )
                 self._keeper = subprocess.Popen(
                     [

@@ -49,7 +49,10 @@ class Scraper:
                 before = totals
                 self._fault = "" if totals else f"{self._url} has no histogram {self._metric}"
             except (OSError, ValueError, OverflowError, ImportError, http.client.HTTPException) as error:
-                before, self._fault = None, f"{self._url} cannot be read: {error or type(error).__name__}"
+                before, self._fault = (
+                    None,
+                    f"{self._url} cannot be read: {str(error) or type(error).__name__}",
+                )
             self._closed.wait(self._every_s)
 
 

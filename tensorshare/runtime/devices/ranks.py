@@ -9,12 +9,12 @@ from tensorshare.hook._tensorshare_hook import CORES_VARIABLE, ROLE_VARIABLE
 
 def described(assignment: RankAssignment) -> dict[str, Any]:
     """Describe a rank assignment as JSON data, which a job's first device on a machine gives its keeper."""
-    machines = list(dict.fromkeys(info.machine for info in assignment.addresses))
+    machines = list(dict.fromkeys(info.machine for info in assignment.devices))
     return {
-        "workers": len(assignment.addresses),
+        "workers": len(assignment.devices),
         "first": assignment.rank,
         "machines": len(machines),
-        "machine": machines.index(assignment.addresses[assignment.rank].machine),
+        "machine": machines.index(assignment.devices[assignment.rank].machine),
         "addresses": [info.address for info in assignment.here],
         "indices": [info.index for info in assignment.here],
         "cores": [info.core for info in assignment.here if info.core is not None],

@@ -32,7 +32,7 @@ TABLES = (
         submitted_at REAL NOT NULL,  -- Unix time
         attempt INTEGER NOT NULL,    -- a retry is a new row under the same name
         retried INTEGER NOT NULL DEFAULT 0,
-        cancel INTEGER NOT NULL DEFAULT 0,  -- these three are a client's wishes
+        cancel INTEGER NOT NULL DEFAULT 0,  -- These three are a client's requests.
         hold INTEGER NOT NULL DEFAULT 0,
         move_to TEXT,                -- an address, until the job is there
         state TEXT NOT NULL DEFAULT 'queued',  -- from here on, set by the supervisor alone
