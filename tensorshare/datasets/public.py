@@ -15,7 +15,19 @@ PLACEHOLDERS = ("PPO", "TD3")
 
 
 def gavel(device: str = "v100") -> Measurements:
-    """26 single-GPU jobs of 7 families, with speeds but no utilisation, on "v100", "p100" or "k80"."""
+    """Return Gavel's measurements of 26 single-GPU jobs of 7 families, with speeds but no utilisation.
+
+    The data is under the MIT licence. It is downloaded once, or read from the folder `TENSORSHARE_DATA`.
+
+    Args:
+        device: "v100", "p100" or "k80".
+
+    Raises:
+        DataError: The file cannot be fetched, or has the wrong checksum.
+
+    Example:
+        >>> table = ts.datasets.gavel("p100")
+    """
     kind = str(device).lower()
     if kind not in GAVEL_DEVICES:
         raise InputError(f"Gavel has no table for {device!r}. Choose from: {', '.join(GAVEL_DEVICES)}.")
@@ -38,12 +50,21 @@ def gavel(device: str = "v100") -> Measurements:
 
 
 def lucid(placeholders: bool = True) -> Measurements:
-    """56 jobs of 11 families on an RTX 3090, with utilisation and memory. For non-commercial use only.
+    """Return Lucid's measurements of 56 jobs of 11 families on an RTX 3090, with utilisation and memory.
+
+    The data is for non-commercial use only. It is downloaded once, or read from the folder
+    `TENSORSHARE_DATA`.
 
     Args:
         placeholders: Keep PPO and TD3, whose pair speeds look like placeholders of 1.0.
+
+    Raises:
+        DataError: A file cannot be fetched, or has the wrong checksum.
+
+    Example:
+        >>> table = ts.datasets.lucid(placeholders=False)
     """
-    speeds: dict[Pair, list[float]] = defaultdict(list)  # as a share of the speed alone
+    speeds: dict[Pair, list[float]] = defaultdict(list)  # Each is a share of the job's speed alone.
     for row in _rows("colocate_info.csv"):
         if row["gpu_num1"] == row["gpu_num2"] == "1":
             first, second = _lucid_name(row, "1"), _lucid_name(row, "2")

@@ -1,4 +1,4 @@
-"""Records of production inference services."""
+"""Public records of production inference services: request arrivals and GPU utilisation."""
 
 from typing import TYPE_CHECKING
 
@@ -8,11 +8,18 @@ from tensorshare.datasets.sources import ALIBABA, AZURE
 if TYPE_CHECKING:
     import pandas
 
-NEARLY_COMPLETE = 0.9
+NEARLY_COMPLETE = 0.9  # A pod is kept if it has more than this share of its readings.
 
 
 def azure_requests() -> "pandas.DataFrame":
-    """When 8,819 requests reached an LLM service, in about an hour. `arrival_s` counts from the first."""
+    """Return the times at which 8,819 requests reached an LLM service on Azure, over about an hour.
+
+    The one column, `arrival_s`, counts from the first request. The data is under CC BY 4.0. It is downloaded
+    once, or read from the folder `TENSORSHARE_DATA`.
+
+    Example:
+        >>> ts.datasets.azure_requests().to_csv("arrivals.csv", index=False)
+    """
     import pandas
 
     stamps = pandas.read_csv(AZURE.fetch("AzureLLMInferenceTrace_code.csv")).TIMESTAMP
@@ -23,12 +30,16 @@ def azure_requests() -> "pandas.DataFrame":
 
 
 def alibaba(*, memory: bool = False) -> "pandas.DataFrame":
-    """GPU utilisation in percent of 94 serving pods, every 57 s for 23 hours. For research or study only.
+    """Return the GPU utilisation, in percent, of 94 of Alibaba's serving pods, every 57 s for 23 hours.
 
-    They are those of Alibaba's 143 that have over 90% of their readings. Gaps are NaN.
+    Each column is one of the pods, out of 143, that have over 90% of their readings. Gaps are NaN. The data
+    is for research or study only. It is downloaded once, or read from the folder `TENSORSHARE_DATA`.
 
     Args:
-        memory: Give the same pods' memory, in MiB.
+        memory: Return the same pods' GPU memory instead, in MiB.
+
+    Example:
+        >>> ts.datasets.alibaba().mean().nlargest(5)
     """
     check_flag(memory=memory)
     series = _by_pod("pod_gpu_duty_cycle_anon.tar.gz")

@@ -1,4 +1,4 @@
-"""Production traces, in the layout that `ts.simulate` takes. Jobs of several workers are in them too."""
+"""Public production traces, in the layout that `ts.simulate` takes. They include multi-worker jobs."""
 
 import io
 import tarfile
@@ -16,7 +16,17 @@ ITP_CLUSTERS = 10
 
 
 def philly(cluster: str = "b436b2") -> "pandas.DataFrame":
-    """Real arrivals and GPU counts from Microsoft's Philly cluster, with models chosen for Gavel."""
+    """Return real arrivals and GPU counts from Microsoft's Philly cluster, with models chosen for Gavel.
+
+    The trace is downloaded once, or read from the folder `TENSORSHARE_DATA`.
+
+    Args:
+        cluster: "b436b2", "ed69ec" or "0e4a51".
+
+    Example:
+        >>> trace = ts.datasets.philly("ed69ec")
+        >>> ts.simulate(trace.head(50), ts.datasets.gavel())
+    """
     from tensorshare.datasets.traces.reading import read_trace
 
     if cluster not in PHILLY:
@@ -27,7 +37,16 @@ def philly(cluster: str = "b436b2") -> "pandas.DataFrame":
 
 
 def itp(cluster: int | None = None) -> "pandas.DataFrame":
-    """The jobs of one of Microsoft's ten ITP clusters, or of all as one. They name no model."""
+    """Return the jobs of Microsoft's ITP clusters as a trace. They have durations, but name no model.
+
+    The trace is downloaded once, or read from the folder `TENSORSHARE_DATA`.
+
+    Args:
+        cluster: A cluster's number, from 1 to 10. The default merges all ten into one trace.
+
+    Example:
+        >>> trace = ts.datasets.itp(cluster=3)
+    """
     import pandas
 
     from tensorshare.datasets.traces.reading import read_trace

@@ -13,14 +13,29 @@ HOST = "https://raw.githubusercontent.com"
 
 @dataclass(frozen=True)
 class Source:
-    folder: str  # in the cache, and in a local copy
+    """A GitHub repository from which public data is fetched, at one commit.
+
+    Attributes:
+        folder: The folder that holds its files, both in the cache and in a local copy.
+        credit: Who made the data, and its licence. This is printed before a download.
+        checksums: Each file's SHA-256, by its path in the repository.
+    """
+
+    folder: str
     repository: str
     commit: str
     credit: str
-    checksums: dict[str, str]  # SHA-256, by path in the repository
+    checksums: dict[str, str]
 
     def fetch(self, name: str) -> Path:
-        """The file called `name`, checked against its checksum."""
+        """Return the path of the file called `name`, after checking its checksum.
+
+        The file comes from the local copy if `TENSORSHARE_DATA` is set. Otherwise it is downloaded to the
+        cache, unless it is already there.
+
+        Raises:
+            DataError: The file is missing, cannot be downloaded, or has the wrong checksum.
+        """
         import pooch
 
         [(path, checksum)] = [item for item in self.checksums.items() if PurePosixPath(item[0]).name == name]

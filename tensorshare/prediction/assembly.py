@@ -1,4 +1,4 @@
-"""Assembles the predictor from its sources. A lab and a simulation both do it through here.
+"""The assembly of the predictor from its sources, which a lab and a simulation share.
 
 A pair's estimate is its measurement if it has one, else a model's answer, else the contention prior.
 """
@@ -19,16 +19,19 @@ if TYPE_CHECKING:  # These need numpy and scipy, which profiling and running do 
     from tensorshare.datasets.tables.measurements import Solo
     from tensorshare.prediction.learning.model import Model
 
-# Given some workloads, this returns a model and the rows of those that it can describe, or None.
+# Given some workloads, a source returns a model and the solo rows of those that it can describe, or None.
 ModelSource = Callable[[Sequence[str]], "tuple[Model, Mapping[str, Solo]] | None"]
 
 
 class LearnedEstimates:
-    """Works out what has been learned of some workloads' pairs, and gives it to `predictor`.
+    """The learned estimates for every pair of some workloads. Creating it hands them to `predictor`.
+
+    An estimate comes from the model that `source` returns. Where no model answers, it is the contention
+    prior, raised to fit the slowdowns that have been measured.
 
     Attributes:
-        predictor: It answers for any pair, with `learned` in place of the plain prior.
-        learned: The estimates themselves, for a supervisor, which loads no model.
+        predictor: The predictor, which now answers with `learned` in place of the plain prior.
+        learned: The estimates themselves, to be passed to a supervisor, which loads no model.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class LearnedEstimates:
         return self.predictor.profile(self._kind, pair[0]), self.predictor.profile(self._kind, pair[1])
 
     def _raised(self, estimate: Estimate, factor: float, missing: str) -> Estimate | None:
+        """Return the prior's estimate times `factor`, with the reason in its basis, or None if unknown."""
         if estimate.slowdown is None or estimate.upper is None:
             return None
         raised = f", raised to fit {len(self._errors)} measured slowdowns" if factor > 1 else ""
@@ -83,7 +87,7 @@ class LearnedEstimates:
         )
 
     def drivers(self, job: str, partner: str) -> list[Driver]:
-        """Of a predicted slowdown, by workload."""
+        """Return the factors behind the predicted slowdown of the workload `job` beside `partner`."""
         if self._drivers and (job, partner) in self._modelled:
             return self._drivers(job, partner)
         a, b = self._profiles((job, partner))

@@ -1,15 +1,15 @@
-"""How far the contention prior has been off in this lab, while there is too little to fit a model."""
+"""A correction to the contention prior from a lab's own measurements, for when no model can be fitted yet."""
 
 import statistics
 
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.prediction.prior import contention_prior
 
-MIN_MEASURED = 6  # directional pairs
+MIN_MEASURED = 6  # The prior is corrected only once this many ordered pairs have been measured.
 
 
 def prior_errors(predictor: SlowdownPredictor, device_kind: str) -> list[float]:
-    """Measured over predicted slowdown. Empty until there are enough to go by."""
+    """Return each measured slowdown divided by the prior's, or an empty list if there are too few."""
     errors = []
     for pair, measured in predictor.measured(device_kind).items():
         prior = contention_prior(*(predictor.profile(device_kind, workload) for workload in pair))
@@ -19,5 +19,8 @@ def prior_errors(predictor: SlowdownPredictor, device_kind: str) -> list[float]:
 
 
 def prior_factor(errors: list[float]) -> float:
-    """A few co-runs are reason enough to raise the prior, but not to lower it."""
+    """Return the factor by which to multiply the prior: the median error, but at least 1.
+
+    A few co-runs are reason enough to raise the prior, but not to lower it.
+    """
     return max(1.0, statistics.median(errors)) if errors else 1.0

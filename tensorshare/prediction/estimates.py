@@ -1,4 +1,4 @@
-"""What `Lab.predict` and `Model.predict` return."""
+"""The table of estimated slowdowns that `Lab.predict` and `Model.predict` return."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -26,13 +26,22 @@ _COLUMNS = {
 }
 _FIELDS = ("slowdown", "upper", "source", "basis")
 
-Explainer = Callable[[str, str], Sequence[Driver]]  # of a predicted slowdown
+# An explainer takes the names of a job and its partner, and returns the factors of the predicted slowdown.
+Explainer = Callable[[str, str], Sequence[Driver]]
 
 
 class Estimates(Table):
-    """A row for each ordered pair: how much `job` slows beside `partner`. Displays as a matrix.
+    """How much each `job` slows beside each `partner`, with a row for each ordered pair.
 
-    It is held as columns, since a few hundred jobs make a hundred thousand rows.
+    The table displays as a matrix. It is stored as columns, since a few hundred jobs make a hundred thousand
+    rows.
+
+    Attributes:
+        device: The kind of device that the estimates are for.
+
+    Example:
+        >>> estimates = ts.fit(ts.datasets.bundled()).predict(["cnn wait 0 ms", "lstm wait 50 ms"])
+        >>> estimates.to_frame()
     """
 
     def __init__(
@@ -55,12 +64,19 @@ class Estimates(Table):
         explainer: Explainer,
         fits: Sequence[bool | None],
     ) -> "Estimates":
+        """Build the table from estimates keyed by (job, partner). `fits` is in the same order."""
         columns = {name: [getattr(estimate, name) for estimate in estimates.values()] for name in _FIELDS}
         columns |= {"job": [job for job, _ in estimates], "partner": [partner for _, partner in estimates]}
         return cls(device_kind, names, {**columns, "fits": fits}, explainer)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """All rows and columns. A figure that is not known is missing, never 0."""
+        """Return a DataFrame with a row for each ordered pair. An unknown figure is missing, never 0.
+
+        Its columns are `job`, `partner`, `slowdown`, `upper`, `source`, `basis`, `fits` and `device`.
+
+        Example:
+            >>> estimates.to_frame().sort_values("upper")
+        """
         return frame(_COLUMNS, self._values)
 
     def unfit_pairs(self) -> list[tuple[str, str]]:
@@ -69,7 +85,14 @@ class Estimates(Table):
         return [(job, partner) for job, partner, fits in rows if fits is not None and not fits]
 
     def explain(self, job: str, partner: str) -> Explanation:
-        """Which inputs drove the estimate for `job` beside `partner`, by name."""
+        """Show which inputs drove the estimate for the job named `job` beside the one named `partner`.
+
+        Raises:
+            InputError: The table has no row for that pair.
+
+        Example:
+            >>> estimates.explain("cnn wait 0 ms", "lstm wait 50 ms")
+        """
         estimate = self._estimate(job, partner)
         if estimate is None:
             raise InputError(
@@ -89,11 +112,13 @@ class Estimates(Table):
         )
 
     def by_pair(self) -> dict[tuple[str, str], Estimate]:
+        """Return the estimates, keyed by the names of the job and its partner."""
         estimates = map(Estimate, *(self._values[name] for name in _FIELDS))
         return dict(zip(self._places, estimates, strict=True))
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], int]:
+        """The row number of each (job, partner) pair."""
         return {
             pair: at for at, pair in enumerate(zip(self._values["job"], self._values["partner"], strict=True))
         }

@@ -1,4 +1,4 @@
-"""What `Model.evaluate` returns."""
+"""The report on a model's accuracy that `Model.evaluate` returns."""
 
 import math
 import statistics
@@ -27,21 +27,37 @@ _PREDICTIONS = {
 
 @dataclass(frozen=True)
 class Scored:
-    """One slowdown that the model had not seen."""
+    """One measured slowdown that the model had not seen, and what was predicted for it.
+
+    Attributes:
+        family: The family that was new to the model.
+        probed: True if both jobs had co-runs for the model to go by.
+        guesses: The prediction of each model and baseline, by its name. It is NaN where one has none.
+        upper: The model's upper bound, or NaN if there was too little data for one.
+        admitted: True if selection would allow the pair to share.
+        chosen: True if the pair is in the best matching of those admitted.
+    """
 
     job: str
     partner: str
-    family: str  # the one that was new
+    family: str
     probed: bool
     measured: float
-    guesses: Mapping[str, float]  # by model or baseline; NaN where one has none
+    guesses: Mapping[str, float]
     upper: float
     admitted: bool
     chosen: bool
 
 
 class Evaluation(Table):
-    """A row for each model and baseline, with probes and without. It displays bounds and families too."""
+    """The mean error of each model and baseline, for pairs of probed jobs and for the rest.
+
+    The display also shows how the upper bound did, and the families with the largest errors.
+
+    Example:
+        >>> evaluation = ts.fit(ts.datasets.bundled()).evaluate()
+        >>> evaluation.to_frame()
+    """
 
     def __init__(
         self, heading: str, device: str, model: str, scored: Sequence[Scored], notes: Sequence[str]
@@ -76,15 +92,31 @@ class Evaluation(Table):
         self._worst = Table("The worst families", _FAMILIES, families[:WORST_SHOWN], notes=notes)
 
     def bounds(self) -> "pandas.DataFrame":
-        """Coverage and mean width among all pairs, and among those that selection admits and chooses."""
+        """Return the upper bound's coverage and mean width, in percent.
+
+        The rows are for all pairs, for those that selection admits, and for those that it chooses.
+
+        Example:
+            >>> evaluation.bounds()
+        """
         return self._bounds.to_frame()
 
     def families(self) -> "pandas.DataFrame":
-        """Error and coverage for each family while it was new, the worst first."""
+        """Return the error and coverage, in percent, for each family while it was new to the model.
+
+        Pairs of probed jobs come before the rest, and within each part the worst family is first.
+
+        Example:
+            >>> evaluation.families().head()
+        """
         return self._families.to_frame()
 
     def predictions(self) -> "pandas.DataFrame":
-        """Each slowdown that was scored."""
+        """Return a row for each slowdown that was scored, with its measurement, estimate and bound.
+
+        Example:
+            >>> evaluation.predictions().query("measured > upper")
+        """
         rows = [{**vars(row), **row.guesses, "slowdown": row.guesses[self._model]} for row in self._scored]
         return Table("", _PREDICTIONS, rows).to_frame()
 

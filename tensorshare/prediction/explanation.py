@@ -1,4 +1,4 @@
-"""What `explain` returns."""
+"""The table of factors that `Model.explain` and `Estimates.explain` return."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,21 @@ _COLUMNS = {"input": "str", "value": "str", "factor": "float64"}
 
 
 class Driver(NamedTuple):
+    """One input to an estimate: its name, its value in words, and the factor that it multiplies by."""
+
     input: str
     value: str
     factor: float
 
 
 class Explanation(Table):
-    """A starting point, then a factor for each input, the strongest first. Their product is the estimate."""
+    """An estimate broken into a starting point and a factor for each input, the strongest first.
+
+    The product of the `factor` column is the estimate.
+
+    Example:
+        >>> model.explain("cnn wait 0 ms", "lstm wait 50 ms").to_frame()
+    """
 
     def __init__(self, heading: str, drivers: Sequence[Driver], notes: Sequence[str]) -> None:
         ordered = [*drivers[:1], *sorted(drivers[1:], key=lambda driver: -abs(math.log(driver.factor)))]

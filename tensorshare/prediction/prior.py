@@ -1,15 +1,16 @@
-"""The contention prior: slowdown from two solo profiles, with nothing measured together.
+"""The contention prior, which estimates a slowdown from two solo profiles with nothing measured together.
 
-Processes take turns on a device. A job that is busy a share `a` of the time finds its partner busy
-a share `b` of that time, and then runs at half speed, so it slows by `1 + a * b`.
+Processes take turns on a device. A job that is busy a share `a` of the time finds its partner busy a share
+`b` of that time, and then runs at half speed, so it slows by `1 + a * b`. The delay `a * b` is multiplied by
+`SWITCHING`, for the cost of taking turns.
 """
 
 from tensorshare.core.budget import SWITCHING
 from tensorshare.core.records import Estimate, Profile
 
 BASIS = "contention prior, with a stated margin"
-# The bound is a stated margin, not a calibrated one: half as much delay again, and never next to none.
-# Noise in timing is not part of it, since each job's budget has a reserve for that.
+# The bound is a stated margin, not a calibrated one: it adds MARGIN times the predicted delay, and at least
+# LEAST_MARGIN. Noise in timing is not part of it, since each job's budget has a reserve for that.
 MARGIN = 0.5
 LEAST_MARGIN = 0.05
 # Jobs with like step times, as in a sweep, keep their offset, so collisions do not average out. The delay is
@@ -19,6 +20,10 @@ LOCKSTEP_WITHIN = 0.05
 
 
 def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
+    """Estimate the slowdown of `job` beside `partner`, from their profiles alone.
+
+    The estimate is "unknown" if either profile is missing, or lacks a step time or a busy share.
+    """
     if job is None or partner is None:
         return Estimate(None, None, "unknown", "not profiled")
     if job.step_s is None or partner.step_s is None:
@@ -31,18 +36,22 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
 
 
 def device_delay(busy_share: float, partner_busy_share: float) -> float:
+    """Return the time that a job loses by taking turns on the device, as a share of its time alone."""
     return SWITCHING * busy_share * partner_busy_share
 
 
 def host_delay(job: Profile, partner: Profile) -> float:
-    """Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it."""
+    """Return how far two jobs together overload the host's cores, as a share of those, or 0 if unknown.
+
+    Two input-bound jobs can leave a GPU idle, and still compete for the cores that feed it.
+    """
     if job.host_share is None or partner.host_share is None:
         return 0.0
     return max(0.0, job.host_share + partner.host_share - 1)
 
 
 def least_upper(job: Profile | None, partner: Profile | None) -> float:
-    """What any bound must allow for: overloading the host, and falling into step."""
+    """Return the lowest upper bound that allows for an overloaded host and for jobs that fall into step."""
     if job is None or partner is None:
         return 1.0
     worst = (1 + MARGIN) * host_delay(job, partner)

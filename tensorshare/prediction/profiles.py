@@ -1,4 +1,4 @@
-"""What `Lab.profile` returns."""
+"""The table of solo profiles that `Lab.profile` returns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,7 +27,12 @@ _FIGURES = {
 
 
 class Profiles(Table):
-    """A row for each job on each kind of device."""
+    """How jobs run alone, with a row for each job on each kind of device.
+
+    Example:
+        >>> profiles = lab.profile(jobs)
+        >>> profiles.to_frame()[["name", "step_s", "busy_share"]]
+    """
 
     def __init__(self, profiles: Sequence[tuple[str, Profile]], notes: Sequence[str] = ()) -> None:
         self._profiles = profiles
@@ -51,7 +56,13 @@ class Profiles(Table):
         )
 
     def ranks(self) -> "pandas.DataFrame":
-        """Each rank of the jobs of several workers. `comm_share` includes waiting for the other ranks."""
+        """Return a row for each rank of each multi-worker job.
+
+        A rank's `comm_share` includes the time that it waits for the other ranks.
+
+        Example:
+            >>> lab.profile(jobs).ranks()
+        """
         rows = [
             {"name": name, "device": profile.device_kind, "rank": at, **rank._asdict()}
             for name, profile in self._profiles
@@ -61,7 +72,13 @@ class Profiles(Table):
         return Table("", columns, rows).to_frame()
 
     def utilisation(self) -> "pandas.DataFrame":
-        """Each job's busy share over time, from its launch. The first step is at `startup_s`."""
+        """Return each job's busy share over time.
+
+        `time_s` counts from the job's launch, so its first step is at its profile's `startup_s`.
+
+        Example:
+            >>> lab.profile(jobs).utilisation().groupby("name").busy_share.max()
+        """
         rows = [
             {"name": name, "device": profile.device_kind, "time_s": time_s, "busy_share": share}
             for name, profile in self._profiles
@@ -71,7 +88,16 @@ class Profiles(Table):
         return Table("", columns, rows).to_frame()
 
     def series(self) -> "pandas.DataFrame":
-        """Utilisation in percent as `ts.pack` takes it, from each job's first step. Shorter ones repeat."""
+        """Return utilisation in percent, with a column for each job, as `ts.pack` takes it.
+
+        Each column starts at its job's first step. Shorter ones repeat to the length of the longest.
+
+        Raises:
+            InputError: The profiles are from several kinds of device, or one has no utilisation.
+
+        Example:
+            >>> ts.pack(lab.profile(jobs).series())
+        """
         import numpy as np
         import pandas
 

@@ -1,4 +1,4 @@
-"""What a model learns from."""
+"""The table of solo figures and pair slowdowns that a model learns from."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,16 +30,21 @@ _PAIR_COLUMNS = {"device": "str", "job": "str", "partner": "str", "fits": "boole
 
 @dataclass(frozen=True)
 class Solo:
-    """A job's row. A figure that is not known is left out."""
+    """What a table records of one job running alone.
+
+    Attributes:
+        figures: Its values for any of `FIGURES`. A figure that is not known is left out.
+        workload: Its key in a lab, if that is not its name.
+    """
 
     job: str
     family: str
     figures: Mapping[str, float] = field(default_factory=dict)
-    workload: str | None = None  # its key in a lab, if that is not its name
+    workload: str | None = None
 
 
 class Names:
-    """Finds a job by its name, in another letter case too where that leaves no doubt."""
+    """An index of jobs by name. It accepts a name in another letter case where that leaves no doubt."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = {name: row for row, name in enumerate(names)}
@@ -48,6 +53,7 @@ class Names:
             self._folded[name.casefold()] = None if name.casefold() in self._folded else row
 
     def row(self, name: object, where: str = "") -> int:
+        """Return the named job's row number, or raise InputError with a message that starts with `where`."""
         row = self._exact.get(name, self._folded.get(name.casefold())) if isinstance(name, str) else None
         if row is None:
             close = get_close_matches(str(name), self._exact, 1)
@@ -57,14 +63,19 @@ class Names:
 
 
 class Measurements(Table):
-    """Jobs alone, and whichever pairs of them were measured, on one kind of device.
+    """A table of jobs alone, and of whichever pairs of them were measured, on one kind of device.
 
     Attributes:
-        device: Where they were measured.
+        device: The kind of device on which they were measured.
         jobs: The jobs' names.
-        families: Each job's family, by its name.
+        families: Each job's family, by the job's name.
         credit: Who measured them, and the licence, where that is known.
-        scaled: The steps per second of a job on several devices, by its name and their number.
+        scaled: A job's steps per second on several devices, by its name and the number of devices.
+
+    Example:
+        >>> table = ts.datasets.bundled()
+        >>> table.families["cnn wait 0 ms"]
+        'cnn'
     """
 
     def __init__(
@@ -100,26 +111,48 @@ class Measurements(Table):
         return [*super()._footnotes(), *filter(None, [self.credit])]
 
     def matrix(self) -> Floats:
-        """The slowdown of each row beside each column. NaN where it was not measured."""
+        """Return the slowdown of each job (a row) beside each partner (a column), or NaN if unmeasured."""
         return self._matrix.copy()
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The pairs, as in their CSV file."""
+        """Return the pairs as a DataFrame, with the columns of their CSV file.
+
+        Example:
+            >>> ts.datasets.bundled().to_frame().nlargest(5, "slowdown")
+        """
         return self._pairs_table().to_frame()
 
     def solo_frame(self) -> "pandas.DataFrame":
-        """The jobs alone, as in their CSV file."""
+        """Return the jobs' solo figures as a DataFrame, with the columns of their CSV file.
+
+        Example:
+            >>> ts.datasets.bundled().solo_frame()
+        """
         return self._solo_table().to_frame()
 
     def to_csv(self, solo_csv: str | os.PathLike[str], pairs_csv: str | os.PathLike[str]) -> None:
-        """Write the two files that `read_measurements` reads."""
+        """Write the two files that `ts.read_measurements` reads, replacing any that exist.
+
+        Example:
+            >>> ts.datasets.bundled().to_csv("solo.csv", "pairs.csv")
+        """
         sheets.write([solo_csv, pairs_csv], self.csv_texts())
 
     def csv_texts(self) -> list[str]:
+        """Return the text of the solo CSV file and that of the pairs CSV file."""
         return [text_of(*table.cells()) for table in (self._solo_table(), self._pairs_table())]
 
     def hold_out(self, families: str | Iterable[str], probes: Iterable[str] = ()) -> "Measurements":
-        """The table as if these families were new: their jobs keep only their co-runs with `probes`."""
+        """Return the table as if these families were new: their jobs keep only their co-runs with `probes`.
+
+        Raises:
+            InputError: A family or a probe is not in the table.
+
+        Example:
+            >>> table = ts.datasets.bundled()
+            >>> known = table.hold_out("lstm", probes=["probe-light", "probe-medium", "probe-heavy"])
+            >>> ts.fit(known).evaluate(table)
+        """
         new = {families} if isinstance(families, str) else set(families)
         if unknown := new - set(self.families.values()):
             known = ", ".join(dict.fromkeys(self.families.values()))
@@ -134,6 +167,7 @@ class Measurements(Table):
         return Measurements(self.device, self.solo, slowdowns, fits, self.credit)
 
     def only(self, jobs: Iterable[str]) -> "Measurements":
+        """Return a table of just the named jobs and the pairs among them."""
         kept = set(jobs)
         slowdowns = {pair: value for pair, value in self.slowdowns.items() if kept.issuperset(pair)}
         fits = {pair: value for pair, value in self.fits.items() if kept.issuperset(pair)}
@@ -158,12 +192,14 @@ class Measurements(Table):
 
 
 def checked(table: object) -> Measurements:
+    """Return `table`, or raise InputError if it is not a table of measurements."""
     if not isinstance(table, Measurements):
         raise InputError(f"Expected a table from ts.read_measurements, got {type(table).__name__}.")
     return table
 
 
 def solo_figures(profile: Profile) -> dict[str, float]:
+    """Convert a profile to a table's solo figures, to five significant digits, leaving out unknown ones."""
     figures = {
         "steps_per_s": profile.step_s and 1 / profile.step_s,
         "gpu_util_pct": profile.busy_share and 100 * profile.busy_share,
@@ -174,5 +210,5 @@ def solo_figures(profile: Profile) -> dict[str, float]:
 
 
 def figures_of(solo: Sequence[Solo]) -> Floats:
-    """A row for each job and a column for each of `FIGURES`, with NaN for what is not known."""
+    """Return a row for each job and a column for each of `FIGURES`, with NaN for what is not known."""
     return np.array([[row.figures.get(f, np.nan) for f in FIGURES] for row in solo]).reshape(-1, len(FIGURES))

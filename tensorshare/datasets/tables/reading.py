@@ -1,4 +1,4 @@
-"""From two CSV files to a table of measurements."""
+"""`ts.read_measurements`, which checks two CSV files and makes a table of measurements from them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +9,20 @@ from tensorshare.datasets.tables.sheets import Row, Sheet
 
 
 def read_measurements(solo_csv: Any, pairs_csv: Any, *, device: str | None = None) -> Measurements:
-    """Read jobs alone and in pairs. An empty slowdown, or an absent row, means not measured.
+    """Read measurements of jobs alone and in pairs. An empty slowdown or an absent row means not measured.
 
     Args:
-        solo_csv: A path or DataFrame with `device, job, family, steps_per_s`, and any of
+        solo_csv: A path or DataFrame with the columns `device, job, family, steps_per_s`, and any of
             `gpu_util_pct, memory_util_pct, memory_mib, host_util_pct, workload`.
-        pairs_csv: One with `device, job, partner, fits, slowdown`: that of `job` beside `partner`.
-        device: The one to read, if the files hold several.
+        pairs_csv: A path or DataFrame with the columns `device, job, partner, fits, slowdown`. The slowdown
+            is that of `job` beside `partner`.
+        device: The kind of device to read, if the files hold several.
+
+    Raises:
+        InputError: A file cannot be read, or a row is invalid, ambiguous or contradicts another.
+
+    Example:
+        >>> table = ts.read_measurements("solo.csv", "pairs.csv")
     """
     alone = Sheet(solo_csv, "solo_csv", ("device", "job", "family", "steps_per_s"), FIGURES)
     paired = Sheet(pairs_csv, "pairs_csv", ("device", "job", "partner", "fits", "slowdown"), ["slowdown"])

@@ -1,4 +1,4 @@
-"""CSV files as people and spreadsheets save them. Errors name the file and the row."""
+"""A reader of CSV files as people and spreadsheets save them. Its errors name the file and the row."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text, replace_files
 from tensorshare.core.spreadsheets import FORMULA
 
-_HEADER_WITHIN = 50  # rows, so that a title may stand above it
+_HEADER_WITHIN = 50  # The header may be in any of the first so many rows, since a title may be above it.
 _MISSING = {"", "-", "na", "n/a", "#n/a", "[n/a]", "nan", "null", "none"}
 _TRUTH = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
@@ -22,24 +22,35 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a file, as text.
+
+    Attributes:
+        number: The row's number, as a spreadsheet would show it.
+        cells: The text of each cell, by the name of its column.
+    """
+
     file: str
-    number: int  # as a spreadsheet counts
+    number: int
     cells: dict[str, str]
 
     @property
     def where(self) -> str:
+        """The file's name and the row's number, as the start of an error message."""
         return f"{self.file}, row {self.number}: "
 
     def text(self, column: str) -> str:
+        """Return a cell's text, or "" if it is absent. An apostrophe that guards a formula is removed."""
         text = self.cells.get(column, "")
         return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
     def needed(self, column: str) -> str:
+        """Return a cell's text, or raise InputError if it is empty."""
         if not (text := self.text(column)):
             raise InputError(f"{self.where}{column} is empty.")
         return text
 
     def truth(self, column: str) -> bool | None:
+        """Read a cell as True or False, or as None if it is empty. Any other text raises InputError."""
         word = self.cells[column].casefold()
         if word not in _MISSING and word not in _TRUTH:
             raise InputError(
@@ -49,7 +60,15 @@ class Row:
 
 
 class Sheet:
-    """`source` is a path, an open text file or a DataFrame. `label` names it where it has no name."""
+    """The rows of a CSV table, whose separator, header row and decimal mark are detected.
+
+    Args:
+        source: A path, an open text file or a DataFrame.
+        label: The name that errors use for a source that is not a path.
+        required: The columns that the header must have.
+        numeric: The columns whose numbers show which decimal mark the file uses.
+        first_row: The number of the source's first row.
+    """
 
     def __init__(
         self, source: Any, label: str, required: Sequence[str], numeric: Sequence[str], first_row: int = 1
@@ -93,6 +112,11 @@ class Sheet:
             yield row
 
     def number(self, row: Row, column: str) -> float | None:
+        """Read a cell as a finite number, or as None if it is empty or marked as missing.
+
+        Raises:
+            InputError: The cell is not a number, or its decimal mark is ambiguous.
+        """
         written = row.cells.get(column, "")
         if written.casefold() in _MISSING:
             return None
@@ -119,7 +143,7 @@ class Sheet:
 
 
 def _decimal_mark(text: str) -> str | None:
-    """The mark that this number must be using, if that is beyond doubt."""
+    """Return the decimal mark that a number must be using, or None if it has none or there is doubt."""
     last = max(".,", key=text.rfind)
     return last if last in text and not _GROUPED[last].fullmatch(text) else None
 
@@ -136,4 +160,5 @@ def _records(text: str, separator: str, first_row: int) -> Iterator[tuple[int, l
 
 
 def write(paths: Sequence[str | os.PathLike[str]], texts: Sequence[str]) -> None:
+    """Write each text to its path as UTF-8. If one cannot be written, existing files stay as they were."""
     replace_files([(path, text.encode()) for path, text in zip(paths, texts, strict=True)])

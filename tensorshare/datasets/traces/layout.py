@@ -1,4 +1,4 @@
-"""The layout that every reader gives: a row for each job."""
+"""The layout of the DataFrame that every trace reader returns, which has a row for each job."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,11 +9,15 @@ from tensorshare.core.errors import InputError
 
 MOST_JOBS = 1_000_000
 MOST_STEPS = 10**11
-MOST_S = 1e10  # of any time: later than any Unix time so far, and early enough to count ticks in a float
+# The limit on any time is later than any Unix time so far, and early enough to count ticks in a float.
+MOST_S = 1e10
 
 
 class Arrival(NamedTuple):
-    """A job's length is its `steps`, if `job` names its workload, or else its `duration_s` alone."""
+    """One job of a trace.
+
+    Its length is its `steps` if `job` names its workload, and otherwise `duration_s`, its time alone.
+    """
 
     arrival_s: float
     job: str | None = None
@@ -27,7 +31,10 @@ class Arrival(NamedTuple):
 
 
 def as_frame(arrivals: Iterable[Arrival], origin: str) -> pd.DataFrame:
-    """Columns that no job has are left out. `origin` says where the jobs came from, for results to repeat."""
+    """Return the jobs as a trace, without the columns that no job has a value for.
+
+    `origin` says where the jobs came from. It is kept in the frame's `attrs`, so that results can quote it.
+    """
     frame = pd.DataFrame(list(arrivals), columns=Arrival._fields)
     if len(frame) > MOST_JOBS:
         raise InputError(f"{origin} has {len(frame):,} jobs; the limit is {MOST_JOBS:,}.")

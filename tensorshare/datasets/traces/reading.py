@@ -1,4 +1,4 @@
-"""`ts.read_trace`, and the formats that are plain tables."""
+"""`ts.read_trace`, and its readers for the formats that are plain tables."""
 
 import io
 import math
@@ -16,20 +16,29 @@ from tensorshare.datasets.traces.layout import MOST_S, MOST_STEPS, Arrival, as_f
 from tensorshare.datasets.traces.sacct import read_sacct
 
 FORMATS = ("csv", "gavel", "itp", "sacct")
-# Gavel has written three layouts, with no header. Its other fields are about how to run the job.
+# Gavel has written three layouts with no header, which differ in their number of fields. These are the
+# positions of the job, its steps, its arrival and its workers. The other fields are about how to run the job.
 _GAVEL_COLUMNS = {7: (0, 4, 5, 6), 9: (0, 4, 8, 5), 10: (0, 5, 9, 6)}
 
 
 def read_trace(
     source: Any, format: str | None = None, *, fields: str | Sequence[str] | None = None
 ) -> pd.DataFrame:
-    """Read a trace of jobs, for `ts.simulate`.
+    """Read a trace of jobs into the DataFrame that `ts.simulate` takes.
+
+    A CSV trace needs the column `arrival_s`, and either `job` and `steps` or else `duration_s`.
 
     Args:
         source: A path, an open text file or a DataFrame.
-        format: "csv", "gavel", "itp" (Microsoft's) or "sacct" (Slurm's).
-            Default: "sacct" if `fields` is given, "gavel" for a `.trace` file, else "csv".
+        format: "csv", "gavel", "itp" (Microsoft's) or "sacct" (Slurm's). The default is "sacct" if `fields`
+            is given, "gavel" for a `.trace` file, and otherwise "csv".
         fields: What was passed to `sacct --format`, if its output has no header.
+
+    Raises:
+        InputError: The source cannot be read, or a row is invalid.
+
+    Example:
+        >>> trace = ts.read_trace("jobs.txt", "sacct")
     """
     if format is None:
         is_gavel = isinstance(source, str | os.PathLike) and str(source).lower().endswith(".trace")
@@ -52,7 +61,7 @@ def read_trace(
 
 
 def read_arrivals(source: Any) -> tuple[list[Arrival], str]:
-    """A trace's jobs, and where they came from."""
+    """Read a trace, and return its jobs and a description of where they came from."""
     frame = read_trace(source)
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [Arrival(**record) for record in records], frame.attrs["origin"]  # type: ignore[arg-type]
@@ -70,7 +79,7 @@ def _plain_sheet(source: Any, label: str, first_row: int = 1) -> Sheet:
 
 def _plain(sheet: Sheet) -> Iterator[Arrival]:
     for row in sheet.rows:
-        job, steps = row.text("job") or None, _whole(sheet, row, "steps")
+        job, steps = row.text("job") or None, _whole_number(sheet, row, "steps")
         duration_s = _seconds(sheet, row, "duration_s", needed=False)
         if duration_s is None and not (job and steps):
             raise InputError(f"{row.where}a job needs its length: the columns job and steps, or duration_s.")
@@ -79,7 +88,7 @@ def _plain(sheet: Sheet) -> Iterator[Arrival]:
         )
         if limit is not None and limit < 1:
             raise InputError(f"{row.where}max_slowdown must be at least 1, not {limit:g}.")
-        workers = _whole(sheet, row, "workers") or 1
+        workers = _whole_number(sheet, row, "workers") or 1
         arrival_s = _seconds(sheet, row, "arrival_s") or 0.0
         yield Arrival(
             arrival_s,
@@ -100,13 +109,13 @@ def _itp(sheet: Sheet) -> Iterator[Arrival]:
         yield Arrival(
             _seconds(sheet, row, "submission_time") or 0.0,
             duration_s=_seconds(sheet, row, "duration"),
-            workers=_whole(sheet, row, "num_gpu") or 1,
+            workers=_whole_number(sheet, row, "num_gpu") or 1,
             name=row.text("job_id") or None,
         )
 
 
 def _gavel(source: Any) -> tuple[io.StringIO, str]:
-    """As a plain table, with each job on the row that it had."""
+    """Convert a Gavel trace to CSV text in which each job keeps its row, and return that and its name."""
     name, text = read_text(source, "trace")
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
@@ -128,7 +137,7 @@ def _seconds(sheet: Sheet, row: Row, column: str, needed: bool = True) -> float 
     return value
 
 
-def _whole(sheet: Sheet, row: Row, column: str) -> int | None:
+def _whole_number(sheet: Sheet, row: Row, column: str) -> int | None:
     value = sheet.number(row, column)
     if value is not None and (not 1 <= value <= MOST_STEPS or value % 1):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Slurm's accounting: the jobs that held a GPU, from `sacct --parsable2` or its default columns."""
+"""A reader of the jobs that held a GPU, from Slurm's `sacct --parsable2` or its fixed-width output."""
 
 import csv
 import re
@@ -21,10 +21,18 @@ _ELAPSED = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 
 
 def read_sacct(name: str, text: str, fields: str | Sequence[str] | None) -> pd.DataFrame:
+    """Convert sacct's output to a trace, in order of arrival and timed from the first job's submission.
+
+    Job steps and jobs that held no GPU are left out. A running job counts for as long as it has run.
+
+    Args:
+        name: The source's name, for errors and for the trace's origin.
+        fields: What was passed to `sacct --format`, or None if `text` has a header.
+    """
     jobs, tally = [], Counter[str]()
     for row in _rows(name, text, fields):
         job_id = row.text("jobid") or row.needed("jobidraw")
-        if "." in job_id:  # a step of a job
+        if "." in job_id:  # This row is a step of a job.
             continue
         gpus = _gpus(row)
         duration_s = gpus and _duration_s(row)
@@ -44,7 +52,10 @@ def read_sacct(name: str, text: str, fields: str | Sequence[str] | None) -> pd.D
 
 
 def _records(text: str, headed: bool) -> list[tuple[int, list[str]]]:
-    """From the header on, if there is one. It also shows the separator, which is a bar unless chosen."""
+    """Split the text into numbered rows of cells, starting at the header if there is one.
+
+    The header also shows which separator was chosen. The default is a bar.
+    """
     lines, separator = list(enumerate(text.splitlines(), 1)), "|"
     at = next((at for at, (_, line) in enumerate(lines[:50]) if headed and _HEADER.search(line)), None)
     if at is not None:
@@ -71,7 +82,7 @@ def _rows(name: str, text: str, fields: str | Sequence[str] | None) -> Iterator[
     header = [
         str(field).partition("%")[0].casefold() for field in given or (records[0][1] if records else ())
     ]
-    header = header if header[-1:] != [""] else header[:-1]  # --parsable ends each line with a bar
+    header = header if header[-1:] != [""] else header[:-1]  # `--parsable` ends each line with a bar.
     if missing := [choices[0] for choices in _NEEDED if not set(choices) & set(header)]:
         where = "fields lacks" if given else f"{name}, row 1: the header lacks"
         hint = "" if given else " If there is no header, give fields=."
@@ -81,7 +92,7 @@ def _rows(name: str, text: str, fields: str | Sequence[str] | None) -> Iterator[
             continue
         if len(cells) > len(header) and not cells[-1]:
             cells.pop()
-        if (extra := len(cells) - len(header)) > 0 and "jobname" in header:  # a name may hold bars
+        if (extra := len(cells) - len(header)) > 0 and "jobname" in header:  # A job's name may hold bars.
             at = header.index("jobname")
             cells[at : at + extra + 1] = ["|".join(cells[at : at + extra + 1])]
         if len(cells) != len(header):

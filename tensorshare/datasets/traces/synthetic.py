@@ -8,18 +8,26 @@ import pandas as pd
 from tensorshare.core.arguments import check_count, check_positive
 from tensorshare.datasets.traces.layout import MOST_JOBS, Arrival, as_frame
 
-_SPREAD = 1.2  # of the log of a job's length: a few long jobs hold most of the work, as in real clusters
-_SWEEP = 3  # jobs that arrive together, on average
+# With this standard deviation of log length, a few long jobs hold most of the work, as in real clusters.
+_SPREAD = 1.2
+_SWEEP = 3  # On average, this many jobs arrive together.
 
 
 def synthetic_trace(
     jobs: int = 200, *, load: float = 4.0, median_s: float = 1800.0, seed: int = 0
 ) -> pd.DataFrame:
-    """Jobs of log-normal length that arrive at random, in small sweeps. They name no workload.
+    """Make up a trace of jobs of log-normal length, which arrive at random in small sweeps.
+
+    The jobs name no workload, so `ts.simulate` draws one for each from its table.
 
     Args:
-        load: How many GPUs the jobs would keep busy on average, one on each.
-        median_s: The median length alone.
+        jobs: The number of jobs.
+        load: How many GPUs the jobs would keep busy on average, with one job on each.
+        median_s: The median time that a job takes alone.
+
+    Example:
+        >>> trace = ts.synthetic_trace(50, load=2)
+        >>> ts.simulate(trace, ts.datasets.bundled(), devices=2)
     """
     check_count(most=MOST_JOBS, jobs=jobs)
     check_count(least=0, seed=seed)

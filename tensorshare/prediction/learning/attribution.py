@@ -1,4 +1,4 @@
-"""Which inputs drove an estimate: exact Shapley values, found by withholding every subset of them."""
+"""The share of each input in an estimate, as exact Shapley values found by withholding every subset."""
 
 import math
 from collections.abc import Collection
@@ -15,7 +15,7 @@ _CORUNS, _FAMILY = "co-runs", "family"
 
 
 def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> list[Driver]:
-    """The estimate for two jobs that nothing is known of, then factors that take it to this pair's."""
+    """Return the estimate for two jobs of which nothing is known, then the factors that give this pair's."""
     mine, theirs = _inputs(fitted, table, job, "job"), _inputs(fitted, table, partner, "partner")
     both = zip(*inputs_of(table, [job, partner]), (mine, theirs), strict=True)
     outcomes = fitted.slowdown(*(_variants(fitted, *side) for side in both))
@@ -30,7 +30,7 @@ def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> li
 
 
 def _inputs(fitted: Fitted, table: Measurements, job: Solo, side: str) -> dict[str, str]:
-    """What the model has on a job, and each input's value in words."""
+    """Return the inputs that the model has for a job, each with its value in words."""
     used = [name for name, use in zip(FIGURES, fitted.completion.used, strict=True) if use]
     inputs = {name: cell(float(job.figures[name])) for name in used if name in job.figures}
     inputs[_FAMILY] = job.family
@@ -49,7 +49,10 @@ def _inputs(fitted: Fitted, table: Measurements, job: Solo, side: str) -> dict[s
 
 
 def _variants(fitted: Fitted, figures: Floats, row: int, family: int, inputs: Collection[str]) -> Traits:
-    """The job once for each subset of its inputs. Bit `n` of the row says whether it has input `n`."""
+    """Return the job's traits once for each subset of its inputs.
+
+    Bit `n` of a row's number says whether that row has input `n`.
+    """
     subsets = np.arange(2 ** len(inputs))
     has = {name: (subsets >> bit) % 2 == 1 for bit, name in enumerate(inputs)}
     never = np.zeros(len(subsets), bool)
@@ -61,6 +64,7 @@ def _variants(fitted: Fitted, figures: Floats, row: int, family: int, inputs: Co
 
 
 def _shapley(outcomes: Floats) -> list[float]:
+    """Return each input's Shapley value, given the outcome of every subset, indexed by its bit mask."""
     count, subsets = len(outcomes).bit_length() - 1, np.arange(len(outcomes))
     sizes = np.bitwise_count(subsets)
     weights = np.array([1 / (count * math.comb(count - 1, size)) for size in range(count)])

@@ -1,4 +1,4 @@
-"""Completes the matrix of slowdowns from the cells that are measured: a Gaussian process over pairs.
+"""Matrix completion, in which a Gaussian process over pairs infers unmeasured slowdowns from measured ones.
 
 A job is described by its solo figures, its sensitivity (its speed beside three probes) and its pressure
 (their speeds beside it). Pairs of like jobs slow alike. The process models speed, `1 / slowdown`, on
@@ -17,36 +17,49 @@ from tensorshare.datasets.tables.measurements import FIGURES, Floats, Ints, Mask
 
 PROBES = 3
 BUSY = FIGURES.index("gpu_util_pct")
-_SHARES = np.array([name.endswith("_pct") for name in FIGURES])
+_IS_PERCENT = np.array([name.endswith("_pct") for name in FIGURES])
 # Differences below these are never blown up into features: 10 points of a share, or half a log unit.
-_LEAST_SPREAD = np.where(_SHARES, 0.1, 0.5)
+_LEAST_SPREAD = np.where(_IS_PERCENT, 0.1, 0.5)
 _LEAST_SPEED_SPREAD = 0.02
 
-# Variances, as multiples of what like jobs share.
+# These are variances, as multiples of the variance that like jobs share.
 _NOISE = 0.4
-_OWN, _OWN_BY_PARTNER = 0.1, 0.2  # quirks: with any partner (a family's too), and with particular ones
+# A job has quirks that show with any partner, as its family does, and quirks that show with particular ones.
+_OWN, _OWN_BY_PARTNER = 0.1, 0.2
 _FAMILY_BY_PARTNER = 0.08
-_WITHIN_FAMILY = 0.3  # jobs of one family compete for the same things
-_MUTUAL = 0.5  # what slows one job of a pair tends to slow the other
-_LINEAR = 0.15  # carries a trend past the jobs that have been seen
+_WITHIN_FAMILY = 0.3  # Jobs of one family compete for the same things.
+_MUTUAL = 0.5  # What slows one job of a pair tends to slow the other.
+_LINEAR = 0.15  # The linear term carries a trend past the jobs that have been seen.
 _PRIOR_SLOPE = 100.0
-_REACH = 2.25  # the distance over which jobs count as alike
-_OTHER_ROLE = 0.6  # the weight of a job's pressure in judging its sensitivity, and the reverse
+_LENGTH_SCALE = 2.25  # Jobs count as alike over this distance.
+_OTHER_ROLE = 0.6  # A job's pressure has this weight in judging its sensitivity, and the reverse.
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What is known of some jobs, a row each."""
+    """What the completion knows of some jobs. Each array has a row for each job.
 
-    solo: Floats  # standardised, and 0 where unknown
-    busy: Floats  # share of the time, NaN where unknown
-    lacking: Floats  # the share of the table's solo figures that this job lacks
+    Attributes:
+        solo: The job's standardised solo figures, with 0 where one is unknown.
+        busy: Its busy share, or NaN if that is unknown.
+        lacking: The share of the table's solo figures that it lacks.
+        sensitivity: Its standardised speed beside each probe.
+        pressure: Each probe's standardised speed beside it.
+        row: Its row in the table, or -1 if it has none.
+        family: Its family's number, or -1 if that is unknown.
+        partners: The number of partners that it has been measured with.
+        least: The floor of its estimates. This is 1, unless noise has put a measured slowdown under 1.
+    """
+
+    solo: Floats
+    busy: Floats
+    lacking: Floats
     sensitivity: Floats
     pressure: Floats
-    row: Ints  # in the table, or -1
-    family: Ints  # or -1
-    partners: Ints  # how many it has been measured with
-    least: Floats  # 1, or its lowest measured slowdown if noise has put that under 1
+    row: Ints
+    family: Ints
+    partners: Ints
+    least: Floats
 
     def __getitem__(self, rows: Ints | Mask) -> "Traits":
         return Traits(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -56,22 +69,28 @@ class Traits:
 
 
 def same_family(jobs: Traits, others: Traits) -> Mask:
+    """Tell, for each job and each of `others`, whether the two are known to be of one family."""
     same: Mask = (jobs.family[:, None] == others.family) & (others.family >= 0)
     return same
 
 
 def prior_slowdown(jobs: Traits, partners: Traits) -> Floats:
-    """The contention prior. NaN where a busy share is unknown."""
+    """Return the contention prior of each job beside each partner, with NaN where a busy share is unknown."""
     return 1 + SWITCHING * np.outer(jobs.busy, partners.busy)
 
 
 def partner_counts(measured: Mask) -> Ints:
+    """Count the partners that each job has been measured with, in either direction."""
     counts: Ints = (measured | measured.T).sum(1)
     return counts
 
 
 def choose_probes(slowdown: Floats, family: Ints, allowed: Mask | None = None) -> Ints:
-    """Widely measured jobs that the least measured were run beside. Given a choice: light, medium, heavy."""
+    """Return the rows of up to `PROBES` jobs to serve as probes, among those `allowed`.
+
+    The probes are widely measured jobs beside which the least measured ones were run. Where there is a
+    choice, they are a light, a medium and a heavy one, of different families if possible.
+    """
     measured = ~np.isnan(slowdown)
     counts = partner_counts(measured)
     votes = counts * ((measured | measured.T) @ (1 / np.maximum(counts, PROBES) ** 2))
@@ -82,7 +101,7 @@ def choose_probes(slowdown: Floats, family: Ints, allowed: Mask | None = None) -
     pool = ranked[votes[ranked] >= 0.9 * votes[ranked[PROBES - 1]]]
     pressure = np.nansum(np.log(slowdown[:, pool]), 0) / np.maximum(1, measured[:, pool].sum(0))
     pool = pool[np.argsort(pressure, kind="stable")]
-    sure = votes[pool] * 0.9 > votes[ranked[PROBES]]  # no other job comes near these
+    sure = votes[pool] * 0.9 > votes[ranked[PROBES]]  # No other job comes near these in votes.
     chosen: list[int] = np.flatnonzero(sure).tolist()
     for share in (5 / 6, 1 / 6, 1 / 2)[len(chosen) :]:
         taken, place = family[pool[chosen]], share * (len(pool) - 1)
@@ -92,7 +111,17 @@ def choose_probes(slowdown: Floats, family: Ints, allowed: Mask | None = None) -
 
 
 class Completion:
-    """`figures`, `family` and both axes of `slowdown` go by the table's rows."""
+    """A model of the slowdown of any job beside any other, fitted to a partly measured matrix.
+
+    `figures`, `family` and both axes of `slowdown` are indexed by the table's rows. An unmeasured slowdown is
+    NaN.
+
+    Attributes:
+        typical: The median of the measured slowdowns.
+        probes: The rows of the jobs that serve as probes.
+        used: For each of `FIGURES`, whether any job with a measured pair has it.
+        traits: The traits of the table's own jobs.
+    """
 
     def __init__(self, figures: Floats, family: Ints, slowdown: Floats) -> None:
         self._slowdown, measured = slowdown, ~np.isnan(slowdown)
@@ -106,7 +135,7 @@ class Completion:
         self._figures = figures[seen]
         self.used: Mask = np.count_nonzero(~np.isnan(self._figures), axis=0) > 0
 
-        # Twice: first with no sensitivity or pressure, to fill in those that were not measured.
+        # Two processes are fitted. The first uses no sensitivity or pressure, and infers the unmeasured ones.
         speed = 1 / slowdown[np.ix_(seen, seen)]
         plain = self._plain(figures, np.arange(len(family)), family)
         self._probe_traits = plain[self.probes]
@@ -119,7 +148,7 @@ class Completion:
         self._second = _Process(self.traits[seen], speed, own=_OWN, rounds=2)
 
     def describe(self, figures: Floats, row: Ints, family: Ints) -> Traits:
-        """The traits of any jobs. Those with a `row` in the table bring their measurements."""
+        """Return the traits of any jobs. For those with a `row` in the table, their co-runs count too."""
         plain = self._plain(figures, row, family)
         beside = self._beside_probes(plain)
         sensitivity, pressure = (
@@ -129,19 +158,23 @@ class Completion:
         return replace(plain, sensitivity=np.pad(sensitivity, missing), pressure=np.pad(pressure, missing))
 
     def slowdown(self, jobs: Traits, partners: Traits) -> Floats:
-        """Of each job beside each partner."""
+        """Estimate the slowdown of each job (a row) beside each partner (a column)."""
         speed = np.maximum(self._second.speed(jobs, partners), 1 / self._most)
         slowdown: Floats = np.maximum(1 / speed, jobs.least[:, None])
         return slowdown
 
     def novelty(self, jobs: Traits) -> Floats:
-        """From 0, for a job just like one that has been measured beside more than the probes, to 1."""
+        """Rate from 0 to 1 how unfamiliar each job is.
+
+        A job rates 0 if it is just like one that has been measured beside more than the probes.
+        """
         known = self.traits[self._partners > min(PROBES, self._partners.max() - 1)]
-        likeness = alike(_place(jobs, 1, 1), _place(known, 1, 1)).max(1)
+        likeness = alike(_coordinates(jobs, 1, 1), _coordinates(known, 1, 1)).max(1)
         novelty: Floats = 1 - likeness * (1 - jobs.lacking)
         return novelty
 
     def _plain(self, figures: Floats, row: Ints, family: Ints) -> Traits:
+        """Return traits in which sensitivity and pressure are left at 0."""
         solo, listed = standardised(figures, self._figures), row >= 0
         blank = np.zeros((len(row), PROBES))
         return Traits(
@@ -157,6 +190,7 @@ class Completion:
         )
 
     def _beside_probes(self, jobs: Traits) -> tuple[Floats, Floats]:
+        """Return each job's speed beside the probes and theirs beside it, inferred where not measured."""
         inferred = (
             self._first.speed(jobs, self._probe_traits),
             self._first.speed(self._probe_traits, jobs).T,
@@ -170,7 +204,10 @@ class Completion:
 
 
 class _Process:
-    """The covariance of two pairs is a sum of products of job likenesses, so it is never built in full."""
+    """A Gaussian process that predicts a job's speed beside a partner, as an offset from the prior.
+
+    The covariance of two pairs is a sum of products of job likenesses, so it is never built in full.
+    """
 
     def __init__(self, known: Traits, speed: Floats, own: float, rounds: int) -> None:
         self._known, self._own = known, own
@@ -197,6 +234,7 @@ class _Process:
         self._weights[measured] = weights
 
     def speed(self, jobs: Traits, partners: Traits) -> Floats:
+        """Predict the speed, `1 / slowdown`, of each job beside each partner."""
         learned = self._covariance(jobs, partners)(self._weights)
         speed: Floats = self._mean + self._prior_speed(jobs, partners) + learned
         return speed
@@ -206,7 +244,7 @@ class _Process:
         return np.where(np.isnan(speed), 0.0, speed)
 
     def _covariance(self, jobs: Traits, partners: Traits) -> Callable[[Floats], Floats]:
-        """Multiplies weights on the known pairs by their covariance with these pairs."""
+        """Return a function that multiplies weights on the known pairs by their covariance with these."""
         job_alike, job_main, job_by = self._likeness(jobs, 1, _OTHER_ROLE)
         partner_alike, partner_main, partner_by = self._likeness(partners, _OTHER_ROLE, 1)
         job_either, partner_either = self._likeness(jobs, 1, 1)[2], self._likeness(partners, 1, 1)[2]
@@ -227,8 +265,15 @@ class _Process:
         return multiply
 
     def _likeness(self, jobs: Traits, sensitivity: float, pressure: float) -> tuple[Floats, Floats, Floats]:
-        """To each known job: by traits alone, with any partner, and with particular partners."""
-        here, there = _place(jobs, sensitivity, pressure), _place(self._known, sensitivity, pressure)
+        """Return three matrices of how like each job is to each known job.
+
+        The first goes by traits alone. The second adds the quirks that show with any partner, and the third
+        those that show with particular partners. `sensitivity` and `pressure` weight those traits.
+        """
+        here, there = (
+            _coordinates(jobs, sensitivity, pressure),
+            _coordinates(self._known, sensitivity, pressure),
+        )
         like, trend = alike(here, there), _LINEAR * here @ there.T / (2 * PROBES)
         itself, family = jobs.row[:, None] == self._known.row, same_family(jobs, self._known)
         main = like + self._own * itself + self._own * family
@@ -236,8 +281,13 @@ class _Process:
 
 
 def standardised(figures: Floats, among: Floats) -> Floats:
-    """Scaled so that the figures that `among` has, however many, vary as much together as one trait."""
-    mine, theirs = (np.where(_SHARES, f / 100, np.log(np.where(_SHARES, 1.0, f))) for f in (figures, among))
+    """Centre and scale solo figures by those of the jobs in `among`. Unknown figures stay NaN.
+
+    The figures that `among` has, however many, then vary as much together as one trait.
+    """
+    mine, theirs = (
+        np.where(_IS_PERCENT, f / 100, np.log(np.where(_IS_PERCENT, 1.0, f))) for f in (figures, among)
+    )
     known = np.ma.masked_invalid(theirs)
     spread = np.maximum(known.std(0).filled(0.0), _LEAST_SPREAD) * np.sqrt(
         max(1, int(np.count_nonzero(known.count(0))))
@@ -246,9 +296,10 @@ def standardised(figures: Floats, among: Floats) -> Floats:
     return scaled
 
 
-def _place(jobs: Traits, sensitivity: float, pressure: float) -> Floats:
+def _coordinates(jobs: Traits, sensitivity: float, pressure: float) -> Floats:
     return np.hstack([jobs.solo, sensitivity * jobs.sensitivity, pressure * jobs.pressure])
 
 
 def alike(here: Floats, there: Floats) -> Floats:
-    return np.exp(-cdist(here, there, "sqeuclidean") / (2 * _REACH**2))
+    """Return the Gaussian likeness, from 0 to 1, of each row of `here` to each row of `there`."""
+    return np.exp(-cdist(here, there, "sqeuclidean") / (2 * _LENGTH_SCALE**2))

@@ -1,4 +1,4 @@
-"""Upper bounds from how far predictions fell short on hidden families.
+"""Conformal upper bounds, calibrated on how far predictions fell short for hidden families.
 
 Families, not pairs, are what a new job is exchangeable with, so each family has the same weight. The exact
 guarantee for grouped data would need nine families for a finite 90% bound. Tables seldom have those, so
@@ -15,28 +15,36 @@ from tensorshare.prediction.learning.trials import Trials
 
 LEAST_FAMILIES = 3
 LEAST_MARGIN = 0.02
-_FLOOR = 0.3  # errors grow with the log of the slowdown, but do not vanish at none
+_FLOOR = 0.3  # Errors grow with the log of the slowdown, but do not vanish where there is no slowdown.
 
 
 def least_slowdowns(coverage: float) -> int:
-    """Enough that two of them are expected above the bound."""
+    """Return how many slowdowns a calibration needs, which is enough to expect two above the bound."""
     return math.ceil(round(2 / (1 - coverage), 6))
 
 
 @dataclass(frozen=True)
 class Margin:
-    """For one kind of pair: with both jobs probed, or not."""
+    """The calibrated gap between estimate and bound for one kind of pair: with both jobs probed, or not.
 
-    quantile: float | None  # None if there is too little data
+    Attributes:
+        quantile: The log error to allow for each unit of difficulty, or None if there is too little data.
+        families: The number of families that it was calibrated on.
+        slowdowns: The number of distinct ordered pairs that it was calibrated on.
+    """
+
+    quantile: float | None
     families: int
     slowdowns: int
 
     def upper(self, slowdown: Floats, novelty: Floats) -> Floats:
+        """Return the upper bound for each estimated slowdown, or NaN if there is too little data."""
         quantile = math.nan if self.quantile is None else self.quantile
         return slowdown * np.exp(np.maximum(quantile * _difficulty(slowdown, novelty), LEAST_MARGIN))
 
 
 def calibrate(trials: Trials, predicted: Floats, coverage: float) -> Margin:
+    """Find the margin above `predicted` that should cover a share `coverage` of true slowdowns."""
     families, family, counts = np.unique(trials.family, return_inverse=True, return_counts=True)
     distinct = len(np.unique(np.stack([trials.job, trials.partner]), axis=1).T)
     if len(families) < LEAST_FAMILIES or distinct < least_slowdowns(coverage):
@@ -48,4 +56,5 @@ def calibrate(trials: Trials, predicted: Floats, coverage: float) -> Margin:
 
 
 def _difficulty(slowdown: Floats, novelty: Floats) -> Floats:
+    """Return the scale of the log error to expect, which grows with the slowdown and with novelty."""
     return (_FLOOR + np.log(np.maximum(slowdown, 1))) * (1 + novelty)

@@ -1,4 +1,4 @@
-"""The completion, its learners and its margins, as one function from two jobs' traits to an estimate."""
+"""The fitted parts of a model, and the conversion of a table's jobs to the arrays that those take."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,19 @@ from tensorshare.prediction.learning.trials import pair_novelty, probed
 
 @dataclass(frozen=True)
 class Fitted:
+    """A completion, its learners and its margins, which together turn two jobs' traits into an estimate.
+
+    Attributes:
+        learners: The learners that correct the completion, by name. There may be none.
+        margins: The margins of the upper bound, keyed by whether both jobs are probed.
+    """
+
     completion: Completion
     learners: Mapping[str, Learner]
-    margins: Mapping[bool, Margin]  # by whether both jobs are probed
+    margins: Mapping[bool, Margin]
 
     def slowdown(self, jobs: Traits, partners: Traits) -> Floats:
+        """Estimate the slowdown of each job beside each partner, with the learners' mean correction."""
         if not self.learners:
             return self.completion.slowdown(jobs, partners)
         completed, features = pair_features(self.completion, jobs, partners)
@@ -29,18 +37,22 @@ class Fitted:
         return corrected(completed, correction.reshape(completed.shape), jobs.least[:, None])
 
     def upper(self, jobs: Traits, partners: Traits, slowdown: Floats) -> Floats:
-        """NaN where there is too little data."""
+        """Return the upper bound for each estimate in `slowdown`, or NaN where there is too little data."""
         novelty = pair_novelty(self.completion, jobs, partners)
         bounds = (self.margins[kind].upper(slowdown, novelty) for kind in (True, False))
         return np.where(probed(jobs, partners), *bounds)
 
 
 def corrected(completed: Floats, correction: Floats, least: Floats) -> Floats:
+    """Apply a correction, which is a log factor, to the completion's slowdowns, with `least` as a floor."""
     return np.maximum(completed * np.exp(correction), least)
 
 
 def inputs_of(table: Measurements, jobs: Sequence[Solo]) -> tuple[Floats, Ints, Ints]:
-    """The figures, rows and family numbers by which a completion of `table` knows any jobs."""
+    """Return the figures, rows and family numbers by which a completion of `table` knows these jobs.
+
+    A job that is not in the table has the row -1.
+    """
     rows = {name: row for row, name in enumerate(table.jobs)}
     numbers = {name: number for number, name in enumerate(family_names(table, jobs))}
     return (
@@ -51,10 +63,12 @@ def inputs_of(table: Measurements, jobs: Sequence[Solo]) -> tuple[Floats, Ints, 
 
 
 def family_names(table: Measurements, jobs: Sequence[Solo] = ()) -> list[str]:
+    """List the families of the table and then any others of `jobs`. A family's index is its number."""
     return list(dict.fromkeys(solo.family for solo in (*table.solo, *jobs)))
 
 
 @one_thread()
 def completion_of(table: Measurements) -> Completion:
+    """Fit a completion to all of a table's measurements."""
     figures, _, family = inputs_of(table, table.solo)
     return Completion(figures, family, table.matrix())

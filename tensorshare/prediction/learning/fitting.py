@@ -1,4 +1,4 @@
-"""`ts.fit`: hide each family in turn, learn from the errors, choose a model, and calibrate its bound."""
+"""`ts.fit`, which hides each family in turn, learns from the errors, picks a model and calibrates it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,12 +19,23 @@ MOST_MEASURED_JOBS = 500
 
 
 def fit(table: Measurements, model: str | None = None, coverage: float = 0.9) -> Model:
-    """A model of slowdown on the table's device, with upper bounds calibrated on held-out families.
+    """Fit a model of slowdown on the table's device, with upper bounds calibrated on held-out families.
+
+    With too little data for a bound, the model reports unmeasured pairs as "unknown".
 
     Args:
-        model: "xgboost", "mlp" (torch), "ensemble" (both) or "completion" (neither).
-            Default: the one that validates best, of those whose libraries are installed.
-        coverage: The share of true slowdowns that should be within the bound.
+        table: Measurements from `ts.read_measurements`, `ts.datasets` or `lab.measurements()`. Up to 500 jobs
+            may have measured pairs.
+        model: "xgboost", "mlp" (torch), "ensemble" (both) or "completion" (neither). The default is the one
+            that validates best, of those whose libraries are installed.
+        coverage: The share of true slowdowns that should be within the bound, from 0.5 to under 1.
+
+    Raises:
+        InputError: An argument is invalid, or the named model's library is not installed.
+
+    Example:
+        >>> model = ts.fit(ts.datasets.bundled(), model="xgboost")
+        >>> model.predict(["cnn wait 0 ms", "lstm wait 50 ms"])
     """
     checked(table)
     if model is not None and (not isinstance(model, str) or model not in MODELS):
@@ -43,7 +54,10 @@ def fit_for_lab(table: Measurements, coverage: float = 0.9) -> Model:
 
 
 def best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> Model:
-    """Of several candidates, any whose library is missing is passed over."""
+    """Fit the candidate models and return the one that validates best.
+
+    A candidate whose library is missing is passed over. If it is the only candidate, InputError is raised.
+    """
     libraries = {}
     for learner in (name for name in MODULES if any(name in MODELS[model] for model in candidates)):
         try:
@@ -80,7 +94,7 @@ def _validated(
 def _out_of_fold(
     libraries: Mapping[str, Library], trials: Trials, errors: Floats, folds: Ints
 ) -> dict[str, Floats]:
-    """Each fold's corrections, by learners that saw no slowdown of its jobs or beside them."""
+    """Return each fold's corrections, from learners that saw no pair with a job of that fold."""
     corrections = {name: np.zeros(len(trials)) for name in libraries}
     for fold in np.unique(trials.fold):
         asked, seen = trials.fold == fold, (folds[trials.job] != fold) & (folds[trials.partner] != fold)
@@ -95,6 +109,9 @@ def _mean(corrections: Sequence[Floats]) -> Floats:
 
 
 def _score(trials: Trials, predicted: Floats) -> float:
-    """A gain of a tenth counts the same with probes as without, where errors are larger."""
+    """Return the mean error among probed pairs times that among the rest. Lower is better.
+
+    In a product, a gain of a tenth counts the same with probes as without, where errors are larger.
+    """
     errors = np.abs(predicted / trials.measured - 1)
     return float(np.prod([errors[rows].mean() for rows in (trials.probed, ~trials.probed) if rows.any()]))

@@ -1,4 +1,4 @@
-"""Which pairs to measure next: those least like any that is measured, or already picked."""
+"""The choice of which pairs to measure next: those least like any that is measured or already picked."""
 
 import numpy as np
 
@@ -6,14 +6,16 @@ from tensorshare.datasets.tables.measurements import Floats, Ints
 from tensorshare.prediction.learning.completion import alike, standardised
 from tensorshare.prediction.learning.threads import one_thread
 
-MOST_RANKED = 5000  # by worth; the rest follow in that order
+MOST_RANKED = 5000  # Only so many pairs of the highest worth are ranked. The rest follow in order of worth.
 MOST_ROUNDS = 200
 _NOISE = 0.1
 
 
 @one_thread()
 def most_informative(figures: Floats, family: Ints, measured: Ints, wanted: Ints, worth: Floats) -> Ints:
-    """An order for `wanted`. It and `measured` hold a pair of rows of `figures` in each row.
+    """Return the indices of `wanted`, with the most informative pair first.
+
+    Each row of `wanted` and of `measured` is a pair of jobs, given as row numbers of `figures`.
 
     Each round takes the pair with the most variance left, times its `worth`, in a Gaussian process over
     pairs. That depends on which pairs are measured and not on the results, so it can be planned ahead.

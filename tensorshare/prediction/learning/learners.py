@@ -1,4 +1,4 @@
-"""The models that can stand on the completion. Each predicts the log of measured over completed slowdown."""
+"""The learners that can correct the completion, and the models that are made of them."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -9,13 +9,23 @@ from tensorshare.prediction.learning.features import Features
 
 
 class Learner(Protocol):
-    def predict(self, features: Features) -> Floats: ...
+    """A trained regressor that predicts how far the completion is off for a pair."""
 
-    def to_bytes(self) -> bytes: ...
+    def predict(self, features: Features) -> Floats:
+        """Return the log of measured over completed slowdown that is expected for each row."""
+
+    def to_bytes(self) -> bytes:
+        """Serialise the learner without pickling, for its module's `from_bytes`."""
 
 
 class Library(Protocol):
-    """A module of this package. Importing it imports its library."""
+    """A module of this package that trains and loads one kind of learner.
+
+    Importing the module imports the third-party library that it needs.
+
+    Attributes:
+        FILE: The name of the learner's file within a saved model.
+    """
 
     FILE: str
     train: Callable[[Features, Floats], Learner]
@@ -28,6 +38,6 @@ MODELS = {"completion": (), "xgboost": ("xgboost",), "mlp": ("mlp",), "ensemble"
 
 
 def library(learner: str) -> Library:
-    """Raises ImportError if the learner's library is not installed."""
+    """Import a learner's module. This raises ImportError if the library that it needs is not installed."""
     module: Library = import_module(f"tensorshare.prediction.learning.{MODULES[learner]}")
     return module

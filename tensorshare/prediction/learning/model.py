@@ -1,4 +1,4 @@
-"""What `ts.fit` returns."""
+"""The model that `ts.fit` returns, and the functions through which a lab asks it about any jobs."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ from tensorshare.prediction.learning.threads import one_thread
 from tensorshare.prediction.learning.trials import PROBED_FROM, Validation, probed
 from tensorshare.prediction.predictor import TABLE_MARGIN
 
-STRANGE_FROM = 0.75  # novelty
+STRANGE_FROM = 0.75  # From this novelty on, a job counts as unlike any that the model knows well.
 _DESCRIPTIONS = {
     "completion": "matrix completion",
     "xgboost": "matrix completion with XGBoost",
@@ -33,21 +33,32 @@ _DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Forecast:
-    """The model's own answers, each job beside each. NaN where it has too little data."""
+    """The model's own answers, as matrices with a row for each job and a column for each partner.
+
+    Attributes:
+        slowdown: The estimate, or NaN where the model has too little data.
+        upper: The upper bound, which is NaN in the same cells.
+        basis: What the estimate rests on, or why there is none, in words.
+        strange: True where either job is unlike any that the model knows well.
+    """
 
     slowdown: Floats
     upper: Floats
     basis: np.ndarray[tuple[int, ...], np.dtype[np.object_]]
-    strange: Mask  # one of the two is unlike any job that the model knows well
+    strange: Mask
 
 
 class Model:
-    """Predicts slowdowns among the jobs of one table.
+    """A model that predicts slowdowns among the jobs of one table. `ts.fit` and `ts.load_model` return one.
 
     Attributes:
         name: "xgboost", "mlp", "ensemble" or "completion".
-        coverage: What the upper bounds aim for.
+        coverage: The share of true slowdowns that the upper bounds aim to cover.
         table: The measurements that it was fitted to.
+
+    Example:
+        >>> model = ts.fit(ts.datasets.bundled())
+        >>> model.predict(["cnn wait 0 ms", "lstm wait 50 ms"])
     """
 
     def __init__(
@@ -70,7 +81,16 @@ class Model:
             self._fitted = Fitted(completion_of(table), learners or {}, self._margins)
 
     def predict(self, names: str | Iterable[str] | None = None) -> Estimates:
-        """Each of these jobs beside each, and beside a copy of itself. Default: all of the table's."""
+        """Estimate how much each named job slows beside each other one, and beside a copy of itself.
+
+        A pair that the table has measured is given as measured. One that does not fit in memory is "unknown".
+
+        Args:
+            names: The names of jobs in the model's table. The default is all of them.
+
+        Example:
+            >>> model.predict(["cnn wait 0 ms", "lstm wait 50 ms"]).to_frame()
+        """
         table = self.table
         rows = list(dict.fromkeys(map(table.names.row, _listed(names, table.jobs))))
         jobs = [table.solo[row] for row in rows]
@@ -96,17 +116,31 @@ class Model:
         return Estimates(table.device, list(place), lists, self._drivers_by_name)
 
     def explain(self, job: str, partner: str) -> Explanation:
-        """Which inputs drove the estimate for `job` beside `partner`."""
+        """Show which inputs drove the estimate for the job named `job` beside the one named `partner`.
+
+        The factors say what the model leaned on, and not what causes the slowdown. A measured pair has only
+        its measurement to show.
+
+        Example:
+            >>> table = ts.datasets.bundled().hold_out("lstm")
+            >>> ts.fit(table).explain("cnn wait 0 ms", "lstm wait 50 ms")
+        """
         job, partner = (self.table.jobs[self.table.names.row(name)] for name in (job, partner))
         return self.predict([job, partner]).explain(job, partner)
 
     def evaluate(self, table: Measurements | None = None, *, max_slowdown: float = 1.5) -> Evaluation:
-        """Error against trivial baselines, coverage and the worst families.
+        """Report the model's error against trivial baselines, its bound's coverage and its worst families.
 
         Args:
-            table: Score its slowdowns that the model has not seen. Default: hide each of the
-                model's own families in turn.
-            max_slowdown: The limit under which pairs are selected, for coverage among those.
+            table: A table from the same kind of device. Its slowdowns that the model has not seen are scored.
+                The default is to hide each of the model's own families in turn.
+            max_slowdown: The limit under which pairs are selected, to report coverage among those.
+
+        Raises:
+            InputError: `table` is from another kind of device, or has no slowdown that is new.
+
+        Example:
+            >>> model.evaluate(max_slowdown=1.3).bounds()
         """
         own, title = self.table, f"Model {self.name!r} on {self.table.device}"
         check_limit(max_slowdown)
@@ -134,7 +168,11 @@ class Model:
         return Evaluation(title, own.device, self.name, rows, notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one zip file, which `ts.load_model` opens. Nothing in it is pickled."""
+        """Write the model and its table to one zip file, which `ts.load_model` opens. Nothing is pickled.
+
+        Example:
+            >>> model.save("model.zip")
+        """
         learners = self._fitted.learners if self._fitted else {}
         saving.save(saving.ModelParts(self.table, self.name, self.coverage, learners, self._validation), path)
 
@@ -160,6 +198,7 @@ class Model:
         )
 
     def _shortage(self, kind: bool) -> str:
+        """Say what data a bound lacks, for pairs of probed jobs if `kind` is true and else for the rest."""
         margin = self._margins[kind]
         found = f", not {margin.slowdowns} of {margin.families}" if margin.slowdowns else ""
         return (
@@ -169,13 +208,23 @@ class Model:
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open what `model.save` wrote."""
+    """Open a model that `Model.save` wrote. No code from the file is run.
+
+    Raises:
+        InputError: The file is unreadable, damaged or of a later format, or needs a missing library.
+
+    Example:
+        >>> model = ts.load_model("model.zip")
+    """
     return saving.load(path, Model)
 
 
 @one_thread()
 def forecast(model: Model, jobs: Sequence[Solo]) -> Forecast:
-    """For jobs in the model's table or not. Measurements do not override it."""
+    """Estimate the slowdown of each of these jobs beside each, whether or not they are in the model's table.
+
+    Unlike `Model.predict`, this gives the model's own answer for a measured pair too.
+    """
     fitted, shape = model._fitted, (len(jobs), len(jobs))
     if fitted is None or not jobs:
         nothing, basis = np.full(shape, np.nan), np.full(shape, model._shortage(False), object)
@@ -205,7 +254,7 @@ def forecast(model: Model, jobs: Sequence[Solo]) -> Forecast:
 
 @one_thread()
 def drivers(model: Model, job: Solo, partner: Solo) -> list[Driver]:
-    """Of a slowdown that `forecast` knows."""
+    """Return the factors behind the model's estimate for a pair that `forecast` has an answer for."""
     assert model._fitted
     return attribution.drivers(model._fitted, model.table, job, partner)
 

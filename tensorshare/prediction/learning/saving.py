@@ -1,5 +1,4 @@
-"""A model as a zip file. Each part is in its library's own format, and opening one runs no code from it.
-
+"""The zip file of a saved model. Each part is in its library's own format, and opening it runs no code.
 The completion is solved again from the table, so a change to it, or to the features, needs a new VERSION.
 """
 
@@ -23,7 +22,7 @@ from tensorshare.prediction.learning.learners import MODELS, Learner, library
 from tensorshare.prediction.learning.trials import Trials, Validation
 
 VERSION = 1
-MOST_MIB = 512  # unpacked
+MOST_MIB = 512  # A file that unpacks to more than this is refused.
 _MANIFEST, _TABLE, _TRIALS, _PREDICTED = (
     "model.json",
     ("solo.csv", "pairs.csv"),

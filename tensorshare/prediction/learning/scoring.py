@@ -1,4 +1,4 @@
-"""From held-out predictions to the rows of an evaluation."""
+"""The scoring of held-out predictions, which gives the rows of an evaluation."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,6 +17,7 @@ from tensorshare.scheduling.selection import WORTHWHILE, Verdict, best_pairs
 
 
 def check_comparable(own: Measurements, other: Measurements) -> None:
+    """Raise InputError unless `other` is from the same kind of device as `own`, and has a new slowdown."""
     if checked(other).device.casefold() != own.device.casefold():
         raise InputError(f"The model is for {own.device!r}, and the table was measured on {other.device!r}.")
     if not other.slowdowns.keys() - own.slowdowns.keys():
@@ -26,7 +27,10 @@ def check_comparable(own: Measurements, other: Measurements) -> None:
 
 
 def cross_calibrated(trials: Trials, predicted: Floats, coverage: float) -> Floats:
-    """Each fold's bounds from the other folds alone, or their coverage would be right by construction."""
+    """Return an upper bound for each trial, calibrated on the other folds alone.
+
+    Calibrating on a trial's own fold would make the coverage right by construction.
+    """
     upper = np.full(len(trials), np.nan)
     for fold in np.unique(trials.fold):
         for kind in (trials.probed, ~trials.probed):
@@ -40,7 +44,7 @@ def cross_calibrated(trials: Trials, predicted: Floats, coverage: float) -> Floa
 def unseen(
     fitted: Fitted, own: Measurements, jobs: Sequence[Solo], test: Measurements
 ) -> tuple[Trials, Floats, Floats]:
-    """The slowdowns in `test` that are not in `own`, with the model's estimates and bounds."""
+    """Return trials for the slowdowns in `test` that are not in `own`, with their estimates and bounds."""
     truth = test.matrix()
     for job, partner in own.slowdowns.keys() & test.slowdowns.keys():
         truth[test.names.row(job), test.names.row(partner)] = np.nan
@@ -58,7 +62,12 @@ def rows(
     upper: Floats,
     max_slowdown: float,
 ) -> list[Scored]:
-    """`names` are those of the jobs and of the families."""
+    """Return a scored row for each trial, with the predictions of every model and baseline.
+
+    Args:
+        names: The names of the jobs and of the families, indexed by their numbers in `trials`.
+        model: The key in `predicted` of the model that is being evaluated.
+    """
     admitted, chosen = _selected(trials, predicted[model], upper, max_slowdown)
     guesses = {
         **predicted,
@@ -84,7 +93,10 @@ def rows(
 
 
 def _selected(trials: Trials, slowdown: Floats, upper: Floats, limit: float) -> tuple[Mask, Mask]:
-    """As `select_pairs` would for jobs of unknown length. It favours pairs that were predicted too low."""
+    """Tell which trials `select_pairs` would admit, and which it would choose, for jobs of unknown length.
+
+    Selection favours pairs that were predicted too low.
+    """
     admitted, chosen = np.zeros((2, len(trials)), bool)
     for fold, kind in set(zip(trials.fold, trials.probed, strict=True)):
         within = np.flatnonzero((trials.fold == fold) & (trials.probed == kind) & (upper <= limit))

@@ -1,4 +1,7 @@
-"""The matrices here are small. More threads gain nothing, and beside running jobs they lose tenfold."""
+"""A limit of one thread for the numerical libraries.
+
+The matrices here are small. More threads gain nothing, and beside running jobs they are ten times slower.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +11,6 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For the numerical libraries that are loaded by now. It also serves as a decorator."""
+    """Limit the numerical libraries that are already loaded to one thread, in a block or as a decorator."""
     with threadpool_limits(1):
         yield

@@ -1,4 +1,4 @@
-"""Predictions for families that were hidden from the model: what it learns from, and is judged on.
+"""Predictions for families that were hidden from the model, which it learns from and is judged on.
 
 Pairs within a family are near copies of each other. Hiding rows at random would leave those copies in
 view, and promise a new model an accuracy that it never gets.
@@ -14,23 +14,38 @@ from tensorshare.prediction.learning.completion import Completion, Traits, choos
 from tensorshare.prediction.learning.features import Features, pair_features
 
 MOST_FOLDS = 8
-MOST_JOBS = 80  # of a larger table; bounds from a part of it err on the wide side
-PROBED_FROM = 2  # partners that a job was measured with
+MOST_JOBS = 80  # Trials use only so many jobs of a larger table. Their bounds then err on the wide side.
+PROBED_FROM = 2  # A job counts as probed once it has been measured with this many partners.
 
 
 @dataclass(frozen=True)
 class Trials:
-    """A row for each slowdown that was predicted without being seen."""
+    """Slowdowns that were predicted without being seen. Each array has a row for each of them.
+
+    Attributes:
+        job: The row number of the job that was slowed.
+        partner: The row number of its partner.
+        family: The number of the family that was new to the model.
+        fold: The number of the set of families that were hidden together.
+        probed: True if both jobs had co-runs to go by.
+        novelty: The sum of the two jobs' novelties.
+        measured: The true slowdown.
+        completed: The completion's estimate, before any learner's correction.
+        median: The median of the slowdowns that the model did see.
+        prior: The contention prior's estimate, or NaN where a busy share is unknown.
+        least: The floor of the job's estimates.
+        features: What the learners see of the pair.
+    """
 
     job: Ints
     partner: Ints
-    family: Ints  # that was new to the model
+    family: Ints
     fold: Ints
     probed: Mask
     novelty: Floats
     measured: Floats
     completed: Floats
-    median: Floats  # of the slowdowns that the model did see
+    median: Floats
     prior: Floats
     least: Floats
     features: Features
@@ -43,16 +58,20 @@ class Trials:
 
 
 def probed(jobs: Traits, partners: Traits) -> Mask:
-    """Whether both jobs of each pair have co-runs to go by. Other pairs are calibrated apart."""
+    """Tell whether both jobs of each pair have co-runs to go by. Other pairs are calibrated separately."""
     return np.outer(jobs.partners >= PROBED_FROM, partners.partners >= PROBED_FROM)
 
 
 def pair_novelty(completion: Completion, jobs: Traits, partners: Traits) -> Floats:
+    """Return the sum of the two jobs' novelties, from 0 to 2, for each job beside each partner."""
     return np.add.outer(completion.novelty(jobs), completion.novelty(partners))
 
 
 def trials_of(completion: Completion, jobs: Traits, truth: Floats, new: Mask, fold: int) -> Trials:
-    """The completion's answers for the cells of `truth` that are not NaN, among `jobs`."""
+    """Return a trial for each cell of `truth` that is not NaN, with the completion's answer for it.
+
+    Both axes of `truth` go by `jobs`, and `new` marks those that are new to the model.
+    """
     asked = ~np.isnan(truth)
     job, partner = np.nonzero(asked)
     completed, features = pair_features(completion, jobs, jobs)
@@ -73,18 +92,19 @@ def trials_of(completion: Completion, jobs: Traits, truth: Floats, new: Mask, fo
 
 
 def joined(parts: Sequence[Trials]) -> Trials:
+    """Concatenate several sets of trials into one."""
     return Trials(*(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Trials)))
 
 
 def folds_of(family: Ints, slowdown: Floats) -> Ints:
-    """Each job's fold, or -1 if its family has no measured pair."""
+    """Return each job's fold, or -1 if its family has no measured pair. A family is never split."""
     measured = ~np.isnan(slowdown)
     families = np.unique(family[measured.any(0) | measured.any(1)])
     return np.where(np.isin(family, families), np.searchsorted(families, family) % MOST_FOLDS, -1)
 
 
 def hidden_families(figures: Floats, family: Ints, slowdown: Floats) -> Iterator[Trials]:
-    """Each fold in turn is made new: once with its co-runs beside the probes, and once with none."""
+    """Hide each fold in turn and yield its trials: once with its probe co-runs kept, and once with none."""
     slowdown = _sample(family, slowdown)
     measured, folds = ~np.isnan(slowdown), folds_of(family, slowdown)
     for fold in range(folds.max(initial=-1) + 1):
@@ -97,12 +117,15 @@ def hidden_families(figures: Floats, family: Ints, slowdown: Floats) -> Iterator
 
 
 def _probe_runs(slowdown: Floats, family: Ints, new: Mask) -> Mask:
-    """The co-runs that the new jobs keep. One that has no others gives up one of these, to be tested on."""
+    """Mark the co-runs beside the probes, which the new jobs keep while their other pairs are hidden.
+
+    A job that has no other co-runs gives up one of these, so that it can be tested on it.
+    """
     measured = ~np.isnan(slowdown)
     either = measured | measured.T
-    company = np.where(new, 0, either[new].sum(0))
-    # As well known to the new jobs as the third best known, or nearly.
-    allowed = company >= max(1, 0.75 * np.sort(company)[-3:][0])
+    corun_counts = np.where(new, 0, either[new].sum(0))
+    # A probe must have nearly as many co-runs with the new jobs as the job that has the third most.
+    allowed = corun_counts >= max(1, 0.75 * np.sort(corun_counts)[-3:][0])
     kept = np.zeros_like(measured)
     kept[np.ix_(new, choose_probes(slowdown, family, allowed))] = True
     kept &= either
@@ -113,7 +136,10 @@ def _probe_runs(slowdown: Floats, family: Ints, new: Mask) -> Mask:
 
 
 def _sample(family: Ints, slowdown: Floats) -> Floats:
-    """The slowdowns among the probes and MOST_JOBS jobs: the best measured of each family in turn."""
+    """Keep only the slowdowns among the probes and `MOST_JOBS` jobs, and set the rest to NaN.
+
+    The jobs are taken from each family in turn, the most measured first.
+    """
     counts = (~np.isnan(slowdown)).sum(0) + (~np.isnan(slowdown)).sum(1)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     turn = [np.count_nonzero(family[order[:at]] == family[job]) for at, job in enumerate(order)]
