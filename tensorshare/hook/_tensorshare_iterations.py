@@ -48,8 +48,10 @@ class IterationCounter:
 
     def add(self, kind: Hashable, optimizer: Callable[[], Any]) -> int:
         """Return how many iterations this call adds. `optimizer` is a weak reference to the caller."""
-        if kind == self._leader or self._leaders_optimizer() is None:
-            return self._count(1, kind, optimizer, settled=kind == self._leader)
+        alive = self._leaders_optimizer() is not None
+        if kind == self._leader or not alive:
+            # New parameters can have the ids of freed ones, so only a live leader has come round again.
+            return self._count(1, kind, optimizer, settled=alive)
         calls = self._calls[kind] = self._calls.get(kind, 0) + 1
         usual = self._usual.get(kind, 0)
         if not usual and self._newcomer is None:

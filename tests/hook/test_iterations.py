@@ -88,6 +88,14 @@ def test_phases_with_optimizers_of_their_own_add_up(phases):
     assert count(calls) == (sum(length for _, length in phases), True)
 
 
+def test_a_new_optimizer_whose_parameters_reuse_the_ids_of_freed_ones_starts_a_new_round():
+    counter, optimizers = IterationCounter(), {"first": object()}
+    steps = sum(counter.add("reused", lambda: optimizers.get("first")) for _ in range(10))
+    optimizers.clear()
+    steps += sum(counter.add(kind, lambda: "alive") for kind in ["reused", "critic", "critic"] * 100)
+    assert steps == 110
+
+
 @pytest.mark.parametrize("optimizers", [2, 4, 10])
 def test_optimizers_called_at_random_are_not_trusted(optimizers):
     assert not count(random.Random(0).choices(range(optimizers), k=500))[1]

@@ -62,7 +62,7 @@ def test_accumulated_and_skipped_steps_count_once_and_throttling_changes_no_weig
         while throttled.poll() is None:
             folder.write_control(time.monotonic() + 0.2, 0, Stop.NO)
             time.sleep(0.15)
-            held += reports.read(False).held
+            held += reports.read(False).standing_still
             time.sleep(0.2)
         assert throttled.stdout.read().strip() == run.logs("job", 1)
     assert held > 1

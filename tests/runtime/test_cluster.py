@@ -59,7 +59,7 @@ def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_
         closed.bind(("127.0.0.1", 0))
         info = DeviceInfo("a", "CPU-0@m", "test", machine="m", cluster=f"127.0.0.1:{closed.getsockname()[1]}")
         device = (fleet := Fleet(info, tmp_path, str)).open(info)
-        assert fleet.fate(1, info.address) == "traceable"
+        assert fleet.condition_of(1, info.address) == "traceable"
         device.adopt(1)
         fleet.tick(later := time.monotonic() + 3600)
         assert "Cannot join" in device.poll(later).hold
@@ -70,7 +70,7 @@ def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_
         (suspended := JobFolder.of(tmp_path, 2)).path.mkdir(parents=True)
         suspended.make_room_for_exit()
         suspended.write_exit(0.0, None, suspended="checkpoint")
-        assert fleet.fate(2, info.address) == "suspended"
+        assert fleet.condition_of(2, info.address) == "suspended"
         fleet.close()
 
 

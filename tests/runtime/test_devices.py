@@ -33,7 +33,7 @@ def test_a_device_starts_pauses_resumes_and_stops_a_job(name, fake_gpus, tmp_pat
     device.start(Task(1, "job", "job", 1.3, None, (), ""), time.monotonic())
     until(lambda: poll().steps > 2)
     device.set_paused(1, True, time.monotonic())
-    until(lambda: poll().held)
+    until(lambda: poll().standing_still)
     steps, deadline = poll().steps, time.monotonic() + 2.5  # past a lease, which polling renews
     until(lambda: poll().steps != steps or time.monotonic() > deadline)
     assert poll().steps == steps

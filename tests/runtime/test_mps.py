@@ -149,9 +149,9 @@ def test_a_possible_client_is_never_paused_by_signal_even_as_it_starts(on_gpu, f
         job.poll()
         assert job.process.status() != psutil.STATUS_STOPPED
         time.sleep(0.05)
-    until(lambda: not job.poll().held)
+    until(lambda: not job.poll().standing_still)
     (tmp_path / "starting").unlink()
-    assert until(lambda: (sample := job.poll()).held and sample).steps == 1
+    assert until(lambda: (sample := job.poll()).standing_still and sample).steps == 1
 
 
 @pytest.mark.parametrize("how", ["gently", "abruptly", "with its keeper dead"])

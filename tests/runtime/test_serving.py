@@ -54,7 +54,7 @@ def test_a_trainer_yields_to_a_service_and_outlives_it(lab, server, tmp_path):
 
     hook = StepReports(JobFolder.of(lab.path, 1).steps)
     server.tell("hold")
-    until(lambda: hook.read(False).held)
+    until(lambda: hook.read(False).standing_still)
     before, windows = hook.read(False).steps, run.status().services().windows[0]
     supervisor = supervisor_of(lab)
     for process in (*supervisor.children(), supervisor):  # the keepers too, so that none restarts it
@@ -66,7 +66,7 @@ def test_a_trainer_yields_to_a_service_and_outlives_it(lab, server, tmp_path):
             process.resume()
         supervisor.kill()
     until(lambda: not alive(supervisor))
-    until(lambda: not run.finished and hook.read(False).held)  # under a new supervisor
+    until(lambda: not run.finished and hook.read(False).standing_still)  # under a new supervisor
 
     server.tell(1)
     until(lambda: run.status().services().windows[0] > windows)

@@ -46,7 +46,7 @@ def kill_supervisor_when(lab, condition):
 def test_a_job_asleep_in_the_hook_wakes_when_the_supervisor_dies(lab):
     run = often_paused(lab)
     reports = StepReports(JobFolder.of(lab.path, 1).steps)
-    kill_supervisor_when(lab, lambda: reports.read(False).held)
+    kill_supervisor_when(lab, lambda: reports.read(False).standing_still)
     steps = reports.read(False).steps
     until(lambda: reports.read(False).steps > steps + 5)
     assert rows(run).state.tolist() == ["running"]
