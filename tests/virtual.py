@@ -30,6 +30,8 @@ class Sim:
     policy: str | None = None
     pinned: int | None = None
     apart: frozenset = frozenset()
+    workload: str | None = None
+    shows_total: bool = False
     # What happened.
     work_s: float = 0.0
     ends: list = field(default_factory=list)
@@ -83,6 +85,8 @@ class VirtualDevice:
             usage = Usage(since, now, sim.busy, None, sim.memory_mib)
             new, sim.reported = sim.ends[sim.reported :], len(sim.ends)
             samples[job] = JobSample(len(sim.ends), first, last, sim.held, 1, usage, new, sim.exit)
+            if sim.shows_total and sim.ends:
+                samples[job] = samples[job]._replace(total_steps=sim.steps)
             if sim.exit:
                 del self.jobs[job]
         return DeviceSample(self.memory_mib, samples)
@@ -102,11 +106,11 @@ class VirtualDevice:
 
 
 class Cluster:
-    def __init__(self, sims, policy="tensorshare", devices=1, max_jobs=2, own=None, **device_options):
+    def __init__(self, sims, policy="tensorshare", devices=1, max_jobs=48, own=None, **device_options):
         self.sims, self.events, self.now = sims, [], 0.0
         self.predictor = SlowdownPredictor(
             profile(
-                s.name,
+                s.workload or s.name,
                 s.busy,
                 s.step_s * s.profile_error,
                 peak_memory_mib=s.memory_mib,
@@ -115,16 +119,18 @@ class Cluster:
             for s in sims
             if s.profiled
         )
-        self.engine = Scheduler(self.predictor, own, max_jobs).engine
+        self.engine = Scheduler(self.predictor, own).engine
         self.devices = [VirtualDevice(index, sims, **device_options) for index in range(devices)]
         for device in self.devices:
             self.engine.add_device(device)
         addresses = tuple(self.engine.devices)
         for job, s in enumerate(sims):
             steps = s.steps if s.declared else None
-            rules = {"pinned": s.pinned, "apart": s.apart}
+            rules = {"pinned": s.pinned, "apart": s.apart, "max_jobs_per_device": max_jobs}
             self.engine.submit(
-                Task(job, s.name, s.name, s.limit, steps, addresses, s.policy or policy, **rules)
+                Task(
+                    job, s.name, s.workload or s.name, s.limit, steps, addresses, s.policy or policy, **rules
+                )
             )
 
     def run(self, until=1e4):

@@ -204,14 +204,14 @@ def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) ->
         ended = jobs.state.isin(ENDED)
         share = (jobs.steps_done / jobs.steps).fillna(0).clip(upper=1).where(~ended, 1).mean()
         if report.left_s is None:
-            left = "The time left is unknown until each job has its steps and a profile."
+            left = "The time left is unknown until a job shows its total steps, or a sibling has ended."
         else:
-            sooner = ", or less if queued jobs share" * bool((jobs.state == "queued").any())
+            sooner = ", or less if more jobs share" * bool((jobs.state == "queued").any())
             left = f"About {markup.duration(report.left_s)} left{sooner}."
         line = markup.progress(share, 1, left)
     return (
         markup.words(f"Run {number}: {report.heading}", bold=True)
         + markup.words(line)
-        + Markup().join(map(markup.words, report.service_notes))
+        + Markup().join(map(markup.words, [*report.group_notes, *report.service_notes]))
         + Markup().join(map(markup.warning, report.holds))
     )

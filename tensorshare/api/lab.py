@@ -19,14 +19,14 @@ from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.api.run import Run, submit
-from tensorshare.core.arguments import check_flag, check_positive, listed
+from tensorshare.core.arguments import check_count, check_flag, check_positive, listed
 from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
 from tensorshare.core.memory import Memory
 from tensorshare.core.pairing import NamedPairs, Pairing
 from tensorshare.core.progress import Progress, reporting
-from tensorshare.core.queue import DryRun
+from tensorshare.core.queue import DryRun, check_size_limit
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
 from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.estimates import Estimates
@@ -67,6 +67,8 @@ class Lab:
         beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
         cluster: The address of a Ray cluster that this machine is in, or "auto". All of its GPUs are used.
         shared: A folder that all of that cluster's machines have, through which checkpoints move.
+        max_jobs_per_device: The most jobs that may share a device. By default as many share as their limits
+            and the memory allow. Under any policy but "tensorshare", the default is two.
 
     Raises:
         DeviceError: If a device is unknown.
@@ -91,7 +93,10 @@ class Lab:
         beside_others: bool = False,
         cluster: str | None = None,
         shared: str | os.PathLike[str] | None = None,
+        max_jobs_per_device: int | None = None,
     ) -> None:
+        check_size_limit(max_jobs_per_device)
+        self._max_jobs = max_jobs_per_device and int(max_jobs_per_device)
         check_flag(beside_others=beside_others)
         if cluster is not None and devices is not None:
             raise InputError(
@@ -296,6 +301,7 @@ class Lab:
         pin: NamedPairs = (),
         forbid: NamedPairs = (),
         device: str | None = None,
+        devices: int | None = None,
     ) -> "Comparison":
         """Simulate the batch under each policy, on this lab's devices of one kind, without running anything.
 
@@ -304,13 +310,18 @@ class Lab:
             policy: One policy or several.
             pin, forbid: These are as in `select_pairs`, and bind only the "tensorshare" policy.
             device: Simulate the devices of the same kind as this one. The default is the lab's first.
+            devices: How many such devices to simulate. The default is as many as the lab has.
 
         Example:
             >>> lab.profile(jobs)
             >>> lab.forecast(jobs, policy=["tensorshare", "dedicated"])
+            >>> lab.forecast(jobs, devices=4).to_frame()[["policy", "makespan_s", "largest_group"]]
         """
         from tensorshare.simulation.forecast import forecast
+        from tensorshare.simulation.scenario import MOST_DEVICES
 
+        if devices is not None:
+            check_count(most=MOST_DEVICES, devices=devices)
         batch, info = with_lengths(self._store, as_batch(jobs)), self._device(device)
         _refuse_services(batch, "forecast")
         policies = listed("policy", policy)
@@ -320,7 +331,8 @@ class Lab:
         learned = self._learned(info, _jobs_to_model(batch))
         if pairing.pinned:
             Planner(batch, learned, info, free).checked_pins(pairing)
-        return forecast(batch, policies, learned.predictor, self._devices_by_kind()[info.kind], free, pairing)
+        infos = [info] * int(devices) if devices else self._devices_by_kind()[info.kind]
+        return forecast(batch, policies, learned.predictor, infos, free, pairing, self._max_jobs)
 
     def run(
         self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
@@ -366,6 +378,7 @@ class Lab:
             packed_policy,
             pairing,
             self._lengths_and_estimates,
+            self._max_jobs,
         )
         self._runs[run.id] = run
         return run

@@ -1,6 +1,7 @@
 """The `Run` class, a user's handle on a submitted batch, and the function that submits one."""
 
 import math
+import statistics
 import sys
 import time
 import warnings
@@ -112,6 +113,8 @@ class Run:
         self._open_ids()
         run = self._store.run(self.id)
         paces = self._store.paces(run.devices[0].kind)
+        rows = self._store.jobs(self.id)
+        likely_steps = _likely_steps(rows)
         entries = [
             Entry(
                 job.name,
@@ -124,10 +127,13 @@ class Run:
                 job.history,
                 job.options.get("objective"),
                 job.options.get("workers", 1),
+                job.workload,
+                likely_steps.get(job.workload),
             )
-            for job in self._store.jobs(self.id)
+            for job in rows
         ]
-        return Report(run.policy, run.devices, entries, self._store.coruns(self.id), self._store.holds())
+        coruns, bottlenecks = self._store.coruns(self.id), self._store.bottlenecks(self.id)
+        return Report(run.policy, run.devices, entries, coruns, self._store.holds(), bottlenecks)
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the present `status()` as a DataFrame with a row for each job.
@@ -409,6 +415,17 @@ class Run:
         return open_ids
 
 
+def _likely_steps(rows: Sequence[JobRow]) -> dict[str, int]:
+    """Return by workload the median steps of the jobs that are done, or have shown how many they take."""
+    lengths: dict[str, list[int]] = {}
+    for row in rows:
+        status = row.status
+        steps = status.steps_done if status.state == "done" else status.steps
+        if steps and not (status.doubt or status.state in ENDED_EARLY):
+            lengths.setdefault(row.workload, []).append(steps)
+    return {workload: statistics.median_high(steps) for workload, steps in lengths.items()}
+
+
 def submit(
     store: Store,
     jobs: Sequence[tuple[Job, Launch]],
@@ -419,6 +436,7 @@ def submit(
     own_policy: bytes | None = None,
     pairing: Pairing = NO_RULES,
     adviser: Adviser | None = None,
+    max_jobs_per_device: int | None = None,
 ) -> Run:
     """Store a new run and all of its jobs, make sure that a supervisor is running, and return the run.
 
@@ -429,7 +447,7 @@ def submit(
     """
     with _queueing(store, len(jobs), estimates) as queue:
         at = time.time()
-        number = store.add_run(at, policy, devices, dry_run, own_policy)
+        number = store.add_run(at, policy, devices, dry_run, own_policy, max_jobs_per_device)
         for job, launch in jobs:
             rules = pairing.pinned.get(job.name), pairing.apart.get(job.name, ())
             queue(store.add_job(number, job, at, *rules), launch)

@@ -31,6 +31,7 @@ def simulate(
     max_slowdown: float = 1.3,
     seed: int = 0,
     *,
+    max_jobs_per_device: int | None = None,
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
@@ -52,6 +53,7 @@ def simulate(
         policy: A policy's name, or a function from a view to a plan.
         max_slowdown: The limit for jobs that have none in the trace.
         seed: It decides the noise, and the workloads of jobs that name none. One seed gives one result.
+        max_jobs_per_device: The most jobs that may share a device, as in `ts.Lab`.
         hide_lengths: Keep each job's `steps` from the policy.
         imperfect: False for no noise and no costs, or a `ts.Imperfections` to choose them.
         poll_s: Ask the policy at least this often. A policy of your own that goes by the clock needs this.
@@ -74,7 +76,17 @@ def simulate(
     check_setting(policy, devices, max_slowdown, seed)
     given = Given(series, memory, device_memory_mib)
     scenario = Scenario(
-        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+        trace,
+        truth,
+        predictor,
+        hide_lengths,
+        imperfect,
+        poll_s,
+        suspendable,
+        per_machine,
+        given,
+        power_w,
+        max_jobs_per_device,
     )
     with _counting(len(scenario), progress) as on_end:
         return scenario.play(policy, devices, max_slowdown, seed, on_end)
@@ -89,6 +101,7 @@ def compare(
     max_slowdown: float | Iterable[float] = 1.3,
     seed: int | Iterable[int] = 0,
     *,
+    max_jobs_per_device: int | None = None,
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
@@ -121,7 +134,17 @@ def compare(
         check_setting(*setting)
     given = Given(series, memory, device_memory_mib)
     scenario = Scenario(
-        trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+        trace,
+        truth,
+        predictor,
+        hide_lengths,
+        imperfect,
+        poll_s,
+        suspendable,
+        per_machine,
+        given,
+        power_w,
+        max_jobs_per_device,
     )
     with _counting(len(scenario) * len(settings), progress) as on_end:
         results = play_all(scenario, settings, int(processes), cluster, on_end)
@@ -137,6 +160,7 @@ def devices_needed(
     seed: int = 0,
     *,
     p95_wait_s: float = 600.0,
+    max_jobs_per_device: int | None = None,
     hide_lengths: bool = False,
     imperfect: bool | Imperfections = True,
     poll_s: float = math.inf,
@@ -167,7 +191,17 @@ def devices_needed(
     given = Given(series, memory, device_memory_mib)
     scenario, results = (
         Scenario(
-            trace, truth, predictor, hide_lengths, imperfect, poll_s, suspendable, per_machine, given, power_w
+            trace,
+            truth,
+            predictor,
+            hide_lengths,
+            imperfect,
+            poll_s,
+            suspendable,
+            per_machine,
+            given,
+            power_w,
+            max_jobs_per_device,
         ),
         [],
     )

@@ -30,6 +30,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--beside-others", action="store_true", help="use GPUs that other people are on")
             sub.add_argument("--cluster", metavar="ADDRESS", help="of a Ray cluster, in place of --devices")
             sub.add_argument("--shared", metavar="FOLDER", help="that all of its machines have")
+        sub.add_argument("--max-jobs-per-device", type=int, metavar="N", help="default: as the limits allow")
         return sub
 
     for action in (queueing.run, queueing.submit):

@@ -53,7 +53,9 @@ def simulate(args: Namespace) -> int:
     )
     model = ts.load_model(args.model) if args.model else None
     setting = (args.gpus, args.policy, args.max_slowdown, args.seed)
-    comparison = ts.compare(trace, truth, model, *setting, progress=progress(args))
+    comparison = ts.compare(
+        trace, truth, model, *setting, max_jobs_per_device=args.max_jobs_per_device, progress=progress(args)
+    )
     emit(args, described(comparison, "simulations"), comparison)
     return OK
 

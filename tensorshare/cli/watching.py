@@ -25,7 +25,9 @@ def status(args: Namespace) -> int:
     )
     reports = {run.id: run.status() for run in shown}
     data = [
-        described(report, "jobs", run=n, left_s=report.left_s) for n, report in reports.items() if args.json
+        described(report, "jobs", run=n, left_s=report.left_s, groups=report.group_notes)
+        for n, report in reports.items()
+        if args.json
     ]
     text = "\n\n".join(f"Run {number}: {report}" for number, report in reports.items())
     emit(
@@ -131,7 +133,12 @@ def waited(args: Namespace, run: Run) -> Report:
 def lab_of(args: Namespace) -> ts.Lab:
     """Open the lab that the command's flags describe."""
     return ts.Lab(
-        args.lab, args.devices, beside_others=args.beside_others, cluster=args.cluster, shared=args.shared
+        args.lab,
+        args.devices,
+        beside_others=args.beside_others,
+        cluster=args.cluster,
+        shared=args.shared,
+        max_jobs_per_device=args.max_jobs_per_device,
     )
 
 

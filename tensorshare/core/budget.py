@@ -12,6 +12,8 @@ RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # The second is a share of the job's l
 PROFILE_ERROR = 0.25
 # Because of context switches and cold caches, two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
+# A trial may be made where even the upper bound of a slowdown is no more than this many times the limit.
+NEAR_MISS = 1.05
 
 
 class RemainingTime(NamedTuple):
@@ -77,6 +79,11 @@ class Budget(NamedTuple):
         """The slowdown that the job would end with, if alone from now on. The guard keeps it in the limit."""
         length_s = self.done_s + (self.remaining_s or 0.0)
         return 1 + max(0.0, self.lost_s) / length_s if length_s > 0 else 1.0
+
+    @property
+    def within_limit(self) -> bool:
+        """Whether the job would keep its limit if it ended now, with no reserve."""
+        return self.limit == math.inf or self.lost_s <= (self.limit - 1) * self.done_s
 
     @property
     def broken(self) -> bool:

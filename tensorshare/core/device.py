@@ -131,6 +131,7 @@ class JobSample(NamedTuple):
     usages: Sequence[Usage | None] = ()
     doubt: Doubt | None = None
     waits_spin: bool = False
+    total_steps: int | None = None
 
 
 class DeviceSample(NamedTuple):

@@ -24,6 +24,10 @@ class Memory(NamedTuple):
             return cls(None)
         return cls(max(profile.peak_memory_mib, seen_mib or 0.0), profile.host_memory_mib)
 
+    def times(self, factor: float) -> "Memory":
+        """Return this many times as much of each kind of memory."""
+        return Memory(*(mib and factor * mib for mib in self))
+
 
 class Fit(NamedTuple):
     """The verdict on whether a group fits in memory.

@@ -7,11 +7,25 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorshare.core.arguments import check_count
 from tensorshare.core.budget import Budget, RemainingTime
 from tensorshare.core.objective import Objective
 
 PROFILING = ""  # Dry runs have this in place of a policy's name.
 SERVING = " serving"  # Services have this in place of a policy's name.
+PAIR = 2  # This is the size limit of a group under every policy but "tensorshare".
+MOST_JOBS_PER_DEVICE = 48  # No group is larger than this, which is also the most clients that MPS takes.
+
+
+def check_size_limit(max_jobs_per_device: object) -> None:
+    """Raise `InputError` unless a user's size limit for groups is None or a number that is allowed."""
+    if max_jobs_per_device is not None:
+        check_count(most=MOST_JOBS_PER_DEVICE, max_jobs_per_device=max_jobs_per_device)
+
+
+def size_limit(policy: object, max_jobs_per_device: int | None) -> int:
+    """Return the size limit of a group under a policy. A user's own gets pairs, unless a number is given."""
+    return int(max_jobs_per_device or (MOST_JOBS_PER_DEVICE if policy == "tensorshare" else PAIR))
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,7 @@ class Task:
         spawns: True if the job starts its own ranks, which it can do on one machine only.
         resume_state: The job's progress so far, while it is suspended.
         objective: The latency objective, if the job is a service.
+        max_jobs_per_device: The size of the largest group that the job may be in.
     """
 
     id: int
@@ -93,6 +108,8 @@ class Task:
     spawns: bool = False
     resume_state: ResumeState | None = None
     objective: Objective | None = None
+    max_jobs_per_device: int = PAIR
+    steps_learned: bool = False
 
     @property
     def steps_left(self) -> int | None:
@@ -163,6 +180,16 @@ class Queue:
             if not kind.by_age:
                 del self._kinds[_kind(task)]
 
+    def update(self, task: Task) -> None:
+        """Replace a waiting job with one that differs only in its length. It keeps its place."""
+        earlier, self._tasks[task.id] = self._tasks[task.id], task
+        if self._lines is not None:
+            self._lines[_line(task)].update(task)
+        if self._kinds is not None:
+            by_steps = self._kinds[_kind(task)].by_steps
+            del by_steps[bisect_left(by_steps, _size(earlier))]
+            _index(self._kinds, task)
+
     @property
     def addresses(self) -> set[str]:
         """The devices that any of the jobs could use."""
@@ -222,6 +249,7 @@ def _kind(task: Task) -> Hashable:
         task.alone,
         task.workers,
         task.spawns,
+        task.max_jobs_per_device,
         task.id if has_own_rules else None,
     )
 

@@ -12,6 +12,8 @@ State = Literal["queued", "running", "suspended", "done", "failed", "cancelled",
 SuspendMethod = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
 ENDED_EARLY: tuple[State, ...] = ENDED[1:]
+CORE_KIND = "CPU core"  # The kind of a core that stands in for a GPU begins with this.
+PRIOR = "contention prior, with a stated margin"  # This is the basis of an estimate from two profiles alone.
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,40 @@ class CoRun:
 
 
 @dataclass(frozen=True)
+class GroupRun:
+    """One workload's measured slowdown in a group of three or more, over the time that all ran freely.
+
+    Attributes:
+        partner_workloads: The workload of each of the other jobs, in sorted order.
+        slowdown: The slowdown, or None if the job ran out of memory in this group.
+    """
+
+    device_kind: str
+    workload: str
+    partner_workloads: tuple[str, ...]
+    slowdown: float | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """What keeps one more job off a device.
+
+    Attributes:
+        jobs: How many jobs the device holds.
+        passing: True if the reason lasts only a moment, as while the group is being timed.
+        looser_limit: A `max_slowdown` at which one more job would be let in, if a limit is the reason.
+        looser_gain: The share by which the device would then get more work done.
+    """
+
+    jobs: int
+    reason: str
+    passing: bool = False
+    looser_limit: float | None = None
+    looser_gain: float | None = None
+
+
+@dataclass(frozen=True)
 class Peak:
     """A record that a real run has used more memory than its workload's profile said."""
 
@@ -215,6 +251,8 @@ class Status:
         energy_j: The job's energy by the device's own count, split evenly while the device was shared.
         others: The addresses of a multi-worker job's further devices.
         doubt: Why the job's measurements cannot be trusted, if they cannot.
+        steps: The steps that the job is expected to take: declared, learned, or the total that it shows.
+        note: What its user should know of how it ran, in words that follow its name.
     """
 
     state: State = "queued"
@@ -242,6 +280,8 @@ class Status:
     energy_j: float | None = None
     others: tuple[str, ...] = ()
     doubt: str = ""
+    steps: int | None = None
+    note: str = ""
 
     @property
     def addresses(self) -> tuple[str, ...]:

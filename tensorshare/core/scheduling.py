@@ -18,6 +18,7 @@ from tensorshare.core.records import (
     CoRun,
     DeviceInfo,
     Estimate,
+    GroupRun,
     OomPair,
     Peak,
     Profile,
@@ -25,7 +26,7 @@ from tensorshare.core.records import (
 )
 from tensorshare.core.serving import ServiceView
 
-MAX_JOBS_PER_DEVICE = 2  # This is the default size limit of a group.
+MAX_JOBS_PER_DEVICE = 2
 TICK_S = 0.1  # The supervisor polls this often while there is a pair to guard.
 
 
@@ -44,6 +45,8 @@ class RunningJob(NamedTuple):
         anchored: True if the job could resume only where it is.
         resuming: True if the job has been started again, and has yet to take a step.
         addresses: For a multi-worker job, all of its devices. It is among the `jobs` of each.
+        baseline_overdue: True if the job's solo speed has needed timing for a long while.
+        profiling: True until the job has its profile, for which it must run alone for `check_s`.
     """
 
     task: Task
@@ -62,6 +65,8 @@ class RunningJob(NamedTuple):
     resuming: bool = False
     service: ServiceView | None = None
     addresses: tuple[str, ...] = ()
+    baseline_overdue: bool = False
+    profiling: bool = False
 
     @property
     def room(self) -> tuple[str, ...]:
@@ -126,12 +131,21 @@ class Predictor(Protocol):
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
         """Return, for each pair of a workload and its partner, the workload's estimated slowdown."""
 
+    def predict_group(self, device_kind: str, workload: str, partners: tuple[str, ...]) -> Estimate:
+        """Return a workload's estimated slowdown beside all of `partners`, which are in sorted order."""
+
+    def timed_size(self, device_kind: str, workload: str) -> int:
+        """Return the size of the largest group in which a workload has been timed. Alone counts as 1."""
+
 
 class LearningPredictor(Predictor, Protocol):
     """A predictor that the engine can tell what it has measured."""
 
     def add(self, record: Profile | CoRun | Peak | OomPair) -> None:
         """Take note of a new measurement."""
+
+    def add_group_run(self, run: GroupRun) -> GroupRun:
+        """Take note of a timing in a group, and return all that is now known of that group."""
 
     def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
         """Correct a profile with a step time that was measured over `seconds` alone."""
@@ -150,6 +164,7 @@ class ClusterView(NamedTuple):
         arrived: The waiting jobs that have arrived since the last view.
         too_small: A function that gives, for a waiting job, the addresses of the GPUs that have too little
             available memory for it even alone.
+        usual_length_s: The solo time that few of the lab's jobs have exceeded, once enough have ended.
     """
 
     now: float
@@ -158,8 +173,8 @@ class ClusterView(NamedTuple):
     waiting: Queue
     arrived: Sequence[Task]
     predictor: Predictor
-    max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
     too_small: Callable[[Task], Container[str]] = _no_devices
+    usual_length_s: float | None = None
 
     @property
     def devices(self) -> list[DeviceView]:
@@ -173,17 +188,18 @@ class ClusterView(NamedTuple):
         return a_by_b, b_by_a
 
     def estimate(self, device: DeviceView, task: Task, partners: Sequence[Task]) -> Estimate:
-        """Return a job's slowdown in a group. The delays that each partner would cause alone add up."""
-        pairs = self.predictor.predict(
-            device.info.kind, [(task.workload, each.workload) for each in partners]
-        )
-        if len(pairs) == 1:
-            return pairs[0]
-        slowdown, upper = (
-            1 + sum(figure - 1 for figure in filter(None, figures)) if all(figures) else None
-            for figures in ([pair.slowdown for pair in pairs], [pair.upper for pair in pairs])
-        )
-        return Estimate(slowdown, upper, "predicted" if slowdown else "unknown", "the sum of its pairs")
+        """Return a job's slowdown beside all of `partners`. A job with no profile counts as fully busy."""
+        workloads = tuple(sorted(partner.workload for partner in partners))
+        return self.predictor.predict_group(device.info.kind, task.workload, workloads)
+
+    def group_estimates(self, device: DeviceView, tasks: Sequence[Task]) -> list[Estimate]:
+        """Return the slowdown of each of these jobs while all of them run."""
+        workloads, found = sorted(task.workload for task in tasks), dict[str, Estimate]()
+        for at, workload in enumerate(workloads):
+            if workload not in found:
+                partners = (*workloads[:at], *workloads[at + 1 :])
+                found[workload] = self.predictor.predict_group(device.info.kind, workload, partners)
+        return [found[task.workload] for task in tasks]
 
     def length_s(self, device: DeviceView, task: Task) -> float | None:
         """Return a waiting job's remaining time alone, or None if its steps or their time are unknown."""
@@ -199,12 +215,10 @@ class ClusterView(NamedTuple):
     def fit(self, device: DeviceView, *tasks: Task) -> bool:
         """Tell whether these jobs may be on the device together. Memory counts as far as profiles show it."""
         for task in tasks:
-            if device.info.address not in task.devices:
+            if device.info.address not in task.devices or len(tasks) > task.max_jobs_per_device:
                 return False
         if len(tasks) == 1:
             return self.may_take(device.address, tasks[0])
-        if len(tasks) > self.max_jobs_per_device:
-            return False
         for a, b in combinations(tasks, 2):
             if not self._may_share(device, a, b):
                 return False
@@ -360,7 +374,7 @@ class Event(NamedTuple):
     job: int
     kind: Stage | Literal["profiled", "measured", "grew"]
     detail: str = ""
-    record: Profile | CoRun | Peak | OomPair | Status | None = None
+    record: Profile | CoRun | GroupRun | Peak | OomPair | Status | None = None
 
 
 def __getattr__(name: str) -> object:

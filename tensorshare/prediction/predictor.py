@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorshare.core.budget import BASELINE_ERROR
-from tensorshare.core.records import CoRun, Estimate, OomPair, Peak, Profile, Timing
+from tensorshare.core.records import CoRun, Estimate, GroupRun, OomPair, Peak, Profile, Timing
+from tensorshare.prediction.groups import GroupPredictor, Partners
 from tensorshare.prediction.prior import contention_prior
 
 PairKey = tuple[str, str, str]  # It holds the device kind, the workload and the partner's workload.
@@ -43,6 +44,8 @@ class SlowdownPredictor:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self._coruns: dict[PairKey, dict[tuple[int, int], CoRun]] = defaultdict(dict)
         self._learned: dict[PairKey, Estimate] = {}
+        self._groups = GroupPredictor(self.profile, self.predict)
+        self._timed_in_pairs: set[tuple[str, str]] = set()
         self.oom_pairs: set[PairKey] = set()
         for profile in profiles:
             self.add(profile)
@@ -53,11 +56,13 @@ class SlowdownPredictor:
     def set_timings(self, timings: Iterable[Timing]) -> None:
         """Replace all timings, which are the slowdowns that were measured on purpose or imported."""
         self._timings, self._summaries = {}, {}
+        self._groups.forget_answers()
         for t in timings:
             self._timings.setdefault((t.device_kind, t.workload, t.partner_workload), []).append(t)
 
     def add(self, record: Profile | CoRun | Peak | OomPair) -> None:
         """Take in one record. A workload's second profile discards all that was known of its pairs."""
+        self._groups.forget_answers()
         if isinstance(record, OomPair):
             pair = (record.workload, record.partner_workload)
             self.oom_pairs |= {(record.device_kind, a, b) for a, b in (pair, pair[::-1])}
@@ -74,6 +79,8 @@ class SlowdownPredictor:
                 shortest = min(runs.values(), key=lambda run: run.seconds if run.slowdown else 0.0)
                 del runs[shortest.job, shortest.partner]
             self._summaries.pop(key, None)
+            if record.slowdown:
+                self._timed_in_pairs.add(key[:2])
             return
         kind, workload = record.device_kind, record.workload
         if (kind, workload) in self._profiles:  # A new profile voids what was learned of the workload.
@@ -81,7 +88,13 @@ class SlowdownPredictor:
                 for stale in [key for key in table if key[0] == kind and workload in key[1:]]:
                     del table[stale]
             self.oom_pairs = {key for key in self.oom_pairs if key[0] != kind or workload not in key[1:]}
+            self._groups.forget_workload(kind, workload)
+            self._timed_in_pairs.discard((kind, workload))
         self._profiles[kind, workload] = record
+
+    def add_group_run(self, run: GroupRun) -> GroupRun:
+        """Take in one timing in a group, and return all that is now known of that group as one record."""
+        return self._groups.add(run)
 
     def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
         """Move a profile's step time towards `step_s`, which was timed over `seconds` of running alone.
@@ -96,6 +109,7 @@ class SlowdownPredictor:
     def adopt(self, learned: Mapping[PairKey, Estimate]) -> None:
         """Use these estimates in place of the prior, for pairs that have no measurement."""
         self._learned.update(learned)
+        self._groups.forget_answers()
 
     @property
     def pairs_met(self) -> int:
@@ -122,6 +136,15 @@ class SlowdownPredictor:
             or contention_prior(self.profile(device_kind, job), self.profile(device_kind, partner))
             for job, partner in pairs
         ]
+
+    def predict_group(self, device_kind: str, workload: str, partners: Partners) -> Estimate:
+        """Estimate how much a workload slows beside all of `partners`, which are in sorted order."""
+        return self._groups.estimate(device_kind, workload, partners)
+
+    def timed_size(self, device_kind: str, workload: str) -> int:
+        """Return the size of the largest group in which a workload has been timed. Alone counts as 1."""
+        in_pair = (device_kind, workload) in self._timed_in_pairs
+        return max(1 + in_pair, self._groups.timed_size(device_kind, workload))
 
     def _stand_in_estimate(self, device_kind: str, job: str, partner: str) -> Estimate | None:
         key = (device_kind, self._stand_ins.get(job, job), self._stand_ins.get(partner, partner))

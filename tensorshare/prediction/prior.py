@@ -6,9 +6,8 @@ Processes take turns on a device. A job that is busy a share `a` of the time fin
 """
 
 from tensorshare.core.budget import SWITCHING
-from tensorshare.core.records import Estimate, Profile
+from tensorshare.core.records import PRIOR, Estimate, Profile
 
-BASIS = "contention prior, with a stated margin"
 # The bound is a stated margin, not a calibrated one: it adds MARGIN times the predicted delay, and at least
 # LEAST_MARGIN. Noise in timing is not part of it, since each job's budget has a reserve for that.
 MARGIN = 0.5
@@ -32,7 +31,7 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
         return Estimate(None, None, "unknown", "busy share not measured")
     delay = max(device_delay(job.busy_share, partner.busy_share), host_delay(job, partner))
     upper = max(1 + delay + max(MARGIN * delay, LEAST_MARGIN), least_upper(job, partner))
-    return Estimate(1 + delay, upper, "predicted", BASIS)
+    return Estimate(1 + delay, upper, "predicted", PRIOR)
 
 
 def device_delay(busy_share: float, partner_busy_share: float) -> float:

@@ -9,6 +9,7 @@ from tensorshare.simulation.result import RARE, Setting, Simulation, shown
 _SHOWN = (
     "violation_rate",
     "gpu_hours_saved",
+    "largest_group",
     "makespan_s",
     "mean_jct_s",
     "p99_jct_s",

@@ -11,6 +11,7 @@ from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
 from tensorshare.scheduling.budget.ledger import WARM_UP_S, WARM_UP_STEPS
+from tensorshare.simulation.groups import group_slowdown
 from tensorshare.simulation.latency import Colocation, uncontrolled, under_gpucolo
 from tensorshare.simulation.world import DRIFT_LASTS_S, SimulatedJob, Unplayable, World
 
@@ -233,7 +234,7 @@ class SimulatedDevice:
             if process.suspending and process.standing_still:
                 soonest = min(soonest, process.resume_at)
             elif process.suspending or process.pause_from is None or process.pause_from >= process.length:
-                pace_s = process.step_s * (_slowest(process, running) if len(running) > 1 else 1.0)
+                pace_s = process.step_s * (self._slowest(process, running) if len(running) > 1 else 1.0)
                 at = (process.resume_at if process.standing_still else self._now) + (
                     process.goal - process.done
                 ) * pace_s
@@ -241,6 +242,24 @@ class SimulatedDevice:
                     at += self._world.imperfections.save_s
                 soonest = min(soonest, at if process.first_step_at is not None else at + _warm_up_s(process))
         return soonest
+
+    def _slowest(self, process: Process, active: Sequence[Process]) -> float:
+        """Return a job's slowdown beside the `active` jobs. That of its slowest rank counts."""
+        partners = [other for other in active if other in process.beside]
+        if len(partners) == 1:
+            return _slowdown(process, partners[0])
+        return max(self._in_group(process, [p for p in partners if at in p.slots]) for at in process.slots)
+
+    def _in_group(self, process: Process, partners: Sequence[Process]) -> float:
+        """Return a job's slowdown on one device. Each partner that is starting up adds its own delay."""
+        began = process.first_step_at is not None and not process.job.service
+        stepping = [partner for partner in partners if began and partner.first_step_at is not None]
+        delays = sum(_slowdown(process, partner) - 1 for partner in partners if partner not in stepping)
+        in_pairs = 1 + sum(process.beside[partner] - 1 for partner in stepping)
+        if len(stepping) > 1:
+            workloads = tuple(sorted(partner.job.workload for partner in stepping))
+            return delays + group_slowdown(self._world, process.job.workload, workloads, in_pairs)
+        return delays + in_pairs
 
     def _next_change(self) -> tuple[float, Process | None]:
         """Update each job's pace, and return the time of the next change of state and whose it is."""
@@ -252,7 +271,7 @@ class SimulatedDevice:
             if process.standing_still:
                 at = process.resume_at
             else:
-                process.pace_s = process.step_s * (_slowest(process, active) if len(active) > 1 else 1.0)
+                process.pace_s = process.step_s * (self._slowest(process, active) if len(active) > 1 else 1.0)
                 at = self._now + (process.goal - process.done) * process.pace_s
             if at < soonest:
                 soonest, first = at, process
@@ -275,7 +294,9 @@ class SimulatedDevice:
         self._polled_at = now
         if self._followers and all(process.job.workers == 1 for process in self._processes.values()):
             self._release_followers()
-        return DeviceSample(self._world.memory_mib, samples, "", self._unplayable)
+        return DeviceSample(
+            self._world.memory_mib, samples, "", self._unplayable, host_mib=self._world.host_mib
+        )
 
     def _run_until(self, until: float) -> None:
         seconds, self._now, busy, load = until - self._now, until, set[int](), 0.0
@@ -374,14 +395,6 @@ class SimulatedDevice:
 
 def _warm_up_s(process: Process) -> float:
     return WARM_UP_S + (WARM_UP_STEPS + 1) * process.step_s * max(2.0, process.slowdown)
-
-
-def _slowest(process: Process, active: Sequence[Process]) -> float:
-    """Return a job's slowdown. Its partners' delays add up on each device, and its slowest rank counts."""
-    partners = [other for other in active if other in process.beside]
-    if len(partners) == 1:
-        return _slowdown(process, partners[0])
-    return 1 + max(sum(_slowdown(process, p) - 1 for p in partners if at in p.slots) for at in process.slots)
 
 
 def _slowdown(process: Process, partner: Process) -> float:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
+from tensorshare.core.queue import size_limit
 from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.budget.ledger import EVEN_SPLIT
@@ -30,12 +32,13 @@ def forecast(
     devices: Sequence[DeviceInfo],
     free: Memory,
     pairing: Pairing,
+    max_jobs_per_device: int | None,
 ) -> Comparison:
     """Simulate a batch under each policy, taking the predictor's profiles and estimates as true.
 
     Args:
         devices: The devices to simulate, which are all of one kind.
-        free: The available memory. Two jobs that are known not to fit in it never share.
+        free: The available memory. Jobs that are known not to fit in it together never share.
         pairing: The pinned and forbidden pairs, which bind only the "tensorshare" policy.
 
     Raises:
@@ -63,7 +66,12 @@ def forecast(
     slowdowns = {
         pair: e.slowdown or EVEN_SPLIT for pair, e in zip(pairs, predictor.predict(kind, pairs), strict=True)
     }
-    world = World(kind, workloads, slowdowns, Imperfections())
+
+    def in_group(workload: str, partners: tuple[str, ...]) -> float:
+        return predictor.predict_group(kind, workload, partners).slowdown or len(partners) * EVEN_SPLIT
+
+    world = World(kind, workloads, slowdowns, Imperfections(), in_group=in_group)
+    world = replace(world, memory_mib=free.device_mib or math.inf, host_mib=free.host_mib)
     batch = [
         SimulatedJob(
             job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone
@@ -86,6 +94,7 @@ def forecast(
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
         queue = [j._replace(suspendable=False) for j in ruled] if policy == "tensorshare" else batch
+        queue = [job._replace(max_jobs_per_device=size_limit(policy, max_jobs_per_device)) for job in queue]
         played = play(world, queue, policy_of(policy), copy.deepcopy(predictor), len(devices), 0)
         return Simulation(setting, kind, *played, notes)
 

@@ -145,6 +145,7 @@ def _task(number: int, job: SimulatedJob, devices: frozenset[str], hide_length: 
         alone=job.alone,
         owner=job.owner,
         workers=job.workers,
+        max_jobs_per_device=job.max_jobs_per_device,
     )
 
 

@@ -185,6 +185,7 @@ def _summary(outcomes: Sequence[Outcome], totals: Totals, devices: int) -> dict[
         "violations": violations,
         "violation_rate": violations / max(1, len(outcomes)),
         "shared_rate": sum(bool(o.partners) for o in outcomes) / max(1, len(outcomes)),
+        "largest_group": 1 + max((each.slot for o in outcomes for each in o.segments), default=-1),
         "gpu_hours": totals.busy_s / 3600,
         "makespan_s": float(end.max() - arrival.min()),
         "mean_jct_s": float((end - arrival).mean()),

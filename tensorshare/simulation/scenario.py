@@ -4,7 +4,7 @@ import functools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import power_of
+from tensorshare.core.queue import MOST_JOBS_PER_DEVICE, PAIR, check_size_limit, size_limit
 from tensorshare.core.records import Estimate, OomPair, Profile, Timing
 from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
 from tensorshare.datasets.traces.reading import read_arrivals
@@ -20,6 +21,7 @@ from tensorshare.prediction.learning.model import Model
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.custom import name_of, policy_of
+from tensorshare.simulation import groups
 from tensorshare.simulation.loads import Given, Loads
 from tensorshare.simulation.loop import play
 from tensorshare.simulation.packers import GPUCOLO, PACKERS, Packer
@@ -63,7 +65,10 @@ class Scenario:
         per_machine: int,
         given: Given,
         power_w: object,
+        max_jobs_per_device: int | None,
     ) -> None:
+        check_size_limit(max_jobs_per_device)
+        self._max_jobs = max_jobs_per_device
         check_count(most=MOST_DEVICES, per_machine=per_machine)
         if suspendable is not None:
             check_flag(suspendable=suspendable)
@@ -203,7 +208,12 @@ class Scenario:
                 f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
             )
         suspendable = name not in ("tensorshare", ORACLE) if self._suspendable is None else self._suspendable
-        jobs = self._jobs(float(max_slowdown), bool(suspendable), Random(f"workloads {seed}"))
+        policy = "tensorshare" if name == ORACLE else policy
+        options = {
+            "suspendable": bool(suspendable),
+            "max_jobs_per_device": size_limit(policy, self._max_jobs),
+        }
+        jobs = self._jobs(float(max_slowdown), options, Random(f"workloads {seed}"))
         refit = None
         if name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (self._model or self._estimates is None):
             refit = Refitter(predictor, world.device_kind, self._families, self._model)
@@ -212,11 +222,7 @@ class Scenario:
                 f"A trace with services cannot be simulated under {name!r}. "
                 f"Choose from: {', '.join(_WITH_SERVICES)}."
             )
-        decider, caveats = (
-            self._packer(name, jobs)
-            if name in PACKERS
-            else (policy_of("tensorshare" if name == ORACLE else policy), [])
-        )
+        decider, caveats = self._packer(name, jobs) if name in PACKERS else (policy_of(policy), [])
         played = play(
             world,
             jobs,
@@ -230,9 +236,10 @@ class Scenario:
             on_end,
         )
         setting = Setting(name, int(devices), float(max_slowdown), seed)
+        caveats += [groups.NOTE] * any(outcome.slot >= PAIR for outcome in played[0])
         return Simulation(setting, self._world.device_kind, *played, [*self._notes, *caveats])
 
-    def _jobs(self, max_slowdown: float, suspendable: bool, random: Random) -> list[SimulatedJob]:
+    def _jobs(self, max_slowdown: float, options: Mapping[str, Any], random: Random) -> list[SimulatedJob]:
         jobs, workloads = [], self._world.workloads
         for number, arrival in self._arrivals:
             workload = _key(arrival.job or random.choice(self._singles), arrival.workers)
@@ -240,7 +247,7 @@ class Scenario:
             steps = int(steps or max(1, round((arrival.duration_s or 0.0) / workloads[workload].step_s)))
             name, limit = arrival.name or f"{workload} #{number}", arrival.max_slowdown or max_slowdown
             job = SimulatedJob(name, workload, steps, arrival.arrival_s, limit, service=bool(arrival.service))
-            jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, suspendable=suspendable))
+            jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, **options))
         return jobs
 
     def _with_memory(self) -> World:
@@ -303,11 +310,23 @@ class _Oracle(SlowdownPredictor):
 
     def __init__(self, profiles: Sequence[Profile], world: World) -> None:
         super().__init__(profiles)
+        self._world = world
         self.oom_pairs = {(world.device_kind, *pair) for pair in world.unfit}
         self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
         return [self._truth.get(pair) or Estimate(None, None, "unknown", "does not fit") for pair in pairs]
+
+    def predict_group(self, device_kind: str, workload: str, partners: tuple[str, ...]) -> Estimate:
+        pairs = self.predict(device_kind, [(workload, partner) for partner in partners])
+        if len(pairs) == 1 or not all(pair.slowdown for pair in pairs):
+            return min(pairs, key=lambda pair: pair.slowdown or 0.0)
+        in_pairs = 1 + sum((pair.slowdown or 1.0) - 1 for pair in pairs)
+        slowdown = groups.group_slowdown(self._world, workload, partners, in_pairs)
+        return Estimate(slowdown, slowdown, "measured", "the truth")
+
+    def timed_size(self, device_kind: str, workload: str) -> int:
+        return MOST_JOBS_PER_DEVICE
 
 
 def _key(workload: str, workers: int) -> str:

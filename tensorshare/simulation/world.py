@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
+from tensorshare.core.queue import PAIR
 
 DRIFT_LASTS_S = 10.0  # Drift in a job's speed averages out over times longer than this.
 
@@ -83,6 +84,9 @@ class World:
         ranks: For each multi-worker workload, the workload that each of its ranks runs.
         unfit: The OOM pairs. When such a pair meets, the later job runs out of memory.
         memory_mib: The memory of one device.
+        host_mib: The host memory that one device's jobs can have, if that is known.
+        in_group: A function that gives a workload's slowdown beside several others, which are in sorted
+            order. Without it, that slowdown is derived from the pairs.
     """
 
     device_kind: str
@@ -96,6 +100,8 @@ class World:
     ranks: Mapping[str, str] = field(default_factory=dict)
     unfit: frozenset[tuple[str, str]] = frozenset()
     memory_mib: float = math.inf
+    host_mib: float | None = None
+    in_group: Callable[[str, tuple[str, ...]], float] | None = None
 
 
 class Unplayable:
@@ -114,6 +120,7 @@ class SimulatedJob(NamedTuple):
     Attributes:
         pinned: The job that it must start beside, given as that job's place in the order of arrival.
         apart: The names of the jobs that it may not share a device with.
+        max_jobs_per_device: The size of the largest group that it may be in.
         service: True for a service. It lasts as long whatever is beside it, and `max_slowdown` limits its
             latency.
     """
@@ -130,3 +137,4 @@ class SimulatedJob(NamedTuple):
     owner: str | None = None
     suspendable: bool = False
     service: bool = False
+    max_jobs_per_device: int = PAIR

@@ -2,17 +2,18 @@
 
 import heapq
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tensorshare.api.results import services
+from tensorshare.api.results import groups, services
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.core.history import History
 from tensorshare.core.objective import Objective
-from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Status
+from tensorshare.core.records import ENDED, Bottleneck, CoRun, DeviceInfo, Status
 from tensorshare.core.spreadsheets import text_of
 from tensorshare.core.table import Table, frame
 
@@ -52,6 +53,14 @@ _HISTORY_COLUMNS = {
     "paused_s": "float64",
 }
 _SEGMENT_COLUMNS = {"name": "str", "device": "str", "start_s": "float64", "end_s": "float64"}
+_GROUP_COLUMNS = {
+    "device": "str",
+    "jobs": "int64",
+    "most_jobs": "int64",
+    "reason": "str",
+    "looser_limit": "float64",
+    "looser_gain": "float64",
+}
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
     "job": "str",
@@ -73,6 +82,7 @@ class Entry:
         pace: The seconds for a step and the seconds before the first, from the job's profile if it has one.
         history: A function that returns the job's history, which is read only when it is wanted.
         objective: The job's latency objective, if it is a service.
+        siblings_steps: The steps that the job's siblings have taken or shown, if any has.
     """
 
     name: str
@@ -85,6 +95,13 @@ class Entry:
     history: Callable[[], History]
     objective: Objective | None = None
     workers: int = 1
+    workload: str = ""
+    siblings_steps: int | None = None
+
+    @property
+    def expected_steps(self) -> int | None:
+        """The job's declared or learned steps or, while it is on its way, the total that it shows."""
+        return self.steps if self.status.state in ENDED else self.status.steps or self.steps
 
     @property
     def left_s(self) -> float | None:
@@ -96,13 +113,17 @@ class Entry:
         status = self.status
         if status.state in ENDED:
             return 0.0
+        steps = self.expected_steps or self.siblings_steps
         if status.steps_done:
             worked_s = (status.run_s or 0.0) - status.suspended_s
             pace = (status.slowdown or 1) * (worked_s / status.run_s if status.run_s else 1)
-            return status.remaining_s and status.remaining_s * max(1.0, min(pace, self.max_slowdown))
-        if self.steps is None or self.pace is None:
+            remaining_s = status.remaining_s
+            if remaining_s is None and self.pace and steps and steps >= status.steps_done:
+                remaining_s = (steps - status.steps_done) * self.pace[0]
+            return remaining_s and remaining_s * max(1.0, min(pace, self.max_slowdown))
+        if steps is None or self.pace is None:
             return None
-        return self.steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
+        return steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
 
     @property
     def left_error_s(self) -> float | None:
@@ -129,8 +150,9 @@ class Report(Table):
     """A table with a row for each job of a run, as the run stood when the report was made.
 
     Attributes:
-        left_s: The seconds until the run ends, if no job that is still queued shares a device.
-            It is None if a job's length is unknown.
+        left_s: The seconds until the run ends, or None if a job's length is unknown. A sweep is taken to go
+            on sharing as it does now. Other queued jobs are taken to run alone.
+        group_notes: Sentences that say how many jobs each device holds, and what stops one more.
         holds: Sentences that say why a device takes no queued job, unless it is just full.
         service_notes: Sentences that say how each service stands against its objective.
 
@@ -146,6 +168,7 @@ class Report(Table):
         entries: Sequence[Entry],
         coruns: Sequence[tuple[str, str, CoRun]],
         holds: Mapping[str, str],
+        bottlenecks: Mapping[str, Sequence[Bottleneck]] | None = None,
     ) -> None:
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
         self.left_s = _left_s(entries, devices)
@@ -158,9 +181,11 @@ class Report(Table):
             rows.append(
                 {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
                 | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
-                | {"steps": entry.steps, "left_s": entry.left_s, "attempt": entry.attempt, **entry.times()}
-                | {"left_error_s": entry.left_error_s}
+                | {"steps": entry.expected_steps, "left_s": entry.left_s, "attempt": entry.attempt}
+                | {"left_error_s": entry.left_error_s, **entry.times()}
             )
+            if status.note:
+                notes.append(f"{entry.name} {status.note}.")
             if status.doubt:
                 notes.append(f"{entry.name} {status.doubt}.")
             if status.error:
@@ -184,6 +209,9 @@ class Report(Table):
             for device in devices
             if device.address in holds and states["queued"] + states["suspended"]
         ]
+        self._sizes, by_address = self._group_sizes(devices), bottlenecks or {}
+        self._bottlenecks = {device.name: by_address.get(device.address, ()) for device in devices}
+        self.group_notes = groups.sentences(self._sizes, self._bottlenecks, states["queued"] > 0)
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
@@ -191,6 +219,48 @@ class Report(Table):
         shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
         shown += ["workers"] * any(entry.workers > 1 for entry in entries)
         super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
+
+    def _footnotes(self) -> list[str]:
+        return [*self.group_notes, *super()._footnotes()]
+
+    def _segments(self) -> Iterator[tuple[str, str, float, float]]:
+        """Yield the job's name, the address, the start and the end of each segment on each device."""
+        for name, entry in self._entries.items():
+            since_s, status = entry.submitted_s, entry.status
+            for address, start_s, end_s in status.segments:
+                yield name, address, since_s + start_s, since_s + end_s
+            launch_s, last_s = entry.times().values() if status.addresses else (None, None)
+            if not status.segments and launch_s is not None and last_s is not None:
+                yield from ((name, address, launch_s, last_s) for address in status.addresses)
+
+    def _group_sizes(self, devices: Sequence[DeviceInfo]) -> dict[str, tuple[int, int]]:
+        """Return, by device name, how many of the run's jobs it holds now, and the most that it has held."""
+        spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for _, address, start_s, end_s in self._segments():
+            spans[address].append((start_s, end_s))
+        running = (entry.status for entry in self._entries.values() if entry.status.state == "running")
+        now = Counter(address for status in running for address in status.addresses)
+        return {
+            d.name: (now[d.address], max(now[d.address], groups.most_at_once(spans[d.address])))
+            for d in devices
+        }
+
+    def groups(self) -> "pandas.DataFrame":
+        """Return, for each device, how many of the run's jobs it holds and what last stopped one more.
+
+        If a limit was the reason, `looser_limit` is one that would let the next job in, and `looser_gain`
+        is the share by which the device is then predicted to get more work done.
+
+        Example:
+            >>> run.status().groups()[["device", "jobs", "most_jobs", "reason"]]
+        """
+        rows = []
+        for name, (now, most) in self._sizes.items():
+            latest = max(
+                self._bottlenecks[name], key=lambda each: not each.passing, default=Bottleneck(0, "")
+            )
+            rows.append(vars(latest) | {"device": name, "jobs": now, "most_jobs": most})
+        return Table("", _GROUP_COLUMNS, rows).to_frame()
 
     def _label(self, status: Status) -> str:
         """Return the names of a job's devices, followed by the kind of the last one."""
@@ -238,18 +308,10 @@ class Report(Table):
         Example:
             >>> run.status().stays().query("name == 'cnn'")
         """
-        rows = []
-        for name, entry in self._entries.items():
-            segments: list[Any] = [
-                (at, entry.submitted_s + a, entry.submitted_s + b) for at, a, b in entry.status.segments
-            ]
-            for address, start_s, end_s in segments or [
-                (at, *entry.times().values()) for at in entry.status.addresses
-            ]:
-                if start_s is not None:
-                    rows.append(
-                        {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
-                    )
+        rows = [
+            {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
+            for name, address, start_s, end_s in self._segments()
+        ]
         return Table("", _SEGMENT_COLUMNS, rows).to_frame()
 
     def services(self) -> "pandas.DataFrame":
@@ -292,11 +354,11 @@ class Report(Table):
 
 
 def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:
-    """Return the seconds until all jobs end, if the waiting ones take idle devices in turn.
+    """Return the seconds until all jobs end, if the waiting ones take the places that come free in turn.
 
     The result is None if any job's remaining time is unknown.
     """
-    busy: dict[str | None, float] = {device.address: 0.0 for device in devices}
+    busy: dict[str | None, list[float]] = {device.address: [] for device in devices}
     queued = []
     for entry in entries:
         if (left_s := entry.left_s) is None:
@@ -304,10 +366,17 @@ def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | 
         if entry.status.state in ("queued", "suspended"):
             queued.append((left_s, entry.workers))
         elif entry.status.state == "running":
-            busy |= {address: max(busy.get(address, 0.0), left_s) for address in entry.status.addresses}
-    free_at = sorted(busy.values())
+            for address in entry.status.addresses:
+                busy.setdefault(address, []).append(left_s)
+    running = [entry for entry in entries if entry.status.state == "running"]
+    kinds = {(entry.workload, entry.workers) for entry in entries if entry.status.state not in ENDED}
+    if running and kinds == {(running[0].workload, 1)}:  # In a sweep, each job takes a sibling's place.
+        pace = statistics.fmean(entry.status.slowdown or 1.0 for entry in running)
+        free_at = sorted(left_s for group in busy.values() for left_s in group or [0.0])
+    else:
+        pace, free_at = 1.0, sorted(max(group, default=0.0) for group in busy.values())
     for length_s, workers in queued:
         taken = [heapq.heappop(free_at) for _ in free_at[:workers]]
         for _ in taken:
-            heapq.heappush(free_at, taken[-1] + length_s)
+            heapq.heappush(free_at, taken[-1] + pace * length_s)
     return max(free_at)

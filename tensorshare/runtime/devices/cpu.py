@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tensorshare.core.device import Usage
-from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.core.records import CORE_KIND, DeviceInfo, Occupancy
 from tensorshare.runtime.devices.host import (
     Ours,
     host_cores,
@@ -28,7 +28,7 @@ def visible_cores() -> list[DeviceInfo]:
     model = (
         re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
     )
-    kind = f"CPU core ({model[1].strip() if model else platform.machine()})"
+    kind = f"{CORE_KIND} ({model[1].strip() if model else platform.machine()})"
     return [DeviceInfo(f"cpu:{index}", f"CPU-{core}", kind) for index, core in enumerate(host_cores())]
 
 

@@ -105,7 +105,7 @@ class Meter:
     ) -> None:
         self._info, self._subjects, self._prepare, self._tick = device.info, subjects, prepare, tick
         self._seconds, self._timeout_s = seconds, timeout_s
-        self._engine = Engine(self, SlowdownPredictor(), MOST_ALIVE)
+        self._engine = Engine(self, SlowdownPredictor())
         self._engine.add_device(device)
         self._latest: dict[Copy, int] = {}  # This has the id of each copy's latest job, alive or not.
         self._trackers: dict[int, Tracker] = {}
@@ -198,7 +198,17 @@ class Meter:
         job = self._latest[copy] = self._prepare(workload := copy[0])
         dry_run = DryRun(self._seconds, self._timeout_s, meter=True)
         self._engine.submit(
-            Task(job, workload, workload, math.inf, None, (self._info.address,), "", dry_run=dry_run)
+            Task(
+                job,
+                workload,
+                workload,
+                math.inf,
+                None,
+                (self._info.address,),
+                "",
+                dry_run=dry_run,
+                max_jobs_per_device=MOST_ALIVE,
+            )
         )
         self._unpaused = {job}
         self._watch([copy], WARM_UP_S, WARM_UP_STEPS)

@@ -6,6 +6,7 @@
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -13,7 +14,7 @@ from tensorshare.core.history import History
 from tensorshare.core.objective import Objective
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import DryRun, Task
-from tensorshare.core.records import CoRun, DeviceInfo, Estimate, OomPair, Profile, Status, Timing
+from tensorshare.core.records import Bottleneck, CoRun, DeviceInfo, Estimate, OomPair, Profile, Status, Timing
 from tensorshare.core.serving import Serving
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.budget.step_time import RunningStepTime, StepTime
@@ -30,7 +31,8 @@ _FORMATS = {
     Objective: "latency_s percentile window_s metrics_url metric split mps",
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
-        suspended_s stays=segments serving energy_j others doubt""",
+        suspended_s stays=segments serving energy_j others doubt steps note""",
+    Bottleneck: "jobs reason passing looser_limit looser_gain",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
     Profile: """workload device_kind steps step_s step_std_s busy_share host_share peak_memory_mib workers
@@ -41,12 +43,12 @@ _FORMATS = {
     Estimate: "slowdown upper source basis",
     Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
         start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time
-        earlier=history corun beside_service=corun_unusable doubt""",
+        earlier=history corun beside_service=corun_unusable doubt note""",
     RunHistory: """count=suspensions steps done_s lost_s suspended_s away_s=waited_s step_s means=method
         stays=segments""",
     Ledger: """planned_steps first_step_at now steps step_at solo paired=shared paired_lately=shared_lately
         stepless_slowdown mixed_slowdown settled_s estimated_s unsettled alone_for_s company_s agreed_checks
-        contradicted check checked_against_s disturbed pending""",
+        contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline""",
     StepTime: "steps seconds",
     RunningStepTime: "sampled_steps=steps sampled_s=seconds blocks squares steps=total_steps work_s=total_s",
 }
@@ -89,6 +91,8 @@ def decode_tracker(task: Task, stored: Mapping[str, Any]) -> Tracker:
     service = ServiceMonitor(task.objective, decode(Serving, stored["serving"])) if task.objective else None
     addresses = (stored["device"], *stored["others"])
     tracker = decode(Tracker, stored, task=task, addresses=addresses, phase=phase, service=service)
+    if stored.get("learned_steps"):
+        tracker.set_task(replace(tracker.task, steps=stored["learned_steps"], steps_learned=True))
     if "paired" in tracker.ledger.pending:  # This is the mode's name in store version 1.
         tracker.ledger.pending["shared"] = tracker.ledger.pending.pop("paired")
     return tracker
@@ -99,6 +103,7 @@ def _stored(record: object) -> dict[str, Any]:
     if isinstance(record, Tracker):
         stored["device"], *stored["others"] = record.addresses
         stored["away"], stored["leaving"] = record.phase is Phase.SUSPENDED, record.phase is Phase.SUSPENDING
+        stored["learned_steps"] = record.task.steps if record.task.steps_learned else None
         stored["serving"] = record.service and record.service.serving
     return stored
 

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 
-from tensorshare.core.records import CoRun, Estimate, OomPair, Peak, Profile, Timing
+from tensorshare.core.records import CoRun, Estimate, GroupRun, OomPair, Peak, Profile, Timing
 from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
 from tensorshare.runtime.store.codec import FIELDS, columns, decode, from_row, to_json, to_row
 from tensorshare.runtime.store.database import Database
@@ -25,6 +25,11 @@ class MeasurementStore(Database):
                 self._rows(f"UPDATE {table} SET outdated = 1 {about_it}", *key)
             for table in ("estimates", "clashes"):
                 self._rows(f"DELETE FROM {table} {about_it}", *key)
+            self._rows(
+                "UPDATE group_runs SET outdated = 1 WHERE device_kind = ?1 "
+                "AND (workload = ?2 OR ?2 IN (SELECT value FROM json_each(partner_workloads)))",
+                *key,
+            )
         self._rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
 
     def raise_peak(self, peak: Peak) -> None:
@@ -49,7 +54,8 @@ class MeasurementStore(Database):
             return
         with self.transaction():
             self._rows("REPLACE INTO drivers VALUES (?, ?)", device_kind, driver)
-            for table, own in (("profiles", ""), ("coruns", ""), ("timings", "AND job")) if known else ():
+            tables = {"profiles": "", "coruns": "", "group_runs": "", "timings": "AND job"}
+            for table, own in tables.items() if known else ():
                 self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
 
     def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
@@ -68,6 +74,11 @@ class MeasurementStore(Database):
     def add_corun(self, corun: CoRun) -> None:
         """Store a job's slowdown beside a partner, in place of any earlier record of the same two jobs."""
         self._rows(f"REPLACE INTO coruns ({_CORUN}) VALUES (?,?,?,?,?,?,?,?,?)", *to_row(corun))
+
+    def set_group_run(self, run: GroupRun) -> None:
+        """Store all that is known of a workload's slowdown in one group, in place of any earlier record."""
+        key = (run.device_kind, run.workload, json.dumps(run.partner_workloads))
+        self._rows("REPLACE INTO group_runs VALUES (?, ?, ?, ?, ?, 0)", *key, run.slowdown, run.seconds)
 
     def coruns(self, run: int) -> list[tuple[str, str, CoRun]]:
         """Return a run's co-runs, each after the names of its job and of the partner."""
@@ -124,6 +135,11 @@ class MeasurementStore(Database):
         predictor = SlowdownPredictor(profiles, coruns, self.timings())
         for row in self._rows("SELECT * FROM clashes"):
             predictor.add(from_row(OomPair, row))
+        for kind, workload, partners, slowdown, seconds in self._rows(
+            "SELECT device_kind, workload, partner_workloads, slowdown, seconds FROM group_runs "
+            "WHERE NOT outdated ORDER BY rowid"
+        ):
+            predictor.add_group_run(GroupRun(kind, workload, tuple(json.loads(partners)), slowdown, seconds))
         return predictor
 
     def set_estimates(self, estimates: Mapping[PairKey, Estimate]) -> None:

@@ -1,9 +1,29 @@
 """The store's tables. Changing them takes a new VERSION and a migration from every released one."""
 
 VERSION = 2
-# The statements that lead from each earlier version to the next. Version 2 adds only optional keys to the
-# JSON of statuses, memos and profiles, which a reader of version 1 would stumble over.
-MIGRATIONS: dict[int, tuple[str, ...]] = {1: ()}
+_SINCE_2 = (
+    "ALTER TABLE runs ADD COLUMN max_jobs_per_device INTEGER",  # NULL leaves the size limit to the policy.
+    """CREATE TABLE group_runs (
+        device_kind TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        partner_workloads TEXT NOT NULL,  -- JSON list, sorted
+        slowdown REAL,               -- NULL if the job ran out of memory
+        seconds REAL NOT NULL,
+        outdated INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (device_kind, workload, partner_workloads)
+    )""",
+    # For each run and device, this has the latest passing bottleneck and the latest lasting one.
+    """CREATE TABLE bottlenecks (
+        run INTEGER NOT NULL REFERENCES runs,
+        address TEXT NOT NULL,
+        passing INTEGER NOT NULL,
+        bottleneck TEXT NOT NULL,    -- JSON Bottleneck
+        PRIMARY KEY (run, address, passing)
+    )""",
+)
+# The statements that lead from each earlier version to the next. Version 2 also adds optional keys to the
+# JSON of statuses, memos and profiles.
+MIGRATIONS: dict[int, tuple[str, ...]] = {1: _SINCE_2}
 # This SQL condition selects the open jobs, which are those that have not ended.
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
@@ -115,4 +135,5 @@ TABLES = (
         basis TEXT NOT NULL,
         PRIMARY KEY (device_kind, workload, partner_workload)
     )""",
+    *_SINCE_2,
 )

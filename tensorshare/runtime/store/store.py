@@ -10,7 +10,7 @@ from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
+from tensorshare.core.records import Bottleneck, DeviceInfo, JobOnDevice, State, Status
 from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.measurements import MeasurementStore
 from tensorshare.runtime.store.schema import OPEN
@@ -28,6 +28,7 @@ class RunRow:
         submitted_at: When the run was submitted, in Unix time.
         dry_run: The settings of a run that only measures, or None for a real run.
         own_policy: A user's own policy, pickled. It is kept only until the run has ended.
+        max_jobs_per_device: The user's size limit for groups, if any.
     """
 
     id: int
@@ -36,6 +37,7 @@ class RunRow:
     devices: tuple[DeviceInfo, ...]
     dry_run: DryRun | None
     own_policy: bytes | None
+    max_jobs_per_device: int | None
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,11 @@ class Store(MeasurementStore):
         devices: Sequence[DeviceInfo],
         dry_run: DryRun | None,
         own_policy: bytes | None,
+        max_jobs_per_device: int | None = None,
     ) -> int:
         """Store a new run, and return its id."""
-        values = (to_json(devices), dry_run and to_json(dry_run))
-        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", at, policy, *values, own_policy)
+        values = (to_json(devices), dry_run and to_json(dry_run), own_policy, max_jobs_per_device)
+        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", at, policy, *values)
         return self._last_id()
 
     def add_job(
@@ -166,11 +169,13 @@ class Store(MeasurementStore):
 
     def run(self, run: int) -> RunRow:
         """Return the run that has this id."""
-        [(_, submitted_at, policy, devices, dry_run, own)] = self._rows(
+        [(_, submitted_at, policy, devices, dry_run, *rest)] = self._rows(
             "SELECT * FROM runs WHERE id = ?", run
         )
         infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
-        return RunRow(run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), own)
+        return RunRow(
+            run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), *rest
+        )
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
         """Add to a run the devices that have joined its cluster."""
@@ -258,6 +263,19 @@ class Store(MeasurementStore):
     def holds(self) -> dict[str, str]:
         """Return by address why a device takes no job, as the supervisor last saw it."""
         return dict(self._rows("SELECT address, reason FROM holds"))
+
+    def set_bottleneck(self, job: int, address: str, bottleneck: Bottleneck) -> None:
+        """Record, for the run of a waiting job, what keeps that job off a device."""
+        values = (address, bottleneck.passing, to_json(bottleneck), job)
+        self._rows("REPLACE INTO bottlenecks SELECT run, ?, ?, ? FROM jobs WHERE id = ?", *values)
+
+    def bottlenecks(self, run: int) -> dict[str, list[Bottleneck]]:
+        """Return by address a run's latest passing and lasting bottlenecks, with the later one last."""
+        found: dict[str, list[Bottleneck]] = {}
+        sql = "SELECT address, bottleneck FROM bottlenecks WHERE run = ? ORDER BY rowid"
+        for address, text in self._rows(sql, run):
+            found.setdefault(address, []).append(decode(Bottleneck, json.loads(text)))
+        return found
 
     def cancel_requests(self) -> list[int]:
         """Return the ids of the open jobs that a user has asked to cancel."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.phases import Phase
-from tensorshare.core.queue import Pool, Task
+from tensorshare.core.queue import Pool, Task, size_limit
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.prediction.predictor import SlowdownPredictor
@@ -104,6 +104,7 @@ class Intake:
             dry_run=run.dry_run,
             pinned=pinned,
             apart=row.apart,
+            max_jobs_per_device=size_limit(run.policy, run.max_jobs_per_device),
             **{
                 name: row.options[name]
                 for name in ("alone", "priority", "time_limit_s", "objective", "owner", "workers", "spawns")

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.history import History
-from tensorshare.core.records import CoRun, OomPair, Peak, Profile, Status
+from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import JobRow, Store
@@ -30,7 +30,7 @@ class Recorder:
         self.pending: list[Event] = []
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
-        self._saved_at, self._logged_error = 0.0, ""
+        self._saved_at, self._explained_at, self._logged_error = 0.0, 0.0, ""
 
     def record(self, events: list[Event], now: float) -> None:
         """Store these events and the jobs' statuses. If the store fails, keep the events for the next call.
@@ -41,7 +41,10 @@ class Recorder:
         due = (
             self._engine.running or self._engine.suspended.trackers
         ) and now >= self._saved_at + SAVE_EVERY_S
-        if not (self.pending or due or self._holds != self._scheduler.holds):
+        urgent = any(not isinstance(event.record, GroupRun) for event in self.pending)
+        if not (
+            urgent or due or (self.pending and self._engine.idle) or self._holds != self._scheduler.holds
+        ):
             return
         try:
             with self._store.transaction():
@@ -73,7 +76,14 @@ class Recorder:
         known = self._engine.running | self._engine.suspended.trackers
         for job, tracker in known.items():
             self._save(job, tracker.status(), tracker)
+        if now >= self._explained_at + SAVE_EVERY_S:
+            self._explained_at = now
+            for (job, address), bottleneck in self._scheduler.bottlenecks().items():
+                store.set_bottleneck(job, address, bottleneck)
         for event in self.pending:
+            if isinstance(event.record, GroupRun):  # These come too often to be listed among a run's events.
+                store.set_group_run(event.record)
+                continue
             store.add_event(event.job, event.at + offset, event.kind, event.detail)
             if event.kind in ("held", "released") and event.job not in known:
                 store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))

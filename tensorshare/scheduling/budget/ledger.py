@@ -26,6 +26,7 @@ CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
 CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
 CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
 AGREES_WITHIN = 0.15
+OVERDUE_CHECKS = 75  # A check is overdue once it has been due for this many times its own length.
 # The solo and the shared step time forget old evidence over this many lengths of a check.
 BASELINE_MEMORY, PAIR_MEMORY = 5, 20
 # A stretch of many steps is timed even if the first of them began in other company.
@@ -63,6 +64,10 @@ class Ledger:
         checked_against_s: The baseline as it was before the steps in `check`.
         disturbed: True while another program uses the device, so that no step is timed.
         pending: The seconds spent in each mode since the latest step.
+        check_spacing: How many times further apart checks are than in a pair, since each pauses more jobs.
+        unchecked_s: What to add to the time in `unsettled` to get the age of a baseline from a sibling.
+        own_baseline: True if the job's pace differs from its siblings', so that it shares no check with them.
+        just_checked: True if a check ended in the latest call of `advance`.
     """
 
     planned_steps: int = 0
@@ -88,11 +93,21 @@ class Ledger:
     checked_against_s: float | None = None
     disturbed: bool = False
     pending: dict[str, float] = field(default_factory=dict)
+    check_spacing: int = 1
+    unchecked_s: float = 0.0
+    own_baseline: bool = False
+    just_checked: bool = False
 
     def seed(self, step_s: float | None) -> None:
         """Start an empty baseline from a profile's step time. The profile may be old, so it weighs little."""
         if step_s and not self.solo.steps:
             self.solo = StepTime(2 * CHECK_S / step_s, 2 * CHECK_S)
+
+    def take_own_profile(self, step_s: float | None) -> None:
+        """Take note that the job has just been profiled in this very run, which is as good as two checks."""
+        self.seed(step_s)
+        if not self.contradicted:
+            self.agreed_checks = max(2, self.agreed_checks)
 
     def advance(self, now: float, mode: Mode, steps: int, first_step_at: float, step_at: float) -> None:
         """Book the time up to `now`, all of which was spent in `mode`."""
@@ -115,10 +130,30 @@ class Ledger:
             self._book(steps - self.steps, step_at - self.step_at, silent_s)
             self.steps, self.step_at, self.pending = steps, step_at, after
         self._pass(now, mode)
-        if mode == "alone" and not self.check_ends_in_s:
-            self._settle()
+        self.just_checked = mode == "alone" and not self.check_ends_in_s
+        if self.just_checked:
+            self._end_check()
 
-    def _settle(self) -> None:
+    def adopt_baseline(self, sibling: "Ledger", settle: bool) -> None:
+        """Take over a sibling's baseline and the time of its next check.
+
+        Args:
+            settle: Whether the two are known to be alike, so that the work so far keeps this value for good.
+        """
+        self.solo = StepTime(sibling.solo.steps, sibling.solo.seconds)
+        self.agreed_checks, self.contradicted = sibling.agreed_checks, sibling.contradicted
+        if settle:
+            self._settle()
+        self.unchecked_s = sibling.unchecked_s + sibling.unsettled.seconds - self.unsettled.seconds
+
+    def doubt_baseline(self) -> None:
+        """Stop relying on the siblings' baseline. The job's own first check is then due, and outweighs it."""
+        step_s, self.solo = self.solo.step_s, StepTime()
+        self.seed(step_s)
+        self.own_baseline, self.agreed_checks, self.contradicted = True, 0, False
+        self.unchecked_s = max(CHECK_EVERY_S[0] * self.check_spacing, CHECK_EVERY_SHARE[0] * self._length_s)
+
+    def _end_check(self) -> None:
         timed_s, expected_s = self.check.step_s, self.checked_against_s
         if expected_s and _disagree(timed_s, expected_s):
             self.agreed_checks, self.contradicted = 0, True
@@ -127,10 +162,13 @@ class Ledger:
             self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
         else:
             self.agreed_checks += 1
+        self._settle()
+
+    def _settle(self) -> None:
         worth_s = self._unsettled_s()
         self.settled_s += worth_s
         self.estimated_s += worth_s
-        self.unsettled = StepTime()
+        self.unsettled, self.unchecked_s = StepTime(), 0.0
 
     def _pass(self, until: float, mode: Mode) -> None:
         if until > self.now:
@@ -177,10 +215,17 @@ class Ledger:
         # The value is capped, because company never makes a job faster, whatever a stale baseline says.
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
-    def new_company(self, busy_shares: Sequence[float | None]) -> None:
-        """Begin to time the job in a changed group, whose other jobs have these busy shares."""
-        self.stepless_slowdown = 1 + SWITCHING * sum(1.0 if share is None else share for share in busy_shares)
-        self.mixed_slowdown = 1 + SWITCHING * len(busy_shares)
+    def new_company(self, busy_shares: Sequence[float | None], workloads: int = 1) -> None:
+        """Begin to time the job in a changed group, whose other jobs have these busy shares.
+
+        Args:
+            workloads: How many different workloads those jobs have.
+        """
+        shares = [1.0 if share is None else share for share in busy_shares]
+        self.stepless_slowdown = 1 + SWITCHING * sum(shares)
+        # One of the partners may be starting up or validating, and so want the whole device.
+        self.mixed_slowdown = 1 + SWITCHING * (1 + sum(shares) - min(shares))
+        self.check_spacing = workloads
         self.shared, self.shared_lately, self.company_s = StepTime(), StepTime(), 0.0
 
     def set_throttled(self, share: float) -> None:
@@ -204,15 +249,19 @@ class Ledger:
     @property
     def check_due_in_s(self) -> float:
         """How much longer the job can run beside a partner before its next check is due."""
+        return max(0.0, self._check_in_s)
+
+    @property
+    def _check_in_s(self) -> float:
         turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
         by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
-        every_s = CHECK_EVERY_S[turn] * by_steps
+        every_s = CHECK_EVERY_S[turn] * by_steps * self.check_spacing
         if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
             every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
         # If its pace in the same group has changed, the job itself may have changed.
         if _disagree(self.shared_lately.step_s, self.shared.step_s):
             every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
-        return max(0.0, every_s - self.unsettled.seconds)
+        return every_s - self.unsettled.seconds - self.unchecked_s
 
     @property
     def check_ends_in_s(self) -> float:
@@ -231,6 +280,11 @@ class Ledger:
     def baseline_due(self) -> bool:
         """Whether the job has shared for so long that its solo speed must be timed again."""
         return self.unsettled.steps > 0 and not self.check_due_in_s
+
+    @property
+    def baseline_overdue(self) -> bool:
+        """Whether a check has been due for so long that the group must make room for one."""
+        return self._check_in_s < -OVERDUE_CHECKS * self.check_s
 
     @property
     def elapsed_s(self) -> float:

@@ -57,8 +57,12 @@ class StepTime:
     @property
     def error(self) -> float:
         """The relative error of the mean, either way, for evidence that has not faded."""
-        variance = (self._scatter + PRIOR_VARIANCE) / self.blocks
-        return DEVIATIONS * math.sqrt(variance / self.seconds + DRIFT**2)
+        return DEVIATIONS * math.hypot(self.noise, DRIFT)
+
+    @property
+    def noise(self) -> float:
+        """The relative standard error of the mean, which leaves drift out."""
+        return math.sqrt((self._scatter + PRIOR_VARIANCE) / max(1, self.blocks) / self.seconds)
 
     @property
     def _scatter(self) -> float:

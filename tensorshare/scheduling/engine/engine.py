@@ -9,7 +9,6 @@ from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import State, Status
 from tensorshare.core.scheduling import (
-    MAX_JOBS_PER_DEVICE,
     ClusterView,
     DeviceView,
     Event,
@@ -24,11 +23,13 @@ from tensorshare.scheduling.budget.latency_laws import LEAST_SHARE
 from tensorshare.scheduling.engine.capacity import Capacity
 from tensorshare.scheduling.engine.faults import Faults
 from tensorshare.scheduling.engine.groups import Groups
+from tensorshare.scheduling.engine.lengths import Lengths
 from tensorshare.scheduling.engine.measurements import MeasurementRecorder
 from tensorshare.scheduling.engine.modes import mode_of
 from tensorshare.scheduling.engine.multi_worker import all_asleep
 from tensorshare.scheduling.engine.profiler import Profiler
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor, Trainer
+from tensorshare.scheduling.engine.siblings import share_checks
 from tensorshare.scheduling.engine.suspended import SuspendedJobs
 from tensorshare.scheduling.engine.tracker import Tracker
 from tensorshare.scheduling.engine.wakeups import quiet_s
@@ -49,15 +50,14 @@ class Engine:
         polled: The devices that were polled in the latest step, by their addresses.
     """
 
-    def __init__(
-        self, policy: Policy, predictor: LearningPredictor, max_jobs_per_device: int = MAX_JOBS_PER_DEVICE
-    ) -> None:
-        self._policy, self._predictor, self._max_jobs = policy, predictor, max_jobs_per_device
+    def __init__(self, policy: Policy, predictor: LearningPredictor) -> None:
+        self._policy, self._predictor = policy, predictor
         self._groups, self._faults, self._capacity = Groups(), Faults(), Capacity(predictor)
         self.devices: dict[str, Device] = {}
         self.waiting = Queue()
         self.running = self._groups.running
         self.suspended = SuspendedJobs(self.waiting)
+        self._lengths = Lengths(self.waiting, self.running.values())
         self.polled: dict[str, DeviceView] = {}
         self._views: dict[str, DeviceView] = {}  # Each device is here as it was last seen.
         self._closed: dict[str, str] = {}  # This says why no job at all may start on a device for now.
@@ -84,7 +84,7 @@ class Engine:
 
     def submit(self, task: Task) -> None:
         """Put a job at the end of the queue."""
-        self.waiting.add(task)
+        self.waiting.add(task := self._lengths.applied_to(task))
         self._arrived.append(task)
 
     def adopt(self, task: Task, addresses: Sequence[str], tracker: Tracker | None, now: float) -> None:
@@ -157,9 +157,15 @@ class Engine:
             views, polled = (
                 {a: v for a, v in some.items() if v.jobs or a not in closed} for some in (views, polled)
             )
-        arrived, self._arrived = [task for task in self._arrived if self.waiting.get(task.id)], []
+        arrived, self._arrived = [task for old in self._arrived if (task := self.waiting.get(old.id))], []
         view = ClusterView(
-            now, views, tuple(polled.values()), self.waiting, arrived, self._predictor, self._max_jobs
+            now=now,
+            by_address=views,
+            polled=tuple(polled.values()),
+            waiting=self.waiting,
+            arrived=arrived,
+            predictor=self._predictor,
+            usual_length_s=self._lengths.usual_s,
         )
         if not self._has_gpus:
             return view
@@ -199,6 +205,9 @@ class Engine:
         for tracker, mode in zip(trackers, modes, strict=True):
             tracker.ledger.disturbed = disturbed
             tracker.advance(now, jobs[tracker.task.id], mode)
+            self._lengths.on_poll(tracker)
+        if len(trackers) > 1:
+            share_checks(trackers)
         for tracker, partners in company:
             self._review(
                 tracker, partners, [other for other in partners if not jobs[other.task.id].exit], now
@@ -262,10 +271,9 @@ class Engine:
             tracker.enter(Phase.RUNNING)
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
         if parting and staying:
-            most = max(sum(address in other.addresses for other in staying) for address in tracker.addresses)
-            tracker.ledger.new_company([None] * most)
+            self._measurements.on_company(tracker, staying, self._kind(tracker), now)
         elif parting:
-            tracker.corun = None
+            tracker.corun, tracker.company = None, ()
 
     def _check_health(self, tracker: Tracker, now: float) -> None:
         """Stop a job that has lost a rank, has too many, or has passed its time limit."""
@@ -293,6 +301,8 @@ class Engine:
         tracker.enter(Phase.ENDED)
         if (status := tracker.status()).state == "done":
             self._measurements.on_done(tracker, self._kind(tracker), now)
+            self._lengths.on_done(tracker)
+            status = replace(status, note=tracker.note)
         elif end.out_of_memory and not (tracker.corun or tracker.doubt) and status.device in self._views:
             self._capacity.ran_out(tracker.task, self._views[tracker.addresses[0]])
         self._events.append(Event(now, job, "ended", status.state, status))
@@ -333,6 +343,8 @@ class Engine:
             suspended.begin_segment(addresses, now)
         self._groups.add(tracker)
         self._measurements.on_start(tracker, group, self._kind(tracker), now)
+        for member in (tracker, *group) if group else ():
+            self._measurements.on_company(member, self._groups.partners_of(member), self._kind(tracker), now)
 
     def _set_paused(self, tracker: Tracker, placement: Placement, now: float) -> None:
         tracker.enter(Phase.PAUSED if placement.paused else Phase.RUNNING)

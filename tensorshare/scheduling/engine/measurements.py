@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tensorshare.core.records import CoRun, OomPair, Peak, Profile, State
+from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, State
 from tensorshare.core.scheduling import Event, LearningPredictor
+from tensorshare.scheduling.budget.step_time import StepTime
 from tensorshare.scheduling.engine import profiler
+from tensorshare.scheduling.engine.siblings import Siblings
 from tensorshare.scheduling.engine.tracker import Tracker
 
 FIRST_REPORT_S = 3.0  # A co-run is first recorded once it has lasted this long.
+FIRST_GROUP_REPORT_S = 1.5  # A larger group is recorded sooner, since several jobs time it at once.
 _GROWN = 1.02  # A peak replaces the profile's once it is this many times as high.
 _DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
 
@@ -21,6 +24,7 @@ class MeasurementRecorder:
 
     def __init__(self, predictor: LearningPredictor, publish: Callable[[Event], None]) -> None:
         self._predictor, self._publish = predictor, publish
+        self._siblings = Siblings()
 
     def on_start(self, tracker: Tracker, group: Sequence[Tracker], kind: str, now: float) -> None:
         """Begin to measure a job that has joined `group`: its profile if it lacks one, and its co-runs."""
@@ -33,14 +37,23 @@ class MeasurementRecorder:
             tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)
         else:
             tracker.ledger.seed(profile.step_s)
+            self._siblings.on_start(tracker, group, now)
         for other in group:
-            shared = set(tracker.addresses) & set(other.addresses)
-            rest = [third for third in group if third is not other and shared.intersection(third.addresses)]
-            self._begin_corun(tracker, other, rest, kind)
-            self._begin_corun(other, tracker, rest, kind)
+            self._begin_corun(tracker, other, kind)
+            self._begin_corun(other, tracker, kind)
 
-    def _begin_corun(self, tracker: Tracker, partner: Tracker, rest: Sequence[Tracker], kind: str) -> None:
-        """Introduce a job to a new partner. `rest` are the other jobs on the device that they share."""
+    def on_company(self, tracker: Tracker, partners: Sequence[Tracker], kind: str, now: float) -> None:
+        """Begin to time a job afresh, since a partner has come or gone. It still has at least one."""
+        self._report_group(tracker, kind, now)
+        crowd = max(([p for p in partners if at in p.addresses] for at in tracker.addresses), key=len)
+        workloads = tuple(sorted(partner.task.workload for partner in crowd))
+        profiles = [self._predictor.profile(kind, workload) for workload in workloads]
+        tracker.ledger.new_company([p.busy_share if p else None for p in profiles], len(set(workloads)))
+        plain = all(len(each.addresses) == 1 and not each.service for each in (tracker, *partners))
+        tracker.company, tracker.company_reported = workloads if plain and len(crowd) > 1 else (), (0.0, 0.0)
+
+    def _begin_corun(self, tracker: Tracker, partner: Tracker, kind: str) -> None:
+        """Introduce a job to a new partner."""
         task, other = tracker.task, partner.task
         [estimate] = self._predictor.predict(kind, [(task.workload, other.workload)])
         tracker.corun = CoRun(
@@ -55,10 +68,7 @@ class MeasurementRecorder:
             upper=estimate.upper,
         )
         tracker.corun_reported_s, tracker.corun_unusable = 0.0, bool(task.objective or other.objective)
-        tracker.profiler = None  # A profile is of a job alone.
         tracker.partners.append(other.name)
-        profiles = [self._predictor.profile(kind, each.task.workload) for each in (partner, *rest)]
-        tracker.ledger.new_company([profile.busy_share if profile else None for profile in profiles])
 
     def on_poll(
         self, tracker: Tracker, partners: Sequence[Tracker], parting: bool, kind: str, now: float
@@ -73,12 +83,48 @@ class MeasurementRecorder:
         """
         if tracker.doubt and tracker.doubt.kind == "uncountable":
             self._mark_uncountable(tracker, tracker.doubt.reason, kind, now)
+        if tracker.profiler and partners:
+            self._take_siblings_profile(tracker, kind)
         outcome = self._review_profile(tracker, tracker.profiler, now) if tracker.profiler else None
         if tracker.memory_mib and tracker.sample.usage:
             self._review_peak(tracker, tracker.memory_mib, kind, now)
         if tracker.corun:
             self._review_corun(tracker, tracker.corun, partners, parting, now)
+        if tracker.company:
+            self._review_group(tracker, partners, parting, kind, now)
         return outcome if tracker.task.dry_run and not tracker.sample.exit else None
+
+    def _take_siblings_profile(self, tracker: Tracker, kind: str) -> None:
+        """Stop profiling a job that has company, if its workload has meanwhile been profiled elsewhere."""
+        profile = self._predictor.profile(kind, tracker.task.workload)
+        if profile and profile.step_s:
+            tracker.profiler = None
+            tracker.ledger.seed(profile.step_s)
+
+    def _review_group(
+        self, tracker: Tracker, partners: Sequence[Tracker], parting: bool, kind: str, now: float
+    ) -> None:
+        reported_s = tracker.company_reported[1]
+        if tracker.doubt or any(partner.doubt for partner in partners):
+            tracker.company = ()
+        elif tracker.crowded_out:
+            self._add_group_run(tracker, None, 0.0, kind, now)
+        elif parting or tracker.ledger.shared.seconds > 2 * reported_s + FIRST_GROUP_REPORT_S:
+            self._report_group(tracker, kind, now)
+
+    def _report_group(self, tracker: Tracker, kind: str, now: float) -> None:
+        """Record the job's time in its group since the last such record, unless it is unlike its siblings."""
+        ledger, (steps, seconds) = tracker.ledger, tracker.company_reported
+        pace = StepTime(ledger.shared.steps - steps, ledger.shared.seconds - seconds)
+        if tracker.company and not ledger.own_baseline and (slowdown := ledger.slowdown_at(pace)):
+            tracker.company_reported = (ledger.shared.steps, ledger.shared.seconds)
+            self._add_group_run(tracker, slowdown, pace.seconds, kind, now)
+
+    def _add_group_run(
+        self, tracker: Tracker, slowdown: float | None, seconds: float, kind: str, now: float
+    ) -> None:
+        run = GroupRun(kind, tracker.task.workload, tracker.company, slowdown, seconds)
+        self._publish(Event(now, tracker.task.id, "measured", record=self._predictor.add_group_run(run)))
 
     def _review_profile(
         self, tracker: Tracker, watcher: profiler.Profiler, now: float
@@ -90,7 +136,8 @@ class MeasurementRecorder:
             tracker.profiler = None
             return "interrupted", _DISTURBED
         elif end:
-            profile = watcher.profile(end.note) if end.code == 0 and not end.suspended else None
+            whole = end.code == 0 and not (end.suspended or watcher.interrupted)
+            profile = watcher.profile(end.note) if whole else None
         elif watcher.ready:
             profile = watcher.profile("stopped early: its peak memory may lie ahead")
         elif watcher.silent_s(now) <= (dry_run.timeout_s if dry_run else profiler.GIVE_UP_S):
@@ -101,7 +148,7 @@ class MeasurementRecorder:
         tracker.profiler = None
         if profile:
             self._add_profile(tracker, profile, now)
-            tracker.ledger.seed(profile.step_s)
+            tracker.ledger.take_own_profile(profile.step_s)
         return "done", ""
 
     def _add_profile(self, tracker: Tracker, profile: Profile, now: float) -> None:
@@ -150,7 +197,8 @@ class MeasurementRecorder:
         solo, known = tracker.ledger.solo, self._predictor.profile(kind, tracker.task.workload)
         if tracker.task.dry_run or tracker.doubt:
             return
+        self._siblings.on_done(tracker, now)
         if known and known.uncountable:  # The script has been mended, so its next run is profiled.
             self._add_profile(tracker, replace(known, note="", uncountable=False), now)
-        elif solo.step_s:
+        elif solo.step_s and not tracker.ledger.own_baseline:
             self._predictor.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)

@@ -14,6 +14,8 @@ from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 
 SECONDS = 4.0  # A profile measures this many seconds of steps, unless the user says otherwise.
 WARM_UP_S = 1.0
+# A job that has company is profiled while its partners are paused, so both times are shorter.
+IN_COMPANY_S, WARM_UP_IN_COMPANY_S = 1.5, 0.5
 MIN_STEPS = 5
 LEAST_STEADY_SHARE = 0.95  # Gaps are left out of the step time only if this share of the steps is steady.
 TRACE_POINTS = 400
@@ -32,14 +34,31 @@ class Profiler:
     def __init__(self, workload: str, device_kind: str, started_at: float, seconds: float) -> None:
         self._workload, self._device_kind = workload, device_kind
         self._started_at, self._seconds = started_at, seconds
+        self._warm_up_s = WARM_UP_S
+        self._steps_before: int | None = None  # These steps had been taken when it last started over.
         self._ends: list[float] = []
         self._usages: list[list[Usage]] = [[]]  # This has a list of readings for each device.
         self._ranks: dict[int, list[RankSample]] = defaultdict(list)
         self._workers = 0
         self._latest = JobSample()
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether the job has had company or a pause, and too few steps alone since then for a profile."""
+        return self._steps_before is not None and len(self._ends) <= MIN_STEPS
+
+    def start_over(self, sample: JobSample) -> None:
+        """Drop what has been collected, since the job was not running alone up to this sample."""
+        self._latest, self._steps_before = sample, sample.steps
+        self._ends, self._usages, self._ranks = [], [[]], defaultdict(list)
+        self._seconds, self._warm_up_s = min(self._seconds, IN_COMPANY_S), WARM_UP_IN_COMPANY_S
+
+    def needs_s(self, step_s: float | None) -> float:
+        """Return how long the job must run alone for its profile, if a step takes about `step_s`."""
+        return max(self._warm_up_s + self._seconds, (WARM_UP_STEPS + MIN_STEPS + 1) * (step_s or 0.0))
+
     def add(self, sample: JobSample) -> None:
-        """Take note of the job's latest sample."""
+        """Take note of the latest sample of a job that runs alone."""
         self._latest = sample
         self._ends += sample.step_ends
         self._workers = max(self._workers, sample.workers)
@@ -58,13 +77,14 @@ class Profiler:
         """Whether enough steps have been seen after the warm-up to make a profile."""
         if not self._ends or self._latest.step_at is None:
             return False
-        warm = max(WARM_UP_STEPS - 1, bisect_left(self._ends, self._ends[0] + WARM_UP_S))
+        warm = max(WARM_UP_STEPS - 1, bisect_left(self._ends, self._ends[0] + self._warm_up_s))
         warm_at = self._ends[min(warm, len(self._ends) - 1)]
-        return self._latest.steps > warm + MIN_STEPS and self._latest.step_at - warm_at >= self._seconds
+        steps = self._latest.steps - (self._steps_before or 0)
+        return steps > warm + MIN_STEPS and self._latest.step_at - warm_at >= self._seconds
 
     def profile(self, note: str = "") -> Profile:
         """Make a profile from the samples so far, and include `note` among its notes."""
-        ends = self._ends[_warm_up(self._ends) :]
+        ends = self._ends[_warm_up(self._ends, self._warm_up_s) :]
         durations = [after - before for before, after in pairwise(ends)]
         typical_s = statistics.median(durations) if durations else 0.0
         # A rare gap is validation or a checkpoint. Frequent ones are how it steps, as with a slow loader.
@@ -111,7 +131,9 @@ class Profiler:
             host_share=_over_time(inside, [usage.host_share for usage in inside]),
             peak_memory_mib=max((rank.peak_memory_mib for rank in ranks), key=_or_worst),
             workers=self._workers or None,
-            startup_s=self._ends[0] - self._started_at if self._ends else None,
+            startup_s=(self._latest.first_step_at or self._ends[0]) - self._started_at
+            if self._ends
+            else None,
             utilisation=tuple(
                 (round(at, 2), round(min(busy, 1.0), 3))
                 for at, busy in trace[:: 1 + len(trace) // TRACE_POINTS]
@@ -158,12 +180,12 @@ def _comm_share(samples: Sequence[RankSample]) -> float | None:
     return min(1.0, (samples[-1].waited_s - samples[0].waited_s) / seconds) if seconds else None
 
 
-def _warm_up(ends: Sequence[float]) -> int:
-    """Return how many steps to leave out: the first second, and any after it that are still clearly slow."""
+def _warm_up(ends: Sequence[float], warm_up_s: float) -> int:
+    """Return how many steps to leave out: those of the warm-up, and any after it that are clearly slow."""
     half = (len(ends) - 1) // 2
     if half < 1:
         return 0
-    skip = min(half, max(WARM_UP_STEPS - 1, bisect_left(ends, ends[0] + WARM_UP_S)))
+    skip = min(half, max(WARM_UP_STEPS - 1, bisect_left(ends, ends[0] + warm_up_s)))
     durations = [after - before for before, after in pairwise(ends)]
     slow_s = 1.5 * statistics.fmean(durations[half:])
     while skip < half and durations[skip] > slow_s:

@@ -65,6 +65,9 @@ class Tracker:
         corun: The record of its time beside its latest partner.
         corun_unusable: True if its pace says nothing of that pair, as beside a service or a third job.
         doubt: Why its measurements cannot be trusted. It then takes no new partner, and teaches nothing.
+        note: What its user should know of how it ran.
+        company: Its partners' workloads in sorted order, while it is being timed in a group of three or more.
+        company_reported: The steps and the seconds in that group that have been recorded already.
     """
 
     task: Task
@@ -91,9 +94,12 @@ class Tracker:
     corun_unusable: bool = False
     doubt: Doubt | None = None
     service: ServiceMonitor | None = None
+    note: str = ""
     # The rest is not stored, and starts afresh in a new supervisor.
     sample: JobSample = field(default_factory=JobSample)
     corun_reported_s: float = 0.0
+    company: tuple[str, ...] = ()
+    company_reported: tuple[float, float] = (0.0, 0.0)
     profiler: Profiler | None = None
     parts: Parts = field(default_factory=Parts)
     lockstep: Lockstep = field(default_factory=Lockstep)
@@ -119,6 +125,26 @@ class Tracker:
     def paused(self) -> bool:
         """Whether the job has been told to stand still."""
         return self.phase is Phase.PAUSED
+
+    @property
+    def steps_done(self) -> int:
+        """The steps that the job has taken, in all of its segments."""
+        return self.history.steps + self.ledger.steps
+
+    @property
+    def done_s(self) -> float:
+        """The work that the job has done in all of its segments, in solo seconds."""
+        return self.history.done_s + self.ledger.done_s
+
+    @property
+    def total_steps(self) -> int | None:
+        """The most steps that the job will take, if its progress bar or its trainer says."""
+        return self.sample.total_steps and self.history.steps + self.sample.total_steps
+
+    def set_task(self, task: Task) -> None:
+        """Replace the job's description, as when its length has been learned or dropped."""
+        self.task = task
+        self.ledger.planned_steps = self._segment_steps or 0
 
     @property
     def _segment_steps(self) -> int | None:
@@ -152,8 +178,10 @@ class Tracker:
             self.stolen_s += sample.usage.stolen_s
         if sample.energy_j is not None:
             self.energy_j = (self.energy_j or 0.0) + sample.energy_j
-        if self.profiler:
+        if self.profiler and mode == "alone":
             self.profiler.add(sample)
+        elif self.profiler:
+            self.profiler.start_over(sample)
         self.polled_at, self.sample = now, sample
 
     def _book_startup(self, sample: JobSample, until: float, passed_s: float) -> None:
@@ -243,6 +271,14 @@ class Tracker:
         steps = (self._segment_steps or 0) - self.ledger.steps
         return RemainingTime(steps * self.step_time.step_s, self.step_time.error)
 
+    def _remaining_by_total(self) -> RemainingTime | None:
+        """Return the time left by the total that the job shows. No limit rests on it: it may stop early."""
+        step_s, steps = self.step_time.step_s or self.ledger.solo.step_s, self.sample.total_steps
+        if not (step_s and steps) or steps < self.ledger.steps:
+            return None
+        error = self.step_time.error if self.step_time.step_s else PROFILE_ERROR
+        return RemainingTime((steps - self.ledger.steps) * step_s, error)
+
     @property
     def _served_s(self) -> float:
         return self.held_s + self.run_s - self.history.waited_s
@@ -256,6 +292,7 @@ class Tracker:
     def view(self) -> RunningJob:
         """Return what a policy may know of the job while it is on its devices."""
         ledger, budget, method = self.ledger, self._budget(), self.sample.suspend_method
+        due = ledger.baseline_due
         return RunningJob(
             task=self.task,
             phase=self.phase,
@@ -263,8 +300,8 @@ class Tracker:
             if self.stolen_s
             else budget,
             first_step_at=ledger.first_step_at,
-            check_s=ledger.check_s,
-            baseline_due=ledger.baseline_due,
+            check_s=self._alone_s,
+            baseline_due=due,
             memory_mib=self.memory_mib,
             # It takes this much evidence because one bad moment must not part a group.
             slowdown_now=ledger.slowdown_at(ledger.shared_lately, least_s=1.5),
@@ -276,7 +313,17 @@ class Tracker:
             resuming=ledger.first_step_at is None and self.history.suspensions > 0,
             service=self.service.view() if self.service else None,
             addresses=self.addresses if len(self.addresses) > 1 else (),
+            baseline_overdue=due and ledger.baseline_overdue,
+            profiling=self.profiler is not None,
         )
+
+    @property
+    def _alone_s(self) -> float:
+        """How long the job must run alone for its profile or, if it has one, for a check."""
+        ledger = self.ledger
+        if self.profiler is None:
+            return ledger.check_s
+        return self.profiler.needs_s(ledger.solo.step_s or ledger.unsettled.step_s)
 
     def status(self) -> Status:
         """Return where the job stands, or how it ended, for the store and the report."""
@@ -287,7 +334,8 @@ class Tracker:
         elif self.stopped_as is None and end.code != 0:
             state, error = "interrupted" if end.lost else "failed", self._failure(end)
         budget, history = self._budget(), self.history
-        remaining, (slowdown, projected) = self._remaining(budget), self._slowdowns(budget)
+        remaining = self._remaining(budget) or self._remaining_by_total()
+        slowdown, projected = self._slowdowns(budget)
         return Status(
             state=state,
             device=self.addresses[0],
@@ -300,7 +348,7 @@ class Tracker:
             slowdown=slowdown,
             projected_slowdown=projected,
             partners=tuple(self.partners),
-            steps_done=history.steps + self.ledger.steps,
+            steps_done=self.steps_done,
             stepping=self.ledger.first_step_at is not None,
             queued_s=self.queued_s,
             wait_s=self.queued_s + self.held_s,
@@ -314,6 +362,8 @@ class Tracker:
             segments=self._segments() if history.suspensions else (),
             serving=self.service.serving if self.service else None,
             energy_j=self.energy_j,
+            steps=self.task.steps or self.total_steps,
+            note=self.note,
         )
 
     def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:

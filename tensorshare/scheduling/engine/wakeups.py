@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from tensorshare.core.budget import BASELINE_ERROR, Budget
+from tensorshare.core.queue import PAIR
 from tensorshare.core.scheduling import RunningJob
 from tensorshare.scheduling.budget.feasibility import CAUTIONS
 from tensorshare.scheduling.budget.ledger import LONG_STEPS
@@ -18,6 +19,8 @@ LAST_LOOK_SHARE = 0.05  # A job is not looked at again once it has less than thi
 # Polls close in on the end of a job's slack from above. To get there, they aim past it by this share of the
 # reserve.
 OVERSHOOT = 0.05
+# While a miss is being shared out, the jobs are compared after each such share of the shortest one's length.
+COMPARE_SHARE, COMPARE_S = 0.01, 0.5
 
 
 def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
@@ -30,8 +33,8 @@ def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
         partners = [other for other in group if other is not tracker]
         others_paused = all(other.paused for other in partners)
         if tracker.profiler:
-            soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2))
-        if not partners or (others_paused and not tracker.paused):
+            soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2) if not partners else COMPARE_S)
+        if not partners or (others_paused and not tracker.paused) or tracker.company:
             soonest = min(soonest, _look_again_s(view.budget))
         if not partners:
             continue
@@ -45,11 +48,21 @@ def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
         else:
             slowdown = (1 + BASELINE_ERROR) * (view.slowdown_now or math.inf)
             soonest = min(soonest, _slack_s(view.budget, 1 / slowdown), ledger.check_due_in_s or math.inf)
-            if not tracker.corun_reported_s and any(p.ledger.first_step_at is not None for p in partners):
+            reported_s = tracker.company_reported[1] if tracker.company else tracker.corun_reported_s
+            if not reported_s and any(p.ledger.first_step_at is not None for p in partners):
                 # Wait long enough to time the pair. If that keeps failing, try less and less often.
                 step_s = ledger.solo.step_s or 0.0
                 soonest = min(soonest, max(1.2 * FIRST_REPORT_S, 25 * step_s, ledger.company_s))
+    if len(group) > 1 and _is_sharing_out(views):
+        length_s = min(view.budget.done_s + (view.budget.remaining_s or 0.0) for view in views)
+        soonest = min(soonest, max(COMPARE_S, COMPARE_SHARE * length_s))
     return soonest
+
+
+def _is_sharing_out(views: Sequence[RunningJob]) -> bool:
+    """Tell whether the guard may be weighing the jobs against each other, not just against their slack."""
+    short = (view.first_step_at is not None and view.budget.slack_s() <= 0 for view in views)
+    return all(short) if len(views) == PAIR else any(short) or any(view.paused for view in views)
 
 
 def _look_again_s(budget: Budget) -> float:

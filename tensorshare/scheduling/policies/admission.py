@@ -10,7 +10,9 @@ from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.scheduling.budget.feasibility import Side, can_share_throughout
 from tensorshare.scheduling.policies.device_sets import placed_in
+from tensorshare.scheduling.policies.overtaking import Overtaking
 from tensorshare.scheduling.policies.placing import (
+    LOOK_AGAIN_S,
     MOST_KINDS,
     Host,
     devices_beside,
@@ -18,6 +20,7 @@ from tensorshare.scheduling.policies.placing import (
     hosts,
     pair_up,
 )
+from tensorshare.scheduling.policies.trials import Trials, judge_trial, pair_estimates
 from tensorshare.scheduling.selection import (
     WORTHWHILE,
     Candidate,
@@ -29,25 +32,16 @@ from tensorshare.scheduling.selection import (
     likely_throughput,
 )
 
-# A running job becomes easier to pair as it nears its end, so look again even if nothing has changed.
-LOOK_AGAIN_S = 0.5
-# A partner that outlasts its host keeps the device from the oldest job, which may pair with nothing.
-# So it must itself have waited this share of that job's wait, give or take a little.
-OVERTAKE_SHARE, OVERTAKE_FREE_S = 0.25, 60.0
-# Once the oldest job has been overtaken this many times per device, no partner may outlast its host. The same
-# holds while the oldest job is a suspended job or a multi-worker job.
-MOST_OVERTAKES = 16
 MOST_MATCHED = 12  # On a single device, a queue of up to this many jobs is paired by an exact matching.
 
 
 class Admission:
     """Fills the idle devices, and then gives each job that runs alone the partner that gains the most."""
 
-    def __init__(self) -> None:
+    def __init__(self, trials: Trials, overtaking: Overtaking) -> None:
+        self._trials, self._overtaking = trials, overtaking
         # By address, this has the host for which a partner was last sought, and when.
         self._looked: dict[str, tuple[int, float]] = {}
-        # This is the job at the head of the queue, and how often it has been overtaken.
-        self._overtaken = (-1, 0)
 
     def decide(self, view: ClusterView, placed: Plan) -> Plan:
         """Return the jobs to start now, including those that `placed` already starts."""
@@ -58,17 +52,15 @@ class Admission:
         if not seeking_partner or len(plan) == len(view.waiting):
             return plan
         verdicts: dict[tuple[str, int], Verdict] = {}
-        head = next(task for task in view.waiting if task.id not in plan)
-        overtaken = self._overtaken[1] if self._overtaken[0] == head.id else 0
-        least_wait_s = OVERTAKE_SHARE * (view.now - head.submitted_at) - OVERTAKE_FREE_S
-        starving = head.resume_state or head.workers > 1 or overtaken >= MOST_OVERTAKES * len(view.by_address)
+        risky: set[tuple[str, int]] = set()
+        self._overtaking.look(view, plan)
         rates: dict[tuple[str, str, str], float] = {}
         hosting: dict[int, Candidate] = {}
 
         def ceiling(host: Host, task: Task) -> float | None:
             pair = (host.device.info.kind, host.task.workload, task.workload)
             if pair not in rates:
-                rates[pair] = likely_throughput(*view.estimates(host.device, host.task, task))
+                rates[pair] = likely_throughput(*pair_estimates(view, host.device, host.task, task))
             # The present guests have already paid for slowing the host, so a further one may gain more.
             if host.guests:
                 return 1.0
@@ -77,18 +69,28 @@ class Admission:
         def gain(host: Host, task: Task) -> float | None:
             device = host.device
             running = hosting.get(host.task.id) or hosting.setdefault(
-                host.task.id, _candidate(view, device, host.task, host)
+                host.task.id, candidate(view, device, host.task, host)
             )
-            newcomer = _candidate(view, device, task)
+            newcomer = candidate(view, device, task)
             outlasts = (newcomer.budget.remaining_s or math.inf) > (running.budget.remaining_s or 0.0)
-            drains = starving and task is not head and device.address in head.devices
-            if task.resume_state or (outlasts and (drains or view.now - task.submitted_at < least_wait_s)):
+            if task.resume_state or (
+                outlasts and not self._overtaking.may_outlast(view, device.address, task)
+            ):
                 return None
             if host.guests and not _all_can_share(view, host, running, task, newcomer):
                 return None
-            verdict = judge(running, newcomer, *view.estimates(device, host.task, task), device.free)
-            verdicts[device.address, task.id] = verdict
-            return verdict.gain if verdict.allowed else None
+            key, estimates = (device.address, task.id), pair_estimates(view, device, host.task, task)
+            verdict = judge(running, newcomer, *estimates, device.free)
+            if not verdict.allowed and (
+                trial := judge_trial(view, running, newcomer, *estimates, device.free)
+            ):
+                verdict = trial
+                risky.add(key)
+            verdicts[key] = verdict
+            allowed = verdict.allowed and self._trials.may_begin(
+                view, device, (host.task, task), key in risky
+            )
+            return verdict.gain if allowed else None
 
         # On several devices, two waiting jobs that suit each other may never find one free together.
         if len(view.by_address) == 1 and len(view.waiting) <= MOST_MATCHED:
@@ -106,12 +108,18 @@ class Admission:
             chosen = dict.fromkeys(_matched(view, host, allowed, plan), host)
         else:
             chosen = pair_up(view, plan, seeking_partner, gain, ceiling, unequal=True)
-        self._overtaken = (head.id, overtaken + len(chosen))
         for job, host in chosen.items():
             address, partner = host.device.address, view.waiting.get(job)
+            assert partner is not None
+            trial = (view, host.device, (host.task, partner), (address, job) in risky)
+            if not self._trials.may_begin(*trial):  # Another device has just chosen the same.
+                del plan[job]
+                continue
+            self._trials.begin(*trial)
+            self._overtaking.add(1)
             why = verdicts[address, job].reason
             plan[job] = replace(plan.get(job, Placement(address)), reason=f"beside {host.task.name}: {why}")
-            if partner and host.budget is None:
+            if host.budget is None:
                 plan[host.task.id] = replace(plan[host.task.id], reason=f"beside {partner.name}: {why}")
         return plan
 
@@ -129,7 +137,7 @@ def _join_pinned(view: ClusterView, host: Host, plan: Plan) -> bool:
     device, partner = host.device, None if host.task.pinned is None else view.waiting.get(host.task.pinned)
     if partner is None or host.budget is not None or not (addresses := devices_beside(view, host, partner)):
         return False
-    a, b = (_candidate(view, device, task) for task in (host.task, partner))
+    a, b = (candidate(view, device, task) for task in (host.task, partner))
     if not judge(a, b, *view.estimates(device, host.task, partner), device.free).allowed:
         return False
     for task, other, where in ((host.task, partner, host.addresses), (partner, host.task, addresses)):
@@ -183,13 +191,14 @@ def _matched(view: ClusterView, host: Host, allowed: dict[int, Verdict], taken: 
     pairs = [
         (i, j) for i, j in combinations(range(len(queue)), 2) if view.fit(host.device, queue[i], queue[j])
     ]
-    jobs = [_candidate(view, host.device, task) for task in queue]
+    jobs = [candidate(view, host.device, task) for task in queue]
     verdicts = judge_pairs(jobs, pairs, view.predictor, host.device.info, host.device.free)
     verdicts |= {(at, len(queue)): allowed[task.id] for at, task in enumerate(queue) if task.id in allowed}
     return [queue[at].id for at, other in best_pairs(verdicts) if other == len(queue)]
 
 
-def _candidate(view: ClusterView, device: DeviceView, task: Task, host: Host | None = None) -> Candidate:
+def candidate(view: ClusterView, device: DeviceView, task: Task, host: Host | None = None) -> Candidate:
+    """Describe a job for `judge`: a waiting one, or else the one that is `host`."""
     profile = view.predictor.profile(device.info.kind, task.workload)
     fresh = Candidate.fresh(task.name, task.workload, profile, task.max_slowdown, task.steps, task.workers)
     if host is None or host.budget is None:

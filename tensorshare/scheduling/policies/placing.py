@@ -11,6 +11,8 @@ from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.scheduling.policies.device_sets import Addresses, cheapest_devices, placed_in
 
 MOST_KINDS = 48  # At most this many kinds of waiting job are considered as partners.
+# A running job becomes easier to share with as time passes, so look again even if nothing has changed.
+LOOK_AGAIN_S = 0.5
 MOST_RIVALS = 200  # Up to this many hosts compete for partners. If there are more, they choose in turn.
 
 
@@ -81,16 +83,17 @@ def hosts(view: ClusterView, plan: Plan) -> list[Host]:
     if len(view.waiting) <= len(plan):
         return []
     found: dict[int, Host] = {}
+    polled = {device.address for device in view.polled}
     for device in view.by_address.values() if view.arrived else view.polled:
         if len(device.jobs) == 1 and _may_host(job := device.jobs[0]) and job.task.id not in found:
-            unpolled_s = view.now - device.polled_at
+            unpolled_s, fresh = view.now - device.polled_at, device.address in polled
             budget = job.budget.after_alone(unpolled_s) if job.first_step_at is not None else job.budget
             if all(address in view.by_address for address in job.addresses):
                 guests = tuple(
                     g for a in job.addresses for g in view.by_address[a].jobs if g.task.id != job.task.id
                 )
                 addresses = job.addresses or (device.address,)
-                found[job.task.id] = Host(device, job.task, budget, not unpolled_s, addresses, guests)
+                found[job.task.id] = Host(device, job.task, budget, fresh, addresses, guests)
     starting = ((view.by_address.get(to.device), view.waiting.get(job), to) for job, to in plan.items())
     new = [
         Host(d, task, None, True, to.addresses)

@@ -1,0 +1,65 @@
+"""The sentences in which a report says how many jobs each device holds, and what stops one more."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+
+from tensorshare.core.records import Bottleneck
+
+MOST_SENTENCES, MOST_NAMES = 4, 3
+OVERLAP_S = 0.05  # Two jobs whose times overlap by less than this only followed each other.
+
+
+def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    """Return the largest number of these spans of time that overlap."""
+    changes = [change for start, end in spans for change in ((start, 1), (max(start, end - OVERLAP_S), -1))]
+    return max(accumulate(step for _, step in sorted(changes)), default=0)
+
+
+def sentences(
+    sizes: Mapping[str, tuple[int, int]], bottlenecks: Mapping[str, Sequence[Bottleneck]], waiting: bool
+) -> list[str]:
+    """Describe each device that has shared, or has refused to. Devices that are alike share a sentence.
+
+    Args:
+        sizes: By device name, how many of the run's jobs it holds now, and the most that it has held.
+        bottlenecks: By device name, the latest lasting and passing bottlenecks, with the later one last.
+        waiting: Whether any of the run's jobs is still in the queue.
+    """
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, (now, most) in sizes.items():
+        known = [each for each in bottlenecks.get(name, ()) if waiting or not each.passing]
+        if known or most > 1:
+            names[_size(now, most) + (_cause(known[-1], waiting) if known else "")].append(name)
+    found = [f"{_listed(devices)}: {text}" for text, devices in names.items()]
+    if len(found) > MOST_SENTENCES:
+        rest = sum(map(len, list(names.values())[MOST_SENTENCES:]))
+        found[MOST_SENTENCES:] = [f"{rest:,} more devices are in .groups()."]
+    return found
+
+
+def _size(now: int, most: int) -> str:
+    if now:
+        return f"{_jobs(now)} now" + (f", and up to {most} so far." if most > now else ".")
+    return f"up to {most} jobs at once." if most > 1 else "one job at a time."
+
+
+def _cause(bottleneck: Bottleneck, waiting: bool) -> str:
+    opening = "The next job waits" if waiting else f"At {_jobs(bottleneck.jobs)}, the next one waited"
+    text = f" {opening}: {bottleneck.reason}."
+    if bottleneck.looser_limit and bottleneck.looser_gain:
+        saved = 1 - 1 / (1 + bottleneck.looser_gain)
+        text += (
+            f" max_slowdown={bottleneck.looser_limit:g} would let it in, "
+            f"and is predicted to save {saved:.0%} of the time."
+        )
+    return text
+
+
+def _jobs(count: int) -> str:
+    return f"{count} job{'s' * (count != 1)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
+    return ", ".join(names[:MOST_NAMES]) + more

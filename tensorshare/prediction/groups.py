@@ -1,0 +1,151 @@
+"""Estimates a job's slowdown in a group, from its pairs, the queueing model and the groups already timed."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tensorshare.core.records import PRIOR, Estimate, GroupRun, Profile
+from tensorshare.prediction import prior
+from tensorshare.prediction.queueing import HIGH_RATIO, MEDIAN_RATIO, crowding, error_weight
+
+TRUSTED_AFTER_S = 1.5  # A group's timings count once they add up to this long.
+MEMORY_S = 120.0  # A group's earlier timings never weigh more than this many seconds, or five times the new.
+MOST_GROUPS = 16  # Only so many of the latest groups are kept for each workload.
+# A pair that measures this near the prior takes the prior's figure, or a group would multiply its noise.
+PAIR_NOISE = 0.05
+SMALL_DELAY = 0.03  # This is added to both sides of a ratio of delays, so that tiny ones say little.
+
+Partners = tuple[str, ...]  # These are the workloads of a job's partners, in sorted order.
+
+
+class _Delay(NamedTuple):
+    """The time that a job loses in a group as a share of its time alone, and how much more it could be."""
+
+    likely: float
+    margin: float
+
+
+class GroupPredictor:
+    """Answers for a group with its own timing, else from the nearest timed group, else from its pairs.
+
+    A workload that has no profile is taken to be fully busy.
+
+    Args:
+        profile: A function that returns a workload's profile on a kind of device.
+        predict: A function that returns the estimates of ordered pairs on a kind of device.
+    """
+
+    def __init__(
+        self,
+        profile: Callable[[str, str], Profile | None],
+        predict: Callable[[str, Sequence[tuple[str, str]]], list[Estimate]],
+    ) -> None:
+        self._profile, self._predict = profile, predict
+        self._runs: dict[tuple[str, str], dict[Partners, GroupRun]] = {}
+        self._answers: dict[tuple[str, str, Partners], Estimate] = {}
+
+    def add(self, run: GroupRun) -> GroupRun:
+        """Take in one timing, and return all that is now known of its group as one record."""
+        runs = self._runs.setdefault((run.device_kind, run.workload), {})
+        earlier = runs.pop(run.partner_workloads, None)
+        if earlier and earlier.slowdown is None:
+            run = earlier
+        elif earlier and earlier.slowdown and run.slowdown:
+            earlier_s = min(earlier.seconds, max(MEMORY_S, 5 * run.seconds))
+            total_s = earlier_s + run.seconds
+            mean = (earlier.slowdown * earlier_s + run.slowdown * run.seconds) / total_s
+            run = replace(run, slowdown=mean, seconds=total_s)
+        runs[run.partner_workloads] = run
+        if len(runs) > MOST_GROUPS:
+            del runs[next(iter(runs))]
+        self.forget_answers()
+        return run
+
+    def forget_answers(self) -> None:
+        """Drop the cached estimates, since something that they rest on has changed."""
+        self._answers.clear()
+
+    def forget_workload(self, kind: str, workload: str) -> None:
+        """Drop every timing of a group that has this workload in it."""
+        self._runs.pop((kind, workload), None)
+        for runs in (runs for key, runs in self._runs.items() if key[0] == kind):
+            for partners in [partners for partners in runs if workload in partners]:
+                del runs[partners]
+
+    def timed_size(self, kind: str, workload: str) -> int:
+        """Return the size of the largest group of three or more in which a workload was timed, or 0."""
+        runs = self._runs.get((kind, workload), {}).values()
+        return max((1 + len(r.partner_workloads) for r in runs if r.seconds >= TRUSTED_AFTER_S), default=0)
+
+    def estimate(self, kind: str, workload: str, partners: Partners) -> Estimate:
+        """Return the slowdown of a job of `workload` while all of its partners run."""
+        key = (kind, workload, partners)
+        return self._answers.get(key) or self._answers.setdefault(key, self._estimate(*key))
+
+    def _estimate(self, kind: str, workload: str, partners: Partners) -> Estimate:
+        if len(partners) == 1 and self._profile(kind, workload) and self._profile(kind, partners[0]):
+            return self._predict(kind, [(workload, partners[0])])[0]
+        wanted, nested = Counter(partners), []
+        for run in self._runs.get((kind, workload), {}).values():
+            had = Counter(run.partner_workloads)
+            if run.slowdown is None and had <= wanted:
+                return Estimate(None, None, "unknown", "memory: a job has run out of it in such a group")
+            if run.slowdown and run.seconds >= TRUSTED_AFTER_S and (had <= wanted or wanted <= had):
+                nested.append(run)
+        delay = self._from_pairs(kind, workload, partners)
+        nearest = min(nested, key=lambda r: abs(len(r.partner_workloads) - len(partners)), default=None)
+        if nearest and nearest.slowdown:
+            noise = nearest.slowdown * (0.01 + 0.05 / math.sqrt(nearest.seconds))
+            if nearest.partner_workloads == partners:
+                basis = f"{nearest.seconds:,.0f} s in this group"
+                return Estimate(nearest.slowdown, nearest.slowdown + noise, "measured", basis)
+            if delay and (base := self._from_pairs(kind, workload, nearest.partner_workloads)):
+                scale = (nearest.slowdown - 1 + SMALL_DELAY) / (base.likely + SMALL_DELAY)
+                slowdown = 1 + max(0.0, scale * (delay.likely + SMALL_DELAY) - SMALL_DELAY)
+                # Only the step beyond the timed group is in doubt.
+                upper = slowdown + noise + max(1.0, scale) * max(0.0, delay.margin - base.margin)
+                basis = f"a timed group of {1 + len(nearest.partner_workloads)}"
+                return Estimate(slowdown, upper, "predicted", basis)
+        if delay is None:
+            return Estimate(None, None, "unknown", "one of its pairs is unknown")
+        upper = 1 + delay.likely + max(delay.margin, prior.LEAST_MARGIN)
+        return Estimate(1 + delay.likely, upper, "predicted", "its pairs, and the queueing model")
+
+    def _from_pairs(self, kind: str, workload: str, partners: Partners) -> _Delay | None:
+        """Add up the delays of a job's pairs, and raise the sum as the queueing model does for a crowd."""
+        own, counts = self._profile(kind, workload), Counter(partners)
+        profiles = {partner: self._profile(kind, partner) for partner in counts}
+        by_prior = derived = variance = 0.0
+        explained = True  # This holds while the busy shares account for every pair.
+        pairs = self._predict(kind, [(workload, partner) for partner in counts])
+        for (partner, count), pair in zip(counts.items(), pairs, strict=True):
+            other = profiles[partner]
+            expected = prior.device_delay(_busy_share(own), _busy_share(other))
+            if own is None or other is None:  # Being fully busy is margin enough, without switching too.
+                by_prior += count * _busy_share(own) * _busy_share(other)
+            elif pair.basis == PRIOR:
+                by_prior += count * expected
+            elif pair.slowdown is None or pair.upper is None:
+                return None
+            elif abs(pair.slowdown - 1 - expected) <= PAIR_NOISE:
+                by_prior += count * expected
+            else:
+                explained, derived = False, derived + count * max(0.0, pair.slowdown - 1)
+                variance += count * (pair.upper - pair.slowdown) ** 2
+        shares = [_busy_share(profiles[partner]) for partner in partners]
+        likely = (factor := crowding(shares)) * (by_prior + derived)
+        margin = factor * prior.MARGIN * by_prior
+        if not explained:
+            weight = error_weight([_busy_share(own), *shares])
+            likely = (1 + likely) * MEDIAN_RATIO ** (weight * (len(partners) - 1)) - 1
+            margin += math.hypot(
+                (1 + likely) * ((HIGH_RATIO / MEDIAN_RATIO) ** weight - 1), math.sqrt(variance)
+            )
+        on_host = sum((p.host_share or 0.0) for p in (own, *map(profiles.get, partners)) if p) - 1
+        return _Delay(max(likely, on_host), max(margin, prior.MARGIN * on_host))
+
+
+def _busy_share(profile: Profile | None) -> float:
+    return 1.0 if profile is None or profile.busy_share is None else profile.busy_share
