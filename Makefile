@@ -4,10 +4,18 @@ BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lab lint install
+.PHONY: demo check test lab lint install
 
 demo: $(INSTALLED)
 	"$(BIN)/python" -m tensorshare.demo
+
+QUICK := tests/scheduling tests/datasets tests/test_package.py tests/simulation/test_recorded.py \
+	tests/prediction/test_predictors.py tests/runtime/test_codec.py tests/api/test_input.py \
+	tests/api/test_commands.py tests/api/test_planning.py
+
+check: $(INSTALLED)
+	"$(BIN)/ruff" check .
+	"$(BIN)/python" -m pytest -q -n 2 -m "not quiet" $(QUICK)
 
 test: $(INSTALLED)
 	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 4 --dist loadfile --no-loadscope-reorder

@@ -25,6 +25,8 @@ LONGEST = (
     "test_hook_on_cuda",
     "test_stock_script",
     "test_iterations",
+    "test_models",
+    "test_booked_card",
     "test_survival",
     "test_suspending",
     "05-suspending-and-fairness",
