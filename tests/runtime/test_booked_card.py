@@ -47,7 +47,9 @@ def test_under_every_policy_a_measured_job_gets_a_card_that_holds_it(fake_gpus, 
 def test_a_retry_goes_to_a_roomier_card_though_that_is_busy(fake_gpus, open_lab, tmp_path):
     fake_gpus([A | {"used_mib": 8000}, B])
     first = ts.Job("until [ -e go ]; do sleep 0.1; done", "first", cwd=tmp_path)
-    run = open_lab(None).run([first, needs(12000, retries=1)], "dedicated")
+    # It lives to see a reading of memory, which must not take the other program's for its own.
+    slow = ts.Job(["sh", "-c", 'sleep 1; exec "$@"', "sh", *needs(12000).cmd], "job", retries=1)
+    run = open_lab(None).run([first, slow], "dedicated")
     assert (
         "only 8,000 MiB of it are free, which may be too little for job"
         in until(lambda: run.status().holds)[0]

@@ -143,7 +143,7 @@ def test_each_kind_of_card_gets_its_own_profile_and_a_missing_counter_is_not_idl
             [],
             True,
             8500,
-            "all that the card has in use",
+            "what the card has gained since idle",
         ),
         ({"processes": [], "used_mib": 8500}, [], False, None, "attribution is unavailable"),
         ({"errors": {"MemoryInfo": NOT_SUPPORTED}}, [900], True, 2000, "host memory is the pool"),

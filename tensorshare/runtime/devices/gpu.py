@@ -32,6 +32,7 @@ class GpuDevice(LocalDevice):
     def __init__(self, info: DeviceInfo, lab: Path) -> None:
         super().__init__(info, lab)
         self._handle: Any = None
+        self._used_when_idle = 0  # Other programs held these bytes before the present jobs started.
         self._gpu_count = 1
         self._total_mib: float | None = None
         # This holds when energy was last read, and the card's count in mJ at that time.
@@ -69,6 +70,8 @@ class GpuDevice(LocalDevice):
         self._total_mib = None if memory is None else memory.total / MIB
         if memory is None:
             return host_free_mib() if note == cards.UNIFIED else None
+        if not self._jobs:
+            self._used_when_idle = memory.used
         return float(memory.free / MIB)
 
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
@@ -175,9 +178,9 @@ class GpuDevice(LocalDevice):
                 with_contexts_mib,
                 "NVML's memory attribution is unavailable: this is torch's count plus a context",
             )
-        if alone and card is not None and card.used:
+        if alone and card is not None and card.used > self._used_when_idle:
             return (
-                card.used / MIB,
-                "NVML's memory attribution is unavailable: this is all that the card has in use",
+                (card.used - self._used_when_idle) / MIB,
+                "NVML's memory attribution is unavailable: this is what the card has gained since idle",
             )
         return None, "NVML's memory attribution is unavailable"
