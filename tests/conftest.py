@@ -52,8 +52,8 @@ def open_lab(tmp_path):
     """Makes labs, and ends whatever they still run when the test is over."""
     labs = []
 
-    def make(devices=("cpu:0",), folder="lab"):
-        labs.append(ts.Lab(tmp_path / folder, devices))
+    def make(devices=("cpu:0",), folder="lab", **options):
+        labs.append(ts.Lab(tmp_path / folder, devices, **options))
         return labs[-1]
 
     yield make

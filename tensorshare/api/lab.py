@@ -34,7 +34,7 @@ from tensorshare.prediction.predictor import TRUSTED_AFTER_S, PairKey, SlowdownP
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.devices import occupancy
-from tensorshare.runtime.devices.discovery import ALLOWED_VARIABLE, find_devices
+from tensorshare.runtime.devices.discovery import ALLOWED_VARIABLE, find_devices, under_mps
 from tensorshare.runtime.launches import check_workers, launches_for
 from tensorshare.runtime.measuring import meter
 from tensorshare.runtime.store import Store
@@ -67,9 +67,11 @@ class Lab:
         beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
         cluster: The address of a Ray cluster that this machine is in, or "auto". All of its GPUs are used.
         shared: A folder that all of that cluster's machines have, through which checkpoints move.
+        mps: Run every job under a private daemon of NVIDIA's MPS, so that the kernels of jobs on one GPU can
+            overlap. One job's fatal GPU fault then ends all jobs on that GPU.
 
     Raises:
-        DeviceError: If a device is unknown.
+        DeviceError: If a device is unknown, or MPS is wanted and is not installed.
         InputError: If the folder cannot be used, or the arguments conflict.
 
     Example:
@@ -91,15 +93,19 @@ class Lab:
         beside_others: bool = False,
         cluster: str | None = None,
         shared: str | os.PathLike[str] | None = None,
+        mps: bool = False,
     ) -> None:
-        check_flag(beside_others=beside_others)
+        check_flag(beside_others=beside_others, mps=mps)
         if cluster is not None and devices is not None:
             raise InputError(
                 f"Give devices or cluster. To choose a machine's, set {ALLOWED_VARIABLE} before ray start."
             )
         if cluster is None and shared is not None:
             raise InputError("shared is for the machines of a cluster. Give cluster= too.")
-        found = find_devices(devices) if cluster is None else survey.find(cluster, shared)
+        found = find_devices(devices) if cluster is None else survey.find(cluster, shared, bool(mps))
+        for core in (device for device in found if mps and device.core is not None):
+            raise InputError(f"MPS needs a GPU, and {core.name} is a CPU core. Leave mps out.")
+        found = under_mps(found) if mps and cluster is None else found
         self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
         if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
             path = platformdirs.user_data_path("tensorshare") / platform.node()

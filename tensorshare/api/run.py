@@ -22,7 +22,7 @@ from tensorshare.core.table import Table
 from tensorshare.prediction.predictor import PairKey
 from tensorshare.runtime import control
 from tensorshare.runtime.devices.folder import JobFolder, Launch
-from tensorshare.runtime.launches import launches_for
+from tensorshare.runtime.launches import check_mps_agrees, launches_for
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.scheduling.policies import POLICIES
 from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
@@ -155,6 +155,11 @@ class Run:
             >>> run.migrate("cnn", run.devices[-1])
         """
         return [info.name for info in self._store.run(self.id).devices]
+
+    @property
+    def mps(self) -> bool:
+        """Whether this run's jobs, and any that are added to it, run under MPS."""
+        return self._store.run(self.id).devices[0].mps
 
     def cancel(self, name: str | None = None) -> list[str]:
         """End the named job, or all jobs. Return the names of those ended, once their processes are gone.
@@ -292,6 +297,7 @@ class Run:
         launches = launches_for(batch, store.run(self.id).devices)
         with _queueing(store, len(batch), estimates) as queue:
             run, named = store.run(self.id), {name for job in batch for name in job.after}
+            check_mps_agrees(store, run.devices)
             check_order(batch, {name for name in named if store.job(self.id, name)})
             if run.policy not in (*POLICIES, *SERVICE_LAWS) and run.own_policy is None:
                 if self._own_policy is None:
@@ -428,6 +434,7 @@ def submit(
         adviser: What supplies lengths and estimates for jobs that are added or retried later.
     """
     with _queueing(store, len(jobs), estimates) as queue:
+        check_mps_agrees(store, devices)
         at = time.time()
         number = store.add_run(at, policy, devices, dry_run, own_policy)
         for job, launch in jobs:

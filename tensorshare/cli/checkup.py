@@ -167,7 +167,7 @@ def _trials(args: Namespace, folder: Path) -> Iterator[Finding | Stage | Facts]:
     yield Facts({"device": about, "driver": device.driver or "none"})
     where = "a CPU core, which says nothing of a GPU" if device.core is not None else device.kind
     yield Finding("trials", "ok", f"they run in a temporary lab on {device.name}, {where}")
-    trials = Trials(folder, device, args.beside_others)
+    trials = Trials(folder, device, args.beside_others, bool(args.mps))
     for run, (title, trial) in enumerate(TRIALS.items(), 1):
         yield Stage(title, run)
         yield from trial(trials)

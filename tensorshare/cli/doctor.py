@@ -21,6 +21,7 @@ from tensorshare.cli.trials import jobs_python
 from tensorshare.cli.watching import lab_of
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime.cluster import survey
+from tensorshare.runtime.devices.discovery import has_mps
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.launch import prepare
 from tensorshare.runtime.devices.reports import StepReports
@@ -63,6 +64,7 @@ def _findings(args: Namespace) -> Iterator[Finding]:
         lab = lab_of(args)
         yield from _folder(lab)
         yield from _devices(lab)
+        yield from _mps(lab, args)
         yield from _trials(lab, args.cluster)
     except ts.TensorShareError as error:
         yield Finding("lab", "fault", str(error), "Mend that, or choose others with --lab and --devices.")
@@ -100,6 +102,20 @@ def _devices(lab: ts.Lab) -> Iterator[Finding]:
             yield Finding(name, "warning", f"{kind}: {device['note']}", fix)
         else:
             yield Finding(name, "ok", f"{kind}, {device['busy_share']:.0%} busy")
+
+
+def _mps(lab: ts.Lab, args: Namespace) -> Iterator[Finding]:
+    """Recommend MPS if it is not in use, and every machine with one of the lab's GPUs has it."""
+    machines = {name.partition("@")[2] for name in lab.devices if name.startswith("cuda")}
+    if args.mps or not machines:
+        return
+    installed = {"": has_mps()} if args.cluster is None else survey.on_each(args.cluster, has_mps)
+    if all(map(installed.get, machines)):
+        fix = (
+            "Use ts.Lab(mps=True) or --mps, and try it first with `doctor --full --mps`. "
+            "One job's fatal GPU fault then ends all jobs on its GPU."
+        )
+        yield Finding("MPS", "ok", "available, and recommended: small jobs share far better under it", fix)
 
 
 def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:

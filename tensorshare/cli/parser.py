@@ -9,6 +9,7 @@ from tensorshare.cli import doctor, queueing, watching
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
+_MPS = "run jobs under NVIDIA's MPS; with --latency-s, only that service and its trainers"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -30,6 +31,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--beside-others", action="store_true", help="use GPUs that other people are on")
             sub.add_argument("--cluster", metavar="ADDRESS", help="of a Ray cluster, in place of --devices")
             sub.add_argument("--shared", metavar="FOLDER", help="that all of its machines have")
+            sub.add_argument("--mps", action="store_true", default=None, help=_MPS)
         return sub
 
     for action in (queueing.run, queueing.submit):
@@ -97,6 +99,8 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
     for name, kind in OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
+        if name == "mps":  # Every command has this flag already.
+            continue
         if kind is bool:
             options.add_argument(flag, action="store_true", default=None)
         else:

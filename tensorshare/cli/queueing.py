@@ -9,7 +9,7 @@ import tensorshare as ts
 from tensorshare.api.commands import OPTIONS, with_objective
 from tensorshare.api.run import Run
 from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
-from tensorshare.cli.watching import lab_of, run_of, show_report, waited
+from tensorshare.cli.watching import lab_of, lab_under_mps, run_of, show_report, waited
 
 
 def run(args: Namespace) -> int:
@@ -62,7 +62,10 @@ def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
     jobs, lab = _jobs(args), lab_of(args)
     if args.to is None:
         return lab.run(jobs, args.policy), jobs
-    (earlier := run_of(lab, args.to)).add(jobs)
+    earlier = run_of(lab, args.to)
+    if lab_under_mps(args) and not earlier.mps:
+        raise ts.InputError(f"Run {earlier.id} is not under MPS. Leave out --mps or --to.")
+    earlier.add(jobs)
     return earlier, jobs
 
 
@@ -73,7 +76,8 @@ def _given(args: Namespace, names: Any) -> dict[str, Any]:
 
 def _jobs(args: Namespace) -> list[ts.Job]:
     """Build the jobs from `--file`, or from the command and any `--grid`."""
-    options, words = with_objective(_given(args, OPTIONS)), args.command[args.command[:1] == ["--"] :]
+    names = [name for name in OPTIONS if name != "mps" or not lab_under_mps(args)]
+    options, words = with_objective(_given(args, names)), args.command[args.command[:1] == ["--"] :]
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")
     if args.file:

@@ -43,9 +43,9 @@ class Trials:
         solo: The first job's account, or None until that job has trained to its end.
     """
 
-    def __init__(self, folder: Path, device: DeviceInfo, beside_others: bool) -> None:
+    def __init__(self, folder: Path, device: DeviceInfo, beside_others: bool, mps: bool) -> None:
         self._folder, self._device, self._python = folder, device, jobs_python()
-        self._lab = ts.Lab(folder / LAB, [device.name], beside_others=beside_others)
+        self._lab = ts.Lab(folder / LAB, [device.name], beside_others=beside_others, mps=mps)
         # Beside the original, this package's modules would hide those of the same name from the script.
         self._script = shutil.copy(Path(__file__).with_name("trial_script.py"), folder)
         self._doctor = os.getppid()  # The jobs end by themselves if that process is killed.

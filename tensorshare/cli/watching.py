@@ -131,8 +131,18 @@ def waited(args: Namespace, run: Run) -> Report:
 def lab_of(args: Namespace) -> ts.Lab:
     """Open the lab that the command's flags describe."""
     return ts.Lab(
-        args.lab, args.devices, beside_others=args.beside_others, cluster=args.cluster, shared=args.shared
+        args.lab,
+        args.devices,
+        beside_others=args.beside_others,
+        cluster=args.cluster,
+        shared=args.shared,
+        mps=lab_under_mps(args),
     )
+
+
+def lab_under_mps(args: Namespace) -> bool:
+    """Tell whether `--mps` is meant for the lab. With `--latency-s`, it is an option of that service."""
+    return bool(args.mps) and getattr(args, "latency_s", None) is None
 
 
 def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:

@@ -73,7 +73,8 @@ class Usage:
 class Doubt(NamedTuple):
     """A reason not to trust what is measured of a job. `reason` follows the job's name in a sentence."""
 
-    kind: Literal["strayed", "uncountable", "hook"]  # The first is for a job that left its booked card.
+    # A job has "strayed" if it left its booked card, and is "unattached" if it runs without the lab's MPS.
+    kind: Literal["strayed", "uncountable", "hook", "unattached"]
     reason: str
 
 

@@ -29,6 +29,7 @@ class DeviceInfo:
         machine: The machine that has the device. One job's devices are on as few machines as possible.
         cluster: The address of the Ray cluster that the device is in.
         shared: A folder that all of that cluster's machines have.
+        mps: True if every job on the device runs under a private MPS daemon. `kind` then says so too.
     """
 
     name: str
@@ -42,6 +43,7 @@ class DeviceInfo:
     machine: str = ""
     cluster: str = ""
     shared: str = ""
+    mps: bool = False
 
     @property
     def local_address(self) -> str:

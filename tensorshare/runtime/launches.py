@@ -10,6 +10,7 @@ from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.devices.folder import Launch
 from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.store import Store
 
 
 def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: bool = False) -> list[Launch]:
@@ -26,13 +27,35 @@ def has_enough_devices(job: Job, devices: Sequence[DeviceInfo]) -> bool:
 
 
 def check_workers(batch: Sequence[Job], devices: Sequence[DeviceInfo]) -> None:
-    """Raise InputError if a job has more workers than there are devices for it."""
+    """Raise InputError if a job has more workers than there are devices for it, or several under MPS."""
+    for job in (job for job in batch if job.workers > 1 and devices[0].mps):
+        raise InputError(
+            f"Job {job.name!r} has {job.workers} workers, and each MPS daemon serves only one GPU. "
+            "Run it in a lab without mps."
+        )
     for job in (job for job in batch if not has_enough_devices(job, devices)):
         where = " on one machine" * bool(job.spawns and devices[0].cluster)
         raise InputError(
             f"Job {job.name!r} has {job.workers} workers, which need as many devices of one kind{where}. "
             f"This lab has {_most_devices(job, devices)}."
         )
+
+
+def check_mps_agrees(store: Store, devices: Sequence[DeviceInfo]) -> None:
+    """Raise InputError if jobs that have not ended want one of these devices with MPS set the other way.
+
+    A device is under MPS for all of its jobs or for none. Call this in the transaction that queues the jobs.
+    """
+    first, addresses = devices[0], {info.address for info in devices}
+    for run in store.open_runs():
+        for info in (info for info in run.devices if info.mps != first.mps):
+            if info.address in addresses or (info.cluster and info.cluster == first.cluster):
+                user = "A dry run" if run.dry_run else f"Run {run.id}"
+                raise InputError(
+                    f"{user} of this lab has yet to end, and uses {info.name} "
+                    f"{'under' if info.mps else 'without'} MPS. Open the lab with mps={info.mps} too, wait for "
+                    "that run, or use a lab in another folder, which takes its turn after this one."
+                )
 
 
 def _most_devices(job: Job, devices: Sequence[DeviceInfo]) -> int:

@@ -3,8 +3,13 @@
 Memory, utilisation and the list of processes follow the jobs on the cards of `fake_cards`. A card's
 `busy_pct`, `processes` and `samples` replace those, `host_pids` gives process ids as in a container, and
 `errors` maps a function to the code that it raises. Names and codes are checked against the real module.
+
+A card with `sm_pct` has GPM, and its kernels fill that percentage of its SMs. `gpm_status` is the code with
+which each of its GPM metrics fails.
 """
 
+import ctypes
+import math
 import os
 import time
 from contextlib import closing
@@ -13,6 +18,8 @@ from types import SimpleNamespace
 import fake_cards
 from fake_cards import MIB
 
+NVML_SUCCESS = 0
+NVML_ERROR_UNINITIALIZED = 1
 NVML_ERROR_INVALID_ARGUMENT = 2
 NVML_ERROR_NOT_SUPPORTED = 3
 NVML_ERROR_NO_PERMISSION = 4
@@ -20,9 +27,16 @@ NVML_ERROR_NOT_FOUND = 6
 NVML_ERROR_DRIVER_NOT_LOADED = 9
 NVML_ERROR_TIMEOUT = 10
 NVML_ERROR_GPU_IS_LOST = 15
+NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25
 NVML_COMPUTEMODE_DEFAULT = 0
 NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3
 NVML_DEVICE_MIG_ENABLE = 1
+NVML_GPM_METRIC_GRAPHICS_UTIL = 1
+NVML_GPM_METRIC_SM_UTIL = 2
+NVML_GPM_METRICS_GET_VERSION = 1
+NVML_GPM_SUPPORT_VERSION = 1
+_GPM_METRICS = 98  # The real array's length differs between releases.
+_GPM_REFRESH_S = 0.1
 _ON_THE_HOST = 2**22  # No process here has an id this high.
 
 
@@ -146,3 +160,62 @@ def nvmlDeviceGetComputeRunningProcesses(handle):
     shift = _ON_THE_HOST * card.get("host_pids", 0)
     found = [(pid + shift, round(mib * MIB)) for pid, mib in fake_cards.holders(card).items()]
     return [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in card.get("processes", found)]
+
+
+class c_nvmlGpmMetric_t(ctypes.Structure):
+    _fields_ = (("metricId", ctypes.c_uint), ("nvmlReturn", ctypes.c_uint), ("value", ctypes.c_double))
+
+
+class c_nvmlGpmMetricsGet_t(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint),
+        ("numMetrics", ctypes.c_uint),
+        ("sample1", ctypes.c_void_p),
+        ("sample2", ctypes.c_void_p),
+        ("metrics", c_nvmlGpmMetric_t * _GPM_METRICS),
+    )
+
+
+_gpm_samples = {}  # By its pointer, each buffer has the time and the card of its sample, or None if unread.
+
+
+def nvmlGpmQueryDeviceSupport(device):
+    supported = "sm_pct" in _card(device, "GpmQueryDeviceSupport")
+    return SimpleNamespace(version=NVML_GPM_SUPPORT_VERSION, isSupportedDevice=int(supported))
+
+
+def nvmlGpmSampleAlloc():
+    _gpm_samples[pointer := len(_gpm_samples) + 1] = None
+    return pointer
+
+
+def nvmlGpmSampleGet(device, gpmSample):
+    card = _card(device, "GpmSampleGet")
+    if gpmSample not in _gpm_samples:
+        raise NVMLError(NVML_ERROR_INVALID_ARGUMENT)
+    if "sm_pct" not in card:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    _gpm_samples[gpmSample] = (time.monotonic(), card)
+    return gpmSample
+
+
+def nvmlGpmMetricsGet(metricsGet):
+    """NVIDIA asks for samples over 100 ms apart. It promises nothing of closer ones, which give NaN here."""
+    if metricsGet.version != NVML_GPM_METRICS_GET_VERSION:
+        raise NVMLError(NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+    pointers = {metricsGet.sample1, metricsGet.sample2}
+    if len(pointers & _gpm_samples.keys()) < 2 or not 0 < metricsGet.numMetrics <= _GPM_METRICS:
+        raise NVMLError(NVML_ERROR_INVALID_ARGUMENT)
+    first, second = _gpm_samples[metricsGet.sample1], _gpm_samples[metricsGet.sample2]
+    for metric in metricsGet.metrics[: metricsGet.numMetrics]:
+        if not (first and second):
+            metric.nvmlReturn = NVML_ERROR_UNINITIALIZED
+            continue
+        card = second[1]
+        shares = {NVML_GPM_METRIC_GRAPHICS_UTIL: 1, NVML_GPM_METRIC_SM_UTIL: card["sm_pct"] / 100}
+        status = NVML_SUCCESS if metric.metricId in shares else NVML_ERROR_INVALID_ARGUMENT
+        metric.nvmlReturn = card.get("gpm_status", status)
+        if metric.nvmlReturn == NVML_SUCCESS:
+            pct = card.get("busy_pct", sum(_busy_pct(card).values())) * shares[metric.metricId]
+            metric.value = pct if second[0] - first[0] > _GPM_REFRESH_S else math.nan
+    return metricsGet

@@ -49,6 +49,11 @@ def test_an_actor_drives_the_gpu_that_ray_gave_it_and_its_jobs_have_no_workers_s
 
 
 @pytest.mark.timeout(400)
+def test_a_cluster_runs_jobs_under_mps_and_then_without_on_the_same_actor(tmp_path):
+    assert "all is well" in (output := on_ray("on_ray_mps.py", tmp_path, 12)), output
+
+
+@pytest.mark.timeout(400)
 def test_a_job_never_runs_twice_at_once_when_its_keeper_or_its_machine_is_lost(tmp_path):
     assert "all is well" in (output := on_ray("on_ray_faults.py", tmp_path, 8)), output
 

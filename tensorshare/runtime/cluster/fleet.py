@@ -105,7 +105,8 @@ class Fleet:
                 except DeviceError as error:
                     device.actor, device.trouble = None, str(error)
                 device.asked = None
-        return [info for info in joined if info.address not in self.devices]
+        # A machine that was surveyed before the latest run turned MPS on or off is surveyed again later.
+        return [info for info in joined if info.address not in self.devices and info.mps == self.like.mps]
 
     def _visit(self, device: RemoteDevice, now: float) -> None:
         """Ask after jobs whose actor has died. Ray may be slow to give us their GPU again, or never do so."""
@@ -162,7 +163,7 @@ class Fleet:
         for machine in [m for m in self._machines if m not in known and self._surveyed.get(m, 0.0) < now]:
             self._surveyed[machine] = now + SURVEY_AGAIN_S
             with suppress(TensorShareError):  # The machine may still be setting up.
-                found += survey.of_machines([machine], like.cluster, like.shared)
+                found += survey.of_machines([machine], like.cluster, like.shared, like.mps)
         alike = [info for info in found if (info.core is None) == (like.core is None)]
         return [replace(info, beside_others=like.beside_others) for info in alike]
 

@@ -73,6 +73,7 @@ class RemoteDevice:
         self._detailed: list[int] = []
         self._sample = DeviceSample(None, {})
         self._heard_at, self._offset_s = -math.inf, math.inf
+        self._told_mps = info.mps  # The actor starts jobs under MPS or not, as its latest poll has said.
 
     @property
     def unheard(self) -> bool:
@@ -141,6 +142,7 @@ class RemoteDevice:
         """Send the actor a poll without waiting, unless one is already under way."""
         if self.actor and self.asked is None:
             self.asked = self.actor.poll.remote(self.info, self.desired_states(), self._detailed)
+            self._told_mps = self.info.mps
 
     def receive(self, reply: Reply, now: float) -> None:
         """Take in a reply that arrived at `now`: keep its samples, and append its text to the jobs' logs."""
@@ -194,7 +196,7 @@ class RemoteDevice:
             if job.sample.exit:
                 del self._jobs[number]
         silent = (self.trouble or "its machine has yet to answer") * (
-            now > self._heard_at + SILENT_S or not self.actor
+            now > self._heard_at + SILENT_S or not self.actor or self._told_mps != self.info.mps
         )
         hold = _GONE if self.gone else (silent or self._sample.hold) if self.recorded else _UNRECORDED
         return self._sample._replace(jobs=samples, hold=hold)

@@ -13,32 +13,32 @@ from tensorshare.runtime.cluster.connection import Node
 from tensorshare.runtime.cluster.lease import lease_s
 from tensorshare.runtime.cluster.places import as_local, lab_key, node_folder
 from tensorshare.runtime.devices import occupancy
-from tensorshare.runtime.devices.discovery import find_devices
+from tensorshare.runtime.devices.discovery import find_devices, under_mps
 
 
-def find(address: str, shared: str | os.PathLike[str] | None) -> tuple[DeviceInfo, ...]:
-    """Return a cluster's GPUs or, if it has none, a core of each machine.
+def find(address: str, shared: str | os.PathLike[str] | None, mps: bool = False) -> tuple[DeviceInfo, ...]:
+    """Return a cluster's GPUs, which are under MPS if `mps` is set, or else a core of each machine.
 
     Raises:
         InputError: The address or the lease is not valid, or a machine cannot write to `shared`.
-        DeviceError: The cluster or a machine does not answer, or no machine offers a device.
+        DeviceError: The cluster or a machine does not answer, or lacks MPS, or none offers a device.
     """
     lease_s()  # A bad setting must be refused here, and not in the supervisor.
     folder = "" if shared is None else str(Path(shared).expanduser().absolute())
     with connection.connected(address) as ray:
-        found = of_machines(connection.machines(), ray.get_runtime_context().gcs_address, folder)
+        found = of_machines(connection.machines(), ray.get_runtime_context().gcs_address, folder, mps)
     if not found:
         raise DeviceError(f"No machine of the Ray cluster at {address} offers a GPU or a CPU.")
     return tuple([info for info in found if info.core is None] or found)
 
 
-def of_machines(machines: Iterable[str], address: str, shared: str) -> list[DeviceInfo]:
+def of_machines(machines: Iterable[str], address: str, shared: str, mps: bool) -> list[DeviceInfo]:
     """Return the devices of those of these machines that are alive, with cluster-wide names and addresses.
 
     A machine gives as many GPUs as it offers to Ray, or else a core. This process must have joined already.
     """
     nodes, found = connection.machines(), []
-    for node, infos in _ask([nodes[machine] for machine in machines if machine in nodes], _here, shared):
+    for node, infos in _ask([nodes[machine] for machine in machines if machine in nodes], _here, shared, mps):
         machine, label = node["NodeID"], _label(node)
         gpus = [info for info in infos if info.core is None][: int(node["Resources"].get("GPU", 0))]
         for info in gpus or [info for info in infos if info.core is not None]:
@@ -78,10 +78,10 @@ def _as_at_ray_start(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _here(shared: str) -> tuple[DeviceInfo, ...]:
+def _here(shared: str, mps: bool) -> tuple[DeviceInfo, ...]:
     if shared and not os.access(shared, os.W_OK | os.X_OK):
         raise InputError(f"The shared folder {shared} is missing, or cannot be written to.")
-    return find_devices(None)
+    return under_mps(find_devices(None)) if mps else find_devices(None)
 
 
 def read(

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime.devices import mps
 from tensorshare.runtime.devices.cards import visible_gpus
 from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
 from tensorshare.runtime.devices.gpu import GpuDevice
@@ -59,6 +61,31 @@ def _named(names: str | Iterable[str] | None) -> tuple[DeviceInfo, ...]:
             raise DeviceError(f"The device {name!r} is listed twice.")
         found.append(device)
     return tuple(found)
+
+
+def under_mps(devices: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
+    """Return this machine's devices, with each GPU as it is under MPS. CPU cores stay as they are.
+
+    Jobs slow each other far less under MPS, so such a GPU is of another kind, with measurements of its own.
+    Exclusive compute mode no longer keeps jobs apart, since the driver counts only the MPS server.
+
+    Raises:
+        DeviceError: If there is a GPU, and MPS's control program is not on the PATH.
+    """
+    if any(info.core is None for info in devices) and not has_mps():
+        raise DeviceError(
+            f"MPS needs {mps.CONTROL}, which is not on the PATH. It comes with NVIDIA's driver "
+            "(on Ubuntu, in nvidia-compute-utils). Install it, or leave mps out."
+        )
+    return tuple(
+        replace(info, kind=f"{info.kind} under MPS", exclusive=False, mps=True) if info.core is None else info
+        for info in devices
+    )
+
+
+def has_mps() -> bool:
+    """Tell whether MPS's control program is on this machine's PATH."""
+    return shutil.which(mps.CONTROL) is not None
 
 
 def open_device(info: DeviceInfo, lab: Path) -> LocalDevice:

@@ -1,8 +1,10 @@
 """An NVIDIA GPU, addressed by UUID, since CUDA and NVML may number cards differently."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ from tensorshare.core.device import DeviceSample, Usage
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE
-from tensorshare.runtime.devices import cards, nvml
+from tensorshare.runtime.devices import cards, mps, nvml
+from tensorshare.runtime.devices.gpm import SmActivity
 from tensorshare.runtime.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
 from tensorshare.runtime.devices.local import HostUse, LocalDevice
+from tensorshare.runtime.devices.mps_client import stop_if_unused
 from tensorshare.runtime.devices.strangers import Strangers
 
 CONTEXT_MIB = 800.0  # This is allowed for a process's CUDA context, which torch's count leaves out.
+BY_GPM = "its busy share is the card's SM activity, by GPM"
 _NOT_AVAILABLE = 2**64 - 1
 _WORKING_PCT = 5
 _LAG_S = 1.0  # NVML's utilisation is an average over up to this long.
@@ -36,7 +41,7 @@ class GpuDevice(LocalDevice):
         self._total_mib: float | None = None
         # This holds when energy was last read, and the card's count in mJ at that time.
         self._metered: tuple[float, int | None] | None = None
-        self._strangers = Strangers()
+        self._strangers, self._sm_activity = Strangers(), SmActivity()
         self._used_at = -math.inf  # Our jobs were last known to be on the card at this time.
 
     def _query(self, function: str, *arguments: object) -> Any:
@@ -80,12 +85,26 @@ class GpuDevice(LocalDevice):
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
         """Return a job's use of the card. Its busy share is known only while it is alone there."""
-        # The counter is the whole card's, so it describes a job only while that has no partner.
-        rates = self._query("DeviceGetUtilizationRates") if alone else None
-        busy_share = None if rates is None else rates.gpu / 100
-        memory_mib, note = self._memory(host, alone)
-        host_share = host.cores / usable_cores()
+        # The counters are the whole card's, so they describe a job only while that has no partner.
+        busy_share, busy_note = self._busy_share(host) if alone else (None, "")
+        memory_mib, memory_note = self._memory(host, alone)
+        host_share, note = host.cores / usable_cores(), "; ".join(filter(None, [busy_note, memory_note]))
         return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
+
+    def _busy_share(self, host: HostUse) -> tuple[float | None, str]:
+        """Return the share of the card that its only job keeps from others, and a note if GPM gave that.
+
+        Without MPS, a kernel has the whole card while it runs, however few SMs it uses. So only under MPS is
+        SM activity the better figure. A service's controls go by time, and so always get NVML's utilisation.
+        """
+        if self.info.mps and self._service is None:
+            with suppress(DeviceError):
+                share = self._through_handle(
+                    lambda card: self._sm_activity.over(card, host.since, host.until)
+                )
+                return share, BY_GPM
+        rates = self._query("DeviceGetUtilizationRates")
+        return None if rates is None else rates.gpu / 100, ""
 
     def energy_j(self, now: float) -> float | None:
         """Return the joules drawn since the last call, by the card's counter or else its present power."""
@@ -105,11 +124,20 @@ class GpuDevice(LocalDevice):
         except DeviceError:
             return None
 
+    def tidy(self) -> None:
+        """Stop the card's private MPS daemon if that is still running, as when its last keeper was killed."""
+        with suppress(DeviceError, OSError):
+            if (folder := mps.private_folder(self.info.address)).exists():
+                # The control program can take seconds, which is too long for a poll.
+                threading.Thread(target=stop_if_unused, args=[mps.Mps(folder)]).start()
+
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
         """Return a phrase that names the outside processes that keep jobs off the card, or else ""."""
         self._used_at = self._used_at if idle else now
         listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
-        strangers = [pid for pid in listed if pid not in ours]
+        # Our MPS server can be on the card before any keeper has told us its process id.
+        address = self.info.address
+        strangers = [pid for pid in listed if pid not in ours and not mps.is_private_server(pid, address)]
         # If none is known to be ours while our jobs run, NVML may just have other ids for those.
         unsure = not idle and len(strangers) == len(listed)
         working = () if unsure or not strangers else self._working(strangers, now)

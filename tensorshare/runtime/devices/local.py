@@ -20,6 +20,7 @@ from tensorshare.runtime.devices.booking import Booking
 from tensorshare.runtime.devices.doubts import Doubts
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.host import MIB, Ours, taken_by
+from tensorshare.runtime.devices.mps_attachment import Attachment
 from tensorshare.runtime.devices.process import LEASE_S, JobCondition, JobProcess, condition_of
 from tensorshare.runtime.devices.service_link import ServiceLink
 
@@ -55,6 +56,8 @@ class LocalDevice(ABC):
         # This holds when each job was last read, and its CPU seconds at that time.
         self._cpu: dict[int, tuple[float, float]] = {}
         self._doubts: dict[int, Doubts] = {}
+        self._attachments: dict[int, Attachment] = {}  # Only a device under MPS has any.
+        self._tidied = False  # True once `tidy` has been called since the device last had a job.
         self._memory_mib: dict[int, float] = {}
         self._host_mib: dict[int, float] = {}
         self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
@@ -110,6 +113,10 @@ class LocalDevice(ABC):
         """Return the joules that the device has drawn since the last call, or None if it does not say."""
         return None
 
+    def tidy(self) -> None:
+        """Clear away what jobs may have left behind. This is called when the device is ours and has no job."""
+        return
+
     def take_turns_with_other_labs(self) -> None:
         """Book the device at each poll from now on, so that the user's other labs keep off it."""
         self._booking = Booking(self.info.address)
@@ -144,9 +151,12 @@ class LocalDevice(ABC):
         if objective:
             self._service = ServiceLink(self._lab, job, objective, time.monotonic())
         folder, booked = JobFolder.of(self._lab, job), assignment.here if assignment else [self.info]
-        self._jobs[job] = JobProcess(folder, assignment)
+        self._jobs[job], self._tidied = JobProcess(folder, assignment), False
+        if self.info.mps:
+            self._attachments[job] = Attachment(folder)
         if assignment is None or assignment.leads:
-            self._doubts[job] = Doubts(folder.remarks, booked, renumbered=self._service is not None)
+            renumbered = self.info.mps or self._service is not None
+            self._doubts[job] = Doubts(folder.remarks, booked, renumbered)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """Pause a job, or let it go on. A pause lapses unless `poll` keeps being called."""
@@ -186,9 +196,11 @@ class LocalDevice(ABC):
                 self._service = None
         ended = [job for job, sample in samples.items() if sample.exit]
         samples |= {job: doubts.added_to(samples[job]) for job, doubts in self._doubts.items()}
+        samples |= {job: each.applied_to(samples[job], now) for job, each in self._attachments.items()}
         for job in ended:
             for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
                 table.pop(job, None)
+            self._attachments.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
         if not self._jobs:  # The next job must not start on an old reading.
@@ -206,6 +218,9 @@ class LocalDevice(ABC):
             hold, fault = self._hold(), self._fault
         except DeviceError as error:
             hold, fault = "", str(error)
+        if not (self._jobs or self._tidied) and (not self._booking or self._booking.descriptor is not None):
+            self._tidied = True
+            self.tidy()
         return self._reading._replace(jobs=samples, fault=fault, hold=hold, disturbed=bool(self._others))
 
     def _hold(self) -> str:

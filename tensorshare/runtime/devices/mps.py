@@ -37,6 +37,16 @@ def private_folder(address: str) -> Path:
     return booking.folder() / f"mps-{hashlib.sha256(address.encode()).hexdigest()[:8]}"
 
 
+def is_private_server(pid: int, address: str) -> bool:
+    """Tell whether a process is the server of our own daemon for the GPU with this address."""
+    try:
+        process = psutil.Process(pid)
+        is_server = process.name().startswith("nvidia-cuda-mps")
+        return is_server and pipe_folder(process.environ()) == private_folder(address)
+    except (DeviceError, psutil.Error):
+        return False
+
+
 class Mps:
     """The MPS daemon that listens in one pipe folder.
 

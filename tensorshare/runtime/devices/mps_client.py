@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 
 import psutil
 
@@ -10,7 +11,9 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.mps import Mps, private_folder
 
-CHECK_EVERY_S = (0.5, 5.0)  # The second interval is for a job that has been slow to attach.
+# Each check runs the control program, and dozens of jobs may be starting at once. The second interval is for
+# a job that has been slow to attach.
+CHECK_EVERY_S = (2.0, 5.0)
 _SLOW_S = 60.0
 
 
@@ -22,28 +25,62 @@ class MpsClient:
         import fcntl
 
         self.daemon, self._folder = Mps(private_folder(address)), folder
-        self._began_at = self._check_at = time.monotonic()
-        self._lock = os.open(f"{self.daemon.folder}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(self._lock, fcntl.LOCK_SH)
-        self.daemon.start(address)
+        self._began_at, self._stepping = time.monotonic(), False
+        self._check_at = self._began_at
+        self._share = _open_lock(self.daemon, "lock")
+        fcntl.flock(self._share, fcntl.LOCK_SH)
+        # Keepers take turns here, since a second daemon for the same folder would refuse to start.
+        with _locked(self.daemon, "start", fcntl.LOCK_EX):
+            self.daemon.start(address)
 
     def check(self) -> None:
-        """Leave word for the supervisor once one of the job's processes has attached."""
-        now = time.monotonic()
-        if now >= self._check_at and not self._folder.mps_server.exists():
-            self._check_at, ours = now + CHECK_EVERY_S[now > self._began_at + _SLOW_S], _descendants()
-            with contextlib.suppress(DeviceError, OSError):
+        """Leave word for the supervisor once one of the job's processes has attached.
+
+        The daemon is asked at intervals, and also at the job's first step, when the supervisor needs to know.
+        """
+        if self._folder.mps_server.exists():
+            return
+        with contextlib.suppress(DeviceError, OSError):
+            now, was_stepping = time.monotonic(), self._stepping
+            self._stepping = was_stepping or any(self._folder.steps.iterdir())
+            if now >= self._check_at or self._stepping != was_stepping:
+                self._check_at, ours = now + CHECK_EVERY_S[now > self._began_at + _SLOW_S], _descendants()
                 for server in {server for pid, server in self.daemon.clients().items() if pid in ours}:
                     self._folder.mps_server.write_text(str(server))
 
     def leave(self) -> None:
-        """Give up this keeper's share, and stop the daemon if no other keeper has one."""
-        import fcntl
+        """Give up this keeper's share, and stop the daemon if nobody else needs it."""
+        os.close(self._share)
+        stop_if_unused(self.daemon, unless_clients=True)
 
-        with contextlib.suppress(DeviceError, OSError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self.daemon.stop()
-        os.close(self._lock)
+
+def stop_if_unused(daemon: Mps, unless_clients: bool = False) -> None:
+    """Stop a private daemon if no keeper has a share in it. A failure is passed over.
+
+    Args:
+        unless_clients: Also leave it running if it has a client, as a job is whose keeper has been killed.
+    """
+    import fcntl
+
+    with contextlib.suppress(DeviceError, OSError), _locked(daemon, "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        if not (unless_clients and daemon.clients()):
+            daemon.stop()
+
+
+def _open_lock(daemon: Mps, suffix: str) -> int:
+    return os.open(f"{daemon.folder}.{suffix}", os.O_RDWR | os.O_CREAT, 0o600)
+
+
+@contextlib.contextmanager
+def _locked(daemon: Mps, suffix: str, operation: int) -> Iterator[None]:
+    import fcntl
+
+    lock = _open_lock(daemon, suffix)
+    try:
+        fcntl.flock(lock, operation)
+        yield
+    finally:
+        os.close(lock)
 
 
 def _descendants() -> set[int]:

@@ -32,6 +32,11 @@ def _library() -> Any:
     return pynvml
 
 
+def named(name: str) -> Any:
+    """Return one of NVML's constants or structures."""
+    return getattr(_library(), name)
+
+
 def query(function: str, *arguments: object) -> Any:
     """Return the answer of `nvml<function>`, or None where NVML refuses to give one."""
     return ask(function, *arguments)[0]

@@ -99,7 +99,8 @@ class JobProcess:
             folder.steps.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
-            setup |= {"address": info.address, "mps_pct": service.prepare(folder) if service else None}
+            mps_pct = (service.prepare(folder) if service else None) or (100 if info.mps else None)
+            setup |= {"address": info.address, "mps_pct": mps_pct}
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # The keeper inherits the lock.
                 folder.device.write_text(

@@ -25,7 +25,7 @@ Record = TypeVar("Record")
 # Each word is a stored key. Where the field has another name, the word is `key=field`. A key that an older
 # lab lacks leaves the field at its default. A named tuple inside a record is stored as a list.
 _FORMATS = {
-    DeviceInfo: "name address kind note exclusive driver index beside_others machine cluster shared",
+    DeviceInfo: "name address kind note exclusive driver index beside_others machine cluster shared mps",
     DryRun: "seconds timeout_s meter",
     Objective: "latency_s percentile window_s metrics_url metric split mps",
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s

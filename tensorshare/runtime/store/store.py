@@ -216,6 +216,10 @@ class Store(MeasurementStore):
         """Return the workloads that have an open job."""
         return [key for (key,) in self._rows(f"SELECT DISTINCT workload FROM jobs WHERE {OPEN}")]
 
+    def open_runs(self) -> list[RunRow]:
+        """Return the runs that have an open job, dry runs included."""
+        return [self.run(run) for (run,) in self._rows(f"SELECT DISTINCT run FROM jobs WHERE {OPEN}")]
+
     def open_count(self) -> int:
         """Count the open jobs of all runs."""
         return int(self._rows(f"SELECT count(*) FROM jobs WHERE {OPEN}")[0][0])

@@ -29,8 +29,8 @@ class Inventory:
         self._local: dict[str, LocalDevice] = {}
         self._remote: dict[str, RemoteDevice] = {}
         self._fleets: dict[str, Fleet] = {}
-        # A pool's key is its cluster and its kind of device, which is "" for the pool of all kinds.
-        self._pools: dict[tuple[str, str], Pool] = defaultdict(Pool)
+        # A pool's key is its cluster, whether it is under MPS, and its kind of device or "" for all kinds.
+        self._pools: dict[tuple[str, bool, str], Pool] = defaultdict(Pool)
         # Each run on a cluster has its pool here, and the addresses that have been noted for its row.
         self._runs: dict[int, tuple[Pool, set[str]]] = {}
         self.unrecorded: dict[int, list[DeviceInfo]] = defaultdict(list)
@@ -47,26 +47,35 @@ class Inventory:
         if not first.cluster:
             return addresses
         self._fleets[first.cluster].like = first
-        pool = self._pools[first.cluster, first.kind if run.dry_run else ""]
+        pool = self._pools[first.cluster, first.mps, first.kind if run.dry_run else ""]
         self._runs.setdefault(run.id, (pool, set(addresses)))
         self._note_joined_devices()
         return pool
 
     def _open(self, info: DeviceInfo) -> None:
+        if info.cluster:
+            self._join_pools(info)
         if info.address in self._engine.devices:
-            # The latest run decides whether the device keeps clear of other programs.
+            # The latest run decides whether the device keeps clear of other programs, and whether it is under
+            # MPS. A run that differs in the second is accepted only while no job wants the device.
             self._device(info.address).info = info
             return
         if info.cluster:
             if info.cluster not in self._fleets:
                 self._fleets[info.cluster] = Fleet(info, self._store.folder, self._identity)
             self._remote[info.address] = self._fleets[info.cluster].open(info)
-            for kind in ("", info.kind):
-                self._pools[info.cluster, kind][info.address] = None
         else:
             self._local[info.address] = open_device(info, self._store.folder)
             self._local[info.address].take_turns_with_other_labs()
         self._engine.add_device(self._device(info.address))
+
+    def _join_pools(self, info: DeviceInfo) -> None:
+        """Put a cluster's device in its pools, and take it out of those that differ in the use of MPS."""
+        for (_, mps, _), pool in self._pools.items():
+            if mps != info.mps:
+                pool.pop(info.address, None)
+        for kind in ("", info.kind):
+            self._pools[info.cluster, info.mps, kind][info.address] = None
 
     def _device(self, address: str) -> LocalDevice | RemoteDevice:
         return self._local.get(address) or self._remote[address]
