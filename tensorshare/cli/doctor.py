@@ -115,7 +115,9 @@ def _mps(lab: ts.Lab, args: Namespace) -> Iterator[Finding]:
             "Use ts.Lab(mps=True) or --mps, and try it first with `doctor --full --mps`. "
             "One job's fatal GPU fault then ends all jobs on its GPU."
         )
-        yield Finding("MPS", "ok", "available, and recommended: small jobs share far better under it", fix)
+        yield Finding(
+            "MPS", "ok", "available, and recommended: it lets the kernels of small jobs overlap", fix
+        )
 
 
 def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:

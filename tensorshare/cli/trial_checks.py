@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from tensorshare.cli.findings import Finding
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime.devices.gpu import BY_GPM
+from tensorshare.runtime.devices.mps_attachment import UNATTACHED
 from tensorshare.scheduling.engine.profiler import WARM_UP_S
 
 TIME_TOLERANCE = 0.25  # A step time or a slowdown may be off by this part.
@@ -178,6 +180,13 @@ def step_time(profile: Row, own: Account) -> Finding:
     return _judged("step time", error <= TIME_TOLERANCE, detail)
 
 
+def attachment(notes: Sequence[str]) -> Finding:
+    """Check, by the notes of its report, that a job under MPS was found among the daemon's clients."""
+    if any(UNATTACHED.reason in note for note in notes):
+        return Finding("MPS", "fault", "the job was not found among the daemon's clients", "Leave mps out.")
+    return Finding("MPS", "ok", "the job was a client of the private daemon")
+
+
 def busy_share(profile: Row, own: Account) -> Finding:
     """Check the profile's busy share against the job's own timing.
 
@@ -188,7 +197,8 @@ def busy_share(profile: Row, own: Account) -> Finding:
     if reported is None:
         return Finding("busy share", "warning", f"none reported, {by_job}")
     detail = f"{reported:.0%} reported, {by_job}"
-    if abs(reported - share) > BUSY_TOLERANCE:
+    by_gpm = BY_GPM in (profile.get("note") or "")  # A job that fills few SMs rightly reads far lower.
+    if (reported - share if by_gpm else abs(reported - share)) > BUSY_TOLERANCE:
         return Finding("busy share", "warning", detail, _NOISE)
     return Finding("busy share", "ok", detail)
 

@@ -62,6 +62,8 @@ class Trials:
         if trained.state != "ok":
             return
         self.solo, profile = outcome.own, next(iter(rows(self._lab.profiles(job))), {})
+        if run.mps:
+            yield checks.attachment(run.status().notes)
         yield checks.placement(self.solo, self._device)
         yield checks.step_count(outcome)
         for check in (checks.step_time, checks.busy_share):

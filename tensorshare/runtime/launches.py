@@ -53,8 +53,9 @@ def check_mps_agrees(store: Store, devices: Sequence[DeviceInfo]) -> None:
                 user = "A dry run" if run.dry_run else f"Run {run.id}"
                 raise InputError(
                     f"{user} of this lab has yet to end, and uses {info.name} "
-                    f"{'under' if info.mps else 'without'} MPS. Open the lab with mps={info.mps} too, wait for "
-                    "that run, or use a lab in another folder, which takes its turn after this one."
+                    f"{'under' if info.mps else 'without'} MPS. Open the lab with mps={info.mps} (on the "
+                    f"command line, {'with' if info.mps else 'without'} --mps), wait for that run, or use "
+                    "a lab in another folder, which takes its turn after this one."
                 )
 
 

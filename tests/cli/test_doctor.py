@@ -102,6 +102,16 @@ def test_every_trial_runs_on_the_stand_ins_free_card(doctor, fake_cuda):
 
 
 @pytest.mark.timeout(900)
+def test_the_first_trial_finds_its_job_under_mps(doctor, fake_cuda, monkeypatch, tmp_path):
+    fake_cuda([{"uuid": "GPU-a", "sm_pct": 30}])
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TESTS / 'fakes'}")
+    monkeypatch.setenv("FAKE_MPS_LOG", str(tmp_path / "mps.log"))
+    only_one = "checkup.TRIALS = dict(list(trials.TRIALS.items())[:1])"
+    _, found = doctor.run("--mps", setup=[NO_FIRST_TRIAL, only_one])
+    assert [found[check]["state"] for check in ("MPS", "placement", "step count")] == ["ok"] * 3
+
+
+@pytest.mark.timeout(900)
 def test_a_hook_that_really_miscounts_is_a_fault_with_the_log_and_the_events(doctor):
     twice = """import runpy, sys, _tensorshare_hook as hook
 step = hook._Watcher.step

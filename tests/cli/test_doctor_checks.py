@@ -7,6 +7,8 @@ import pytest
 from tensorshare.cli import trial_checks as checks
 from tensorshare.cli.trial_checks import Account, Outcome, Step
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime.devices.gpu import BY_GPM
+from tensorshare.runtime.devices.mps_attachment import UNATTACHED
 
 CARD, CORE = DeviceInfo("cuda:0", "GPU-a", "Fake GPU"), DeviceInfo("cpu:0", "CPU-3", "CPU core")
 PROFILE = {"step_s": 0.041, "busy_share": 0.42, "peak_memory_mib": 1200.0, "note": ""}
@@ -64,6 +66,10 @@ CASES = [
     ("fault", "none reported", checks.step_time, {}, OWN),
     ("ok", "42% reported, 40%", checks.busy_share, PROFILE, OWN),
     ("warning", "100% reported", checks.busy_share, {"busy_share": 1.0}, OWN),
+    ("warning", "5% reported", checks.busy_share, {"busy_share": 0.05}, OWN),
+    ("ok", "5% reported", checks.busy_share, {"busy_share": 0.05, "note": BY_GPM}, OWN),
+    ("ok", "was a client", checks.attachment, []),
+    ("fault", "not found", checks.attachment, [f"alone {UNATTACHED.reason}."]),
     ("warning", "none reported", checks.busy_share, {}, OWN),
     ("ok", "1,200 MiB reported, 600 MiB", checks.memory, PROFILE, OWN),
     ("fault", "500 MiB reported", checks.memory, {"peak_memory_mib": 500}, OWN),

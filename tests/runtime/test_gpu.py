@@ -55,6 +55,16 @@ def test_four_copies_of_a_stock_script_train_with_loader_workers_and_validation(
         assert (logged(run, name)["device"], logged(run, name)["steps"]) == ("cuda", counted)
 
 
+@pytest.mark.skipif(not shutil.which("nvidia-cuda-mps-control"), reason="needs NVIDIA's MPS")
+def test_two_jobs_attach_to_mps_and_are_profiled_and_timed_under_it(open_lab):
+    lab, jobs = open_lab(["cuda:0"], mps=True), [python(MATMULS, name, env={"STEPS": 10**6}) for name in "ab"]
+    profiles = rows(lab.profile(jobs))
+    assert profiles.index.tolist() == ["a", "b"]
+    assert (profiles.busy_share > 0.6).all()  # Large products fill the card, by either measure.
+    lab.measure_pairs([(jobs[0], jobs[1])])
+    assert set(lab.predict(jobs).to_frame().source) == {"measured"}
+
+
 def test_the_full_doctor_finds_no_fault(gpu, tmp_path):
     command = [sys.executable, "-m", "tensorshare", "doctor", "--full", "--json", "--lab", gpu.path]
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

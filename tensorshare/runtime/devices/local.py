@@ -114,7 +114,7 @@ class LocalDevice(ABC):
         return None
 
     def tidy(self) -> None:
-        """Clear away what jobs may have left behind. This is called when the device is ours and has no job."""
+        """Clear away what jobs may have left behind. This is called once the device is ours and idle."""
         return
 
     def take_turns_with_other_labs(self) -> None:

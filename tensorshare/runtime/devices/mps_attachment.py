@@ -4,7 +4,7 @@ from tensorshare.core.device import Doubt, JobSample
 from tensorshare.runtime.devices.folder import JobFolder
 
 PATIENCE_S = 5.0  # A job must be found among the clients within this long of its first step.
-_UNATTACHED = Doubt(
+UNATTACHED = Doubt(
     "unattached",
     "was not found among the clients of MPS, so it takes no new partner, and no speed is learned from it. "
     "It may not have used the GPU, or may have lost CUDA_MPS_PIPE_DIRECTORY from its environment",
@@ -23,7 +23,7 @@ class Attachment:
         self._step_ends: list[float] = []
 
     def applied_to(self, sample: JobSample, now: float) -> JobSample:
-        """Return the job's sample: with no steps for now, as it is, or with a doubt if it has not attached."""
+        """Return the job's sample, with no steps until the answer is known and with a doubt if it is no."""
         if self._attached is None:
             self._attached = self._verdict(sample, now)
             self._step_ends += sample.step_ends
@@ -33,7 +33,7 @@ class Attachment:
         # A job that has left its booked card has a doubt that says more.
         if self._attached or (sample.doubt and sample.doubt.kind == "strayed"):
             return sample
-        return sample._replace(doubt=_UNATTACHED)
+        return sample._replace(doubt=UNATTACHED)
 
     def _verdict(self, sample: JobSample, now: float) -> bool | None:
         """Tell whether the job has attached, or return None while it has had no reason or no time to."""
