@@ -138,8 +138,14 @@ def lab_of(args: Namespace) -> ts.Lab:
         beside_others=args.beside_others,
         cluster=args.cluster,
         shared=args.shared,
+        mps=lab_under_mps(args),
         max_jobs_per_device=args.max_jobs_per_device,
     )
+
+
+def lab_under_mps(args: Namespace) -> bool:
+    """Tell whether `--mps` is meant for the lab. With `--latency-s`, it is an option of that service."""
+    return bool(args.mps) and getattr(args, "latency_s", None) is None
 
 
 def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:
