@@ -112,6 +112,8 @@ class JobSample(NamedTuple):
         ranks: For a multi-worker job, the ranks that are alive and have taken a step.
         usages: For a multi-worker job, its use of each of its devices.
         waits_spin: True under NCCL, where a rank that waits for the others reads as busy.
+        total_steps: The most that `steps` will reach, if the job's progress bar or framework tells. It may be
+            revised, and is None again once the job has gone past it.
     """
 
     steps: int = 0
@@ -131,6 +133,7 @@ class JobSample(NamedTuple):
     usages: Sequence[Usage | None] = ()
     doubt: Doubt | None = None
     waits_spin: bool = False
+    total_steps: int | None = None
 
 
 class DeviceSample(NamedTuple):

@@ -4,7 +4,8 @@ This runs in the job's own Python (3.7 or later), so it uses the standard librar
 through files in the job's folder, with times from the machine-wide monotonic clock:
 
 - `control`, which the supervisor writes. A pause is a lease: it ends unless it is renewed.
-- `steps/<pid>`, one for each process that takes steps: a `REPORT`, then when each early step ended.
+- `steps/<pid>`, one for each process that takes steps: a `REPORT`, then when each early step ended, and
+  at `TOTAL_AT` the steps that the process will take in all, if it has ever known that.
 - `remarks`, for all else that the hook notices.
 
 Every way into the hook is wrapped in `harmless`, so that no error of ours reaches the script.
@@ -25,10 +26,12 @@ if TYPE_CHECKING or __package__:
     from . import _tensorshare_cuda as cuda
     from . import _tensorshare_iterations as iterations
     from . import _tensorshare_remarks as remarks
+    from . import _tensorshare_totals as totals
 else:
     import _tensorshare_cuda as cuda
     import _tensorshare_iterations as iterations
     import _tensorshare_remarks as remarks
+    import _tensorshare_totals as totals
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
@@ -50,6 +53,8 @@ CONTROL = struct.Struct("<ddqq")
 REPORT = struct.Struct("<qdd?dqqd")
 STEP_END = struct.Struct("<d")
 TIMED_STEPS = 50_000  # Only this many steps have their ends recorded, which is enough for a profile.
+TOTAL = struct.Struct("<q")  # It is 0 for a total that has been withdrawn.
+TOTAL_AT = REPORT.size + STEP_END.size * TIMED_STEPS
 # A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
 _REPORT_EVERY_S = 0.075
 _PAUSE_POLL_S = 0.02
@@ -63,7 +68,7 @@ class _Watcher:
     def __init__(self) -> None:
         self.folder = os.environ.get(FOLDER_VARIABLE)
         self.report = self.control = -1
-        self.steps = 0
+        self.steps = self.total = 0
         self.ends: list[float] = []  # These times at which steps ended have yet to be written.
         self.first_at = self.step_at = self.due_at = 0.0
         self.explicit = False  # True once the script has called `ts.step()`.
@@ -105,6 +110,7 @@ class _Watcher:
         for later in range(count - 1, max(-1, self.steps + count - 1 - TIMED_STEPS), -1):
             self.ends.append(now - later * each_s)
         self.steps, self.step_at = self.steps + count, now
+        totals.progress.on_step(self.steps)
         if now >= self.due_at or self.ranks > 1:  # Ranks must be able to stop at the very same step.
             self.due_at = now + _REPORT_EVERY_S
             try:
@@ -152,6 +158,10 @@ class _Watcher:
         place = (self.rank, self.ranks, -1.0 if waited_s is None else waited_s)
         report = REPORT.pack(self.steps, self.first_at, self.step_at, asleep, cuda.cards.peak_mib, *place)
         os.pwrite(self.report, report, 0)
+        total = min(totals.progress.total() or 0, sys.maxsize)
+        if total != self.total:
+            os.pwrite(self.report, TOTAL.pack(total), TOTAL_AT)
+            self.total = total
 
     def _paused(self) -> bool:
         until, _, _, from_step = CONTROL.unpack(os.pread(self.control, CONTROL.size, 0))
@@ -180,6 +190,7 @@ _waits: Any = None  # This is set only in the dry run of a multi-worker job.
 def _reset_after_fork() -> None:
     global _watcher
     _watcher = _Watcher()
+    totals.reset()
 
 
 @remarks.harmless
@@ -306,8 +317,8 @@ def leave(mark: str = AT_CHECKPOINT) -> None:
         os._exit(1)
 
 
-class _TorchFinder:
-    """An import hook that patches parts of torch as the script imports them, so no other process pays."""
+class _PatchingFinder:
+    """An import hook that patches libraries as the script imports them, so no other process pays."""
 
     busy = False
 
@@ -329,7 +340,8 @@ class _TorchFinder:
 
         def load_and_change(module: Any) -> None:
             load(module)
-            remarks.harmless(self.changes[name])(module)
+            if module.__name__ == name:  # The modules of a zip file share one loader.
+                remarks.harmless(self.changes[name])(module)
 
         loader.exec_module = load_and_change
         return spec
@@ -371,7 +383,7 @@ def _set_up_multi_worker() -> dict[str, Any]:
 
 @remarks.harmless
 def install() -> None:
-    """Arrange for torch to be watched once the script imports it. Outside a job this does nothing."""
+    """Arrange for torch and progress bars to be watched once imported. Outside a job this does nothing."""
     if _watcher.folder is None:
         return
     if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
@@ -381,6 +393,7 @@ def install() -> None:
         "torch.amp.grad_scaler": _watch_scaler,
         "torch.cuda": cuda.watch_start,
         "torch.cuda.graphs": _watch_graphs,
+        **totals.CHANGES,
     }
     if ROLE_VARIABLE in os.environ:
         changes.update(_set_up_multi_worker())
@@ -389,4 +402,4 @@ def install() -> None:
         shield = import_module("_tensorshare_dry_run").Shield(lambda: _watcher.steps > 0, leave)
         sys.addaudithook(remarks.harmless(shield.audit))
         changes["torch.serialization"] = shield.patch
-    sys.meta_path.insert(0, _TorchFinder(changes))
+    sys.meta_path.insert(0, _PatchingFinder(changes))

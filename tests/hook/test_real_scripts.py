@@ -39,7 +39,7 @@ def test_a_frameworks_steps_are_counted_and_a_dry_run_spares_its_checkpoints(lab
         pytest.skip(f"needs {framework}")
     job = ts.Job([sys.executable, TESTS / "scripts/frameworks.py", framework], "job", cwd=tmp_path)
     run = lab.run(job, "dedicated")
-    assert (rows(run.wait()).steps_done.job, run.logs("job", 1)) == (12, "steps: 12")
+    assert (rows(run.wait()).steps_done.job, run.logs("job", 1)) == (12, "steps: 12 of 12")
 
     def saved():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}

@@ -1,8 +1,12 @@
-"""Twelve steps under a framework, with accumulation, mixed precision, validation and checkpoints."""
+"""Twelve steps under a framework, with accumulation, mixed precision, validation and checkpoints.
+
+It prints the totals that the hook gives along the way.
+"""
 
 import sys
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 DATA = [{"x": torch.ones(2) * n} for n in range(16)]
 
@@ -44,4 +48,11 @@ def transformers():
     return transformers.Trainer(Net(2, 1), options, train_dataset=DATA, eval_dataset=DATA).train().global_step
 
 
-print("\nsteps:", {"lightning": lightning, "transformers": transformers}[sys.argv[1]]())
+def note_total(*_):
+    totals.add(sys.modules["_tensorshare_totals"].progress.total())
+
+
+totals = set()
+register_optimizer_step_post_hook(note_total)
+steps = {"lightning": lightning, "transformers": transformers}[sys.argv[1]]()
+print("\nsteps:", steps, "of", *totals)

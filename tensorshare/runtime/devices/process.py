@@ -225,6 +225,7 @@ class JobProcess:
             step_at=step_at,
             step_ends=(),
             steps_before=before,
+            total_steps=sample.total_steps and sample.total_steps - before,
         )
 
     def _exit(self, now: float) -> Exit | None:

@@ -4,14 +4,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from tensorshare.core.device import JobSample, RankSample
-from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS
+from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS, TOTAL, TOTAL_AT
 
 
 class _Report(NamedTuple):
-    """One process's latest report, with its fields in the order of the hook's `REPORT`."""
+    """One process's latest report, with its fields in the order of the hook's `REPORT`.
+
+    `total` is the most steps that the process will take. It is 0 once withdrawn, and None if never known.
+    """
 
     steps: int
     first_at: float
@@ -21,6 +22,7 @@ class _Report(NamedTuple):
     rank: int
     ranks: int
     waited_s: float
+    total: int | None
 
     def sample(self) -> RankSample:
         """Return the report as a rank's sample."""
@@ -38,7 +40,7 @@ class StepReports:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = str(folder)
         self._reports: dict[str, _Report] = {}
         self._finished: set[str] = set()
         self._ends_read = 0
@@ -50,8 +52,8 @@ class StepReports:
 
     def read(self, with_step_ends: bool) -> JobSample:
         """Return the job's sample. `with_step_ends` adds the ends of steps not yet returned."""
-        for pid in set(os.listdir(self._folder) if self._folder.is_dir() else ()) - self._finished:  # noqa: PTH208
-            if not psutil.pid_exists(int(pid)):
+        for pid in self._unfinished():
+            if not _exists(int(pid)):
                 self._finished.add(pid)
             if report := self._read(pid):
                 self._reports[pid] = report
@@ -59,12 +61,15 @@ class StepReports:
             return JobSample()
         ordered = sorted(self._reports.items(), key=lambda item: item[1].first_at)
         first_pid, lead = ordered[0]
-        lead_pid, earlier_steps = first_pid, 0
+        lead_pid, earlier_steps, passed = first_pid, 0, False
         for pid, report in ordered[1:]:
             if lead_pid in self._finished and report.first_at > lead.step_at:
                 earlier_steps += lead.steps
+                passed = passed or lead.total is not None  # That total was not the whole command's.
                 lead_pid, lead = pid, report
         self._live = live = [report for pid, report in ordered if pid not in self._finished]
+        # Often only one rank has a progress bar.
+        total = lead.total or max((report.total or 0 for report in live if report.ranks > 1), default=0)
         return JobSample(
             steps=earlier_steps + lead.steps,
             first_step_at=ordered[0][1].first_at,
@@ -73,21 +78,46 @@ class StepReports:
             workers=max(1, len(live)),
             step_ends=self._step_ends(first_pid) if with_step_ends else (),
             ranks=[report.sample() for report in live if report.ranks > 1],
+            total_steps=earlier_steps + total if total >= lead.steps and not passed else None,
         )
 
+    def _unfinished(self) -> set[str]:
+        try:
+            return set(os.listdir(self._folder)) - self._finished  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+
     def _read(self, pid: str) -> _Report | None:
-        with (self._folder / pid).open("rb", buffering=0) as file:
-            data = file.read(REPORT.size)
-            # A read can overlap a write, but two reads that agree did not.
-            while data != (again := os.pread(file.fileno(), REPORT.size, 0)):
-                data = again
-        report = _Report(*REPORT.unpack(data)) if len(data) == REPORT.size else None
-        return report if report and report.steps else None
+        file = os.open(f"{self._folder}/{pid}", os.O_RDONLY)  # This costs far less than a file object.
+        try:
+            data, total = _settled(file, REPORT.size, 0), _settled(file, TOTAL.size, TOTAL_AT)
+        finally:
+            os.close(file)
+        if len(data) < REPORT.size:
+            return None
+        report = _Report._make((*REPORT.unpack(data), TOTAL.unpack(total)[0] if total else None))
+        return report if report.steps else None
 
     def _step_ends(self, pid: str) -> list[float]:
         count = min(self._reports[pid].steps, TIMED_STEPS) - self._ends_read
-        with (self._folder / pid).open("rb") as file:
+        with Path(self._folder, pid).open("rb") as file:
             file.seek(REPORT.size + STEP_END.size * self._ends_read)
             data = file.read(STEP_END.size * count)
         self._ends_read += count
         return [end for (end,) in STEP_END.iter_unpack(data)]
+
+
+def _settled(file: int, size: int, offset: int) -> bytes:
+    """Read from a file that is being written. A read can overlap a write, but two that agree did not."""
+    data = os.pread(file, size, offset)
+    while data and data != (again := os.pread(file, size, offset)):
+        data = again
+    return data
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

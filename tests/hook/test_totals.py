@@ -1,0 +1,67 @@
+"""A job's total of steps is read from its progress bars. test_real_scripts.py covers the frameworks."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import TESTS, until
+
+import tensorshare as ts
+from tensorshare.core.queue import Task
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.devices.folder import JobFolder, Stop
+from tensorshare.runtime.devices.launch import prepare
+
+# For each loop in scripts/bars.py, this has each total that is reported, and for how many steps in a row.
+TOTALS = {
+    "plain": [[None, 1], [20, 19]],
+    "disabled": [[None, 1], [20, 19]],
+    "accumulated": [[None, 2], [6, 4]],
+    "epochs": [[None, 5], [20, 15]],
+    "nested": [[None, 1], [20, 19]],
+    "by_hand": [[None, 1], [20, 19]],
+    "updated_first": [[None, 2], [20, 18]],
+    "in_samples": [[None, 1], [20, 19]],
+    "resumed": [[None, 1], [20, 19]],
+    "warmed_up": [[None, 2], [20, 18]],
+    "among_other_bars": [[None, 1], [20, 19]],
+    "only_validation": [[None, 20]],
+    "a_bar_for_each_epoch": [[None, 40]],
+    "two_phases": [[None, 1], [20, 19], [None, 20]],
+    "repeated_within": [[None, 10], [20, 10]],
+    "unsized": [[None, 40]],
+    "unreadable": [[None, 20]],
+}
+
+
+def test_totals_are_read_from_bars(tmp_path):
+    folder = JobFolder(tmp_path)
+    folder.steps.mkdir()
+    folder.write_control(0, 0, Stop.NO)
+    launch = prepare(ts.Job([sys.executable, TESTS / "scripts/bars.py", *TOTALS]), dry_run=False)
+    output = subprocess.check_output(launch.argv, env=launch.env | {FOLDER_VARIABLE: str(tmp_path)})
+    assert dict(map(json.loads, output.splitlines())) == TOTALS
+    assert not folder.remarks.exists()
+
+
+@pytest.mark.parametrize(("first", "total"), [("range", 103), ("trange", None)])
+def test_a_device_reports_the_total_of_the_whole_command(tmp_path, first, total):
+    def script(loop):
+        code = f"import time, tensorshare as ts; from tqdm import trange\nfor n in {loop}"
+        return shlex.join([sys.executable, "-c", code])
+
+    line = script(f"{first}(3): ts.step(); time.sleep(0.1)") + " && "
+    line += script("trange(100): ts.step(); time.sleep(0.1 if n < 2 else 60)")
+    JobFolder.of(tmp_path, 1).prepare(prepare(ts.Job(line), dry_run=False))
+    device = CpuDevice(visible_cores()[0], tmp_path)
+    device.start(Task(1, "", "", 1.0, None, (), ""), time.monotonic())
+    try:
+        until(lambda: device.poll(time.monotonic()).jobs[1].steps == 6)
+        assert device.poll(time.monotonic()).jobs[1].total_steps == total
+    finally:
+        device.stop(1, time.monotonic())
+        until(lambda: not device.poll(time.monotonic()).jobs)
