@@ -104,7 +104,7 @@ def time_pairs(
         budget_s,
     )
     command = [sys.executable, "-m", process.__name__]
-    launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series)))
+    launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series), default=vars))
 
     def on_poll(meters: Sequence[JobRow]) -> None:
         doing = _waiting_message(store) if meters[0].status.state == "queued" else "Timing pairs"
@@ -135,7 +135,7 @@ def _dry_run_launches(jobs: Sequence[Job], devices: Sequence[DeviceInfo]) -> lis
     The launch is kept after the start, so that a measurement that is disturbed can be tried again.
     """
     return [
-        (replace(job, priority=0, after=(), retries=0, time_limit_s=None), replace(launch, keep=True))
+        (replace(job, priority=0, after=(), retries=0, time_limit_s=None), launch.replace(keep=True))
         for job, launch in zip(jobs, launches_for(jobs, devices, dry_run=True), strict=True)
     ]
 

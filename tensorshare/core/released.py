@@ -1,7 +1,6 @@
 """Keeps pickles working between this release and earlier ones, whose modules were laid out differently."""
 
 import io
-import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -27,21 +26,23 @@ _MOVED = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
-    """An unpickler that translates the module paths of earlier releases into the present ones."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        for old, new in _MOVED.items():
-            if f"{module}.{name}.".startswith(f"tensorshare.{old}."):
-                path = f"{module}.{name}".replace(old, new, 1)
-                module, *names = path.rsplit(".", 1 + name.count("."))
-                return super().find_class(module, ".".join(names))
-        return super().find_class(module, name)
+def _present_path(module: str, name: str) -> tuple[str, str]:
+    for old, new in _MOVED.items():
+        if f"{module}.{name}.".startswith(f"tensorshare.{old}."):
+            module, *names = f"{module}.{name}".replace(old, new, 1).rsplit(".", 1 + name.count("."))
+            return module, ".".join(names)
+    return module, name
 
 
 def unpickle(data: bytes) -> Any:
     """Load a pickle that this release or an earlier one has written."""
-    return _Unpickler(io.BytesIO(data)).load()
+    import pickle  # A keeper imports this module, and has no use for that one.
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return super().find_class(*_present_path(module, name))
+
+    return Unpickler(io.BytesIO(data)).load()
 
 
 def pickled_as(module: str, name: str) -> Callable[[Class], Class]:

@@ -215,6 +215,6 @@ class RemoteDevice:
             folder.write_exit(end.at, end.code, end.error, end.suspended)
             if end.suspended and launch.portable:
                 restarts = {"restarts": launch.portable["restarts"] + 1}
-                folder.write_launch(replace(launch, portable=launch.portable | restarts))
+                folder.write_launch(launch.replace(portable=launch.portable | restarts))
             elif end.code == 0 and not desired.stop and (checkpoints := self._checkpoints(job)):
                 shutil.rmtree(checkpoints, ignore_errors=True)

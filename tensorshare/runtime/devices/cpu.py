@@ -38,6 +38,7 @@ class CpuDevice(LocalDevice):
     # This holds when the core's counters were last read, and its busy and stolen ticks at that time.
     _last_ticks = (0.0, 0.0, 0.0)
     _steal_ratio = 0.0
+    _allowed_share = 1.0  # A CPU quota may allow only a part of the core.
     # This holds when occupancy was last read, the core's idle seconds, our pids and their CPU seconds.
     _last_occupancy: tuple[float, float, frozenset[int], float] | None = None
 
@@ -54,8 +55,9 @@ class CpuDevice(LocalDevice):
         """Return a job's use of the core, with an estimate of the time that a hypervisor took from it."""
         if host.until != self._last_ticks[0]:
             self._read_ticks(host.until)
+            self._allowed_share = min(1.0, usable_cores())
         stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
-        busy_share = host.cores / min(1.0, usable_cores())  # A CPU quota may allow only a part of the core.
+        busy_share = host.cores / self._allowed_share
         return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
 
     def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:

@@ -9,6 +9,7 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
 from tensorshare.hook._tensorshare_remarks import CARD, FAULT, NCCL, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.devices import cards, nvml
+from tensorshare.runtime.devices.folder import exists
 
 _STRAYED = (
     "used {used}, though it was booked on {booked}, so nothing is learned from it. Its script or launcher "
@@ -37,10 +38,11 @@ class Doubts:
 
     def added_to(self, sample: JobSample) -> JobSample:
         """Return the job's sample with all that has been found so far."""
-        # The job may have made no remark yet. After any other error, the next poll reads the remarks again.
+        # After an error, the next poll reads the remarks again.
         with suppress(OSError, DeviceError):
             self._read()
-        return sample._replace(doubt=self._doubt, waits_spin=self._spins)
+        found = self._doubt or self._spins
+        return sample._replace(doubt=self._doubt, waits_spin=self._spins) if found else sample
 
     def look_elsewhere(self, pids: Collection[int]) -> None:
         """Ask NVML whether these processes are on another card. That finds jobs that the hook cannot see."""
@@ -59,7 +61,7 @@ class Doubts:
                 return
 
     def _read(self) -> None:
-        if self._remarks.stat().st_size == self._read_bytes:
+        if not exists(self._remarks) or self._remarks.stat().st_size == self._read_bytes:
             return
         data = self._remarks.read_bytes()
         for line in data[self._read_bytes : data.rfind(b"\n") + 1].decode(errors="replace").splitlines():

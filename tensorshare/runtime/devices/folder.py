@@ -3,16 +3,13 @@
 import json
 import os
 import re
-import shutil
 import time
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from tensorshare.core.device import Exit
+from tensorshare.core.deferred import Deferred
 from tensorshare.core.files import read_log
-from tensorshare.core.records import SuspendMethod
 from tensorshare.core.released import pickled_as
 from tensorshare.hook._tensorshare_hook import (
     AT_CHECKPOINT,
@@ -25,9 +22,17 @@ from tensorshare.hook._tensorshare_hook import (
 )
 from tensorshare.hook._tensorshare_remarks import REMARKS
 
+if TYPE_CHECKING:  # Keepers import this module, and must stay small.
+    import shutil
+
+    from tensorshare.core.device import Exit
+    from tensorshare.core.records import SuspendMethod
+else:
+    shutil = Deferred("shutil")
+
 # This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc", re.I
+_OUT_OF_MEMORY = (
+    r"(?i)out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc"
 )
 
 
@@ -41,9 +46,8 @@ class Stop(IntEnum):
 
 
 @pickled_as("tensorshare.devices.folder", "Launch")
-@dataclass(frozen=True)
 class Launch:
-    """All that a keeper needs to start a job's command.
+    """All that a keeper needs to start a job's command. It is no dataclass, since a keeper must stay small.
 
     Attributes:
         stdin: The text that the command gets on its standard input.
@@ -55,15 +59,25 @@ class Launch:
             of its own.
     """
 
-    argv: list[str]
-    cwd: str
-    env: dict[str, str]
-    stdin: str = ""
-    keep: bool = False
-    device_as_number: bool = False
-    suspend: str | None = None
-    spawns: bool = False
-    portable: dict[str, Any] | None = None
+    def __init__(
+        self,
+        argv: list[str],
+        cwd: str,
+        env: dict[str, str],
+        stdin: str = "",
+        keep: bool = False,
+        device_as_number: bool = False,
+        suspend: str | None = None,
+        spawns: bool = False,
+        portable: dict[str, Any] | None = None,
+    ) -> None:
+        self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
+        self.device_as_number, self.suspend = device_as_number, suspend
+        self.spawns, self.portable = spawns, portable
+
+    def replace(self, **changes: Any) -> "Launch":
+        """Return a copy that has other values for these attributes."""
+        return Launch(**vars(self) | changes)
 
 
 class JobFolder:
@@ -153,22 +167,17 @@ class JobFolder:
 
     def read_offer(self) -> dict[str, Any]:
         """Return what a script that uses `Checkpoint` has said of itself, which is empty for other jobs."""
-        try:
-            return dict(json.loads(self.offer.read_text()))
-        except FileNotFoundError:
-            return {}
+        text = _text_of(self.offer)
+        return dict(json.loads(text)) if text else {}
 
-    def read_suspend_method(self) -> SuspendMethod:
+    def read_suspend_method(self) -> "SuspendMethod":
         """Return the method by which the keeper could suspend the job now, or "" if there is none."""
-        try:
-            return cast(SuspendMethod, self.suspend_method.read_text())
-        except FileNotFoundError:
-            return ""
+        return cast("SuspendMethod", _text_of(self.suspend_method))
 
     def read_mps_server(self) -> int | None:
         """Return the process id of the MPS server to which the job has attached, or None."""
         try:
-            return int(self.mps_server.read_text())
+            return int(_text_of(self.mps_server))
         except (OSError, ValueError):
             return None
 
@@ -200,7 +209,9 @@ class JobFolder:
         """Open the control file for reading, and return its descriptor."""
         return os.open(self._control, os.O_RDONLY)
 
-    def write_exit(self, at: float, code: int | None, error: str = "", suspended: SuspendMethod = "") -> None:
+    def write_exit(
+        self, at: float, code: int | None, error: str = "", suspended: "SuspendMethod" = ""
+    ) -> None:
         """Record how the job ended or was suspended. `make_room_for_exit` must have been called first."""
         with self.exit.open("r+") as file:  # This overwrites the reserved space, since the disk may be full.
             file.write(json.dumps({"at": at, "code": code, "error": error, "suspended": suspended}))
@@ -209,8 +220,12 @@ class JobFolder:
         """Reserve disk space for the record of the job's exit, and blank any earlier record."""
         self.exit.write_text(" " * 1024)
 
-    def read_exit(self) -> Exit | None:
+    def read_exit(self) -> "Exit | None":
         """Return how the job ended or was suspended, or None if its keeper has not recorded that."""
+        from dataclasses import replace
+
+        from tensorshare.core.device import Exit
+
         try:
             end = Exit(**json.loads(self.exit.read_text()))
         except (FileNotFoundError, json.JSONDecodeError):
@@ -219,7 +234,9 @@ class JobFolder:
             return end
         if self.at_checkpoint.exists():
             return replace(end, code=0, note="ended just before it would have touched a checkpoint")
-        return replace(end, out_of_memory=bool(end.code and _OUT_OF_MEMORY.search(read_log(self.log, 15))))
+        return replace(
+            end, out_of_memory=bool(end.code and re.search(_OUT_OF_MEMORY, read_log(self.log, 15)))
+        )
 
     def explain(self, error: str) -> str:
         """Return an error as a sentence, followed by the job's last output if that is safe to quote."""
@@ -228,3 +245,15 @@ class JobFolder:
             return f"{error}."
         output = read_log(self.log, 15)
         return f"{error}. Last output:\n{output}" if output else f"{error}, with no output."
+
+
+def exists(path: Path) -> bool:
+    """Tell whether a file exists. For one that does not, as at most polls, `Path.exists` is much slower."""
+    return os.access(path, os.F_OK)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text() if exists(path) else ""
+    except FileNotFoundError:
+        return ""

@@ -2,6 +2,9 @@
 
 It records the exit code, adopts orphans so that none escapes a cancel, and applies pauses by signal
 under a lease: if nobody renews that, the job is continued.
+
+There is a keeper for every job, so it must stay small. Nothing that it imports may load psutil, dataclasses,
+hashlib or shutil until they are needed.
 """
 
 import contextlib
@@ -16,18 +19,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_hook import CONTROL
 from tensorshare.runtime import control
 from tensorshare.runtime.devices import ranks
 from tensorshare.runtime.devices.booking import Booking
-from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop
+from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop, exists
 from tensorshare.runtime.devices.lifeline import CUT_OFF, Lifeline
 from tensorshare.runtime.devices.mps import may_attach
 from tensorshare.runtime.devices.mps_client import MpsClient
 from tensorshare.runtime.devices.mps_guard import MpsGuard
+from tensorshare.runtime.devices.process_tree import ProcessTree, own_descendants
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.devices.suspending import Suspender, say, suspender
 
@@ -79,7 +81,7 @@ class Keeper:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
             self._stop = (
-                Stop.NOW if self.cut_off or self._at_checkpoint.exists() else max(self._stop, Stop(stop))
+                Stop.NOW if self.cut_off or exists(self._at_checkpoint) else max(self._stop, Stop(stop))
             )
             if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
                 frozen = not frozen
@@ -132,14 +134,9 @@ class Keeper:
 
     def _signal(self, *signals: int) -> None:
         # Processes are found by descent, not by group, since torchrun gives each rank a session of its own.
-        for process in _descendants() if self._reap() else ():
-            with contextlib.suppress(psutil.Error):
-                for number in signals:
-                    process.send_signal(number)
-
-
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+        for process in own_descendants() if self._reap() else ():
+            for number in signals:
+                process.send_signal(number)
 
 
 def _stdin_file(text: str) -> int:
@@ -171,16 +168,17 @@ def main(path: str, setup_json: str) -> None:
             setup |= {"overrides": setup["overrides"] | mps.daemon.environment(setup["mps_pct"]), "index": 0}
         # The keeper adopts orphans only from here on, or it would adopt the daemon and end it with this job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        guard = MpsGuard(folder, _descendants, launch.env | setup["overrides"])
+        guard = MpsGuard(folder, own_descendants, launch.env | setup["overrides"])
         guard.begin_segment()
         job_suspender = suspender(folder, launch, setup, guard)
         lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # The first device's booking is inherited.
         started = _start(launch, setup, job_suspender.environment())
-    except (OSError, ValueError, subprocess.SubprocessError, psutil.Error, DeviceError) as error:
-        for process in psutil.Process().children() if setup["seat"] else ():  # Some ranks may have started.
-            process.kill()
+    except (OSError, ValueError, subprocess.SubprocessError, DeviceError) as error:
+        # Some ranks may have started.
+        for process in ProcessTree().refresh().children(os.getpid()) if setup["seat"] else ():
+            process.send_signal(signal.SIGKILL)
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
         keeper = Keeper(folder, started, job_suspender, mps, guard, lifeline)

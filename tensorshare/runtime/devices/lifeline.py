@@ -9,10 +9,8 @@ import os
 import struct
 import time
 
-import psutil
-
 from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.suspending import alive
+from tensorshare.runtime.devices.process_tree import Process
 
 CUT_OFF = "was interrupted: its machine lost touch with the cluster"
 _LEASE = "lease"
@@ -34,11 +32,11 @@ class Lifeline:
     """A keeper's view of the two things on which its job depends: the lease and the raylet's process."""
 
     def __init__(self, folder: JobFolder, raylet: int) -> None:
-        self._lease, self._raylet = folder.path / _LEASE, psutil.Process(raylet)
+        self._lease, self._raylet = folder.path / _LEASE, Process.of(raylet)
 
     def is_cut(self) -> bool:
         """Tell whether the lease has run out or the raylet has died, so that the job must end."""
         with contextlib.suppress(OSError, struct.error):  # An actor of an earlier release grants no lease.
             if _UNTIL.unpack(self._lease.read_bytes())[0] < lease_clock():
                 return True
-        return not alive(self._raylet)
+        return not self._raylet.is_alive()

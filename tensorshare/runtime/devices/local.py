@@ -1,10 +1,11 @@
 """The base class of the devices on this machine, whose jobs are local processes."""
 
+import contextlib
 import shutil
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tensorshare.runtime.devices.doubts import Doubts
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.host import MIB, Ours, taken_by
 from tensorshare.runtime.devices.process import LEASE_S, JobCondition, JobProcess, condition_of
+from tensorshare.runtime.devices.process_tree import ProcessTree
 from tensorshare.runtime.devices.service_link import ServiceLink
 
 LEAST_DISK_MIB = 4
@@ -64,6 +66,8 @@ class LocalDevice(ABC):
         # These are our jobs' recent process ids, since the driver may list one after it has ended.
         self._pids: dict[int, None] = {}
         self._read_at, self._read_cost_s = float("-inf"), 0.0
+        self._usage_read_at = float("-inf")  # This is the time of the last reading of any job.
+        self._tree = ProcessTree()
 
     @abstractmethod
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -175,8 +179,8 @@ class LocalDevice(ABC):
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Report on the device and its jobs. A job's exit is reported once, and then it is forgotten.
 
-        Memory and usage are read on some polls only. If there are `detailed` jobs, these are read more often,
-        and the samples of those jobs also say when each step ended.
+        Memory and usage are read on some polls only. The usage of the `detailed` jobs is read more often,
+        and their samples also say when each step ended.
         """
         samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
         if service := self._service:
@@ -190,8 +194,10 @@ class LocalDevice(ABC):
             for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
                 table.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
-        every_s = READ_IN_DETAIL_EVERY_S if detailed else max(READ_EVERY_S, 500 * self._read_cost_s)
-        if not self._jobs:  # The next job must not start on an old reading.
+        every_s = max(READ_EVERY_S, 500 * self._read_cost_s)
+        in_detail = [job for job in self._jobs if job in detailed]
+        # An idle device is read often too, since the next job must not start on an old reading.
+        if len(in_detail) == len(self._jobs):
             every_s = READ_IN_DETAIL_EVERY_S
         if ended or now >= self._read_at + every_s:
             began = time.process_time()
@@ -202,6 +208,9 @@ class LocalDevice(ABC):
                 self._fault, self._reading = str(error), DeviceSample(None, {})
                 samples |= {job: _excused(samples[job], self._fault) for job in ended}
             self._read_at, self._read_cost_s = now, time.process_time() - began
+        elif in_detail and now >= self._usage_read_at + READ_IN_DETAIL_EVERY_S:
+            with contextlib.suppress(DeviceError):  # The next full reading reports a lasting fault.
+                self._read_usage(in_detail, now, samples)
         try:
             hold, fault = self._hold(), self._fault
         except DeviceError as error:
@@ -216,8 +225,11 @@ class LocalDevice(ABC):
             return f"the lab's disk is full: a job starts only with {LEAST_DISK_MIB} MiB free"
         return self._others
 
-    def _read(self, now: float, samples: dict[int, JobSample]) -> None:
-        for job in self._jobs:
+    def _read_usage(self, jobs: Iterable[int], now: float, samples: dict[int, JobSample]) -> None:
+        self._usage_read_at = now
+        if self._jobs:
+            self._tree.refresh()
+        for job in jobs:
             if host := self._host_use(job, now):
                 usage = self.usage(host, alone=len(self._jobs) == 1)
                 samples[job] = samples[job]._replace(usage=usage)
@@ -226,6 +238,9 @@ class LocalDevice(ABC):
                 self._host_mib[job] = usage.host_memory_mib or 0.0
                 if job in self._doubts:
                     self._doubts[job].look_elsewhere(host.pids)
+
+    def _read(self, now: float, samples: dict[int, JobSample]) -> None:
+        self._read_usage(self._jobs, now, samples)
         if (energy_j := self.energy_j(now)) is not None:
             samples |= {
                 job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
@@ -240,7 +255,7 @@ class LocalDevice(ABC):
         self._reading = self.with_memory(DeviceSample(available_mib, {}), sum(self._host_mib.values()))
 
     def _host_use(self, job: int, now: float) -> HostUse | None:
-        assignment, processes = self._jobs[job].assignment, self._jobs[job].processes()
+        assignment, processes = self._jobs[job].assignment, self._jobs[job].processes(self._tree)
         pids, cpu_s, resident_mib, largest_mib = taken_by(
             self.working_here(processes) if assignment else processes
         )

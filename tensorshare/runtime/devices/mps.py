@@ -3,17 +3,23 @@
 Only clients that are given its pipe folder use it, and no setting of the GPU is changed.
 """
 
-import hashlib
 import os
-import shutil
 import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import psutil
-
+from tensorshare.core.deferred import Deferred
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.devices import booking
+
+if TYPE_CHECKING:  # Every keeper imports this module, and only those under MPS need these.
+    import hashlib
+    import shutil
+
+    import psutil
+else:
+    hashlib, shutil, psutil = map(Deferred, ("hashlib", "shutil", "psutil"))
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"

@@ -4,11 +4,10 @@ import contextlib
 import os
 import time
 
-import psutil
-
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.mps import Mps, private_folder
+from tensorshare.runtime.devices.process_tree import own_descendants
 
 CHECK_EVERY_S = (0.5, 5.0)  # The second interval is for a job that has been slow to attach.
 _SLOW_S = 60.0
@@ -47,4 +46,4 @@ class MpsClient:
 
 
 def _descendants() -> set[int]:
-    return {process.pid for process in psutil.Process().children(recursive=True)}
+    return {process.pid for process in own_descendants()}

@@ -10,13 +10,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-import psutil
-
 from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_hook import CONTROL
 from tensorshare.runtime.devices import mps
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.devices.folder import JobFolder, Stop, exists
+from tensorshare.runtime.devices.process_tree import Process
 
 DRAIN_S = 5.0  # A job has this long to reach the end of its step.
 _POLL_S = 0.05
@@ -25,7 +23,7 @@ _MARK = "may-use-mps"
 
 def never_frozen(folder: JobFolder) -> bool:
     """Tell whether the job's keeper has found that it must not pause the job by signal."""
-    return (folder.path / _MARK).exists() or folder.mps_server.exists()
+    return exists(folder.path / _MARK) or exists(folder.mps_server)
 
 
 def ordered_stop(folder: JobFolder) -> Stop:
@@ -44,7 +42,7 @@ class MpsGuard:
     """
 
     def __init__(
-        self, folder: JobFolder, processes: Callable[[], list[psutil.Process]], env: Mapping[str, str]
+        self, folder: JobFolder, processes: Callable[[], list[Process]], env: Mapping[str, str]
     ) -> None:
         self._folder, self._processes, self._env = folder, processes, env
         self._pipes: set[Path] = set()
@@ -52,10 +50,8 @@ class MpsGuard:
 
     def may_be_client(self) -> bool:
         """Tell whether any process of the job could reach a daemon. Once true, this stays true."""
-        environments = [self._env]
-        for process in self._processes():  # A shell line may name a daemon of its own.
-            with contextlib.suppress(psutil.Error):
-                environments.append(process.environ())
+        # A shell line may name a daemon of its own.
+        environments = [self._env, *(process.environ() for process in self._processes())]
         on_gpu = (env for env in environments if env and env.get("CUDA_VISIBLE_DEVICES") != "")
         self._pipes |= {mps.pipe_folder(env) for env in on_gpu if mps.may_attach(env)}
         if self._pipes and not never_frozen(self._folder):
@@ -68,7 +64,7 @@ class MpsGuard:
         (self._folder.path / _MARK).unlink(missing_ok=True)
         self.may_be_client()
 
-    def can_freeze(self, process: psutil.Process) -> bool:
+    def can_freeze(self, process: Process) -> bool:
         """Tell whether a process may get SIGSTOP. One that has not loaded CUDA, like a shell, always may."""
         try:
             return (
@@ -86,6 +82,8 @@ class MpsGuard:
         if not self.may_be_client():
             yield
             return
+        from tensorshare.runtime.devices.reports import StepReports  # Most keepers never need this.
+
         reports, deadline = StepReports(self._folder.steps), time.monotonic() + DRAIN_S
         while self._stepping() and time.monotonic() < deadline:
             sample = reports.read(False)
@@ -117,11 +115,7 @@ class MpsGuard:
         folder = self._folder
         if folder.saved.exists() or folder.at_checkpoint.exists():  # The job is waiting to be ended.
             return False
-        for process in self._processes():
-            with contextlib.suppress(psutil.Error):
-                if (folder.steps / str(process.pid)).exists() and process.status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return False
+        return any((folder.steps / str(each.pid)).exists() and each.is_alive() for each in self._processes())
 
     def _pause_for(self, seconds: float, from_step: int = 0) -> None:
         with contextlib.suppress(OSError):  # The lab may have been deleted.

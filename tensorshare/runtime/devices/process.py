@@ -19,9 +19,10 @@ from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime.devices import ranks
-from tensorshare.runtime.devices.folder import JobFolder, Stop
+from tensorshare.runtime.devices.folder import JobFolder, Stop, exists
 from tensorshare.runtime.devices.lifeline import CUT_OFF
 from tensorshare.runtime.devices.mps_guard import MpsGuard, never_frozen
+from tensorshare.runtime.devices.process_tree import Process, ProcessTree
 from tensorshare.runtime.devices.reports import StepReports
 from tensorshare.runtime.devices.service_link import ServiceLink
 from tensorshare.runtime.environment import helper_environment
@@ -57,6 +58,7 @@ class JobProcess:
         self._suspend_asked_at = math.inf
         self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
         self._unleased = False  # True once the job has been found on a cluster with no keeper.
+        self._processes: dict[Process, psutil.Process] = {}
 
     def start(
         self,
@@ -108,6 +110,7 @@ class JobProcess:
                 self._keeper = subprocess.Popen(
                     [
                         sys.executable,
+                        "-S",  # The environment has the whole path, and `site` may import anything.
                         "-m",
                         "tensorshare.runtime.devices.keeper",
                         folder.path,
@@ -170,16 +173,14 @@ class JobProcess:
             self._nudge()
 
     def _nudge(self) -> None:
-        if keeper := self._find_keeper():
-            _signal([keeper], signal.SIGURG)  # This is harmless to a keeper that is still starting.
+        if keeper := self._keeper_pid():
+            Process.of(keeper).send_signal(signal.SIGURG)  # This is harmless to a keeper that is starting.
 
-    def _find_keeper(self) -> psutil.Process | None:
-        with contextlib.suppress(psutil.Error):
-            if self._keeper is not None and self._keeper.poll() is None:
-                return psutil.Process(self._keeper.pid)
-            if (pid := _detached_keeper(self._folder)) and _keeper_alive(self._folder):
-                return psutil.Process(pid)
-        return None
+    def _keeper_pid(self) -> int | None:
+        if self._keeper is not None and self._keeper.poll() is None:
+            return self._keeper.pid
+        pid = _detached_keeper(self._folder)
+        return pid if pid and _keeper_alive(self._folder) else None
 
     def poll(self, now: float, detailed: bool) -> JobSample:
         """Return the job's sample, and renew its pause if it has one. `detailed` adds when steps ended."""
@@ -193,7 +194,7 @@ class JobProcess:
             steps_before=offer.get("steps"),
             save_s=offer.get("save_s"),
         )
-        self._sample = sample = self._since_waking(sample) if self._folder.woken.exists() else sample
+        self._sample = sample = self._since_waking(sample) if exists(self._folder.woken) else sample
         standing_still = sample.standing_still or self._frozen
         if self._paused_at is not None:
             self._steer(now)
@@ -252,17 +253,20 @@ class JobProcess:
 
     def _end_orphans(self) -> None:
         """End the job in its dead keeper's place. Under MPS that can take seconds, too long for a poll."""
-        guard = MpsGuard(self._folder, self._marked, {})
+        guard = MpsGuard(self._folder, lambda: [Process.of(each.pid) for each in self._marked()], {})
         with guard.between_steps():
             guard.terminate()
             _signal(self._marked(), signal.SIGKILL)
 
-    def processes(self) -> list[psutil.Process]:
+    def processes(self, tree: ProcessTree) -> list[psutil.Process]:
         """List the job's processes: its keeper's descendants, or else those marked by their environment."""
-        with contextlib.suppress(psutil.Error):
-            if keeper := self._find_keeper():
-                return keeper.children(recursive=True)
-        return self._marked()
+        if not (keeper := self._keeper_pid()):
+            return self._marked()
+        known, self._processes = self._processes, {}
+        for process in tree.descendants(keeper):
+            with contextlib.suppress(psutil.Error):
+                self._processes[process] = known.get(process) or psutil.Process(process.pid)
+        return list(self._processes.values())
 
     def _marked(self) -> list[psutil.Process]:
         return marked_processes([self._folder])[0]
@@ -288,7 +292,7 @@ def condition_of(folder: JobFolder) -> JobCondition:
 
 
 def _parked(folder: JobFolder) -> bool:
-    return folder.parked.exists() and folder.leave.exists() and _keeper_alive(folder)
+    return exists(folder.parked) and folder.leave.exists() and _keeper_alive(folder)
 
 
 def _detached_keeper(folder: JobFolder) -> int | None:

@@ -1,13 +1,15 @@
 """The variables that tell a job's processes on one machine who they are, as torchrun would."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tensorshare.core.device import RankAssignment
 from tensorshare.hook._tensorshare_hook import CORES_VARIABLE, ROLE_VARIABLE
 
+if TYPE_CHECKING:  # Keepers import this module, and must stay small.
+    from tensorshare.core.device import RankAssignment
 
-def described(assignment: RankAssignment) -> dict[str, Any]:
+
+def described(assignment: "RankAssignment") -> dict[str, Any]:
     """Describe a rank assignment as JSON data, which a job's first device on a machine gives its keeper."""
     machines = list(dict.fromkeys(info.machine for info in assignment.devices))
     return {

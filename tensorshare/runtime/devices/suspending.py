@@ -3,21 +3,20 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import time
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import psutil
+from typing import TYPE_CHECKING, Any
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.records import SuspendMethod
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
 from tensorshare.runtime.devices.cuda_checkpoint import CudaCheckpoint
-from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.devices.folder import JobFolder, Launch, exists
 from tensorshare.runtime.devices.mps_guard import MpsGuard, ordered_stop
+from tensorshare.runtime.devices.process_tree import Process, ProcessTree, own_descendants
+
+if TYPE_CHECKING:  # Keepers import this module, and must stay small.
+    from tensorshare.core.records import SuspendMethod
 
 RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
 LEAST_DRIVER = 550  # This is the oldest driver that cuda-checkpoint supports.
@@ -34,7 +33,7 @@ def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: M
     """Choose how a keeper suspends its job: by signal, by cuda-checkpoint, or only through `Checkpoint`."""
     if launch.suspend not in (None, "never"):
         return BySignal(folder, launch, guard)
-    tool = shutil.which("cuda-checkpoint", path=launch.env.get("PATH"))
+    tool = _find_program("cuda-checkpoint", launch.env)
     driver = int(setup["driver"].partition(".")[0] or 0)
     if (
         tool
@@ -45,6 +44,11 @@ def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: M
         program = CudaCheckpoint(tool, driver, launch.env, lambda: bool(ordered_stop(folder)))
         return ByCudaCheckpoint(folder, launch, guard, program, setup["booking"])
     return Suspender(folder, launch)
+
+
+def _find_program(name: str, env: dict[str, str]) -> str | None:
+    paths = (Path(folder, name) for folder in os.get_exec_path(env))
+    return next((str(path) for path in paths if os.access(path, os.X_OK) and path.is_file()), None)
 
 
 class Suspender:
@@ -59,6 +63,7 @@ class Suspender:
     def __init__(self, folder: JobFolder, launch: Launch) -> None:
         self._folder, self._launch = folder, launch
         self.under_way = False
+        self._tree = ProcessTree()
 
     def environment(self) -> dict[str, str]:
         """Return the variables that the job needs for this suspend method."""
@@ -66,10 +71,10 @@ class Suspender:
 
     def ready_to_end(self) -> bool:
         """Advance any suspension, and tell whether to end the job now. The keeper calls this at each turn."""
-        self.under_way = self._folder.leave.exists()
-        return self._folder.saved.exists()
+        self.under_way = exists(self._folder.leave)
+        return exists(self._folder.saved)
 
-    def finish(self) -> SuspendMethod:
+    def finish(self) -> "SuspendMethod":
         """Return the method by which the job was suspended, or "", once all of its processes are gone.
 
         After a suspension, this also writes the launch for the job's next start.
@@ -77,19 +82,19 @@ class Suspender:
         if suspend_method := self._suspended_by():
             env = self._launch.env
             restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
-            self._folder.write_launch(replace(self._launch, env=env | {RESTARTS_VARIABLE: restarts}))
+            self._folder.write_launch(self._launch.replace(env=env | {RESTARTS_VARIABLE: restarts}))
         return suspend_method
 
-    def _suspended_by(self) -> SuspendMethod:
+    def _suspended_by(self) -> "SuspendMethod":
         # A job that was killed while it saved for a suspension goes on from the checkpoint before.
         saving = self._folder.leave.exists() and self._folder.read_offer().get("saving")
         return "checkpoint" if saving or self._folder.saved.exists() else ""
 
-    def _stepping(self) -> list[psutil.Process]:
+    def _stepping(self) -> list[Process]:
         steps = self._folder.steps
-        return [p for p in psutil.Process().children(recursive=True) if (steps / str(p.pid)).exists()]
+        return [p for p in self._tree.refresh().descendants(os.getpid()) if exists(steps / str(p.pid))]
 
-    def _offer(self, suspend_method: SuspendMethod) -> None:
+    def _offer(self, suspend_method: "SuspendMethod") -> None:
         if suspend_method != self._folder.read_suspend_method():
             with contextlib.suppress(OSError):  # The disk may be full.
                 self._folder.suspend_method.write_text(suspend_method)
@@ -102,7 +107,7 @@ class BySignal(Suspender):
         super().__init__(folder, launch)
         self._guard, self._slurm = guard, launch.suspend == "slurm"
         self._signal = signal.Signals["SIGUSR1" if self._slurm else str(launch.suspend)]
-        self._signalled: list[psutil.Process] = []
+        self._signalled: list[Process] = []
 
     def environment(self) -> dict[str, str]:
         """Under suspend="slurm", write a stand-in for scontrol, and return variables that imitate Slurm's."""
@@ -122,7 +127,7 @@ class BySignal(Suspender):
 
     def ready_to_end(self) -> bool:
         """Send the signal on request. Tell whether the job has saved, or all that got it have exited."""
-        if super().ready_to_end() or (self._signalled and not any(map(alive, self._signalled))):
+        if super().ready_to_end() or (self._signalled and not any(map(Process.is_alive, self._signalled))):
             return True
         if not self._signalled and not self._folder.offer.exists():
             targets = self._targets()
@@ -132,31 +137,28 @@ class BySignal(Suspender):
                     self._send(targets)
         return False
 
-    def _targets(self) -> list[psutil.Process]:
+    def _targets(self) -> list[Process]:
         """Return the processes to signal. Each must catch the signal, since any other would die unsaved."""
         stepping = self._stepping()
         if catching := [process for process in stepping if _catches(process, self._signal)]:
             return catching
         # Otherwise the command itself gets it, as a batch script with a trap or a script that shows no steps.
         # A worker, such as a loader's, never does.
-        job = psutil.Process().children()
+        job = self._tree.children(os.getpid())
         return [process for process in job if _catches(process, self._signal)][:1]
 
-    def _send(self, targets: list[psutil.Process]) -> None:
-        ours = set(psutil.Process().children(recursive=True))
-        for process in targets:
-            with contextlib.suppress(psutil.Error):
-                # Parents are stopped first, or the shell of `train && evaluate` would take the exit for the
-                # end of training.
-                for parent in ours.intersection(process.parents()).difference(targets):
-                    if self._guard.can_freeze(parent):
-                        parent.suspend()
-                process.send_signal(self._signal)
-                self._signalled.append(process)
+    def _send(self, targets: list[Process]) -> None:
+        # Parents are stopped first, or the shell of `train && evaluate` would take the exit for the end of
+        # training.
+        for process in self._tree.descendants(os.getpid()):
+            is_parent = not set(targets).isdisjoint(self._tree.descendants(process.pid))
+            if is_parent and process not in targets and self._guard.can_freeze(process):
+                process.send_signal(signal.SIGSTOP)
+        self._signalled += [process for process in targets if process.send_signal(self._signal)]
         if not self._signalled:
             self._folder.leave.unlink(missing_ok=True)
 
-    def _suspended_by(self) -> SuspendMethod:
+    def _suspended_by(self) -> "SuspendMethod":
         if self._folder.offer.exists():
             return super()._suspended_by()
         return "signal" if self._signalled or self._folder.saved.exists() else ""
@@ -173,8 +175,8 @@ class ByCudaCheckpoint(Suspender):
     ) -> None:
         super().__init__(folder, launch)
         self._guard, self._tool, self._booking = guard, tool, booking
-        self._parked: psutil.Process | None = None
-        self._failed: psutil.Process | None = None  # Its checkpoint failed, so no other is tried.
+        self._parked: Process | None = None
+        self._failed: Process | None = None  # Its checkpoint failed, so no other is tried.
         self._undo_at, self._undo_every_s = 0.0, _UNDO_EVERY_S[0]
 
     def ready_to_end(self) -> bool:
@@ -194,7 +196,7 @@ class ByCudaCheckpoint(Suspender):
             self._park(stepping[0])
         return False
 
-    def _park(self, process: psutil.Process) -> None:
+    def _park(self, process: Process) -> None:
         try:
             self._tool.checkpoint(process.pid)
         except DeviceError as error:
@@ -210,7 +212,7 @@ class ByCudaCheckpoint(Suspender):
             self._booking = None
         self._folder.parked.touch()
 
-    def _wake(self, process: psutil.Process) -> bool:
+    def _wake(self, process: Process) -> bool:
         """Continue a parked job, restore its GPU state, and tell whether it can go on."""
         _signal_all(signal.SIGCONT)
         self._parked = None
@@ -222,12 +224,12 @@ class ByCudaCheckpoint(Suspender):
             return False
         return True
 
-    def _undo(self, process: psutil.Process) -> bool:
+    def _undo(self, process: Process) -> bool:
         """Reverse a failed checkpoint, and tell whether the job can go on.
 
         The driver may finish a checkpoint late, so this is repeated at growing intervals.
         """
-        if time.monotonic() < self._undo_at or not alive(process):
+        if time.monotonic() < self._undo_at or not process.is_alive():
             return True
         try:
             if self._tool.undo(process.pid) == "failed":
@@ -248,20 +250,11 @@ def say(message: str) -> None:
 
 
 def _signal_all(number: int) -> None:
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
+    for process in own_descendants():
+        process.send_signal(number)
 
 
-def alive(process: psutil.Process) -> bool:
-    """Tell whether a process still runs. A zombie does not."""
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-def _catches(process: psutil.Process, number: int) -> bool:
+def _catches(process: Process, number: int) -> bool:
     try:
         caught = re.search(r"^SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(), re.MULTILINE)
     except OSError:
