@@ -19,6 +19,7 @@ from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.api.run import Run, submit
+from tensorshare.api.siblings import with_shared_profiles
 from tensorshare.core.arguments import check_flag, check_positive, listed
 from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import DeviceError, InputError
@@ -192,7 +193,7 @@ class Lab:
         Example:
             >>> lab.profiles(jobs).to_frame()
         """
-        return Profiles(self._stored_profiles(as_batch(jobs)))
+        return Profiles(self._stored_profiles(self._as_sweeps(as_batch(jobs))))
 
     def measure_pairs(
         self,
@@ -263,7 +264,7 @@ class Lab:
             >>> estimates = lab.predict(jobs)
             >>> estimates.to_frame()[["job", "partner", "slowdown", "upper", "source"]]
         """
-        return self._planner(_comparable_batch(jobs), self._device(device)).estimates()
+        return self._planner(self._as_sweeps(_comparable_batch(jobs)), self._device(device)).estimates()
 
     def select_pairs(
         self, jobs: Jobs, *, pin: NamedPairs = (), forbid: NamedPairs = (), device: str | None = None
@@ -285,7 +286,7 @@ class Lab:
             >>> lab.select_pairs(jobs).pairs
             >>> lab.select_pairs(jobs, forbid=[(jobs[0], jobs[1])])
         """
-        batch = with_lengths(self._store, _comparable_batch(jobs))
+        batch = with_lengths(self._store, self._as_sweeps(_comparable_batch(jobs)))
         return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
 
     def forecast(
@@ -311,7 +312,7 @@ class Lab:
         """
         from tensorshare.simulation.forecast import forecast
 
-        batch, info = with_lengths(self._store, as_batch(jobs)), self._device(device)
+        batch, info = with_lengths(self._store, self._as_sweeps(as_batch(jobs))), self._device(device)
         _refuse_services(batch, "forecast")
         policies = listed("policy", policy)
         for each in policies:
@@ -491,6 +492,7 @@ class Lab:
         if (core := next((d for d in self._devices if d.core is not None), None)) is not None:
             for job in (job for job in batch if job.objective and job.objective.mps):
                 raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
+        batch = self._as_sweeps(batch)
         workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
         modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
         may_meet = len(batch) + self._store.open_count() > 1
@@ -499,6 +501,9 @@ class Lab:
         ):
             estimates |= self._learned_of(info, modelled).learned
         return with_lengths(self._store, batch), estimates
+
+    def _as_sweeps(self, batch: list[Job]) -> list[Job]:
+        return with_shared_profiles(self._store, self._devices_by_kind(), batch)
 
     def _stored_profiles(self, batch: list[Job]) -> list[tuple[str, Profile]]:
         predictor, kinds = self._store.predictor(), self._devices_by_kind()

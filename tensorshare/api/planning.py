@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import combinations, permutations
 
 from tensorshare.api.results.pairs import LIMITS, Pairs
 from tensorshare.core.batch_checks import ancestors
 from tensorshare.core.errors import InputError
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, with_learned_steps
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
@@ -25,7 +24,7 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
     """Return the batch, with `steps` filled in from earlier runs for the jobs that have none.
 
     Such a job gets the fewest steps of its workload's last three runs, if those agree. A single run counts
-    only if it had the same command, since the next job of a sweep may well be shorter.
+    only if it had the same command, folder and `env`, since the next job of a sweep may well be shorter.
     """
     earlier = {key: store.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}}
 
@@ -34,8 +33,9 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
         steps = [count for _, count in runs]
         if not runs or not 0 < max(steps) <= MOST_LENGTH_RATIO * min(steps):
             return job
-        same = runs[0][0] == (job.cmd if isinstance(job.cmd, str) else list(job.cmd))
-        return replace(job, steps=min(steps)) if same or len(runs) > 1 else job
+        # A run with no digest is an earlier release's. Its key was that digest, unless it had a `workload`.
+        same = (runs[0][0] or job.profile_key) == job.digest
+        return with_learned_steps(job, min(steps)) if same or len(runs) > 1 else job
 
     return [learned(job) for job in batch]
 

@@ -8,7 +8,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from signal import Signals
@@ -89,6 +89,7 @@ class Job:
     objective: Objective | None
     workers: int
     spawns: bool
+    steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
 
     def __init__(
         self,
@@ -170,8 +171,24 @@ class Job:
         """
         if self.workload is not None:
             return on_workers(self.workload, self.workers)
-        identity = json.dumps([self.cmd, str(self.cwd), sorted(self.env.items())])
-        return on_workers("sha256:" + hashlib.sha256(identity.encode()).hexdigest()[:20], self.workers)
+        return on_workers(self.digest, self.workers)
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of the command, folder and `env`. It can be stored, though `env` may be secret."""
+        return digest_of([self.cmd, str(self.cwd), sorted(self.env.items())])
+
+
+def with_learned_steps(job: Job, steps: int) -> Job:
+    """Return a copy of a job, with `steps` that are marked as learned from earlier runs and not declared."""
+    learned = replace(job, steps=steps)
+    vars(learned)["steps_learned"] = True
+    return learned
+
+
+def digest_of(value: object) -> str:
+    """Return a short digest of some JSON data."""
+    return "sha256:" + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20]
 
 
 def on_workers(workload: str, workers: int) -> str:

@@ -72,6 +72,7 @@ class Task:
         spawns: True if the job starts its own ranks, which it can do on one machine only.
         resume_state: The job's progress so far, while it is suspended.
         objective: The latency objective, if the job is a service.
+        steps_learned: True if `steps` comes from earlier runs and was not declared, so it may be wrong.
     """
 
     id: int
@@ -93,6 +94,7 @@ class Task:
     spawns: bool = False
     resume_state: ResumeState | None = None
     objective: Objective | None = None
+    steps_learned: bool = False
 
     @property
     def steps_left(self) -> int | None:

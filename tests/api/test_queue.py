@@ -133,6 +133,24 @@ def test_a_length_is_learned_from_runs_that_agree(lab):
     assert rows(other[1]).steps.isna().other  # one run of another command says nothing
 
 
+def test_a_learned_length_is_marked_and_needs_the_same_env(lab):
+    def job(token, **options):
+        code = "import tensorshare as ts; ts.step(); ts.step()"
+        return python(code, workload="same", env={"TOKEN": token}, **options)
+
+    def tell(view):
+        raise ValueError([(task.steps, task.steps_learned) for task in view.waiting])
+
+    def seen(job):
+        return rows(lab.run(job, tell).wait()).error.job
+
+    lab.run(job("first secret"), "dedicated").wait()
+    assert "[(2, True)]" in seen(job("first secret"))
+    assert "[(None, False)]" in seen(job("second secret"))
+    assert "[(2, False)]" in seen(job("first secret", steps=2))
+    assert "first secret" not in "".join(lab._store._db.iterdump())
+
+
 def test_a_sweep_shares_one_profile_but_for_the_parameters_that_change_it():
     grid = {"lr": [0.1, 0.01], "batch": (32, 64), "seed": 1}
     jobs = ts.sweep("python a.py --rate={lr} ${lr}", grid, profile_by="batch", name="net", steps=9)

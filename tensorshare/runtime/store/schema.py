@@ -1,9 +1,14 @@
 """The store's tables. Changing them takes a new VERSION and a migration from every released one."""
 
 VERSION = 2
-# The statements that lead from each earlier version to the next. Version 2 adds only optional keys to the
+# The statements that lead from each earlier version to the next. Version 2 also adds optional keys to the
 # JSON of statuses, memos and profiles, which a reader of version 1 would stumble over.
-MIGRATIONS: dict[int, tuple[str, ...]] = {1: ()}
+MIGRATIONS: dict[int, tuple[str, ...]] = {
+    1: (
+        "ALTER TABLE jobs ADD COLUMN steps_learned INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE jobs ADD COLUMN digest TEXT",
+    )
+}
 # This SQL condition selects the open jobs, which are those that have not ended.
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
@@ -38,7 +43,9 @@ TABLES = (
         state TEXT NOT NULL DEFAULT 'queued',  -- from here on, set by the supervisor alone
         status TEXT NOT NULL DEFAULT '{}',  -- JSON Status, less its state
         history TEXT,                -- JSON History, from when it first has a partner
-        memo TEXT                    -- JSON: what a new supervisor needs of a running job
+        memo TEXT,                   -- JSON: what a new supervisor needs of a running job
+        steps_learned INTEGER NOT NULL DEFAULT 0,  -- These two are the client's again.
+        digest TEXT                  -- of the command, cwd and env; NULL in a row from version 1
     )""",
     "CREATE INDEX jobs_by_run ON jobs (run, name)",
     "CREATE INDEX jobs_by_workload ON jobs (workload, state)",

@@ -17,7 +17,7 @@ from tensorshare.runtime.store.schema import OPEN
 from tensorshare.scheduling.engine.tracker import Tracker
 
 # These columns are the same in each attempt of a job.
-_GIVEN = "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart"
+_GIVEN = "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart, steps_learned, digest"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class JobRow:
     """One attempt of a job as the store keeps it. A retry is a new row under the same name.
 
     Attributes:
+        steps_learned: True if `steps` comes from earlier runs and was not declared.
         pinned: The name of the job that this one is to start beside.
         submitted_at: When this attempt was queued, in Unix time.
         cancel: True if a user has asked to cancel the job.
@@ -60,6 +61,7 @@ class JobRow:
     workload: str
     max_slowdown: float
     steps: int | None
+    steps_learned: bool
     pinned: str | None
     submitted_at: float
     attempt: int
@@ -114,11 +116,13 @@ class Store(MeasurementStore):
             self._rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
         self._rows(
             f"INSERT INTO jobs ({_GIVEN}, pinned, options, submitted_at, attempt) "
-            "VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            "VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
             *(
                 json.dumps(list(job.env)),
                 json.dumps(sorted(apart)),
+                job.steps_learned,
+                job.digest,
                 pinned,
                 to_json(options_of(job)),
                 at,
@@ -140,25 +144,29 @@ class Store(MeasurementStore):
     def described(self, job: int) -> tuple[Job, list[str]]:
         """Return a job as it was given, and the names in its `env`. The values are never stored."""
         [(command, name, limit, steps, workload, cwd, family, options, env_names)] = self._rows(
-            "SELECT command, jobs.name, max_slowdown, steps, workload, cwd, family, options, env_names "
-            "FROM jobs JOIN workloads USING (workload) WHERE id = ?",
+            "SELECT command, jobs.name, max_slowdown, CASE WHEN NOT steps_learned THEN steps END, workload, "
+            "cwd, family, options, env_names FROM jobs JOIN workloads USING (workload) WHERE id = ?",
             job,
         )
         given = Job(json.loads(command), name, limit, steps, workload, cwd, None, family, **_options(options))
         return given, json.loads(env_names)
 
-    def lengths(self, workload: str, most: int) -> list[tuple[Any, int]]:
-        """Return the command and the number of steps of a workload's latest `most` jobs, newest first.
+    def lengths(self, workload: str, most: int) -> list[tuple[str | None, int]]:
+        """Return the `Job.digest` and the number of steps of a workload's latest `most` jobs, newest first.
 
         Only jobs of real runs count, and only those that ended as done with no doubt on their measurements.
+        A job that an earlier release queued has no digest if it had an `env`.
         """
         rows = self._rows(
-            "SELECT command, json_extract(status, '$.steps_done') FROM jobs JOIN runs ON runs.id = run "
-            "WHERE workload = ? AND state = 'done' AND dry_run IS NULL "
+            "SELECT digest, command, cwd, env_names, json_extract(status, '$.steps_done') "
+            "FROM jobs JOIN runs ON runs.id = run WHERE workload = ? AND state = 'done' AND dry_run IS NULL "
             "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",
             *(workload, most),
         )
-        return [(json.loads(command), steps) for command, steps in rows]
+        return [
+            (digest or (Job(json.loads(command), cwd=cwd).digest if env_names == "[]" else None), steps)
+            for digest, command, cwd, env_names, steps in rows
+        ]
 
     def run_ids(self) -> list[int]:
         """Return the ids of all runs but dry runs, oldest first."""
@@ -222,8 +230,8 @@ class Store(MeasurementStore):
 
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
         rows = self._rows(
-            "SELECT id, run, name, workload, max_slowdown, steps, pinned, submitted_at, attempt, cancel, "
-            "hold, move_to, apart, options, state, status, memo, history "
+            "SELECT id, run, name, workload, max_slowdown, steps, steps_learned, pinned, submitted_at, "
+            "attempt, cancel, hold, move_to, apart, options, state, status, memo, history "
             f"FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )

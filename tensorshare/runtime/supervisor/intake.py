@@ -104,6 +104,7 @@ class Intake:
             dry_run=run.dry_run,
             pinned=pinned,
             apart=row.apart,
+            steps_learned=bool(row.steps_learned),
             **{
                 name: row.options[name]
                 for name in ("alone", "priority", "time_limit_s", "objective", "owner", "workers", "spawns")
