@@ -40,10 +40,13 @@ class ByRun:
             [task] = self._lines_seen.values()
             if len(task.devices) == len(view.by_address) and task.ruled_by not in self.failures:
                 return self._ask(task.ruled_by, view)
-        plan: Plan = {}
-        claimed: set[str] = set()  # An earlier queue wants these devices, so they are left to drain.
+        # The claimed devices are kept for a job, or wanted by an earlier queue and so left to drain.
+        returning, claimed = self._reclaim(view)
+        plan = dict(returning)
         unasked = {job.task.ruled_by for device in view.devices for job in device.jobs}
         for name, waiting in view.waiting.lines():
+            if any(map(waiting.get, returning)):
+                waiting = Queue(task for task in waiting if task.id not in returning)
             if name in self.failures or waiting.addresses <= claimed:
                 continue
             unasked.discard(name)
@@ -54,6 +57,18 @@ class ByRun:
         for name in sorted(unasked - self.failures.keys()):
             plan |= self._ask(name, _part_of(view, name, Queue(), claimed))
         return plan
+
+    def _reclaim(self, view: ClusterView) -> tuple[Plan, set[str]]:
+        """Start the jobs for which a policy has kept a device, and return also the idle devices so taken.
+
+        A job that was suspended within its limit was promised its device, so it goes before any priority.
+        """
+        plan, kept = Plan(), set[str]()
+        for policy in self._asked.values():
+            if reclaim := getattr(policy, "reclaim", None):
+                starts, addresses = reclaim(view)
+                plan, kept = plan | starts, kept | addresses
+        return plan, kept
 
     def _ask(self, name: str, view: ClusterView) -> Plan:
         try:

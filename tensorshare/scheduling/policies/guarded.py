@@ -17,6 +17,7 @@ class Guarded:
     def __init__(self) -> None:
         self._admission = Admission()
         self._moves = Moves()
+        self.reclaim = self._moves.reclaim  # `ByRun` calls this before it serves any priority.
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the plan for this moment."""

@@ -25,6 +25,20 @@ class Moves:
         # By job id, this has the device that is kept for each job that was suspended here.
         self._homes: dict[int, str] = {}
         self._borrowers: dict[str, int] = {}  # By address, this has the job that borrows a kept device first.
+        self._reclaimed_at: float | None = None
+
+    def reclaim(self, view: ClusterView) -> tuple[Plan, set[str]]:
+        """Return the jobs that start on kept devices, and the idle devices on which no other job may start.
+
+        This takes the view of the whole cluster. Call it first if `decide` is to see only a part of the
+        queue, in which a job that is away may be missing.
+        """
+        self._reclaimed_at = view.now
+        if not self._homes:
+            return {}, set()
+        idle = [address for address, device in view.by_address.items() if not device.jobs]
+        starts = self._bring_back(view, idle)
+        return starts, {*self._homes.values(), *(to.device for to in starts.values())}.intersection(idle)
 
     def decide(self, view: ClusterView) -> tuple[Plan, Plan, set[str]]:
         """Return the jobs to start, the jobs to suspend, and the devices on which no other job may start."""
@@ -36,7 +50,7 @@ class Moves:
         if not (self._movable or self._homes):
             return {}, {}, set()
         idle = [address for address, device in view.by_address.items() if not device.jobs]
-        starts = self._bring_back(view, idle)
+        starts = {} if view.now == self._reclaimed_at else self._bring_back(view, idle)
         kept = {*self._homes.values(), *(to.device for to in starts.values())}
         idle, suspensions = [address for address in idle if address not in kept], Plan()
         devices = [d for a, d in view.by_address.items() if a in self._movable and a not in kept]
