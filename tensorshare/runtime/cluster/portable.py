@@ -6,7 +6,6 @@ Each machine makes its own launch from that form, with its own environment and P
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tensorshare.core.errors import InputError
@@ -74,4 +73,4 @@ def unpacked(launch: Launch, node_folder: Path, meeting: Mapping[str, str]) -> L
     if not isinstance(given["cmd"], str):
         given["cmd"] = [here(word) for word in given["cmd"]]
     made = prepare(Job(**given, cwd=cwd, env=launch.env, suspend=launch.suspend), portable["dry_run"])
-    return replace(made, env={**made.env, **meeting, RESTARTS_VARIABLE: str(portable["restarts"])})
+    return made.replace(env={**made.env, **meeting, RESTARTS_VARIABLE: str(portable["restarts"])})
