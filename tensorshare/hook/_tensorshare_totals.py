@@ -151,9 +151,9 @@ class _LightningFit(_Loop):
         per_epoch = trainer.num_training_batches
         if (trainer.max_epochs or 0) > 0 and per_epoch != _ENDLESS:
             taken, seen = progress.steps - self.steps_before, batches.total.ready - self._batches_before
-            # Under manual optimization, a batch may have several steps.
+            # Under manual optimization, a batch may have several steps. The latest batch is not over.
             several = taken > seen > 0
-            per_batch = _ceil(taken / seen) if several else 1 / trainer.accumulate_grad_batches
+            per_batch = taken / max(1, seen - 1) if several else 1 / trainer.accumulate_grad_batches
             later_epochs = trainer.max_epochs - trainer.current_epoch - 1
             bounds.append(
                 (_ceil(seen * per_batch) if several else taken)
@@ -171,10 +171,10 @@ class _TrainerRun(_Loop):
         self._state, self._updates_before = state, state.global_step
 
     def length(self, inner: list[_Loop]) -> int | None:
+        taken, updates = progress.steps - self.steps_before, self._state.global_step - self._updates_before
         # A subclass may take several steps for each update. The update that is under way is not counted yet.
-        updates = self._state.global_step - self._updates_before + 1
-        per_update = max(1, _ceil((progress.steps - self.steps_before) / updates))
-        return int(self._state.max_steps - self._updates_before) * per_update
+        per_update = taken / max(1, updates) if taken > updates + 1 else 1
+        return _ceil((self._state.max_steps - self._updates_before) * per_update)
 
 
 class Progress:

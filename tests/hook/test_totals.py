@@ -1,6 +1,7 @@
 """A job's total of steps is read from its progress bars. test_real_scripts.py covers the frameworks."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -11,10 +12,11 @@ from helpers import TESTS, until
 
 import tensorshare as ts
 from tensorshare.core.queue import Task
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, REPORT, TOTAL, TOTAL_AT
 from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
 from tensorshare.runtime.devices.folder import JobFolder, Stop
 from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.devices.process import JobProcess
 
 # For each loop in scripts/bars.py, this has each total that is reported, and for how many steps in a row.
 TOTALS = {
@@ -46,6 +48,20 @@ def test_totals_are_read_from_bars(tmp_path):
     output = subprocess.check_output(launch.argv, env=launch.env | {FOLDER_VARIABLE: str(tmp_path)})
     assert dict(map(json.loads, output.splitlines())) == TOTALS
     assert not folder.remarks.exists()
+
+
+def test_any_rank_may_give_the_total_and_a_woken_job_counts_from_its_segment(tmp_path):
+    folder = JobFolder(tmp_path)
+    folder.steps.mkdir()
+    for rank, pid in enumerate((os.getpid(), os.getppid())):
+        (folder.steps / str(pid)).write_bytes(REPORT.pack(30, 1 + rank, 9, False, 0, rank, 2, -1))
+    job = JobProcess(folder)
+    assert job.poll(10, False).total_steps is None  # An earlier release's hook writes no more than this.
+    with (folder.steps / str(os.getppid())).open("r+b") as report:
+        os.pwrite(report.fileno(), TOTAL.pack(100), TOTAL_AT)
+    assert job.poll(10, False).total_steps == 100
+    folder.woken.write_text("[20, 5]")
+    assert job.poll(10, False).total_steps == 80
 
 
 @pytest.mark.parametrize(("first", "total"), [("range", 103), ("trange", None)])
