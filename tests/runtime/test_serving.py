@@ -96,7 +96,8 @@ def test_an_objective_missed_alone_is_reported_and_keeps_trainers_out(lab, serve
     run = lab.run([server.job(), trainer(lab)])
     until(lambda: "cannot be met even alone" in str(run))
     assert run.status().services().unattainable[0]
-    assert "api misses its objective even alone" in run.status().holds[0]
+    # The reason may be another until the service's memory has first been read.
+    until(lambda: "api misses its objective even alone" in " ".join(run.status().holds))
     assert rows(run).state["trainer"] == "queued"
 
 
