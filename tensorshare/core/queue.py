@@ -86,6 +86,7 @@ class Task:
         spawns: True if the job starts its own ranks, which it can do on one machine only.
         resume_state: The job's progress so far, while it is suspended.
         objective: The latency objective, if the job is a service.
+        steps_learned: True if `steps` comes from earlier runs and was not declared, so it may be wrong.
         max_jobs_per_device: The size of the largest group that the job may be in.
     """
 

@@ -26,7 +26,6 @@ from tensorshare.core.records import (
 )
 from tensorshare.core.serving import ServiceView
 
-MAX_JOBS_PER_DEVICE = 2
 TICK_S = 0.1  # The supervisor polls this often while there is a pair to guard.
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from tensorshare.core.device import DeviceSample, Usage
 from tensorshare.core.errors import DeviceError
+from tensorshare.core.queue import PAIR
 from tensorshare.core.records import DeviceInfo, Occupancy
-from tensorshare.core.scheduling import MAX_JOBS_PER_DEVICE
 from tensorshare.runtime.devices import cards, mps, nvml
 from tensorshare.runtime.devices.gpm import SmActivity
 from tensorshare.runtime.devices.host import MIB, Ours, host_free_mib, host_memory, usable_cores
@@ -60,10 +60,8 @@ class GpuDevice(LocalDevice):
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return defaults for the job's threads and CUDA's device order, and the override for its card."""
-        # A job gets as many threads alone as paired, or its profile would not describe the run.
-        defaults = {
-            "OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (MAX_JOBS_PER_DEVICE * self._gpu_count)))
-        }
+        # A job gets as many threads alone as in any group, or its profile would not describe the run.
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (PAIR * self._gpu_count)))}
         if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
@@ -87,10 +85,10 @@ class GpuDevice(LocalDevice):
         return sample._replace(others_mib=others_mib, host_mib=host_free_mib() + our_host_mib)
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
-        """Return a job's use of the card. Its busy share is known only while it is alone there."""
-        # The counters are the whole card's, so they describe a job only while that has no partner.
+        """Return a job's use of the card. Its busy share is known only while no other job runs there."""
+        # The counters are the whole card's, so they describe a job only while its partners stand still.
         busy_share, busy_note = self._busy_share(host) if alone else (None, "")
-        memory_mib, memory_note = self._memory(host, alone)
+        memory_mib, memory_note = self._memory(host, alone and len(self._jobs) <= 1)
         host_share, note = host.cores / usable_cores(), "; ".join(filter(None, [busy_note, memory_note]))
         return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
 

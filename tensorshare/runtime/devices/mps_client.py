@@ -5,11 +5,10 @@ import os
 import time
 from collections.abc import Iterator
 
-import psutil
-
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.mps import Mps, private_folder
+from tensorshare.runtime.devices.process_tree import own_descendants
 
 # Each check runs the control program, and dozens of jobs may be starting at once. The second interval is for
 # a job that has been slow to attach.
@@ -84,4 +83,4 @@ def _locked(daemon: Mps, suffix: str, operation: int) -> Iterator[None]:
 
 
 def _descendants() -> set[int]:
-    return {process.pid for process in psutil.Process().children(recursive=True)}
+    return {process.pid for process in own_descendants()}

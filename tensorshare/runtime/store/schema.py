@@ -2,6 +2,8 @@
 
 VERSION = 2
 _SINCE_2 = (
+    "ALTER TABLE jobs ADD COLUMN steps_learned INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN digest TEXT",  # It is of the command, cwd and env, and NULL in older rows.
     "ALTER TABLE runs ADD COLUMN max_jobs_per_device INTEGER",  # NULL leaves the size limit to the policy.
     """CREATE TABLE group_runs (
         device_kind TEXT NOT NULL,

@@ -104,6 +104,7 @@ class Intake:
             dry_run=run.dry_run,
             pinned=pinned,
             apart=row.apart,
+            steps_learned=bool(row.steps_learned),
             max_jobs_per_device=size_limit(run.policy, run.max_jobs_per_device),
             **{
                 name: row.options[name]

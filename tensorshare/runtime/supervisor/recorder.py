@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.history import History
+from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.folder import JobFolder, Launch
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
 from tensorshare.scheduling.engine.tracker import Tracker
@@ -31,6 +33,15 @@ class Recorder:
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
         self._saved_at, self._explained_at, self._logged_error = 0.0, 0.0, ""
+        # By job id, this has the launches of the strangers that have not ended. They stay off the disk.
+        self._strangers: dict[int, Launch] = {}
+        self._engine.on_stranger = self._remember_launch
+
+    def _remember_launch(self, task: Task) -> None:
+        """Keep the means to start a job again, if we have chosen to start it with its memory unknown."""
+        if task.policy == "tensorshare":
+            with suppress(OSError):  # The device then reports that the job could not start.
+                self._strangers[task.id] = JobFolder.of(self._store.folder, task.id).read_launch()
 
     def record(self, events: list[Event], now: float) -> None:
         """Store these events and the jobs' statuses. If the store fails, keep the events for the next call.
@@ -59,6 +70,7 @@ class Recorder:
         for row, retried in ended:
             JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
+            self._strangers.pop(row.id, None)
             if retried:
                 self._intake.look_again()
             else:
@@ -117,12 +129,13 @@ class Recorder:
 
     def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
         """Queue another attempt of an ended job if one is due, and return whether that was done."""
-        options = _next_attempt(row)
         # The launch file is kept only for a job that may restart.
-        if options is None or not folder.launch.exists():
+        launch = folder.read_launch() if folder.launch.exists() else self._strangers.get(row.id)
+        options = _next_attempt(row, folder.launch.exists(), row.id in self._strangers)
+        if options is None or launch is None:
             return False
         number = self._store.add_attempt(row.id, at, options)
-        (again := JobFolder.of(self._store.folder, number)).prepare(folder.read_launch())
+        (again := JobFolder.of(self._store.folder, number)).prepare(launch)
         again.inherit(folder)
         self._store.add_event(
             number, at, "retried", row.status.error.partition("\n")[0].removesuffix(" Last output:")
@@ -130,13 +143,18 @@ class Recorder:
         return True
 
 
-def _next_attempt(row: JobRow) -> Mapping[str, Any] | None:
+def _next_attempt(row: JobRow, may_restart: bool, stranger: bool) -> Mapping[str, Any] | None:
     """Return the options of a job's next attempt, or None if it gets none.
 
-    An ending that was not the job's own fault uses up none of its retries.
+    An ending that was not the job's own fault uses up none of its retries. A stranger that found too little
+    memory beside others for its first step runs again alone, even if it may not otherwise restart.
     """
     status, options = row.status, row.options
     if row.cancel or status.device is None:
+        return None
+    if stranger and status.crowded_out and not status.steps_done:
+        return {**options, "alone": True}
+    if not may_restart:
         return None
     if status.state == "interrupted":
         return options

@@ -1,6 +1,6 @@
 """The scheduling loop: poll the devices, build the view, ask the policy, check the plan, and apply it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -48,6 +48,7 @@ class Engine:
         waiting: The queue.
         running: The jobs that are on a device, by their ids.
         polled: The devices that were polled in the latest step, by their addresses.
+        on_stranger: A function that is called just before a job with no profile starts beside others.
     """
 
     def __init__(self, policy: Policy, predictor: LearningPredictor) -> None:
@@ -59,6 +60,7 @@ class Engine:
         self.suspended = SuspendedJobs(self.waiting)
         self._lengths = Lengths(self.waiting, self.running.values())
         self.polled: dict[str, DeviceView] = {}
+        self.on_stranger: Callable[[Task], object] = lambda task: None
         self._views: dict[str, DeviceView] = {}  # Each device is here as it was last seen.
         self._closed: dict[str, str] = {}  # This says why no job at all may start on a device for now.
         self._has_gpus = False  # True once a device has said how much memory other programs hold.
@@ -330,6 +332,8 @@ class Engine:
         infos = [self.devices[address].info for address in placement.addresses]
         machines = [info.machine for info in infos]
         infos.sort(key=lambda info: machines.index(info.machine))
+        if self._groups.on[placement.device] and not self._predictor.profile(infos[0].kind, task.workload):
+            self.on_stranger(task)
         for info, assignment in zip(infos, assign_ranks(infos), strict=True):
             self.devices[info.address].start(task, now, assignment)
         self._track(task, [info.address for info in infos], suspended, now)

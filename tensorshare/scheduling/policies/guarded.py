@@ -20,11 +20,10 @@ class Guarded:
 
     def __init__(self) -> None:
         self._trials, overtaking = Trials(), Overtaking()
-        self._admission, self._growing = (
-            Admission(self._trials, overtaking),
-            Growing(self._trials, overtaking),
-        )
+        self._admission = Admission(self._trials, overtaking)
+        self._growing = Growing(self._trials, overtaking)
         self._moves = Moves()
+        self.reclaim = self._moves.reclaim  # `ByRun` calls this before it serves any priority.
         self._view: ClusterView | None = None  # This is the latest view in which any job was waiting.
 
     def decide(self, view: ClusterView) -> Plan:
