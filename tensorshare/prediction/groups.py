@@ -8,23 +8,35 @@ from typing import NamedTuple
 
 from tensorshare.core.records import PRIOR, Estimate, GroupRun, Profile
 from tensorshare.prediction import prior
-from tensorshare.prediction.queueing import HIGH_RATIO, MEDIAN_RATIO, crowding, error_weight
+from tensorshare.prediction.queueing import MEDIAN_RATIO, PARTNER_SPREAD, crowding, error_weight
 
 TRUSTED_AFTER_S = 1.5  # A group's timings count once they add up to this long.
 MEMORY_S = 120.0  # A group's earlier timings never weigh more than this many seconds, or five times the new.
 MOST_GROUPS = 16  # Only so many of the latest groups are kept for each workload.
 # A pair that measures this near the prior takes the prior's figure, or a group would multiply its noise.
 PAIR_NOISE = 0.05
+# Every job of a group must stay within its bound, and none can wait the rest out, so the bound is at 99%.
+DEVIATIONS = 2.33
 SMALL_DELAY = 0.03  # This is added to both sides of a ratio of delays, so that tiny ones say little.
 
 Partners = tuple[str, ...]  # These are the workloads of a job's partners, in sorted order.
 
 
 class _Delay(NamedTuple):
-    """The time that a job loses in a group as a share of its time alone, and how much more it could be."""
+    """The time that a job loses in a group as a share of its time alone, and how much more it could be.
+
+    Attributes:
+        margin: What the pairs' own errors could add.
+        spread: The standard deviation that each partner adds to the slowdown's logarithm, beyond its pair.
+    """
 
     likely: float
     margin: float
+    spread: float
+
+    def high_ratio(self, partners: int) -> float:
+        """Return the factor by which so many untimed partners could raise the slowdown."""
+        return math.exp(DEVIATIONS * self.spread * math.sqrt(partners))
 
 
 class GroupPredictor:
@@ -87,12 +99,12 @@ class GroupPredictor:
     def _estimate(self, kind: str, workload: str, partners: Partners) -> Estimate:
         if len(partners) == 1 and self._profile(kind, workload) and self._profile(kind, partners[0]):
             return self._predict(kind, [(workload, partners[0])])[0]
-        wanted, nested = Counter(partners), []
+        nested = []
         for run in self._runs.get((kind, workload), {}).values():
-            had = Counter(run.partner_workloads)
-            if run.slowdown is None and had <= wanted:
+            had = run.partner_workloads
+            if run.slowdown is None and _within(had, partners):
                 return Estimate(None, None, "unknown", "memory: a job has run out of it in such a group")
-            if run.slowdown and run.seconds >= TRUSTED_AFTER_S and (had <= wanted or wanted <= had):
+            if run.slowdown and run.seconds >= TRUSTED_AFTER_S and _within(*sorted((had, partners), key=len)):
                 nested.append(run)
         delay = self._from_pairs(kind, workload, partners)
         nearest = min(nested, key=lambda r: abs(len(r.partner_workloads) - len(partners)), default=None)
@@ -106,11 +118,12 @@ class GroupPredictor:
                 slowdown = 1 + max(0.0, scale * (delay.likely + SMALL_DELAY) - SMALL_DELAY)
                 # Only the step beyond the timed group is in doubt.
                 upper = slowdown + noise + max(1.0, scale) * max(0.0, delay.margin - base.margin)
+                upper *= delay.high_ratio(abs(len(partners) - len(nearest.partner_workloads)))
                 basis = f"a timed group of {1 + len(nearest.partner_workloads)}"
                 return Estimate(slowdown, upper, "predicted", basis)
         if delay is None:
             return Estimate(None, None, "unknown", "one of its pairs is unknown")
-        upper = 1 + delay.likely + max(delay.margin, prior.LEAST_MARGIN)
+        upper = (1 + delay.likely + max(delay.margin, prior.LEAST_MARGIN)) * delay.high_ratio(len(partners))
         return Estimate(1 + delay.likely, upper, "predicted", "its pairs, and the queueing model")
 
     def _from_pairs(self, kind: str, workload: str, partners: Partners) -> _Delay | None:
@@ -134,17 +147,22 @@ class GroupPredictor:
             else:
                 explained, derived = False, derived + count * max(0.0, pair.slowdown - 1)
                 variance += count * (pair.upper - pair.slowdown) ** 2
-        shares = [_busy_share(profiles[partner]) for partner in partners]
+        shares = tuple(_busy_share(profiles[partner]) for partner in partners)
         likely = (factor := crowding(shares)) * (by_prior + derived)
-        margin = factor * prior.MARGIN * by_prior
+        margin = factor * prior.MARGIN * by_prior + math.sqrt(variance)
+        spread = 0.0
         if not explained:
             weight = error_weight([_busy_share(own), *shares])
             likely = (1 + likely) * MEDIAN_RATIO ** (weight * (len(partners) - 1)) - 1
-            margin += math.hypot(
-                (1 + likely) * ((HIGH_RATIO / MEDIAN_RATIO) ** weight - 1), math.sqrt(variance)
-            )
+            spread = weight * PARTNER_SPREAD
         on_host = sum((p.host_share or 0.0) for p in (own, *map(profiles.get, partners)) if p) - 1
-        return _Delay(max(likely, on_host), max(margin, prior.MARGIN * on_host))
+        return _Delay(max(likely, on_host), max(margin, prior.MARGIN * on_host), spread)
+
+
+def _within(some: Partners, others: Partners) -> bool:
+    """Tell whether `others` has each of these workloads, at least as often."""
+    rest = iter(others)
+    return all(workload in rest for workload in some)  # Both are sorted, so one pass is enough.
 
 
 def _busy_share(profile: Profile | None) -> float:

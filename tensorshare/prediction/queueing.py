@@ -5,12 +5,16 @@ values have a product form. So the exact answer takes time quadratic in the grou
 jobs are.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 # On one public set of V100 triples under MPS, the true slowdown was this many times what the pairs' delays
 # add up to: at the median, and at the 90th percentile. Each further job is taken to add the median again.
 MEDIAN_RATIO, HIGH_RATIO = 1.08, 1.32
+# This is the standard deviation that each partner adds to the logarithm of that ratio.
+PARTNER_SPREAD = math.log(HIGH_RATIO / MEDIAN_RATIO) / NormalDist().inv_cdf(0.9) / math.sqrt(2)
 
 
 def queueing_slowdown(busy_share: float, partner_shares: Sequence[float]) -> float:
@@ -33,7 +37,8 @@ def queueing_slowdown(busy_share: float, partner_shares: Sequence[float]) -> flo
     return 1 + busy_share * on_device
 
 
-def crowding(partner_shares: Sequence[float]) -> float:
+@functools.lru_cache(maxsize=1024)
+def crowding(partner_shares: tuple[float, ...]) -> float:
     """Return how many times a job's delay in a group exceeds the sum of its delays in pairs.
 
     Partners that delay each other stay longer on the device, and so are met there more often.

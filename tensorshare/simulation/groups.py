@@ -6,12 +6,10 @@ It is derived from the pairs, and then made as wrong as such a derivation has be
 import functools
 import math
 from random import Random
-from statistics import NormalDist
 
-from tensorshare.prediction.queueing import HIGH_RATIO, MEDIAN_RATIO, crowding, error_weight
+from tensorshare.prediction.queueing import MEDIAN_RATIO, PARTNER_SPREAD, crowding, error_weight
 from tensorshare.simulation.world import World
 
-_SPREAD = math.log(HIGH_RATIO / MEDIAN_RATIO) / NormalDist().inv_cdf(0.9)
 NOTE = (
     "Groups of three or more are not measured. Their slowdowns are derived from the pairs, with an error "
     "like that found on real triples."
@@ -21,8 +19,8 @@ NOTE = (
 def group_slowdown(world: World, workload: str, partners: tuple[str, ...], in_pairs: float) -> float:
     """Return a job's slowdown beside `partners`, whose delays in pairs add up to the slowdown `in_pairs`.
 
-    With no noise in pairs there is no error in groups either. Otherwise each group has its own error, which
-    is the same whenever it meets.
+    With no noise in pairs there is no error in groups either. Otherwise each partner adds an error of its
+    own, which is the same whenever they meet.
     """
     if world.in_group:
         return world.in_group(workload, partners)
@@ -35,8 +33,8 @@ def group_slowdown(world: World, workload: str, partners: tuple[str, ...], in_pa
 def _crowding_and_error(
     workload: str, partners: tuple[str, ...], shares: tuple[float | None, ...]
 ) -> tuple[float, float]:
-    known = [1.0 if share is None else share for share in shares]
-    log_error = Random(repr((workload, partners))).gauss(
-        (len(partners) - 1) * math.log(MEDIAN_RATIO), _SPREAD
-    )
+    known = tuple(1.0 if share is None else share for share in shares)
+    log_error = (len(partners) - 1) * math.log(MEDIAN_RATIO)
+    for at, partner in enumerate(partners):
+        log_error += Random(repr((workload, partner, partners[:at].count(partner)))).gauss(0, PARTNER_SPREAD)
     return crowding(known[1:]), math.exp(error_weight(known) * log_error)

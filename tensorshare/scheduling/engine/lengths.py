@@ -13,7 +13,7 @@ AGREE_WITHIN = 1.05  # Two lengths agree if the longer is at most this many time
 # could cost the job no more than 3% at the default limit, so the total counts as the length.
 NEARLY_DONE = 0.9
 # The usual length is this quantile of the latest jobs' lengths, once enough of them have ended.
-USUAL_QUANTILE, LEAST_ENDED, MOST_ENDED = 0.9, 10, 200
+USUAL_QUANTILE, LEAST_ENDED, MOST_ENDED = 0.7, 10, 200
 _DROPPED = "{}, where {:,} were expected from other runs. That length was dropped"
 
 

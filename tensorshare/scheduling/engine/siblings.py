@@ -21,7 +21,7 @@ _UNLIKE = (
 
 
 class Siblings:
-    """Hands a baseline, and the time of its next check, from the jobs on a device to the sibling that follows."""
+    """Hands a baseline, and the time of its next check, from a device's jobs to the next sibling there."""
 
     def __init__(self) -> None:
         self._last: dict[
@@ -29,7 +29,7 @@ class Siblings:
         ] = {}  # By address, this has the latest job to end, and when.
 
     def on_done(self, tracker: Tracker, now: float) -> None:
-        """Keep the baseline of a job that has ended, in case it was the last of its siblings on the device."""
+        """Keep the baseline of a job that has ended, in case it was the last sibling on its device."""
         self._last[tracker.addresses[0]] = (now, tracker)
 
     def on_start(self, tracker: Tracker, group: Sequence[Tracker], now: float) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple, cast
 
 from tensorshare.core.queue import PAIR, Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
@@ -18,50 +19,67 @@ from tensorshare.scheduling.policies.overtaking import Overtaking
 from tensorshare.scheduling.policies.placing import LOOK_AGAIN_S, MOST_KINDS
 from tensorshare.scheduling.policies.trials import Trials, is_new
 
+MOST_JUDGED = 3  # Only this many waiting jobs are judged in full for each place in a group.
+_Jobs = list[Task | RunningJob]
+
+
+class _Look(NamedTuple):
+    """A group for which no job could be found, since when it has been that group, and when to look again."""
+
+    jobs: list[int]
+    since: float
+    again_at: float
+
 
 class Growing:
     """Adds to each device's group the job that gains the most, for as long as any may join."""
 
     def __init__(self, trials: Trials, overtaking: Overtaking) -> None:
         self._trials, self._overtaking = trials, overtaking
-        # By address, this has the size of the group for which a job was last sought, and when.
-        self._looked: dict[str, tuple[int, float]] = {}
+        self._looks: dict[str, _Look] = {}  # This is keyed by address.
+        self._held_up = False  # True if a job was last refused for a reason that will soon pass.
 
     def decide(self, view: ClusterView, placed: Plan) -> Plan:
         """Return the jobs to start now, including those that `placed` already starts."""
         plan, starting = dict(placed), dict[str, list[Task]]()
         for job, placement in placed.items():
-            for address in placement.addresses if (task := view.waiting.get(job)) else ():
-                starting.setdefault(address, []).extend(filter(None, [task]))
+            if task := view.waiting.get(job):
+                for address in placement.addresses:
+                    starting.setdefault(address, []).append(task)
         fresh = {device.address for device in view.polled} | (starting.keys() & view.by_address.keys())
         for address in sorted(view.by_address if view.arrived else fresh):
             if len(plan) >= len(view.waiting):
                 break
             device, new = view.by_address[address], starting.get(address, [])
-            if new or (device.jobs and self._due(view, device)):
-                self._grow(view, device, new, address in fresh, plan)
+            tasks = [*(job.task for job in device.jobs), *new]
+            if not 0 < len(tasks) < min((task.max_jobs_per_device for task in tasks), default=0):
+                continue
+            ids, look = [task.id for task in tasks], self._looks.get(address)
+            since = look.since if look and look.jobs == ids else view.now
+            due = address in fresh and (look is None or since == view.now or view.now >= look.again_at)
+            if due or view.arrived:
+                group = [Member.of(view, device, job) for job in cast(_Jobs, [*device.jobs, *new])]
+                self._grow(view, device, group, due, plan)
+            if due:
+                self._looks[address] = _Look(ids, since, view.now + self._wait_s(group, view.now - since))
         return plan
 
-    def _due(self, view: ClusterView, device: DeviceView) -> bool:
-        size, at = self._looked.get(device.address, (0, 0.0))
-        if view.arrived or size != len(device.jobs) or view.now >= at + LOOK_AGAIN_S:
-            self._looked[device.address] = (len(device.jobs), view.now)
-            return True
-        return False
+    def _wait_s(self, group: Sequence[Member], unchanged_s: float) -> float:
+        """Return how long to leave a group alone. The longer it has stood, the less likely is any news."""
+        shortest_s = min(member.budget.remaining_s or math.inf for member in group)
+        return LOOK_AGAIN_S if self._held_up else max(LOOK_AGAIN_S, min(unchanged_s, shortest_s) / 2)
 
     def _grow(
-        self, view: ClusterView, device: DeviceView, new: Sequence[Task], fresh: bool, plan: Plan
+        self, view: ClusterView, device: DeviceView, group: list[Member], due: bool, plan: Plan
     ) -> None:
-        """Add jobs for one device to `plan`. If it is not `fresh`, only new arrivals can be of use."""
-        jobs: list[Task | RunningJob] = [*device.jobs, *new]
-        if len(jobs) >= min(task.max_jobs_per_device for task in (*new, *(job.task for job in device.jobs))):
-            return
-        group = [Member.of(view, device, job) for job in jobs]
+        """Add jobs for one device to `group` and `plan`. Unless it is `due`, only new arrivals are tried."""
         while len(plan) < len(view.waiting):
-            tasks = list(_candidates(view, device, len(group), fresh, plan))
+            self._held_up = bool(unsettled(view, device, group))
+            tasks = [] if self._held_up else list(_candidates(view, device, len(group), due, plan))
             if not tasks or not _has_room(view, device, group):
                 return
             self._overtaking.look(view, plan)
+            tasks = _most_promising(view, device, group, tasks)
             offers = [offer for task in tasks if (offer := self._offer(view, device, group, task))]
             if not offers:
                 return
@@ -80,20 +98,43 @@ class Growing:
         outlasts = (newcomer.budget.remaining_s or math.inf) > longest_s
         if outlasts and not self._overtaking.may_outlast(view, device.address, task):
             return None
-        if not isinstance(welcome := judge_joining(view, device, group, newcomer), Welcome):
+        verdict = judge_joining(view, device, group, newcomer)
+        if not isinstance(verdict, Welcome):
+            self._held_up |= verdict.passing
             return None
         tasks = [*(member.task for member in group), task]
-        risky = welcome.risky and is_new(view, device, tasks)
-        return (newcomer, welcome) if self._trials.may_begin(view, device, tasks, risky) else None
+        if not self._trials.may_begin(view, device, tasks, verdict.risky and is_new(view, device, tasks)):
+            self._held_up = True
+            return None
+        return newcomer, verdict
 
 
-def _candidates(view: ClusterView, device: DeviceView, size: int, fresh: bool, taken: Plan) -> Iterator[Task]:
+def _most_promising(
+    view: ClusterView, device: DeviceView, group: Sequence[Member], tasks: Sequence[Task]
+) -> list[Task]:
+    """Return the few jobs that are worth judging in full: those whose pairs with the group delay least."""
+    kind, members, delays = device.info.kind, [member.task.workload for member in group], dict[str, float]()
+    for workload in {task.workload for task in tasks}:
+        pairs = [pair for other in members for pair in ((workload, other), (other, workload))]
+        slowdowns = [estimate.slowdown for estimate in view.predictor.predict(kind, pairs)]
+        if view.predictor.profile(kind, workload) is None:
+            delays[workload] = 1.0  # A stranger comes after every job that is known to gain anything.
+        elif all(slowdowns) and (lost := sum(1 - 1 / s for s in slowdowns if s)) < 1:
+            delays[workload] = lost
+    ranked = sorted(
+        (task for task in tasks if task.workload in delays), key=lambda t: (delays[t.workload], t.id)
+    )
+    fitting = (task for task in ranked if view.fit(device, *(member.task for member in group), task))
+    return list(islice(fitting, MOST_JUDGED))
+
+
+def _candidates(view: ClusterView, device: DeviceView, size: int, due: bool, taken: Plan) -> Iterator[Task]:
     """Yield the waiting jobs that might join a group of this size.
 
     A lone job is offered only strangers, since `Admission` finds its other partners. A stranger whose sibling
     is running waits for that one's profile.
     """
-    if fresh or len(view.arrived) > MOST_KINDS:
+    if due or len(view.arrived) > MOST_KINDS:
         heads = (pair for pair in view.waiting.heads(taken) if device.address in pair[0].devices)
         tasks = [task for a, b in islice(heads, MOST_KINDS) for task in ((a,) if a is b else (a, b))]
     else:
@@ -112,7 +153,5 @@ def _candidates(view: ClusterView, device: DeviceView, size: int, fresh: bool, t
 
 def _has_room(view: ClusterView, device: DeviceView, group: Sequence[Member]) -> bool:
     """Tell cheaply whether any job could join: a group that needs pauses as it is has no room."""
-    if unsettled(view, device, group):
-        return False
     tasks, budgets = [member.task for member in group], [member.budget for member in group]
     return all(each.spare_s >= 0 for each in group_outlooks(view, device, tasks, budgets, likely, 1.0))

@@ -141,6 +141,8 @@ def _ruled_out(view: ClusterView, device: DeviceView, members: Sequence[Member])
 
 
 def _short_of_memory(device: DeviceView, members: Sequence[Member]) -> str:
+    if device.memory_mib == math.inf:
+        return ""
     needs = []
     for member in (member for member in members if member.profile):
         need = Memory.needed_by(member.profile, member.running.memory_mib if member.running else None)

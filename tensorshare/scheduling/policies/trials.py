@@ -42,7 +42,7 @@ def judge_trial(
     """Return a verdict that allows an untimed pair which `judge` has refused, or None if it is too risky.
 
     The newcomer `b` cannot be put back once it has taken a step. So either the worst case must be a near
-    miss, or `a` must be able to wait it out.
+    miss, or the pair must be expected to keep its limits and `a` be able to wait most jobs out.
     """
     if a_by_b.source == b_by_a.source == "measured" or b.budget.remaining_s is not None or a.workers > 1:
         return None
@@ -51,7 +51,8 @@ def judge_trial(
         likely = [replace(e, upper=(e.slowdown or math.inf) + BASELINE_ERROR) for _, e in sides]
         if (verdict := judge(a, b, likely[0], likely[1], free)).allowed:
             return verdict._replace(reason="a trial, which would at worst be a near miss")
-    if a.stepping and outlasts_most_jobs(view, a.budget):
+    hopeful = all((e.slowdown or 1.0) <= job.budget.limit for job, e in sides)
+    if hopeful and a.stepping and outlasts_most_jobs(view, a.budget):
         unlimited = [job._replace(budget=Budget(math.inf, None)) for job in (a, b)]
         if (verdict := judge(unlimited[0], unlimited[1], a_by_b, b_by_a, free)).allowed:
             reason = f"a trial, since {a.name} can afford to wait for most jobs"
