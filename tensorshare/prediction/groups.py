@@ -99,32 +99,51 @@ class GroupPredictor:
     def _estimate(self, kind: str, workload: str, partners: Partners) -> Estimate:
         if len(partners) == 1 and self._profile(kind, workload) and self._profile(kind, partners[0]):
             return self._predict(kind, [(workload, partners[0])])[0]
-        nested = []
-        for run in self._runs.get((kind, workload), {}).values():
-            had = run.partner_workloads
-            if run.slowdown is None and _within(had, partners):
-                return Estimate(None, None, "unknown", "memory: a job has run out of it in such a group")
-            if run.slowdown and run.seconds >= TRUSTED_AFTER_S and _within(*sorted((had, partners), key=len)):
-                nested.append(run)
-        delay = self._from_pairs(kind, workload, partners)
-        nearest = min(nested, key=lambda r: abs(len(r.partner_workloads) - len(partners)), default=None)
-        if nearest and nearest.slowdown:
-            noise = nearest.slowdown * (0.01 + 0.05 / math.sqrt(nearest.seconds))
-            if nearest.partner_workloads == partners:
-                basis = f"{nearest.seconds:,.0f} s in this group"
-                return Estimate(nearest.slowdown, nearest.slowdown + noise, "measured", basis)
-            if delay and (base := self._from_pairs(kind, workload, nearest.partner_workloads)):
-                scale = (nearest.slowdown - 1 + SMALL_DELAY) / (base.likely + SMALL_DELAY)
-                slowdown = 1 + max(0.0, scale * (delay.likely + SMALL_DELAY) - SMALL_DELAY)
-                # Only the step beyond the timed group is in doubt.
-                upper = slowdown + noise + max(1.0, scale) * max(0.0, delay.margin - base.margin)
-                upper *= delay.high_ratio(abs(len(partners) - len(nearest.partner_workloads)))
-                basis = f"a timed group of {1 + len(nearest.partner_workloads)}"
-                return Estimate(slowdown, upper, "predicted", basis)
-        if delay is None:
+        runs = self._runs.get((kind, workload), {}).values()
+        parts = [run for run in runs if _within(run.partner_workloads, partners)]
+        if any(run.slowdown is None for run in parts):
+            return Estimate(None, None, "unknown", "memory: a job has run out of it in such a group")
+        parts = [run for run in parts if run.seconds >= TRUSTED_AFTER_S]
+        wholes = (r for r in runs if r.seconds >= TRUSTED_AFTER_S and _within(partners, r.partner_workloads))
+        nearest = min(
+            (*parts, *wholes), key=lambda run: abs(len(run.partner_workloads) - len(partners)), default=None
+        )
+        estimate = (nearest and self._from_timed(nearest, partners)) or self._untimed(
+            kind, workload, partners
+        )
+        # A job is never faster than with only some of these partners, whatever a noisy timing says.
+        least = max((run.slowdown or 1.0 for run in parts), default=1.0)
+        if estimate.slowdown and estimate.upper and estimate.slowdown < least:
+            return replace(estimate, slowdown=least, upper=estimate.upper + least - estimate.slowdown)
+        return estimate
+
+    def _untimed(self, kind: str, workload: str, partners: Partners) -> Estimate:
+        if (delay := self._from_pairs(kind, workload, partners)) is None:
             return Estimate(None, None, "unknown", "one of its pairs is unknown")
         upper = (1 + delay.likely + max(delay.margin, prior.LEAST_MARGIN)) * delay.high_ratio(len(partners))
         return Estimate(1 + delay.likely, upper, "predicted", "its pairs, and the queueing model")
+
+    def _from_timed(self, run: GroupRun, partners: Partners) -> Estimate | None:
+        """Estimate a group from the timing of one that has the same jobs, or some more or fewer."""
+        timed, size = run.slowdown or 1.0, len(run.partner_workloads)
+        noise = timed * (0.01 + 0.05 / math.sqrt(run.seconds))
+        if run.partner_workloads == partners:
+            return Estimate(timed, timed + noise, "measured", f"{run.seconds:,.0f} s in this group")
+        delay, base = (
+            self._from_pairs(run.device_kind, run.workload, p) for p in (partners, run.partner_workloads)
+        )
+        if delay is None or base is None:
+            return None
+        scale = (timed - 1 + SMALL_DELAY) / (base.likely + SMALL_DELAY)
+        slowdown = 1 + max(0.0, scale * (delay.likely + SMALL_DELAY) - SMALL_DELAY)
+        if set(partners) == {run.workload} and not delay.spread:
+            # Jobs that step evenly hardly meet until the device is full, and then each needs its turn.
+            profile = self._profile(run.device_kind, run.workload)
+            slowdown = max(slowdown, (1 + len(partners)) * _busy_share(profile))
+        # Only the step beyond the timed group is in doubt.
+        upper = slowdown + noise + max(1.0, scale) * max(0.0, delay.margin - base.margin)
+        upper *= delay.high_ratio(abs(len(partners) - size))
+        return Estimate(slowdown, upper, "predicted", f"a timed group of {1 + size}")
 
     def _from_pairs(self, kind: str, workload: str, partners: Partners) -> _Delay | None:
         """Add up the delays of a job's pairs, and raise the sum as the queueing model does for a crowd."""

@@ -17,7 +17,9 @@ def mode_of(
     Whatever slows one of its ranks slows them all, so the partner that disturbs it most decides.
     """
     if len(partners) > 1:
-        return min((_beside(tracker, partner, samples, now) for partner in partners), key=_BY_WEIGHT.index)
+        modes = {_beside(tracker, partner, samples, now) for partner in partners}
+        # With only some of its partners paused, a job has neither its solo pace nor its group's.
+        return "mixed" if modes == {"alone", "shared"} else min(modes, key=_BY_WEIGHT.index)
     return _beside(tracker, partners[0] if partners else None, samples, now)
 
 

@@ -119,8 +119,11 @@ def _most_promising(
         slowdowns = [estimate.slowdown for estimate in view.predictor.predict(kind, pairs)]
         if view.predictor.profile(kind, workload) is None:
             delays[workload] = 1.0  # A stranger comes after every job that is known to gain anything.
-        elif all(slowdowns) and (lost := sum(1 - 1 / s for s in slowdowns if s)) < 1:
-            delays[workload] = lost
+        elif all(slowdowns):
+            lost = sum(1 - 1 / slowdown for slowdown in slowdowns if slowdown)
+            # In a sweep, the timings of whole groups say more than so many copies of one pair.
+            if lost < 1 or set(members) == {workload}:
+                delays[workload] = lost
     ranked = sorted(
         (task for task in tasks if task.workload in delays), key=lambda t: (delays[t.workload], t.id)
     )
