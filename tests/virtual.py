@@ -31,7 +31,8 @@ class Sim:
     pinned: int | None = None
     apart: frozenset = frozenset()
     workload: str | None = None
-    shows_total: bool = False
+    host_share: float | None = None
+    total: int | None = None  # what its progress bar shows
     # What happened.
     work_s: float = 0.0
     ends: list = field(default_factory=list)
@@ -55,9 +56,16 @@ def like_the_prior(job, partner):
     return 1 + 1.3 * job.busy * partner.busy
 
 
+def taking_turns(job, partners):
+    """A group's truth that is not our queueing model: delays grow slowly until the device is full."""
+    load = job.busy + sum(partner.busy for partner in partners)
+    return max(load, 1 + job.busy * (load - job.busy) * (1 + load / 2))
+
+
 class VirtualDevice:
-    def __init__(self, index, sims, truth=like_the_prior, memory_mib=16000.0):
+    def __init__(self, index, sims, truth=like_the_prior, memory_mib=16000.0, in_group=None):
         self.info = DeviceInfo(f"virtual:{index}", f"V-{index}", "test")
+        self.in_group, self.most_jobs = in_group, 0
         self.sims, self.truth, self.memory_mib = sims, truth, memory_mib
         self.jobs, self.now = {}, 0.0
         self.most_memory_mib = 0.0
@@ -66,6 +74,7 @@ class VirtualDevice:
         self.jobs[task.id] = sim = self.sims[task.id]
         assert sim.started_at is None, "started twice"
         sim.started_at, sim.work_s = now, -sim.startup_s
+        self.most_jobs = max(self.most_jobs, len(self.jobs))
         self.most_memory_mib = max(self.most_memory_mib, sum(s.memory_mib for s in self.jobs.values()))
 
     def set_paused(self, job, paused, now):
@@ -82,11 +91,11 @@ class VirtualDevice:
         samples = {}
         for job, sim in list(self.jobs.items()):
             first, last = (sim.ends[0], sim.ends[-1]) if sim.ends else (None, None)
-            usage = Usage(since, now, sim.busy, None, sim.memory_mib)
+            usage = Usage(since, now, sim.busy, sim.host_share, sim.memory_mib)
             new, sim.reported = sim.ends[sim.reported :], len(sim.ends)
             samples[job] = JobSample(len(sim.ends), first, last, sim.held, 1, usage, new, sim.exit)
-            if sim.shows_total and sim.ends:
-                samples[job] = samples[job]._replace(total_steps=sim.steps)
+            if sim.total and sim.ends:
+                samples[job] = samples[job]._replace(total_steps=sim.total)
             if sim.exit:
                 del self.jobs[job]
         return DeviceSample(self.memory_mib, samples)
@@ -96,6 +105,8 @@ class VirtualDevice:
         for sim in active:
             partners = [other for other in active if other is not sim]
             speed = 1 / (1 + sum(self.truth(sim, p) - 1 if p.ends else sim.busy for p in partners))
+            if self.in_group and partners and all(partner.ends for partner in partners):
+                speed = 1 / self.in_group(sim, partners)
             sim.work_s += seconds * speed
             while (beyond := sim.work_s - (len(sim.ends) + 1) * sim.step_s) >= 0 and not sim.exit:
                 sim.ends.append(self.now + seconds - beyond / speed)
@@ -119,7 +130,8 @@ class Cluster:
             for s in sims
             if s.profiled
         )
-        self.engine = Scheduler(self.predictor, own).engine
+        self.scheduler = Scheduler(self.predictor, own)
+        self.engine = self.scheduler.engine
         self.devices = [VirtualDevice(index, sims, **device_options) for index in range(devices)]
         for device in self.devices:
             self.engine.add_device(device)

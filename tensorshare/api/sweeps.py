@@ -13,20 +13,28 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job, Word, as_batch
 from tensorshare.runtime.devices.launch import QUOTED
 
+# A parameter with one of these words in its name is taken to change a job's speed, memory or length.
+_CHANGES_THE_WORK = frozenset(
+    """batch batchsize bs accum accumulation model arch architecture backbone net size width depth layers
+    hidden dim heads channels experts seq length len resolution workers precision dtype amp fp16 bf16 compile
+    dataset task env config epochs iters iterations""".split()  # noqa: SIM905
+)
+
 
 def sweep(
     cmd: str | Sequence[Word],
     grid: Mapping[str, Any],
     *,
-    profile_by: str | Iterable[str] = (),
+    profile_by: str | Iterable[str] | None = None,
     **options: Any,
 ) -> list[Job]:
-    """Return a job for each combination of the grid's values. The jobs share one profile and one owner.
+    """Return a job for each combination of the grid's values. The jobs are siblings, with one owner.
 
     Args:
         cmd: The command. Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
         grid: The values of each parameter, by its name.
         profile_by: Parameters that change speed or memory, such as a batch size. Each value gets a profile.
+            The default is those whose names say so, such as `batch_size`, `model` and `num_layers`.
         options: Arguments for every `Job`. A `name` goes before the values in each job's name.
 
     Example:
@@ -37,6 +45,8 @@ def sweep(
     """
     if not isinstance(grid, Mapping) or not grid or not all(isinstance(key, str) and key for key in grid):
         raise InputError(f"grid must map names to values, such as {{'lr': [0.1, 0.01]}}, not {grid!r}.")
+    if profile_by is None:
+        profile_by = [key for key in grid if _CHANGES_THE_WORK.intersection(re.split(r"[\W_]+", key.lower()))]
     profiled_keys = [profile_by] if isinstance(profile_by, str) else list(profile_by)
     if unknown := set(profiled_keys) - grid.keys():
         raise InputError(f"profile_by names {unknown.pop()!r}, which is not in the grid.")

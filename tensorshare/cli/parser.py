@@ -94,9 +94,7 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sub.add_argument("command", nargs=argparse.REMAINDER, help="its words; or one quoted line, for the shell")
     sub.add_argument("--file", help="of commands, one on each line; - for standard input")
     sub.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
-    sub.add_argument(
-        "--profile-by", action="append", default=[], metavar="NAME", help="each value gets a profile"
-    )
+    sub.add_argument("--profile-by", action="append", metavar="NAME", help="each value gets a profile")
     options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
     for name, kind in OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"

@@ -182,10 +182,12 @@ class Queue:
                 del self._kinds[_kind(task)]
 
     def update(self, task: Task) -> None:
-        """Replace a waiting job with one that differs only in its length. It keeps its place."""
+        """Replace a waiting job with one that differs only in its length or workload. It keeps its place."""
         earlier, self._tasks[task.id] = self._tasks[task.id], task
         if self._lines is not None:
             self._lines[_line(task)].update(task)
+        if _kind(task) != _kind(earlier):
+            self._kinds = None
         if self._kinds is not None:
             by_steps = self._kinds[_kind(task)].by_steps
             del by_steps[bisect_left(by_steps, _size(earlier))]

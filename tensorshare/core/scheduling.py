@@ -26,7 +26,7 @@ from tensorshare.core.records import (
 )
 from tensorshare.core.serving import ServiceView
 
-TICK_S = 0.1  # The supervisor polls this often while there is a pair to guard.
+TICK_S = 0.1  # The supervisor polls this often while a group needs close watching.
 
 
 class RunningJob(NamedTuple):

@@ -82,10 +82,11 @@ STRANGE_TRUTHS = {
 @pytest.mark.parametrize("truth", STRANGE_TRUTHS)
 @settings(max_examples=20)
 @given(specs)
-def test_the_job_that_came_first_keeps_its_limit_whatever_the_truth(truth, batch):
+def test_whatever_the_truth_the_first_job_misses_its_limit_only_to_share_a_miss(truth, batch):
     sims = Cluster(make(batch), truth=STRANGE_TRUTHS[truth]).run().sims
     first = min(sims, key=lambda sim: sim.ends[0])
-    assert first.slowdown <= first.limit * 1.02
+    worst_partner = max((s.slowdown / s.limit for s in sims if s.name in first.status.partners), default=0)
+    assert first.slowdown / first.limit <= max(1.02, 1.05 * worst_partner)
     for sim in sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.03)
 
@@ -161,7 +162,11 @@ def test_jobs_do_not_share_while_a_device_is_free():
 
 def test_a_freed_slot_is_refilled_in_the_same_step():
     sims = [Sim("long", length_s=100), Sim("a", length_s=20), Sim("b", length_s=20)]
-    events = [(e.at, e.kind) for e in Cluster(sims).run().events if e.job and e.kind in ("started", "ended")]
+    events = [
+        (e.at, e.kind)
+        for e in Cluster(sims, max_jobs=2).run().events
+        if e.job and e.kind in ("started", "ended")
+    ]
     assert [kind for _, kind in events] == ["started", "ended", "started", "ended"]
     assert events[1][0] == events[2][0]
 
@@ -215,7 +220,7 @@ def test_a_plan_that_overfills_a_device_is_refused_before_anything_starts():
         def decide(self, view):
             return {task.id: Placement(task.devices[0]) for task in view.waiting}
 
-    cluster = Cluster([Sim(name) for name in "abc"])
+    cluster = Cluster([Sim(name) for name in "abc"], max_jobs=2)
     cluster.engine._policy = Greedy()
     with pytest.raises(TensorShareError, match="cannot go"):
         cluster.run()

@@ -71,8 +71,8 @@ def test_time_in_a_larger_group_is_not_taken_for_a_pairs():
     assert cluster.predictor.measured("test") == {}
 
 
-def test_on_a_simulated_device_the_partners_delays_add_up():
-    world = World("test", {"w": Workload(0.1, 0.2, 0.0)}, {("w", "w"): 1.2}, imperfections_of(False))
+def test_on_an_ideal_simulated_device_the_delays_of_busy_partners_add_up():
+    world = World("test", {"w": Workload(0.1, 1.0, 0.0)}, {("w", "w"): 1.2}, imperfections_of(False))
     jobs, segments = [SimulatedJob(name, "w", 1000, 0.0) for name in "abc"], defaultdict(list)
     device = SimulatedDevice(0, world, (), jobs, Random(0), segments, {})
     for job in range(3):

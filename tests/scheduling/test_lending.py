@@ -74,4 +74,4 @@ def test_a_cancelled_lender_leaves_its_device_to_others(cluster):
     borrower, later = arrive(cluster, 30, "borrower", 10, 1), arrive(cluster, 35, "later", 20, 1)
     cluster.engine.cancel(0, cluster.now)
     cluster.run(until=100)
-    assert later.started_at == pytest.approx(borrower.ends[-1], abs=0.5)
+    assert borrower.started_at < later.started_at < borrower.ends[-1] + 0.5

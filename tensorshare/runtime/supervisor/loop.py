@@ -6,15 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorshare.core.files import try_lock
+from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
-from tensorshare.core.scheduling import TICK_S
+from tensorshare.core.scheduling import TICK_S, DeviceView
 from tensorshare.runtime.control import LOCK
 from tensorshare.runtime.store import Store
 from tensorshare.runtime.supervisor.intake import Intake
 from tensorshare.runtime.supervisor.recorder import Recorder
 from tensorshare.scheduling.scheduler import Scheduler
 
-CALM_TICK_S = 0.2  # A tick is this long while nothing happens and no device is shared.
+# A tick is this long while nothing happens, and every job that shares runs freely with this much slack.
+CALM_TICK_S, CALM_SLACK_S = 0.2, 1.0
 IDLE_EXIT_S = 1.0
 
 
@@ -55,8 +57,7 @@ class Supervisor:
             inventory.release_idle()
             if events or not engine.idle:
                 busy_at = time.monotonic()
-            devices = [address for tracker in engine.running.values() for address in tracker.addresses]
-            time.sleep(TICK_S if events or len(set(devices)) < len(devices) else CALM_TICK_S)
+            time.sleep(CALM_TICK_S if not events and all(map(_is_calm, engine.polled.values())) else TICK_S)
         inventory.close()
 
     def _fail_unplanned(self, now: float) -> None:
@@ -64,3 +65,10 @@ class Supervisor:
         failures = self._policies.failures
         for task in [task for task in self._engine.waiting if task.policy in failures] if failures else ():
             self._engine.drop(task, Status("failed", error=f"never started. {failures[task.policy]}"), now)
+
+
+def _is_calm(device: DeviceView) -> bool:
+    return len(device.jobs) < PAIR or all(
+        job.first_step_at and not (job.paused or job.service) and job.budget.slack_s() > CALM_SLACK_S
+        for job in device.jobs
+    )

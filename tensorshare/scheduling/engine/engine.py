@@ -209,7 +209,7 @@ class Engine:
             tracker.advance(now, jobs[tracker.task.id], mode)
             self._lengths.on_poll(tracker)
         if len(trackers) > 1:
-            share_checks(trackers)
+            share_checks(trackers, self.waiting)
         for tracker, partners in company:
             self._review(
                 tracker, partners, [other for other in partners if not jobs[other.task.id].exit], now

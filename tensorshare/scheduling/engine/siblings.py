@@ -7,16 +7,19 @@ group could not afford one for each job. A sibling whose pace differs from the o
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tensorshare.core.queue import Queue
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.engine.tracker import Tracker
 
 LEAST_S = 1.5  # A job's pace in its group is compared only once it has been timed for this long.
 FRESH_S = 5.0  # The baseline of a job that has ended is handed on for this long.
 ALIKE_WITHIN, DEVIATIONS = 0.05, 3.0  # Paces may differ by this share, plus so many standard errors.
+UNLIKE_RATIO = 1.25  # A sibling whose solo step time differs by this factor shows that the sweep is uneven.
 _UNLIKE = (
-    "takes {:.2f} times as long for a step as the profile of its sweep says, so it was timed by itself. "
-    "Name the parameter that changes its speed in profile_by="
+    "takes {:.2f} times as long for a step as its siblings, so the rest of them are profiled one by one. "
+    "To share more, name the parameter that changes their speed in profile_by"
 )
 
 
@@ -46,7 +49,7 @@ class Siblings:
                 return
 
 
-def share_checks(group: Sequence[Tracker]) -> None:
+def share_checks(group: Sequence[Tracker], waiting: Queue) -> None:
     """Pass a check that has just ended on to the job's siblings, and single out those that differ."""
     by_workload: dict[str, list[Tracker]] = {}
     for tracker in group:
@@ -59,7 +62,7 @@ def share_checks(group: Sequence[Tracker]) -> None:
         for tracker in (tracker for tracker in siblings if tracker.ledger.just_checked):
             checked = tracker.ledger
             if checked.own_baseline:
-                _review(tracker)
+                _review(tracker, waiting)
                 continue
             for ledger in (each for each in alike if each is not checked and not each.own_baseline):
                 compared = any(ledger is each for each in timed) and any(checked is each for each in timed)
@@ -79,13 +82,19 @@ def _single_out(timed: Sequence[Ledger]) -> None:
             ledger.doubt_baseline()
 
 
-def _review(tracker: Tracker) -> None:
-    """Take a singled-out job back among its siblings if its check agreed, and otherwise tell its user."""
+def _review(tracker: Tracker, waiting: Queue) -> None:
+    """Take a singled-out job back among its siblings if its check agreed, and otherwise tell its user.
+
+    If it differs by much, so may the siblings that still wait. Each then gets a profile of its own.
+    """
     ledger = tracker.ledger
     if not (ledger.check.step_s and ledger.checked_against_s):
         return
     ratio = ledger.check.step_s / ledger.checked_against_s
-    if ledger.contradicted and not ledger.agreed_checks:
-        tracker.note = tracker.note or _UNLIKE.format(ratio)
+    if abs(math.log(ratio)) > math.log(UNLIKE_RATIO) and not tracker.note:
+        tracker.note = _UNLIKE.format(ratio)
+        for task in [task for task in waiting if task.workload == tracker.task.workload]:
+            if not task.resume_state:
+                waiting.update(replace(task, workload=f"{task.workload} {task.name}"))
     elif ledger.agreed_checks == 1 and not ledger.contradicted and abs(math.log(ratio)) <= ALIKE_WITHIN:
         ledger.own_baseline = False
