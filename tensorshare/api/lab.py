@@ -14,6 +14,7 @@ import platformdirs
 
 from tensorshare import workloads
 from tensorshare.api import dry_runs
+from tensorshare.api.lab_functions import FunctionMethods
 from tensorshare.api.planning import Planner, with_lengths
 from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.timings import Timings
@@ -56,7 +57,7 @@ TIMEOUT_S = 60.0
 Jobs = Job | Iterable[Job]
 
 
-class Lab:
+class Lab(FunctionMethods):
     """A set of devices, and a folder that keeps their queue, logs and measurements.
 
     Notebooks that open the same folder share one queue.

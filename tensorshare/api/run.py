@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tensorshare.api.results.report import Entry, Report
+from tensorshare.api.run_results import ResultMethods
 from tensorshare.core.arguments import check_count
 from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import InputError, TensorShareError
@@ -47,7 +48,7 @@ _MOST_RESTARTS = 5  # The supervisor may be restarted this often in half a minut
 Adviser = Callable[[list[Job], str], tuple[list[Job], Mapping[PairKey, Estimate]]]
 
 
-class Run:
+class Run(ResultMethods):
     """A batch of jobs in a lab's queue. It goes on if this object, or the whole notebook, goes away.
 
     `Lab.run` and `Lab.runs` return runs. `name in run` tells whether a run has a job of that name.
