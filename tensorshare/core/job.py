@@ -59,6 +59,7 @@ class Job:
             on each machine. Any other is started once for each device, with the variables that torchrun sets.
         spawns: If True, a multi-worker job is started only once, on one machine, since it starts its own
             ranks.
+        fail_fast: If True, the rest of the run is cancelled once this job has failed and has no retry left.
 
     Raises:
         InputError: An argument cannot be used.
@@ -89,6 +90,7 @@ class Job:
     objective: Objective | None
     workers: int
     spawns: bool
+    fail_fast: bool
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
 
     def __init__(
@@ -115,6 +117,7 @@ class Job:
         objective: Objective | None = None,
         workers: int = 1,
         spawns: bool = False,
+        fail_fast: bool = False,
     ) -> None:
         command = _command(cmd)
         line = command if isinstance(command, str) else shlex.join(command)
@@ -134,6 +137,7 @@ class Job:
             amounts = {"time_limit_s": time_limit_s, "memory_cap_mib": memory_cap_mib}
             check_positive(**{argument: value for argument, value in amounts.items() if value is not None})
             check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number, spawns=spawns)
+            check_flag(fail_fast=fail_fast)
             check_count(1, MOST_WORKERS, workers=workers)
         except InputError as error:
             raise InputError(f"Job {name!r}: {error}") from None
@@ -161,6 +165,7 @@ class Job:
             objective=objective,
             workers=int(workers),
             spawns=bool(spawns),
+            fail_fast=bool(fail_fast),
         )
 
     @cached_property
