@@ -18,6 +18,7 @@ from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
 from tensorshare.datasets.traces.reading import read_arrivals
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.prediction.learning.model import Model
+from tensorshare.prediction.groups import DEVIATIONS
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.custom import name_of, policy_of
@@ -303,7 +304,7 @@ class Scenario:
 
 
 class _Oracle(SlowdownPredictor):
-    """A predictor that knows every slowdown in the truth table, and so needs no margin.
+    """A predictor that knows every slowdown in the truth table, and so needs no margin in pairs.
 
     Its jobs still meet the devices' noise.
     """
@@ -323,7 +324,10 @@ class _Oracle(SlowdownPredictor):
             return min(pairs, key=lambda pair: pair.slowdown or 0.0)
         in_pairs = 1 + sum((pair.slowdown or 1.0) - 1 for pair in pairs)
         slowdown = groups.group_slowdown(self._world, workload, partners, in_pairs)
-        return Estimate(slowdown, slowdown, "measured", "the truth")
+        # The noise of each meeting adds up in a group, where no job can wait the rest out.
+        noise = self._world.imperfections.pair_noise * math.hypot(*(pair.slowdown or 1.0 for pair in pairs))
+        upper = groups.group_slowdown(self._world, workload, partners, in_pairs + DEVIATIONS * noise)
+        return Estimate(slowdown, upper, "measured", "the truth")
 
     def timed_size(self, device_kind: str, workload: str) -> int:
         return MOST_JOBS_PER_DEVICE
