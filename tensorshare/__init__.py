@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tensorshare.datasets.traces.reading import read_trace
     from tensorshare.datasets.traces.synthetic import synthetic_trace
     from tensorshare.hook import step
+    from tensorshare.hook._tensorshare_metrics import log
     from tensorshare.hook._tensorshare_serving import report_latency, request
     from tensorshare.packing.logs import read_gpu_log
     from tensorshare.packing.methods import pack
@@ -54,6 +55,7 @@ __all__ = [
     "devices_needed",
     "fit",
     "load_model",
+    "log",
     "match",
     "pack",
     "pipeline_schedule",
@@ -89,6 +91,7 @@ _MODULE_OF = {
     "devices_needed": "api.simulating",
     "fit": "prediction.learning.fitting",
     "load_model": "prediction.learning.model",
+    "log": "hook._tensorshare_metrics",
     "match": "scheduling.matching",
     "pack": "packing.methods",
     "pipeline_schedule": "api.results.pipeline",

@@ -1,17 +1,20 @@
-"""`ts.sweep`, which turns a grid of parameters into jobs."""
+"""`ts.sweep`, which turns a grid of parameters, or a list of configurations, into jobs."""
 
 import math
 import re
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice, product
+from pathlib import Path
 from typing import Any
 
+from tensorshare.api.commands import unused
+from tensorshare.api.sweep_commands import OUT, CommandWriter
 from tensorshare.core.arguments import listed
-from tensorshare.core.batch_checks import check_queue_size
+from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
+from tensorshare.core.functions import Function, plain
 from tensorshare.core.job import Job, Word, as_batch
-from tensorshare.runtime.devices.launch import QUOTED
+from tensorshare.hook._tensorshare_metrics import OUT_MARK
 
 # A parameter with one of these words in its name is taken to change a job's speed, memory or length.
 _CHANGES_THE_WORK = frozenset(
@@ -19,69 +22,157 @@ _CHANGES_THE_WORK = frozenset(
     hidden dim heads channels experts seq length len resolution workers precision dtype amp fp16 bf16 compile
     dataset task env config epochs iters iterations""".split()  # noqa: SIM905
 )
+_GIVES_THE_LENGTH = re.compile(r"(.*\.)?((n|num|max|total|train|training)[-_])*steps")
+
+Configuration = Mapping[str, Any]
 
 
 def sweep(
-    cmd: str | Sequence[Word],
-    grid: Mapping[str, Any],
+    cmd: str | Sequence[Word] | Callable[..., Any],
+    grid: Mapping[str, Any] | Iterable[Configuration],
     *,
     profile_by: str | Iterable[str] | None = None,
+    style: str | None = None,
+    flags: str | Iterable[str] | None = None,
+    lists: str | Iterable[str] | None = None,
     **options: Any,
 ) -> list[Job]:
     """Return a job for each combination of the grid's values. The jobs are siblings, with one owner.
 
     Args:
-        cmd: The command. Each `{name}` in it takes a value. Any other parameter is added as `--name value`.
-        grid: The values of each parameter, by its name.
+        cmd: A function, which gets the values as keyword arguments, or a command. Each `{name}` in a command
+            takes a value, and any other parameter is added at its end. `{out}` is the job's output folder.
+        grid: The values of each parameter, by its name. A list of dicts gives one job for each instead.
         profile_by: Parameters that change speed or memory, such as a batch size. Each value gets a profile.
             The default is those whose names say so, such as `batch_size`, `model` and `num_layers`.
+        style: How a parameter is added: "--name value" by default, "--name=value", or Hydra's "name=value".
+        flags: Parameters that are added as a bare `--name` if True, and left out if False.
+        lists: Parameters whose values are lists, to be added as `--name 64 64`. By default, flags and lists
+            are the options that the script's own argparse calls declare so.
         options: Arguments for every `Job`. A `name` goes before the values in each job's name.
 
     Example:
         >>> jobs = ts.sweep("python train.py", {"lr": [0.1, 0.01], "seed": range(3)}, steps=5000)
         >>> jobs[0].name, jobs[0].cmd
         ('lr=0.1 seed=0', 'python train.py --lr 0.1 --seed 0')
-        >>> jobs = ts.sweep("python train.py -b {batch}", {"batch": [32, 64]}, profile_by="batch")
+        >>> jobs = ts.sweep("python train.py -b {batch} -o {out}", {"batch": [32, 64]}, profile_by="batch")
+        >>> jobs = ts.sweep("python train.py", [{"optim.lr": 0.1}, {"model": "vit"}], style="name=value")
+        >>> jobs = ts.sweep(lambda lr: {"loss": lr**2}, {"lr": [0.1, 0.01]})
     """
-    if not isinstance(grid, Mapping) or not grid or not all(isinstance(key, str) and key for key in grid):
-        raise InputError(f"grid must map names to values, such as {{'lr': [0.1, 0.01]}}, not {grid!r}.")
-    if profile_by is None:
-        profile_by = [key for key in grid if _CHANGES_THE_WORK.intersection(re.split(r"[\W_]+", key.lower()))]
-    profiled_keys = [profile_by] if isinstance(profile_by, str) else list(profile_by)
-    if unknown := set(profiled_keys) - grid.keys():
-        raise InputError(f"profile_by names {unknown.pop()!r}, which is not in the grid.")
-    values = {key: [str(value) for value in listed(f"The grid's {key}", some)] for key, some in grid.items()}
-    check_queue_size(math.prod(map(len, values.values())))
+    configurations = _configurations(grid)
+    keys = dict.fromkeys(key for configuration in configurations for key in configuration)
+    profiled = profiled_names(keys) if profile_by is None else _names("profile_by", profile_by, keys)
+    if callable(cmd):
+        if not (style is flags is lists is None):
+            raise InputError(
+                "style, flags and lists are for commands. A function gets its values as they are."
+            )
+        return _function_jobs(cmd, configurations, profiled, options)
     template, jobs = Job(cmd, **options), []
-    for combination in product(*values.values()):
-        chosen = dict(zip(values, combination, strict=True))
-        words = {key: f"{key}={value}" for key, value in chosen.items()}
+    writer = CommandWriter(
+        template,
+        configurations,
+        style,
+        None if flags is None else _names("flags", flags, keys),
+        None if lists is None else _names("lists", lists, keys),
+    )
+    for chosen in configurations:
+        shown = _shown(chosen)
+        words = {key: f"{key}={value!s}" for key, value in shown.items()}
         given: dict[str, Any] = {
-            "name": " ".join(filter(None, [options.get("name"), *words.values()])),
-            "workload": " ".join([template.profile_key, *(words[key] for key in profiled_keys)]),
+            "name": " ".join(filter(None, [options.get("name"), *words.values()])) or "defaults",
+            "workload": " ".join([template.profile_key, *(words[key] for key in profiled if key in words)]),
             "family": template.family,
             "owner": template.owner or template.name,
+            "parameters": {**(template.parameters or {}), **shown},
         }
-        jobs.append(Job(_filled(template.cmd, chosen), **options | given))
+        jobs.append(Job(writer.command(chosen), **options | given))
     return as_batch(jobs)
 
 
-def _filled(cmd: str | tuple[str, ...], values: Mapping[str, str]) -> str | list[str]:
-    """Return the command with each `{name}` replaced by its value, and the other values added as flags."""
-    slot = rf"(?<!\$)\{{(?P<key>{'|'.join(map(re.escape, values))})\}}"  # ${name} is left to the shell.
-    used = set(re.findall(slot, cmd if isinstance(cmd, str) else "\0".join(cmd)))
-    flags = [word for key, value in values.items() if key not in used for word in (f"--{key}", value)]
-    if not isinstance(cmd, str):
-        return [*(re.sub(slot, lambda m: values[m["key"]], word) for word in cmd), *flags]
+def profiled_names(names: Iterable[str]) -> list[str]:
+    """Return the parameters whose names say that they change a job's speed, memory or length."""
+    return [
+        name
+        for name in names
+        if _CHANGES_THE_WORK.intersection(re.split(r"[\W_]+", name.lower()))
+        or _GIVES_THE_LENGTH.fullmatch(name)
+    ]
 
-    def fill(found: re.Match[str]) -> str:
-        if found["key"]:
-            return shlex.quote(values[found["key"]])
-        quote = found[0][0]  # Within quotes, close them, give the value, and open them again.
-        return re.sub(slot, lambda m: f"{quote}{shlex.quote(values[m['key']])}{quote}", found[0])
 
-    if flags and re.search(r"[|;&#<>]", re.sub(QUOTED, "", cmd.rpartition("&&")[2])):
-        raise InputError(
-            f"Write {{{flags[0][2:]}}} where it belongs in the command: its end is not a safe place."
-        )
-    return " ".join([re.sub(f"{QUOTED}|{slot}", fill, cmd).rstrip(), *map(shlex.quote, flags)])
+def function_workload(function: Function, profiled: Configuration, options: Mapping[str, Any]) -> str:
+    """Return the profile key of a function's calls that have these values and these arguments of `Job`."""
+    from tensorshare.core.pickling import fingerprint
+
+    words = [
+        f"{name}={value if isinstance(value, int | float) else fingerprint(value)}"
+        for name, value in profiled.items()
+    ]
+    return " ".join([Job(function.identity, **options).profile_key, *words])
+
+
+def _function_jobs(
+    given: Callable[..., Any],
+    configurations: list[Configuration],
+    profiled: list[str],
+    options: dict[str, Any],
+) -> list[Job]:
+    function, jobs, taken = (
+        Function(given, Path(options.get("cwd") or ".").expanduser().resolve()),
+        [],
+        set[str](),
+    )
+    for chosen in configurations:
+        function.check(chosen)
+        marked = {
+            key: v.replace(OUT, OUT_MARK) if isinstance(v, str) and OUT in v else v
+            for key, v in chosen.items()
+        }
+        call, shown = function.call((), marked), _shown(chosen)
+        name = " ".join(filter(None, [options.get("name"), *(f"{k}={plain(v)}" for k, v in shown.items())]))
+        # A `functools.partial` may have fixed arguments that change the work, too.
+        fixed = {key: value for key, value in function.arguments((), {}).items() if key not in chosen}
+        work = {key: fixed[key] for key in profiled_names(fixed)}
+        work |= {key: chosen[key] for key in profiled if key in chosen}
+        own: dict[str, Any] = {
+            "name": unused(name or "defaults", taken),
+            "workload": function_workload(function, work, options),
+            "family": options.get("family") or function.name,
+            "owner": options.get("owner") or options.get("name") or function.name,
+            "parameters": {**(options.get("parameters") or {}), **shown},
+        }
+        jobs.append(Job(call, **options | own))
+    return jobs
+
+
+def _configurations(grid: object) -> list[Configuration]:
+    """Return each combination of a grid's values, or the configurations that were listed."""
+    if isinstance(grid, Mapping) and grid and _has_names(grid):
+        values = {key: listed(f"The grid's {key}", some) for key, some in grid.items()}
+        check_queue_size(math.prod(map(len, values.values())))
+        return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+    if isinstance(grid, Iterable) and not isinstance(grid, Mapping | str):
+        given = list(islice(grid, MOST_QUEUED + 1))
+        check_queue_size(len(given))
+        if given and all(isinstance(each, Mapping) and _has_names(each) for each in given):
+            return given
+    raise InputError(
+        "grid must map names to values, such as {'lr': [0.1, 0.01]}, or list configurations, such as "
+        f"[{{'lr': 0.1}}, {{'lr': 0.01}}], not {grid!r:.200}."
+    )
+
+
+def _has_names(mapping: Mapping[Any, Any]) -> bool:
+    return all(isinstance(key, str) and key for key in mapping)
+
+
+def _names(argument: str, given: str | Iterable[str], keys: Mapping[str, Any]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    for name in (name for name in names if name not in keys):
+        raise InputError(f"{argument} names {name!r}, which is not in the grid.")
+    return names
+
+
+def _shown(chosen: Configuration) -> dict[str, Any]:
+    """Return the values that name a job, which are all but its output folder."""
+    return {key: value for key, value in chosen.items() if not (isinstance(value, str) and value == OUT)}

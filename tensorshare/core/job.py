@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive, is_number
 from tensorshare.core.errors import InputError
+from tensorshare.core.functions import Call, Function, plain
 from tensorshare.core.objective import Objective
 
 Word = str | os.PathLike[str] | int | float
@@ -26,10 +27,11 @@ SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
 
 @dataclass(frozen=True, init=False)
 class Job:
-    """A command to run, and how much slower than alone it may be.
+    """A command or a function to run, and how much slower than alone it may be.
 
     Args:
-        cmd: A string, which the shell runs, or a list of words, which no shell sees.
+        cmd: A string, which the shell runs, or a list of words, which no shell sees. It may also be a
+            function that needs no arguments, which is pickled at once and runs in a fresh process.
         name: The job's name, which must be unique within a batch. The default is the command.
         max_slowdown: The limit on the time from first step to finish, divided by that time alone. At 1.3 the
             job may take 30% longer.
@@ -60,6 +62,8 @@ class Job:
         spawns: If True, a multi-worker job is started only once, on one machine, since it starts its own
             ranks.
         fail_fast: If True, the rest of the run is cancelled once this job has failed and has no retry left.
+        metrics: By a metric's name, a regular expression whose group finds its values in the job's log.
+        parameters: The settings that `run.results()` lists for the job, by name. `ts.sweep` fills them in.
 
     Raises:
         InputError: An argument cannot be used.
@@ -67,6 +71,7 @@ class Job:
     Example:
         >>> train = ts.Job("python train.py --lr 0.01", name="train", max_slowdown=1.2, steps=5000)
         >>> test = ts.Job(["python", "test.py"], name="test", after=train)
+        >>> scored = ts.Job("python test.py", metrics={"accuracy": r"acc=([0-9.]+)"})
     """
 
     cmd: str | tuple[str, ...]
@@ -91,11 +96,13 @@ class Job:
     workers: int
     spawns: bool
     fail_fast: bool
+    metrics: Mapping[str, str] | None = field(hash=False)
+    parameters: Mapping[str, Any] | None = field(hash=False)
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
 
     def __init__(
         self,
-        cmd: str | os.PathLike[str] | Sequence[Word],
+        cmd: str | os.PathLike[str] | Sequence[Word] | Callable[..., Any],
         name: str | None = None,
         max_slowdown: float = MAX_SLOWDOWN,
         steps: int | None = None,
@@ -118,9 +125,14 @@ class Job:
         workers: int = 1,
         spawns: bool = False,
         fail_fast: bool = False,
+        metrics: Mapping[str, str | re.Pattern[str]] | None = None,
+        parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        command = _command(cmd)
+        folder = Path(cwd or ".").expanduser().resolve()
+        command = _command(cmd, folder)
         line = command if isinstance(command, str) else shlex.join(command)
+        if isinstance(command, Call):
+            line, parameters = command.label, command.parameters if parameters is None else parameters
         if name is None:
             name = line
         if not isinstance(name, str) or not name.strip():
@@ -149,7 +161,7 @@ class Job:
             max_slowdown=math.inf if objective else float(max_slowdown),
             steps=None if steps is None else int(steps),
             workload=workload,
-            cwd=Path(cwd or ".").expanduser().resolve(),
+            cwd=folder,
             env=_environment(name, {} if env is None else env),
             family=family or family_of(workload or line),
             priority=int(priority),
@@ -166,6 +178,8 @@ class Job:
             workers=int(workers),
             spawns=bool(spawns),
             fail_fast=bool(fail_fast),
+            metrics=_patterns(name, metrics),
+            parameters=_parameters(name, parameters),
         )
 
     @cached_property
@@ -272,7 +286,47 @@ def _word(value: object, where: str) -> str:
     return text
 
 
-def _command(cmd: object) -> str | tuple[str, ...]:
+def _patterns(name: str, metrics: object) -> dict[str, str] | None:
+    if metrics is None:
+        return None
+    if not isinstance(metrics, Mapping) or not all(isinstance(key, str) and key for key in metrics):
+        raise InputError(
+            f"Job {name!r}: metrics must map names to patterns, as in {{'loss': r'loss=(\\S+)'}}."
+        )
+    patterns = {}
+    for metric, given in metrics.items():
+        where = f"Job {name!r}: the pattern for {metric!r}"
+        if not isinstance(text := getattr(given, "pattern", given), str):
+            raise InputError(f"{where} must be text, not {given!r}.")
+        # Only text can be stored, so a compiled pattern's flags are written into it.
+        flags = "".join(flag for flag in "aisx" if getattr(given, "flags", 0) & getattr(re, flag.upper()))
+        patterns[metric] = f"(?{flags}){text}" if flags else text
+        try:
+            compiled = re.compile(patterns[metric])
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"{where} is not a regular expression: {error}.") from None
+        if "value" not in compiled.groupindex and compiled.groups - ("step" in compiled.groupindex) != 1:
+            raise InputError(
+                f"{where} needs one group around the value, as in r'loss=(\\S+)'. "
+                "If it has several, name that one with (?P<value>...)."
+            )
+    return patterns or None
+
+
+def _parameters(name: str, parameters: object) -> dict[str, Any] | None:
+    if parameters is None:
+        return None
+    if not isinstance(parameters, Mapping) or not all(isinstance(key, str) for key in parameters):
+        raise InputError(f"Job {name!r}: parameters must map names to values, such as {{'lr': 0.1}}.")
+    return {key: plain(value) for key, value in parameters.items()} or None
+
+
+def _command(cmd: object, cwd: Path) -> str | tuple[str, ...]:
+    if isinstance(cmd, Call):
+        return cmd
+    if callable(cmd):
+        (function := Function(cmd, cwd)).check({})
+        return function.call((), {})
     words = cmd if isinstance(cmd, Sequence) and not isinstance(cmd, str | bytes) else [cmd]
     texts = tuple(_word(word, "A job's command") for word in words)
     if not texts or not texts[0].strip():

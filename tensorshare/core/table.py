@@ -106,5 +106,5 @@ def cell(value: object) -> str:
         size = abs(value)
         return f"{value:,.0f}" if size >= 100 else f"{value:.2g}" if 0 < size < 0.1 else f"{value:.2f}"
     if isinstance(value, list):
-        return ", ".join(value) or "-"
+        return ", ".join(map(str, value)) or "-"
     return str(value)

@@ -112,9 +112,12 @@ class DeviceActor:
         """
         folder = JobFolder.of(self._folder, job)
         if assignment is None or assignment.leads:
+            products = (launch.portable or {}).get("products") or self._folder / "kept"
             launch = unpacked(launch, self._folder, meeting)
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)
+                folder.keep_products_in(Path(products))
+                folder.out.mkdir(exist_ok=True)
                 folder.write_launch(launch)
                 self._lease(job)
                 if checkpoints and not folder.checkpoints.is_symlink():

@@ -9,16 +9,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensorshare.core.errors import InputError
+from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
 from tensorshare.runtime.devices.folder import Launch
-from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.devices.launch import files_of, prepare
 from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
 
 _SENT_FIELDS = ("cmd", "name", "memory_cap_mib", "device_as_number", "workers", "spawns")
 
 
 def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
-    """Return a portable launch for each job. Raise InputError for a service, or for a missing folder.
+    """Return a portable launch for each job. Raise InputError for one that cannot run on this cluster.
 
     Jobs that are queued together get one copy of their folder on each machine. A folder that lies inside the
     `shared` one is used in place.
@@ -26,6 +27,11 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
     for job in batch:
         if job.objective:
             raise InputError(f"Job {job.name!r} is a service, and those run only in a lab of one machine.")
+        if is_call(job.cmd) and not shared:
+            raise InputError(
+                f"Job {job.name!r} is a function, which needs a folder that all of the cluster's machines "
+                "have. Give that as ts.Lab(shared=...)."
+            )
         if not job.cwd.is_dir():
             raise InputError(f"Job {job.name!r}: no such folder: {job.cwd}")
     in_place = Path(shared).resolve() if shared else None
@@ -34,6 +40,7 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
         for cwd in {job.cwd for job in batch}
     }
     common = {"python": sys.executable, "dry_run": dry_run, "restarts": 0}
+    common["products"] = shared and str(Path(shared, "tensorshare-jobs", secrets.token_hex(6)))
     return [
         Launch(
             [],
@@ -44,6 +51,7 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
             suspend=job.suspend if shared else "never",
             portable=common
             | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}},
+            files=files_of(job),
         )
         for job in batch
     ]

@@ -1,9 +1,11 @@
 """A job's folder: the files through which the client, the supervisor, the keeper and the hook talk."""
 
+import binascii
 import json
 import os
 import re
 import time
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -20,6 +22,7 @@ from tensorshare.hook._tensorshare_hook import (
     OFFER,
     SAVED,
 )
+from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE, PRODUCTS
 from tensorshare.hook._tensorshare_remarks import REMARKS
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
@@ -30,6 +33,8 @@ if TYPE_CHECKING:  # Keepers import this module, and must stay small.
 else:
     shutil = Deferred("shutil")
 
+_OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.
+_CALL_FILES = "call-*"  # These are a function's pickles. See hook/_tensorshare_call.py.
 # This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = (
     r"(?i)out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc"
@@ -57,6 +62,7 @@ class Launch:
         spawns: Whether the command starts its own ranks when it has several devices.
         portable: More arguments of `Job`, and `dry_run`, from which each machine of a cluster makes a launch
             of its own.
+        files: By name, the pickles of a function in Base64. They become files, and are not read back.
     """
 
     def __init__(
@@ -70,10 +76,11 @@ class Launch:
         suspend: str | None = None,
         spawns: bool = False,
         portable: dict[str, Any] | None = None,
+        files: dict[str, str] | None = None,
     ) -> None:
         self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
         self.device_as_number, self.suspend = device_as_number, suspend
-        self.spawns, self.portable = spawns, portable
+        self.spawns, self.portable, self.files = spawns, portable, files or {}
 
     def replace(self, **changes: Any) -> "Launch":
         """Return a copy that has other values for these attributes."""
@@ -124,6 +131,24 @@ class JobFolder:
         """Return the folder of the job with this id in a lab."""
         return cls(lab / "jobs" / str(job))
 
+    @property
+    def products(self) -> Path:
+        """The folder of the job's function, outcome, metrics and `out`. Off a cluster, that is this one."""
+        return link if exists(link := self.path / PRODUCTS) else self.path
+
+    @property
+    def out(self) -> Path:
+        """The job's output folder. All attempts of one command have the same."""
+        out = self.products / "out"
+        return out.resolve() if out.parent != self.path or out.is_symlink() else out
+
+    def keep_products_in(self, root: Path) -> None:
+        """Keep what the job produces under `root`, where a cluster's machine does not delete it."""
+        for folder in (root.parent, root, root / self.path.name):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        (self.path / PRODUCTS).unlink(missing_ok=True)
+        (self.path / PRODUCTS).symlink_to(root / self.path.name)
+
     def prepare(self, launch: Launch) -> None:
         """Create the folder, and write the job's launch into it.
 
@@ -132,14 +157,36 @@ class JobFolder:
         """
         if self.device.exists():  # A deleted store left this folder, which must not pass for this job's.
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
+        elif exists(self.path / "out") or exists(self.path / PRODUCTS):
+            shutil.rmtree(self.path)  # A submission that was undone left this folder.
         for folder in (self.path.parent, self.path):
             folder.mkdir(mode=0o700, exist_ok=True)
+        if launch.portable and launch.portable.get("products"):
+            self.keep_products_in(Path(launch.portable["products"]))
+        (self.products / "out").mkdir(exist_ok=True)
+        for name, text in launch.files.items():
+            self._write_call_file(name, text)
         self.write_launch(launch)
 
+    def _write_call_file(self, name: str, text: str) -> None:
+        """Write a pickle that only the user can read. A sweep's jobs share one copy of their function."""
+        if name.startswith("call-function-"):
+            previous = JobFolder(self.path.with_name(str(int(self.path.name) - 1)))
+            with suppress(OSError):
+                os.link(previous.products / name, self.products / name)
+                return
+        (self.products / name).touch(0o600)
+        (self.products / name).write_bytes(binascii.a2b_base64(text))
+
     def write_launch(self, launch: Launch) -> None:
-        """Write the launch to a file that only the user can read."""
+        """Write the launch to a file that only the user can read, with the job's output folder filled in."""
+        stored = {name: value for name, value in vars(launch).items() if name != "files"}
+        if not launch.portable:
+            out = str(self.out)
+            stored["env"] = launch.env | {OUT_VARIABLE: out}
+            stored["argv"] = [_OUT_MARK.sub(out.replace("\\", r"\\"), word) for word in launch.argv]
         self.launch.touch(0o600)
-        self.launch.write_text(json.dumps(vars(launch)))
+        self.launch.write_text(json.dumps(stored))
 
     def clear_last_segment(self) -> None:
         """Delete the files of the job's last segment, before it is started again.
@@ -148,22 +195,39 @@ class JobFolder:
         """
         for path in (self.began, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.mps_server, self.remarks):
+        for path in (self.beside, self.mps_server, self.remarks, self.products / "raised"):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.steps, ignore_errors=True)
 
     def inherit(self, attempt: "JobFolder") -> None:
-        """Link an earlier attempt's checkpoints into this folder. That one keeps them if this is undone."""
+        """Link an earlier attempt's checkpoints, function and output folder into this prepared folder.
+
+        That attempt keeps them if this is undone.
+        """
+        if not any(self.products.glob(_CALL_FILES)):
+            for file in attempt.products.glob(_CALL_FILES):
+                try:
+                    os.link(file, self.products / file.name)
+                except OSError:  # A cluster's shared folder may have no hard links.
+                    shutil.copy(file, self.products)
+        if attempt.out.is_dir():
+            launch, unused = self.read_launch(), self.out
+            unused.rmdir()
+            unused.symlink_to(attempt.out)
+            self.write_launch(launch.replace(argv=[w.replace(str(unused), OUT_MARK) for w in launch.argv]))
         if attempt.checkpoints.is_dir():
             shutil.copytree(attempt.checkpoints, self.checkpoints, copy_function=os.link, dirs_exist_ok=True)
 
     def close(self, done: bool) -> None:
-        """Clean up after a job that has ended. Unless it is `done`, it keeps its checkpoints for a retry."""
+        """Clean up after a job that has ended. Unless it is `done`, it keeps what a retry needs."""
         self.discard_launch()
         if self.parked.exists():
             self.write_control(0.0, 0.0, Stop.NOW)
         if done:
             shutil.rmtree(self.checkpoints, ignore_errors=True)
+            with suppress(OSError):
+                for file in self.products.glob(_CALL_FILES):
+                    file.unlink()
 
     def read_offer(self) -> dict[str, Any]:
         """Return what a script that uses `Checkpoint` has said of itself, which is empty for other jobs."""

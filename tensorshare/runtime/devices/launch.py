@@ -11,7 +11,9 @@ from pathlib import Path
 
 from tensorshare import hook
 from tensorshare.core.errors import InputError
+from tensorshare.core.functions import Call
 from tensorshare.core.job import Job
+from tensorshare.hook._tensorshare_call import ARGUMENTS, FUNCTION
 from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
 from tensorshare.hook._tensorshare_hook import SUSPEND_VARIABLE
 from tensorshare.runtime.devices.folder import Launch
@@ -83,7 +85,16 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     env[SUSPEND_VARIABLE], env[RESTARTS_VARIABLE] = suspend or "", "0"
     keep = not dry_run and (job.restartable or job.retries > 0)
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
-    return Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
+    return Launch(
+        argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns, files=files_of(job)
+    )
+
+
+def files_of(job: Job) -> dict[str, str]:
+    """Return the `Launch.files` of a job. Only a function that was given in this process has any."""
+    if not isinstance(job.cmd, Call):
+        return {}
+    return {FUNCTION + job.cmd.function_digest: job.cmd.function, ARGUMENTS: job.cmd.arguments}
 
 
 @functools.lru_cache(maxsize=16)
