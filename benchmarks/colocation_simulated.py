@@ -12,7 +12,8 @@ SERVICE_PCT, OBJECTIVE = 35, 1.5  # near the live benchmark's service
 DEVICE_MIB = 24 * 1024
 PLENTY = 400  # devices, so that no job waits
 SEEDS = (0, 1, 2)
-POLICIES = ("dedicated", "gpucolo", "corrgpu", "kube-knots")
+PACKERS = ("gpucolo", "corrgpu", "kube-knots")
+SIZES = {"": 2, ", groups": 16}  # The rules themselves stop a group well before 16.
 
 
 def trace_of(solo: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -25,45 +26,39 @@ def trace_of(solo: pd.DataFrame, seed: int) -> pd.DataFrame:
     return pd.concat([services, trainers], ignore_index=True)
 
 
-def without_slots(jobs: pd.DataFrame, solo: pd.DataFrame) -> int:
-    """First-fit of the jobs that run at the busiest moment, with any number of any kind on a device."""
-    moments = ((jobs.launch_s <= at) & (at < jobs.end_s) for at in jobs.launch_s)
-    running = solo.loc[jobs.job[max(moments, key=sum)]].reset_index()
-    series = running[["gpu_util_pct"]].T
-    return ts.pack(series, "mean", memory=running.memory_mib, device_memory_mib=DEVICE_MIB).summary()["gpus"]
-
-
 def main() -> int:
     truth = ts.datasets.lucid(placeholders=False)
-    solo, rows, unlimited = truth.solo_frame().set_index("job"), [], []
+    solo, rows = truth.solo_frame().set_index("job"), []
+    cases = [("dedicated", "", 2), *((policy, *size) for policy in PACKERS for size in SIZES.items())]
     for seed in SEEDS:
         options = {"devices": PLENTY, "seed": seed, "device_memory_mib": DEVICE_MIB, "progress": False}
-        results = ts.compare(trace_of(solo, seed), truth, policy=POLICIES, **options).results
-        for result in results:
+        for policy, label, size in cases:
+            result = ts.simulate(
+                trace_of(solo, seed), truth, policy=policy, max_jobs_per_device=size, **options
+            )
             jobs = result.to_frame()
             # Each policy opens the first idle device, so those ever used are the most in use at once.
             figures = {"gpus": jobs.device.nunique(), "trainer": jobs.slowdown[SERVICES:].mean()}
-            rows.append({"policy": result.setting.policy, **result.summary(), **figures})
-        unlimited.append(without_slots(results[0].to_frame(), solo))
+            rows.append({"policy": policy + label, **result.summary(), **figures})
     means = pd.DataFrame(rows).groupby("policy", sort=False).mean()
     saved = 1 - means / means.loc["dedicated"]
     print(
         f"\nSimulated: {SERVICES} services and {TRAINERS} synthetic trainers, the mean of {len(SEEDS)} seeds."
     )
     print(truth.credit)
-    print(f"{'':12}most GPUs   saved  GPU-hours saved  kWh saved  objectives missed  trainers' slowdown")
+    print(
+        f"{'':20}most GPUs   saved  GPU-hours saved  kWh saved  objectives missed  trainers' slowdown  group"
+    )
     for policy, row in means.iterrows():
         print(
-            f"{policy:12}{row.gpus:9.1f}{saved.gpus[policy]:8.1%}{saved.gpu_hours[policy]:17.1%}"
-            f"{saved.kwh[policy]:11.1%}{row.objectives_missed_rate:19.2%}{row.trainer:20.2f}"
+            f"{policy:20}{row.gpus:9.1f}{saved.gpus[policy]:8.1%}{saved.gpu_hours[policy]:17.1%}"
+            f"{saved.kwh[policy]:11.1%}{row.objectives_missed_rate:19.2%}{row.trainer:20.2f}{row.largest_group:7.1f}"
         )
-    ours, bound = saved.gpus["gpucolo"], 1 - np.mean(unlimited) / means.gpus["dedicated"]
+    ours, most = saved.gpus["gpucolo, groups"], 1 - SERVICES / means.gpus["dedicated"]
     print(
         f'\n"gpucolo" saves {ours:.1%} of separate GPUs; the paper, 74.9% with 1.1% of objectives missed.',
-        "Its figure means four jobs on a GPU. The engine holds two, so it cannot save over 50%.",
-        f"Each pair also needs one of the {SERVICES} services, and room in utilisation and memory.",
-        f"With any number on a GPU, first-fit would save {bound:.1%} here, where trainers average "
-        f"{solo.gpu_util_pct.mean():.0f}% utilisation.",
+        f"Each service has a GPU of its own, so at most {most:.1%} could be saved here.",
+        f"A group's utilisations must add up to under 100%, and trainers average {solo.gpu_util_pct.mean():.0f}%.",
         "The paper replayed other jobs, from Alibaba's PAI trace.",
         sep="\n",
     )

@@ -35,7 +35,8 @@ class Process:
         reported: The values of `steps` and `step_at` at the last poll.
         stepped: The steps done since the last poll, with fractions.
         pace_s: The time that a step takes now, beside the partners that are running.
-        guests: For a service, each partner that it has had, and what that partner did to its latency.
+        guests: For a service, its partners after each join, and what they did to its latency.
+        awake_share: The share of the time for which it may run beside a service.
     """
 
     def __init__(
@@ -59,16 +60,19 @@ class Process:
         self.reported = (0, now)
         self.stepped = 0.0
         self.pace_s = self.step_s
-        self.guests: list[tuple[Process, Colocation]] = []
+        self.guests: list[tuple[Sequence[Process], Colocation]] = []
+        self.awake_share = 1.0
         self.out_of_memory = False
 
     @property
     def missed_s(self) -> float:
         """The time for which a service was over its objective. It is valid once the service has ended."""
         total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
-        for guest, colocation in self.guests:
-            met, parted = max(began, guest.launched_at), min(ended, guest.ended_at or 0.0)
-            stepping = min(max(met, guest.first_step_at or math.inf), parted)
+        for guests, colocation in reversed(self.guests):
+            newest = max(guests, key=lambda guest: guest.launched_at)
+            met = max(began, newest.launched_at)
+            parted = min(ended, max(guest.ended_at or 0.0 for guest in guests))
+            stepping, ended = min(max(met, newest.first_step_at or math.inf), parted), met
             if _beside_start_up(self) > self.job.max_slowdown:
                 total_s += max(0.0, stepping - met)
             total_s += colocation.missed_s(parted - stepping)
@@ -104,7 +108,7 @@ class SimulatedDevice:
     Attributes:
         busy_s: The time for which any job was on the device. A lead also counts its followers' time.
         worked_s: The same time, weighted by utilisation.
-        overflows: How often two jobs met here whose memory adds up to more than a device has.
+        overflows: How often a job joined a group here, and took its memory past what a device has.
     """
 
     def __init__(
@@ -171,14 +175,17 @@ class SimulatedDevice:
                 a.slowdown = max(
                     1.0, self._world.slowdowns.get((a.job.workload, b.job.workload), 1.0) * noise
                 )
-            if self._world.overflow:
-                self.overflows += self._world.overflow(
-                    *(self._world.ranks.get(p.job.workload, p.job.workload) for p in (process, other))
-                )
-            for service, guest in ((process, other), (other, process)):
-                if service.job.service:
-                    self._serve_beside(service, guest)
             process.beside[other], other.beside[process] = process.slowdown, other.slowdown
+        for group in dict.fromkeys(tuple(p for p in others if at in p.slots) for at in indices):
+            self._meet(process, group)
+
+    def _meet(self, newcomer: Process, others: Sequence[Process]) -> None:
+        """Count an overflow of memory on one device, and work out what its services now suffer."""
+        group, world = [newcomer, *others], self._world
+        if others and world.overflow:
+            self.overflows += world.overflow([world.ranks.get(p.job.workload, p.job.workload) for p in group])
+        for service in (process for process in group if others and process.job.service):
+            self._serve_beside(service, [guest for guest in group if guest is not service])
 
     def _release_followers(self) -> None:
         """Give each follower its own jobs back, once no multi-worker job ties it to this device."""
@@ -189,16 +196,24 @@ class SimulatedDevice:
             device._warm_at = self._warm_at
         self._followers = []
 
-    def _serve_beside(self, service: Process, guest: Process) -> None:
-        """Record what a partner does to a service's latency, and slow the partner if it must sleep."""
+    def _serve_beside(self, service: Process, guests: Sequence[Process]) -> None:
+        """Record what its partners do to a service's latency, and slow them if they must sleep.
+
+        They all sleep for the same share of the time, which stands until the next job joins.
+        """
         limit, drift = service.job.max_slowdown, self._world.imperfections.drift
-        colocation = uncontrolled(service.slowdown, limit)
+        slowdown = 1 + sum(service.beside[guest] - 1 for guest in guests)
+        if len(guests) > 1:
+            workloads = tuple(sorted(guest.job.workload for guest in guests))
+            slowdown = group_slowdown(self._world, service.job.workload, workloads, slowdown)
+        colocation = uncontrolled(slowdown, limit)
         if self._world.controlled:
-            colocation = under_gpucolo(
-                service.slowdown, limit, guest.step_s * guest.slowdown, drift, self._random
-            )
-        guest.slowdown /= colocation.awake_share
-        service.guests.append((guest, colocation))
+            step_s = max(guest.step_s * guest.beside[service] * guest.awake_share for guest in guests)
+            colocation = under_gpucolo(slowdown, limit, step_s, drift, self._random)
+            for guest in guests:
+                guest.beside[service] *= guest.awake_share / colocation.awake_share
+                guest.slowdown, guest.awake_share = guest.beside[service], colocation.awake_share
+        service.guests.append((guests, colocation))
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """Pause a job, or let it carry on. A job that has stood still loses `pause_s` as it resumes."""

@@ -1,5 +1,6 @@
 """Each workload's utilisation and memory when it runs alone, which is all that the packing policies know."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -50,12 +51,14 @@ class Loads:
         demand, self.memory_mib = checked_demand(series[list(workloads)], memory, given.device_memory_mib)
         self.by_workload: Mapping[str, Load] = dict(zip(workloads, Load.all_of(demand), strict=True))
 
-    def overflow(self, a: str, b: str) -> bool:
-        """Tell whether two workloads together need more memory than a device has, at any sample."""
-        if self.memory_mib == math.inf:
-            return False
-        together = self.by_workload[a].memory + self.by_workload[b].memory
-        return bool(together.max() > self.memory_mib + ROUNDING)
+    def of(self, *workloads: str) -> Load:
+        """Return the load of these workloads together."""
+        return functools.reduce(Load.plus, (self.by_workload[workload] for workload in workloads))
+
+    def overflow(self, workloads: Sequence[str]) -> bool:
+        """Tell whether these workloads together need more memory than a device has, at any sample."""
+        limit_mib = self.memory_mib + ROUNDING
+        return limit_mib < math.inf and bool(self.of(*workloads).memory.max() > limit_mib)
 
 
 def _with_table_names(frame: pd.DataFrame, truth: Measurements, where: str) -> pd.DataFrame:

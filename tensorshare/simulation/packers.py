@@ -5,6 +5,7 @@ Unlike the other policies, they share a device in use before they take an idle o
 
 import functools
 from collections.abc import Container
+from typing import NamedTuple
 
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
@@ -21,13 +22,34 @@ PACKERS: dict[str, rules.Rule] = {
 }
 
 
-class Packer:
-    """A policy that places each job by a packing rule, with at most two jobs on a device.
+class _Host(NamedTuple):
+    """A device, and the jobs that are on it or are about to start there."""
 
-    A *host* is a job that is alone on its device and may take a partner.
+    device: DeviceView
+    group: tuple[Task, ...]
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the group's size and its jobs allow one more."""
+        size = len(self.group)
+        return size > 0 and all(
+            size < t.max_jobs_per_device and not t.alone and t.workers == 1 for t in self.group
+        )
+
+    @property
+    def workloads(self) -> tuple[str, ...]:
+        """The group's workloads, in sorted order."""
+        return tuple(sorted(task.workload for task in self.group))
+
+
+class Packer:
+    """A policy that places each job by a packing rule, up to the size limit of a group.
+
+    A *host* is a device whose group may take one more job, together with that group.
 
     Args:
-        services: The ids of the services. Unless this is None, each pair is a service and a job that is not.
+        services: The ids of the services. Unless this is None, a job joins only where that leaves exactly one
+            service on the device.
     """
 
     def __init__(self, rule: rules.Rule, loads: Loads, services: Container[int] | None) -> None:
@@ -40,12 +62,12 @@ class Packer:
         if not view.waiting:
             return {}
         idle = idle_devices(view)
-        hosts = [
-            (d, d.jobs[0].task)
-            for d in view.devices
-            if len(d.jobs) == 1 and not (d.jobs[0].task.alone or d.jobs[0].addresses)
-        ]
-        seen, self._seen = self._seen, (len(view.waiting), len(idle), [task.id for _, task in hosts])
+        hosts = [_Host(d, tuple(job.task for job in d.jobs)) for d in view.devices if d.jobs]
+        hosts = [host for host in hosts if host.has_room]
+        seen, self._seen = (
+            self._seen,
+            (len(view.waiting), len(idle), [t.id for host in hosts for t in host.group]),
+        )
         # If nothing has changed, all of these hosts have already refused the waiting jobs.
         if seen == self._seen and not view.arrived:
             return {}
@@ -61,8 +83,8 @@ class Packer:
                     [d for d in idle if d.address not in addresses],
                 )
             elif not self._join(view, task, hosts, plan):
-                hosts.append((idle.pop(0), task))
-                plan[task.id] = Placement(hosts[-1][0].address)
+                hosts.append(_Host(idle.pop(0), (task,)))
+                plan[task.id] = Placement(hosts[-1].device.address)
             if not idle:
                 break
         while hosts:
@@ -71,22 +93,26 @@ class Packer:
                 break
         return plan
 
-    def _join(self, view: ClusterView, task: Task, hosts: list[tuple[DeviceView, Task]], plan: Plan) -> bool:
+    def _join(self, view: ClusterView, task: Task, hosts: list[_Host], plan: Plan) -> bool:
         """Plan the job beside the host that the rule picks, and tell whether there was one."""
         services = self._services
         passing = [
             at
-            for at, (device, host) in enumerate(hosts)
-            if (services is None or (host.id in services) != (task.id in services))
-            and view.fit(device, host, task)
-            and self._passes(task.workload, host.workload)
+            for at, host in enumerate(hosts)
+            if (services is None or sum(each.id in services for each in (*host.group, task)) == 1)
+            and self._passes(task.workload, host.workloads)
+            and view.fit(host.device, *host.group, task)
         ]
-        chosen = self._choose(task.workload, [hosts[at][1].workload for at in passing]) if passing else None
-        if chosen is not None:
-            plan[task.id] = Placement(hosts.pop(passing[chosen])[0].address)
-        return chosen is not None
+        chosen = self._choose(task.workload, [hosts[at].workloads for at in passing]) if passing else None
+        if chosen is None:
+            return False
+        at = passing[chosen]
+        plan[task.id] = Placement(hosts[at].device.address)
+        grown = _Host(hosts[at].device, (*hosts[at].group, task))
+        hosts[at : at + 1] = [grown] if grown.has_room else []
+        return True
 
-    def _choose(self, job: str, hosts: list[str]) -> int | None:
-        loads, kinds = self._loads.by_workload, list(dict.fromkeys(hosts))
-        at = self._rule(loads[job], [loads[host] for host in kinds], self._loads.memory_mib)
+    def _choose(self, job: str, hosts: list[tuple[str, ...]]) -> int | None:
+        loads, kinds = self._loads, list(dict.fromkeys(hosts))
+        at = self._rule(loads.of(job), [loads.of(*host) for host in kinds], loads.memory_mib)
         return None if at is None else hosts.index(kinds[at])

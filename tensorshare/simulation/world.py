@@ -1,7 +1,7 @@
 """The truth of a simulation: how fast jobs really are, and how far its devices are from ideal."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -78,8 +78,8 @@ class World:
     Attributes:
         slowdowns: For each ordered pair of workloads, the slowdown of the first beside the second.
         per_machine: The number of devices in a machine.
-        overflow: A function that tells whether two workloads together need more memory than a device has.
-            Such meetings are only counted, and both jobs carry on.
+        overflow: A function that tells whether some workloads together need more memory than a device has.
+            Such meetings are only counted, and the jobs carry on.
         controlled: Whether a job beside a service sleeps as GPUColo would make it.
         ranks: For each multi-worker workload, the workload that each of its ranks runs.
         unfit: The OOM pairs. When such a pair meets, the later job runs out of memory.
@@ -95,7 +95,7 @@ class World:
     imperfections: Imperfections
     per_machine: int = 8
     power: Power = field(default_factory=Power)
-    overflow: Callable[[str, str], bool] | None = None
+    overflow: Callable[[Sequence[str]], bool] | None = None
     controlled: bool = False
     ranks: Mapping[str, str] = field(default_factory=dict)
     unfit: frozenset[tuple[str, str]] = frozenset()

@@ -116,3 +116,24 @@ def test_every_job_ends_and_only_jobs_that_fit_share(policy, jobs, devices):
     assert summary["jobs"] == len(jobs)
     assert 0 <= summary["objectives_missed_rate"] <= 1
     assert 0.06 <= summary["kwh"] / summary["gpu_hours"] <= 0.4 + 1e-9
+
+
+@pytest.mark.parametrize("policy", ["corrgpu", "kube-knots"])
+def test_a_packer_fills_a_device_only_if_the_size_limit_is_raised(policy):
+    assert places(policy, ["a"] * 4) == [0, 0, 1, 1]
+    assert places(policy, ["a"] * 4, max_jobs_per_device=8) == [0, 0, 0, 1]  # Each uses 30%.
+
+
+def test_gpucolo_holds_a_services_objective_against_all_of_its_trainers():
+    jobs = {"job": ["a"] * 4, "arrival_s": [0, 0, 100, 100], "duration_s": [5000, 5000, 1000, 1000]}
+    jobs |= {"service": [True, True, False, False], "max_slowdown": 1.5}
+    # One trainer keeps the objective unaided. Two break it, unless they sleep.
+    pairs, groups, blind = (
+        played(policy, jobs, table(1.4), max_jobs_per_device=size)
+        for policy, size in (("gpucolo", 2), ("gpucolo", 3), ("corrgpu", 3))
+    )
+    assert pairs.to_frame().device.tolist() == [0, 1, 0, 1]
+    assert groups.to_frame().device.tolist() == [0, 1, 0, 0]
+    assert pairs.to_frame().slowdown[2:].tolist() == pytest.approx([1.4, 1.4], rel=0.01)
+    assert groups.to_frame().slowdown[2:].min() > 3
+    assert groups.summary()["objectives_missed_rate"] < 0.01 < 0.1 < blind.summary()["objectives_missed_rate"]
