@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any
 
@@ -31,18 +32,33 @@ _OBJECTIVE_OPTIONS: dict[str, type] = {
 }
 OPTIONS |= _OBJECTIVE_OPTIONS
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
-_SHELL_SETUP = re.compile(
-    r"(cd|export|source|\.|set|module|(conda|mamba|micromamba) activate)\s[^;&|]*|\w+=\S*"
+_OPAQUE = re.compile(rf"{QUOTED}|`[^`]*`|\$\{{[^{{}}]*\}}|(?<=[$=])\([^()]*\)|(?<=[<>])&")
+_SETUP = (
+    "cd|pushd|popd|export|unset|declare|typeset|readonly|local|alias|set|shopt|ulimit|umask|trap|module|ml"
+    r"|workon|deactivate|(conda|mamba|micromamba|pyenv|spack) (env )?(activate|deactivate|shell|load)"
+)
+_SETS_UP = re.compile(rf"(\w+\+?=\S*(\s+|$))*(({_SETUP})(\s.*)?)?")
+_SOURCES = re.compile(r"(source|\.)\s.*")
+_LOADS_ENVIRONMENT = re.compile(r"(source|\.|eval)\s.*(activate|rc\b|env\b|profile|conda|hook|init).*")
+_DOES_NOTHING = re.compile(r"(exit|return|true|:|echo)(\s[^>]*)?")
+_FUNCTION = re.compile(r"(function\s+[\w-]+\s*(\(\))?|[\w-]+\s*\(\))\s*\{[^{}]*\}\s*;?")
+_KEY = re.compile(rf"{QUOTED}|(?:^|[,;]?\s+)-*(?P<key>[A-Za-z][\w-]*)\s*(?P<sign>[=:])\s*")
+# To drop one of these without a word could harm a job, so anything like one is read or refused.
+_LIMITS = ("max_slowdown", "time_limit_s", "memory_cap_mib", "latency_s")
+_A_LIMIT = re.compile(
+    r"\b(max[\s_-]?slow[\s_-]?down|time[_-]?limit|memory[_-]?cap|latency[_-]s)\w*\s*([=:]|\s\d)",
+    re.IGNORECASE,
 )
 
 
-def read_jobs(source: Any, **options: Any) -> list[Job]:
+def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[Job]:
     """Return a job for each command in a text file, named by the words that set it apart from the others.
 
     Each line runs in a shell of its own. A leading `$` or `!`, a closing `&` and `wait` are dropped.
 
     Args:
         source: A path, or an open text file such as `io.StringIO`.
+        encoding: The file's encoding, such as "utf-16" or "cp1252".
         options: Arguments for every `Job`. A line's own comment overrides them: `# name=base steps=5000`.
 
     Raises:
@@ -57,13 +73,21 @@ def read_jobs(source: Any, **options: Any) -> list[Job]:
         >>> [job.name for job in ts.read_jobs(io.StringIO(text), max_slowdown=1.5)]
         ['lr 0.1', 'slow']
     """
-    label, text = read_text(source, "The commands")
-    lines = list(_commands(text))
+    label, text = read_text(source, "The commands", encoding)
+    lines = []
+    for number, command, comment in _commands(text):
+        if command:
+            lines.append((number, command, comment))
+        elif _is_only_options(comment):
+            raise InputError(
+                f"{label}, line {number}: {comment.strip()!r} applies to no job. Put it at the end of a "
+                "command's line, or give it for all of the jobs as an argument."
+            )
     check_queue_size(len(lines))
     jobs, named = [], []
     for number, command, comment in lines:
         try:
-            if _SHELL_SETUP.fullmatch(command):
+            if _only_sets_up(command):
                 raise InputError(
                     f"{command!r} would not reach the other lines, since each runs in a shell of its own. "
                     "Put it before each command, joined with &&."
@@ -106,7 +130,8 @@ def unused(name: str, taken: set[str]) -> str:
 def _commands(text: str) -> Iterator[tuple[int, str, str]]:
     """Yield each command's line number, text and comment, with continued lines joined.
 
-    A closing `&` and `wait` are dropped, since the queue now does their work.
+    A closing `&` and `wait` are dropped, since the queue now does their work. A line that has only a comment
+    is yielded with an empty command.
     """
     continued, first, lines = "", 0, re.split(r"\r\n?|\n", text)
     for number, line in enumerate([*lines, ""], 1):
@@ -120,8 +145,24 @@ def _commands(text: str) -> Iterator[tuple[int, str, str]]:
             continued = line[:-1] if command.endswith("\\") else f"{line} "
             continue
         continued, command = "", re.sub(r"^[$!]\s+|^!|\s*(?<![&\\])&$", "", command)
-        if command not in ("", "wait"):
+        if command.startswith("```") or command in ("wait", "wait;"):
+            command = ""
+        if command or comment:
             yield first, command, comment
+
+
+def _only_sets_up(command: str) -> bool:
+    """Tell whether a line only changes its own shell, as `cd`, `export` and assignments do."""
+    masked, hidden = command, 1
+    while hidden:  # What is quoted or substituted holds no separators, but may show what is sourced.
+        masked, hidden = _OPAQUE.subn(lambda found: re.sub(r"\W", "_", found[0]), masked)
+    parts = list(filter(None, map(str.strip, re.split(r"[;&|]", masked))))
+    if _FUNCTION.fullmatch(masked) or (len(parts) == 1 and _SOURCES.fullmatch(masked)):
+        return True
+    setup = [bool(_SETS_UP.fullmatch(part) or _LOADS_ENVIRONMENT.fullmatch(part)) for part in parts]
+    # In `cd runs || exit`, the second part does no work either.
+    idle = [bool(_DOES_NOTHING.fullmatch(part)) and "||" in masked for part in parts]
+    return any(setup) and all(map(max, setup, idle))
 
 
 def _check_syntax(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
@@ -142,16 +183,49 @@ def _check_syntax(label: str, lines: Sequence[tuple[int, str, str]]) -> None:
 
 
 def _options(comment: str) -> dict[str, Any]:
-    """Return the options in a comment. A comment that starts with an option must hold nothing else."""
-    if comment.strip(" \t'\"").partition("=")[0] not in OPTIONS or "=" not in comment:
+    """Return the options in a comment. A comment that is meant to hold options must hold nothing else."""
+    text, keys = _spelt_plainly(comment)
+    known = [key for key in keys if key in OPTIONS]
+    starts = bool(known) and text.lstrip("'\"").startswith(f"{known[0]}=")
+    only_settings = bool(known) and all("=" in word for word in text.split())
+    misspelt = any(get_close_matches(key, _LIMITS, 1, 0.8) for key in keys)
+    if not (starts or only_settings or misspelt or _A_LIMIT.search(text)):
         return {}
     try:
-        return {k: _value(k, v) for k, v in (word.split("=", 1) for word in shlex.split(comment))}
+        return {k: _value(k, v) for k, v in (word.split("=", 1) for word in shlex.split(text))}
     except (KeyError, ValueError) as error:
         raise InputError(
-            f"cannot read {comment.strip()!r}. Write options as in 'name=base max_slowdown=1.3 steps=5000'. "
-            f"They are: {', '.join(OPTIONS)}."
+            f"cannot read {comment.strip()!r}. Write options as in 'name=base max_slowdown=1.3 steps=5000', "
+            f"with nothing else in the comment. They are: {', '.join(OPTIONS)}."
         ) from error
+
+
+def _spelt_plainly(comment: str) -> tuple[str, list[str]]:
+    """Respell a comment's options, such as `Max-Slowdown = 1.1`, as `max_slowdown=1.1`. Also list its keys.
+
+    A colon does for the equals sign only before a number, since `name: ...` and `steps: ...` start prose.
+    """
+    keys = []
+
+    def respell(found: re.Match[str]) -> str:
+        key, rest = (found["key"] or "").lower().replace("-", "_"), found.string[found.end() :]
+        is_value = re.match(r"([\d.]+|true|false)\W*($|[\w-]+\s*[=:])", rest, re.IGNORECASE)
+        if not key or (found["sign"] == ":" and not (key in OPTIONS and is_value)):
+            return found[0]
+        keys.append(key)
+        return f" {key}="
+
+    text = re.sub(r"(?i)\bmax slowdown(?=\s*[=:])", "max_slowdown", comment.strip(" \t#"))
+    text = _KEY.sub(respell, text).strip()
+    return text, keys or re.findall(r"^['\"](\w+)=", text)
+
+
+def _is_only_options(comment: str) -> bool:
+    """Tell whether a comment is a well-formed list of options, with a limit among them."""
+    try:
+        return not _options(comment).keys().isdisjoint(_LIMITS)
+    except InputError:
+        return False
 
 
 def _value(option: str, text: str) -> object:

@@ -80,30 +80,38 @@ def read_log(path: Path, lines: int | None = None) -> str:
     return "\n".join(rows if lines is None else rows[max(0, len(rows) - lines) :])
 
 
-def read_text(source: Any, label: str) -> tuple[str, str]:
+def read_text(source: Any, label: str, encoding: str | None = None) -> tuple[str, str]:
     """Return the name and the text of a path, an open text file or a DataFrame, which is read as CSV.
 
-    The name is for messages. It is `label` unless the source is a path.
+    Args:
+        label: The name, which is for messages, of a source that is not a path.
+        encoding: The user's `encoding` argument. None means UTF-8, for a caller that has no such argument.
 
     Raises:
-        InputError: The source is of another type, cannot be read, is too large or is not UTF-8.
+        InputError: The source is of another type, cannot be read, is too large or has another encoding.
     """
     if hasattr(source, "to_csv"):
         return label, source.to_csv(index=False)
-    if isinstance(source, io.TextIOBase):
-        return label, source.read().removeprefix("\ufeff")
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | io.TextIOBase):
         raise InputError(
             f"{label} must be a path, an open text file or a DataFrame, not {type(source).__name__}."
         )
-    path = Path(source).expanduser()
     try:
+        if isinstance(source, io.TextIOBase):
+            return label, source.read().removeprefix("\ufeff")
+        path = Path(source).expanduser()
+        label = str(path)
         if path.stat().st_size > MOST_MIB << 20:
             raise InputError(f"{path} is over the limit of {MOST_MIB} MiB.")
-        return str(path), path.read_text(encoding="utf-8-sig")
+        return label, path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
+        raise InputError(f"Cannot read {label}: {error.strerror or error}.") from error
+    except (LookupError, TypeError) as error:
+        raise InputError(f'encoding must be a name such as "utf-16", not {encoding!r}.') from error
+    except UnicodeError as error:
+        expected = getattr(source, "encoding", None) or encoding or "utf-8"
+        hint = ' Or give its encoding: encoding="utf-16" from PowerShell, or encoding="cp1252" from Excel.'
         raise InputError(
-            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8)."
+            f"{label} is not {expected.upper()} text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8)."
+            + (hint if encoding else "")
         ) from error

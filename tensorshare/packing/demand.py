@@ -1,5 +1,6 @@
 """What each job asks of a device over time, checked once for all the methods."""
 
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tensorshare.core.errors import InputError
+from tensorshare.packing.logs import read_series
+from tensorshare.packing.wide import tidy
 from tensorshare.prediction.profiles import Profiles
 
 Floats = NDArray[np.float64]
@@ -18,7 +21,6 @@ DAY_S = 86_400
 MOST_JOBS, MOST_READINGS = 2_000, 10_000_000
 # Series that span over a day bring a warning if they always skip more than this much of the clock's day.
 _UNSEEN_S = 3 * 3600
-_CLOCKS = {"time", "time_s", "timestamp", "unnamed: 0"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Demand:
         memory: A row of MiB for each job, or None if not given. It has one column if only peaks are known.
         index: The label of each sample.
         seconds: Each sample's time since the first, or None if the index does not tell the time.
-        notes: Sentences for the user that count the readings which were filled in.
+        notes: Sentences for the user that say which readings were filled in, and what was left out.
+        suspicions: Warnings about rows and columns that may be totals, but were kept.
     """
 
     jobs: list[Hashable]
@@ -39,6 +42,7 @@ class Demand:
     index: pd.Index
     seconds: Floats | None
     notes: list[str]
+    suspicions: Sequence[str] = ()
 
     @property
     def peak_memory(self) -> Floats:
@@ -51,7 +55,7 @@ class Demand:
 
     def doubts(self) -> list[str]:
         """Return the reasons why a packing that is fitted on these series may mislead."""
-        found = []
+        found = list(self.suspicions)
         if 0 < self.utilisation.max(initial=0) <= 1 and (self.utilisation % 1).any():
             found.append("No reading is above 1. Utilisation is in percent: multiply shares by 100.")
         if self.seconds is None or not self.jobs:
@@ -77,23 +81,32 @@ def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None =
     Raises:
         InputError: The series or the memory are malformed or too large, or lack one of the jobs.
     """
-    frame = series.series() if isinstance(series, Profiles) else series
-    if not isinstance(frame, pd.DataFrame):
+    if isinstance(series, str | os.PathLike):
+        series = read_series(series, "utilization.gpu")
+    if isinstance(series, Profiles):
+        frame, notes, suspicions = series.series(), list[str](), list[str]()
+    elif isinstance(series, pd.DataFrame):
+        _check_size(series, "series", jobs)
+        frame, notes, suspicions = tidy(series, "series", percent=True, keep=jobs or ())
+    else:
         raise InputError(
-            "series must be a DataFrame of utilisation in percent with a column for each job, or a lab's "
-            f"profiles, not {type(series).__name__}. ts.read_gpu_log reads one from a log."
+            "series must be a DataFrame of utilisation in percent with a column for each job, the path of "
+            f"such a table or of a GPU log, or a lab's profiles, not {type(series).__name__}."
         )
     frame, seconds = _in_order(_columns(frame, "series", jobs))
-    utilisation, notes = _readings(frame, "series", FULL)
-    jobs = list(frame.columns)
-    if memory is None:
-        return Demand(jobs, utilisation, None, frame.index, seconds, notes)
-    mib, more = _readings(_in_order(_columns(memory_frame(memory), "memory", jobs))[0], "memory", np.inf)
-    return Demand(jobs, utilisation, mib, frame.index, seconds, notes + more)
+    utilisation, filled = _readings(frame, "series", FULL)
+    jobs, mib = list(frame.columns), None
+    if memory is not None:
+        sizes = tidy(memory_frame(memory), "memory", percent=False, keep=jobs).frame
+        mib, more = _readings(_in_order(_columns(sizes, "memory", jobs))[0], "memory", np.inf)
+        filled += more
+    return Demand(jobs, utilisation, mib, frame.index, seconds, notes + filled, suspicions)
 
 
 def memory_frame(memory: Any) -> pd.DataFrame:
     """Return the argument `memory` as a DataFrame with a column for each job. Peaks become one row."""
+    if isinstance(memory, str | os.PathLike):
+        return read_series(memory, "memory.used")
     if isinstance(memory, Mapping | pd.Series):
         return pd.Series(memory).to_frame().T
     if not isinstance(memory, pd.DataFrame):
@@ -104,7 +117,7 @@ def memory_frame(memory: Any) -> pd.DataFrame:
     return memory
 
 
-def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -> pd.DataFrame:
+def _check_size(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -> None:
     count = len(frame.columns if jobs is None else jobs)
     if count > MOST_JOBS:
         raise InputError(f"{label} has {count:,} columns, one for each job; the limit is {MOST_JOBS:,}.")
@@ -113,20 +126,22 @@ def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -
             f"{label} has {count * len(frame):,} readings; the limit is {MOST_READINGS:,}. "
             f"Keep every few rows, as with {label}[::10]."
         )
+
+
+def _columns(frame: pd.DataFrame, label: str, jobs: Sequence[Hashable] | None) -> pd.DataFrame:
+    _check_size(frame, label, jobs)
     if (twice := frame.columns.map(str).duplicated()).any():
         raise InputError(f"{label} has two columns named {str(frame.columns[twice][0])!r}.")
     if absent := [job for job in jobs or () if job not in frame.columns]:
         raise InputError(f"{label} has nothing for the job {absent[0]!r}.")
-    if count and not len(frame):
+    if len(frame.columns if jobs is None else jobs) and not len(frame):
         raise InputError(f"{label} has no rows.")
     return frame if jobs is None else frame[list(jobs)]
 
 
 def _in_order(frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
     times: Any = frame.index
-    if pd.api.types.is_string_dtype(times):  # `read_csv` leaves timestamps as strings.
-        times = pd.to_datetime(times, format="ISO8601", errors="coerce", utc=True)
-    elif times.name == "time_s" and pd.api.types.is_numeric_dtype(times):
+    if times.name == "time_s" and pd.api.types.is_numeric_dtype(times):
         times = pd.to_timedelta(times, unit="s")
     if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or times.hasnans or times.empty:
         return frame, None
@@ -144,8 +159,8 @@ def _readings(frame: pd.DataFrame, label: str, most: float) -> tuple[Floats, lis
     rows, filled = np.empty(frame.shape[::-1]), 0
     for row, (job, column) in zip(rows, frame.items(), strict=True):
         where = f"{label}, column {job!r}"
-        if column.dtype.kind in "mM" or (label == "series" and str(job).casefold() in _CLOCKS):
-            raise InputError(f"{where} looks like the time, not a job. Use {label}.set_index({job!r}).")
+        if column.dtype.kind in "mM":
+            raise InputError(f"{where} holds times, and not readings.")
         row[:] = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
         known = column.notna().to_numpy()
         if (wrong := known & ~(np.isfinite(row) & (row >= 0) & (row <= most + ROUNDING))).any():

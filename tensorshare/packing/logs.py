@@ -1,6 +1,7 @@
 """`ts.read_gpu_log`, which puts the GPUs of one or more logs side by side on one clock."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,10 @@ import pandas as pd
 
 from tensorshare.core.arguments import check_count, listed
 from tensorshare.core.errors import InputError
-from tensorshare.packing.smi import UNITS, Log
+from tensorshare.core.files import read_text
+from tensorshare.core.sheets import Locale
+from tensorshare.packing.smi import UNITS, Log, NotALog
+from tensorshare.packing.wide import read_wide
 
 
 def read_gpu_log(
@@ -20,10 +24,14 @@ def read_gpu_log(
     field: str = "utilization.gpu",
     gpus: int | None = None,
     align: str = "clock",
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    encoding: str = "utf-8",
 ) -> pd.DataFrame:
     """Read what `nvidia-smi --query-gpu=... --format=csv` printed, and return a column for each GPU.
 
-    Error messages among the rows, and GPUs with no reading, are left out with a warning.
+    Error messages among the rows, and GPUs with no reading, are left out with a warning. A table that
+    already has a column for each job is read too.
 
     Args:
         source: A path or an open text file. For several logs, give a list of paths or a dict by job name.
@@ -32,6 +40,9 @@ def read_gpu_log(
         gpus: How many rows a poll has, where neither a field nor the times tell the GPUs apart.
         align: Whether to line up several logs by the "clock", or each from its "start". Only the stretch of
             time that they all cover is kept.
+        decimal: The decimal mark, "." or ",", for a log whose own numbers leave it open.
+        dayfirst: Whether 1/5/2026 is in May, for a log whose own dates leave that open.
+        encoding: The log's encoding, such as "utf-16" if PowerShell wrote it.
 
     Raises:
         InputError: A log cannot be read or has no readings, or the logs cannot be lined up.
@@ -49,15 +60,45 @@ def read_gpu_log(
         check_count(gpus=gpus)
     query = "" if fields is None else ",".join(map(str, listed("fields", fields)))
     names = [name for name in query.rpartition("=")[2].split(",") if name.strip()]
-    logs = []
+    locale, logs = Locale(decimal, dayfirst, encoding), []
     for name, each in _named(source).items():
-        log = Log(each, name or "the log", names, field)
-        readings = log.readings(gpus and int(gpus))
-        for doubt in log.doubts:
-            warnings.warn(doubt, stacklevel=2)
-        alone = name and len(readings) == 1
-        logs.append(_side_by_side({name if alone else f"{name} {g}".strip(): s for g, s in readings.items()}))
+        logs.append(_read(each, name, names, field, gpus and int(gpus), locale, intervals_only=False))
     return _joined(logs, align)
+
+
+def read_series(path: str | os.PathLike[str], field: str) -> pd.DataFrame:
+    """Read a log or a wide table for `ts.pack`, to which a single date means nothing."""
+    try:
+        return _read(path, "", [], field, None, Locale(), intervals_only=True)
+    except InputError as error:
+        if re.search(r"\b(decimal|dayfirst|encoding|fields|gpus)=", str(error)):
+            raise InputError(f"{error} Give that to ts.read_gpu_log, and pass on its result.") from error
+        raise
+
+
+def _read(
+    source: Any,
+    name: str,
+    fields: list[str],
+    field: str,
+    gpus: int | None,
+    locale: Locale,
+    intervals_only: bool,
+) -> pd.DataFrame:
+    """Read one file, and warn of what was left out. `name`, if any, starts the names of its columns."""
+    label, text = read_text(source, name or "the log", locale.encoding)
+    try:
+        log = Log(label, text, fields, field, locale, intervals_only)
+    except NotALog as error:
+        if not (wide := read_wide(label, text, field == "memory.used", locale, intervals_only)):
+            raise InputError(str(error)) from None
+        frame, doubts = wide
+    else:
+        frame, doubts = _side_by_side(log.readings(gpus)), log.doubts
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
+    alone = name and len(frame.columns) == 1
+    return frame.rename(columns=lambda gpu: name if alone else f"{name} {gpu}".strip())
 
 
 def _named(source: Any) -> dict[str, Any]:

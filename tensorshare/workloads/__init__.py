@@ -114,7 +114,7 @@ def service(
 
     Args:
         objective: The latency that the service must keep.
-        arrivals: A file with each request's arrival in seconds, one a line, under an optional `arrival_s`.
+        arrivals: A table with each request's arrival in the column `arrival_s`, or just a number a line.
         per_s, seconds, seed: The rate, duration and seed of Poisson arrivals, if there is no such file.
         size: A factor on width and batch, as in `job`.
         options: Arguments for `Job`, such as `name`.

@@ -1,7 +1,5 @@
 """An open-loop load generator: requests arrive when the trace says, however the service is coping."""
 
-import csv
-import math
 import random
 import threading
 import time
@@ -12,9 +10,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from tensorshare.core.cells import SECONDS
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
+from tensorshare.core.grids import Layout
+from tensorshare.core.sheets import Sheet
 from tensorshare.hook._tensorshare_serving import request
+
+_LAYOUT = Layout(["arrival_s"], {"arrival_s": SECONDS}, keys=["arrival_s"])
 
 
 class Served(NamedTuple):
@@ -40,31 +43,29 @@ def steady(per_s: float, seconds: float, seed: int) -> Iterator[float]:
     return takewhile(lambda at: at < seconds, accumulate(draw.expovariate(per_s) for _ in count()))
 
 
+class _Arrivals(Sheet):
+    """A table of arrivals, which may be just a number on each line."""
+
+    row_word = "line"
+
+
 def read_arrivals(path: Path) -> list[float]:
-    """Return the sorted times in a CSV file's `arrival_s` column, or in a file of one number a line.
+    """Return the sorted times in a table's `arrival_s` column, or in a file of one number a line.
 
     Raises:
         InputError: The file cannot be read, has no arrivals, or has a line that is not a time in seconds.
     """
     name, text = read_text(path, "arrivals")
-    try:
-        rows = [(n, row) for n, row in enumerate(csv.reader(text.splitlines()), 1) if "".join(row).strip()]
-    except csv.Error as error:
-        raise InputError(f"{name} is not a CSV file: {error}.") from error
-    header = [cell.strip().lower() for cell in rows[0][1]] if rows else []
-    header, rows = (header, rows[1:]) if "arrival_s" in header else (["arrival_s"], rows)
     arrivals_s = []
-    for number, row in rows:
-        try:  # A row with a cell too many is refused, since that may be a decimal comma.
-            arrival_s = math.nan if any(row[len(header) :]) else float(row[header.index("arrival_s")])
-        except (ValueError, IndexError):
-            arrival_s = math.nan
-        if not 0 <= arrival_s < math.inf:
-            raise InputError(
-                f"{name}, line {number}: expected seconds since the start, alone or in a column "
-                f"named arrival_s, not {','.join(row)[:40]!r}."
-            )
-        arrivals_s.append(arrival_s)
+    if text.strip():
+        sheet = _Arrivals(name, text, _LAYOUT, fields=["arrival_s"])
+        arrivals_s = sheet.numbers("arrival_s")
+        for row, arrival_s in zip(sheet, arrivals_s, strict=True):
+            if not arrival_s >= 0:
+                raise InputError(
+                    f"{row.where}expected seconds since the start, alone or in a column named arrival_s, "
+                    f"not {row.text('arrival_s')[:40]!r}."
+                )
     if not arrivals_s:
         raise InputError(f"{name} has no arrivals.")
     return sorted(arrivals_s)

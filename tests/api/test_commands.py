@@ -46,6 +46,40 @@ def test_a_comment_sets_options_and_a_quoted_hash_is_none():
     assert (b.cmd, b.steps, b.max_slowdown) == ('echo "#"', None, 1.1)
 
 
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "# name=x max-slowdown=1.1",
+        "# name = x max_slowdown = 1.1",
+        "# Name=x max_slowdown=1.1",
+        "## name=x, MAX_SLOWDOWN=1.1",
+        "#--max-slowdown=1.1 --name=x",
+        "# max slowdown: 1.1; name=x",
+    ],
+)
+def test_an_option_is_read_however_it_is_spelt(comment):
+    [job] = read(f"python a.py {comment}")
+    assert (job.name, job.max_slowdown) == ("x", 1.1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'LR=0.1 DATA="/my data" python a.py',
+        "cd /tmp && conda activate x && python a.py",
+        "cd /tmp && source train.sh",
+        "export A=1; ./setup",
+        "python a.py # name: to be decided",
+        "python a.py # it's worse with steps=500, I think",
+        "# python b.py # max_slowdown=1.1\npython a.py",
+    ],
+)
+def test_a_line_that_does_work_is_a_job_and_prose_sets_nothing(line):
+    [job] = read(line)
+    assert job.cmd == line.splitlines()[-1].partition(" #")[0]
+    assert (job.steps, job.max_slowdown) == (None, ts.Job("true").max_slowdown)
+
+
 def test_a_command_may_go_on_over_lines_and_reading_runs_nothing(tmp_path):
     [job] = read(f"cd {tmp_path} &&\n  touch ran $(touch {tmp_path}/ran) 2>&1")
     assert job.cmd.startswith(f"cd {tmp_path} &&   touch")
@@ -59,6 +93,21 @@ def test_a_command_may_go_on_over_lines_and_reading_runs_nothing(tmp_path):
         ("export SEED=1", "shell of its own"),
         ("conda activate torch", "shell of its own"),
         ("LR=0.1", "shell of its own"),
+        ('DATA="/my data"', "shell of its own"),
+        ("LR=0.1 BS=32", "shell of its own"),
+        ("cd /tmp && conda activate x", "shell of its own"),
+        ("cd /tmp; source 'my env/bin/activate'", "shell of its own"),
+        ("cd runs || exit 1", "shell of its own"),
+        ('export A="x;y" NOW=$(date +%s | cut -c1-5)', "shell of its own"),
+        ("RATES=(0.1 0.01)", "shell of its own"),
+        ('eval "$(conda shell.bash hook)"', "shell of its own"),
+        ("ulimit -n 4096", "shell of its own"),
+        ("run() { python a.py; }", "shell of its own"),
+        ("python a.py # max_slowdwn=1.1", "cannot read"),
+        ("python a.py # baseline, max_slowdown=1.1", "cannot read"),
+        ("python a.py # max slowdown 1.1", "cannot read"),
+        ("python a.py # lr=0.1 steps=50", "cannot read"),
+        ("# max_slowdown=1.1", "applies to no job"),
         ("for lr in 1 2; do\npython a.py\ndone", "no loop"),
         ("python a.py 'open", "not a whole command"),
         ("python a.py # steps=many", "cannot read 'steps=many'"),

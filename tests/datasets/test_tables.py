@@ -77,6 +77,10 @@ SAME = {
     "spelled otherwise": lambda text: (
         text.replace("True", "TRUE").replace("False", "no").replace(",\n", ",N/A\n")
     ),
+    "other Unicode forms": lambda text: (
+        text.replace("é", "e\u0301").replace("Net ", "Net\xa0") if "partner" in text else text
+    ),
+    "a total": lambda text: text + "Total,,,,3\n",
     "thousands and percent": lambda text: text.replace("2458", '"2,458"').replace("99.5", "99.5%"),
     "names in another case": lambda text: (
         text.upper() if "partner" in text else text.replace("e,Net", "e,NET")

@@ -76,7 +76,7 @@ def test_sacct_gives_the_jobs_that_held_a_gpu_once_each(text, options):
 def test_sacct_after_a_banner_or_saved_by_a_spreadsheet():
     text = 'Welcome\nJobID,Submit,ElapsedRaw,AllocTRES\n5,2025-01-01 00:00:00,100,"cpu=2,gres/gpu=1"\n,,,\n'
     assert read(text, "sacct")["duration_s"] == [100]
-    with pytest.raises(ts.InputError, match="row 3: ElapsedRaw must be whole seconds"):
+    with pytest.raises(ts.InputError, match=r"row 3: elapsedraw '1\.000' is ambiguous"):
         read(text.replace(",100,", ",1.000,"), "sacct")
 
 
@@ -96,7 +96,7 @@ JobID     Submit                 Elapsed  AllocTRES
     [
         (SACCT, {"format": "sacct"}, "If there is no header, give fields="),
         (SACCT, {"fields": "JobID,Submit,Elapsed,AllocTRES"}, "row 1: 9 fields, where 4"),
-        (SACCT.replace("2025-01-01T00:01:00", "1/2/25"), {"fields": FIELDS}, "row 1: submit is '1/2/25'"),
+        (SACCT.replace("2025-01-01T00:01:00", "soon"), {"fields": FIELDS}, "row 1: submit is 'soon'"),
         (PLAIN, {"format": "json"}, "Unknown format"),
         (PLAIN.replace("arrival_s", "when"), {}, "missing column 'arrival_s'"),
         (PLAIN.replace("12.5", "-1"), {}, "row 3: arrival_s must be seconds from 0"),

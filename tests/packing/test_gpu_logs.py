@@ -27,6 +27,17 @@ FORMS = {
     "under its command": (f"$ nvidia-smi --query-gpu={FIELDS} --format=csv\n\n{LOG}", {}),
     "cut in a line": (LOG + "2026/04/05 16:06:15.7", {}),
     "cut in the last cell": (LOG + "2026/04/05 16:06:15.780, 0, 30 %, 15", {}),
+    "cut, then a new log": (HEADER + POLLS[0] + POLLS[1][:31] + HEADER + POLLS[1] + POLLS[2], {}),
+    "cut in a stamp, then a new log": (HEADER + POLLS[0] + "2026/04/0" + HEADER + POLLS[1] + POLLS[2], {}),
+    "cut, then more rows": (HEADER + POLLS[0] + POLLS[1][:38] + POLLS[1] + POLLS[2], {}),
+    "cut in a stamp, then more rows": (HEADER + POLLS[0] + POLLS[1][:15] + POLLS[1] + POLLS[2], {}),
+    "US dates": (LOG.replace("2026/04/05", "4/5/2026"), {"dayfirst": False}),
+    "dates that show their order": (LOG.replace("2026/04/05", "25/04/2026"), {}),
+    "German dates": (LOG.replace("2026/04/05", "05.04.2026"), {}),
+    "thousands": (LOG.replace(", ", ";").replace(" %", "%").replace("1541 MiB", "1,541"), {}),
+    "German thousands": (LOG.replace(", ", ";").replace("1541", "1.541"), {}),
+    "a total": (LOG + "Total, 3, 297 %, 4683 MiB\n", {}),
+    "other columns": (LOG.replace("\n", ", 16, 180\n").replace("16, 180", "Hour, GPU Total", 1), {}),
     "no last newline": (LOG.rstrip(), {}),
     "no index": (LOG.replace(" index,", "").replace(", 0,", ",").replace(", 1,", ","), {}),
     "no times": (ROWS, {"fields": "other,index,utilization.gpu,memory.used"}),
@@ -55,6 +66,19 @@ def test_what_is_not_available_is_missing_and_what_is_left_out_is_said():
     assert series.index[1] == pd.Timestamp("2026-04-05 16:06:05.780")
 
 
+def test_a_log_from_powershell(tmp_path):
+    (tmp_path / "gpus.csv").write_text(LOG, encoding="utf-16", newline="\r\n")
+    with pytest.raises(ts.InputError, match='encoding="utf-16" from PowerShell'):
+        ts.read_gpu_log(tmp_path / "gpus.csv")
+    assert ts.read_gpu_log(tmp_path / "gpus.csv", encoding="utf-16").to_dict("list") == CLEAN
+
+
+def test_a_log_appended_in_the_middle_of_a_poll_starts_again_at_the_first_gpu():
+    text = POLLS[0] + POLLS[1][:-8] + POLLS[2]
+    series = read(text, fields="timestamp,other,utilization.gpu,memory.used", gpus=2)
+    assert series.iloc[-1].to_dict() == {"GPU 0": 20, "GPU 1": 88}
+
+
 def test_several_logs_line_up_by_the_clock_or_by_their_starts(tmp_path):
     def saved(name, start_s):
         rows = (f"2026/04/05 16:00:{start_s + 2 * n:06.3f}, {n} %\n" for n in range(4))
@@ -79,7 +103,8 @@ def test_several_logs_line_up_by_the_clock_or_by_their_starts(tmp_path):
         (ROWS, None, "give what followed --query-gpu"),
         (ROWS, "timestamp,utilization.gpu", "row 1: 4 cells for 2 fields"),
         (ROWS, "timestamp,index,memory.used,utilization.gpu", "row 1: .* not '1541 MiB'"),
-        (LOG.replace("2026/04/05", "05/04/2026"), None, "row 2: timestamp must be"),
+        (LOG.replace("2026/04/05", "05/04/2026"), None, "row 2: .* is ambiguous. Give dayfirst="),
+        (LOG.replace("2026/04/05", "today"), None, "row 2: timestamp must be"),
         (LOG.replace(" %", "").replace("90", "900"), None, "row 3: .* from 0 to 100"),
         (LOG + ROWS.replace("90 %", "5 %"), None, "row 9: a second reading"),
         (ROWS.replace("05.783", "02.000"), "timestamp,other,utilization.gpu,memory.used", "gpus="),

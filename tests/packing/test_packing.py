@@ -145,13 +145,13 @@ def test_a_gap_is_not_idle():
 @pytest.mark.parametrize(
     ("series", "options", "cause"),
     [
-        ("log.csv", {}, "must be a DataFrame"),
+        ([50, 50], {}, "must be a DataFrame"),
+        ("log.csv", {}, "Cannot read log.csv"),
         (TURNS[:0], {}, "no rows"),
         (TURNS[["a", "a"]], {}, "two columns named 'a'"),
         (TURNS * 2, {}, "column 'a': 140 is not a percentage"),
-        (TURNS.assign(b="45 %"), {}, "column 'b': '45 %' is not"),
+        (TURNS.assign(b="busy"), {}, "column 'b': 'busy' is not"),
         (TURNS.assign(b=None), {}, "lacks 10 of its 10"),
-        (TURNS.assign(time_s=range(10)), {}, r"set_index\('time_s'\)"),
         (pd.DataFrame(np.zeros((1, 2001))), {}, "the limit is 2,000"),
         (random_series(0, 15), {"method": "exact"}, "up to 14 jobs"),
         (TURNS, {"method": "best"}, "Choose from: tensorshare"),

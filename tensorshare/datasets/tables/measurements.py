@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorshare.core.cells import folded
 from tensorshare.core.errors import InputError
+from tensorshare.core.files import replace_files
 from tensorshare.core.records import Profile
 from tensorshare.core.spreadsheets import text_of
 from tensorshare.core.table import Table
-from tensorshare.datasets.tables import sheets
 
 if TYPE_CHECKING:
     import pandas
@@ -44,17 +45,17 @@ class Solo:
 
 
 class Names:
-    """An index of jobs by name. It accepts a name in another letter case where that leaves no doubt."""
+    """An index of jobs by name. It accepts another letter case or Unicode form that leaves no doubt."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = {name: row for row, name in enumerate(names)}
         self._folded: dict[str, int | None] = {}
         for name, row in self._exact.items():
-            self._folded[name.casefold()] = None if name.casefold() in self._folded else row
+            self._folded[folded(name)] = None if folded(name) in self._folded else row
 
     def row(self, name: object, where: str = "") -> int:
         """Return the named job's row number, or raise InputError with a message that starts with `where`."""
-        row = self._exact.get(name, self._folded.get(name.casefold())) if isinstance(name, str) else None
+        row = self._exact.get(name, self._folded.get(folded(name))) if isinstance(name, str) else None
         if row is None:
             close = get_close_matches(str(name), self._exact, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -136,7 +137,8 @@ class Measurements(Table):
         Example:
             >>> ts.datasets.bundled().to_csv("solo.csv", "pairs.csv")
         """
-        sheets.write([solo_csv, pairs_csv], self.csv_texts())
+        solo, pairs = self.csv_texts()
+        replace_files([(solo_csv, solo.encode()), (pairs_csv, pairs.encode())])
 
     def csv_texts(self) -> list[str]:
         """Return the text of the solo CSV file and that of the pairs CSV file."""

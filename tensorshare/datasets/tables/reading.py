@@ -3,12 +3,31 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tensorshare.core.cells import FACTOR, MIB, PERCENT, Quantity, folded
 from tensorshare.core.errors import InputError
+from tensorshare.core.grids import Layout
+from tensorshare.core.sheets import Locale, Row, Sheet
 from tensorshare.datasets.tables.measurements import FIGURES, MOST_JOBS, Measurements, Names, Pair, Solo
-from tensorshare.datasets.tables.sheets import Row, Sheet
+
+_SOLO = Layout(
+    ("device", "job", "family", "steps_per_s"),
+    {name: PERCENT if name.endswith("_pct") else Quantity() for name in FIGURES} | {"memory_mib": MIB},
+    texts=["workload"],
+    keys=("device", "job", "family"),
+)
+_PAIRS = Layout(
+    ("device", "job", "partner", "fits", "slowdown"), {"slowdown": FACTOR}, keys=("device", "job", "partner")
+)
 
 
-def read_measurements(solo_csv: Any, pairs_csv: Any, *, device: str | None = None) -> Measurements:
+def read_measurements(
+    solo_csv: Any,
+    pairs_csv: Any,
+    *,
+    device: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> Measurements:
     """Read measurements of jobs alone and in pairs. An empty slowdown or an absent row means not measured.
 
     Args:
@@ -17,6 +36,8 @@ def read_measurements(solo_csv: Any, pairs_csv: Any, *, device: str | None = Non
         pairs_csv: A path or DataFrame with the columns `device, job, partner, fits, slowdown`. The slowdown
             is that of `job` beside `partner`.
         device: The kind of device to read, if the files hold several.
+        decimal: The decimal mark, "." or ",", for files whose own numbers leave it open, as 10.240 does.
+        encoding: The files' encoding, such as "utf-16" or "cp1252".
 
     Raises:
         InputError: A file cannot be read, or a row is invalid, ambiguous or contradicts another.
@@ -24,15 +45,16 @@ def read_measurements(solo_csv: Any, pairs_csv: Any, *, device: str | None = Non
     Example:
         >>> table = ts.read_measurements("solo.csv", "pairs.csv")
     """
-    alone = Sheet(solo_csv, "solo_csv", ("device", "job", "family", "steps_per_s"), FIGURES)
-    paired = Sheet(pairs_csv, "pairs_csv", ("device", "job", "partner", "fits", "slowdown"), ["slowdown"])
-    if not alone.rows:
+    locale = Locale(decimal, encoding=encoding)
+    alone = Sheet.read(solo_csv, "solo_csv", _SOLO, locale)
+    paired = Sheet.read(pairs_csv, "pairs_csv", _PAIRS, locale)
+    if not alone:
         raise InputError(f"{alone.name} has a header and no jobs.")
-    solo_rows, pair_rows = alone.rows, paired.rows
+    solo_rows, pair_rows = list(alone), list(paired)
     if device is not None:
         solo_rows, pair_rows = _on(device, solo_rows), _on(device, pair_rows)
         if not solo_rows:
-            found = ", ".join(dict.fromkeys(row.text("device") for row in alone.rows))
+            found = ", ".join(dict.fromkeys(row.text("device") for row in alone))
             raise InputError(f"{alone.name} has no jobs on {device!r}, only on {found}.")
     kind = solo_rows[0].needed("device")
     for row in (*solo_rows, *pair_rows):
@@ -61,7 +83,7 @@ def _solo(sheet: Sheet, rows: Sequence[Row]) -> list[Solo]:
                 raise InputError(
                     f"{row.where}{name} must be above 0, not {value:g}. Leave it empty if unknown."
                 )
-        family = spellings.setdefault(row.needed("family").casefold(), row.text("family"))
+        family = spellings.setdefault(folded(row.needed("family")), row.text("family"))
         job = Solo(row.needed("job"), family, figures, row.text("workload") or None)
         first, first_at = jobs.setdefault(job.job, (job, row.number))
         if first != job:

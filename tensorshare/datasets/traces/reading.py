@@ -1,6 +1,5 @@
 """`ts.read_trace`, and its readers for the formats that are plain tables."""
 
-import io
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -8,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from tensorshare.core.cells import COUNT, FACTOR, SECONDS, Quantity, Scale
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
+from tensorshare.core.grids import Layout
+from tensorshare.core.sheets import Locale, Row, Sheet
 from tensorshare.core.spreadsheets import text_of
-from tensorshare.datasets.tables.sheets import Row, Sheet
 from tensorshare.datasets.traces.layout import MOST_S, MOST_STEPS, Arrival, as_frame
 from tensorshare.datasets.traces.sacct import read_sacct
 
@@ -19,10 +20,34 @@ FORMATS = ("csv", "gavel", "itp", "sacct")
 # Gavel has written three layouts with no header, which differ in their number of fields. These are the
 # positions of the job, its steps, its arrival and its workers. The other fields are about how to run the job.
 _GAVEL_COLUMNS = {7: (0, 4, 5, 6), 9: (0, 4, 8, 5), 10: (0, 5, 9, 6)}
+_WORKERS = Quantity(Scale.SMALL)
+_PLAIN = Layout(
+    ["arrival_s"],
+    {
+        "arrival_s": SECONDS,
+        "duration_s": SECONDS,
+        "steps": COUNT,
+        "workers": _WORKERS,
+        "max_slowdown": FACTOR,
+    },
+    texts=("job", "name", "owner", "service"),
+    keys=["arrival_s"],
+)
+_ITP = Layout(
+    ("job_id", "submission_time", "duration", "num_gpu"),
+    {"submission_time": SECONDS, "duration": SECONDS, "num_gpu": _WORKERS},
+    keys=["submission_time"],
+)
 
 
 def read_trace(
-    source: Any, format: str | None = None, *, fields: str | Sequence[str] | None = None
+    source: Any,
+    format: str | None = None,
+    *,
+    fields: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+    dayfirst: bool | None = None,
+    encoding: str = "utf-8",
 ) -> pd.DataFrame:
     """Read a trace of jobs into the DataFrame that `ts.simulate` takes.
 
@@ -33,9 +58,12 @@ def read_trace(
         format: "csv", "gavel", "itp" (Microsoft's) or "sacct" (Slurm's). The default is "sacct" if `fields`
             is given, "gavel" for a `.trace` file, and otherwise "csv".
         fields: What was passed to `sacct --format`, if its output has no header.
+        decimal: The decimal mark, "." or ",", for a file whose own numbers leave it open, as 86.400 does.
+        dayfirst: Whether 1/5/2026 is in May, for sacct's output if its own dates leave that open.
+        encoding: The file's encoding, such as "utf-16" or "cp1252".
 
     Raises:
-        InputError: The source cannot be read, or a row is invalid.
+        InputError: The source cannot be read, or a row is invalid or ambiguous.
 
     Example:
         >>> trace = ts.read_trace("jobs.txt", "sacct")
@@ -47,13 +75,16 @@ def read_trace(
         raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
     if fields is not None and format != "sacct":
         raise InputError(f"fields is for sacct output, not for {format!r}.")
+    locale = Locale(decimal, dayfirst, encoding)
+    name, text = read_text(source, "trace", encoding)
     if format == "sacct":
-        return read_sacct(*read_text(source, "trace"), fields)
+        return read_sacct(name, text, fields, locale)
     if format == "itp":
-        numeric = ("submission_time", "duration", "num_gpu")
-        sheet = Sheet(source, "trace", ("job_id", *numeric), numeric)
-        return as_frame(_itp(sheet), sheet.name)
-    sheet = _plain_sheet(*_gavel(source), first_row=0) if format == "gavel" else _plain_sheet(source, "trace")
+        return as_frame(_itp(Sheet(name, text, _ITP, locale)), name)
+    if format == "gavel":
+        sheet = Sheet(name, _gavel(name, text), _PLAIN, Locale(decimal or "."), first_row=0)
+    else:
+        sheet = Sheet(name, text, _PLAIN, locale)
     return as_frame(
         _plain(sheet),
         source.attrs.get("origin", "a table") if isinstance(source, pd.DataFrame) else sheet.name,
@@ -67,18 +98,8 @@ def read_arrivals(source: Any) -> tuple[list[Arrival], str]:
     return [Arrival(**record) for record in records], frame.attrs["origin"]  # type: ignore[arg-type]
 
 
-def _plain_sheet(source: Any, label: str, first_row: int = 1) -> Sheet:
-    return Sheet(
-        source,
-        label,
-        ["arrival_s"],
-        ("arrival_s", "steps", "duration_s", "workers", "max_slowdown"),
-        first_row,
-    )
-
-
 def _plain(sheet: Sheet) -> Iterator[Arrival]:
-    for row in sheet.rows:
+    for row in sheet:
         job, steps = row.text("job") or None, _whole_number(sheet, row, "steps")
         duration_s = _seconds(sheet, row, "duration_s", needed=False)
         if duration_s is None and not (job and steps):
@@ -104,7 +125,7 @@ def _plain(sheet: Sheet) -> Iterator[Arrival]:
 
 
 def _itp(sheet: Sheet) -> Iterator[Arrival]:
-    for row in sheet.rows:
+    for row in sheet:
         row.needed("num_gpu")
         yield Arrival(
             _seconds(sheet, row, "submission_time") or 0.0,
@@ -114,9 +135,8 @@ def _itp(sheet: Sheet) -> Iterator[Arrival]:
         )
 
 
-def _gavel(source: Any) -> tuple[io.StringIO, str]:
-    """Convert a Gavel trace to CSV text in which each job keeps its row, and return that and its name."""
-    name, text = read_text(source, "trace")
+def _gavel(name: str, text: str) -> str:
+    """Convert a Gavel trace to CSV text in which each job keeps its row."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         cells = line.strip().split("\t")
@@ -125,7 +145,7 @@ def _gavel(source: Any) -> tuple[io.StringIO, str]:
                 f"{name}, row {number}: a Gavel trace has 7, 9 or 10 fields between tabs, not {len(cells)}."
             )
         rows.append([cells[at] for at in _GAVEL_COLUMNS.get(len(cells), ())])
-    return io.StringIO(text_of(("job", "steps", "arrival_s", "workers"), rows)), name
+    return text_of(("job", "steps", "arrival_s", "workers"), rows)
 
 
 def _seconds(sheet: Sheet, row: Row, column: str, needed: bool = True) -> float | None:
