@@ -7,13 +7,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 
-from tensorshare.api.run import submit
-from tensorshare.core.errors import JobFailed
+from tensorshare.api.run import Run
+from tensorshare.api.submitting import RunOptions, submit
+from tensorshare.core.errors import DeviceError, JobFailed
 from tensorshare.core.job import Job
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
+from tensorshare.runtime import heartbeat
 from tensorshare.runtime.devices.folder import JobFolder, Launch
 from tensorshare.runtime.devices.host import host_cores
 from tensorshare.runtime.devices.launch import prepare
@@ -147,6 +149,8 @@ def _subject(profile: Profile | None) -> Subject | None:
 
 
 def _waiting_message(store: Store) -> str:
+    if stall := heartbeat.stall(store.folder):
+        return stall
     return ": ".join(["Waiting for a free device", *list(store.holds().values())[:1]])
 
 
@@ -177,10 +181,14 @@ def _run_all(
     on_poll: Callable[[Sequence[JobRow]], None],
 ) -> list[JobRow]:
     """Submit each batch as a dry run, wait for all of them, and return their jobs' rows."""
-    runs = []
+    runs, drained = [], store.drains()
+    for devices, _ in batches:
+        if all(device.address in drained for device in devices):
+            names = ", ".join(device.name for device in devices)
+            raise DeviceError(f"Nothing can be measured while {names} is drained. Use lab.undrain() first.")
     try:
         for devices, launches in batches:
-            runs.append(submit(store, launches, "dedicated", devices, {}, dry_run))
+            runs.append(Run(store, submit(store, launches, RunOptions("dedicated", devices, dry_run), {})))
         while not all(run.finished for run in runs):
             on_poll([job for run in runs for job in store.jobs(run.id)])
             time.sleep(_POLL_S)

@@ -3,7 +3,7 @@
 import math
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, product
@@ -15,16 +15,18 @@ import platformdirs
 from tensorshare import workloads
 from tensorshare.api import dry_runs
 from tensorshare.api.lab_functions import FunctionMethods
+from tensorshare.api.lab_upkeep import UpkeepMethods
 from tensorshare.api.planning import Planner, with_lengths
 from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.results.usage import DeviceUsage
-from tensorshare.api.run import Run, submit
+from tensorshare.api.run import Run
 from tensorshare.api.siblings import with_shared_profiles
+from tensorshare.api.submitting import RunOptions, submit
 from tensorshare.core.arguments import check_count, check_flag, check_positive, listed
 from tensorshare.core.batch_checks import check_order, check_queue_size
 from tensorshare.core.errors import DeviceError, InputError
-from tensorshare.core.job import Job, as_batch, as_batch_or_pairs
+from tensorshare.core.job import Job, Word, as_batch, as_batch_or_pairs
 from tensorshare.core.memory import Memory
 from tensorshare.core.pairing import NamedPairs, Pairing
 from tensorshare.core.progress import Progress, reporting
@@ -37,6 +39,7 @@ from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.devices import occupancy
 from tensorshare.runtime.devices.discovery import ALLOWED_VARIABLE, find_devices, under_mps
+from tensorshare.runtime.finisher import OnFinish
 from tensorshare.runtime.launches import check_workers, launches_for
 from tensorshare.runtime.measuring import meter
 from tensorshare.runtime.store import Store
@@ -57,7 +60,7 @@ TIMEOUT_S = 60.0
 Jobs = Job | Iterable[Job]
 
 
-class Lab(FunctionMethods):
+class Lab(UpkeepMethods, FunctionMethods):
     """A set of devices, and a folder that keeps their queue, logs and measurements.
 
     Notebooks that open the same folder share one queue.
@@ -343,7 +346,14 @@ class Lab(FunctionMethods):
         return forecast(batch, policies, learned.predictor, infos, free, pairing, self._max_jobs)
 
     def run(
-        self, jobs: Jobs, policy: Any = "tensorshare", *, pin: NamedPairs = (), forbid: NamedPairs = ()
+        self,
+        jobs: Jobs,
+        policy: Any = "tensorshare",
+        *,
+        pin: NamedPairs = (),
+        forbid: NamedPairs = (),
+        fail_fast: bool = False,
+        on_finish: str | Sequence[Word] | None = None,
     ) -> Run:
         """Queue the jobs and return their `Run` at once. They go on if the notebook closes.
 
@@ -353,6 +363,9 @@ class Lab(FunctionMethods):
                 "dedicated" never shares. "blind" always does, whatever the limits. Any other policy that
                 `ts.simulate` takes works too, such as a function from a view to a plan, except "oracle".
             pin, forbid: These are as in `select_pairs`. A pinned pair starts together on an idle device.
+            fail_fast: Cancel the rest of the run once any job has failed and has no retry left.
+            on_finish: A command to run once, when the run has ended, even if the notebook has closed. It gets
+                this folder and environment, and TENSORSHARE_RUN, TENSORSHARE_OUTCOME and TENSORSHARE_SUMMARY.
 
         Raises:
             InputError: If a job, the policy or a pin is refused. Nothing has then been queued.
@@ -360,6 +373,7 @@ class Lab(FunctionMethods):
         Example:
             >>> run = lab.run(ts.workloads.examples())
             >>> report = run.wait()
+            >>> lab.run(jobs, fail_fast=True, on_finish='echo "$TENSORSHARE_SUMMARY" > ended.txt')
         """
         batch, name = (
             as_batch(jobs),
@@ -368,6 +382,8 @@ class Lab(FunctionMethods):
         if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
             raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
         packed_policy = None if isinstance(policy, str) else custom.packed(policy)
+        check_flag(fail_fast=fail_fast)
+        finish = None if on_finish is None else OnFinish.of(on_finish)
         check_queue_size(len(batch))
         check_order(batch)
         launches = launches_for(batch, self._devices)
@@ -375,21 +391,12 @@ class Lab(FunctionMethods):
         if pairing.pinned:
             pinned = [job for job in batch if job.name in pairing.pinned]
             self._planner(pinned, self._devices[0]).checked_pins(pairing)
-        queued = list(zip(batch, launches, strict=True))
-        run = submit(
-            self._store,
-            queued,
-            name,
-            self._devices,
-            estimates,
-            None,
-            packed_policy,
-            pairing,
-            self._lengths_and_estimates,
-            self._max_jobs,
+        options = RunOptions(
+            name, self._devices, None, packed_policy, self._max_jobs, bool(fail_fast), finish
         )
-        self._runs[run.id] = run
-        return run
+        number = submit(self._store, list(zip(batch, launches, strict=True)), options, estimates, pairing)
+        self._runs[number] = Run(self._store, number, batch, packed_policy, self._lengths_and_estimates)
+        return self._runs[number]
 
     def runs(self) -> list[Run]:
         """Return every run in this lab's folder, oldest first, including those of earlier notebooks.
@@ -471,7 +478,9 @@ class Lab(FunctionMethods):
         import_table(self._store, table, kind)
 
     def __repr__(self) -> str:
-        lines = [f"  {d.name}: {d.kind}" + (f"; {d.note}" if d.note else "") for d in self._devices]
+        drained = dict.fromkeys(self._store.drains(), "drained")
+        about = {d.name: filter(None, [d.kind, drained.get(d.address), d.note]) for d in self._devices}
+        lines = [f"  {name}: {'; '.join(parts)}" for name, parts in about.items()]
         return "\n".join([f"Lab at {self.path}", *lines])
 
     def _refuse_timing(self, batch: list[Job], what: str) -> None:

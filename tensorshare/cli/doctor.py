@@ -20,6 +20,7 @@ from tensorshare.cli.output import FAILED, OK, emit, rows
 from tensorshare.cli.trials import jobs_python
 from tensorshare.cli.watching import lab_of
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.runtime import heartbeat
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.devices.discovery import has_mps
 from tensorshare.runtime.devices.folder import JobFolder, Stop
@@ -63,6 +64,7 @@ def _findings(args: Namespace) -> Iterator[Finding]:
     try:
         lab = lab_of(args)
         yield from _folder(lab)
+        yield from _supervisor(lab)
         yield from _devices(lab)
         yield from _mps(lab, args)
         yield from _trials(lab, args.cluster)
@@ -77,7 +79,7 @@ def _folder(lab: ts.Lab) -> Iterator[Finding]:
     else:
         yield Finding("store", "ok", f"{lab.path}, with {free_gib:,.1f} GiB free")
     if free_gib < LOW_DISK_GIB:
-        yield Finding("disk", "warning", "nearly full", f"Make room. Old logs are in {lab.path / 'jobs'}.")
+        yield Finding("disk", "warning", "nearly full", "Make room. `tensorshare clean` lists old runs.")
     if lab.path.stat().st_mode & 0o077:
         yield Finding("folder", "warning", "others can list it", f"chmod 700 {lab.path}")
     mounts = [m for m in psutil.disk_partitions(all=True) if lab.path.is_relative_to(m.mountpoint)]
@@ -89,6 +91,14 @@ def _folder(lab: ts.Lab) -> Iterator[Finding]:
     ):
         fix = "Run `loginctl enable-linger`, and submit under `systemd-run --user --scope`."
         yield Finding("logout", "warning", "this machine ends your processes when you log out", fix)
+
+
+def _supervisor(lab: ts.Lab) -> Iterator[Finding]:
+    if stall := heartbeat.stall(lab.path):
+        detail, _, fix = stall.removeprefix("The supervisor has been ").partition(". ")
+        yield Finding("supervisor", "fault", detail, fix)
+    for name in lab.drained:
+        yield Finding(f"drain of {name}", "warning", "no job starts there", f"tensorshare undrain {name}")
 
 
 def _devices(lab: ts.Lab) -> Iterator[Finding]:

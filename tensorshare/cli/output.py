@@ -34,7 +34,7 @@ def described(table: Table, key: str, **more: object) -> dict[str, Any]:
 def emit(args: Namespace, data: object, text: object) -> None:
     """Print `data` as JSON if `--json` was given, and otherwise print `text`."""
     plain = printable(text).replace("rows are in .to_frame()", "rows are in --json")
-    print(json.dumps(data) if args.json else plain)
+    print(json.dumps(data, default=str) if args.json else plain)
 
 
 def printable(text: object) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import tensorshare
 from tensorshare.api.commands import OPTIONS
-from tensorshare.cli import doctor, queueing, watching
+from tensorshare.cli import doctor, queueing, upkeep, watching
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
+_FAIL_FAST = "cancel the rest of the run once one of these jobs has failed"
 _MPS = "run jobs under NVIDIA's MPS; with --latency-s, only that service and its trainers"
 
 
@@ -40,6 +41,7 @@ def parser() -> argparse.ArgumentParser:
         where = sub.add_mutually_exclusive_group()
         where.add_argument("--policy", default="tensorshare", help="tensorshare, dedicated, blind, ...")
         where.add_argument("--to", type=int, metavar="RUN", help="add the jobs to this run")
+        sub.add_argument("--on-finish", metavar="LINE", help="for the shell, once, when the run has ended")
     sub = _with_jobs(command(queueing.profile))
     sub.add_argument("--seconds", type=float, help="how long to measure each job")
     sub.add_argument("--timeout-s", type=float, help="how long to wait for a step")
@@ -54,7 +56,14 @@ def parser() -> argparse.ArgumentParser:
     sub = _with_run(command(watching.cancel), "the latest that has such a job")
     sub.add_argument("names", nargs="*", metavar="NAME")
     sub.add_argument("--all", action="store_true", help="every job of the run, or with no --run of the lab")
-    for steer in (watching.retry, watching.suspend, watching.resume, watching.migrate):
+    sub = _with_run(command(watching.retry), "the latest that has such a job")
+    sub.add_argument("names", nargs="*", metavar="NAME", help="default: every job of the run that failed")
+    sub = _with_run(command(watching.update), "the latest that has such a job")
+    sub.add_argument("names", nargs="*", metavar="NAME")
+    sub.add_argument("--all", action="store_true", help="every job of the run that has not ended")
+    sub.add_argument("--max-slowdown", type=float)
+    sub.add_argument("--priority", type=int)
+    for steer in (watching.suspend, watching.resume, watching.migrate):
         sub = _with_run(command(steer), "the latest that has such a job")
         sub.add_argument("name", help="the job's")
         if steer is watching.migrate:
@@ -63,6 +72,15 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--wait", action="store_true", help="until the run has ended")
     sub.add_argument("--csv", metavar="FILE")
     sub.add_argument("--html", metavar="FILE")
+
+    command(upkeep.history)
+    sub = command(upkeep.clean)
+    sub.add_argument("--older-than-days", type=float, default=30, metavar="DAYS", help="default: 30")
+    sub.add_argument("--delete", action="store_true", help="go ahead; this cannot be undone")
+    sub = command(upkeep.drain)
+    sub.add_argument("device", help="such as cuda:1")
+    sub.add_argument("--no-suspend", action="store_true", help="let all running jobs end there")
+    command(upkeep.undrain).add_argument("device", nargs="?", help="default: all")
 
     sub = command(queueing.simulate)
     sub.add_argument("trace", nargs="?", help="a CSV file; default: a synthetic trace")
@@ -96,9 +114,10 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sub.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
     sub.add_argument("--profile-by", action="append", metavar="NAME", help="each value gets a profile")
     options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
+    options.add_argument("--fail-fast", action="store_true", default=None, help=_FAIL_FAST)
     for name, kind in OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
-        if name == "mps":  # Every command has this flag already.
+        if name in ("mps", "fail_fast"):  # These have their flags already.
             continue
         if kind is bool:
             options.add_argument(flag, action="store_true", default=None)

@@ -63,7 +63,9 @@ def simulate(args: Namespace) -> int:
 def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
     jobs, lab = _jobs(args), lab_of(args)
     if args.to is None:
-        return lab.run(jobs, args.policy), jobs
+        return lab.run(jobs, args.policy, on_finish=args.on_finish), jobs
+    if args.on_finish is not None:
+        raise ts.InputError("--on-finish is for a new run, so it does not go with --to.")
     earlier = run_of(lab, args.to)
     if lab_under_mps(args) and not earlier.mps:
         raise ts.InputError(f"Run {earlier.id} is not under MPS. Leave out --mps or --to.")
@@ -78,7 +80,7 @@ def _given(args: Namespace, names: Any) -> dict[str, Any]:
 
 def _jobs(args: Namespace) -> list[ts.Job]:
     """Build the jobs from `--file`, or from the command and any `--grid`."""
-    names = [name for name in OPTIONS if name != "mps" or not lab_under_mps(args)]
+    names = [name for name in (*OPTIONS, "fail_fast") if name != "mps" or not lab_under_mps(args)]
     options, words = with_objective(_given(args, names)), args.command[args.command[:1] == ["--"] :]
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")

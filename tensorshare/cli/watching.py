@@ -25,16 +25,17 @@ def status(args: Namespace) -> int:
     )
     reports = {run.id: run.status() for run in shown}
     data = [
-        described(report, "jobs", run=n, left_s=report.left_s, groups=report.group_notes)
+        described(
+            report, "jobs", run=n, left_s=report.left_s, groups=report.group_notes, stalled=report.stalled
+        )
         for n, report in reports.items()
         if args.json
     ]
     text = "\n\n".join(f"Run {number}: {report}" for number, report in reports.items())
-    emit(
-        args,
-        {"runs": data},
-        text or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`.",
-    )
+    text = text or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`."
+    if lab.drained:
+        text += f"\nDrained: {', '.join(lab.drained)}."
+    emit(args, {"runs": data, "drained": lab.drained}, text)
     return OK
 
 
@@ -69,10 +70,24 @@ def cancel(args: Namespace) -> int:
 
 
 def retry(args: Namespace) -> int:
-    """Queue a job that did not finish again."""
-    run = run_of(lab_of(args), args.run, args.name)
-    run.retry(args.name)
-    emit(args, {"run": run.id, "jobs": [args.name]}, f"Run {run.id}: 1 queued.")
+    """Queue again the named jobs, or all that failed."""
+    run = run_of(lab_of(args), args.run, next(iter(args.names), None))
+    names = run.retry(args.names or None)
+    outcome = f"{len(names):,} queued" if names else "no job has failed"
+    emit(args, {"run": run.id, "jobs": names}, f"Run {run.id}: {outcome}.")
+    return OK
+
+
+def update(args: Namespace) -> int:
+    """Change the limit or the priority of jobs that have not ended."""
+    if bool(args.names) == args.all:
+        raise ts.InputError("Give the names of the jobs to update, or --all.")
+    run = run_of(lab_of(args), args.run, next(iter(args.names), None))
+    for name in (name for name in args.names if name not in run):
+        raise ts.InputError(f"Run {run.id} has no job named {name!r}.")
+    values = {"max_slowdown": args.max_slowdown, "priority": args.priority}
+    names = [updated for name in args.names or [None] for updated in run.update(name, **values)]
+    emit(args, {"run": run.id, "jobs": names}, f"Run {run.id}: {len(names):,} updated.")
     return OK
 
 
@@ -111,7 +126,7 @@ def report(args: Namespace) -> int:
 
 def show_report(args: Namespace, run: Run, outcome: Report) -> int:
     """Print a run's report, and return the exit code that it calls for."""
-    emit(args, described(outcome, "jobs", run=run.id), f"Run {run.id}: {outcome}")
+    emit(args, described(outcome, "jobs", run=run.id, stalled=outcome.stalled), f"Run {run.id}: {outcome}")
     return verdict(outcome)
 
 

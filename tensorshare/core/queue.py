@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tensorshare.core.arguments import check_count
@@ -119,6 +119,12 @@ class Task:
             return self.steps
         return self.steps - self.resume_state.steps if self.steps > self.resume_state.steps else None
 
+    def updated(self, max_slowdown: float, priority: int) -> "Task":
+        """Return the job with the limit and the priority to which its user has changed it."""
+        state = self.resume_state
+        state = state and state._replace(budget=state.budget._replace(limit=max_slowdown))
+        return replace(self, max_slowdown=max_slowdown, priority=priority, resume_state=state)
+
     @property
     def ruled_by(self) -> str:
         """The name of the policy that places the job. Dry runs and services each have one of their own."""
@@ -182,8 +188,10 @@ class Queue:
                 del self._kinds[_kind(task)]
 
     def update(self, task: Task) -> None:
-        """Replace a waiting job with one that differs only in its length or workload. It keeps its place."""
+        """Change a waiting job's length, workload, limit or priority. It keeps its place by age."""
         earlier, self._tasks[task.id] = self._tasks[task.id], task
+        if _line(task) != _line(earlier):
+            self._lines = None
         if self._lines is not None:
             self._lines[_line(task)].update(task)
         if _kind(task) != _kind(earlier):

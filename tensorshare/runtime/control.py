@@ -35,3 +35,7 @@ def ensure_running(lab: Path) -> bool:
     finally:
         os.close(lock)
     return True
+
+
+if __name__ == "__main__":
+    ensure_running(Path(sys.argv[1]))

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import STEPPER, rows
+from helpers import STEPPER, rows, until
 
 from tensorshare.cli import main
 
@@ -104,3 +104,29 @@ def test_status_loads_no_heavy_library(lab):
     output = subprocess.check_output([sys.executable, "-c", code, "status", "--lab", lab.path], text=True)
     assert output.startswith("Nothing has run")
     assert output.endswith("set()\n")
+
+
+def test_a_week_of_use(cli, lab, tmp_path):
+    assert cli("drain", "cpu:0")[1].startswith("cpu:0 is drained, and free.")
+    line, ended = f"test -e {tmp_path}/mended # {{x}}", tmp_path / "ended"
+    assert (
+        cli("submit", "--fail-fast", "--on-finish", f"touch {ended}", "--grid", "x=1,2", "--alone", line)[0]
+        == 0
+    )
+    assert "Drained: cpu:0." in cli("status")[1]
+    assert cli("update", "--json", "--priority", 1, "x=2") == (0, {"run": 1, "jobs": ["x=2"]})
+    assert cli("update", "--all", "--max-slowdown", 2) == (0, "Run 1: 2 updated.\n")
+    assert cli("undrain", "--json") == (0, {"undrained": ["cpu:0"]})
+    jobs = cli("report", "--json", "--wait")[1]["jobs"]
+    assert [(job["state"], job["max_slowdown"]) for job in jobs] == [("cancelled", 2), ("failed", 2)]
+    until(lambda: lab._store.finisher(1) == (True, "") and ended.exists())
+    (tmp_path / "mended").touch()
+    assert cli("retry") == (0, "Run 1: 2 queued.\n")
+    assert cli("report", "--wait")[0] == 0
+    assert cli("retry") == (0, "Run 1: no job has failed.\n")
+    [row] = cli("history", "--json")[1]["runs"]
+    assert (row["run"], row["outcome"], len(row["commands"]), row["date"][:2]) == (1, "done", 2, "20")
+    assert cli("clean")[1].startswith("Nothing to delete")
+    assert cli("clean", "--older-than-days", 0)[1].startswith("Would delete 1 run")
+    assert cli("clean", "--json", "--older-than-days", 0, "--delete")[1]["runs"][0]["job_folders"] == 4
+    assert not lab.runs()

@@ -153,7 +153,9 @@ class Report(Table):
         left_s: The seconds until the run ends, or None if a job's length is unknown. A sweep is taken to go
             on sharing as it does now. Other queued jobs are taken to run alone.
         group_notes: Sentences that say how many jobs each device holds, and what stops one more.
-        holds: Sentences that say why a device takes no queued job, unless it is just full.
+        holds: Sentences that say why a device takes no queued job, unless it is just full. If the supervisor
+            has stalled, that comes first.
+        stalled: True if the supervisor has stopped answering, so that the rows are out of date.
         service_notes: Sentences that say how each service stands against its objective.
 
     Example:
@@ -169,13 +171,16 @@ class Report(Table):
         coruns: Sequence[tuple[str, str, CoRun]],
         holds: Mapping[str, str],
         bottlenecks: Mapping[str, Sequence[Bottleneck]] | None = None,
+        stall: str = "",
+        run_notes: Sequence[str] = (),
     ) -> None:
+        self.stalled = bool(stall)
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
         self.left_s = _left_s(entries, devices)
         self._labels: dict[str | None, str] = {
             device.address: f"{device.name}, {device.kind}" for device in devices
         }
-        rows, notes = [], []
+        rows, notes = [], list(run_notes)
         for entry in entries:
             status = entry.status
             rows.append(
@@ -204,7 +209,7 @@ class Report(Table):
                 f"The GPUs drew {sum(metered) / 3600:,.2f} Wh while these jobs were on them, by NVML."
             )
         states = Counter(entry.status.state for entry in entries)
-        self.holds = notes[:0] = [
+        self.holds = notes[:0] = [stall] * self.stalled + [
             f"No job starts on {device.name} for now: {holds[device.address]}."
             for device in devices
             if device.address in holds and states["queued"] + states["suspended"]

@@ -107,8 +107,19 @@ class Database:
     def impatient(self, seconds: float) -> Iterator[None]:
         """Within the block, wait only so many seconds for another writer before failing."""
         self._rows(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
-        yield
-        self._rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
+        try:
+            yield
+        finally:
+            self._rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
+
+    def is_locked(self, seconds: float) -> bool:
+        """Tell whether another connection keeps this one from writing for so many seconds."""
+        with self._lock, self.impatient(seconds):
+            try:
+                with self.transaction():
+                    return False
+            except TensorShareError as error:
+                return "locked" in str(error)
 
     def version_of_others(self) -> int:
         """Return a number that changes whenever another connection has written."""

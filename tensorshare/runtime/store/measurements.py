@@ -84,8 +84,9 @@ class MeasurementStore(Database):
         """Return a run's co-runs, each after the names of its job and of the partner."""
         qualified = ", ".join(f"coruns.{column}" for column in FIELDS[CoRun])
         rows = self._rows(
-            f"SELECT a.name, b.name, {qualified} FROM coruns JOIN jobs a ON a.id = job "
-            "JOIN jobs b ON b.id = partner WHERE a.run = ? ORDER BY job, partner",
+            f"SELECT a.name, coalesce(b.name, '(deleted)'), {qualified} FROM coruns "
+            "JOIN jobs a ON a.id = job LEFT JOIN jobs b ON b.id = partner "
+            "WHERE a.run = ? ORDER BY job, partner",
             run,
         )
         return [(name, partner, from_row(CoRun, rest)) for name, partner, *rest in rows]

@@ -22,6 +22,35 @@ _SINCE_2 = (
         bottleneck TEXT NOT NULL,    -- JSON Bottleneck
         PRIMARY KEY (run, address, passing)
     )""",
+    "ALTER TABLE runs ADD COLUMN fail_fast INTEGER NOT NULL DEFAULT 0",
+    # This marks a job whose limit or priority a user has changed since it was queued.
+    "ALTER TABLE jobs ADD COLUMN updated INTEGER NOT NULL DEFAULT 0",
+    # This marks a job that was cancelled because another failed, and not by a user.
+    "ALTER TABLE jobs ADD COLUMN aborted INTEGER NOT NULL DEFAULT 0",
+    """CREATE TABLE drains (
+        address TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        suspend INTEGER NOT NULL     -- whether its running jobs are asked to leave
+    )""",
+    """CREATE TABLE finishers (         -- the runs that have an on_finish command
+        run INTEGER PRIMARY KEY REFERENCES runs,
+        started INTEGER NOT NULL DEFAULT 0,
+        error TEXT                   -- NULL until the command has ended, and empty if it succeeded
+    )""",
+    # The next two tables keep what must outlive deleted runs: the numbers used, and the lengths learned.
+    """CREATE TABLE used_ids (
+        last_job INTEGER NOT NULL,
+        last_run INTEGER NOT NULL,
+        last_dry_run INTEGER NOT NULL  -- Dry runs count down from -1. In version 1 they counted as runs.
+    )""",
+    "INSERT INTO used_ids VALUES (0, 0, 0)",
+    """CREATE TABLE kept_lengths (
+        job INTEGER PRIMARY KEY,
+        workload TEXT NOT NULL,
+        digest TEXT,
+        steps INTEGER
+    )""",
+    "CREATE INDEX kept_lengths_by_workload ON kept_lengths (workload)",
 )
 # The statements that lead from each earlier version to the next. Version 2 also adds optional keys to the
 # JSON of statuses, memos and profiles.

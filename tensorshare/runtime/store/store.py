@@ -6,18 +6,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorshare.core.errors import InputError
 from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import Bottleneck, DeviceInfo, JobOnDevice, State, Status
 from tensorshare.runtime.store.codec import decode, to_json
+from tensorshare.runtime.store.finishers import FinisherStore
 from tensorshare.runtime.store.measurements import MeasurementStore
+from tensorshare.runtime.store.past import PastStore
+from tensorshare.runtime.store.requests import RequestStore
 from tensorshare.runtime.store.schema import OPEN
 from tensorshare.scheduling.engine.tracker import Tracker
 
 # These columns are the same in each attempt of a job.
 _GIVEN = "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart, steps_learned, digest"
+# These expressions give the next id. None is used twice, even once its row has been deleted.
+_NEXT_JOB = "(SELECT max(last_job, coalesce((SELECT max(id) FROM jobs), 0)) + 1 FROM used_ids)"
+_NEXT_RUN = "(SELECT max(last_run, coalesce((SELECT max(id) FROM runs), 0)) + 1 FROM used_ids)"
+_NEXT_DRY_RUN = "(SELECT min(last_dry_run, coalesce((SELECT min(id) FROM runs), 0)) - 1 FROM used_ids)"
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,12 @@ class RunRow:
     """A run as the store keeps it.
 
     Attributes:
+        id: The run's number. A dry run's is negative, so that it uses up none that users see.
         submitted_at: When the run was submitted, in Unix time.
         dry_run: The settings of a run that only measures, or None for a real run.
         own_policy: A user's own policy, pickled. It is kept only until the run has ended.
         max_jobs_per_device: The user's size limit for groups, if any.
+        fail_fast: True if any job's failure cancels the rest of the run.
     """
 
     id: int
@@ -38,6 +48,7 @@ class RunRow:
     dry_run: DryRun | None
     own_policy: bytes | None
     max_jobs_per_device: int | None
+    fail_fast: bool
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class JobRow:
         pinned: The name of the job that this one is to start beside.
         submitted_at: When this attempt was queued, in Unix time.
         cancel: True if a user has asked to cancel the job.
+        aborted: True if the job was cancelled because another failed, under `fail_fast`.
         hold: True if a user has put the job on hold.
         move_to: The address to which a user has asked to move the job, until it is there.
         apart: The names of the jobs that this one may not run beside.
@@ -68,6 +80,7 @@ class JobRow:
     submitted_at: float
     attempt: int
     cancel: bool
+    aborted: bool
     hold: bool
     move_to: str | None
     apart: frozenset[str]
@@ -90,7 +103,7 @@ def _options(text: str) -> dict[str, Any]:
     return {name: decode(Objective, v) if name == "objective" else v for name, v in json.loads(text).items()}
 
 
-class Store(MeasurementStore):
+class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
     """All that a lab keeps in its SQLite file. Clients and the supervisor talk only through it.
 
     Times are in Unix time. A job is *open* while it is queued, running or suspended.
@@ -104,10 +117,12 @@ class Store(MeasurementStore):
         dry_run: DryRun | None,
         own_policy: bytes | None,
         max_jobs_per_device: int | None = None,
+        fail_fast: bool = False,
     ) -> int:
         """Store a new run, and return its id."""
-        values = (to_json(devices), dry_run and to_json(dry_run), own_policy, max_jobs_per_device)
-        self._rows("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", at, policy, *values)
+        values = (to_json(devices), dry_run and to_json(dry_run), own_policy, max_jobs_per_device, fail_fast)
+        number = _NEXT_DRY_RUN if dry_run else _NEXT_RUN
+        self._rows(f"INSERT INTO runs VALUES ({number}, ?, ?, ?, ?, ?, ?, ?)", at, policy, *values)
         return self._last_id()
 
     def add_job(
@@ -118,8 +133,8 @@ class Store(MeasurementStore):
         if attempt > 1:
             self._rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
         self._rows(
-            f"INSERT INTO jobs ({_GIVEN}, pinned, options, submitted_at, attempt) "
-            "VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            f"INSERT INTO jobs (id, {_GIVEN}, pinned, options, submitted_at, attempt) "
+            f"VALUES ({_NEXT_JOB},?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
             *(
                 json.dumps(list(job.env)),
@@ -138,8 +153,8 @@ class Store(MeasurementStore):
         """Queue the next attempt of a job with these options, and return the new attempt's id."""
         self._rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
         self._rows(
-            f"INSERT INTO jobs ({_GIVEN}, hold, options, submitted_at, attempt) "
-            f"SELECT {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
+            f"INSERT INTO jobs (id, {_GIVEN}, hold, options, submitted_at, attempt) "
+            f"SELECT {_NEXT_JOB}, {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
             *(to_json(options), at, job),
         )
         return self._last_id()
@@ -154,39 +169,24 @@ class Store(MeasurementStore):
         given = Job(json.loads(command), name, limit, steps, workload, cwd, None, family, **_options(options))
         return given, json.loads(env_names)
 
-    def lengths(self, workload: str, most: int) -> list[tuple[str | None, int]]:
-        """Return the `Job.digest` and the number of steps of a workload's latest `most` jobs, newest first.
-
-        Only jobs of real runs count, and only those that ended as done with no doubt on their measurements.
-        A job that an earlier release queued has no digest if it had an `env`.
-        """
-        rows = self._rows(
-            "SELECT digest, command, cwd, env_names, json_extract(status, '$.steps_done') "
-            "FROM jobs JOIN runs ON runs.id = run WHERE workload = ? AND state = 'done' AND dry_run IS NULL "
-            "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",
-            *(workload, most),
-        )
-        return [
-            (digest or (Job(json.loads(command), cwd=cwd).digest if env_names == "[]" else None), steps)
-            for digest, command, cwd, env_names, steps in rows
-        ]
-
     def run_ids(self) -> list[int]:
         """Return the ids of all runs but dry runs, oldest first."""
         return [run for (run,) in self._rows("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")]
 
     def run(self, run: int) -> RunRow:
-        """Return the run that has this id."""
-        [(_, submitted_at, policy, devices, dry_run, *rest)] = self._rows(
-            "SELECT * FROM runs WHERE id = ?", run
-        )
+        """Return the run that has this id, or raise `InputError` if it has been deleted."""
+        if not (rows := self._rows("SELECT * FROM runs WHERE id = ?", run)):
+            raise InputError(f"Run {run} is gone: lab.clean has deleted it.")
+        [(_, submitted_at, policy, devices, dry_run, *rest)] = rows
         infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
         return RunRow(
             run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), *rest
         )
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
-        """Add to a run the devices that have joined its cluster."""
+        """Add to a run the devices that have joined its cluster, unless the run has been deleted."""
+        if not self._rows("SELECT 1 FROM runs WHERE id = ?", run):
+            return
         devices = to_json([*self.run(run).devices, *joined])
         self._rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
 
@@ -240,7 +240,7 @@ class Store(MeasurementStore):
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
         rows = self._rows(
             "SELECT id, run, name, workload, max_slowdown, steps, steps_learned, pinned, submitted_at, "
-            "attempt, cancel, hold, move_to, apart, options, state, status, memo, history "
+            "attempt, cancel, aborted, hold, move_to, apart, options, state, status, memo, history "
             f"FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
@@ -252,19 +252,6 @@ class Store(MeasurementStore):
     def open_ids(self, run: int) -> set[int]:
         """Return the ids of a run's open jobs."""
         return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run)}
-
-    def request_cancel(self, run: int, name: str | None) -> dict[int, str]:
-        """Ask the supervisor to cancel a run's open job of this name, or all of them if `name` is None.
-
-        The request applies to whichever attempt a job is in by now.
-
-        Returns:
-            The names of those jobs, by id.
-        """
-        which = f"run = ? AND {OPEN} AND (? IS NULL OR name = ?)"
-        with self.transaction():
-            self._rows(f"UPDATE jobs SET cancel = 1 WHERE {which}", run, name, name)
-            return dict(self._rows(f"SELECT id, name FROM jobs WHERE {which}", run, name, name))
 
     def set_holds(self, holds: Mapping[str, str]) -> None:
         """Replace the devices' holds, which say by address why a device takes no job."""
@@ -284,28 +271,13 @@ class Store(MeasurementStore):
     def bottlenecks(self, run: int) -> dict[str, list[Bottleneck]]:
         """Return by address a run's latest passing and lasting bottlenecks, with the later one last."""
         found: dict[str, list[Bottleneck]] = {}
-        sql = "SELECT address, bottleneck FROM bottlenecks WHERE run = ? ORDER BY rowid"
+        sql = (
+            "SELECT address, bottleneck FROM bottlenecks "
+            "WHERE run = ? AND address NOT IN (SELECT address FROM drains) ORDER BY rowid"
+        )
         for address, text in self._rows(sql, run):
             found.setdefault(address, []).append(decode(Bottleneck, json.loads(text)))
         return found
-
-    def cancel_requests(self) -> list[int]:
-        """Return the ids of the open jobs that a user has asked to cancel."""
-        return [job for (job,) in self._rows(f"SELECT id FROM jobs WHERE {OPEN} AND cancel")]
-
-    def set_request(self, job: int, hold: bool, move_to: str | None) -> None:
-        """Record whether a user wants a job on hold, and to which address it is to move, if any."""
-        self._rows("UPDATE jobs SET hold = ?, move_to = ? WHERE id = ?", hold, move_to, job)
-
-    def requests(self) -> tuple[set[int], dict[int, str]]:
-        """Return the ids of the jobs to keep on hold, and by id the address to which a job is to move."""
-        rows = self._rows(f"SELECT id, hold, move_to FROM jobs WHERE {OPEN} AND (hold OR move_to NOT NULL)")
-        return {job for job, hold, _ in rows if hold}, {job: to for job, _, to in rows if to}
-
-    def forget_moves_made(self) -> None:
-        """Clear the request to move of each job that now runs on the requested device."""
-        there = "state = 'running' AND move_to = json_extract(status, '$.device')"
-        self._rows(f"UPDATE jobs SET move_to = NULL WHERE {OPEN} AND {there}")
 
     def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker."""

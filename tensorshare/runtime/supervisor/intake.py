@@ -1,4 +1,4 @@
-"""Feeding the engine's queue from the store: new jobs, adopted jobs, dependencies and cancellations."""
+"""Feeding the engine's queue from the store: new jobs, adopted jobs, dependencies and users' requests."""
 
 import time
 from collections import defaultdict
@@ -13,8 +13,8 @@ from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.codec import decode_tracker
+from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.inventory import Inventory
-from tensorshare.scheduling.policies.custom import unpacked
 from tensorshare.scheduling.scheduler import Scheduler
 
 _VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
@@ -29,21 +29,26 @@ class Intake:
         inventory: The devices that have been opened for the runs seen so far.
     """
 
-    def __init__(self, store: Store, scheduler: Scheduler, predictor: SlowdownPredictor) -> None:
-        self._store, self._engine = store, scheduler.engine
+    def __init__(
+        self, store: Store, scheduler: Scheduler, predictor: SlowdownPredictor, deadlines: Deadlines
+    ) -> None:
+        self._store, self._engine, self._deadlines = store, scheduler.engine, deadlines
         self._policies, self._predictor = scheduler.by_run, predictor
         self.inventory = Inventory(store, scheduler.engine)
         # By id, this has each blocked job and the names of the jobs that it still waits for.
         self._blocked: dict[int, tuple[Task, set[str]]] = {}
         # By a job's run and name, this has the ids of the jobs that come after it.
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)
+        self._blocked_on_hold: set[int] = set()
+        self._updates: dict[int, tuple[float, int]] = {}  # The engine has been told of these.
         self._seen_version = self._seen_job = -1
 
     def take(self, now: float) -> list[Event]:
         """Pass on to the engine whatever clients have written since the last call.
 
         Returns:
-            The end events of jobs that vanished under an earlier supervisor, which the engine never sees.
+            The events of jobs that the engine never sees: those that vanished under an earlier supervisor,
+            and those that are put on hold or released while they are blocked.
         """
         version = self._store.version_of_others()
         if version == self._seen_version:
@@ -54,19 +59,43 @@ class Intake:
         if rows:
             self._predictor.adopt(self._store.estimates())
             self._predictor.set_timings(self._store.timings())
-        devices = {number: self.inventory.open_for(run) for number, run in sorted(runs.items())}
+        oldest_first = sorted(runs.values(), key=lambda run: run.submitted_at)
+        devices = {run.id: self.inventory.open_for(run) for run in oldest_first}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
         events = []
         for row in rows:
             task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
+            if _fails_fast(row, runs[row.run]):
+                self._engine.fail_fast.add(row.id)
             events += self._take(row, task, now)
             self._seen_job = row.id
         for job in self._store.cancel_requests():
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
-        self._engine.suspended.set_requests(*self._store.requests())
-        return events
+        self._pass_on_updates()
+        self._engine.drains.replace_all(self._store.drains())
+        hold, move = self._store.requests()
+        self._engine.suspended.set_requests(hold, move)
+        return events + self._hold_blocked(hold, now)
+
+    def _pass_on_updates(self) -> None:
+        updates = self._store.updates()
+        for job, values in updates.items() - self._updates.items():
+            if job in self._blocked:
+                task, awaited = self._blocked[job]
+                self._blocked[job] = (task.updated(*values), awaited)
+            self._engine.update(job, *values)
+        self._updates = updates
+
+    def _hold_blocked(self, hold: set[int], now: float) -> list[Event]:
+        """Put blocked jobs on hold or release them, as the engine does with those in its queue."""
+        before = {job for job in self._blocked_on_hold if job in self._blocked}
+        self._blocked_on_hold = held = {job for job in hold if job in self._blocked}
+        return [
+            *(Event(now, job, "held", "until it is resumed") for job in held - before),
+            *(Event(now, job, "released") for job in before - held),
+        ]
 
     def look_again(self) -> None:
         """Make the next `take` read the store, which does not tell a connection of its own writes."""
@@ -84,7 +113,10 @@ class Intake:
                 self._drop(job, Status("failed", error=error), now)
             elif not awaited:
                 del self._blocked[job]
-                self._engine.submit(task)
+                if job in self._blocked_on_hold:
+                    self._engine.suspended.on_hold[job] = task
+                else:
+                    self._engine.submit(task)
 
     def _drop(self, job: int, status: Status, now: float) -> None:
         task, _ = self._blocked.pop(job)
@@ -139,6 +171,8 @@ class Intake:
             return [Event(now, row.id, "ended", status.state, status)]
         elif after := row.options.get("after"):
             self._blocked[row.id] = (task, set(after))
+            if row.status.state == "suspended":
+                self._blocked_on_hold.add(row.id)
             for name in after:
                 self._dependents[row.run, name].append(row.id)
                 if (parent := self._store.job(row.run, name)) and parent.status.state in ENDED:
@@ -153,10 +187,15 @@ class Intake:
         name = f"run {run.id}"
         if name not in self._policies.policies and name not in self._policies.failures:
             try:
-                self._policies.policies[name] = unpacked(run.own_policy)
+                self._policies.policies[name] = self._deadlines.load(run.id, run.own_policy)
             except PolicyError as error:
                 self._policies.failures[name] = str(error)
         return name
+
+
+def _fails_fast(row: JobRow, run: RunRow) -> bool:
+    """Tell whether the rest of a run is to be cancelled should this job fail."""
+    return bool(run.fail_fast or row.options.get("fail_fast")) and run.dry_run is None
 
 
 def clock_offset() -> float:

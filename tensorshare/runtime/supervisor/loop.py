@@ -10,7 +10,10 @@ from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, DeviceView
 from tensorshare.runtime.control import LOCK
+from tensorshare.runtime.finisher import Finishers
+from tensorshare.runtime.heartbeat import Heartbeat
 from tensorshare.runtime.store import Store
+from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.intake import Intake
 from tensorshare.runtime.supervisor.recorder import Recorder
 from tensorshare.scheduling.scheduler import Scheduler
@@ -20,18 +23,20 @@ CALM_TICK_S, CALM_SLACK_S = 0.2, 1.0
 IDLE_EXIT_S = 1.0
 
 
-def serve(lab: Path, held: int) -> None:
+def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
     """Supervise a lab until it has no job left. `held` is the descriptor of the lab's lock, already taken."""
-    store = Store(lab)
+    store, deadlines = Store(lab), Deadlines(lab, heartbeat)
+    finishers = Finishers(store)
     lock: int | None = held
     while lock is not None:
-        with suppress(OSError):  # The process id is only there for people to read.
+        with suppress(OSError):  # Whoever reads the process id checks that it is still a supervisor's.
             os.ftruncate(lock, 0)
             os.pwrite(lock, str(os.getpid()).encode(), 0)
         with store.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
-            Supervisor(store).run_until_idle()
+            Supervisor(store, heartbeat, deadlines, finishers).run_until_idle()
         store.forget_ended_policies()
         os.close(lock)
+        finishers.start_due()
         # A client may have queued a job just now, seen the lock held, and trusted us with it.
         lock = try_lock(lab / LOCK) if store.open_count() else None
 
@@ -39,21 +44,26 @@ def serve(lab: Path, held: int) -> None:
 class Supervisor:
     """Takes jobs from the store, steps the engine and records its events, once per tick."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(
+        self, store: Store, heartbeat: Heartbeat, deadlines: Deadlines, finishers: Finishers
+    ) -> None:
+        self._heartbeat, self._finishers = heartbeat, finishers
         scheduler = Scheduler(predictor := store.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
-        self._intake = Intake(store, scheduler, predictor)
+        self._intake = Intake(store, scheduler, predictor, deadlines)
         self._recorder = Recorder(store, scheduler, self._intake)
 
     def run_until_idle(self) -> None:
         """Tick until the engine has been idle for `IDLE_EXIT_S` and every event has been stored."""
         busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
         while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not engine.idle or self._recorder.pending:
+            self._heartbeat.beat()
             events = self._intake.take(now)
             inventory.tick(now)
             events += engine.step(time.monotonic())
             self._recorder.record(events, now)
             self._fail_unplanned(now)
+            self._finishers.tick(now)
             inventory.release_idle()
             if events or not engine.idle:
                 busy_at = time.monotonic()

@@ -71,9 +71,10 @@ class Recorder:
             JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
             self._strangers.pop(row.id, None)
-            if retried:
+            if retried or (row.id in self._engine.fail_fast and row.status.state == "failed"):
                 self._intake.look_again()
-            else:
+            self._engine.fail_fast.discard(row.id)
+            if not retried:
                 self._intake.on_end(row, now)
 
     def _write(self, now: float) -> list[tuple[JobRow, bool]]:
@@ -115,8 +116,18 @@ class Recorder:
                     )
                     row = store.job_with_id(event.job)
                     ended.append((row, self._try_again(row, folder, event.at + offset)))
+        for row in (row for row, retried in ended if not retried):
+            self._fail_fast(row)
         store.forget_moves_made()
         return ended
+
+    def _fail_fast(self, row: JobRow) -> None:
+        """Cancel the rest of the run if this job calls for that. One that never got a device does not."""
+        status, store = row.status, self._store
+        failed = status.state == "failed" and status.device and row.id in self._engine.fail_fast
+        if failed and (count := store.abort(row.run)):
+            others = f"{count:,} other job{'s' * (count > 1)}"
+            store.set_status(row.id, replace(status, note=f"failed, so fail_fast ended {others}"))
 
     def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         self._store.set_status(job, status, tracker)

@@ -21,6 +21,7 @@ from tensorshare.core.scheduling import (
 )
 from tensorshare.scheduling.budget.latency_laws import LEAST_SHARE
 from tensorshare.scheduling.engine.capacity import Capacity
+from tensorshare.scheduling.engine.drains import Drains
 from tensorshare.scheduling.engine.faults import Faults
 from tensorshare.scheduling.engine.groups import Groups
 from tensorshare.scheduling.engine.lengths import Lengths
@@ -49,6 +50,8 @@ class Engine:
         running: The jobs that are on a device, by their ids.
         polled: The devices that were polled in the latest step, by their addresses.
         on_stranger: A function that is called just before a job with no profile starts beside others.
+        fail_fast: The ids of the jobs whose failure may cancel others. In the step in which one of them
+            fails, the policy is not asked, so that nothing starts before the driver has seen the failure.
     """
 
     def __init__(self, policy: Policy, predictor: LearningPredictor) -> None:
@@ -61,6 +64,7 @@ class Engine:
         self._lengths = Lengths(self.waiting, self.running.values())
         self.polled: dict[str, DeviceView] = {}
         self.on_stranger: Callable[[Task], object] = lambda task: None
+        self.drains, self.fail_fast = Drains(), set[int]()
         self._views: dict[str, DeviceView] = {}  # Each device is here as it was last seen.
         self._closed: dict[str, str] = {}  # This says why no job at all may start on a device for now.
         self._has_gpus = False  # True once a device has said how much memory other programs hold.
@@ -114,6 +118,16 @@ class Engine:
         elif job in self.running:
             self._stop(self.running[job], "cancelled", "", now)
 
+    def update(self, job: int, max_slowdown: float, priority: int) -> None:
+        """Change a job's limit and priority, wherever it is. One that has ended already is passed over."""
+        if tracker := self.running.get(job) or self.suspended.trackers.get(job):
+            tracker.set_task(tracker.task.updated(max_slowdown, priority))
+        if task := self.suspended.on_hold.get(job):
+            self.suspended.on_hold[job] = task.updated(max_slowdown, priority)
+        elif task := self.waiting.get(job):
+            self.waiting.update(task := task.updated(max_slowdown, priority))
+            self._arrived.append(task)
+
     def drop(self, task: Task, status: Status, now: float) -> None:
         """End a job that is on no device, with this state and error."""
         if tracker := self.suspended.remove(task):
@@ -136,17 +150,25 @@ class Engine:
             self._apply_requests(now)
         if self._faults.out_of_service:
             self._drop_stranded(now)
+        for tracker in self.drains.to_suspend(self.running.values()):
+            self._suspend(tracker, "its device is drained", now)
+        if not (
+            self.fail_fast and any(e.job in self.fail_fast and e.detail == "failed" for e in self._events)
+        ):
+            self._decide(now)
+        events = self._events.copy()
+        self._events.clear()
+        return events
+
+    def _decide(self, now: float) -> None:
         closed = set(self._closed)
-        view = self._view(closed, now)
+        view = self.drains.applied_to(self._view(closed, now))
         if plan := self._policy.decide(view):
             check_plan(plan, view)
             plan = {
                 job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.addresses)
             }
         self._apply(plan, now)
-        events = self._events.copy()
-        self._events.clear()
-        return events
 
     def quiet_s(self, address: str) -> float:
         """Return how long a device that was just polled can go unpolled, unless a job on it changes state."""
@@ -216,7 +238,8 @@ class Engine:
             )
         views = {tracker.task.id: tracker.view() for tracker in trackers if not jobs[tracker.task.id].exit}
         for address, sample in zip(addresses, samples, strict=True):
-            if reason := self._faults.hold(address, sample.fault, now) or sample.hold:
+            fault = self._faults.hold(address, sample.fault, now)
+            if reason := self.drains.reasons.get(address) or fault or sample.hold:
                 self._closed[address] = reason
             else:
                 self._closed.pop(address, None)

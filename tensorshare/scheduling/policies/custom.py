@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from tensorshare.core.arguments import check_positive
 from tensorshare.core.errors import InputError, PolicyError
 from tensorshare.core.released import unpickle
 from tensorshare.core.scheduling import ClusterView, Placement, Plan, Policy, check_plan
 from tensorshare.scheduling.policies import POLICIES
+
+DEADLINE_S = 20.0  # In a lab, a user's policy has this long for a decision, unless it has a `deadline_s`.
 
 
 def name_of(policy: object, also: tuple[str, ...] = ()) -> str:
@@ -42,6 +45,7 @@ def packed(policy: Any) -> bytes:
     """
     import cloudpickle
 
+    check_positive(deadline_s=getattr(policy, "deadline_s", DEADLINE_S))
     module = sys.modules.get(getattr(policy, "__module__", None) or "")
     try:
         with ExitStack() as stack:
@@ -67,17 +71,18 @@ class Custom:
     """A wrapper round a user's policy that checks its plans, and turns its failures into PolicyError."""
 
     def __init__(self, policy: Any) -> None:
-        self._name, self._decide = name_of(policy), getattr(policy, "decide", policy)
+        self.name, self._decide = name_of(policy), getattr(policy, "decide", policy)
+        self.deadline_s = float(getattr(policy, "deadline_s", DEADLINE_S))
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the user's plan. Raise PolicyError if the policy fails, or plans what cannot be done."""
         try:
             plan = self._decide(view)
         except (Exception, SystemExit) as error:
-            raise PolicyError(f"The policy {self._name} raised {type(error).__name__}: {error}") from error
+            raise PolicyError(f"The policy {self.name} raised {type(error).__name__}: {error}") from error
         if not isinstance(plan, Mapping) or not all(isinstance(to, Placement) for to in plan.values()):
             raise PolicyError(
-                f"The policy {self._name} must return {{job.id: ts.Placement(...)}}, not {plan!r}."
+                f"The policy {self.name} must return {{job.id: ts.Placement(...)}}, not {plan!r}."
             )
         check_plan(plan, view)
         return dict(plan)

@@ -1,0 +1,51 @@
+"""What all parts of `Run` share: finding its jobs, and waiting for the supervisor."""
+
+import time
+from collections.abc import Callable
+
+from tensorshare.core.errors import InputError, TensorShareError
+from tensorshare.core.files import read_log
+from tensorshare.runtime import control
+from tensorshare.runtime.store import JobRow, Store
+
+POLL_S = 0.1
+_MOST_RESTARTS = 5  # The supervisor may be restarted this often in half a minute.
+
+
+class RunHandle:
+    """A run's number in a store. Whatever waits through it also keeps a supervisor running."""
+
+    def __init__(self, store: Store, number: int) -> None:
+        self._store, self.id = store, number
+        self._restarts: list[float] = []
+
+    def _job(self, name: str) -> JobRow:
+        if isinstance(name, str) and (job := self._store.job(self.id, name)):
+            return job
+        self._store.run(self.id)  # This raises if the whole run has been deleted.
+        raise InputError(f"This run has no job named {name!r}.")
+
+    def _wait_until(self, done: Callable[[set[int]], bool], timeout: float | None) -> None:
+        began = time.monotonic()
+        while not done(open_ids := self._open_ids()):
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError(
+                    f"{len(open_ids)} of the jobs had not ended after {timeout:g} s. They go on."
+                )
+            time.sleep(POLL_S)
+
+    def _open_ids(self) -> set[int]:
+        """Return the ids of the jobs that have not ended. If their supervisor has died, start another."""
+        open_ids, lab = self._store.open_ids(self.id), self._store.folder
+        if not open_ids and self.id in self._store.finishers_due():
+            control.ensure_running(lab)
+        elif open_ids and control.ensure_running(lab):
+            now = time.monotonic()
+            self._restarts = [at for at in self._restarts if at > now - 30] + [now]
+            if len(self._restarts) > _MOST_RESTARTS:
+                self._restarts = []
+                raise TensorShareError(
+                    "The supervisor keeps stopping. Jobs that have started run on, unguarded. "
+                    f"The end of {lab / control.LOG}:\n{read_log(lab / control.LOG, 15)}"
+                )
+        return open_ids

@@ -1,0 +1,178 @@
+"""A run's `on_finish` command, and the detached process that runs it.
+
+Any number of these processes may be started for a run. The store lets only one of them go on.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from tensorshare.core.errors import InputError, TensorShareError
+from tensorshare.core.files import read_log, try_lock
+from tensorshare.core.job import Job, Word
+from tensorshare.core.records import State
+from tensorshare.runtime.devices.launch import prepare, shell
+from tensorshare.runtime.devices.secrets import scrub, secrets_in
+from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.store import Store
+
+_COMMAND, _LOG, _LOCK = "on_finish.json", "on_finish.log", "on_finish.lock"
+_LOOK_EVERY_S = 0.5
+
+
+def run_folder(lab: Path, run: int) -> Path:
+    """Return the folder of a run's own files. Only a run with an `on_finish` command has one."""
+    return lab / "runs" / str(run)
+
+
+@dataclass(frozen=True)
+class OnFinish:
+    """A command, with the folder, environment and umask of whoever submitted it."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str] = field(repr=False)
+    umask: int
+
+    @classmethod
+    def of(cls, command: str | Sequence[Word]) -> "OnFinish":
+        """Return a user's command as it would run from here, or raise `InputError` if it could not."""
+        if callable(command):
+            raise InputError(
+                "on_finish takes a command, such as 'python notify.py', since it runs outside the notebook."
+            )
+        try:
+            job = Job(command, "on_finish")
+            prepare(job, dry_run=False)
+        except InputError as error:
+            cause = str(error).removeprefix("Job 'on_finish': ")
+            raise InputError(f"on_finish cannot be used: {cause}") from None
+        argv = [shell(), "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
+        return cls(argv, str(job.cwd), dict(os.environ), _umask())
+
+    def register(self, store: Store, run: int) -> None:
+        """Have the command run when a run ends. Call this in the transaction that stores the run.
+
+        The environment may hold secrets, so it waits in a private file, and never reaches the store.
+        """
+        store.add_finisher(run)
+        folder = run_folder(store.folder, run)
+        for each in (folder.parent, folder):
+            each.mkdir(mode=0o700, exist_ok=True)
+        (folder / _COMMAND).touch(0o600)
+        (folder / _COMMAND).write_text(json.dumps(asdict(self)))
+
+
+def _umask() -> int:
+    """Return this process's umask. `os.umask` would change it for a moment, for all threads."""
+    with suppress(OSError):
+        if found := re.search(r"^Umask:\s*(\d+)", Path("/proc/self/status").read_text(), re.MULTILINE):
+            return int(found[1], 8)
+    return 0o022
+
+
+class Finishers:
+    """The supervisor's part, which starts a finisher for each run whose command is due."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._looked_at = store, float("-inf")
+        self._started: dict[int, subprocess.Popen[bytes]] = {}
+
+    def tick(self, now: float) -> None:
+        """Start the finishers that are due, unless that was done a moment ago."""
+        if now >= self._looked_at + _LOOK_EVERY_S:
+            self._looked_at = now
+            self.start_due()
+
+    def start_due(self) -> None:
+        """Start the finishers that are due. One that has crashed is left to the next supervisor."""
+        self._started = {run: process for run, process in self._started.items() if process.poll() != 0}
+        with suppress(OSError, TensorShareError):  # The next look tries again.
+            for run in (run for run in self._store.finishers_due() if run not in self._started):
+                self._started[run] = subprocess.Popen(
+                    [sys.executable, "-m", __name__, self._store.folder, str(run)],
+                    stdin=subprocess.DEVNULL,
+                    cwd="/",
+                    env=helper_environment(),
+                    start_new_session=True,
+                )
+
+
+def is_running(store: Store, run: int) -> bool:
+    """Tell whether a run's command has started, and its finisher is still waiting for it."""
+    lock_file = run_folder(store.folder, run) / _LOCK
+    if store.finisher(run) != (True, None) or not lock_file.exists():
+        return False
+    if (lock := try_lock(lock_file)) is not None:
+        os.close(lock)
+    return lock is None
+
+
+def notes(store: Store, run: int) -> list[str]:
+    """Return what a run's report should say of its command, which is nothing if all is well."""
+    if not store.finisher(run)[0] or is_running(store, run):
+        return []
+    error, log = store.finisher(run)[1], run_folder(store.folder, run) / _LOG
+    if error is None:
+        return [f"on_finish was interrupted, and is not run again. Its output is in {log}."]
+    output = read_log(log, 15) if error else ""
+    return [f"on_finish {error}." + (f" Last output:\n{output}" if output else "")] if error else []
+
+
+def summary(states: Mapping[State, int]) -> str:
+    """Return the counts of a run's jobs in words, such as "3 done, 1 failed"."""
+    return ", ".join(f"{count:,} {state}" for state, count in states.items()) or "no jobs"
+
+
+def outcome(states: Counter[State]) -> State:
+    """Return one state for a whole run. It is "done" only if every job is."""
+    order: tuple[State, ...] = ("running", "queued", "suspended", "failed", "interrupted", "cancelled")
+    state = next((state for state in order if states[state]), "done")
+    return "failed" if state == "interrupted" else state
+
+
+def main(lab: Path, run: int) -> None:
+    """Run a run's command and record how it ended, unless it is not due or another process has claimed it."""
+    store, folder = Store(lab), run_folder(lab, run)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if try_lock(folder / _LOCK) is None:
+        return
+    states = store.states(run)
+    about = {
+        "TENSORSHARE_RUN": str(run),
+        "TENSORSHARE_LAB": str(lab),
+        "TENSORSHARE_OUTCOME": outcome(states),
+        "TENSORSHARE_SUMMARY": f"Run {run}: {summary(states)}",
+    }
+    if store.claim_finisher(run):
+        store.end_finisher(run, _run(folder, about))
+
+
+def _run(folder: Path, about: dict[str, str]) -> str:
+    """Run the command that waits in a run's folder. Return why it failed, or "" if it did not."""
+    try:
+        command = OnFinish(**json.loads((folder / _COMMAND).read_text()))
+        (folder / _COMMAND).unlink()
+        (folder / _LOG).touch(0o600)
+        with (folder / _LOG).open("wb") as log:
+            env, cwd = command.env | about, command.cwd
+            ended = subprocess.run(
+                command.argv, cwd=cwd, env=env, umask=command.umask, stdout=log, stderr=log
+            )
+    except (OSError, ValueError) as error:
+        return f"could not start: {error}"
+    with suppress(OSError):
+        scrub(folder / _LOG, secrets_in(command.env))
+    code = ended.returncode
+    return "" if code == 0 else f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,121 @@
+"""The part of the store that looks back on runs: their history, their lengths, and their deletion."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorshare.core.job import Job
+from tensorshare.core.records import State, Status
+from tensorshare.runtime.store.codec import decode
+from tensorshare.runtime.store.database import Database
+from tensorshare.runtime.store.schema import OPEN
+
+_MOST_LENGTHS_KEPT = 10  # This many of each workload's latest lengths outlive their runs.
+
+
+class Attempt(NamedTuple):
+    """One attempt of a job in a real run.
+
+    Attributes:
+        submitted_at: When the attempt was queued, in Unix time.
+        retried: True if a later attempt has taken its place.
+    """
+
+    run: int
+    command: str | list[str]
+    submitted_at: float
+    retried: bool
+    status: Status
+
+
+class EndedRun(NamedTuple):
+    """A run that has no open job.
+
+    Attributes:
+        ended_at: The Unix time of the run's last event.
+        jobs: The ids of all attempts of its jobs.
+    """
+
+    id: int
+    is_dry: bool
+    ended_at: float
+    jobs: list[int]
+
+
+class PastStore(Database):
+    """Reads the runs of the past, and deletes them without losing what was learned from them."""
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Yield every attempt of every job but those of dry runs, oldest first."""
+        for run, command, at, retried, state, status in self._rows(
+            "SELECT run, command, jobs.submitted_at, retried, state, status "
+            "FROM jobs JOIN runs ON runs.id = run WHERE dry_run IS NULL ORDER BY jobs.id"
+        ):
+            yield Attempt(
+                run, json.loads(command), at, retried, decode(Status, json.loads(status), state=state)
+            )
+
+    def states(self, run: int) -> Counter[State]:
+        """Count a run's jobs by the state of their latest attempts."""
+        sql = "SELECT state, count(*) FROM jobs WHERE run = ? AND NOT retried GROUP BY state ORDER BY min(id)"
+        return Counter(dict(self._rows(sql, run)))
+
+    def lengths(self, workload: str, most: int) -> list[tuple[str | None, int]]:
+        """Return the `Job.digest` and the number of steps of a workload's latest `most` jobs, newest first.
+
+        Only jobs of real runs count, and only those that ended as done with no doubt on their measurements.
+        A job that an earlier release queued has no digest if it had an `env`.
+        """
+        found = self._lengths("workload = ?", workload, most)
+        found += self._rows("SELECT * FROM kept_lengths WHERE workload = ?", workload)
+        return [(digest, steps) for _, _, digest, steps in sorted(found, reverse=True)[:most]]
+
+    def _lengths(self, condition: str, value: object, most: int) -> list[tuple[int, str, str | None, int]]:
+        """Return the id, workload, digest and steps of the latest jobs that meet a condition."""
+        rows = self._rows(
+            "SELECT jobs.id, workload, digest, command, cwd, env_names, json_extract(status, '$.steps_done') "
+            f"FROM jobs JOIN runs ON runs.id = run WHERE {condition} AND state = 'done' AND dry_run IS NULL "
+            "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",
+            *(value, most),
+        )
+        return [
+            (job, key, digest or (Job(json.loads(cmd), cwd=cwd).digest if names == "[]" else None), steps)
+            for job, key, digest, cmd, cwd, names, steps in rows
+        ]
+
+    def runs_ended_before(self, at: float) -> list[EndedRun]:
+        """Return the runs that had ended by this Unix time, less those whose `on_finish` has yet to start."""
+        rows = self._rows(
+            "SELECT id, dry_run IS NOT NULL, coalesce((SELECT max(at) FROM events JOIN jobs ON jobs.id = job "
+            "WHERE run = runs.id), submitted_at) AS ended_at, "
+            "(SELECT json_group_array(jobs.id) FROM jobs WHERE run = runs.id) FROM runs "
+            f"WHERE id NOT IN (SELECT run FROM jobs WHERE {OPEN}) "
+            "AND id NOT IN (SELECT run FROM finishers WHERE NOT started) AND ended_at <= ? "
+            "ORDER BY submitted_at",
+            at,
+        )
+        return [EndedRun(run, bool(dry), ended_at, json.loads(jobs)) for run, dry, ended_at, jobs in rows]
+
+    def delete_runs(self, runs: Sequence[int]) -> None:
+        """Delete runs with their jobs and events. Call this in a transaction.
+
+        Measurements stay, under the ids of jobs that no longer exist.
+        """
+        self._rows(
+            "UPDATE used_ids SET last_job = max(last_job, coalesce((SELECT max(id) FROM jobs), 0)), "
+            "last_run = max(last_run, coalesce((SELECT max(id) FROM runs), 0)), "
+            "last_dry_run = min(last_dry_run, coalesce((SELECT min(id) FROM runs), 0))"
+        )
+        for run in runs:
+            for length in self._lengths("run = ?", run, -1):
+                self._rows("INSERT INTO kept_lengths VALUES (?, ?, ?, ?)", *length)
+            self._rows("DELETE FROM events WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
+            for table in ("jobs", "bottlenecks", "finishers"):
+                self._rows(f"DELETE FROM {table} WHERE run = ?", run)
+            self._rows("DELETE FROM runs WHERE id = ?", run)
+        self._rows(
+            "DELETE FROM kept_lengths WHERE job IN (SELECT job FROM (SELECT job, row_number() OVER "
+            "(PARTITION BY workload ORDER BY job DESC) AS place FROM kept_lengths) WHERE place > ?)",
+            _MOST_LENGTHS_KEPT,
+        )
