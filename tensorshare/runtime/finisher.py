@@ -134,7 +134,7 @@ def summary(states: Mapping[State, int]) -> str:
 def outcome(states: Counter[State]) -> State:
     """Return one state for a whole run. It is "done" only if every job is."""
     order: tuple[State, ...] = ("running", "queued", "suspended", "failed", "interrupted", "cancelled")
-    state = next((state for state in order if states[state]), "done")
+    state: State = next((state for state in order if states[state]), "done")
     return "failed" if state == "interrupted" else state
 
 

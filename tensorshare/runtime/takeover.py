@@ -126,7 +126,7 @@ def _stop(row: JobRow, folder: JobFolder) -> Callable[[], Status | None]:
 
     def poll() -> Status | None:
         end = process.poll(time.monotonic(), False).exit
-        return end and replace(cancelled, exit_code=end.code)
+        return replace(cancelled, exit_code=end.code) if end else None
 
     return poll
 

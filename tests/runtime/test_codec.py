@@ -12,7 +12,10 @@ from tensorshare.runtime.store.codec import FIELDS, decode, decode_tracker, to_j
 NOT_KEYS = {
     "Status": {"state"},
     "StepTime": {"blocks", "squares"},
+    "Ledger": {"just_checked"},
     "Tracker": {
+        "company",
+        "company_reported",
         "task",
         "addresses",
         "phase",

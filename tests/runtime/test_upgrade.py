@@ -50,6 +50,7 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     assert rows(lab.run(ts.Job("true", "new")).wait(60)).state.new == "done"
 
     # One of the release's keepers starts a supervisor of ours, which adopts every job.
+    assert alive(supervisor)
     supervisor.kill()
     until(lambda: not alive(supervisor))
     (tmp_path / "end-first").touch()
@@ -68,3 +69,20 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     assert after.suspensions.tolist() == [1, 0, 0, 0]
     assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
     assert rows(served.wait(60)).state.service == "done"
+
+
+def test_the_releases_supervisor_is_replaced_for_a_request_that_it_would_ignore(
+    installed, open_lab, tmp_path
+):
+    job = "echo pid $$; until [ -e go ]; do sleep 0.05; done"
+    code = f"import tensorshare as ts; ts.Lab('lab', 'cpu:0').run(ts.Job({job!r}, 'a'))"
+    env = os.environ | {"PYTHONPATH": str(installed.parent)}
+    subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, check=True)
+    until((tmp_path / "lab/jobs/1/began").exists)
+    lab = open_lab()
+    [run], supervisor = lab.runs(), supervisor_of(lab)
+    until(lambda: rows(run).state.a == "running")
+    assert not lab.drain("cpu:0").free
+    assert not alive(supervisor)
+    (tmp_path / "go").touch()
+    assert rows(run.wait(60)).loc["a", ["state", "attempt"]].tolist() == ["done", 1]

@@ -4,7 +4,12 @@ VERSION = 2
 _SINCE_2 = (
     "ALTER TABLE jobs ADD COLUMN steps_learned INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE jobs ADD COLUMN digest TEXT",  # It is of the command, cwd and env, and NULL in older rows.
-    "ALTER TABLE runs ADD COLUMN max_jobs_per_device INTEGER",  # NULL leaves the size limit to the policy.
+    # `runs` can take no new column, since a supervisor of version 1 may still be reading all of them.
+    """CREATE TABLE run_options (
+        run INTEGER PRIMARY KEY REFERENCES runs,
+        max_jobs_per_device INTEGER, -- NULL leaves the size limit to the policy
+        fail_fast INTEGER NOT NULL
+    )""",
     """CREATE TABLE group_runs (
         device_kind TEXT NOT NULL,
         workload TEXT NOT NULL,
@@ -22,7 +27,6 @@ _SINCE_2 = (
         bottleneck TEXT NOT NULL,    -- JSON Bottleneck
         PRIMARY KEY (run, address, passing)
     )""",
-    "ALTER TABLE runs ADD COLUMN fail_fast INTEGER NOT NULL DEFAULT 0",
     # This marks a job whose limit or priority a user has changed since it was queued.
     "ALTER TABLE jobs ADD COLUMN updated INTEGER NOT NULL DEFAULT 0",
     # This marks a job that was cancelled because another failed, and not by a user.

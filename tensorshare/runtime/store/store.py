@@ -120,10 +120,11 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
         fail_fast: bool = False,
     ) -> int:
         """Store a new run, and return its id."""
-        values = (to_json(devices), dry_run and to_json(dry_run), own_policy, max_jobs_per_device, fail_fast)
-        number = _NEXT_DRY_RUN if dry_run else _NEXT_RUN
-        self._rows(f"INSERT INTO runs VALUES ({number}, ?, ?, ?, ?, ?, ?, ?)", at, policy, *values)
-        return self._last_id()
+        values = (at, policy, to_json(devices), dry_run and to_json(dry_run), own_policy)
+        self._rows(f"INSERT INTO runs VALUES ({_NEXT_DRY_RUN if dry_run else _NEXT_RUN}, ?,?,?,?,?)", *values)
+        number = self._last_id()
+        self._rows("INSERT INTO run_options VALUES (?, ?, ?)", number, max_jobs_per_device, fail_fast)
+        return number
 
     def add_job(
         self, run: int, job: Job, at: float, pinned: str | None, apart: Iterable[str], attempt: int = 1
@@ -175,7 +176,12 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
 
     def run(self, run: int) -> RunRow:
         """Return the run that has this id, or raise `InputError` if it has been deleted."""
-        if not (rows := self._rows("SELECT * FROM runs WHERE id = ?", run)):
+        rows = self._rows(
+            "SELECT runs.*, max_jobs_per_device, coalesce(fail_fast, 0) "
+            "FROM runs LEFT JOIN run_options ON run = id WHERE id = ?",
+            run,
+        )
+        if not rows:
             raise InputError(f"Run {run} is gone: lab.clean has deleted it.")
         [(_, submitted_at, policy, devices, dry_run, *rest)] = rows
         infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
