@@ -46,8 +46,6 @@ def submit(
     pairing: Pairing = NO_RULES,
 ) -> int:
     """Store a new run and all of its jobs, make sure that a supervisor is running, and return its number."""
-    if options.on_finish or options.fail_fast or any(job.fail_fast for job, _ in jobs):
-        takeover.replace_outdated(store.folder)
     with queueing(store, len(jobs), estimates) as queue:
         check_mps_agrees(store, options.devices)
         at = time.time()
@@ -70,6 +68,7 @@ def queueing(
     """Yield a function that queues a job. All jobs are queued or none, and a supervisor is then started."""
     if sys.platform != "linux":
         raise TensorShareError("Jobs can be profiled and run on Linux only.")
+    takeover.replace_outdated(store.folder)
     folders: list[JobFolder] = []
 
     def queue(job: int, launch: Launch) -> None:

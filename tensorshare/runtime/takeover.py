@@ -25,7 +25,7 @@ _MODULE, _RELEASED_MODULE = "tensorshare.runtime.supervisor", "tensorshare.super
 
 
 def replace_outdated(lab: Path) -> None:
-    """Replace a supervisor of the first release, which would ignore newer kinds of request."""
+    """Replace a supervisor of the first release, which can read neither new runs nor new requests."""
     with suppress(OSError, ValueError):
         process = _supervisor(lab, int((lab / control.LOCK).read_text()), [_RELEASED_MODULE])
         if process and not heartbeat.is_held(lab):

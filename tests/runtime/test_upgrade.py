@@ -47,15 +47,20 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     # The release's supervisor is still at work, and starts a keeper of ours.
     supervisor = supervisor_of(lab)
     assert "tensorshare.supervisor" in supervisor.cmdline()
+    run.resume("suspended")
+    until(lambda: rows(run).steps_done.suspended > before.steps_done.suspended + 5, 60)
+    assert alive(supervisor)
+
+    # It could not read a new run, so one of ours takes its place.
     assert rows(lab.run(ts.Job("true", "new")).wait(60)).state.new == "done"
+    assert not alive(supervisor)
+    assert "Traceback" not in (lab.path / "supervisor.log").read_text()
 
     # One of the release's keepers starts a supervisor of ours, which adopts every job.
-    assert alive(supervisor)
-    supervisor.kill()
+    (supervisor := supervisor_of(lab)).kill()
     until(lambda: not alive(supervisor))
     (tmp_path / "end-first").touch()
     until(lambda: (lab.path / "supervisor.lock").read_text() not in ("", str(supervisor.pid)))
-    run.resume("suspended")
     until(lambda: (rows(run).steps_done[:2] > before.steps_done[:2] + 30).all(), 60)
     until(lambda: served.status().services().windows_met[0] > windows + 4)
     for name in ("end-suspended", "end-ranks"):
