@@ -47,14 +47,20 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     # The release's supervisor is still at work, and starts a keeper of ours.
     supervisor = supervisor_of(lab)
     assert "tensorshare.supervisor" in supervisor.cmdline()
+    run.resume("suspended")
+    until(lambda: rows(run).steps_done.suspended > before.steps_done.suspended + 5, 60)
+    assert alive(supervisor)
+
+    # It could not read a new run, so one of ours takes its place.
     assert rows(lab.run(ts.Job("true", "new")).wait(60)).state.new == "done"
+    assert not alive(supervisor)
+    assert "Traceback" not in (lab.path / "supervisor.log").read_text()
 
     # One of the release's keepers starts a supervisor of ours, which adopts every job.
-    supervisor.kill()
+    (supervisor := supervisor_of(lab)).kill()
     until(lambda: not alive(supervisor))
     (tmp_path / "end-first").touch()
     until(lambda: (lab.path / "supervisor.lock").read_text() not in ("", str(supervisor.pid)))
-    run.resume("suspended")
     until(lambda: (rows(run).steps_done[:2] > before.steps_done[:2] + 30).all(), 60)
     until(lambda: served.status().services().windows_met[0] > windows + 4)
     for name in ("end-suspended", "end-ranks"):
@@ -68,3 +74,20 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     assert after.suspensions.tolist() == [1, 0, 0, 0]
     assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
     assert rows(served.wait(60)).state.service == "done"
+
+
+def test_the_releases_supervisor_is_replaced_for_a_request_that_it_would_ignore(
+    installed, open_lab, tmp_path
+):
+    job = "echo pid $$; until [ -e go ]; do sleep 0.05; done"
+    code = f"import tensorshare as ts; ts.Lab('lab', 'cpu:0').run(ts.Job({job!r}, 'a'))"
+    env = os.environ | {"PYTHONPATH": str(installed.parent)}
+    subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, check=True)
+    until((tmp_path / "lab/jobs/1/began").exists)
+    lab = open_lab()
+    [run], supervisor = lab.runs(), supervisor_of(lab)
+    until(lambda: rows(run).state.a == "running")
+    assert not lab.drain("cpu:0").free
+    assert not alive(supervisor)
+    (tmp_path / "go").touch()
+    assert rows(run.wait(60)).loc["a", ["state", "attempt"]].tolist() == ["done", 1]
