@@ -22,11 +22,13 @@ from targets import check
 import tensorshare as ts
 from tensorshare.datasets.tables.measurements import Measurements
 from tensorshare.prediction.learning.completion import PROBES, choose_probes
+from tensorshare.prediction.learning.conformal import LIMITS
 from tensorshare.prediction.learning.fitted import inputs_of
 from tensorshare.prediction.learning.informative import most_informative
+from tensorshare.prediction.learning.model import Model
 
 TARGETS = {"V100": 20.0, "P100": 7.5, "K80": 6.3, "RTX 3090": 5.0}
-LIMIT = 1.5  # for coverage among selected pairs
+SELECTED_COVERAGE = 87  # This is the target in percent, among admitted pairs and pooled over LIMITS.
 Choice = Callable[[Measurements, str], list[str]]
 
 
@@ -41,33 +43,49 @@ def main() -> int:
     def errors(label: str, frames: Iterable[pd.DataFrame], column: str = "slowdown") -> None:
         row(label, (f"{error_pct(frame, column):.2f}" for frame in frames))
 
-    def bounds(frames: list[pd.DataFrame]) -> None:
-        row("90% bound: coverage, %", (f"{coverage_pct(frame):.1f}" for frame in frames))
+    def bounds(label: str, fits: list[list[Model]]) -> list[pd.DataFrame]:
+        """Print how the bounds did, and return each table's predictions under all of the limits."""
+        frames = scored(fits, LIMITS)
+        row(f"{label}: coverage, %", (f"{coverage_pct(frame):.1f}" for frame in frames))
         row("  mean width above the estimate, %", (f"{width_pct(frame):.1f}" for frame in frames))
-        for subset in ("admitted", "chosen"):
-            row(f"  coverage among {subset} at {LIMIT} (count)", (among(f[f[subset]]) for f in frames))
+        for part, some in (("", frames), (", not in design", [f[~used_in_design(f)] for f in frames])):
+            row(f"  among admitted{part} (slowdowns)", (among(f[f.admitted]) for f in some))
+            row(f"  good pairs cleared{part}, %", (f"{100 * f.admitted[f.good].mean():.1f}" for f in some))
+        row("  among chosen (slowdowns)", (among(f[f.chosen]) for f in frames))
+        return frames
 
-    def every(choose: Choice, model: str | None = None) -> list[pd.DataFrame]:
-        return [held_out(table, choose, model) for table in tables.values()]
+    def every(choose: Choice, model: str | None = None) -> list[list[Model]]:
+        """Fit anew for each family of each table, with that family's other pairs removed."""
+        return [[ts.fit(seen, model) for seen, _ in splits(table, choose)] for table in tables.values()]
+
+    def scored(fits: list[list[Model]], limits: Iterable[float] = LIMITS[:1]) -> list[pd.DataFrame]:
+        return [held_out(table, models, limits) for table, models in zip(tables.values(), fits, strict=True)]
 
     print()
     row("Three probes. Mean absolute error, %", tables)
-    ours = every(spread_probes)
+    fits = every(spread_probes)
+    ours = scored(fits)
     errors("training median", ours, "median")
     errors("plain XGBoost", [plain_xgboost(table) for table in tables.values()])
     errors("ts.fit(table)", ours)
     errors("  on pairs never scored during design", [frame[~used_in_design(frame)] for frame in ours])
     for model in ("completion", "xgboost", "mlp"):
-        errors(f"  model={model!r}", every(spread_probes, model))
-    errors("  with random probes", every(random_probes))
-    bounds(ours)
+        errors(f"  model={model!r}", scored(every(spread_probes, model)))
+    errors("  with random probes", scored(every(random_probes)))
+    print(f"Selection is pooled over the limits from {LIMITS[0]} to {LIMITS[-1]}.")
+    pooled = {"three probes": bounds("90% bound", fits)}
+    bounds("With one margin", uncorrected(fits))
 
     print()
     row("No probes. Mean absolute error, %", tables)
-    cold = every(lambda table, family: [])
+    fits = every(lambda table, family: [])
+    cold = scored(fits)
     errors("training median", cold, "median")
     errors("ts.fit(table)", cold)
-    bounds(cold)
+    errors("  on pairs never scored during design", [frame[~used_in_design(frame)] for frame in cold])
+    errors("  with no baseline in its place", scored(uncorrected(fits)))
+    pooled["no probes"] = bounds("90% bound", fits)
+    bounds("With one margin, no baseline", uncorrected(fits))
 
     print()
     row("Probes, and one more pair a job. Error, %", tables)
@@ -81,11 +99,25 @@ def main() -> int:
     for (name, target), frame in zip(TARGETS.items(), ours, strict=False):
         checks.append(check(f"{name} error", error_pct(frame), "%", at_most=target))
         checks.append(check(f"{name} coverage", coverage_pct(frame), "%", at_least=85, at_most=97))
+    for probes, frames in pooled.items():
+        for name, frame in zip(tables, frames, strict=True):
+            checks += honesty(f"{name}, {probes}", frame)
     for name in TARGETS:
         checks.append(check(f"{name} fit, in a new process, imports included", fit_s(name), " s", at_most=10))
     for model in ("xgboost", "mlp"):
         checks.append(check(f"all pairs of 300 synthetic jobs, {model}", predict_s(model), " s", at_most=1))
     return 0 if all(checks) else 1
+
+
+def honesty(label: str, frame: pd.DataFrame) -> list[bool]:
+    """Check that the estimates lose to no baseline, and that the bounds hold for the pairs admitted."""
+    simplest = np.nanmin([error_pct(frame, baseline) for baseline in ("median", "prior")])
+    checks = [check(f"{label}: error, against the best baseline's", error_pct(frame), "%", at_most=simplest)]
+    if not frame.admitted.any():
+        print(f"     {label}: no pair is admitted, so there is no coverage to check")
+        return checks
+    covered = coverage_pct(frame[frame.admitted])
+    return [*checks, check(f"{label}: coverage among admitted", covered, "%", at_least=SELECTED_COVERAGE)]
 
 
 def error_pct(frame: pd.DataFrame, column: str = "slowdown") -> float:
@@ -101,7 +133,9 @@ def width_pct(frame: pd.DataFrame) -> float:
 
 
 def among(frame: pd.DataFrame) -> str:
-    return f"{coverage_pct(frame):.1f} ({len(frame)})" if len(frame) else "none"
+    """The coverage, in which a slowdown counts once for each limit, and how many distinct ones there are."""
+    distinct = len(frame.drop_duplicates(["job", "partner"]))
+    return f"{coverage_pct(frame):.1f} ({distinct})" if distinct else "none"
 
 
 def used_in_design(frame: pd.DataFrame) -> pd.Series:
@@ -131,10 +165,15 @@ def splits(table: Measurements, choose: Choice) -> Iterator[tuple[Measurements, 
         yield table.hold_out(family, probes), probes
 
 
-def held_out(table: Measurements, choose: Choice, model: str | None) -> pd.DataFrame:
-    """A whole new fit for each family, on a table from which its other pairs have been removed."""
-    scored = [ts.fit(seen, model).evaluate(table, max_slowdown=LIMIT) for seen, _ in splits(table, choose)]
+def held_out(table: Measurements, models: list[Model], limits: Iterable[float]) -> pd.DataFrame:
+    """Each model's predictions for the slowdowns that it has not seen, once under each limit."""
+    scored = [model.evaluate(table, max_slowdown=limit) for limit in limits for model in models]
     return pd.concat([evaluation.predictions() for evaluation in scored], ignore_index=True)
+
+
+def uncorrected(fits: list[list[Model]]) -> list[list[Model]]:
+    """The same models under the rules of format 1: one margin for all pairs, and never a baseline."""
+    return [[Model(*model._parts()._replace(version=1)) for model in models] for models in fits]
 
 
 def plain_xgboost(table: Measurements) -> pd.DataFrame:

@@ -21,7 +21,7 @@ _PREDICTIONS = {
     **dict.fromkeys(("job", "partner", "family"), "str"),
     "probed": "bool",
     **dict.fromkeys(("measured", "slowdown", "upper", "median", "prior"), "float64"),
-    **dict.fromkeys(("admitted", "chosen"), "bool"),
+    **dict.fromkeys(("admitted", "chosen", "good"), "bool"),
 }
 
 
@@ -36,6 +36,7 @@ class Scored:
         upper: The model's upper bound, or NaN if there was too little data for one.
         admitted: True if selection would allow the pair to share.
         chosen: True if the pair is in the best matching of those admitted.
+        good: True if selection would allow the pair, given its true slowdowns.
     """
 
     job: str
@@ -47,6 +48,7 @@ class Scored:
     upper: float
     admitted: bool
     chosen: bool
+    good: bool
 
 
 class Evaluation(Table):
@@ -63,7 +65,7 @@ class Evaluation(Table):
         self, heading: str, device: str, model: str, scored: Sequence[Scored], notes: Sequence[str]
     ) -> None:
         self.device, self._model, self._scored = device, model, scored
-        errors, bounds, families = list[Row](), list[Row](), list[Row]()
+        errors, bounds, families, cleared = list[Row](), list[Row](), list[Row](), list[str]()
         for probed in (True, False):
             rows = [row for row in scored if row.probed == probed]
             if not rows:
@@ -84,10 +86,14 @@ class Evaluation(Table):
                 {"family": name, **_summary(some, model, probed)} for name, some in by_family.items()
             ]
             families += sorted(summaries, key=lambda row: -row["error_pct"])
+            if good := [row.admitted for row in rows if row.good]:
+                cleared.append(
+                    f"{'With' if probed else 'Without'} probes, the bound admits {sum(good):,} of the "
+                    f"{len(good):,} slowdowns of pairs that would truly pay within the limit."
+                )
         super().__init__(heading, _ERRORS, errors)
-        self._bounds = Table(
-            "The upper bound: how often it held, and how far above the estimate it was", _BOUNDS, bounds
-        )
+        title = "The upper bound: how often it held, and how far above the estimate it was"
+        self._bounds = Table(title, _BOUNDS, bounds, notes=cleared)
         self._families = Table("", _FAMILIES, families)
         self._worst = Table("The worst families", _FAMILIES, families[:WORST_SHOWN], notes=notes)
 
@@ -113,6 +119,9 @@ class Evaluation(Table):
 
     def predictions(self) -> "pandas.DataFrame":
         """Return a row for each slowdown that was scored, with its measurement, estimate and bound.
+
+        `admitted` and `chosen` say what selection did with the pair, and `good` whether it would have been
+        admitted on its true slowdowns.
 
         Example:
             >>> evaluation.predictions().query("measured > upper")

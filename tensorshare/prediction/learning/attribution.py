@@ -10,6 +10,7 @@ from tensorshare.datasets.tables.measurements import FIGURES, Floats, Measuremen
 from tensorshare.prediction.explanation import Driver
 from tensorshare.prediction.learning.completion import Traits
 from tensorshare.prediction.learning.fitted import Fitted, inputs_of
+from tensorshare.prediction.learning.trials import probed
 
 _CORUNS, _FAMILY = "co-runs", "family"
 
@@ -18,7 +19,10 @@ def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> li
     """Return the estimate for two jobs of which nothing is known, then the factors that give this pair's."""
     mine, theirs = _inputs(fitted, table, job, "job"), _inputs(fitted, table, partner, "partner")
     both = zip(*inputs_of(table, [job, partner]), (mine, theirs), strict=True)
-    outcomes = fitted.slowdown(*(_variants(fitted, *side) for side in both))
+    jobs, partners = (_variants(fitted, *side) for side in both)
+    # The predictor that answers with all of the inputs is the one to explain, whichever are withheld.
+    baseline = fitted.calibrations[bool(probed(jobs, partners)[-1, -1])].baseline
+    outcomes = fitted.estimate(jobs, partners, baseline)
     effects = _shapley(np.log(outcomes).T.ravel())
     labels = [
         (f"{side}'s {name}", value)
@@ -26,6 +30,8 @@ def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> li
         for name, value in of.items()
     ]
     found = [Driver(*label, math.exp(effect)) for label, effect in zip(labels, effects, strict=True)]
+    if baseline:
+        found = [driver for driver in found if driver.factor != 1]
     return [Driver("two typical jobs", "", float(outcomes[0, 0])), *found]
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorshare.datasets.tables.measurements import Floats, Ints, Measurements, Solo, figures_of
-from tensorshare.prediction.learning.completion import Completion, Traits
-from tensorshare.prediction.learning.conformal import Margin
+from tensorshare.prediction.learning.baselines import baseline_slowdown
+from tensorshare.prediction.learning.completion import Completion, Traits, prior_slowdown
+from tensorshare.prediction.learning.conformal import Calibration
 from tensorshare.prediction.learning.features import pair_features
 from tensorshare.prediction.learning.learners import Learner
 from tensorshare.prediction.learning.threads import one_thread
@@ -16,19 +17,31 @@ from tensorshare.prediction.learning.trials import pair_novelty, probed
 
 @dataclass(frozen=True)
 class Fitted:
-    """A completion, its learners and its margins, which together turn two jobs' traits into an estimate.
+    """A completion, its learners and its calibrations, which turn two jobs' traits into an estimate.
 
     Attributes:
         learners: The learners that correct the completion, by name. There may be none.
-        margins: The margins of the upper bound, keyed by whether both jobs are probed.
+        calibrations: The choice of predictor and its margins, keyed by whether both jobs are probed.
     """
 
     completion: Completion
     learners: Mapping[str, Learner]
-    margins: Mapping[bool, Margin]
+    calibrations: Mapping[bool, Calibration]
 
     def slowdown(self, jobs: Traits, partners: Traits) -> Floats:
-        """Estimate the slowdown of each job beside each partner, with the learners' mean correction."""
+        """Estimate the slowdown of each job beside each partner, by a baseline where that was better."""
+        slowdown = self.estimate(jobs, partners, None)
+        for kind, calibration in self.calibrations.items():
+            if calibration.baseline:
+                simple = self.estimate(jobs, partners, calibration.baseline)
+                slowdown = np.where(probed(jobs, partners) == kind, simple, slowdown)
+        return slowdown
+
+    def estimate(self, jobs: Traits, partners: Traits, baseline: str | None) -> Floats:
+        """Return the named baseline's estimates, or else the completion's with the learners' correction."""
+        if baseline:
+            prior = prior_slowdown(jobs, partners)
+            return baseline_slowdown(baseline, self.completion.typical, prior, jobs.least[:, None])
         if not self.learners:
             return self.completion.slowdown(jobs, partners)
         completed, features = pair_features(self.completion, jobs, partners)
@@ -39,7 +52,7 @@ class Fitted:
     def upper(self, jobs: Traits, partners: Traits, slowdown: Floats) -> Floats:
         """Return the upper bound for each estimate in `slowdown`, or NaN where there is too little data."""
         novelty = pair_novelty(self.completion, jobs, partners)
-        bounds = (self.margins[kind].upper(slowdown, novelty) for kind in (True, False))
+        bounds = (self.calibrations[kind].upper(slowdown, novelty) for kind in (True, False))
         return np.where(probed(jobs, partners), *bounds)
 
 

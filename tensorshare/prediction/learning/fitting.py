@@ -8,6 +8,7 @@ from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
 from tensorshare.datasets.tables.measurements import Floats, Ints, Measurements, checked
 from tensorshare.prediction.learning import trials as hidden
+from tensorshare.prediction.learning.baselines import answers, better_baseline, mean_error
 from tensorshare.prediction.learning.conformal import LEAST_FAMILIES
 from tensorshare.prediction.learning.fitted import corrected, inputs_of
 from tensorshare.prediction.learning.learners import MODELS, MODULES, Library, library
@@ -21,6 +22,8 @@ MOST_MEASURED_JOBS = 500
 def fit(table: Measurements, model: str | None = None, coverage: float = 0.9) -> Model:
     """Fit a model of slowdown on the table's device, with upper bounds calibrated on held-out families.
 
+    The bounds are calibrated both on all pairs and on those that a scheduler would select. Where the median
+    slowdown or the contention prior does better on held-out families, it answers in the model's place.
     With too little data for a bound, the model reports unmeasured pairs as "unknown".
 
     Args:
@@ -111,7 +114,12 @@ def _mean(corrections: Sequence[Floats]) -> Floats:
 def _score(trials: Trials, predicted: Floats) -> float:
     """Return the mean error among probed pairs times that among the rest. Lower is better.
 
-    In a product, a gain of a tenth counts the same with probes as without, where errors are larger.
+    In a product, a gain of a tenth counts the same with probes as without, where errors are larger. Where
+    a baseline would answer in the model's place, its error is the one that counts.
     """
-    errors = np.abs(predicted / trials.measured - 1)
-    return float(np.prod([errors[rows].mean() for rows in (trials.probed, ~trials.probed) if rows.any()]))
+    score = 1.0
+    for rows in (trials.probed, ~trials.probed):
+        if rows.any():
+            some, own = trials[rows], predicted[rows]
+            score *= mean_error(some, answers(some, own, better_baseline(some, own)))
+    return score

@@ -14,8 +14,9 @@ from tensorshare.prediction.estimates import Estimates
 from tensorshare.prediction.evaluation import Evaluation
 from tensorshare.prediction.explanation import Driver, Explanation
 from tensorshare.prediction.learning import attribution, saving, scoring
-from tensorshare.prediction.learning.completion import BUSY
-from tensorshare.prediction.learning.conformal import LEAST_FAMILIES, Margin, calibrate, least_slowdowns
+from tensorshare.prediction.learning.baselines import BASELINES
+from tensorshare.prediction.learning.completion import BUSY, prior_slowdown
+from tensorshare.prediction.learning.conformal import LEAST_FAMILIES, Calibration, calibrate, least_slowdowns
 from tensorshare.prediction.learning.fitted import Fitted, completion_of, family_names, inputs_of
 from tensorshare.prediction.learning.learners import Learner
 from tensorshare.prediction.learning.threads import one_thread
@@ -68,17 +69,19 @@ class Model:
         coverage: float,
         learners: Mapping[str, Learner] | None = None,
         validation: Validation | None = None,
+        version: int = saving.VERSION,
     ) -> None:
         self.table, self.name, self.coverage = table, name, coverage
         self._validation, self._fitted = validation, None
-        self._margins = dict.fromkeys((True, False), Margin(None, 0, 0))
+        self._version, self._method = version, saving.METHODS[version]
+        self._calibrations = dict.fromkeys((True, False), Calibration())
         if validation:
-            for kind in self._margins:
+            for kind in self._calibrations:
                 rows = validation.trials.probed == kind
-                self._margins[kind] = calibrate(
-                    validation.trials[rows], validation.predicted[name][rows], coverage
+                self._calibrations[kind] = calibrate(
+                    validation.trials[rows], validation.predicted[name][rows], coverage, self._method
                 )
-            self._fitted = Fitted(completion_of(table), learners or {}, self._margins)
+            self._fitted = Fitted(completion_of(table), learners or {}, self._calibrations)
 
     def predict(self, names: str | Iterable[str] | None = None) -> Estimates:
         """Estimate how much each named job slows beside each other one, and beside a copy of itself.
@@ -152,12 +155,18 @@ class Model:
             )
         if table is None:
             trials, predicted = self._validation.trials, self._validation.predicted
-            upper = scoring.cross_calibrated(trials, predicted[self.name], self.coverage)
+            alone = predicted[self.name]
+            slowdown, upper = scoring.cross_calibrated(trials, alone, self.coverage, self._method)
             jobs, title = own.solo, f"{title}, each family held out in turn"
         else:
             jobs = [own.solo[own.names.row(s.job)] if s.job in own.families else s for s in table.solo]
-            trials, slowdown, upper = scoring.unseen(self._fitted, own, jobs, table)
-            predicted, title = {self.name: slowdown}, f"{title}, on slowdowns that it has not seen"
+            trials, alone, slowdown, upper = scoring.unseen(self._fitted, own, jobs, table)
+            predicted, title = {}, f"{title}, on slowdowns that it has not seen"
+        predicted, replaced = {**predicted, self.name: slowdown}, slowdown != alone
+        if replaced.any():
+            predicted[f"{self.name} alone"] = np.where(
+                np.isin(trials.probed, trials.probed[replaced]), alone, np.nan
+            )
         names = ([solo.job for solo in jobs], family_names(own, jobs))
         rows = scoring.rows(trials, names, predicted, self.name, upper, max_slowdown)
         notes = [
@@ -165,6 +174,8 @@ class Model:
             f"within {max_slowdown:g}. Chosen: the best matching of those.",
             *filter(None, dict.fromkeys([own.credit, (table or own).credit])),
         ]
+        if replaced.any():
+            notes.insert(0, f"{self.name} alone: with no baseline answering where it beats the model.")
         return Evaluation(title, own.device, self.name, rows, notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -173,34 +184,42 @@ class Model:
         Example:
             >>> model.save("model.zip")
         """
-        learners = self._fitted.learners if self._fitted else {}
-        saving.save(saving.ModelParts(self.table, self.name, self.coverage, learners, self._validation), path)
+        saving.save(self._parts(), path)
 
     def __repr__(self) -> str:
         lines = [f"Model {self.name!r}: {self._origin()}."]
         for kind, label in ((True, "Probed jobs"), (False, "Jobs with no probes")):
-            margin = self._margins[kind]
-            bound = (
-                f"{self.coverage:.0%} bound from {margin.slowdowns:,} slowdowns of {margin.families} families"
+            found = self._calibrations[kind]
+            text = (
+                f"{self.coverage:.0%} bound from {found.slowdowns:,} slowdowns of {found.families} families"
             )
-            lines.append(f"{label}: {self._shortage(kind) if margin.quantile is None else bound}.")
+            if found.baseline:
+                text = f"{BASELINES[found.baseline]}, which beat the model on held-out families; {text}"
+            lines.append(f"{label}: {self._shortage(kind) if found.quantile is None else text}.")
+        if not self._method.selective:
+            lines.append("Its bounds are not calibrated for selected pairs: ts.fit(model.table) renews them.")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return "".join(map(note_html, repr(self).splitlines()))
 
+    def _parts(self) -> saving.ModelParts:
+        learners = self._fitted.learners if self._fitted else {}
+        return saving.ModelParts(
+            self.table, self.name, self.coverage, learners, self._validation, self._version
+        )
+
     def _drivers_by_name(self, job: str, partner: str) -> list[Driver]:
         return drivers(self, *(self.table.solo[self.table.names.row(name)] for name in (job, partner)))
 
-    def _origin(self) -> str:
-        return (
-            f"{_DESCRIPTIONS[self.name]}, from {len(self.table.slowdowns):,} slowdowns on {self.table.device}"
-        )
+    def _origin(self, baseline: str | None = None) -> str:
+        predictor = f"{BASELINES[baseline]}, as the model did worse" if baseline else _DESCRIPTIONS[self.name]
+        return f"{predictor}, from {len(self.table.slowdowns):,} slowdowns on {self.table.device}"
 
     def _shortage(self, kind: bool) -> str:
         """Say what data a bound lacks, for pairs of probed jobs if `kind` is true and else for the rest."""
-        margin = self._margins[kind]
-        found = f", not {margin.slowdowns} of {margin.families}" if margin.slowdowns else ""
+        has = self._calibrations[kind]
+        found = f", not {has.slowdowns} of {has.families}" if has.slowdowns else ""
         return (
             f"too little data: a {self.coverage * 100:g}% bound needs {least_slowdowns(self.coverage)} "
             f"held-out slowdowns of {LEAST_FAMILIES} families{found}"
@@ -244,11 +263,14 @@ def forecast(model: Model, jobs: Sequence[Solo]) -> Forecast:
     strange = fitted.completion.novelty(traits) >= STRANGE_FROM
     either = np.logical_or.outer(strange, strange)
     texts = [
-        model._shortage(kind) if fitted.margins[kind].quantile is None else f"{model._origin()}{cold}{odd}"
+        model._shortage(kind) if found.quantile is None else f"{model._origin(baseline)}{cold}{odd}"
         for kind, cold in ((False, "; no probes"), (True, ""))
+        for found in [fitted.calibrations[kind]]
+        for baseline in (found.baseline, found.baseline and "median")  # The second is for an unknown prior.
         for odd in ("", "; a job is unlike any that it knows well")
     ]
-    basis = np.array(texts, object)[2 * probed(traits, traits) + either]
+    no_prior = np.isnan(prior_slowdown(traits, traits))
+    basis = np.array(texts, object)[4 * probed(traits, traits) + 2 * no_prior + either]
     return Forecast(np.where(np.isnan(upper), np.nan, slowdown), upper, basis, either)
 
 

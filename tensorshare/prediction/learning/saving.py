@@ -1,5 +1,6 @@
 """The zip file of a saved model. Each part is in its library's own format, and opening it runs no code.
-The completion is solved again from the table, so a change to it, or to the features, needs a new VERSION.
+The completion and the calibration are solved again, so a change to either, or to the features, needs a new
+VERSION.
 """
 
 import io
@@ -18,10 +19,13 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.datasets.tables.measurements import Measurements
 from tensorshare.datasets.tables.reading import read_measurements
+from tensorshare.prediction.learning.conformal import Method
 from tensorshare.prediction.learning.learners import MODELS, Learner, library
 from tensorshare.prediction.learning.trials import Trials, Validation
 
-VERSION = 1
+VERSION = 2
+# The formats hold the same parts, and differ in how a model is calibrated from them.
+METHODS = {1: Method(floor=0.3, selective=False, falls_back=False), VERSION: Method()}
 MOST_MIB = 512  # A file that unpacks to more than this is refused.
 _MANIFEST, _TABLE, _TRIALS, _PREDICTED = (
     "model.json",
@@ -42,12 +46,13 @@ class ModelParts(NamedTuple):
     coverage: float
     learners: Mapping[str, Learner]
     validation: Validation | None
+    version: int
 
 
 def save(model: ModelParts, path: str | os.PathLike[str]) -> None:
     """Write a model's parts to one zip file, which replaces any earlier one only once it is whole."""
     manifest = {
-        "version": VERSION,
+        "version": model.version,
         "model": model.name,
         "coverage": model.coverage,
         "credit": model.table.credit,
@@ -94,9 +99,10 @@ def _unpack(archive: zipfile.ZipFile) -> ModelParts:
     table = read_measurements(*(io.StringIO(archive.read(name).decode()) for name in _TABLE))
     table.credit, name = manifest["credit"], manifest["model"]
     if _TRIALS not in archive.namelist():
-        return ModelParts(table, name, manifest["coverage"], {}, None)
+        return ModelParts(table, name, manifest["coverage"], {}, None, manifest["version"])
     trials, predicted = (
         dict(np.load(io.BytesIO(archive.read(part)), allow_pickle=False)) for part in (_TRIALS, _PREDICTED)
     )
     learners = {each: library(each).from_bytes(archive.read(library(each).FILE)) for each in MODELS[name]}
-    return ModelParts(table, name, manifest["coverage"], learners, Validation(Trials(**trials), predicted))
+    validation = Validation(Trials(**trials), predicted)
+    return ModelParts(table, name, manifest["coverage"], learners, validation, manifest["version"])
