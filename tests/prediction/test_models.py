@@ -70,18 +70,23 @@ def test_a_saved_model_gives_the_same_answers_and_holds_no_pickle(model, tmp_pat
     assert kinds <= {"json", "csv", "npz", "ubj", "safetensors"}
 
 
-def test_a_model_saved_in_format_1_still_gives_its_answers():
-    loaded = ts.load_model(TESTS / "data" / "model-v1.zip")
-    frame, expected = by_pair(loaded.predict()), pd.read_csv(TESTS / "data" / "model-v1.csv")
-    assert loaded.name == "ensemble"
-    assert frame.slowdown.tolist() == pytest.approx(expected.slowdown.tolist(), rel=5e-3)
-    assert frame.upper.tolist() == pytest.approx(expected.upper.tolist(), rel=5e-3)
+@pytest.mark.parametrize(("version", "name"), [(1, "ensemble"), (2, "xgboost")])
+def test_a_model_of_each_format_gives_its_stored_answers_even_if_saved_again(version, name, tmp_path):
+    stored = TESTS / "data" / f"model-v{version}.zip"
+    ts.load_model(stored).save(tmp_path / "again.zip")
+    expected = pd.read_csv(stored.with_suffix(".csv"))
+    for loaded in map(ts.load_model, (stored, tmp_path / "again.zip")):
+        frame = by_pair(loaded.predict())
+        assert loaded.name == name
+        assert frame.slowdown.tolist() == pytest.approx(expected.slowdown.tolist(), rel=5e-3)
+        assert frame.upper.tolist() == pytest.approx(expected.upper.tolist(), rel=5e-3)
+        assert ("not calibrated for selected pairs" in repr(loaded)) == (version == 1)
 
 
 @pytest.mark.parametrize(
     ("part", "content", "message"),
     [
-        ("model.json", json.dumps({"version": 2}), "format version 2.* Upgrade"),
+        ("model.json", json.dumps({"version": 3}), "format version 3.* Upgrade"),
         ("model.json", "[", "damaged"),
         ("xgboost.ubj", "junk", "damaged"),
         ("mlp.safetensors", "junk", "damaged"),
@@ -185,7 +190,8 @@ def test_each_family_weighs_the_same_in_the_bound():
     count, blank = len(family), np.zeros(len(family))
     measured = np.where(family == 3, 2.0, 1.0)
     rows = trials.Trials(np.arange(count), family, family, family, blank, blank, measured, *[blank] * 5)
-    assert conformal.calibrate(rows, np.ones(count), 0.9).upper(np.ones(1), np.zeros(1)) == pytest.approx(2)
+    calibration = conformal.calibrate(rows, np.ones(count), 0.9, conformal.Method(falls_back=False))
+    assert calibration.upper(np.ones(1), np.zeros(1)) == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
