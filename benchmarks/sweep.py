@@ -16,6 +16,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from sweep_functions import functions
 from sweep_runs import Batch, in_fresh_lab, overhead, xargs
 from targets import check
 
@@ -137,6 +138,7 @@ CASES = {
     "mixed": mixed,
     "torch": torch,
     "supervisor": supervisor,
+    "functions": lambda _: functions(),
 }
 
 

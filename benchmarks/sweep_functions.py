@@ -1,7 +1,4 @@
-"""What it costs to run functions in place of commands, and to read a large run's results.
-
-It takes about four minutes on one CPU core of a quiet machine, and exits non-zero if a target is missed.
-"""
+"""The cost of functions in place of commands, and of a large run's results. `sweep.py` runs it."""
 
 import json
 import runpy
@@ -97,7 +94,3 @@ def functions() -> list[bool]:
         check("an empty function in a fresh lab, median of 5", empty_s, " s", at_most=1.5),
         check(f"results() of {LARGE_RUN:,} jobs", results_s, " s", at_most=2),
     ]
-
-
-if __name__ == "__main__":
-    sys.exit(0 if all(functions()) else 1)

@@ -10,6 +10,7 @@ from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.jobs import JobsPanel
 from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
 from tensorshare.widgets.latency_chart import latency_history
+from tensorshare.widgets.metric_charts import metric_curves
 from tensorshare.widgets.packing import PackingPanel
 from tensorshare.widgets.packing_charts import correlation_heatmap, packed_utilisation
 from tensorshare.widgets.pairs import HeatmapPanel
@@ -38,6 +39,7 @@ __all__ = [
     "heatmap",
     "held_out",
     "latency_history",
+    "metric_curves",
     "packed_utilisation",
     "pipeline_timeline",
     "predicted_vs_actual",

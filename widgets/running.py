@@ -16,9 +16,11 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.records import ENDED, ENDED_EARLY
 from tensorshare.widgets import markup
 from tensorshare.widgets.latency_chart import latency_history
+from tensorshare.widgets.metric_charts import MOST_CURVES, curves_of
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
 from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.report import job_table, save_report
+from tensorshare.widgets.results_table import ResultsTable
 from tensorshare.widgets.run_charts import MOST_HISTORIES, latest, run_timeline, slowdown_history
 from tensorshare.widgets.view import Charts
 
@@ -38,7 +40,7 @@ _NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or cal
 
 
 class RunPanel(Panel):
-    """A live view of a run: its progress, each job's slowdown against its limit, logs, and then the report.
+    """A live view of a run: its progress, results and curves, each job's slowdown against its limit, and logs.
 
     Its buttons suspend, resume, move, cancel and retry a job, and export the report.
 
@@ -64,7 +66,7 @@ class RunPanel(Panel):
             ipywidgets.Dropdown(**labelled("Job", "320px")),
         )
         self._summary, self._table, self._log, self._saved = (ipywidgets.HTML() for _ in range(4))
-        self._charts = Charts()
+        self._results, self._charts = ResultsTable(), Charts()
         self._cancel = self._button("Cancel job", lambda: self._act(Run.cancel), icon="stop")
         self._retry = self._button("Retry job", lambda: self._act(Run.retry), icon="redo")
         self._suspend = self._button("Suspend", lambda: self._act(Run.suspend), icon="pause")
@@ -92,11 +94,11 @@ class RunPanel(Panel):
         self._armed_until = 0.0
         for choice in (self._which, self._job):
             choice.observe(self._request, "value")
-        for widget in (self._which, self._controls, self._exports):
+        for widget in (self._which, self._controls, self._exports, self._results):
             set_visible(widget, False)
         self._lay_out(
             [self._which, self._summary, self._table, self._controls],
-            [self._log, self._exports, self._charts],
+            [self._log, self._results, self._exports, self._charts],
         )
 
     @property
@@ -185,7 +187,11 @@ class RunPanel(Panel):
         outcome = [predicted_vs_actual(report)] if finished else []
         names = {*latest(jobs, MOST_HISTORIES).name, *jobs.name[jobs.name == picked]}
         latency = [latency_history(report)] if len(report.services()) else []
-        self._charts.draw(*latency, run_timeline(report), slowdown_history(report, names), *outcome)
+        results = run._results_table()
+        self._results.show(results)
+        set_visible(self._results, results.metrics)
+        curves = curves_of(run, results, {*latest(jobs, MOST_CURVES).name, picked}, picked)
+        self._charts.draw(*curves, *latency, run_timeline(report), slowdown_history(report, names), *outcome)
         return picked
 
 

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tensorshare.api.metrics import JobMetrics
+from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.results.outcomes import outcome
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
 from tensorshare.core.records import ENDED
-from tensorshare.core.table import Table
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import JobRow, Store
 
@@ -85,20 +85,7 @@ class ResultMethods:
             >>> run.best("accuracy", mode="max")["lr"]
         """
         columns, column_of = self._result_columns()
-        if not isinstance(metric, str) or (metric not in column_of and metric not in column_of.values()):
-            known = f"It has {', '.join(column_of)}." if column_of else "Use ts.log or metrics=, and wait."
-            raise InputError(f"This run has no metric {metric!r} so far. {known}")
-        if mode is None:
-            modes = {_MODES[word] for word in re.split(r"[\W_]+", metric.lower()) if word in _MODES}
-            mode = modes.pop() if len(modes) == 1 else None
-        if mode not in ("max", "min"):
-            raise InputError(f'Say which {metric!r} is best, with mode="max" or mode="min".')
-        values = columns[column_of.get(metric, metric)]
-        rows = [at for at, value in enumerate(values) if isinstance(value, int | float) and value == value]
-        if not rows:
-            raise InputError(f"No job has a number for {metric!r}: its values are NaN or text.")
-        rows = [at for at in rows if columns["state"][at] == "done"] or rows
-        return _frame(columns).iloc[(max if mode == "max" else min)(rows, key=values.__getitem__)]
+        return _frame(columns).iloc[_best_row(columns, column_of, metric, mode)]
 
     def metrics(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
         """Return every value logged or printed so far, as `name`, `metric`, `step` and `value`.
@@ -118,11 +105,13 @@ class ResultMethods:
         frame = _frame({column: [point[at] for point in points] for at, column in enumerate(kinds)})
         return frame if points else frame.astype(kinds)
 
-    def _results_table(self) -> Table:
-        """Return `results()` as a table, for the command line and panels. It needs no pandas."""
-        columns, _ = self._result_columns()
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return Table(f"Results of run {self.id}", dict.fromkeys(columns, "object"), rows)
+    def _results_table(self, best: str | None = None, mode: str | None = None) -> JobResults:
+        """Return `results()` as a table, or only the row that is best by the metric named `best`."""
+        (columns, column_of), heading = self._result_columns(), f"Results of run {self.id}"
+        if best is not None:
+            at, heading = _best_row(columns, column_of, best, mode), f"The best {best} of run {self.id}"
+            columns = {name: values[at : at + 1] for name, values in columns.items()}
+        return JobResults(heading, columns, list(column_of.values()))
 
     def _result_columns(self) -> tuple[dict[str, list[Any]], dict[str, str]]:
         """Return the values of `results()` by column, and by each metric's name that of its column."""
@@ -154,6 +143,24 @@ class ResultMethods:
 
     def _out(self, row: JobRow) -> str:
         return str(JobFolder.of(self._store.folder, row.id).out)
+
+
+def _best_row(columns: dict[str, list[Any]], column_of: dict[str, str], metric: str, mode: str | None) -> int:
+    """Return the position of the job with the best last value of a metric, as `Run.best` describes."""
+    if not isinstance(metric, str) or (metric not in column_of and metric not in column_of.values()):
+        known = f"It has {', '.join(column_of)}." if column_of else "Use ts.log or metrics=, and wait."
+        raise InputError(f"This run has no metric {metric!r} so far. {known}")
+    if mode is None:
+        modes = {_MODES[word] for word in re.split(r"[\W_]+", metric.lower()) if word in _MODES}
+        mode = modes.pop() if len(modes) == 1 else None
+    if mode not in ("max", "min"):
+        raise InputError(f'Say which {metric!r} is best, with mode="max" or mode="min".')
+    values = columns[column_of.get(metric, metric)]
+    rows = [at for at, value in enumerate(values) if isinstance(value, int | float) and value == value]
+    if not rows:
+        raise InputError(f"No job has a number for {metric!r}: its values are NaN or text.")
+    rows = [at for at in rows if columns["state"][at] == "done"] or rows
+    return (max if mode == "max" else min)(rows, key=values.__getitem__)
 
 
 def _add_columns(columns: dict[str, list[Any]], kind: str, rows: Sequence[dict[str, Any]]) -> dict[str, str]:

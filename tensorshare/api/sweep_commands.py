@@ -54,7 +54,7 @@ class CommandWriter:
                 for key, value in each.items()
                 if key not in self._placed and key not in self._kinds
             ]
-            switches = {key: None for key, value in added if flags is None and _is_truth_value(value)}
+            switches = {key: None for key, value in added if flags is None and _is_switch(value)}
             sequences = {key: None for key, value in added if lists is None and _is_list(value)}
             if switches or sequences:
                 self._ask_script(template, switches, sequences)
@@ -69,12 +69,12 @@ class CommandWriter:
             elif key not in declared:
                 _tell(
                     f"The sweep passes --{key} True or False. If the script takes a bare --{key}, give "
-                    f"flags={key!r} (on the command line, --flags). If it takes the word, give flags=()."
+                    f"flags={key!r} or --flags {key}. If it takes the word, give flags=() or --flags ''."
                 )
         for key in (key for key in sequences if key not in declared):
             _tell(
                 f"The sweep passes each list for --{key} as one word. If the script takes --{key} 1 2, give "
-                f"lists={key!r} (on the command line, --lists). If it takes one word, give lists=()."
+                f"lists={key!r} or --lists {key}. If it takes one word, give lists=() or --lists ''."
             )
 
     def command(self, chosen: Mapping[str, Any]) -> str | list[str]:
@@ -147,6 +147,10 @@ def _tell(message: str) -> None:
 
 def _is_truth_value(value: Any) -> bool:
     return isinstance(value, bool) or (type(value).__name__ == "bool" and hasattr(value, "item"))
+
+
+def _is_switch(value: Any) -> bool:
+    return _is_truth_value(value) or (isinstance(value, str) and value.lower() in ("true", "false"))
 
 
 def _is_list(value: Any) -> bool:

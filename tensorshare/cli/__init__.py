@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tensorshare.cli.output import BAD_INPUT, FAILED, INTERRUPTED
@@ -14,7 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` (by default the process's arguments) names, and return its exit code."""
     args = parser().parse_args(argv)
     try:
-        code: int = args.action(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"tensorshare: {message}", file=sys.stderr)  # type: ignore[assignment]
+            code: int = args.action(args)
         sys.stdout.flush()
     except TensorShareError as error:
         print(f"tensorshare: {error}", file=sys.stderr)

@@ -13,6 +13,7 @@ from tensorshare.core.records import ENDED_EARLY
 from tensorshare.core.table import Table
 
 OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
+_INFINITE = (math.inf, -math.inf)
 
 
 def rows(table: Table) -> list[dict[str, Any]]:
@@ -22,7 +23,8 @@ def rows(table: Table) -> list[dict[str, Any]]:
     """
     header, cells = table.cells()
     return [
-        dict(zip(header, [None if v != v or v == math.inf else v for v in row], strict=True)) for row in cells
+        dict(zip(header, [None if v != v or v in _INFINITE else v for v in row], strict=True))
+        for row in cells
     ]
 
 

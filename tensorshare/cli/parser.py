@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorshare
 from tensorshare.api.commands import OPTIONS
-from tensorshare.cli import doctor, queueing, upkeep, watching
+from tensorshare.cli import doctor, queueing, sweeping, upkeep, watching
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
@@ -72,6 +72,11 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--wait", action="store_true", help="until the run has ended")
     sub.add_argument("--csv", metavar="FILE")
     sub.add_argument("--html", metavar="FILE")
+    sub = _with_run(command(watching.results), "the latest")
+    sub.add_argument("--wait", action="store_true", help="until the run has ended")
+    sub.add_argument("--best", metavar="METRIC", help="only the job that is best by it")
+    sub.add_argument("--mode", choices=("max", "min"), help="default: as the metric's name suggests")
+    sub.add_argument("--csv", metavar="FILE")
 
     command(upkeep.history)
     sub = command(upkeep.clean)
@@ -111,8 +116,14 @@ def _with_run(sub: argparse.ArgumentParser, default: str) -> argparse.ArgumentPa
 def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sub.add_argument("command", nargs=argparse.REMAINDER, help="its words; or one quoted line, for the shell")
     sub.add_argument("--file", help="of commands, one on each line; - for standard input")
-    sub.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
-    sub.add_argument("--profile-by", action="append", metavar="NAME", help="each value gets a profile")
+    sub.add_argument("--metrics", action="append", metavar="NAME=REGEX", help="its group finds the value")
+    sweep = sub.add_argument_group("a sweep")
+    sweep.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
+    sweep.add_argument("--configuration", action="append", metavar="'A=1 B=2'", help="a job for each")
+    sweep.add_argument("--style", choices=sweeping.STYLES, help="--name value, --name=value or name=value")
+    sweep.add_argument("--flags", action="append", metavar="NAME", help="passed as a bare --NAME if true")
+    sweep.add_argument("--lists", action="append", metavar="NAME", help="[8,8] is passed as --NAME 8 8")
+    sweep.add_argument("--profile-by", action="append", metavar="NAME", help="each value gets a profile")
     options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
     options.add_argument("--fail-fast", action="store_true", default=None, help=_FAIL_FAST)
     for name, kind in OPTIONS.items():

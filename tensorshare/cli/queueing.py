@@ -8,6 +8,7 @@ from typing import Any
 import tensorshare as ts
 from tensorshare.api.commands import OPTIONS, with_objective
 from tensorshare.api.run import Run
+from tensorshare.cli import sweeping
 from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
 from tensorshare.cli.watching import lab_of, lab_under_mps, run_of, show_report, waited
 
@@ -80,21 +81,30 @@ def _given(args: Namespace, names: Any) -> dict[str, Any]:
 
 def _jobs(args: Namespace) -> list[ts.Job]:
     """Build the jobs from `--file`, or from the command and any `--grid`."""
+    if "=" in (args.metric or "") and args.latency_s is None:
+        raise ts.InputError("--metric is for a service. To read a metric from the log, write --metrics.")
     names = [name for name in (*OPTIONS, "fail_fast") if name != "mps" or not lab_under_mps(args)]
     options, words = with_objective(_given(args, names)), args.command[args.command[:1] == ["--"] :]
+    if args.metrics:
+        options["metrics"] = _patterns(args.metrics)
     if bool(words) == bool(args.file):
         raise ts.InputError("Give a command, as in `-- python train.py`, or --file, and not both.")
     if args.file:
-        if args.grid or args.name:
-            raise ts.InputError("--grid and --name are for one command, not for --file.")
+        if sweeping.is_sweep(args) or args.name:
+            raise ts.InputError("--grid, --configuration and --name are for one command, not for --file.")
         jobs = ts.read_jobs(io.StringIO(sys.stdin.read()) if args.file == "-" else args.file, **options)
         if not jobs:
             raise ts.InputError(f"{args.file} has no command in it.")
         return jobs
     command = words[0] if len(words) == 1 else words
-    if not args.grid:
-        return [ts.Job(command, **options)]
-    grid = {name: values.split(",") for name, _, values in (axis.partition("=") for axis in args.grid)}
-    if len(grid) < len(args.grid) or not all(map(all, grid.values())):
-        raise ts.InputError("Give each --grid once, with its values, as in --grid lr=0.1,0.01.")
-    return ts.sweep(command, grid, profile_by=args.profile_by, **options)
+    return sweeping.sweep(args, command, options) if sweeping.is_sweep(args) else [ts.Job(command, **options)]
+
+
+def _patterns(given: list[str]) -> dict[str, str]:
+    """Return the regular expression of each `--metrics`, by the metric's name."""
+    patterns = {name: pattern for name, _, pattern in (text.partition("=") for text in given)}
+    if len(patterns) < len(given) or not all(patterns.values()):
+        raise ts.InputError(
+            "Give each --metrics once, with its pattern, as in --metrics 'loss=loss: (\\S+)'."
+        )
+    return patterns

@@ -10,8 +10,10 @@ import tensorshare as ts
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
 from tensorshare.cli.output import OK, described, emit, progress, rows, verdict
+from tensorshare.core.files import replace_files
 from tensorshare.core.progress import reporting
 from tensorshare.core.records import ENDED
+from tensorshare.core.spreadsheets import text_of
 
 _EVERY_S = 0.5
 
@@ -122,6 +124,20 @@ def report(args: Namespace) -> int:
     if args.html:
         ts.widgets.save_report(outcome, args.html)
     return show_report(args, run, outcome)
+
+
+def results(args: Namespace) -> int:
+    """Show each job's parameters, last metrics and output folder, or only the best job's."""
+    if args.mode and not args.best:
+        raise ts.InputError("--mode needs --best, with the name of a metric.")
+    run = run_of(lab_of(args), args.run)
+    if args.wait:
+        waited(args, run)
+    table = run._results_table(args.best, args.mode)
+    if args.csv:
+        replace_files([(args.csv, text_of(*table.cells()).encode("utf-8-sig"))])
+    emit(args, described(table, "jobs", run=run.id), table)
+    return OK
 
 
 def show_report(args: Namespace, run: Run, outcome: Report) -> int:

@@ -17,8 +17,8 @@ from tensorshare.core.records import Estimate, OomPair, Profile, Timing
 from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
 from tensorshare.datasets.traces.reading import read_arrivals
 from tensorshare.prediction.estimates import Estimates
-from tensorshare.prediction.learning.model import Model
 from tensorshare.prediction.groups import DEVIATIONS
+from tensorshare.prediction.learning.model import Model
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.custom import name_of, policy_of

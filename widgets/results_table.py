@@ -1,0 +1,57 @@
+"""A table of results that the browser sorts by itself, so that sorting works while the kernel is busy."""
+
+from pathlib import Path
+
+import anywidget
+import traitlets
+
+from tensorshare.api.results.job_results import JobResults
+
+MOST_RESULTS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 80
+_CSS = """
+.tensorshare-results { color: var(--jp-ui-font-color1); font-size: var(--jp-ui-font-size1); margin: 8px 2px; }
+.tensorshare-results .scrolls { max-height: 300px; overflow: auto; width: fit-content; max-width: 100%; }
+.tensorshare-results p { margin: 4px 0; }
+.tensorshare-results table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+.tensorshare-results tr { border-bottom: 1px solid #8884; }
+.tensorshare-results :is(td, th) { text-align: left; padding: 2px 14px 2px 0; white-space: pre; }
+.tensorshare-results th { position: sticky; top: 0; background: var(--jp-layout-color0, Canvas); }
+.tensorshare-results button { all: unset; cursor: pointer; }
+.tensorshare-results button:focus-visible { outline: 1px solid; }
+.tensorshare-results button::after { content: " \\2195"; opacity: 0.4; }
+.tensorshare-results [aria-sort=ascending] button::after { content: " \\2191"; opacity: 1; }
+.tensorshare-results [aria-sort=descending] button::after { content: " \\2193"; opacity: 1; }
+"""
+
+
+class ResultsTable(anywidget.AnyWidget):
+    """Each job's parameters and last metrics. A click on a column's name sorts by it.
+
+    Attributes:
+        table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
+    """
+
+    table = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _css = _CSS
+
+    def show(self, results: JobResults) -> None:
+        """Show these results in place of the earlier ones. The reader's choice of order is kept."""
+        header, rows = results.cells()
+        parameters = results.parameters[: max(MOST_COLUMNS // 2, MOST_COLUMNS - len(results.metrics))]
+        names = ["name", "state", *[*parameters, *results.metrics][:MOST_COLUMNS]]
+        columns = [header.index(name) for name in names]
+        started = [row for row in rows if results.metrics and row[header.index("state")] != "queued"]
+        is_cut = len(started) > MOST_RESULTS or len(names) < len(header) - 1
+        self.table = {
+            "header": names,
+            "rows": [[_cell(row[at]) for at in columns] for row in started[:MOST_RESULTS]],
+            "note": f"At most {MOST_RESULTS:,} jobs and {MOST_COLUMNS} columns are shown: see run.results()."
+            * is_cut,
+        }
+
+
+def _cell(value: object) -> object:
+    """Return a number that JavaScript can hold as it is, and anything else, such as NaN, as short text."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**53
+    return value if value is None or is_number else str(value)[:MOST_CHARACTERS]
