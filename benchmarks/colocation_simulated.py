@@ -58,7 +58,7 @@ def main() -> int:
     print(
         f'\n"gpucolo" saves {ours:.1%} of separate GPUs; the paper, 74.9% with 1.1% of objectives missed.',
         f"Each service has a GPU of its own, so at most {most:.1%} could be saved here.",
-        f"A group's utilisations must add up to under 100%, and trainers average {solo.gpu_util_pct.mean():.0f}%.",
+        f"A group must add up to under 100% busy, and trainers average {solo.gpu_util_pct.mean():.0f}%.",
         "The paper replayed other jobs, from Alibaba's PAI trace.",
         sep="\n",
     )

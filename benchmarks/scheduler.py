@@ -103,14 +103,12 @@ def policies() -> list[bool]:
             check("mean JCT, of blind's", ours.mean_jct_s / blind.mean_jct_s, "x", at_most=1),
             check("p99 JCT, of dedicated's", ours.p99_jct_s / dedicated.p99_jct_s, "x", at_most=1.1),
         ]
-        hidden = (
-            saved[row + HIDDEN] / saved["oracle" + HIDDEN] for row in ("tensorshare", "tensorshare" + NOTHING)
-        )
-        print(
-            "     with lengths hidden, of that oracle's saving: {:.0%}; with nothing measured {:.0%}".format(
-                *hidden
-            )
-        )
+        unaided = "tensorshare" + NOTHING + HIDDEN
+        share = 100 * saved[unaided] / saved["oracle" + HIDDEN]
+        checks += [
+            check("nothing measured and lengths hidden, violations", rates[unaided], "%", at_most=0.3),
+            check("  saving, of the oracle's with lengths hidden", share, "%", at_least=50),
+        ]
     return checks
 
 

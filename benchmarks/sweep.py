@@ -7,6 +7,7 @@ from what the jobs log for themselves, as wall / (CPU time + input wait).
 import argparse
 import json
 import math
+import os
 import random
 import statistics
 import sys
@@ -16,6 +17,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import psutil
 from sweep_functions import functions
 from sweep_runs import Batch, in_fresh_lab, overhead, xargs
 from targets import check
@@ -24,6 +26,7 @@ import tensorshare as ts
 
 JOB = [sys.executable, str(Path(__file__).with_name("sweep_job.py"))]
 LIMIT, NOISE, WAVES = 1.3, 1.03, 6
+MOST_STOLEN = 0.03
 
 Jobs = Callable[[int], list[ts.Job]]  # This makes a sweep of so many jobs.
 
@@ -36,7 +39,7 @@ class Results:
 
     def get(self, name: str, run: Callable[[], Batch]) -> Batch:
         if not (file := self.folder / f"{name}.json").exists():
-            file.write_text(json.dumps(asdict(run())))
+            file.write_text(json.dumps(asdict(undisturbed(run))))
         batch = Batch(**json.loads(file.read_text()))
         print(
             f"  {name}: {len(batch.accounts)} jobs in {batch.seconds:.0f} s, worst {batch.worst:.3f}",
@@ -63,6 +66,18 @@ class Results:
         while (batch := self.xargs(name, jobs(count or WAVES * width), width)).worst > LIMIT and width > 1:
             width -= 1
         return width, batch
+
+
+def undisturbed(run: Callable[[], Batch]) -> Batch:
+    """Run a batch, and again if a hypervisor took the core away, since that would be judged as slowdown."""
+    core = min(os.sched_getaffinity(0))
+    for _ in range(3):
+        before, batch = psutil.cpu_times(percpu=True)[core].steal, run()
+        stolen = (psutil.cpu_times(percpu=True)[core].steal - before) / batch.seconds
+        if stolen <= MOST_STOLEN:
+            return batch
+        print(f"  The hypervisor took {stolen:.0%} of the core, so that batch does not count.", flush=True)
+    raise SystemExit("This machine is not quiet enough.")
 
 
 def light_jobs(busy: float, count: int, seconds: float = 20, limit: float = LIMIT) -> list[ts.Job]:

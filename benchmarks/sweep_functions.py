@@ -64,7 +64,7 @@ def empty_function(lab: ts.Lab) -> None:
 
 
 def large_results_s() -> float:
-    """Time the first `results()` of a run whose jobs have ended. They are written to the lab, and never run."""
+    """Time the first `results()` of an ended run. Its jobs are written to the lab, and never run."""
     with fresh_lab() as lab:
         store, run = Store(lab.path), lab.run([])
         lines = [[None, {"loss": 1 / (1 + step), "accuracy": step / 100}] for step in range(LOGGED_STEPS)]

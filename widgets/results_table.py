@@ -31,7 +31,7 @@ class ResultsTable(anywidget.AnyWidget):
         table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
     """
 
-    table = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
+    table: traitlets.Dict[str, object] = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = _CSS
 

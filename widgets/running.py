@@ -40,7 +40,7 @@ _NO_RUNS = "Nothing has run in this lab yet. Press Run in the Plan panel, or cal
 
 
 class RunPanel(Panel):
-    """A live view of a run: its progress, results and curves, each job's slowdown against its limit, and logs.
+    """A live view of a run: its progress, results and curves, slowdowns against their limits, and logs.
 
     Its buttons suspend, resume, move, cancel and retry a job, and export the report.
 

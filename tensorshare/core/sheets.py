@@ -167,7 +167,7 @@ class Sheet(Grid):
 
     def _drop_summaries(self) -> None:
         """Leave out a row of units below the header, and the rows of totals and averages."""
-        labels = {}
+        labels: dict[int, str] = {}
         for cells in (*self.columns.values(), self._first_cells):
             labels |= {at: cells[at] for at in summaries.labelled(cells)}
         dropped = {0} if len(self) > 1 and self._has_units() else set[int]()
@@ -223,7 +223,7 @@ class Sheet(Grid):
 
     @cached_property
     def _amounts(self) -> list[list[float]]:
-        """The columns of numbers, with NaN for what is none. Small ones, which add up by chance, are absent."""
+        """The columns of numbers, with NaN for other cells. Small ones add up by chance, so are absent."""
         return [
             [written.number_of(kind.bare(cell), self._decimal or _other(cell[-4:-3])) for cell in cells]
             for name, cells in self.columns.items()

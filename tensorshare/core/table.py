@@ -53,10 +53,10 @@ class Table:
     def _grid(self) -> list[list[str]]:
         """Return the header and the cells that are shown, as text."""
         rows = self._rows[:MOST_ROWS_SHOWN]
-        return [self._shown, *([self._text(row[name]) for name in self._shown] for row in rows)]
+        return [self._shown, *([self._cell_text(row[name]) for name in self._shown] for row in rows)]
 
     @staticmethod
-    def _text(value: object) -> str:
+    def _cell_text(value: object) -> str:
         return cell(value)
 
     def _footnotes(self) -> list[str]:

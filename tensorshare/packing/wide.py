@@ -201,7 +201,7 @@ def _index(columns: list[pd.Series]) -> pd.Index | None:
         return dates
     since = sum(parts[1:], parts[0])
     if dates is not None:
-        return dates + since
+        return pd.Index(dates + since)
     if since.max() <= timedelta(days=1):  # A clock that falls back by hours has passed midnight.
         midnights = np.cumsum(np.diff(since.total_seconds(), prepend=0) < -6 * 3600)
         since += pd.to_timedelta(midnights, unit="D")
@@ -238,7 +238,7 @@ def _totals(frame: pd.DataFrame, label: str, keep: Collection[Hashable]) -> tupl
     if not named or len(named) == len(words):
         return [], []
     others = frame.drop(columns=list(named)).apply(pd.to_numeric, errors="coerce")
-    totals, suspicions = [], []
+    totals, suspicions = list[Hashable](), list[str]()
     for name, text in named.items():
         is_sum = summaries.says_total(text)
         if not is_sum and not summaries.says_mean(text):

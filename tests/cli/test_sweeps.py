@@ -49,10 +49,16 @@ def test_flags_and_lists_reach_a_script_as_it_declares_them(cli, lab, tmp_path):
         (["--grid", "x=1e-3,007,1.50,[a]"], ["--x 1e-3", "--x 007", "--x 1.50", "--x [a]"]),
         (["--style", "equals", "--grid", "x=-1"], ["--x=-1"]),
         (["--style", "hydra", "--grid", "a.b=[1,2],a b"], ["a.b=[1,2]", "a.b='a b'"]),
-        (["--flags", "amp", "--lists", "n", "--grid", "amp=1,0", "--grid", "n=[8,8]"], ["--amp --n 8 8", "--n 8 8"]),
-        (["--configuration", "a=1 b='x y'", "--configuration", "a=2", "--grid", "s=0"], ["--a 1 --b x y --s 0", "--a 2 --s 0"]),
+        (
+            ["--flags", "amp", "--lists", "n", "--grid", "amp=1,0", "--grid", "n=[8,8]"],
+            ["--amp --n 8 8", "--n 8 8"],
+        ),
+        (
+            ["--configuration", "a=1 b='x y'", "--configuration", "a=2", "--grid", "s=0"],
+            ["--a 1 --b x y --s 0", "--a 2 --s 0"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_values_are_passed_as_they_were_typed(cli, lab, words, printed):
     assert cli("run", *words, "--", "/bin/echo")[0] == 0
     assert printed_by(lab) == printed

@@ -21,7 +21,7 @@ class JobResults(Table):
         self.parameters = [name for name in columns if name not in ("name", "state", "out", *metrics)]
 
     @staticmethod
-    def _text(value: object) -> str:
+    def _cell_text(value: object) -> str:
         """Show five significant digits, since the best runs often differ only in the third or fourth."""
         if isinstance(value, float):
             return f"{value:.5g}" if math.isfinite(value) else str(value)
