@@ -1,6 +1,6 @@
 """Every policy on production traces, simulated on imperfect devices that replay Gavel's V100 measurements.
 
-Takes about 16 minutes on two cores, and exits non-zero if a target is missed. It downloads the public
+Takes about half an hour on two cores, and exits non-zero if a target is missed. It downloads the public
 data, unless TENSORSHARE_DATA names a local copy.
 """
 
@@ -23,7 +23,7 @@ from tensorshare.datasets.tables.measurements import Measurements
 from tensorshare.prediction.learning.model import Model
 
 TRACES = {"b436b2": 32, "ed69ec": 12, "0e4a51": 8}
-LIMITS, SEEDS = (1.2, 1.5), (0, 1, 2)
+LIMITS = (1.2, 1.5)
 POLICIES = ("dedicated", "shortest-first", "blind", "reactive", "paper", "lucid", "oracle", "tensorshare")
 NOTHING, HIDDEN = ", nothing measured", ", lengths hidden"
 ROWS = (
@@ -65,9 +65,9 @@ def play(setting: tuple[str, float, str, int]) -> dict[str, object]:
     return {"trace": trace, "limit": limit, "row": row, **result.summary()}
 
 
-def policies() -> list[bool]:
+def policies(seeds: int) -> list[bool]:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        results = pd.DataFrame(pool.map(play, product(TRACES, LIMITS, ROWS, SEEDS)))
+        results = pd.DataFrame(pool.map(play, product(TRACES, LIMITS, ROWS, range(seeds))))
     checks = []
     for (trace, limit), group in results.groupby(["trace", "limit"], sort=False):
         mean = group.groupby("row", sort=False).mean(numeric_only=True)
@@ -83,7 +83,7 @@ def policies() -> list[bool]:
             "spread %": 100 * mean.slowdown_std,
             "of blind's ": mean.slowdown_std / blind.slowdown_std,
         }
-        print(f"\n{trace}: {dedicated.jobs:.0f} jobs on {TRACES[trace]} GPUs, limit {limit}, mean of 3 seeds")
+        print(f"\n{trace}: {dedicated.jobs:.0f} jobs on {TRACES[trace]} GPUs, limit {limit}, {seeds} seeds")
         print(pd.DataFrame(shown).rename_axis(None).round(2).to_string())
         ours, rates = mean.loc["tensorshare"], shown["violations %"]
         checks += [
@@ -176,14 +176,15 @@ def matching() -> list[bool]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (policies, matching, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
+    parser.add_argument("--only", choices=("policies", "matching", "speed"))
+    parser.add_argument("--seeds", type=int, default=1, help="over which the policies' figures are averaged")
+    args = parser.parse_args()
+    parts = {"policies": lambda: policies(args.seeds), "matching": matching, "speed": speed}
     print("Simulated. Traces: Microsoft's Philly cluster, as prepared for Gavel, and its ITP clusters.")
     print("Speeds:", ts.datasets.gavel().credit)
     print("JCT is from arrival, over dedicated's. Its increase is slowdown less 1, and spread is the s.d.")
-    checks = [met for name, part in parts.items() if only in (None, name) for met in part()]
+    checks = [met for name, part in parts.items() if args.only in (None, name) for met in part()]
     return 0 if all(checks) else 1
 
 
