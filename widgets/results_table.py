@@ -1,6 +1,7 @@
 """A table of results that the browser sorts by itself, so that sorting works while the kernel is busy."""
 
 from pathlib import Path
+from typing import Any
 
 import anywidget
 import traitlets
@@ -31,7 +32,7 @@ class ResultsTable(anywidget.AnyWidget):
         table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
     """
 
-    table: traitlets.Dict[str, object] = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
+    table: Any = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = _CSS
 
