@@ -49,7 +49,7 @@ def xargs(jobs: Sequence[ts.Job], width: int, give_up_over: float = float("inf")
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env=os.environ | ONE_THREAD,
+        env=os.environ | ONE_THREAD | {"PYTHONUNBUFFERED": ""},  # Otherwise two jobs' lines could mix.
         start_new_session=True,
     ) as process:
         process.stdin.write("\0".join(shlex.join(job.cmd) for job in jobs))
