@@ -1,5 +1,6 @@
 """Changing a queue that is under way: updates, drains, `fail_fast`, retries and `on_finish`."""
 
+import math
 import os
 import subprocess
 import sys
@@ -52,6 +53,13 @@ def test_an_update_reaches_waiting_blocked_and_running_jobs_and_their_retries(la
     ]:
         with pytest.raises(ts.InputError, match=cause):
             run.update(name, **values)
+
+
+def test_a_job_with_an_infinite_parameter_can_be_updated(lab, tmp_path):
+    run = lab.run(gated(tmp_path / "go", "a", parameters={"max_norm": math.inf}))
+    run.update(max_slowdown=2, priority=3)
+    assert list(lab._store.updates().values()) == [(2, 3)]
+    assert run.results().max_norm.item() == math.inf
 
 
 def test_a_drained_device_takes_no_job_and_those_that_can_move_do(fake_gpus, open_lab, tmp_path):

@@ -1,5 +1,7 @@
 """The part of the store that keeps what users have asked of the supervisor."""
 
+import json
+
 from tensorshare.runtime.store.database import Database
 from tensorshare.runtime.store.schema import OPEN
 
@@ -49,19 +51,18 @@ class RequestStore(Database):
 
     def request_update(self, job: int, max_slowdown: float | None, priority: int | None) -> None:
         """Change a job's limit and its priority. None leaves either as it is."""
+        # Before SQLite 3.42, its JSON functions refuse options that hold a parameter such as infinity.
+        [(text,)] = self._rows("SELECT options FROM jobs WHERE id = ?", job)
+        options = text if priority is None else json.dumps(json.loads(text) | {"priority": priority})
         self._rows(
-            "UPDATE jobs SET updated = 1, max_slowdown = coalesce(?1, max_slowdown), options = CASE "
-            "WHEN ?2 IS NULL THEN options ELSE json_set(options, '$.priority', ?2) END WHERE id = ?3",
-            *(max_slowdown, priority, job),
+            "UPDATE jobs SET updated = 1, max_slowdown = coalesce(?, max_slowdown), options = ? WHERE id = ?",
+            *(max_slowdown, options, job),
         )
 
     def updates(self) -> dict[int, tuple[float, int]]:
         """Return by id the limit and the priority of each open job that a user has updated."""
-        rows = self._rows(
-            "SELECT id, max_slowdown, coalesce(json_extract(options, '$.priority'), 0) "
-            f"FROM jobs WHERE {OPEN} AND updated"
-        )
-        return {job: (limit, priority) for job, limit, priority in rows}
+        rows = self._rows(f"SELECT id, max_slowdown, options FROM jobs WHERE {OPEN} AND updated")
+        return {job: (limit, json.loads(options).get("priority", 0)) for job, limit, options in rows}
 
     def drain(self, address: str, name: str, suspend: bool) -> None:
         """Keep new jobs off a device. With `suspend`, also ask its running jobs to leave."""
