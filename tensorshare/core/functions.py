@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from tensorshare.core.errors import InputError
 
 RUNNER = ("-P", "-m", "_tensorshare_call")  # These words follow the Python in the command of a function.
 LONGEST_LABEL = 60
+_FINGERPRINT = re.compile(r"=[0-9a-f]{20}$")  # This is the value of an argument that is not shown.
 _MAYBE_SECRET = re.compile(r"secret|pass(word|wd)|credential|(^|_)(token|(api)?key|auth)$", re.IGNORECASE)
 
 
@@ -41,6 +43,14 @@ class Call(tuple[str, ...]):
 def is_call(cmd: str | Sequence[str]) -> bool:
     """Tell whether a command calls a function. One that comes from the store has no pickles."""
     return tuple(cmd[1 : 1 + len(RUNNER)]) == RUNNER
+
+
+def line_of(cmd: str | Sequence[str]) -> str:
+    """Return a stored command as a person would write it, which for a function is "train(lr=0.1)"."""
+    if isinstance(cmd, str) or not is_call(cmd):
+        return cmd if isinstance(cmd, str) else shlex.join(cmd)
+    name, _, *words = cmd[1 + len(RUNNER) :]
+    return f"{name}({', '.join(_FINGERPRINT.sub('=...', word) for word in words)})"
 
 
 class Function:
@@ -97,7 +107,7 @@ class Function:
 
         named, everything = self.arguments(args, kwargs), ((*self._args, *args), self._kwargs | dict(kwargs))
         data = pickling.packed(everything, self._cwd, f"The call of {self.name}", named)
-        shown = {name: plain(value) for name, value in named.items() if _may_be_shown(name, value)}
+        shown = {name: plain(value) for name, value in named.items() if may_be_shown(name, value)}
         words = [
             f"{name}={shown[name] if name in shown else pickling.fingerprint(value)}"
             for name, value in named.items()
@@ -125,11 +135,11 @@ def plain(value: Any) -> Any:
     return text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 3]}..."
 
 
-def _may_be_shown(name: str, value: object) -> bool:
+def may_be_shown(name: str, value: object) -> bool:
     """Tell whether an argument is a number, short text that looks like no secret, or a few of those."""
     if isinstance(value, list | tuple):
         return len(value) <= 8 and all(
-            not isinstance(v, list | tuple) and _may_be_shown(name, v) for v in value
+            not isinstance(v, list | tuple) and may_be_shown(name, v) for v in value
         )
     if isinstance(value, str):
         harmless = value.isprintable() and "@" not in value and not _MAYBE_SECRET.search(name)

@@ -30,6 +30,7 @@ def test_submit_map_and_callbacks(lab):
         assert list(executor.map(abs, [])) == []
     assert (good.result(), type(bad.exception()), seen[0].result(0)) == (32, ValueError, 1)
     assert executor.run.results().loc[0, ["name", "base", "exp", "result"]].tolist() == ["pow-0", 2, 5, 32]
+    assert lab.history().to_frame().commands[0][0] == "pow(base=2, exp=5)"
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
 
