@@ -33,6 +33,7 @@ class Sim:
     workload: str | None = None
     host_share: float | None = None
     total: int | None = None  # what its progress bar shows
+    stops_early: bool = False
     # What happened.
     work_s: float = 0.0
     ends: list = field(default_factory=list)
@@ -139,6 +140,7 @@ class Cluster:
         for job, s in enumerate(sims):
             steps = s.steps if s.declared else None
             rules = {"pinned": s.pinned, "apart": s.apart, "max_jobs_per_device": max_jobs}
+            rules["stops_early"] = s.stops_early
             self.engine.submit(
                 Task(
                     job, s.name, s.workload or s.name, s.limit, steps, addresses, s.policy or policy, **rules

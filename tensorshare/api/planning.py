@@ -29,7 +29,7 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
     earlier = {key: store.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}}
 
     def learned(job: Job) -> Job:
-        runs = [] if job.steps else earlier[job.profile_key]
+        runs = [] if job.steps or job.stops_early else earlier[job.profile_key]
         steps = [count for _, count in runs]
         if not runs or not 0 < max(steps) <= MOST_LENGTH_RATIO * min(steps):
             return job

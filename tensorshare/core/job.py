@@ -62,6 +62,7 @@ class Job:
         spawns: If True, a multi-worker job is started only once, on one machine, since it starts its own
             ranks.
         fail_fast: If True, the rest of the run is cancelled once this job has failed and has no retry left.
+        stops_early: If True, the job may stop at any step, so no length is learned for it from other jobs.
         metrics: By a metric's name, a regular expression whose group finds its values in the job's log.
         parameters: The settings that `run.results()` lists for the job, by name. `ts.sweep` fills them in.
 
@@ -96,6 +97,7 @@ class Job:
     workers: int
     spawns: bool
     fail_fast: bool
+    stops_early: bool
     metrics: Mapping[str, str] | None = field(hash=False)
     parameters: Mapping[str, Any] | None = field(hash=False)
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
@@ -125,6 +127,7 @@ class Job:
         workers: int = 1,
         spawns: bool = False,
         fail_fast: bool = False,
+        stops_early: bool = False,
         metrics: Mapping[str, str | re.Pattern[str]] | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
@@ -149,7 +152,7 @@ class Job:
             amounts = {"time_limit_s": time_limit_s, "memory_cap_mib": memory_cap_mib}
             check_positive(**{argument: value for argument, value in amounts.items() if value is not None})
             check_flag(alone=alone, restartable=restartable, device_as_number=device_as_number, spawns=spawns)
-            check_flag(fail_fast=fail_fast)
+            check_flag(fail_fast=fail_fast, stops_early=stops_early)
             check_count(1, MOST_WORKERS, workers=workers)
         except InputError as error:
             raise InputError(f"Job {name!r}: {error}") from None
@@ -178,6 +181,7 @@ class Job:
             workers=int(workers),
             spawns=bool(spawns),
             fail_fast=bool(fail_fast),
+            stops_early=bool(stops_early),
             metrics=_patterns(name, metrics),
             parameters=_parameters(name, parameters),
         )

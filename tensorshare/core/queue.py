@@ -88,6 +88,7 @@ class Task:
         objective: The latency objective, if the job is a service.
         steps_learned: True if `steps` comes from earlier runs and was not declared, so it may be wrong.
         max_jobs_per_device: The size of the largest group that the job may be in.
+        stops_early: True if the job may stop at any step, so that no length is learned for it or from it.
     """
 
     id: int
@@ -110,6 +111,7 @@ class Task:
     resume_state: ResumeState | None = None
     objective: Objective | None = None
     max_jobs_per_device: int = PAIR
+    stops_early: bool = False
     steps_learned: bool = False
 
     @property

@@ -143,6 +143,11 @@ def test_two_siblings_that_agree_give_the_rest_their_length():
     assert [task.steps for task in cluster.run(until=25).engine.waiting] == [200]
 
 
+def test_jobs_that_stop_early_are_given_no_length():
+    cluster = cluster_of(sweep(4, 1.0, 10, stops_early=True), max_jobs=1)
+    assert [task.steps for task in cluster.run(until=25).engine.waiting] == [None]
+
+
 @pytest.mark.parametrize(("length_s", "note"), [(5, "ended after 100 steps"), (20, "went on past 21")])
 def test_a_learned_length_that_proves_wrong_is_dropped_with_a_note(length_s, note):
     sims = sweep(5, 1.0, 10)

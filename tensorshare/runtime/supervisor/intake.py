@@ -137,6 +137,7 @@ class Intake:
             pinned=pinned,
             apart=row.apart,
             steps_learned=bool(row.steps_learned),
+            stops_early=row.options.get("stops_early", False),
             max_jobs_per_device=size_limit(run.policy, run.max_jobs_per_device),
             **{
                 name: row.options[name]

@@ -96,7 +96,9 @@ class Lengths:
 
 
 def _learns(task: Task) -> bool:
-    return (task.steps is None or task.steps_learned) and not (task.dry_run or task.objective)
+    return (task.steps is None or task.steps_learned) and not (
+        task.dry_run or task.objective or task.stops_early
+    )
 
 
 def _agree(steps: int, other: int) -> bool:
