@@ -32,8 +32,9 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml scripts/install-sweeper
 	$(PYTHON) -m venv "$(VENV)"
 	sh scripts/install-torch "$(BIN)/python"
 	"$(BIN)/python" -m pip install --quiet --editable '.[lab,dev]'
+	sh scripts/install-sweeper "$(BIN)/python"
 	touch "$@"

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from importlib.metadata import version
 
@@ -31,6 +32,7 @@ LONGEST = (
     "test_suspending",
     "05-suspending-and-fairness",
     "06-serving",
+    "09-tuning",
     "test_workloads",
     "test_simulation",
     "test_engine",
@@ -67,6 +69,14 @@ def open_lab(tmp_path):
 @pytest.fixture
 def lab(open_lab):
     return open_lab()
+
+
+@pytest.fixture
+def ctrl_c():
+    """Lets SIGINT interrupt this process and its children, which ignore it if started in the background."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ from helpers import TESTS
 import tensorshare as ts
 
 ROOT = TESTS.parent
+SOURCES = [*ROOT.glob("tensorshare/**/*.py"), *ROOT.glob("hydra_plugins/**/*.py")]
 
 
 def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {
-        ".".join(init.parent.relative_to(ROOT).parts) for init in ROOT.glob("tensorshare/**/__init__.py")
-    }
-    assert set(listed) == found | {"tensorshare.widgets"}
+    found = {".".join(init.parent.relative_to(ROOT).parts) for init in SOURCES if init.name == "__init__.py"}
+    assert set(listed) == found | {"tensorshare.widgets", "hydra_plugins"}
+    assert "hydra_plugins" not in found  # An __init__.py there would hide every other Hydra plugin.
 
 
 def test_importing_loads_nothing_else_of_ours_and_no_library():
@@ -43,10 +43,7 @@ def undocumented(node, public=True):
 
 
 def test_every_module_class_and_public_function_has_a_docstring():
-    trees = {
-        path: ast.parse(path.read_text())
-        for path in [*ROOT.glob("tensorshare/**/*.py"), *ROOT.glob("widgets/*.py")]
-    }
+    trees = {path: ast.parse(path.read_text()) for path in [*SOURCES, *ROOT.glob("widgets/*.py")]}
     assert [path for path, tree in trees.items() if not ast.get_docstring(tree)] == []
     assert [(path.name, name) for path, tree in trees.items() for name in undocumented(tree)] == []
 

@@ -79,23 +79,32 @@ class Run(SteeringMethods, ResultMethods):
             >>> report = run.wait(timeout=3600)
             >>> report.to_frame()[["name", "state", "slowdown"]]
         """
-        ran_at, told_stall = time.monotonic(), ""
+        warn = self._warner(stacklevel=5)
 
         def ended(open_ids: set[int]) -> bool:
-            nonlocal ran_at, told_stall
-            if open_ids and (stall := heartbeat.stall(self._store.folder)) and stall != told_stall:
-                warnings.warn(told_stall := stall, stacklevel=4)
-            if ran_at == math.inf:
-                return not open_ids
-            if not self._store.holds() or any(job.id in open_ids for job in self._store.running()):
-                ran_at = time.monotonic()
-            elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := self.status().holds):
-                warnings.warn(f"{' '.join(holds)} The jobs stay queued.", stacklevel=4)
-                ran_at = math.inf
+            warn(open_ids)
             return not open_ids
 
         self._wait_until(ended, timeout)
         return self.status()
+
+    def _warner(self, stacklevel: int) -> Callable[[set[int]], None]:
+        """Return a function that a waiting caller gives the open jobs' ids. It warns if they are stuck."""
+        ran_at, told_stall = time.monotonic(), ""
+
+        def warn(open_ids: set[int]) -> None:
+            nonlocal ran_at, told_stall
+            if open_ids and (stall := heartbeat.stall(self._store.folder)) and stall != told_stall:
+                warnings.warn(told_stall := stall, stacklevel=stacklevel)
+            if ran_at == math.inf:
+                return
+            if not self._store.holds() or any(job.id in open_ids for job in self._store.running()):
+                ran_at = time.monotonic()
+            elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := self.status().holds):
+                warnings.warn(f"{' '.join(holds)} The jobs stay queued.", stacklevel=stacklevel)
+                ran_at = math.inf
+
+        return warn
 
     def status(self) -> Report:
         """Return a report of where every job stands now, without waiting.

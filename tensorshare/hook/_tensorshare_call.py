@@ -85,7 +85,7 @@ def _store_value(folder: str, value: Any) -> None:
         plain = {name: metrics.scalar(each) for name, each in named}
         metrics.append(metrics.RETURNED, {name: each for name, each in plain.items() if each is not None})
     try:
-        text, data = "", _pickled(value)
+        text, data = "", pickled(value)
     except Exception as error:
         text, data = f"returned a value that cannot be pickled: {error}", None
         print("tensorshare: the function", text, file=sys.stderr)
@@ -103,7 +103,7 @@ def _store(folder: str, name: str, text: str, data: bytes | None) -> None:
             raise
 
 
-def _pickled(value: Any) -> bytes:
+def pickled(value: Any) -> bytes:
     """Pickle a value with its tensors on the CPU, so that loading it takes no GPU from the jobs."""
     import cloudpickle
 
@@ -141,7 +141,7 @@ def _pickled_error(error: Exception) -> bytes | None:
     """Return a pickle that loads as the same error, if need be without its attributes, or else None."""
     for form in (error, _WithoutInit(error, vars(error)), _WithoutInit(error, {})):
         try:
-            data = _pickled(form)
+            data = pickled(form)
             if form is not error or str(pickle.loads(data)) == str(error):
                 return data
         except Exception:

@@ -160,6 +160,14 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
         )
         return self._last_id()
 
+    def set_parameters(self, run: int, name: str, parameters: Mapping[str, Any]) -> None:
+        """Replace the parameters of a job's latest attempt, for a job that learns them only as it runs."""
+        which = "run = ? AND name = ? AND NOT retried"
+        with self.transaction():
+            for (text,) in self._rows(f"SELECT options FROM jobs WHERE {which}", run, name):
+                options = to_json(json.loads(text) | {"parameters": parameters})
+                self._rows(f"UPDATE jobs SET options = ? WHERE {which}", options, run, name)
+
     def described(self, job: int) -> tuple[Job, list[str]]:
         """Return a job as it was given, and the names in its `env`. The values are never stored."""
         [(command, name, limit, steps, workload, cwd, family, options, env_names)] = self._rows(

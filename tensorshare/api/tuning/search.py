@@ -1,0 +1,216 @@
+"""The loop of `lab.optimize`. It keeps jobs waiting for the devices, and begins a trial for each that starts.
+
+A waiting job has no trial yet, so all of them are alike, and the scheduler alone decides how many run.
+"""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any, cast
+
+import optuna
+
+from tensorshare.api.results.outcomes import outcome
+from tensorshare.api.run import Run
+from tensorshare.api.run_handle import POLL_S
+from tensorshare.api.sweeps import function_workload
+from tensorshare.api.tuning import wire
+from tensorshare.api.tuning.remote_trial import Link, TrialRunner, study_stand_in
+from tensorshare.api.tuning.trial_thread import SharedStudy, TrialThread
+from tensorshare.core.errors import InputError
+from tensorshare.core.functions import Function, plain
+from tensorshare.core.job import Job
+from tensorshare.core.progress import OnProgress
+from tensorshare.core.records import ENDED
+from tensorshare.runtime.store import Store
+
+# A group can double at once, so as many jobs wait as run, and at least this many for each device.
+_LEAST_WAITING = 4
+
+
+def shared_study(study: object, catch: object, callbacks: object) -> SharedStudy:
+    """Check these arguments, which are as for `study.optimize`. Raise `InputError` for one that is not."""
+    if not isinstance(study, optuna.Study):
+        raise InputError(f"study must come from optuna.create_study or optuna.load_study, not be {study!r}.")
+    kinds = tuple(catch) if isinstance(catch, Iterable) else (catch,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise InputError(f"catch takes classes of exception, such as (ValueError,), not {catch!r}.")
+    given = list(callbacks) if isinstance(callbacks, Iterable) else []
+    if not (callbacks is None or isinstance(callbacks, Iterable)) or not all(map(callable, given)):
+        raise InputError(f"callbacks takes a list of functions of (study, trial), not {callbacks!r}.")
+    return SharedStudy(study, kinds, given)
+
+
+class TrialJobs:
+    """Makes the jobs of a search, which are siblings. The objective is pickled once, as it is now.
+
+    Raises:
+        InputError: The objective cannot be sent to a job, or an option cannot be used.
+    """
+
+    def __init__(
+        self, study: optuna.Study, objective: Callable[..., Any], options: Mapping[str, Any]
+    ) -> None:
+        if not callable(objective):
+            raise InputError(f"objective must be a function of a trial, not {objective!r}.")
+        try:
+            template = Job("trial", **options)
+        except TypeError as error:
+            raise InputError(f"lab.optimize takes the arguments of ts.Job: {error}.") from None
+        if template.workers > 1:
+            raise InputError(f"A trial has one worker, not {template.workers}.")
+        # An objective often names its study as a global, and a copy of that would silently go stale.
+        vars(study)["__reduce_ex__"] = study_stand_in
+        try:
+            name = Function(objective, template.cwd).name  # This blames a fault on the objective's own parts.
+            self._function = Function(TrialRunner(objective, name), template.cwd)
+        finally:
+            del vars(study)["__reduce_ex__"]
+        options = dict(options)
+        self._prefix = options.pop("name", None) or name
+        self._options: dict[str, Any] = {"stops_early": True, **options} | {
+            "workload": function_workload(self._function, {}, options),
+            "family": options.get("family") or name,
+            "owner": options.get("owner") or name,
+            "parameters": template.parameters or {},
+        }
+
+    def job(self, number: int, address: str) -> Job:
+        """Return the job of this number, which finds its search at `address`."""
+        name = f"{self._prefix}-{number}"
+        return Job(self._function.call([Link(address, name)], {}), name, **self._options)
+
+    def parameters(self, trial: int, sampled: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what `run.results()` lists for the job of this trial."""
+        named = {"parameter.trial" if key == "trial" else key: plain(v) for key, v in sampled.items()}
+        return {"trial": trial, **self._options["parameters"], **named}
+
+
+class Search:
+    """One call of `lab.optimize`. Its jobs go into `run`, which is empty at first."""
+
+    def __init__(self, store: Store, run: Run, shared: SharedStudy, jobs: TrialJobs) -> None:
+        self._store, self._run, self._shared, self._jobs = store, run, shared, jobs
+        self._listener = wire.Listener()
+        self._unnamed: list[Connection] = []  # The jobs behind these have yet to say their names.
+        self._turned_away: list[Connection] = []  # These stay open, so that their jobs end as cancelled.
+        self._open: dict[str, int | None] = {}  # By name, this has the id of each job that has yet to end.
+        self._trials: dict[str, TrialThread] = {}  # By its job's name, this has each running trial.
+        self._queued = self._finished = 0
+        self._interrupted = False
+
+    def carry_out(self, n_trials: int | None, timeout: float | None, report: OnProgress) -> None:
+        """Run trials until either limit is reached, or the study stops. However this ends, no job is left."""
+        shared, warn = self._shared, self._run._warner(stacklevel=4)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        try:
+            while True:
+                if not shared.stopped:
+                    self._top_up(math.inf if n_trials is None else n_trials)
+                if not self._open:
+                    break
+                callers = self._callers()
+                # Results go in first, so that the sampler of a new trial sees every trial that has ended.
+                warn(self._settle())
+                if time.monotonic() >= deadline:
+                    shared.stopped = True
+                for name, connection in callers:
+                    if trial := self._trials.get(name) or (name in self._open and self._begin(name)):
+                        trial.tell(connection)
+                    elif name in self._open:
+                        self._turned_away.append(connection)
+                    else:  # Someone has retried a job whose trial is over.
+                        connection.close()
+                for name in filter(self._is_unwanted, self._open):
+                    self._store.request_cancel(self._run.id, name)
+                report(self._finished, n_trials, f"{len(self._trials)} trials running")
+        except BaseException:
+            shared.stopped = self._interrupted = True
+            self._run.cancel()
+            self._settle()
+            raise
+        finally:
+            self._close()
+        if shared.errors:
+            raise shared.errors[0]
+
+    def _is_unwanted(self, name: str) -> bool:
+        """Tell whether a job will get no trial, or has lost its own to an error in the study."""
+        return self._trials[name].done.is_set() if name in self._trials else self._shared.stopped
+
+    def _top_up(self, n_trials: float) -> None:
+        """Queue more jobs once half of those that should wait have started, since each addition is slow."""
+        if self._queued >= n_trials:
+            return
+        running = len({job.id for job in self._store.running()}.intersection(self._open.values()))
+        waiting, wanted = len(self._open) - running, max(_LEAST_WAITING * len(self._run.devices), running)
+        if waiting < wanted:
+            numbers = range(self._queued, int(min(n_trials, self._queued + 2 * wanted - waiting)))
+            jobs = [self._jobs.job(number, self._listener.address) for number in numbers]
+            self._run.add(jobs)
+            self._open |= dict.fromkeys(job.name for job in jobs)
+            self._queued += len(jobs)
+
+    def _callers(self) -> list[tuple[str, Connection]]:
+        """Wait a moment, and return the name and connection of each job that has just called."""
+        callers = []
+        for ready in wait([self._listener.socket, *self._unnamed], POLL_S):
+            if ready is self._listener.socket:
+                self._unnamed += filter(None, [self._listener.accept()])
+                continue
+            self._unnamed.remove(connection := cast(Connection, ready))
+            with suppress(EOFError, OSError):  # The job has been killed.
+                callers.append((wire.receive(connection), connection))
+        return callers
+
+    def _begin(self, name: str) -> TrialThread | None:
+        """Begin the trial of a job, and return it, or None if the search has stopped."""
+
+        def on_sampled(number: int, sampled: Mapping[str, Any]) -> None:
+            self._store.set_parameters(self._run.id, name, self._jobs.parameters(number, sampled))
+
+        if self._shared.stopped:
+            return None
+        trial = self._trials[name] = TrialThread(self._shared, on_sampled)
+        trial.start()
+        if not trial.began:
+            self._trials.pop(name).close()
+        return self._trials.get(name)
+
+    def _settle(self) -> set[int]:
+        """Give the study the result of each job that has ended, and return the ids of the others."""
+        open_ids = self._run._open_ids()
+        for name in [name for name, job in self._open.items() if job not in open_ids]:
+            row = self._run._job(name)
+            self._open[name], cancelled = row.id, row.status.state == "cancelled"
+            if row.status.state not in ENDED:
+                continue
+            if cancelled and name not in self._trials:  # Someone has cancelled the run.
+                self._shared.stopped = True
+            # A job has no trial yet if it ended before it first used one.
+            if trial := self._trials.get(name) or self._begin(name):
+                ending = functools.partial(outcome, self._store.folder, row)
+                trial.tell(_interrupt if cancelled and self._interrupted else ending)
+                trial.close()
+                del self._trials[name]
+                self._finished += 1
+            del self._open[name]
+        return open_ids
+
+    def _close(self) -> None:
+        """Fail the trials that still run, as they do after a second interrupt, and close every socket."""
+        for trial in self._trials.values():
+            with suppress(OSError):  # The interrupt came while this trial was being closed.
+                trial.tell(_interrupt)
+        self._listener.socket.close()
+        for connection in (*self._unnamed, *self._turned_away):
+            connection.close()
+        for trial in self._trials.values():
+            trial.close()
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
