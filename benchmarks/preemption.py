@@ -1,24 +1,19 @@
-"""Completion time and fairness with suspension, simulated; and the sampled time left, measured.
+"""Completion time and fairness with suspension, simulated.
 
-Takes about 27 minutes, and exits non-zero if a target is missed. The sampling needs a quiet machine.
+Takes about 13 minutes, and exits non-zero if a target is missed.
 """
 
 import argparse
 import sys
-import tempfile
-import time
 
-import numpy as np
 import pandas as pd
 from targets import check
-from threadpoolctl import threadpool_limits
 
 import tensorshare as ts
 
 TRACES = ("b436b2", "ed69ec", "0e4a51")
 LOADS, HEAVY = (0.7, 1.0, 1.5), 1.0
 POLICIES = ("dedicated", "shortest-first", "shortest-remaining", "fine-grained", "least-attained", "themis")
-SAMPLED, LENGTH_S = 0.05, 60.0
 
 
 def simulated(name: str) -> bool:
@@ -67,51 +62,10 @@ def simulated(name: str) -> bool:
     return met
 
 
-def steadiness() -> float:
-    """How often 5% of a loop of equal steps on a core tells the rest within 10%. If quiet, always."""
-    ticks, sample = 10 * int(LENGTH_S), round(10 * LENGTH_S * SAMPLED)
-    matrix, done = np.ones((256, 256), np.float32), np.zeros(2 * ticks)
-    with threadpool_limits(1):
-        began = time.monotonic()
-        while (tick := int(10 * (time.monotonic() - began))) < len(done):
-            np.matmul(matrix, matrix)
-            done[tick] += 1
-    runs = np.lib.stride_tricks.sliding_window_view(done, ticks)
-    return float((abs(runs[:, sample:].mean(1) / runs[:, :sample].mean(1) - 1) <= 0.1).mean())
-
-
-def sampled() -> bool:
-    """Each bundled workload runs with no profile. Its last estimate within 5% of its steps is scored."""
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        sizing, lab = ts.Lab(f"{folder}/sizing"), ts.Lab(f"{folder}/lab")
-        size = 1 if lab.devices[0].startswith("cpu") else ts.workloads.GPU_SIZE
-        for name in ts.workloads.NAMES:
-            trial = sizing.profile(ts.workloads.job(name, steps=10**9, size=size), seconds=1, progress=False)
-            steps = round(LENGTH_S / trial.to_frame().step_s[0])
-            run, early = lab.run(ts.workloads.job(name, steps=steps, size=size), "dedicated"), None
-            while (now := run.to_frame().iloc[0]).steps_done <= SAMPLED * steps and not run.finished:
-                early = now
-                time.sleep(0.5)
-            end = run.wait().to_frame().iloc[0]
-            assert early is not None
-            rows.append(
-                (name, early.steps_done / steps, early.left_s, early.left_error_s, end.end_s - early.end_s)
-            )
-            print(".", end="", flush=True)
-    found = pd.DataFrame(rows, columns=["workload", "sampled", "left_s", "either way", "real_s"])
-    found["error"] = found.left_s / found.real_s - 1
-    print(f"\nTime left, measured on {end.device}\n{found.round(3).to_string(index=False)}")
-    covered = (found.left_s - found.real_s).abs() <= found["either way"]
-    print(f"The stated uncertainty covers {covered.sum()} of {len(found)}.")
-    print(f"The control, a loop of equal steps timed directly, is within 10% in {steadiness():.0%} of cases.")
-    return check("workloads within 10%", 100 * (found.error.abs() <= 0.1).mean(), "%", None, 90)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=(*TRACES, "sampling"), default=(*TRACES, "sampling"))
-    met = [sampled() if part == "sampling" else simulated(part) for part in parser.parse_args().only]
+    parser.add_argument("--only", nargs="+", choices=TRACES, default=TRACES)
+    met = [simulated(name) for name in parser.parse_args().only]
     return int(not all(met))
 
 

@@ -343,7 +343,8 @@ class Lab(UpkeepMethods, FunctionMethods):
         if pairing.pinned:
             Planner(batch, learned, info, free).checked_pins(pairing)
         infos = [info] * int(devices) if devices else self._devices_by_kind()[info.kind]
-        return forecast(batch, policies, learned.predictor, infos, free, pairing, self._max_jobs)
+        paces = self._store.paces(info.kind)
+        return forecast(batch, policies, learned.predictor, paces, infos, free, pairing, self._max_jobs)
 
     def run(
         self,

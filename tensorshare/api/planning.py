@@ -8,6 +8,7 @@ from tensorshare.api.results.pairs import LIMITS, Pairs
 from tensorshare.core.batch_checks import ancestors
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job, with_learned_steps
+from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.records import DeviceInfo
@@ -15,9 +16,6 @@ from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.runtime.store import Store
 from tensorshare.scheduling.selection import Candidate, Verdict, best_pairs, judge_pairs
-
-# A workload's last runs agree if the longest is at most this many times the shortest.
-MOST_LENGTH_RATIO = 1.05
 
 
 def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
@@ -31,7 +29,7 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
     def learned(job: Job) -> Job:
         runs = [] if job.steps or job.stops_early else earlier[job.profile_key]
         steps = [count for _, count in runs]
-        if not runs or not 0 < max(steps) <= MOST_LENGTH_RATIO * min(steps):
+        if not runs or not 0 < max(steps) <= AGREE_WITHIN * min(steps):
             return job
         # A run with no digest is an earlier release's. Its key was that digest, unless it had a `workload`.
         same = (runs[0][0] or job.profile_key) == job.digest

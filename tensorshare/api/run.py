@@ -114,14 +114,15 @@ class Run(SteeringMethods, ResultMethods):
         """
         stall = heartbeat.stall(self._store.folder) if self._open_ids() else ""
         run = self._store.run(self.id)
-        paces = self._store.paces(run.devices[0].kind)
+        paces, drift = self._store.paces(run.devices[0].kind), self._store.drift(run.devices[0].kind)
         rows = self._store.jobs(self.id)
         likely_steps = _likely_steps(rows)
         entries = [
             Entry(
                 job.name,
                 job.max_slowdown,
-                job.steps,
+                # The supervisor may have dropped a learned length, so a job that is on its way speaks for it.
+                None if job.steps_learned and job.status.state == "running" else job.steps,
                 job.attempt,
                 job.submitted_at - run.submitted_at,
                 paces.get(job.workload),
@@ -131,6 +132,7 @@ class Run(SteeringMethods, ResultMethods):
                 job.options.get("workers", 1),
                 job.workload,
                 likely_steps.get(job.workload),
+                drift,
             )
             for job in rows
         ]
@@ -317,6 +319,6 @@ def _likely_steps(rows: Sequence[JobRow]) -> dict[str, int]:
     for row in rows:
         status = row.status
         steps = status.steps_done if status.state == "done" else status.steps
-        if steps and not (status.doubt or status.state in ENDED_EARLY):
+        if steps and not (status.doubt or status.resumed or status.state in ENDED_EARLY):
             lengths.setdefault(row.workload, []).append(steps)
     return {workload: statistics.median_high(steps) for workload, steps in lengths.items()}

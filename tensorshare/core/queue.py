@@ -89,6 +89,7 @@ class Task:
         steps_learned: True if `steps` comes from earlier runs and was not declared, so it may be wrong.
         max_jobs_per_device: The size of the largest group that the job may be in.
         stops_early: True if the job may stop at any step, so that no length is learned for it or from it.
+        may_resume: True if the last run of the job's command did not finish, and may have left a checkpoint.
     """
 
     id: int
@@ -113,6 +114,7 @@ class Task:
     max_jobs_per_device: int = PAIR
     stops_early: bool = False
     steps_learned: bool = False
+    may_resume: bool = False
 
     @property
     def steps_left(self) -> int | None:

@@ -240,10 +240,14 @@ class Status:
         wait_s: The time that the job spent in the queue, or paused before its first step.
         queued_s: The time from the job's submission until its launch.
         projected_slowdown: The slowdown that the job would end with, if it were alone from now on.
-        remaining_s: The work that is left, in solo seconds.
+        remaining_s: The work that is left until the last step, in solo seconds.
         stopped: True if tensorshare ended the job.
         crowded_out: True if the job ran out of memory beside a partner.
-        remaining_error: The relative error of `remaining_s`.
+        remaining_error: The relative error of `remaining_s`, as far as the job's own steps tell.
+        stepless_s: The work since the job's latest step, in solo seconds.
+        resumed: True if the job may have gone on from a checkpoint of its own, so that `steps_done` need
+            not be the length of its command.
+        ended_short: True if the job ended well before the steps that it declared or showed.
         stepping: True if the job has taken a step since it was last started.
         suspends_by: How the job can be suspended or, while it is suspended, how that was done.
         suspended_s: The time from the last step before each suspension to the first step after it. It is part
@@ -284,6 +288,9 @@ class Status:
     doubt: str = ""
     steps: int | None = None
     note: str = ""
+    stepless_s: float = 0.0
+    resumed: bool = False
+    ended_short: bool = False
 
     @property
     def addresses(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from tensorshare.core.budget import Budget, RemainingTime
 from tensorshare.core.device import WorkloadPairs
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.latencies import Throttle
+from tensorshare.core.lengths import WholeRun
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
@@ -373,7 +374,7 @@ class Event(NamedTuple):
     job: int
     kind: Stage | Literal["profiled", "measured", "grew"]
     detail: str = ""
-    record: Profile | CoRun | GroupRun | Peak | OomPair | Status | None = None
+    record: Profile | CoRun | GroupRun | Peak | OomPair | WholeRun | Status | None = None
 
 
 def __getattr__(name: str) -> object:

@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
+from tensorshare.core.lengths import Pace
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
 from tensorshare.core.queue import size_limit
@@ -29,6 +30,7 @@ def forecast(
     jobs: Sequence[Job],
     policies: Sequence[Any],
     predictor: SlowdownPredictor,
+    paces: Mapping[str, Pace],
     devices: Sequence[DeviceInfo],
     free: Memory,
     pairing: Pairing,
@@ -37,6 +39,7 @@ def forecast(
     """Simulate a batch under each policy, taking the predictor's profiles and estimates as true.
 
     Args:
+        paces: The pace of each workload that has a timed profile.
         devices: The devices to simulate, which are all of one kind.
         free: The available memory. Jobs that are known not to fit in it together never share.
         pairing: The pinned and forbidden pairs, which bind only the "tensorshare" policy.
@@ -47,7 +50,7 @@ def forecast(
     kind, workloads, profiles = devices[0].kind, {}, {}
     for job in jobs:
         profile = predictor.profile(kind, job.profile_key)
-        if profile is None or profile.step_s is None:
+        if profile is None or (pace := paces.get(job.profile_key)) is None:
             raise InputError(f"Job {job.name!r} has no profile with steps. Profile it first: lab.profile.")
         if job.steps is None:
             raise InputError(f"Job {job.name!r} has no length to forecast from. Give it its steps.")
@@ -55,8 +58,9 @@ def forecast(
             raise InputError(
                 f"Job {job.name!r} has {job.workers} workers, and {len(devices)} devices are {kind}."
             )
-        step_s = profile.step_s / (1 - profile.gap_share)
-        workloads[job.profile_key] = Workload(step_s, profile.busy_share, profile.startup_s or 0.0)
+        # The simulator has no work after the last step, so that is played as a part of the start-up.
+        stepless_s = pace.startup_s + (pace.tail_s or 0.0)
+        workloads[job.profile_key] = Workload(pace.step_s, profile.busy_share, stepless_s)
         profiles[job.profile_key] = profile
     pairs = [
         pair
@@ -84,10 +88,15 @@ def forecast(
         for j in batch
     ]
     notes = [_NOTE, *["Priorities and dependencies are left out."] * any(j.priority or j.after for j in jobs)]
-    if uneven := [job.name for job in jobs if profiles[job.profile_key].gap_share >= TOLD_GAP_SHARE]:
-        others = f" and {len(uneven) - 1:,} more" * (len(uneven) > 1)
+    unseen = [job for job in jobs if paces[job.profile_key].tail_s is None]
+    if uneven := [job for job in unseen if profiles[job.profile_key].gap_share >= TOLD_GAP_SHARE]:
         notes.append(
-            f"The profiles of {uneven[0]}{others} have long gaps between steps, which are taken to recur."
+            f"The profiles of {_named(uneven)} have long gaps between steps, which are taken to recur."
+        )
+    if unseen:
+        notes.append(
+            f"No whole run of {_named(unseen)} has been timed, so later validation and any work after the "
+            "last step are left out."
         )
     limits = {job.max_slowdown for job in jobs}
 
@@ -101,3 +110,7 @@ def forecast(
     results = [result(policy) for policy in policies]
     dedicated = next((r for r in results if r.setting.policy == "dedicated"), None) or result("dedicated")
     return Comparison("Forecast", results, {0: dedicated.summary()["gpu_hours"]})
+
+
+def _named(jobs: Sequence[Job]) -> str:
+    return jobs[0].name + f" and {len(jobs) - 1:,} more" * (len(jobs) > 1)

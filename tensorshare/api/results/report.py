@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tensorshare.api.results import groups, services
+from tensorshare.api.results import groups, services, time_left
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.core.history import History
+from tensorshare.core.lengths import Drift, Pace
 from tensorshare.core.objective import Objective
 from tensorshare.core.records import ENDED, Bottleneck, CoRun, DeviceInfo, Status
 from tensorshare.core.spreadsheets import text_of
@@ -71,6 +72,7 @@ _CORUN_COLUMNS = {
     "seconds": "float64",
     "device": "str",
 }
+_UNLEARNED = Drift()
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,11 @@ class Entry:
 
     Attributes:
         submitted_s: When this attempt was queued, in seconds since the run was submitted.
-        pace: The seconds for a step and the seconds before the first, from the job's profile if it has one.
+        pace: How long the job's workload takes alone, if it has a profile.
         history: A function that returns the job's history, which is read only when it is wanted.
         objective: The job's latency objective, if it is a service.
         siblings_steps: The steps that the job's siblings have taken or shown, if any has.
+        drift: How far earlier runs on this kind of device have strayed from their own estimates.
     """
 
     name: str
@@ -90,13 +93,14 @@ class Entry:
     steps: int | None
     attempt: int
     submitted_s: float
-    pace: tuple[float, float] | None
+    pace: Pace | None
     status: Status
     history: Callable[[], History]
     objective: Objective | None = None
     workers: int = 1
     workload: str = ""
     siblings_steps: int | None = None
+    drift: Drift = _UNLEARNED
 
     @property
     def expected_steps(self) -> int | None:
@@ -110,29 +114,26 @@ class Entry:
         A queued job's is counted from its launch. Once a job has taken steps, it follows the job's pace
         so far, leaving suspensions out.
         """
-        status = self.status
-        if status.state in ENDED:
-            return 0.0
-        steps = self.expected_steps or self.siblings_steps
-        if status.steps_done:
-            worked_s = (status.run_s or 0.0) - status.suspended_s
-            pace = (status.slowdown or 1) * (worked_s / status.run_s if status.run_s else 1)
-            remaining_s = status.remaining_s
-            if remaining_s is None and self.pace and steps and steps >= status.steps_done:
-                remaining_s = (steps - status.steps_done) * self.pace[0]
-            return remaining_s and remaining_s * max(1.0, min(pace, self.max_slowdown))
-        if steps is None or self.pace is None:
-            return None
-        return steps * self.pace[0] + max(0.0, self.pace[1] - (status.run_s or 0.0))
+        left = self._time_left()
+        return left.seconds if left else None
 
     @property
     def left_error_s(self) -> float | None:
-        """The error of `left_s` in either direction, from the sample of the job's own steps.
+        """The error of `left_s` in either direction, which is meant to hold for nine runs in ten.
 
-        It does not cover a change of partner.
+        It does not cover a new partner, or a job that stops early.
         """
-        error, left_s = self.status.remaining_error, self.left_s
-        return None if error is None or left_s is None else error * left_s
+        left = self._time_left() if self.status.steps_done else None
+        return left.error_s if left else None
+
+    def _time_left(self) -> time_left.TimeLeft | None:
+        status = self.status
+        if status.state in ENDED:
+            return time_left.TimeLeft(0.0, None if status.remaining_error is None else 0.0)
+        steps = self.expected_steps or self.siblings_steps
+        if status.steps_done:
+            return time_left.under_way(status, steps, self.pace, self.drift, self.max_slowdown)
+        return time_left.before_first_step(status, steps, self.pace)
 
     def times(self) -> dict[str, float | None]:
         """Return `launch_s` and `end_s`, in seconds since the run was submitted.

@@ -11,11 +11,13 @@ from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from tensorshare.core.history import History
+from tensorshare.core.lengths import WholeRun
 from tensorshare.core.objective import Objective
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import DryRun, Task
 from tensorshare.core.records import Bottleneck, CoRun, DeviceInfo, Estimate, OomPair, Profile, Status, Timing
 from tensorshare.core.serving import Serving
+from tensorshare.scheduling.budget.course import Course
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.budget.step_time import RunningStepTime, StepTime
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
@@ -31,7 +33,7 @@ _FORMATS = {
     Objective: "latency_s percentile window_s metrics_url metric split mps",
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
-        suspended_s stays=segments serving energy_j others doubt steps note""",
+        suspended_s stays=segments serving energy_j others doubt steps note stepless_s resumed ended_short""",
     Bottleneck: "jobs reason passing looser_limit looser_gain",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
@@ -43,12 +45,14 @@ _FORMATS = {
     Estimate: "slowdown upper source basis",
     Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
         start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time
-        earlier=history corun beside_service=corun_unusable doubt note""",
+        earlier=history corun beside_service=corun_unusable doubt note course""",
     RunHistory: """count=suspensions steps done_s lost_s suspended_s away_s=waited_s step_s means=method
         stays=segments""",
     Ledger: """planned_steps first_step_at now steps step_at solo paired=shared paired_lately=shared_lately
         stepless_slowdown mixed_slowdown settled_s estimated_s unsettled alone_for_s company_s agreed_checks
         contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline""",
+    Course: "marks spacing_s forecasts",
+    WholeRun: "device_kind workload step_s tail_s length_s misses",
     StepTime: "steps seconds",
     RunningStepTime: "sampled_steps=steps sampled_s=seconds blocks squares steps=total_steps work_s=total_s",
 }

@@ -1,9 +1,11 @@
 """The part of the store that keeps profiles, pair measurements and estimates."""
 
 import json
+import statistics
 import time
 from collections.abc import Mapping
 
+from tensorshare.core.lengths import RECENT_RUNS, Drift, Pace, WholeRun
 from tensorshare.core.records import CoRun, Estimate, GroupRun, OomPair, Peak, Profile, Timing
 from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
 from tensorshare.runtime.store.codec import FIELDS, columns, decode, from_row, to_json, to_row
@@ -11,6 +13,7 @@ from tensorshare.runtime.store.database import Database
 from tensorshare.runtime.store.schema import OPEN
 
 _CORUN, _TIMING = columns(CoRun), columns(Timing)
+_PACED_BY = 3  # A workload's pace is the median of this many of its latest whole runs.
 
 
 class MeasurementStore(Database):
@@ -30,6 +33,7 @@ class MeasurementStore(Database):
                 "AND (workload = ?2 OR ?2 IN (SELECT value FROM json_each(partner_workloads)))",
                 *key,
             )
+            self._rows("UPDATE whole_runs SET workload = NULL WHERE device_kind = ? AND workload = ?", *key)
         self._rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
 
     def raise_peak(self, peak: Peak) -> None:
@@ -58,18 +62,45 @@ class MeasurementStore(Database):
             for table, own in tables.items() if known else ():
                 self._rows(f"UPDATE {table} SET outdated = 1 WHERE device_kind = ? {own}", device_kind)
 
-    def paces(self, device_kind: str) -> dict[str, tuple[float, float]]:
-        """Return each timed workload's seconds per step, gaps included, and its seconds of start-up."""
-        rows = self._rows(
+    def add_whole_run(self, run: WholeRun) -> None:
+        """Store the timing of a finished run, and delete those that no pace or drift rests on any more."""
+        key = (run.device_kind, run.workload)
+        self._rows("INSERT INTO whole_runs VALUES (NULL, ?, ?, ?, ?)", *key, bool(run.misses), to_json(run))
+        latest = "SELECT id FROM whole_runs WHERE device_kind = ?1 AND {} ORDER BY id DESC LIMIT {}"
+        self._rows(
+            "DELETE FROM whole_runs WHERE device_kind = ?1 AND (workload = ?2 OR workload IS NULL) "
+            f"AND id NOT IN ({latest.format('workload = ?2', _PACED_BY)}) "
+            f"AND id NOT IN ({latest.format('scored', RECENT_RUNS)})",
+            *key,
+        )
+
+    def drift(self, device_kind: str) -> Drift:
+        """Return how far the latest runs on a kind of device have strayed from their own estimates."""
+        sql = "SELECT run FROM whole_runs WHERE device_kind = ? AND scored ORDER BY id DESC LIMIT ?"
+        rows = self._rows(sql, device_kind, RECENT_RUNS)
+        return Drift.learned([decode(WholeRun, json.loads(text)) for (text,) in rows])
+
+    def paces(self, device_kind: str) -> dict[str, Pace]:
+        """Return the pace of each workload that has a timed profile: by its whole runs, if it has any."""
+        whole: dict[str, list[list[float]]] = {}
+        for workload, *figures in self._rows(
+            "SELECT workload, json_extract(run, '$.step_s'), json_extract(run, '$.tail_s') FROM whole_runs "
+            "WHERE device_kind = ? ORDER BY id",
+            device_kind,
+        ):
+            whole.setdefault(workload, []).append(figures)
+        paces = {}
+        for workload, step_s, gap_share, startup_s in self._rows(
             "SELECT workload, json_extract(profile, '$.step_s'), json_extract(profile, '$.gap_share'), "
             "json_extract(profile, '$.startup_s') FROM profiles WHERE device_kind = ? AND NOT outdated",
             device_kind,
-        )
-        return {
-            workload: (step_s / (1 - (gap_share or 0.0)), startup_s or 0.0)
-            for workload, step_s, gap_share, startup_s in rows
-            if step_s
-        }
+        ):
+            if step_s and workload in whole:
+                mean_s, tail_s = map(statistics.median, zip(*whole[workload][-_PACED_BY:], strict=True))
+                paces[workload] = Pace(mean_s, startup_s or 0.0, tail_s)
+            elif step_s:
+                paces[workload] = Pace(step_s / (1 - (gap_share or 0.0)), startup_s or 0.0)
+        return paces
 
     def add_corun(self, corun: CoRun) -> None:
         """Store a job's slowdown beside a partner, in place of any earlier record of the same two jobs."""

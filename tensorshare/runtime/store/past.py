@@ -65,6 +65,7 @@ class PastStore(Database):
         """Return the `Job.digest` and the number of steps of a workload's latest `most` jobs, newest first.
 
         Only jobs of real runs count, and only those that ended as done with no doubt on their measurements.
+        One that may have resumed is left out. One that ended short counts as 0, so no other agrees with it.
         A job that an earlier release queued has no digest if it had an `env`.
         """
         found = self._lengths("workload = ?", workload, most)
@@ -74,8 +75,11 @@ class PastStore(Database):
     def _lengths(self, condition: str, value: object, most: int) -> list[tuple[int, str, str | None, int]]:
         """Return the id, workload, digest and steps of the latest jobs that meet a condition."""
         rows = self._rows(
-            "SELECT jobs.id, workload, digest, command, cwd, env_names, json_extract(status, '$.steps_done') "
+            "SELECT jobs.id, workload, digest, command, cwd, env_names, "
+            "CASE WHEN json_extract(status, '$.ended_short') THEN 0 "
+            "ELSE json_extract(status, '$.steps_done') END "
             f"FROM jobs JOIN runs ON runs.id = run WHERE {condition} AND state = 'done' AND dry_run IS NULL "
+            "AND NOT coalesce(json_extract(status, '$.resumed'), attempt > 1) "
             "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",
             *(value, most),
         )
@@ -83,6 +87,21 @@ class PastStore(Database):
             (job, key, digest or (Job(json.loads(cmd), cwd=cwd).digest if names == "[]" else None), steps)
             for job, key, digest, cmd, cwd, names, steps in rows
         ]
+
+    def may_resume(self, after: int) -> set[int]:
+        """Return the open jobs, of ids above `after`, whose command took steps last time and did not finish.
+
+        Such a command may have left a checkpoint, from which it will go on.
+        """
+        rows = self._rows(
+            f"WITH new AS (SELECT id, workload, digest FROM jobs WHERE {OPEN} AND id > ?) "
+            "SELECT id FROM new WHERE digest IN (SELECT digest FROM jobs JOIN runs ON runs.id = run "
+            f"WHERE workload IN (SELECT workload FROM new) AND NOT {OPEN} AND dry_run IS NULL "
+            "AND json_extract(status, '$.steps_done') > 0 GROUP BY digest "
+            "HAVING max(jobs.id) = max(CASE WHEN state != 'done' THEN jobs.id END))",
+            after,
+        )
+        return {job for (job,) in rows}
 
     def runs_ended_before(self, at: float) -> list[EndedRun]:
         """Return the runs that had ended by this Unix time, less those whose `on_finish` has yet to start."""

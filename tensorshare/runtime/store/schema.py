@@ -55,6 +55,15 @@ _SINCE_2 = (
         steps INTEGER
     )""",
     "CREATE INDEX kept_lengths_by_workload ON kept_lengths (workload)",
+    """CREATE TABLE whole_runs (
+        id INTEGER PRIMARY KEY,
+        device_kind TEXT NOT NULL,
+        workload TEXT,               -- NULL once the workload has been profiled again
+        scored INTEGER NOT NULL,     -- whether the run tells of the machine's drift
+        run TEXT NOT NULL            -- JSON WholeRun
+    )""",
+    "CREATE INDEX whole_runs_by_workload ON whole_runs (device_kind, workload)",
+    "CREATE INDEX scored_runs ON whole_runs (device_kind) WHERE scored",
 )
 # The statements that lead from each earlier version to the next. Version 2 also adds optional keys to the
 # JSON of statuses, memos and profiles.

@@ -62,9 +62,12 @@ class Intake:
         oldest_first = sorted(runs.values(), key=lambda run: run.submitted_at)
         devices = {run.id: self.inventory.open_for(run) for run in oldest_first}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
-        events = []
+        events, may_resume = [], self._store.may_resume(after=self._seen_job) if rows else set()
         for row in rows:
             task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
+            if row.id in may_resume:  # A learned length is the whole command's, and may be far too long.
+                steps = None if task.steps_learned else task.steps
+                task = replace(task, steps=steps, steps_learned=False, may_resume=True)
             if _fails_fast(row, runs[row.run]):
                 self._engine.fail_fast.add(row.id)
             events += self._take(row, task, now)

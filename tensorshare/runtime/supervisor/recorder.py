@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.history import History
+from tensorshare.core.lengths import WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
@@ -96,6 +97,9 @@ class Recorder:
         for event in self.pending:
             if isinstance(event.record, GroupRun):  # These come too often to be listed among a run's events.
                 store.set_group_run(event.record)
+                continue
+            if isinstance(event.record, WholeRun):
+                store.add_whole_run(event.record)
                 continue
             store.add_event(event.job, event.at + offset, event.kind, event.detail)
             if event.kind in ("held", "released") and event.job not in known:

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
+from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.queue import Queue, Task
 from tensorshare.scheduling.engine.tracker import Tracker
 
-AGREE_WITHIN = 1.05  # Two lengths agree if the longer is at most this many times the shorter.
 # A total only bounds a length from above, since the job may stop early. Past this share of it, stopping early
 # could cost the job no more than 3% at the default limit, so the total counts as the length.
 NEARLY_DONE = 0.9
@@ -21,7 +21,8 @@ class Lengths:
     """Gives `steps` to the jobs that declared none, once two of their siblings agree on it.
 
     A sibling that nears the total of its progress bar counts as two. As soon as any sibling disagrees, the
-    length is taken away again from all of them.
+    length is taken away again from all of them. One that stops short of its own total shows that they may
+    stop anywhere. A job that may have resumed from a checkpoint of its own teaches nothing.
 
     Attributes:
         usual_s: The solo time that few of the lab's jobs exceed, or None until that is known.
@@ -44,7 +45,7 @@ class Lengths:
     def on_poll(self, tracker: Tracker) -> None:
         """Compare a running job's progress, and the total that it shows, with its learned length."""
         task, total, done = tracker.task, tracker.total_steps, tracker.steps_done
-        if not (task.steps_learned or total) or not _learns(task):
+        if not (task.steps_learned or total) or not _learns(task) or tracker.resumed:
             return
         if task.steps and done > AGREE_WITHIN * task.steps:
             self._drop(tracker, f"went on past {done:,} steps")
@@ -57,10 +58,12 @@ class Lengths:
     def on_done(self, tracker: Tracker) -> None:
         """Learn from a job that has run to its end."""
         task, done = tracker.task, tracker.steps_done
-        if not (done and _learns(task)) or tracker.doubt:
+        if not (done and _learns(task)) or tracker.doubt or tracker.resumed:
             return
         if task.steps and not _agree(done, task.steps):
             self._drop(tracker, f"ended after {done:,} steps")
+        elif tracker.ended_short:
+            self._set(task.workload, None)
         self._see(task.workload, [done])
         self._ended_s.append(tracker.done_s)
         if len(self._ended_s) >= LEAST_ENDED:
@@ -97,7 +100,7 @@ class Lengths:
 
 def _learns(task: Task) -> bool:
     return (task.steps is None or task.steps_learned) and not (
-        task.dry_run or task.objective or task.stops_early
+        task.dry_run or task.objective or task.stops_early or task.may_resume
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tensorshare.core.lengths import LEAST_LENGTH_S, WholeRun
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, State
 from tensorshare.core.scheduling import Event, LearningPredictor
 from tensorshare.scheduling.budget.step_time import StepTime
@@ -198,7 +199,27 @@ class MeasurementRecorder:
         if tracker.task.dry_run or tracker.doubt:
             return
         self._siblings.on_done(tracker, now)
+        if run := _whole_run(tracker, kind):
+            self._publish(Event(now, tracker.task.id, "measured", record=run))
         if known and known.uncountable:  # The script has been mended, so its next run is profiled.
             self._add_profile(tracker, replace(known, note="", uncountable=False), now)
         elif solo.step_s and not tracker.ledger.own_baseline:
             self._predictor.retime(kind, tracker.task.workload, solo.step_s, solo.seconds)
+
+
+def _whole_run(tracker: Tracker, kind: str) -> WholeRun | None:
+    """Return the timing of a finished job, if that was its whole command in one go and like its siblings."""
+    ledger, task = tracker.ledger, tracker.task
+    in_part = tracker.history.steps or tracker.resumed or tracker.ended_short
+    if in_part or task.objective or ledger.own_baseline or not (ledger.warm and ledger.slowdown):
+        return None
+    # Steps beside a partner count at the baseline, so they do not show how the machine drifts.
+    scored = ledger.done_s >= LEAST_LENGTH_S and not tracker.partners
+    return WholeRun(
+        kind,
+        task.workload,
+        step_s=ledger.stepped_s / (ledger.steps - 1),
+        tail_s=ledger.done_s - ledger.stepped_s,
+        length_s=ledger.done_s,
+        misses=tracker.course.misses() if scored else (),
+    )

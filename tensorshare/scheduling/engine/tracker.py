@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from tensorshare.core.budget import PROFILE_ERROR, Budget, RemainingTime
 from tensorshare.core.device import Doubt, Exit, JobSample
+from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.phases import TRANSITIONS, Phase
 from tensorshare.core.queue import ResumeState, Task
 from tensorshare.core.records import CoRun, State, Status, SuspendMethod
 from tensorshare.core.scheduling import RunningJob
+from tensorshare.scheduling.budget.course import Course
 from tensorshare.scheduling.budget.ledger import Ledger, Mode
 from tensorshare.scheduling.budget.step_time import RunningStepTime
 from tensorshare.scheduling.engine.multi_worker import Lockstep, Parts
@@ -89,6 +91,7 @@ class Tracker:
     partners: list[str] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
     step_time: RunningStepTime = field(default_factory=RunningStepTime)
+    course: Course = field(default_factory=Course)
     history: RunHistory = field(default_factory=RunHistory)
     corun: CoRun | None = None
     corun_unusable: bool = False
@@ -141,6 +144,22 @@ class Tracker:
         """The most steps that the job will take, if its progress bar or its trainer says."""
         return self.sample.total_steps and self.history.steps + self.sample.total_steps
 
+    @property
+    def resumed(self) -> bool:
+        """Whether the job may have skipped or repeated steps by going on from a checkpoint of its own.
+
+        `ts.Checkpoint` says at which step it goes on, so the count of a job that uses it stays whole.
+        """
+        method = self.history.method
+        says_where = self.sample.steps_before is not None and method != "cuda-checkpoint"
+        return (self.task.may_resume or method == "signal") and not says_where
+
+    @property
+    def ended_short(self) -> bool:
+        """Whether the job has ended well before the steps that it declared or showed."""
+        stated = self.total_steps or (not self.task.steps_learned and self.task.steps) or 0
+        return self.sample.exit is not None and AGREE_WITHIN * self.steps_done < stated
+
     def set_task(self, task: Task) -> None:
         """Replace the job's description, as when its length has been learned or dropped."""
         self.task = task
@@ -168,7 +187,9 @@ class Tracker:
         if sample.first_step_at is not None and sample.step_at is not None:
             self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
             if sample.steps != self.sample.steps and self.ledger.warm:
-                self.step_time.observe(self.ledger.steps, self.ledger.stepped_s)
+                steps, work_s = self.ledger.steps, self.ledger.stepped_s
+                self.step_time.observe(steps, work_s)
+                self.course.observe(steps, work_s, self._segment_steps or sample.total_steps)
         if sample.save_s is not None:
             self.save_s = sample.save_s
         for usage in sample.usages or (sample.usage,):
@@ -236,6 +257,7 @@ class Tracker:
             self.service = ServiceMonitor(self.service.objective, self.service.serving)
         self.wait_until(now)
         self.addresses, self.segment_s, self.step_time = tuple(addresses), 0.0, RunningStepTime()
+        self.course = Course()
         self.ledger.planned_steps = self._segment_steps or 0
         self.enter(Phase.RUNNING)
 
@@ -271,13 +293,15 @@ class Tracker:
         steps = (self._segment_steps or 0) - self.ledger.steps
         return RemainingTime(steps * self.step_time.step_s, self.step_time.error)
 
-    def _remaining_by_total(self) -> RemainingTime | None:
-        """Return the time left by the total that the job shows. No limit rests on it: it may stop early."""
-        step_s, steps = self.step_time.step_s or self.ledger.solo.step_s, self.sample.total_steps
-        if not (step_s and steps) or steps < self.ledger.steps:
-            return None
-        error = self.step_time.error if self.step_time.step_s else PROFILE_ERROR
-        return RemainingTime((steps - self.ledger.steps) * step_s, error)
+    def _time_left(self, budget: Budget) -> RemainingTime | None:
+        """Return the time left that the user is told. No limit rests on it, so a shown total will do."""
+        done = self.ledger.steps
+        steps = next((n for n in (self._segment_steps, self.sample.total_steps) if n and n >= done), None)
+        if not (steps and done):
+            return self._remaining(budget)
+        step_s = self.ledger.solo.step_s or self.history.step_s
+        untimed = RemainingTime((steps - done) * step_s, PROFILE_ERROR) if step_s else None
+        return self.course.remaining(steps - done) or untimed
 
     @property
     def _served_s(self) -> float:
@@ -334,7 +358,7 @@ class Tracker:
         elif self.stopped_as is None and end.code != 0:
             state, error = "interrupted" if end.lost else "failed", self._failure(end)
         budget, history = self._budget(), self.history
-        remaining = self._remaining(budget) or self._remaining_by_total()
+        remaining = self._time_left(budget)
         slowdown, projected = self._slowdowns(budget)
         return Status(
             state=state,
@@ -364,6 +388,9 @@ class Tracker:
             energy_j=self.energy_j,
             steps=self.task.steps or self.total_steps,
             note=self.note,
+            stepless_s=self.ledger.done_s - self.ledger.stepped_s,
+            resumed=self.resumed,
+            ended_short=self.ended_short,
         )
 
     def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:
