@@ -140,8 +140,12 @@ def bubbles(folder: str, job_s: float) -> list[bool]:
         f"With a filler: in turn {in_turn_s:.1f} s, shared {shared_s:.1f} s.",
         (shared / alone).round(2).to_dict(),
     )
-    print(lab.runs()[-1])
-    return [check("worst slowdown with a filler", (shared / alone).max(), "x", at_most=1.5)]
+    print(report := lab.runs()[-1].status())
+    off = (report.to_frame().set_index("name").slowdown / (shared / alone) - 1).abs()
+    return [
+        check("worst slowdown with a filler", (shared / alone).max(), "x", at_most=1.5),
+        check("the report is off the jobs' own clocks by", 100 * off.max(skipna=False), "%", at_most=5),
+    ]
 
 
 LIVE = {"pair": pair, "fractions": fractions, "bubbles": bubbles}

@@ -96,6 +96,12 @@ def test_runs_that_stop_early_teach_no_length_even_if_they_agree(lab, loop, step
     assert rows(lab.run(python(code), "dedicated").wait()).steps.isna().job
 
 
+def test_a_job_that_may_stop_early_teaches_no_length_to_one_that_may_not(lab):
+    code = "import tensorshare as ts; ts.step(); ts.step()"
+    assert rows(lab.run(python(code, stops_early=True), "dedicated").wait()).steps_done.job == 2
+    assert rows(lab.run(python(code), "dedicated").wait()).steps.isna().job
+
+
 def test_a_forecast_says_what_it_cannot_see_and_learns_that_from_a_whole_run(lab):
     code = """
         import time, tensorshare as ts

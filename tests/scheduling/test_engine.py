@@ -91,6 +91,14 @@ def test_whatever_the_truth_the_first_job_misses_its_limit_only_to_share_a_miss(
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.03)
 
 
+@pytest.mark.parametrize("profile_error", [0.88, 1.1, 1.15, 1.3])
+def test_a_short_jobs_report_agrees_with_its_own_clock_though_its_profile_is_stale(profile_error):
+    sims = [Sim("stale", 0.7, 30, 1.5, 0.1, profile_error=profile_error), Sim("filler", 0.2, 30, 1.5)]
+    stale = Cluster(sims, truth=lambda job, partner: 1.12).run().sims[0]
+    assert stale.slowdown > 1.12
+    assert stale.status.slowdown == pytest.approx(stale.slowdown, rel=0.03)
+
+
 def test_sharing_ends_a_batch_sooner_and_blind_sharing_breaks_limits():
     def outcome(policy):
         sims = [Sim(f"job{i}", busy, 30) for i, busy in enumerate([1, 1, 0.5, 0.5, 0.2, 0.2])]

@@ -76,8 +76,8 @@ class PastStore(Database):
         """Return the id, workload, digest and steps of the latest jobs that meet a condition."""
         rows = self._rows(
             "SELECT jobs.id, workload, digest, command, cwd, env_names, "
-            "CASE WHEN json_extract(status, '$.ended_short') THEN 0 "
-            "ELSE json_extract(status, '$.steps_done') END "
+            "CASE WHEN json_extract(status, '$.ended_short') OR json_extract(options, '$.stops_early') "
+            "THEN 0 ELSE json_extract(status, '$.steps_done') END "
             f"FROM jobs JOIN runs ON runs.id = run WHERE {condition} AND state = 'done' AND dry_run IS NULL "
             "AND NOT coalesce(json_extract(status, '$.resumed'), attempt > 1) "
             "AND coalesce(json_extract(status, '$.doubt'), '') = '' ORDER BY jobs.id DESC LIMIT ?",

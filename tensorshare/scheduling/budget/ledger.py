@@ -26,6 +26,8 @@ CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
 CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
 CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
 AGREES_WITHIN = 0.15
+# A profile weighs as much as steps of this length, unless the first check differs from it by over this share.
+PROFILE_WEIGHT_S, PROFILE_HOLDS_WITHIN = 2 * CHECK_S, 0.05
 OVERDUE_CHECKS = 75  # A check is overdue once it has been due for this many times its own length.
 # The solo and the shared step time forget old evidence over this many lengths of a check.
 BASELINE_MEMORY, PAIR_MEMORY = 5, 20
@@ -35,8 +37,8 @@ MANY_STEPS, NEARLY_ALL = 8, 0.9
 LONG_S, LONG_STEPS = 2.0, 30
 
 
-def _disagree(step_s: float | None, other_s: float | None) -> bool:
-    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > AGREES_WITHIN)
+def _disagree(step_s: float | None, other_s: float | None, within: float = AGREES_WITHIN) -> bool:
+    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > within)
 
 
 @dataclass
@@ -101,7 +103,7 @@ class Ledger:
     def seed(self, step_s: float | None) -> None:
         """Start an empty baseline from a profile's step time. The profile may be old, so it weighs little."""
         if step_s and not self.solo.steps:
-            self.solo = StepTime(2 * CHECK_S / step_s, 2 * CHECK_S)
+            self.solo = StepTime(PROFILE_WEIGHT_S / step_s, PROFILE_WEIGHT_S)
 
     def take_own_profile(self, step_s: float | None) -> None:
         """Take note that the job has just been profiled in this very run, which is as good as two checks."""
@@ -155,13 +157,18 @@ class Ledger:
 
     def _end_check(self) -> None:
         timed_s, expected_s = self.check.step_s, self.checked_against_s
-        if expected_s and _disagree(timed_s, expected_s):
-            self.agreed_checks, self.contradicted = 0, True
-            # The old evidence has been contradicted, so it keeps only half the weight of the new.
-            old_s = self.check.seconds / 2
+        # A short job has too few checks to wear down a stale profile, so the first one overrules it.
+        stale_profile = (
+            not (self.agreed_checks or self.contradicted)
+            and self.check.seconds / 2 < self.solo.seconds - self.check.seconds <= PROFILE_WEIGHT_S
+            and _disagree(timed_s, expected_s, PROFILE_HOLDS_WITHIN)
+        )
+        contradicts = _disagree(timed_s, expected_s)
+        if expected_s and (contradicts or stale_profile):
+            old_s = self.check.seconds / 2  # The old evidence keeps only half the weight of the new.
             self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
-        else:
-            self.agreed_checks += 1
+        self.agreed_checks = 0 if contradicts else self.agreed_checks + 1
+        self.contradicted |= contradicts
         self._settle()
 
     def _settle(self) -> None:
