@@ -1,10 +1,10 @@
 """The `Run` class, a user's handle on a submitted batch."""
 
 import math
+import os
 import statistics
 import time
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -191,8 +191,8 @@ class Run(SteeringMethods, ResultMethods):
 
         Args:
             job: A job's name, or a job of that name to run in its place, or several of these. The default is
-                every job that failed, was interrupted, or was cancelled by `fail_fast`. `env` is never
-                stored, so from another notebook give the job itself if it had one.
+                every job that failed, was interrupted, or was cancelled by `fail_fast`, unless it may have
+                finished. `env` is never stored, so from another notebook give the job itself if it had one.
 
         Raises:
             InputError: If a given job is done, or has not ended. Nothing has then been queued.
@@ -205,6 +205,7 @@ class Run(SteeringMethods, ResultMethods):
         if job is None:
             self._wait_until(self._store.aborted_ids(self.id).isdisjoint, None)
             early = (row for row in self._store.jobs(self.id) if row.status.state in ENDED_EARLY)
+            early = (row for row in early if not row.status.may_have_finished)
             batch = [self._original_job(r) for r in early if r.aborted or r.status.state != "cancelled"]
         else:
             given = job if isinstance(job, Iterable) and not isinstance(job, str) else [job]
@@ -267,7 +268,10 @@ class Run(SteeringMethods, ResultMethods):
             time.sleep(POLL_S)
         if log.exists():
             with log.open(encoding="utf-8", errors="replace", newline="") as file:
-                yield "".join(deque(file, lines))
+                size = file.seek(0, os.SEEK_END)
+                tail = read_log(log, lines, until=size)
+                whole = tail and os.pread(file.fileno(), 1, size - 1) == b"\n"
+                yield tail + "\n" * bool(whole)
                 while True:
                     still_open = job in self._open_ids()
                     yield from iter(lambda: file.read(2**16), "")

@@ -26,7 +26,8 @@ class Exit:
         error: What went wrong, if the fault was not the command's own.
         note: A note for the job's profile.
         suspended: The suspend method, if the job has only freed its device and can be started again.
-        lost: True if the job was lost with its machine.
+        lost: True if the job was interrupted through no fault of its own, as when its machine was lost.
+        may_have_finished: True if a lost job may have done all of its work, so that it must not restart.
     """
 
     at: float
@@ -36,6 +37,7 @@ class Exit:
     note: str = ""
     suspended: SuspendMethod = ""
     lost: bool = False
+    may_have_finished: bool = False
 
     @property
     def explained(self) -> str:
@@ -46,6 +48,8 @@ class Exit:
             return "ran out of memory"
         if self.code < 0:
             return f"was killed by {Signals(-self.code).name if -self.code < 32 else f'signal {-self.code}'}"
+        if self.code - 128 in (Signals.SIGABRT, Signals.SIGSEGV, 9):  # Windows has no name for SIGKILL.
+            return f"exited with code {self.code}, which a shell gives for {Signals(self.code - 128).name}"
         return f"exited with code {self.code}"
 
 
@@ -115,6 +119,7 @@ class JobSample(NamedTuple):
         waits_spin: True under NCCL, where a rank that waits for the others reads as busy.
         total_steps: The most that `steps` will reach, if the job's progress bar or framework tells. It may be
             revised, and is None again once the job has gone past it.
+        notes: All that its user should know of this segment so far, each in words that follow its name.
     """
 
     steps: int = 0
@@ -135,6 +140,7 @@ class JobSample(NamedTuple):
     doubt: Doubt | None = None
     waits_spin: bool = False
     total_steps: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 class DeviceSample(NamedTuple):

@@ -2,13 +2,18 @@
 
 import io
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import InputError
 
 MOST_MIB = 128  # This is the size limit of a text file that is read whole.
+_BLOCK = 2**16  # A log's end is read in blocks of this size, and no more than two are kept of one row.
+_MOST_ROWS = 50_000  # Nested progress bars begin a row at each redrawing. A tail reads only this many more.
+_CURSOR = re.compile(r"(\r|\x1b\[\d*[AF])")  # These codes return to a row's start, or go up.
 
 
 def hold_lock(descriptor: int) -> None:
@@ -59,25 +64,62 @@ def replace_files(contents: Sequence[tuple[str | os.PathLike[str], bytes]]) -> N
             draft.unlink(missing_ok=True)
 
 
-def read_log(path: Path, lines: int | None = None) -> str:
+def read_log(path: Path, lines: int | None = None, since: int = 0, until: int | None = None) -> str:
     """Return a log, or its last `lines`. A log that does not exist reads as empty.
 
-    Only the last state of a progress bar that redraws itself is kept.
+    Only the last state of a progress bar that redraws itself is kept, and it counts as one line.
+
+    Args:
+        since, until: The offsets of the bytes between which to read. The default is the whole log.
 
     Raises:
         InputError: More than `MOST_MIB` would have to be read.
     """
     if not path.exists():
         return ""
-    size = path.stat().st_size
-    wanted = size if lines is None else min(size, max(8192, 500 * lines))
-    if wanted > MOST_MIB << 20:
+    until = path.stat().st_size if until is None else until
+    if min(until - since, until if lines is None else 500 * lines) > MOST_MIB << 20:
         raise InputError(f"That is over the limit of {MOST_MIB} MiB. Ask for fewer lines, or open {path}.")
     with path.open("rb") as log:
-        log.seek(size - wanted)
-        text = log.read().decode(errors="replace")
-    rows = [row.rstrip("\r").rpartition("\r")[2] for row in text.rstrip("\n").split("\n")]
-    return "\n".join(rows if lines is None else rows[max(0, len(rows) - lines) :])
+        if lines is None:
+            log.seek(since)
+            return "\n".join(_as_shown(log.read(until - since).split(b"\n")))
+        earlier, rows = _rows_backwards(log.fileno(), since, until), list[bytes]()
+        # One more line is read, since the first may be the remains of a bar.
+        while len(shown := _as_shown(rows[::-1])) <= lines and len(rows) < lines + _MOST_ROWS:
+            if not (more := list(islice(earlier, lines + 2 + len(rows)))):
+                break
+            rows += more
+    return "\n".join(shown[max(0, len(shown) - lines) :])
+
+
+def _rows_backwards(log: int, since: int, until: int) -> Iterator[bytes]:
+    """Yield the rows of a file from its last, within `MOST_MIB`. A very long row loses its beginning."""
+    since, row = max(since, until - (MOST_MIB << 20)), b""
+    while until > since:
+        size = min(_BLOCK, until - since)
+        until -= size
+        parts = os.pread(log, size, until).split(b"\n")
+        parts[-1] = parts[-1] + row if len(row) < _BLOCK else row
+        row = parts[0]
+        yield from parts[:0:-1]
+    yield row
+
+
+def _as_shown(rows: Sequence[bytes]) -> list[str]:
+    """Return the lines that a terminal would be left with after these rows, less empty ones at the end."""
+    screen, at = list[str](), -1
+    for row in rows:
+        at, text = at + 1, row.decode(errors="replace")
+        screen += [""] * (at == len(screen))
+        for piece in _CURSOR.split(text) if "\x1b" in text else [text.rstrip("\r").rpartition("\r")[2]]:
+            if _CURSOR.fullmatch(piece):
+                at = at if piece == "\r" else max(0, at - int(piece[2:-1][:6] or 1))
+            elif piece:
+                screen[at] = piece
+    while screen and not screen[-1]:
+        screen.pop()
+    return screen
 
 
 def read_text(source: Any, label: str, encoding: str | None = None) -> tuple[str, str]:

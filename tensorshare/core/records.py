@@ -259,6 +259,8 @@ class Status:
         doubt: Why the job's measurements cannot be trusted, if they cannot.
         steps: The steps that the job is expected to take: declared, learned, or the total that it shows.
         note: What its user should know of how it ran, in words that follow its name.
+        notes: More of the same, from its keeper and its hook.
+        may_have_finished: True if it was interrupted, but may have done all of its work.
     """
 
     state: State = "queued"
@@ -291,6 +293,8 @@ class Status:
     stepless_s: float = 0.0
     resumed: bool = False
     ended_short: bool = False
+    notes: tuple[str, ...] = ()
+    may_have_finished: bool = False
 
     @property
     def addresses(self) -> tuple[str, ...]:

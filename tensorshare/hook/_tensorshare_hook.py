@@ -6,6 +6,7 @@ through files in the job's folder, with times from the machine-wide monotonic cl
 - `control`, which the supervisor writes. A pause is a lease: it ends unless it is renewed.
 - `steps/<pid>`, one for each process that takes steps: a `REPORT`, then when each early step ended, and
   at `TOTAL_AT` the steps that the process will take in all, if it has ever known that.
+- `scripts/<pid>`, for how a script has ended. See _tensorshare_ending.py.
 - `remarks`, for all else that the hook notices.
 
 Every way into the hook is wrapped in `harmless`, so that no error of ours reaches the script.
@@ -24,11 +25,13 @@ from importlib.util import find_spec
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
     from . import _tensorshare_cuda as cuda
+    from . import _tensorshare_ending as ending
     from . import _tensorshare_iterations as iterations
     from . import _tensorshare_remarks as remarks
     from . import _tensorshare_totals as totals
 else:
     import _tensorshare_cuda as cuda
+    import _tensorshare_ending as ending
     import _tensorshare_iterations as iterations
     import _tensorshare_remarks as remarks
     import _tensorshare_totals as totals
@@ -305,16 +308,22 @@ def _count_replay(calls: Any) -> None:
 
 
 def leave(mark: str = AT_CHECKPOINT) -> None:
-    """Have the keeper end the whole job, by making the file `mark` in its folder. This never returns.
+    """Have the keeper end the whole job, by making the file `mark` in its folder.
 
-    If only this process exited, the rest of a shell command would go on.
+    If only this process exited, the rest of a shell command would go on. The call returns only if the mark is
+    taken away, as when the job has lost its keeper and could not be started again.
     """
     _publish()
+    path, withdrawn = os.path.join(_watcher.folder or "", mark), False
     try:
-        open(os.path.join(_watcher.folder or "", mark), "w").close()
-        time.sleep(60)
+        open(path, "w").close()
+        give_up_at = time.monotonic() + 60
+        while not withdrawn and time.monotonic() < give_up_at:
+            time.sleep(5 * _PAUSE_POLL_S)
+            withdrawn = mark == SAVED and not os.path.exists(path)
     finally:
-        os._exit(1)
+        if not withdrawn:
+            os._exit(1)
 
 
 class _PatchingFinder:
@@ -386,6 +395,7 @@ def install() -> None:
     """Arrange for torch and progress bars to be watched once imported. Outside a job this does nothing."""
     if _watcher.folder is None:
         return
+    remarks.harmless(ending.install)(_watcher.folder)
     if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
         _install_yielder(_watcher.folder)
     changes: dict[str, Any] = {

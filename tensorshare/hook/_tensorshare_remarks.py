@@ -19,15 +19,21 @@ VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose card
 NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
 UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
 FAULT = "fault"  # The text is an error in the hook.
+NOTE = "note"  # The text is for the report, in which it follows the job's name.
 _MOST_REMARKS = 32  # One process makes no more remarks than this.
 
 _folder = os.environ.get(FOLDER_VARIABLE)
 _made: set[str] = set()
 
 
+def line_of(kind: str, text: str) -> str:
+    """Return a remark as a line of the file."""
+    return kind + " " + " ".join(text.split())[:400] + "\n"
+
+
 def remark(kind: str, text: str = "") -> None:
     """Add a line to the job's remarks, unless this process has added it before."""
-    line = kind + " " + " ".join(text.split())[:300] + "\n"
+    line = line_of(kind, text)
     if _folder is None or line in _made or len(_made) >= _MOST_REMARKS:
         return
     _made.add(line)

@@ -14,7 +14,7 @@ from tensorshare.core.files import try_lock
 from tensorshare.core.records import Status
 from tensorshare.runtime import control, heartbeat
 from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.process import JobProcess, condition_of
+from tensorshare.runtime.devices.process import JobProcess, condition_of, end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.store.database import PATIENCE_S
 
@@ -137,4 +137,5 @@ def _record(store: Store, ended: Sequence[tuple[JobRow, Status]]) -> None:
             store.set_status(row.id, status)
             store.add_event(row.id, time.time(), "ended", status.state)
     for row, status in ended:
-        JobFolder.of(store.folder, row.id).close(done=status.state == "done")
+        end_parked(folder := JobFolder.of(store.folder, row.id))
+        folder.close(done=status.state == "done")

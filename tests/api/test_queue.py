@@ -28,7 +28,7 @@ def test_priority_goes_first_across_runs_and_added_jobs_join_a_run_that_is_going
     assert run.cancel("first") == ["first"]
     assert order(run.wait()) == ["first", "high", "plain", "low"]
     other.wait()
-    began = {path.parent.name: path.stat().st_mtime_ns for path in lab.path.glob("jobs/*/began")}
+    began = {path.parent.name: path.stat().st_mtime_ns for path in lab.path.glob("jobs/*/device")}
     assert sorted(began, key=began.get) == ["1", "4", "5", "3", "2"]
     assert not list(lab.path.glob("jobs/*/launch.json"))
 

@@ -11,7 +11,7 @@ from helpers import TESTS, alive, drawn, profile, python, rows, supervisor_of, u
 
 import tensorshare as ts
 from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.process import marked_processes
+from tensorshare.runtime.devices.orphans import marked_processes
 from tensorshare.runtime.store import Store
 
 CORES = sorted(os.sched_getaffinity(0))

@@ -75,15 +75,6 @@ def test_a_new_supervisor_learns_exit_codes_and_starts_nothing_twice(open_lab, t
     assert len(tally.read_text().split()) == 3
 
 
-def test_a_job_whose_keeper_is_killed_keeps_its_slot_until_it_ends(lab):
-    run = lab.run([stepper("orphan"), stepper("next", 1)], "dedicated")
-    process_of(run, "orphan").parent().kill()
-    frame = rows(run.wait())
-    assert frame.steps_done.orphan == 100
-    assert frame.wait_s["next"] > 2
-    assert "exit code is unknown" in frame.error.orphan
-
-
 def test_a_supervisor_that_cannot_start_is_an_error_and_loses_no_job(lab, tmp_path, monkeypatch):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken" / "rustworkx.py").write_text("raise ImportError('a broken install')")

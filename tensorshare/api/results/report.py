@@ -190,8 +190,7 @@ class Report(Table):
                 | {"steps": entry.expected_steps, "left_s": entry.left_s, "attempt": entry.attempt}
                 | {"left_error_s": entry.left_error_s, **entry.times()}
             )
-            if status.note:
-                notes.append(f"{entry.name} {status.note}.")
+            notes += [f"{entry.name} {note}." for note in (status.note, *status.notes) if note]
             if status.doubt:
                 notes.append(f"{entry.name} {status.doubt}.")
             if status.error:

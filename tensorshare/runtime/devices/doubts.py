@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
-from tensorshare.hook._tensorshare_remarks import CARD, FAULT, NCCL, UNCOUNTABLE, VISIBLE
+from tensorshare.hook._tensorshare_remarks import CARD, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.devices import cards, nvml
 from tensorshare.runtime.devices.folder import exists
 
@@ -33,6 +33,7 @@ class Doubts:
         self._on_gpu = all(info.core is None for info in booked)
         self._read_bytes = 0
         self._doubt: Doubt | None = None
+        self._notes: tuple[str, ...] = ()
         self._spins = self._card_known = False
         self._elsewhere: list[cards.Card] | None = None
 
@@ -41,8 +42,9 @@ class Doubts:
         # After an error, the next poll reads the remarks again.
         with suppress(OSError, DeviceError):
             self._read()
-        found = self._doubt or self._spins
-        return sample._replace(doubt=self._doubt, waits_spin=self._spins) if found else sample
+        if not (self._doubt or self._spins or self._notes):
+            return sample
+        return sample._replace(doubt=self._doubt, waits_spin=self._spins, notes=self._notes)
 
     def look_elsewhere(self, pids: Collection[int]) -> None:
         """Ask NVML whether these processes are on another card. That finds jobs that the hook cannot see."""
@@ -68,6 +70,8 @@ class Doubts:
             kind, _, text = line.partition(" ")
             if kind == NCCL:
                 self._spins = True
+            elif kind == NOTE:
+                self._notes += (text,)
             elif kind == CARD:
                 self._card_known = True
                 self._check_uuid(text)

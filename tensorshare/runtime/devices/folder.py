@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tensorshare.core.deferred import Deferred
 from tensorshare.core.files import read_log
 from tensorshare.core.released import pickled_as
+from tensorshare.hook._tensorshare_ending import SCRIPTS
 from tensorshare.hook._tensorshare_hook import (
     AT_CHECKPOINT,
     BESIDE,
@@ -23,7 +24,7 @@ from tensorshare.hook._tensorshare_hook import (
     SAVED,
 )
 from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE, PRODUCTS
-from tensorshare.hook._tensorshare_remarks import REMARKS
+from tensorshare.hook._tensorshare_remarks import NOTE, REMARKS, line_of
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
     import shutil
@@ -33,6 +34,12 @@ if TYPE_CHECKING:  # Keepers import this module, and must stay small.
 else:
     shutil = Deferred("shutil")
 
+QUOTED_LINES = 15  # An error quotes this many of the log's last lines.
+# An error that begins so is no fault of the job's, which may therefore be started again.
+INTERRUPTED = "was interrupted"
+NEVER_BEGAN = f"{INTERRUPTED} before it began: its keeper process was killed"
+# An error that ends so keeps the job from being started again.
+MAY_HAVE_FINISHED = "It may have finished, so it runs again only if you retry it by name"
 _OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.
 _CALL_FILES = "call-*"  # These are a function's pickles. See hook/_tensorshare_call.py.
 # This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
@@ -92,7 +99,7 @@ class JobFolder:
 
     Attributes:
         device: The addresses of the job's devices, written just before the keeper is started.
-        began: A mark that the keeper makes just before it starts the job, so that the job never starts twice.
+        began: The job's `Journal`. It is made just before the command starts, so that it never starts twice.
         at_checkpoint: A mark that the hook makes when a dry run must end so as not to touch a checkpoint.
         leave: A mark that the supervisor makes to request a suspension.
         offer: The file in which a script that uses `Checkpoint` says whether it can be suspended.
@@ -109,12 +116,14 @@ class JobFolder:
         self.log = path / "output.log"
         self.steps = path / "steps"
         self.remarks = path / REMARKS
+        self.scripts = path / SCRIPTS
         self.lock = path / "keeper.lock"
         self.device = path / "device"
         self.began = path / "began"
         self.at_checkpoint = path / AT_CHECKPOINT
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
+        self._launch_draft = path / "launch.new"
         self._control = path / "control"
         self.leave = path / LEAVE
         self.offer = path / OFFER
@@ -185,8 +194,9 @@ class JobFolder:
             out = str(self.out)
             stored["env"] = launch.env | {OUT_VARIABLE: out}
             stored["argv"] = [_OUT_MARK.sub(out.replace("\\", r"\\"), word) for word in launch.argv]
-        self.launch.touch(0o600)
-        self.launch.write_text(json.dumps(stored))
+        self._launch_draft.touch(0o600)
+        self._launch_draft.write_text(json.dumps(stored))
+        self._launch_draft.replace(self.launch)
 
     def clear_last_segment(self) -> None:
         """Delete the files of the job's last segment, before it is started again.
@@ -197,7 +207,8 @@ class JobFolder:
             path.unlink(missing_ok=True)
         for path in (self.beside, self.mps_server, self.remarks, self.products / "raised"):
             path.unlink(missing_ok=True)
-        shutil.rmtree(self.steps, ignore_errors=True)
+        for folder in (self.steps, self.scripts):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def inherit(self, attempt: "JobFolder") -> None:
         """Link an earlier attempt's checkpoints, function and output folder into this prepared folder.
@@ -221,8 +232,7 @@ class JobFolder:
     def close(self, done: bool) -> None:
         """Clean up after a job that has ended. Unless it is `done`, it keeps what a retry needs."""
         self.discard_launch()
-        if self.parked.exists():
-            self.write_control(0.0, 0.0, Stop.NOW)
+        shutil.rmtree(self.scripts, ignore_errors=True)  # An exception's text may hold a secret.
         if done:
             shutil.rmtree(self.checkpoints, ignore_errors=True)
             with suppress(OSError):
@@ -252,6 +262,16 @@ class JobFolder:
     def discard_launch(self) -> None:
         """Delete the launch, and with it any secrets in the job's environment."""
         self.launch.unlink(missing_ok=True)
+        self._launch_draft.unlink(missing_ok=True)
+
+    def remark(self, kind: str, text: str) -> None:
+        """Add a line to the job's remarks, as its hook does, unless the disk is full."""
+        with suppress(OSError), self.remarks.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(line_of(kind, text))
+
+    def note(self, text: str) -> None:
+        """Have the job's report say this, in words that follow the job's name."""
+        self.remark(NOTE, text)
 
     def write_control(self, sleep_until: float, frozen_until: float, stop: Stop, from_step: int = 0) -> None:
         """Tell the hook and the keeper whether to pause or end the job. Times are on the monotonic clock.
@@ -286,29 +306,36 @@ class JobFolder:
 
     def read_exit(self) -> "Exit | None":
         """Return how the job ended or was suspended, or None if its keeper has not recorded that."""
-        from dataclasses import replace
-
-        from tensorshare.core.device import Exit
-
         try:
-            end = Exit(**json.loads(self.exit.read_text()))
+            return self.exit_of(**json.loads(self.exit.read_text()))
         except (FileNotFoundError, json.JSONDecodeError):
             return None
-        if end.suspended:
-            return end
+
+    def exit_of(self, at: float, code: int | None, error: str, suspended: "SuspendMethod") -> "Exit":
+        """Return the exit that these values of `write_exit` stand for."""
+        from tensorshare.core.device import Exit
+
+        if suspended:
+            return Exit(at, code, error, suspended=suspended)
         if self.at_checkpoint.exists():
-            return replace(end, code=0, note="ended just before it would have touched a checkpoint")
-        return replace(
-            end, out_of_memory=bool(end.code and re.search(_OUT_OF_MEMORY, read_log(self.log, 15)))
-        )
+            return Exit(at, 0, note="ended just before it would have touched a checkpoint")
+        unknown = error.endswith(MAY_HAVE_FINISHED)
+        full = bool(code and ran_out_of_memory(read_log(self.log, QUOTED_LINES)))
+        lost = unknown or error.startswith(INTERRUPTED)
+        return Exit(at, code, error, out_of_memory=full, lost=lost, may_have_finished=unknown)
 
     def explain(self, error: str) -> str:
         """Return an error as a sentence, followed by the job's last output if that is safe to quote."""
         # Only a keeper that saw the job end has taken the secrets out of its log.
         if self.read_exit() is None:
             return f"{error}."
-        output = read_log(self.log, 15)
+        output = read_log(self.log, QUOTED_LINES)
         return f"{error}. Last output:\n{output}" if output else f"{error}, with no output."
+
+
+def ran_out_of_memory(text: str) -> bool:
+    """Tell whether some text holds an out-of-memory error."""
+    return bool(re.search(_OUT_OF_MEMORY, text))
 
 
 def exists(path: Path) -> bool:

@@ -22,9 +22,11 @@ from typing import Any
 from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_hook import CONTROL
 from tensorshare.runtime import control
-from tensorshare.runtime.devices import ranks
+from tensorshare.runtime.devices import journal, ranks
 from tensorshare.runtime.devices.booking import Booking
-from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop, exists
+from tensorshare.runtime.devices.command import Command
+from tensorshare.runtime.devices.folder import INTERRUPTED, MAY_HAVE_FINISHED, JobFolder, Launch, Stop, exists
+from tensorshare.runtime.devices.journal import Journal
 from tensorshare.runtime.devices.lifeline import CUT_OFF, Lifeline
 from tensorshare.runtime.devices.mps import may_attach
 from tensorshare.runtime.devices.mps_client import MpsClient
@@ -32,13 +34,14 @@ from tensorshare.runtime.devices.mps_guard import MpsGuard
 from tensorshare.runtime.devices.process_tree import ProcessTree, own_descendants
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.devices.suspending import Suspender, say, suspender
+from tensorshare.runtime.devices.verdict import LINGER_S, Verdict
 
 POLL_S = 0.05
 IDLE_POLL_S = 0.5  # The end of a child, or a nudge from the supervisor, cuts this wait short.
 GRACE_S = 5.0  # A job has this long between SIGTERM and SIGKILL.
-LINGER_S = 1.0  # Helper processes have this long to exit by themselves after the command has ended.
 _PR_SET_CHILD_SUBREAPER = 36
 _LEFT_RUNNING = "the command has ended; ending what it left running"
+_TERMINATED = f"{INTERRUPTED}: its keeper process got SIGTERM, as at a shutdown, and passed that on"
 
 
 class Keeper:
@@ -48,12 +51,16 @@ class Keeper:
 
     Attributes:
         code: The exit code of the first rank that failed, or 0 once all are done, or None until then.
-        ended_at: The monotonic time at which `code` became known.
+        error: What went wrong, if `code` does not say.
+        ended_at: The monotonic time at which the job's work ended.
+        terminated: True if the keeper itself was told to end before the job had.
     """
 
     def __init__(
         self,
         folder: JobFolder,
+        command: Command,
+        verdict: Verdict,
         ranks: list[subprocess.Popen[bytes]],
         suspender: Suspender,
         mps: MpsClient | None,
@@ -62,14 +69,33 @@ class Keeper:
     ) -> None:
         self._suspender, self._mps, self._guard, self._lifeline = suspender, mps, guard, lifeline
         self._ranks, self._control = {rank.pid: rank for rank in ranks}, folder.open_control()
+        self._folder, self._journal, self._command, self._verdict = folder, Journal(folder), command, verdict
         self.code: int | None = None
+        self.error, self.terminated = "", False
         self._stop, self._at_checkpoint = Stop.NO, folder.at_checkpoint
         self.ended_at = 0.0
         self.cut_off = False  # True if the job was ended because it may start on another machine.
         signal.signal(signal.SIGTERM, self._on_terminate)
 
     def _on_terminate(self, *_: object) -> None:
+        self.terminated = self.terminated or (not self._stop and not self._has_ended())
         self._stop = Stop.GENTLY
+        self._journal.add(journal.STOPPED)
+        os.kill(os.getpid(), signal.SIGURG)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the keeper has ended the job, rather than seen it end."""
+        return bool(self._stop)
+
+    def _has_ended(self) -> bool:
+        return self.code is not None and not (self.code == 0 and self._in_background)
+
+    @functools.cached_property
+    def _in_background(self) -> bool:
+        """Whether the command's work goes on after it has ended, as that of `python train.py &` does."""
+        started = self._command.background()
+        return bool(started) and all(started)
 
     def watch(self) -> None:
         """Follow the control file until the command ends or is to be stopped."""
@@ -77,7 +103,7 @@ class Keeper:
         wakers = {signal.SIGCHLD, signal.SIGURG}
         # The signals are blocked only now, or the job would inherit the mask.
         signal.pthread_sigmask(signal.SIG_BLOCK, wakers)
-        while self._reap() and self.code is None and not self._stop:
+        while self._reap() and not self._has_ended() and not self._stop:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
             self.cut_off = self._lifeline is not None and self._lifeline.is_cut()
             self._stop = (
@@ -94,9 +120,16 @@ class Keeper:
                 signal.sigtimedwait(wakers, POLL_S if self._suspender.under_way else IDLE_POLL_S)
 
     def clear(self) -> None:
-        """End everything that the job started."""
-        if not self._stop and not self._gone_within(LINGER_S):
-            say("a rank has failed; ending the others" if self._ranks else _LEFT_RUNNING)
+        """Judge how the job has ended, and end everything that it started."""
+        if self.code == 0 and self._in_background:
+            self.ended_at = time.monotonic()
+        if self._stop:
+            self._journal.add(journal.STOPPED)
+        else:
+            if not self._gone_within(LINGER_S):
+                say("a rank has failed; ending the others" if self._ranks else _LEFT_RUNNING)
+            self.code, self.error = self._verdict.of(self.code)
+            self._journal.add(journal.JUDGED, self.code, self.error)
         if self._stop != Stop.NOW:
             self._end_by(signal.SIGTERM, signal.SIGCONT)
             self._gone_within(GRACE_S)
@@ -123,14 +156,20 @@ class Keeper:
     def _reap(self) -> bool:
         """Collect the children that have exited, and tell whether any process remains."""
         try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if rank := self._ranks.pop(child[0], None):
-                    rank.returncode = os.waitstatus_to_exitcode(child[1])
-                    if self.code is None and (rank.returncode or not self._ranks):
-                        self.code, self.ended_at = rank.returncode, time.monotonic()
+            while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                self._on_exit(child.si_pid, child.si_status * (1 if child.si_code == os.CLD_EXITED else -1))
+                os.waitpid(child.si_pid, 0)
         except ChildProcessError:
             return False
         return True
+
+    def _on_exit(self, pid: int, code: int) -> None:
+        if (rank := self._ranks.pop(pid, None)) or exists(self._folder.scripts / str(pid)):
+            self._journal.add(journal.ENDED, pid, code)
+        if rank:
+            rank.returncode = code
+            if not self.ended_at and (code or not self._ranks or self._verdict.hidden_failure()):
+                self.code, self.ended_at = code, time.monotonic()
 
     def _signal(self, *signals: int) -> None:
         # Processes are found by descent, not by group, since torchrun gives each rank a session of its own.
@@ -156,12 +195,12 @@ def main(path: str, setup_json: str) -> None:
         os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
     mps = None
     try:
-        folder.began.touch(exist_ok=False)
+        if exists(folder.began):
+            raise OSError("it has been started already")
         if setup["lifeline"]:
             folder.lock.write_text(str(os.getpid()))
         launch = folder.read_launch()
-        if not launch.keep:
-            folder.discard_launch()
+        verdict = Verdict(folder, command := Command(launch.argv, launch.cwd))
         if setup["mps_pct"]:
             mps = MpsClient(folder, setup["address"])
             # The daemon sees one GPU, so that is its clients' number 0.
@@ -174,23 +213,17 @@ def main(path: str, setup_json: str) -> None:
         lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # The first device's booking is inherited.
-        started = _start(launch, setup, job_suspender.environment())
+        started = _start(folder, launch, command.watched(), setup, job_suspender.environment())
     except (OSError, ValueError, subprocess.SubprocessError, DeviceError) as error:
         # Some ranks may have started.
         for process in ProcessTree().refresh().children(os.getpid()) if setup["seat"] else ():
             process.send_signal(signal.SIGKILL)
         folder.write_exit(time.monotonic(), None, f"could not start: {error}")
     else:
-        keeper = Keeper(folder, started, job_suspender, mps, guard, lifeline)
+        keeper = Keeper(folder, command, verdict, started, job_suspender, mps, guard, lifeline)
         keeper.watch()
         keeper.clear()
-        with contextlib.suppress(OSError):
-            scrub(folder.log, secrets_in(launch.env))
-        try:
-            fault = CUT_OFF if keeper.cut_off and keeper.code != 0 else ""
-            folder.write_exit(keeper.ended_at, None if fault else keeper.code, fault, job_suspender.finish())
-        except OSError as error:
-            folder.write_exit(keeper.ended_at, None, f"was saved, but could not be queued again: {error}")
+        _record_exit(folder, launch, keeper, verdict, job_suspender)
     if mps:
         mps.leave()
     lab = folder.path.parents[1]
@@ -200,7 +233,37 @@ def main(path: str, setup_json: str) -> None:
         control.ensure_running(lab)
 
 
-def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[subprocess.Popen[bytes]]:
+def _record_exit(folder: JobFolder, launch: Launch, keeper: Keeper, verdict: Verdict, how: Suspender) -> None:
+    code, error, method = keeper.code, keeper.error, None
+    try:
+        method = how.finish()
+    except OSError as fault:
+        code, error = None, f"was saved, but could not be queued again: {fault}"
+    if keeper.cut_off and code != 0:
+        code, error = None, CUT_OFF
+    elif keeper.terminated and not method:
+        # A script may catch the signal, save, and exit with 0. It may also have been about to finish.
+        unknown = code == 0 and launch.suspend != "SIGTERM"
+        code, error = None, f"{_TERMINATED}. {MAY_HAVE_FINISHED}" if unknown else _TERMINATED
+    if code != 0 and not (method or keeper.stopped):
+        verdict.quote_errors()
+    with contextlib.suppress(OSError):
+        scrub(folder.log, secrets_in(launch.env))
+    folder.write_exit(keeper.ended_at, code, error, method or "")
+
+
+def _enter(folder: JobFolder, launch: Launch, cores: list[int]) -> None:
+    """Prepare a rank's process, which calls this between its fork and its command."""
+    Journal(folder).begin(launch.argv, launch.cwd)
+    if not launch.keep:
+        folder.discard_launch()
+    if cores:
+        os.sched_setaffinity(0, cores)
+
+
+def _start(
+    folder: JobFolder, launch: Launch, argv: list[str], setup: dict[str, Any], more: dict[str, str]
+) -> list[subprocess.Popen[bytes]]:
     core, env = setup["core"], setup["defaults"] | launch.env | setup["overrides"] | more
     # A device has a default order only if its index is unambiguous. An MPS daemon renumbers the cards.
     unambiguous = setup["defaults"].get("CUDA_DEVICE_ORDER") == env.get("CUDA_DEVICE_ORDER", "")
@@ -212,12 +275,13 @@ def _start(launch: Launch, setup: dict[str, Any], more: dict[str, str]) -> list[
         parts = ranks.processes(setup["seat"], launch.spawns, as_number)
     return [
         subprocess.Popen(
-            launch.argv,
+            argv,
             cwd=launch.cwd,
             env=env | own,
             stdin=_stdin_file(launch.stdin) if launch.stdin else None,
-            process_group=0,
-            preexec_fn=functools.partial(os.sched_setaffinity, 0, cores) if cores else None,
+            # In the keeper's session, a job that is stopped would get SIGHUP if the keeper were killed.
+            start_new_session=True,
+            preexec_fn=functools.partial(_enter, folder, launch, cores),
         )
         for own, cores in parts
     ]

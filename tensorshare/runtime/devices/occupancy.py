@@ -12,7 +12,7 @@ from tensorshare.core.records import DeviceInfo, JobOnDevice, Occupancy
 from tensorshare.runtime.devices.discovery import open_device
 from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.devices.host import host_free_mib
-from tensorshare.runtime.devices.process import marked_processes
+from tensorshare.runtime.devices.orphans import marked_processes
 
 
 def read(

@@ -7,9 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Literal
 
 import psutil
@@ -18,10 +16,11 @@ from tensorshare.core.device import Exit, JobSample, RankAssignment
 from tensorshare.core.files import hold_lock, try_lock
 from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.devices import ranks
-from tensorshare.runtime.devices.folder import JobFolder, Stop, exists
-from tensorshare.runtime.devices.lifeline import CUT_OFF
-from tensorshare.runtime.devices.mps_guard import MpsGuard, never_frozen
+from tensorshare.runtime.devices import journal, ranks
+from tensorshare.runtime.devices.folder import NEVER_BEGAN, JobFolder, Stop, exists
+from tensorshare.runtime.devices.journal import Journal
+from tensorshare.runtime.devices.mps_guard import never_frozen
+from tensorshare.runtime.devices.orphans import Orphans, marked_processes
 from tensorshare.runtime.devices.process_tree import Process, ProcessTree
 from tensorshare.runtime.devices.reports import StepReports
 from tensorshare.runtime.devices.service_link import ServiceLink
@@ -30,7 +29,7 @@ from tensorshare.runtime.environment import helper_environment
 LEASE_S = 2.0  # A pause outlives the supervisor by this long.
 PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
 SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
-_LOST = "lost its keeper process (it was killed), so its exit code is unknown"
+_SENT_BY_HAND = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
 
@@ -56,8 +55,7 @@ class JobProcess:
         self._sample = JobSample()
         self._failure: Exit | None = None
         self._suspend_asked_at = math.inf
-        self._ending: threading.Thread | None = None  # This ends the job if its keeper has died.
-        self._unleased = False  # True once the job has been found on a cluster with no keeper.
+        self._orphans: Orphans | None = None  # This is set once the job's keeper has died.
         self._processes: dict[Process, psutil.Process] = {}
 
     def start(
@@ -80,7 +78,7 @@ class JobProcess:
             lifeline: On a cluster, the id of the process without which the job must end.
         """
         folder = self._folder
-        if folder.parked.exists() and _keeper_alive(folder):
+        if folder.parked.exists():  # If its keeper has died, the next poll ends it.
             folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
             folder.leave.unlink(missing_ok=True)
             return
@@ -95,10 +93,9 @@ class JobProcess:
             "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
         }
         try:
-            if folder.parked.exists():
-                raise OSError("its processes were killed while it was suspended")
             folder.clear_last_segment()
             folder.steps.mkdir(exist_ok=True)
+            folder.scripts.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
             mps_pct = (service.prepare(folder) if service else None) or (100 if info.mps else None)
@@ -164,7 +161,7 @@ class JobProcess:
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
         # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
         among_ranks = (self.assignment or sample.ranks) and not self._stop
-        self._frozen = awake and overdue and not among_ranks and not never_frozen(self._folder)
+        self._frozen = awake and overdue and not (among_ranks or self._orphans or never_frozen(self._folder))
         stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # If the write fails, the lease lapses and the job runs on.
@@ -203,6 +200,8 @@ class JobProcess:
 
     def _suspend_method(self, now: float, offer: Mapping[str, object]) -> SuspendMethod:
         folder = self._folder
+        if self._orphans:
+            return ""
         if now > self._suspend_asked_at + SUSPEND_WITHIN_S or (
             self._suspend_asked_at <= now and not folder.leave.exists()
         ):
@@ -240,24 +239,15 @@ class JobProcess:
         if _keeper_alive(self._folder):
             return None
         if end := self._folder.read_exit():
-            return replace(end, lost=end.error == CUT_OFF)
-        # The keeper died first. Let the job run on, and keep its slot until it is gone.
-        orphans = self._marked()
-        # On a cluster it must end instead, since nothing would end it if its machine were cut off.
-        self._unleased = self._unleased or bool(orphans and _detached_keeper(self._folder))
-        if not (self._stop or self._unleased):
-            _signal(orphans, signal.SIGCONT)
-        elif orphans and not (self._ending and self._ending.is_alive()):
-            self._ending = threading.Thread(target=self._end_orphans)
-            self._ending.start()
-        return None if orphans else Exit(now, None, _LOST, lost=self._unleased)
-
-    def _end_orphans(self) -> None:
-        """End the job in its dead keeper's place. Under MPS that can take seconds, too long for a poll."""
-        guard = MpsGuard(self._folder, lambda: [Process.of(each.pid) for each in self._marked()], {})
-        with guard.between_steps():
-            guard.terminate()
-            _signal(self._marked(), signal.SIGKILL)
+            return end
+        if self.watching:  # The job's first device stands in for the keeper, and tells how the job ended.
+            return None if self._marked() else Exit(now, 0)
+        if not exists(self._folder.began):
+            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
+                return Exit(now, None, NEVER_BEGAN, lost=True)
+            return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
+        self._orphans = self._orphans or Orphans(self._folder, not _detached_keeper(self._folder))
+        return self._orphans.poll(now, bool(self._stop))
 
     def processes(self, tree: ProcessTree) -> list[psutil.Process]:
         """List the job's processes: its keeper's descendants, or else those marked by their environment."""
@@ -273,21 +263,26 @@ class JobProcess:
         return marked_processes([self._folder])[0]
 
 
-def _signal(processes: Sequence[psutil.Process], number: int) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
+def end_parked(folder: JobFolder) -> None:
+    """End a job that is suspended in memory, if it is, through its keeper or else in that one's place."""
+    if folder.parked.exists():
+        folder.write_control(0.0, 0.0, Stop.NOW)
+        if not _keeper_alive(folder):
+            Orphans(folder, may_run_on=False).kill()
 
 
 def condition_of(folder: JobFolder) -> JobCondition:
     """Return the condition of a job that an earlier supervisor set out to start.
 
-    A "traceable" job is still running or has a recorded exit. A "vanished" one has left neither a process nor
-    an exit, and cannot be started afresh.
+    A "traceable" job is still running, or has ended in a way that its folder may tell. A "vanished" one has
+    left no exit, as when the machine restarted under it, and cannot be started afresh.
     """
     if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
         return "suspended"
     if _keeper_alive(folder) or folder.read_exit() or marked_processes([folder])[0]:
+        return "traceable"
+    record = Journal(folder)
+    if record.same_boot or (0 in record.rank_codes() and not record.read(journal.STOPPED)):
         return "traceable"
     return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
 
@@ -311,14 +306,3 @@ def _keeper_alive(folder: JobFolder) -> bool:
     if (lock := try_lock(folder.lock)) is not None:
         os.close(lock)
     return lock is None
-
-
-def marked_processes(folders: Sequence[JobFolder]) -> list[list[psutil.Process]]:
-    """Find each job's processes by their environment, which works where the keeper is not our child."""
-    marks = [
-        (process, f"{folder}/")
-        for process in (psutil.process_iter(["environ"]) if folders else ())
-        if (folder := (process.info["environ"] or {}).get(FOLDER_VARIABLE))
-    ]
-    # The jobs that a meter times have their folders within its own.
-    return [[p for p, mark in marks if mark.startswith(f"{folder.path}/")] for folder in folders]

@@ -12,6 +12,7 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
 from tensorshare.runtime.devices.cuda_checkpoint import CudaCheckpoint
 from tensorshare.runtime.devices.folder import JobFolder, Launch, exists
+from tensorshare.runtime.devices.journal import SIGNALLED, Journal
 from tensorshare.runtime.devices.mps_guard import MpsGuard, ordered_stop
 from tensorshare.runtime.devices.process_tree import Process, ProcessTree, own_descendants
 
@@ -62,7 +63,7 @@ class Suspender:
 
     def __init__(self, folder: JobFolder, launch: Launch) -> None:
         self._folder, self._launch = folder, launch
-        self.under_way = False
+        self.under_way = self._prepared = False
         self._tree = ProcessTree()
 
     def environment(self) -> dict[str, str]:
@@ -71,8 +72,18 @@ class Suspender:
 
     def ready_to_end(self) -> bool:
         """Advance any suspension, and tell whether to end the job now. The keeper calls this at each turn."""
-        self.under_way = exists(self._folder.leave)
-        return exists(self._folder.saved)
+        self.under_way, saved = exists(self._folder.leave), exists(self._folder.saved)
+        # The next launch is written early, so that the job is not lost if the keeper is killed meanwhile.
+        if self._prepared != (self.under_way or saved):
+            self._prepared = not self._prepared
+            with contextlib.suppress(OSError):  # The disk may be full.
+                if self._prepared:
+                    self._write_next_launch()
+                elif self._launch.keep:
+                    self._folder.write_launch(self._launch)
+                else:
+                    self._folder.discard_launch()
+        return saved
 
     def finish(self) -> "SuspendMethod":
         """Return the method by which the job was suspended, or "", once all of its processes are gone.
@@ -80,10 +91,13 @@ class Suspender:
         After a suspension, this also writes the launch for the job's next start.
         """
         if suspend_method := self._suspended_by():
-            env = self._launch.env
-            restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
-            self._folder.write_launch(self._launch.replace(env=env | {RESTARTS_VARIABLE: restarts}))
+            self._write_next_launch()
         return suspend_method
+
+    def _write_next_launch(self) -> None:
+        env = self._launch.env
+        restarts = str(int(env.get(RESTARTS_VARIABLE, 0)) + 1)
+        self._folder.write_launch(self._launch.replace(env=env | {RESTARTS_VARIABLE: restarts}))
 
     def _suspended_by(self) -> "SuspendMethod":
         # A job that was killed while it saved for a suspension goes on from the checkpoint before.
@@ -154,7 +168,9 @@ class BySignal(Suspender):
             is_parent = not set(targets).isdisjoint(self._tree.descendants(process.pid))
             if is_parent and process not in targets and self._guard.can_freeze(process):
                 process.send_signal(signal.SIGSTOP)
-        self._signalled += [process for process in targets if process.send_signal(self._signal)]
+        for process in filter(Process.is_alive, targets):
+            Journal(self._folder).add(SIGNALLED, *process)
+            self._signalled += [process] * process.send_signal(self._signal)
         if not self._signalled:
             self._folder.leave.unlink(missing_ok=True)
 

@@ -11,13 +11,12 @@ from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.orphans import VANISHED
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.codec import decode_tracker
 from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.inventory import Inventory
 from tensorshare.scheduling.scheduler import Scheduler
-
-_VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
 
 
 class Intake:
@@ -170,7 +169,7 @@ class Intake:
                 state="interrupted",
                 device=addresses[0],
                 others=tuple(addresses[1:]),
-                error=_VANISHED,
+                error=VANISHED,
             )
             return [Event(now, row.id, "ended", status.state, status)]
         elif after := row.options.get("after"):

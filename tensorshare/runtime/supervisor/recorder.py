@@ -12,7 +12,8 @@ from tensorshare.core.lengths import WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.devices.folder import NEVER_BEGAN, JobFolder, Launch
+from tensorshare.runtime.devices.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
 from tensorshare.scheduling.engine.tracker import Tracker
@@ -69,7 +70,8 @@ class Recorder:
         self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
         self._intake.inventory.unrecorded.clear()
         for row, retried in ended:
-            JobFolder.of(self._store.folder, row.id).close(done=retried or row.status.state == "done")
+            end_parked(folder := JobFolder.of(self._store.folder, row.id))
+            folder.close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
             self._strangers.pop(row.id, None)
             if retried or (row.id in self._engine.fail_fast and row.status.state == "failed"):
@@ -144,9 +146,8 @@ class Recorder:
 
     def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
         """Queue another attempt of an ended job if one is due, and return whether that was done."""
-        # The launch file is kept only for a job that may restart.
         launch = folder.read_launch() if folder.launch.exists() else self._strangers.get(row.id)
-        options = _next_attempt(row, folder.launch.exists(), row.id in self._strangers)
+        options = _next_attempt(row, bool(launch and launch.keep), row.id in self._strangers)
         if options is None or launch is None:
             return False
         number = self._store.add_attempt(row.id, at, options)
@@ -162,11 +163,14 @@ def _next_attempt(row: JobRow, may_restart: bool, stranger: bool) -> Mapping[str
     """Return the options of a job's next attempt, or None if it gets none.
 
     An ending that was not the job's own fault uses up none of its retries. A stranger that found too little
-    memory beside others for its first step runs again alone, even if it may not otherwise restart.
+    memory beside others for its first step runs again alone, even if it may not otherwise restart. So does
+    a job that never began. One that may have finished never does.
     """
     status, options = row.status, row.options
-    if row.cancel or status.device is None:
+    if row.cancel or status.device is None or status.may_have_finished:
         return None
+    if status.error.startswith(NEVER_BEGAN):
+        return options
     if stranger and status.crowded_out and not status.steps_done:
         return {**options, "alone": True}
     if not may_restart:

@@ -19,6 +19,7 @@ from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
 
 UNTIMED_STARTUP_S = 10.0  # This start-up time is assumed of a job that has shown no step.
 MOST_SEGMENTS = 100  # Only this many of the latest segments are kept for each worker.
+MOST_NOTES = 8
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Tracker:
         corun_unusable: True if its pace says nothing of that pair, as beside a service or a third job.
         doubt: Why its measurements cannot be trusted. It then takes no new partner, and teaches nothing.
         note: What its user should know of how it ran.
+        notes: More of the same, which its devices have reported.
         company: Its partners' workloads in sorted order, while it is being timed in a group of three or more.
         company_reported: The steps and the seconds in that group that have been recorded already.
     """
@@ -98,6 +100,7 @@ class Tracker:
     doubt: Doubt | None = None
     service: ServiceMonitor | None = None
     note: str = ""
+    notes: tuple[str, ...] = ()
     # The rest is not stored, and starts afresh in a new supervisor.
     sample: JobSample = field(default_factory=JobSample)
     corun_reported_s: float = 0.0
@@ -177,6 +180,8 @@ class Tracker:
         self.segment_s += passed_s
         if sample.doubt and sample.doubt != self.doubt:
             self.doubt, self.task = sample.doubt, replace(self.task, alone=True)
+        if sample.notes:
+            self.notes = tuple(dict.fromkeys((*self.notes, *sample.notes)))[-MOST_NOTES:]
         if self.ledger.first_step_at is None:
             self._book_startup(sample, until, passed_s)
         if sample.standing_still and sample.first_step_at is None and not self.history.suspensions:
@@ -391,6 +396,8 @@ class Tracker:
             stepless_s=self.ledger.done_s - self.ledger.stepped_s,
             resumed=self.resumed,
             ended_short=self.ended_short,
+            notes=self.notes,
+            may_have_finished=bool(end and end.may_have_finished and not self.stopped_as),
         )
 
     def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:

@@ -1,0 +1,155 @@
+"""A job outlives its keeper, ends with its true outcome, and is never repeated if it may have finished."""
+
+import sys
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from helpers import alive, process_of, rows, stepper, supervisor_of, until
+
+import tensorshare as ts
+from tensorshare.core.queue import Task
+from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.devices.launch import prepare
+
+WAITS = "echo pid $$; echo launched >>tally; until [ -e go ]; do sleep 0.05; done"
+SAVES = """import os, signal, sys, time, tensorshare as ts
+def save(*_):
+    print("saving")
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    sys.exit()
+signal.signal(signal.SIGUSR1, save)
+print("pid", os.getpid())
+while os.environ["TENSORSHARE_RESTARTS"] == "0":
+    ts.step(), time.sleep(0.02)"""
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def kill(*processes):
+    for process in processes:
+        process.kill()
+    until(lambda: not any(map(alive, processes)))
+
+
+def test_a_job_that_is_stopped_by_signal_goes_on_and_keeps_its_slot(lab, tmp_path):
+    def policy(view):
+        [device] = view.devices
+        if not device.jobs:
+            return {job.id: ts.Placement(device.address) for job in list(view.waiting)[:1]}
+        return {
+            job.task.id: ts.Placement(device.address, (tmp_path / "pause").exists()) for job in device.jobs
+        }
+
+    run = lab.run([stepper("orphan", 50, start_up=1), stepper("next", 1)], policy)
+    job = process_of(run, "orphan")
+    (tmp_path / "pause").touch()
+    until(lambda: job.status() == psutil.STATUS_STOPPED)
+    kill(job.parent())
+    until(lambda: job.status() != psutil.STATUS_STOPPED)
+    (tmp_path / "pause").unlink()
+    frame = rows(run.wait())
+    assert frame.loc["orphan", ["state", "exit_code", "steps_done"]].tolist() == ["done", 0, 50]
+    assert frame.launch_s["next"] >= frame.end_s.orphan - 0.01
+
+
+def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
+    script = f"import os, sys; print('pid', os.getpid()); os.system({WAITS[13:]!r}); sys.exit(%d)"
+    commands = {
+        "done": [sys.executable, "-c", script % 0],
+        "crashes": [sys.executable, "-c", script % 3],
+        "piped": f"{WAITS}; false | cat",
+        "unknown": WAITS,
+    }
+    jobs = [ts.Job(command, name, retries=1) for name, command in commands.items()]
+    run = open_lab(max_jobs_per_device=4).run(
+        jobs, lambda view: {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
+    )
+    kill(*(process_of(run, name).parent() for name in commands))
+    (tmp_path / "go").touch()
+    frame = rows(run.wait()).loc[list(commands)]
+    assert frame.state.tolist() == ["done", "failed", "failed", "interrupted"]
+    assert frame.attempt.tolist() == [1, 2, 2, 1]
+    assert len((tmp_path / "tally").read_text().split()) == 6
+    assert "exit code is unknown. It may have finished" in frame.error.unknown
+    assert sorted(run.retry()) == ["crashes", "piped"]
+    assert run.retry("unknown") == ["unknown"]
+
+
+@pytest.mark.parametrize(("python", "state"), [(True, "done"), (False, "interrupted")])
+def test_a_job_that_ends_with_neither_keeper_nor_supervisor_is_not_repeated(lab, tmp_path, python, state):
+    given = stepper("job", 1, until="go", tally="tally") if python else ts.Job(WAITS, "job")
+    run = lab.run(replace(given, retries=1))
+    job = process_of(run, "job")
+    kill(supervisor_of(lab), job.parent())
+    (tmp_path / "go").touch()
+    until(lambda: not alive(job))
+    assert rows(run.wait()).state.job == state
+    assert (tmp_path / "tally").read_text() == "launched\n"
+
+
+def test_a_restartable_job_starts_again_after_a_reboot_whatever_its_language(lab, tmp_path):
+    run = lab.run(ts.Job(WAITS, "job", restartable=True))
+    job, journal = process_of(run, "job"), JobFolder.of(lab.path, 1).began
+    kill(supervisor_of(lab), job.parent(), job)
+    journal.write_text(journal.read_text().replace('command ["', 'command ["before the reboot '))
+    (tmp_path / "go").touch()
+    assert rows(run.wait()).loc["job", ["state", "attempt"]].tolist() == ["done", 2]
+
+
+def test_a_job_that_exits_with_0_on_its_keepers_sigterm_is_not_done(lab):
+    run = lab.run(
+        [ts.Job(f"trap 'exit 0' TERM; {WAITS}", "saves", retries=1), ts.Job(WAITS, "dies")], "blind"
+    )
+    for name in ("saves", "dies"):
+        process_of(run, name).parent().terminate()
+    frame = rows(run.wait())
+    assert (frame.state.tolist(), frame.attempt.saves) == (["interrupted"] * 2, 1)
+    assert ["may have finished" in error for error in frame.error] == [True, False]
+
+
+def test_a_job_whose_keeper_is_killed_before_it_begins_is_started_after_all(lab, tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()  # Of all that this lab starts, only a keeper imports ctypes under -S.
+    (tmp_path / "site" / "ctypes.py").write_text(
+        "import os, sys\n"
+        "if sys.flags.no_site:\n"
+        "    os.remove(__file__), os.kill(os.getpid(), 9)\n"
+        "raise ImportError"
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    frame = rows(lab.run(ts.Job("echo launched >>tally", "job")).wait())
+    assert frame.loc["job", ["state", "attempt"]].tolist() == ["done", 2]
+    assert (tmp_path / "tally").read_text() == "launched\n"
+
+
+def test_a_suspension_that_is_under_way_is_completed(lab, tmp_path):
+    (tmp_path / "saves.py").write_text(SAVES)
+    run = lab.run(ts.Job(f"{sys.executable} saves.py && echo evaluated >>tally", "job", suspend="SIGUSR1"))
+    keeper = process_of(run, "job").parent().parent()
+    until(lambda: rows(run).suspends_by.job == "signal")
+    JobFolder.of(lab.path, 1).leave.touch()
+    until(lambda: "saving" in run.logs("job"))
+    kill(keeper)
+    time.sleep(0.5)  # The supervisor has time to continue the shell, which it must not.
+    (tmp_path / "go").touch()
+    assert rows(run.wait()).loc["job", ["state", "attempt", "suspensions"]].tolist() == ["done", 1, 1]
+    assert (tmp_path / "tally").read_text() == "evaluated\n"
+
+
+def test_a_job_that_has_saved_goes_on_if_nothing_could_start_it_again(tmp_path):
+    device, folder = CpuDevice(visible_cores()[0], tmp_path), JobFolder.of(tmp_path, 1)
+    folder.prepare(prepare(stepper("job", 1, checkpoint=600, until="go"), dry_run=False))
+    device.start(Task(1, "", "", 1.0, None, (), ""), time.monotonic())
+    until(lambda: folder.read_offer().get("open"))
+    kill(psutil.Process(int(folder.log.read_text().split()[1])).parent())
+    folder.leave.touch()
+    until(folder.saved.exists)
+    (tmp_path / "go").touch()
+    end = until(lambda: device.poll(time.monotonic()).jobs[1].exit)
+    assert (end.code, end.suspended) == (0, "")
