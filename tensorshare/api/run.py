@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tensorshare.api.results import edits
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.api.run_handle import POLL_S
 from tensorshare.api.run_results import ResultMethods
@@ -137,7 +138,7 @@ class Run(SteeringMethods, ResultMethods):
             for job in rows
         ]
         coruns, bottlenecks = self._store.coruns(self.id), self._store.bottlenecks(self.id)
-        holds, notes = self._store.holds(), finisher.notes(self._store, self.id)
+        holds, notes = self._store.holds(), finisher.notes(self._store, self.id) + edits.notes(rows)
         return Report(run.policy, run.devices, entries, coruns, holds, bottlenecks, stall, notes)
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -9,6 +9,7 @@ from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.queue import Task
 from tensorshare.core.records import (
     DeviceInfo,
+    Edit,
     SuspendMethod,
 )
 from tensorshare.core.released import pickled_as
@@ -120,6 +121,7 @@ class JobSample(NamedTuple):
         total_steps: The most that `steps` will reach, if the job's progress bar or framework tells. It may be
             revised, and is None again once the job has gone past it.
         notes: All that its user should know of this segment so far, each in words that follow its name.
+        edits: The path and the time of each file that the job runs, and that changed while it was queued.
     """
 
     steps: int = 0
@@ -141,6 +143,7 @@ class JobSample(NamedTuple):
     waits_spin: bool = False
     total_steps: int | None = None
     notes: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
 
 class DeviceSample(NamedTuple):

@@ -231,6 +231,13 @@ class Timing:
     seconds: float | None  # This is how long the two ran together, or None if the timing was imported.
 
 
+class Edit(NamedTuple):
+    """A file of a job's code or settings, and the Unix time at which it changed while the job was queued."""
+
+    path: str
+    at: float
+
+
 @dataclass(frozen=True)
 class Status:
     """Where a job stands, or how it ended.
@@ -260,6 +267,7 @@ class Status:
         steps: The steps that the job is expected to take: declared, learned, or the total that it shows.
         note: What its user should know of how it ran, in words that follow its name.
         notes: More of the same, from its keeper and its hook.
+        edits: The files that it ran in a later version than it was queued with.
         may_have_finished: True if it was interrupted, but may have done all of its work.
     """
 
@@ -294,6 +302,7 @@ class Status:
     resumed: bool = False
     ended_short: bool = False
     notes: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
     may_have_finished: bool = False
 
     @property

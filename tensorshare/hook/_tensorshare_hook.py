@@ -25,15 +25,19 @@ from importlib.util import find_spec
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
     from . import _tensorshare_cuda as cuda
+    from . import _tensorshare_edits as edits
     from . import _tensorshare_ending as ending
     from . import _tensorshare_iterations as iterations
     from . import _tensorshare_remarks as remarks
+    from . import _tensorshare_stamps as stamps
     from . import _tensorshare_totals as totals
 else:
     import _tensorshare_cuda as cuda
+    import _tensorshare_edits as edits
     import _tensorshare_ending as ending
     import _tensorshare_iterations as iterations
     import _tensorshare_remarks as remarks
+    import _tensorshare_stamps as stamps
     import _tensorshare_totals as totals
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -132,6 +136,7 @@ class _Watcher:
             self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             self.first_at = self.step_at
             self._find_rank()
+            edits.check()
         if self._paused():
             _drain(self.backlog)
             self.publish(True)
@@ -396,6 +401,8 @@ def install() -> None:
     if _watcher.folder is None:
         return
     remarks.harmless(ending.install)(_watcher.folder)
+    atexit.register(edits.check)
+    time.strftime = stamps.Stamper(_watcher.folder)
     if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
         _install_yielder(_watcher.folder)
     changes: dict[str, Any] = {

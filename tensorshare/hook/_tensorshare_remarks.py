@@ -19,6 +19,7 @@ VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose card
 NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
 UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
 FAULT = "fault"  # The text is an error in the hook.
+EDITED = "edited"  # The text is when a file changed while the job was queued, and its path.
 NOTE = "note"  # The text is for the report, in which it follows the job's name.
 _MOST_REMARKS = 32  # One process makes no more remarks than this.
 

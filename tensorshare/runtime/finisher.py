@@ -5,7 +5,6 @@ Any number of these processes may be started for a run. The store lets only one 
 
 import json
 import os
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -13,11 +12,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log, try_lock
 from tensorshare.core.job import Job, Word
 from tensorshare.core.records import State
+from tensorshare.runtime.devices.inheritance import own_settings, take_on
 from tensorshare.runtime.devices.launch import prepare, shell
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.environment import helper_environment
@@ -34,12 +35,12 @@ def run_folder(lab: Path, run: int) -> Path:
 
 @dataclass(frozen=True)
 class OnFinish:
-    """A command, with the folder, environment and umask of whoever submitted it."""
+    """A command, with the folder, environment, umask and limits of whoever submitted it."""
 
     argv: list[str]
     cwd: str
     env: dict[str, str] = field(repr=False)
-    umask: int
+    settings: dict[str, Any]
 
     @classmethod
     def of(cls, command: str | Sequence[Word]) -> "OnFinish":
@@ -55,7 +56,7 @@ class OnFinish:
             cause = str(error).removeprefix("Job 'on_finish': ")
             raise InputError(f"on_finish cannot be used: {cause}") from None
         argv = [shell(), "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
-        return cls(argv, str(job.cwd), dict(os.environ), _umask())
+        return cls(argv, str(job.cwd), dict(os.environ), own_settings())
 
     def register(self, store: Store, run: int) -> None:
         """Have the command run when a run ends. Call this in the transaction that stores the run.
@@ -68,14 +69,6 @@ class OnFinish:
             each.mkdir(mode=0o700, exist_ok=True)
         (folder / _COMMAND).touch(0o600)
         (folder / _COMMAND).write_text(json.dumps(asdict(self)))
-
-
-def _umask() -> int:
-    """Return this process's umask. `os.umask` would change it for a moment, for all threads."""
-    with suppress(OSError):
-        if found := re.search(r"^Umask:\s*(\d+)", Path("/proc/self/status").read_text(), re.MULTILINE):
-            return int(found[1], 8)
-    return 0o022
 
 
 class Finishers:
@@ -164,9 +157,14 @@ def _run(folder: Path, about: dict[str, str]) -> str:
         with (folder / _LOG).open("wb") as log:
             env, cwd = command.env | about, command.cwd
             ended = subprocess.run(
-                command.argv, cwd=cwd, env=env, umask=command.umask, stdout=log, stderr=log
+                command.argv,
+                cwd=cwd,
+                env=env,
+                preexec_fn=lambda: take_on(command.settings),
+                stdout=log,
+                stderr=log,
             )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         return f"could not start: {error}"
     with suppress(OSError):
         scrub(folder / _LOG, secrets_in(command.env))

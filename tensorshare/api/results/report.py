@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tensorshare.api.results import groups, services, time_left
+from tensorshare.api.results import edits, groups, services, time_left
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.core.history import History
@@ -46,6 +46,7 @@ _COLUMNS = {
     "suspended_s": "float64",
     "energy_j": "float64",
     "workers": "int64",
+    "edits": "object",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -189,6 +190,7 @@ class Report(Table):
                 | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
                 | {"steps": entry.expected_steps, "left_s": entry.left_s, "attempt": entry.attempt}
                 | {"left_error_s": entry.left_error_s, **entry.times()}
+                | {"edits": [edits.label(*edit) for edit in status.edits]}
             )
             notes += [f"{entry.name} {note}." for note in (status.note, *status.notes) if note]
             if status.doubt:

@@ -7,11 +7,15 @@ import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
+from tensorshare.runtime.devices import sources
+from tensorshare.runtime.devices.command import Command
 from tensorshare.runtime.devices.folder import Launch
+from tensorshare.runtime.devices.inheritance import own_settings
 from tensorshare.runtime.devices.launch import files_of, prepare
 from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
 
@@ -40,6 +44,8 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
         for cwd in {job.cwd for job in batch}
     }
     common = {"python": sys.executable, "dry_run": dry_run, "restarts": 0}
+    # The other settings of a process describe its machine.
+    common["settings"] = {name: value for name, value in own_settings().items() if name == "umask"}
     common["products"] = shared and str(Path(shared, "tensorshare-jobs", secrets.token_hex(6)))
     return [
         Launch(
@@ -50,11 +56,17 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
             # With no shared folder, a checkpoint would stay behind on the job's old machine.
             suspend=job.suspend if shared else "never",
             portable=common
-            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}},
+            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}}
+            | {"sources": {} if dry_run or copies[job.cwd] else _snapshot(job)},
             files=files_of(job),
         )
         for job in batch
     ]
+
+
+def _snapshot(job: Job) -> dict[str, Any]:
+    argv = ["sh", "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
+    return sources.snapshot(Command(argv, str(job.cwd)))
 
 
 def copy_in(node_folder: Path, copy: str) -> Path:
@@ -81,4 +93,5 @@ def unpacked(launch: Launch, node_folder: Path, meeting: Mapping[str, str]) -> L
     if not isinstance(given["cmd"], str):
         given["cmd"] = [here(word) for word in given["cmd"]]
     made = prepare(Job(**given, cwd=cwd, env=launch.env, suspend=launch.suspend), portable["dry_run"])
+    made = made.replace(settings=portable.get("settings"), sources=portable.get("sources"))
     return made.replace(env={**made.env, **meeting, RESTARTS_VARIABLE: str(portable["restarts"])})

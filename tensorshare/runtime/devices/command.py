@@ -18,6 +18,7 @@ _INERT = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?P<comment>(?<![^\s;])#[^\n]*)"""
 _SUBSTITUTION = r"[$<>]\([^()]*\)|`[^`]*`"
 _STATEMENT_END = r"(;|(?<![|&])\n|(?<![&|<>])&(?![&>]))"
 _WORD = r"""'([^']*)'|"([^"]*)"|([^\s;&|<>()='"]+)"""
+_WRAPPER = r"\.(sh|bash|sbatch|slurm)$|^(?!/).*/[\w-]+$"
 _OPENERS = r"[\s({]*(?:(?:do|then|else|time)\s+)*"
 _TRIVIAL = _OPENERS + r"(?:(?:echo|printf|disown|exit|sleep|done|fi)\b.*|\w+=\$!|[)}])?\s*"
 _TRAINS = r"(?<![\w.-])(python[\d.]*|torchrun|accelerate|deepspeed)\s|\.(py|sh)\b"
@@ -117,16 +118,19 @@ class Command:
         """All that shells run: the line, any that it gives to another shell, and the files that it names."""
         inner = re.findall(rf"""\b{_SHELL_NAME}\s+-\w*c\s+(?:'([^']*)'|"([^"]*)")""", self.line)
         texts = [self.line, *map("".join, inner)]
-        for path in self.paths(self.words(self.line) if self.line else self.argv):
-            if path.suffix in (".sh", ".bash", ".sbatch", ".slurm", ""):
-                text = source_of(path).decode(errors="replace")
-                texts += [text] if path.suffix or re.match(rf"#!.*\b{_SHELL_NAME}\b", text) else []
+        for path in self.paths([word for word in self._own_words if re.search(_WRAPPER, word)]):
+            text = source_of(path).decode(errors="replace")
+            texts += [text] if path.suffix or re.match(rf"#!.*\b{_SHELL_NAME}\b", text) else []
         return texts
 
-    @staticmethod
-    def words(text: str) -> list[str]:
-        """Split a shell's text into words, and also at each equals sign."""
-        return list(map("".join, re.findall(_WORD, text)))
+    @property
+    def words(self) -> list[str]:
+        """The words of the command, and of all else that its shells run. An equals sign parts two words."""
+        return self._own_words + [word for text in self.texts[1:] for word in _words(text)]
+
+    @functools.cached_property
+    def _own_words(self) -> list[str]:
+        return _words(self.line) if self.line else [part for word in self.argv for part in word.split("=")]
 
     def paths(self, words: list[str]) -> list[Path]:
         """Return the paths that these words could name, whether or not they exist."""
@@ -145,6 +149,10 @@ def source_of(path: Path) -> bytes:
         if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
             return path.read_bytes()
     return b""
+
+
+def _words(text: str) -> list[str]:
+    return list(map("".join, re.findall(_WORD, text)))
 
 
 def _plain(text: str, substitutions: bool = False) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.records import DeviceInfo
-from tensorshare.hook._tensorshare_remarks import CARD, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
+from tensorshare.core.records import DeviceInfo, Edit
+from tensorshare.hook._tensorshare_remarks import CARD, EDITED, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.devices import cards, nvml
 from tensorshare.runtime.devices.folder import exists
 
@@ -34,6 +34,7 @@ class Doubts:
         self._read_bytes = 0
         self._doubt: Doubt | None = None
         self._notes: tuple[str, ...] = ()
+        self._edits: tuple[Edit, ...] = ()
         self._spins = self._card_known = False
         self._elsewhere: list[cards.Card] | None = None
 
@@ -42,9 +43,11 @@ class Doubts:
         # After an error, the next poll reads the remarks again.
         with suppress(OSError, DeviceError):
             self._read()
-        if not (self._doubt or self._spins or self._notes):
+        if not (self._doubt or self._spins or self._notes or self._edits):
             return sample
-        return sample._replace(doubt=self._doubt, waits_spin=self._spins, notes=self._notes)
+        return sample._replace(
+            doubt=self._doubt, waits_spin=self._spins, notes=self._notes, edits=self._edits
+        )
 
     def look_elsewhere(self, pids: Collection[int]) -> None:
         """Ask NVML whether these processes are on another card. That finds jobs that the hook cannot see."""
@@ -72,6 +75,10 @@ class Doubts:
                 self._spins = True
             elif kind == NOTE:
                 self._notes += (text,)
+            elif kind == EDITED:
+                at, _, path = text.partition(" ")
+                with suppress(ValueError):  # A full disk may have cut a line short.
+                    self._edits += (Edit(path, float(at)),)
             elif kind == CARD:
                 self._card_known = True
                 self._check_uuid(text)

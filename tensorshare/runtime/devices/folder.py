@@ -70,6 +70,8 @@ class Launch:
         portable: More arguments of `Job`, and `dry_run`, from which each machine of a cluster makes a launch
             of its own.
         files: By name, the pickles of a function in Base64. They become files, and are not read back.
+        settings: What the job inherits from its submitter's process. See inheritance.py.
+        sources: The versions of the job's files when it was queued. See sources.py.
     """
 
     def __init__(
@@ -84,10 +86,13 @@ class Launch:
         spawns: bool = False,
         portable: dict[str, Any] | None = None,
         files: dict[str, str] | None = None,
+        settings: dict[str, Any] | None = None,
+        sources: dict[str, Any] | None = None,
     ) -> None:
         self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
         self.device_as_number, self.suspend = device_as_number, suspend
         self.spawns, self.portable, self.files = spawns, portable, files or {}
+        self.settings, self.sources = settings or {}, sources or {}
 
     def replace(self, **changes: Any) -> "Launch":
         """Return a copy that has other values for these attributes."""
@@ -189,7 +194,9 @@ class JobFolder:
 
     def write_launch(self, launch: Launch) -> None:
         """Write the launch to a file that only the user can read, with the job's output folder filled in."""
-        stored = {name: value for name, value in vars(launch).items() if name != "files"}
+        # Empty values are left out, since an earlier release's supervisor cannot read the newer ones.
+        stored = {name: value for name, value in vars(launch).items() if name != "files" and value != {}}
+        stored["env"] = launch.env
         if not launch.portable:
             out = str(self.out)
             stored["env"] = launch.env | {OUT_VARIABLE: out}

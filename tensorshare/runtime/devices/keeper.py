@@ -22,7 +22,7 @@ from typing import Any
 from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_hook import CONTROL
 from tensorshare.runtime import control
-from tensorshare.runtime.devices import journal, ranks
+from tensorshare.runtime.devices import inheritance, journal, ranks, sources
 from tensorshare.runtime.devices.booking import Booking
 from tensorshare.runtime.devices.command import Command
 from tensorshare.runtime.devices.folder import INTERRUPTED, MAY_HAVE_FINISHED, JobFolder, Launch, Stop, exists
@@ -30,7 +30,7 @@ from tensorshare.runtime.devices.journal import Journal
 from tensorshare.runtime.devices.lifeline import CUT_OFF, Lifeline
 from tensorshare.runtime.devices.mps import may_attach
 from tensorshare.runtime.devices.mps_client import MpsClient
-from tensorshare.runtime.devices.mps_guard import MpsGuard
+from tensorshare.runtime.devices.mps_guard import MpsGuard, ordered_stop
 from tensorshare.runtime.devices.process_tree import ProcessTree, own_descendants
 from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.devices.suspending import Suspender, say, suspender
@@ -213,7 +213,9 @@ def main(path: str, setup_json: str) -> None:
         lifeline = Lifeline(folder, setup["lifeline"]) if setup["lifeline"] else None
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # The first device's booking is inherited.
-        started = _start(folder, launch, command.watched(), setup, job_suspender.environment())
+        sources.wait_for_own_second(folder, command, lambda: ordered_stop(folder))
+        more = job_suspender.environment() | sources.check(folder, launch.sources)
+        started = _start(folder, launch, command.watched(), setup, more)
     except (OSError, ValueError, subprocess.SubprocessError, DeviceError) as error:
         # Some ranks may have started.
         for process in ProcessTree().refresh().children(os.getpid()) if setup["seat"] else ():
@@ -257,6 +259,8 @@ def _enter(folder: JobFolder, launch: Launch, cores: list[int]) -> None:
     Journal(folder).begin(launch.argv, launch.cwd)
     if not launch.keep:
         folder.discard_launch()
+    if missed := inheritance.take_on(launch.settings):
+        folder.note(missed)
     if cores:
         os.sched_setaffinity(0, cores)
 

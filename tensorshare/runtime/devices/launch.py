@@ -16,7 +16,10 @@ from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_call import ARGUMENTS, FUNCTION
 from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
 from tensorshare.hook._tensorshare_hook import SUSPEND_VARIABLE
+from tensorshare.runtime.devices import sources
+from tensorshare.runtime.devices.command import Command
 from tensorshare.runtime.devices.folder import Launch
+from tensorshare.runtime.devices.inheritance import own_settings
 from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
 
 HOOK_FOLDER = str(Path(hook.__file__).parent)
@@ -85,9 +88,9 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     env[SUSPEND_VARIABLE], env[RESTARTS_VARIABLE] = suspend or "", "0"
     keep = not dry_run and (job.restartable or job.retries > 0)
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
-    return Launch(
-        argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns, files=files_of(job)
-    )
+    launch = Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
+    versions = {} if dry_run else sources.snapshot(Command(argv, launch.cwd))
+    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions)
 
 
 def files_of(job: Job) -> dict[str, str]:

@@ -34,7 +34,7 @@ _FORMATS = {
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
         suspended_s stays=segments serving energy_j others doubt steps note stepless_s resumed ended_short
-        notes may_have_finished""",
+        notes may_have_finished edits""",
     Bottleneck: "jobs reason passing looser_limit looser_gain",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
@@ -46,7 +46,7 @@ _FORMATS = {
     Estimate: "slowdown upper source basis",
     Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
         start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time
-        earlier=history corun beside_service=corun_unusable doubt note course notes""",
+        earlier=history corun beside_service=corun_unusable doubt note course notes edits""",
     RunHistory: """count=suspensions steps done_s lost_s suspended_s away_s=waited_s step_s means=method
         stays=segments""",
     Ledger: """planned_steps first_step_at now steps step_at solo paired=shared paired_lately=shared_lately

@@ -8,7 +8,7 @@ from tensorshare.core.device import Doubt, Exit, JobSample
 from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.phases import TRANSITIONS, Phase
 from tensorshare.core.queue import ResumeState, Task
-from tensorshare.core.records import CoRun, State, Status, SuspendMethod
+from tensorshare.core.records import CoRun, Edit, State, Status, SuspendMethod
 from tensorshare.core.scheduling import RunningJob
 from tensorshare.scheduling.budget.course import Course
 from tensorshare.scheduling.budget.ledger import Ledger, Mode
@@ -101,6 +101,7 @@ class Tracker:
     service: ServiceMonitor | None = None
     note: str = ""
     notes: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
     # The rest is not stored, and starts afresh in a new supervisor.
     sample: JobSample = field(default_factory=JobSample)
     corun_reported_s: float = 0.0
@@ -180,7 +181,8 @@ class Tracker:
         self.segment_s += passed_s
         if sample.doubt and sample.doubt != self.doubt:
             self.doubt, self.task = sample.doubt, replace(self.task, alone=True)
-        if sample.notes:
+        if sample.notes or sample.edits:
+            self.edits = tuple(dict.fromkeys((*self.edits, *sample.edits)))
             self.notes = tuple(dict.fromkeys((*self.notes, *sample.notes)))[-MOST_NOTES:]
         if self.ledger.first_step_at is None:
             self._book_startup(sample, until, passed_s)
@@ -397,6 +399,7 @@ class Tracker:
             resumed=self.resumed,
             ended_short=self.ended_short,
             notes=self.notes,
+            edits=self.edits,
             may_have_finished=bool(end and end.may_have_finished and not self.stopped_as),
         )
 
