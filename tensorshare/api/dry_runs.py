@@ -41,7 +41,7 @@ def profile(
     Stored profiles are reused, except for the jobs in `refresh`.
 
     Returns:
-        A note for each job whose measurements could not be trusted.
+        A note for each job whose measurements could not be trusted, or that has left files behind.
 
     Raises:
         JobFailed: If a job crashes. The other jobs' profiles are stored first.
@@ -68,7 +68,8 @@ def profile(
     failures = [f"Job {job.name!r} {job.status.error}" for job in ended if job.status.error]
     if failures:
         raise JobFailed("Profiling failed. Any other jobs' profiles are stored.\n\n" + "\n\n".join(failures))
-    return list(dict.fromkeys(f"{job.name} {job.status.doubt}." for job in ended if job.status.doubt))
+    notes = (f"{job.name} {note}." for job in ended for note in (job.status.doubt, *job.status.notes) if note)
+    return list(dict.fromkeys(notes))
 
 
 def time_pairs(

@@ -30,6 +30,7 @@ if TYPE_CHECKING or __package__:
     from . import _tensorshare_iterations as iterations
     from . import _tensorshare_remarks as remarks
     from . import _tensorshare_stamps as stamps
+    from . import _tensorshare_timeouts as timeouts
     from . import _tensorshare_totals as totals
 else:
     import _tensorshare_cuda as cuda
@@ -38,6 +39,7 @@ else:
     import _tensorshare_iterations as iterations
     import _tensorshare_remarks as remarks
     import _tensorshare_stamps as stamps
+    import _tensorshare_timeouts as timeouts
     import _tensorshare_totals as totals
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -411,6 +413,7 @@ def install() -> None:
         "torch.cuda": cuda.watch_start,
         "torch.cuda.graphs": _watch_graphs,
         **totals.CHANGES,
+        **timeouts.changes(_watcher.folder),
     }
     if ROLE_VARIABLE in os.environ:
         changes.update(_set_up_multi_worker())

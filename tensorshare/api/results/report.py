@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -63,6 +64,7 @@ _GROUP_COLUMNS = {
     "looser_limit": "float64",
     "looser_gain": "float64",
 }
+_RAN_OUT = "may have run out a timeout of its own. With alone=True, no built-in policy pauses it"
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
     "job": "str",
@@ -195,6 +197,8 @@ class Report(Table):
             notes += [f"{entry.name} {note}." for note in (status.note, *status.notes) if note]
             if status.doubt:
                 notes.append(f"{entry.name} {status.doubt}.")
+            if status.state == "failed" and (held_s := _held_s(status)) >= 1 and _timed_out(status):
+                notes.append(f"{entry.name} had been paused for {held_s:.0f} s, which {_RAN_OUT}.")
             if status.error:
                 notes.append(f"{entry.name} {status.error}")
             elif status.state == "done" and status.slowdown is None and not (entry.objective or status.doubt):
@@ -358,6 +362,17 @@ class Report(Table):
             for job, partner, corun in self._coruns
         ]
         return Table("", _CORUN_COLUMNS, rows).to_frame()
+
+
+def _held_s(status: Status) -> float:
+    """Return for how long a job has been paused, whether before its first step or after."""
+    return status.paused_s + (status.wait_s or 0.0) - (status.queued_s or status.wait_s or 0.0)
+
+
+def _timed_out(status: Status) -> bool:
+    """Tell whether a job seems to have failed by a timeout of its own. `timeout` exits with code 124."""
+    said = re.search(r"(?i)timed?[ _]?out|deadline|SIGALRM", status.error)
+    return not status.stopped and bool(said or status.exit_code == 124)
 
 
 def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:

@@ -25,6 +25,7 @@ from tensorshare.hook._tensorshare_hook import (
 )
 from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE, PRODUCTS
 from tensorshare.hook._tensorshare_remarks import NOTE, REMARKS, line_of
+from tensorshare.hook._tensorshare_timeouts import FROZEN, FROZEN_FILE
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
     import shutil
@@ -72,6 +73,7 @@ class Launch:
         files: By name, the pickles of a function in Base64. They become files, and are not read back.
         settings: What the job inherits from its submitter's process. See inheritance.py.
         sources: The versions of the job's files when it was queued. See sources.py.
+        digest: The `Job.digest`, by which a real run knows what its dry run has made.
     """
 
     def __init__(
@@ -88,11 +90,12 @@ class Launch:
         files: dict[str, str] | None = None,
         settings: dict[str, Any] | None = None,
         sources: dict[str, Any] | None = None,
+        digest: str = "",
     ) -> None:
         self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
         self.device_as_number, self.suspend = device_as_number, suspend
         self.spawns, self.portable, self.files = spawns, portable, files or {}
-        self.settings, self.sources = settings or {}, sources or {}
+        self.settings, self.sources, self.digest = settings or {}, sources or {}, digest
 
     def replace(self, **changes: Any) -> "Launch":
         """Return a copy that has other values for these attributes."""
@@ -129,6 +132,7 @@ class JobFolder:
         self.exit = path / "exit.json"
         self.launch = path / "launch.json"
         self._launch_draft = path / "launch.new"
+        self._frozen = path / FROZEN_FILE
         self._control = path / "control"
         self.leave = path / LEAVE
         self.offer = path / OFFER
@@ -195,8 +199,8 @@ class JobFolder:
     def write_launch(self, launch: Launch) -> None:
         """Write the launch to a file that only the user can read, with the job's output folder filled in."""
         # Empty values are left out, since an earlier release's supervisor cannot read the newer ones.
-        stored = {name: value for name, value in vars(launch).items() if name != "files" and value != {}}
-        stored["env"] = launch.env
+        stored = {name: value for name, value in vars(launch).items() if name != "files" and value}
+        stored |= {"argv": launch.argv, "env": launch.env}
         if not launch.portable:
             out = str(self.out)
             stored["env"] = launch.env | {OUT_VARIABLE: out}
@@ -212,7 +216,7 @@ class JobFolder:
         """
         for path in (self.began, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.mps_server, self.remarks, self.products / "raised"):
+        for path in (self.beside, self.mps_server, self.remarks, self._frozen, self.products / "raised"):
             path.unlink(missing_ok=True)
         for folder in (self.steps, self.scripts):
             shutil.rmtree(folder, ignore_errors=True)
@@ -276,6 +280,13 @@ class JobFolder:
         with suppress(OSError), self.remarks.open("a", encoding="utf-8", errors="replace") as file:
             file.write(line_of(kind, text))
 
+    def say(self, text: str) -> None:
+        """Add some lines to the log of a job that has ended."""
+        with self.log.open("ab+") as log:
+            size = log.tell()
+            whole = not size or os.pread(log.fileno(), 1, size - 1) == b"\n"
+            log.write(b"\n" * (not whole) + text.encode(errors="replace") + b"\n")
+
     def note(self, text: str) -> None:
         """Have the job's report say this, in words that follow the job's name."""
         self.remark(NOTE, text)
@@ -295,6 +306,16 @@ class JobFolder:
             os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop, from_step), 0)
         finally:
             os.close(descriptor)
+
+    def mark_frozen(self, frozen: bool) -> None:
+        """Tell the hook that the job is about to be stopped by signal, or continued, for its timeouts."""
+        with (
+            suppress(OSError),
+            os.fdopen(os.open(self._frozen, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
+        ):
+            total_s, since = FROZEN.unpack(file.read(FROZEN.size).ljust(FROZEN.size, b"\0"))
+            now = time.monotonic()
+            os.pwrite(file.fileno(), FROZEN.pack(total_s + now - (since or now), now * frozen), 0)
 
     def open_control(self) -> int:
         """Open the control file for reading, and return its descriptor."""

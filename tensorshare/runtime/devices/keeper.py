@@ -27,6 +27,7 @@ from tensorshare.runtime.devices.booking import Booking
 from tensorshare.runtime.devices.command import Command
 from tensorshare.runtime.devices.folder import INTERRUPTED, MAY_HAVE_FINISHED, JobFolder, Launch, Stop, exists
 from tensorshare.runtime.devices.journal import Journal
+from tensorshare.runtime.devices.leftovers import Leftovers
 from tensorshare.runtime.devices.lifeline import CUT_OFF, Lifeline
 from tensorshare.runtime.devices.mps import may_attach
 from tensorshare.runtime.devices.mps_client import MpsClient
@@ -110,7 +111,7 @@ class Keeper:
                 Stop.NOW if self.cut_off or exists(self._at_checkpoint) else max(self._stop, Stop(stop))
             )
             if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
-                frozen = not frozen
+                self._folder.mark_frozen(frozen := not frozen)
                 self._signal(signal.SIGSTOP if frozen else signal.SIGCONT)
             if not self._stop and self._suspender.ready_to_end():
                 self._stop = Stop.NOW
@@ -214,6 +215,7 @@ def main(path: str, setup_json: str) -> None:
         for address in setup["seat"]["addresses"][1:] if setup["seat"] and setup["booking"] else ():
             Booking(address).hold(already_ours=True)  # The first device's booking is inherited.
         sources.wait_for_own_second(folder, command, lambda: ordered_stop(folder))
+        leftovers = Leftovers(folder, launch, command)
         more = job_suspender.environment() | sources.check(folder, launch.sources)
         started = _start(folder, launch, command.watched(), setup, more)
     except (OSError, ValueError, subprocess.SubprocessError, DeviceError) as error:
@@ -225,7 +227,7 @@ def main(path: str, setup_json: str) -> None:
         keeper = Keeper(folder, command, verdict, started, job_suspender, mps, guard, lifeline)
         keeper.watch()
         keeper.clear()
-        _record_exit(folder, launch, keeper, verdict, job_suspender)
+        _record_exit(folder, launch, keeper, verdict, leftovers, job_suspender)
     if mps:
         mps.leave()
     lab = folder.path.parents[1]
@@ -235,7 +237,9 @@ def main(path: str, setup_json: str) -> None:
         control.ensure_running(lab)
 
 
-def _record_exit(folder: JobFolder, launch: Launch, keeper: Keeper, verdict: Verdict, how: Suspender) -> None:
+def _record_exit(
+    folder: JobFolder, launch: Launch, keeper: Keeper, verdict: Verdict, leftovers: Leftovers, how: Suspender
+) -> None:
     code, error, method = keeper.code, keeper.error, None
     try:
         method = how.finish()
@@ -247,8 +251,9 @@ def _record_exit(folder: JobFolder, launch: Launch, keeper: Keeper, verdict: Ver
         # A script may catch the signal, save, and exit with 0. It may also have been about to finish.
         unknown = code == 0 and launch.suspend != "SIGTERM"
         code, error = None, f"{_TERMINATED}. {MAY_HAVE_FINISHED}" if unknown else _TERMINATED
-    if code != 0 and not (method or keeper.stopped):
+    if failed := code != 0 and not (method or keeper.stopped):
         verdict.quote_errors()
+    leftovers.on_end(failed, done=code == 0 and not keeper.stopped)
     with contextlib.suppress(OSError):
         scrub(folder.log, secrets_in(launch.env))
     folder.write_exit(keeper.ended_at, code, error, method or "")

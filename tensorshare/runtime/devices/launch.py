@@ -90,7 +90,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
     launch = Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
     versions = {} if dry_run else sources.snapshot(Command(argv, launch.cwd))
-    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions)
+    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions, digest=job.digest)
 
 
 def files_of(job: Job) -> dict[str, str]:

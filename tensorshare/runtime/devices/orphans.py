@@ -61,6 +61,7 @@ class Orphans:
             if not any(map(Process.is_alive, signalled)):
                 self._end()
         elif not self._is_over():
+            folder.mark_frozen(False)
             for process in processes:
                 process.send_signal(signal.SIGCONT)
         elif self._over_at is None:

@@ -222,6 +222,7 @@ class ByCudaCheckpoint(Suspender):
             self._folder.leave.unlink(missing_ok=True)
             return
         self._parked = process
+        self._folder.mark_frozen(True)
         _signal_all(signal.SIGSTOP)
         if self._booking is not None:  # Otherwise the device would stay booked while the job is suspended.
             os.close(self._booking)
@@ -230,6 +231,7 @@ class ByCudaCheckpoint(Suspender):
 
     def _wake(self, process: Process) -> bool:
         """Continue a parked job, restore its GPU state, and tell whether it can go on."""
+        self._folder.mark_frozen(False)
         _signal_all(signal.SIGCONT)
         self._parked = None
         self._folder.parked.unlink()

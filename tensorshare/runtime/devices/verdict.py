@@ -1,7 +1,6 @@
 """Finds out whether a job has done its work, where a shell around its scripts would hide a failure."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from tensorshare.core.files import read_log
@@ -68,20 +67,14 @@ class Verdict:
                 # A file that has not grown was overwritten, so all of it is new.
                 since = files[path] if self._appends(path, files[path]) else 0
                 if tail := read_log(path, QUOTED_LINES - 3, since):
-                    self._say(f"tensorshare: the end of {path}:\n{tail}")
+                    self._folder.say(f"tensorshare: the end of {path}:\n{tail}")
             raised = next((script.raised for script in reversed(failed) if script.raised), [])
             for error in [*filter(ran_out_of_memory, raised), *raised[-1:]][:1]:
                 if error.partition(" ... ")[0] not in read_log(self._folder.log, QUOTED_LINES):
-                    self._say(f"tensorshare: the script raised {error}")
+                    self._folder.say(f"tensorshare: the script raised {error}")
 
     def _appends(self, path: Path, size: int) -> bool:
         return _state(path)[1] >= size and any(">>" in text for text in self._command.texts)
-
-    def _say(self, text: str) -> None:
-        with self._folder.log.open("ab+") as log:
-            size = log.tell()
-            whole = not size or os.pread(log.fileno(), 1, size - 1) == b"\n"
-            log.write(b"\n" * (not whole) + text.encode(errors="replace") + b"\n")
 
 
 def _made_good(failed: Script, later: list[Script]) -> bool:

@@ -138,7 +138,7 @@ class Recorder:
     def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         self._store.set_status(job, status, tracker)
         # A job that has only ever run alone and unbroken needs no history.
-        if status.partners or status.suspensions:
+        if status.partners or status.suspensions or status.paused_s:
             if job not in self._histories:
                 self._histories[job] = self._store.job_with_id(job).history()
             self._histories[job].add(status)

@@ -382,9 +382,9 @@ class Tracker:
             steps_done=self.steps_done,
             stepping=self.ledger.first_step_at is not None,
             queued_s=self.queued_s,
-            wait_s=self.queued_s + self.held_s,
-            run_s=self.run_s,
-            paused_s=self.paused_s,
+            wait_s=self.queued_s + self.held_s - self._stepless_pause_s,
+            run_s=self.run_s + self._stepless_pause_s,
+            paused_s=self.paused_s + self._stepless_pause_s,
             remaining_s=remaining and remaining.seconds,
             remaining_error=remaining and remaining.error,
             suspends_by=history.method if suspended else self.sample.suspend_method,
@@ -403,16 +403,28 @@ class Tracker:
             may_have_finished=bool(end and end.may_have_finished and not self.stopped_as),
         )
 
+    @property
+    def _stepless_pause_s(self) -> float:
+        """The time for which a job that has finished without a step was held. That was no wait, after all."""
+        end = self.sample.exit
+        return self.held_s if end and end.code == 0 and not self.steps_done else 0.0
+
+    def _lone_slowdown(self) -> float:
+        """Return the slowdown of a job that never had company, and so lost nothing but its pauses."""
+        paused_s = self.paused_s + self._stepless_pause_s
+        elapsed_s = self.ledger.elapsed_s or self.run_s + self._stepless_pause_s
+        return elapsed_s / (elapsed_s - paused_s) if elapsed_s > paused_s else 1.0
+
     def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:
         """Return the job's slowdown so far, and the one that it would end with if left alone from now on."""
         slowed = self.partners or self.history.suspensions
         if self.service or (self.doubt and (slowed or self.doubt.kind == "strayed")):
             return None, None
-        # A job that never had company ran at its solo speed, whether or not it showed steps.
-        slowdown = self.ledger.slowdown if self.partners else 1.0
+        slowdown = self.ledger.slowdown if self.partners else self._lone_slowdown()
         if self.history.suspensions:
             timed = budget.done_s > 0 and (slowdown or self.ledger.first_step_at is None)
             slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
+        slowed = slowed or (self.paused_s and self.ledger.solo.step_s)
         return (
             slowdown,
             budget.projected_slowdown if slowdown and slowed and not self.sample.exit else slowdown,
