@@ -28,7 +28,7 @@ NAME = "name"  # The text is the script's file or module, or "-c".
 COMMAND = "command"  # The text is the whole command line.
 STDERR = "stderr"  # The text is the size that a file had when it became the script's stderr, and its path.
 RAISED = "raised"  # The text is an exception that ended the script, or a Python process that it started.
-UNSEEN = "unseen"  # The script's exit code cannot be recorded.
+UNSEEN = "unseen"  # The script's exit code cannot be recorded, or it has become another program.
 _RECORD_VARIABLE = "TENSORSHARE_SCRIPT"
 _PROT_READ_WRITE, _MAP_SHARED = 3, 1
 
@@ -43,6 +43,8 @@ def install(folder: str) -> None:
         except OSError:  # A full disk or a deleted lab is no fault of the hook.
             return
         os.environ[_RECORD_VARIABLE] = record = own
+        for name in ("execv", "execve"):  # The other forms of `exec` call these.
+            setattr(os, name, _noting_exec(getattr(os, name), own))
     atexit.register(_note_exception, record)
 
 
@@ -97,6 +99,15 @@ def _record_exit_code(descriptor: int) -> None:
     os._exit = record_and_exit
 
 
+def _noting_exec(execute: Any, record: str) -> Any:
+    def note_and_execute(*args: Any, **kwargs: Any) -> Any:
+        if os.path.basename(record) == str(os.getpid()):
+            _append(record, UNSEEN, "")
+        return execute(*args, **kwargs)
+
+    return note_and_execute
+
+
 @remarks.harmless
 def _note_exception(record: str) -> None:
     error = getattr(sys, "last_value", None)
@@ -108,9 +119,13 @@ def _note_exception(record: str) -> None:
         rows = []
     # A loader's or a rank's error quotes a traceback, which has the cause in its last line.
     text = " ... ".join(rows[:1] + rows[1:][-1:])
+    _append(record, RAISED, type(error).__name__ + (": " + text if text else ""))
+
+
+def _append(record: str, kind: str, text: str) -> None:
     try:
         with open(os.open(record, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            file.write(_line(RAISED, type(error).__name__ + (": " + text if text else "")))
+            file.write(_line(kind, text))
     except OSError:
         pass
 

@@ -28,9 +28,9 @@ _folder = os.environ.get(FOLDER_VARIABLE)
 _made: set[str] = set()
 
 
-def line_of(kind: str, text: str) -> str:
+def line_of(kind: str, text: str, longest: int = 300) -> str:
     """Return a remark as a line of the file."""
-    return kind + " " + " ".join(text.split())[:400] + "\n"
+    return kind + " " + " ".join(text.split())[:longest] + "\n"
 
 
 def remark(kind: str, text: str = "") -> None:

@@ -14,7 +14,8 @@ SCRIPTS = {
     "crash.py": "raise ValueError('bad batch')",
     "quits.py": "raise SystemExit(3)",
     "leaves.py": "import os; os._exit(4)",
-    "killed.py": "import os, tensorshare as ts; ts.step(); os.kill(os.getpid(), 9)",
+    "killed.py": "import os; os.kill(os.getpid(), 9)",
+    "becomes.py": "import os; os.execlp('true', 'true')",
     "trains.py": "import tensorshare as ts; ts.step()",
     "slow.py": "import sys, time; time.sleep(1.5); open(sys.argv[1], 'w'); sys.exit(int(sys.argv[2]))",
     "flaky.py": "import os; first = not os.path.exists('tried'); open('tried', 'w'); assert not first",
@@ -45,7 +46,7 @@ LINES = {
     "bash tests.sh": 0,
     "for n in 1 2; do python flaky.py && break; done": 0,
     "python -c 'import absent'; python trains.py": 0,
-    "python forks.py; python driver.py; echo finished": 0,
+    "python forks.py; python becomes.py; python driver.py; echo finished": 0,
     "mkdir .; python ok.py > log": 0,
 }
 

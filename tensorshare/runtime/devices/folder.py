@@ -278,7 +278,7 @@ class JobFolder:
     def remark(self, kind: str, text: str) -> None:
         """Add a line to the job's remarks, as its hook does, unless the disk is full."""
         with suppress(OSError), self.remarks.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(line_of(kind, text))
+            file.write(line_of(kind, text, 2000))
 
     def say(self, text: str) -> None:
         """Add some lines to the log of a job that has ended."""

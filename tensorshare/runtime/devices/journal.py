@@ -26,7 +26,7 @@ class Script(NamedTuple):
     Attributes:
         began_at: The monotonic time at which Python started. A shell may have had the process before.
         code: Its exit code, or None if it still runs, was killed, or could not record that.
-        killed: True if it took steps, and is gone with no exit code though it could have recorded one.
+        killed: True if it is gone with no exit code though it could have recorded one.
         stderr: The file to which its errors went, if any, and the size that this had at the start.
         raised: The uncaught exceptions in it and in its own Python processes.
     """
@@ -101,23 +101,24 @@ class Journal:
         return sorted(found, key=lambda script: script.began_at)
 
     def _script(self, path: Path, code: int | None) -> Script:
-        lines = path.read_bytes()[len(ending.RUNNING) :].decode(errors="replace").split("\n")
+        now = Process.of(int(path.name))
+        alive, data = now.is_alive(), path.read_bytes()  # In this order, a script that is gone has said all.
+        lines = data[len(ending.RUNNING) :].decode(errors="replace").split("\n")
         pairs = [line.partition(" ")[::2] for line in lines]
         fields = dict(pairs)
         started, began_at = fields[ending.STARTED].split()
         process = Process(int(path.name), int(started))
-        gone, (first, second) = not process.is_alive(), path.read_bytes()[:2]  # The code comes just before.
+        gone, (first, second) = not (alive and process == now), data[:2]
         code = first if code is None and first == second else code
         size, _, stderr = fields.get(ending.STDERR, "").partition(" ")
-        stepped = exists(self._folder.steps / path.name)
         return Script(
             process,
             float(began_at),
             fields[ending.NAME],
             fields[ending.COMMAND],
             code,
-            stepped,
-            stepped and gone and code is None and ending.UNSEEN not in fields,
+            exists(self._folder.steps / path.name),
+            gone and code is None and ending.UNSEEN not in fields,
             (Path(stderr), int(size)) if stderr else None,
             [text for kind, text in pairs if kind == ending.RAISED],
         )

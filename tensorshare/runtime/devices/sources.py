@@ -24,12 +24,13 @@ _BY_THE_SECOND = re.compile(
     r"""(\$\(|`)\s*date\s[^)`]*%[sST](?![^)`]*%\d?N)|(int|round)\(\s*(time\.)?time\(\)\s*\)|time\(\):\.0f"""
     r"""|int\(.*now\(.*\)\.timestamp\(\)\s*\)|timespec\s*=\s*['"]seconds|microsecond\s*=\s*0"""
 )
+_MOST_MODULES = 30  # A variable's length is limited.
 _POLL_S = 0.05
 
 
 def named_files(command: Command) -> list[Path]:
     """Return the paths of the scripts and settings that a command, or a shell script of it, may name."""
-    names = []
+    names: list[str] = []
     for before, word in pairwise(["", *command.words]):
         if before == "-m":
             names += (word.replace(".", "/") + end for end in (".py", "/__main__.py"))
@@ -54,7 +55,8 @@ def check(folder: JobFolder, sources: dict[str, Any]) -> dict[str, str]:
     for path, checksum in sources["files"].items():
         if (version := _version(Path(path))) and version[1] != checksum:
             folder.remark(EDITED, f"{version[0]} {os.path.realpath(path)}")
-    return {SOURCES_VARIABLE: os.pathsep.join([str(sources["at"]), *map(os.path.realpath, sources["files"])])}
+    modules = [os.path.realpath(path) for path in sources["files"] if path.endswith(".py")][:_MOST_MODULES]
+    return {SOURCES_VARIABLE: os.pathsep.join([str(sources["at"]), *modules])}
 
 
 def wait_for_own_second(folder: JobFolder, command: Command, give_up: Callable[[], object]) -> None:

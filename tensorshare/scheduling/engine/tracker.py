@@ -424,7 +424,7 @@ class Tracker:
         if self.history.suspensions:
             timed = budget.done_s > 0 and (slowdown or self.ledger.first_step_at is None)
             slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
-        slowed = slowed or (self.paused_s and self.ledger.solo.step_s)
+        slowed = bool(slowed or (self.paused_s and self.ledger.solo.step_s))
         return (
             slowdown,
             budget.projected_slowdown if slowdown and slowed and not self.sample.exit else slowdown,
