@@ -1,8 +1,6 @@
 """Real jobs under seeded faults, and a queue of 10,000. Everything is measured here, on CPU devices."""
 
 import argparse
-import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -11,115 +9,87 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import pandas
-import psutil
+from faults_campaign import Campaign
 from targets import check
 
 import tensorshare as ts
-from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.store import Store
-from tensorshare.scheduling.policies.blind import Blind
 
-JOBS, FAULTS, QUEUED = 200, 50, 10_000
-KINDS = ("kill the client", "kill the supervisor", "kill a job", "stop and continue the supervisor")
-# It keeps its own account: its process id at each start, a line at its end, and its longest wait in a step.
-JOB = """import os, sys, time, tensorshare as ts
-def note(*words):
-    print(*words, file=open(sys.argv[1], "a"), flush=True)
-note("start", os.getpid())
-longest = 0
-for _ in range(60):
-    until = time.process_time() + 0.004
-    while time.process_time() < until:
-        pass
-    time.sleep(0.016)
-    began = time.monotonic()
-    ts.step()
-    longest = max(longest, time.monotonic() - began)
-note("end", longest)"""
-CLIENT = "import sys, tensorshare as ts; ts.Lab(sys.argv[1], 'cpu:0').runs()[-1].wait()"
+JOBS, QUEUED = 1000, 10_000
 
 
-def take_turns(view: ClusterView) -> Plan:
-    """For half of the jobs. They are too short for the guard to pause, and faults must meet pauses too."""
-    plan = Blind().decide(view)
-    for device in (device for device in view.devices if len(device.jobs) == 2):
-        plan[device.jobs[int(2 * view.now) % 2].task.id] = ts.Placement(device.address, paused=True)
-    return plan
-
-
-def faults(folder: Path, seed: int) -> list[bool]:
-    cores, random = min(2, len(os.sched_getaffinity(0))), Random(seed)
-    lab = ts.Lab(folder / "lab", [f"cpu:{n}" for n in range(cores)])
-    store, names = Store(lab.path), [f"job-{n}" for n in range(JOBS)]
-
-    def job(name: str) -> ts.Job:
-        return ts.Job([sys.executable, "-c", JOB, folder / name], name, 3, 60, "short")
-
-    lab.profile(job("profiled"), progress=False)
-    runs = [lab.run(map(job, names[: JOBS // 2])), lab.run(map(job, names[JOBS // 2 :]), take_turns)]
-    client, killed, done = _client(lab), set[str](), Counter[str]()
-    for at in sorted(random.sample(range(JOBS - 10), FAULTS)):  # by the number of jobs that have ended
-        while JOBS - store.open_count() < at:
-            time.sleep(0.05)
-        time.sleep(random.random() * 0.3)
-        done[kind := random.choice(KINDS)] += 1
-        if kind == "kill the client":
-            client.kill()
-            client.wait()
-            client = _client(lab)
-        elif kind == "kill a job":
-            process, name = random.choice(_until(lambda: _ours(lab, JOB)))
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-                killed.add(name)
-        else:
-            [(supervisor, _), *_] = _until(lambda: _ours(lab, "tensorshare.runtime.supervisor"))
-            with contextlib.suppress(psutil.NoSuchProcess):
-                supervisor.suspend()
-                time.sleep(0 if kind == "kill the supervisor" else random.uniform(0.2, 3))
-                supervisor.kill() if kind == "kill the supervisor" else supervisor.resume()
-    report = pandas.concat([run.wait(300).to_frame() for run in runs]).set_index("name")
-    time.sleep(3)  # for the supervisor to leave
-    notes = {n: (folder / n).read_text().splitlines() if (folder / n).exists() else [] for n in names}
-    waits_s = {
-        name: float(lines[-1].split()[1]) for name, lines in notes.items() if lines and "end" in lines[-1]
-    }
-    well = {name for name in waits_s if (report.state[name], report.exit_code[name]) == ("done", 0)}
-    well |= {name for name in killed if (report.state[name], report.exit_code[name]) == ("failed", -9)}
-    pauses, shared = (
-        sum((run.events().event == "paused").sum() for run in runs),
-        report.partners.map(bool).sum(),
+def faults(folder: Path, seed: int, jobs: int) -> list[bool]:
+    campaign, began, load = Campaign(folder, seed), time.monotonic(), os.getloadavg()[0]
+    done = campaign.carry_out(jobs, jobs // 2)
+    time.sleep(3)  # The supervisor leaves meanwhile.
+    runs = campaign.lab.runs()
+    reports, events = [run.status() for run in runs], pandas.concat([run.events() for run in runs])
+    rows = pandas.concat([report.to_frame() for report in reports]).set_index("name")
+    suspensions = Counter(events[events.event == "suspended"].name)
+    lines = {name: Counter(line.split()[0] for line in campaign.account(name)) for name in campaign.forms}
+    wrong = [name for name in campaign.forms if not _is_true(campaign, rows, name, lines[name])]
+    twice = [
+        name for name in campaign.forms if _ran_twice(campaign.hits[name], lines[name], suspensions[name])
+    ]
+    steps_s = [float(line[4:]) for name in lines for line in campaign.account(name) if line.startswith("end")]
+    print(
+        f"{len(lines):,} jobs and {done.total()} faults on {campaign.cores} CPU cores, seed {seed}, in "
+        f"{time.monotonic() - began:.0f} s. The load average before was {load:.1f}."
     )
-    print(f"{JOBS} jobs on {cores} CPU cores, seed {seed}: {shared} shared, with {pauses} pauses.")
-    print(f"     faults: {json.dumps(done)}; the client's last exit code: {client.wait()}")
+    print(f"     faults: {_listed(done)}\n     forms: {_listed(Counter(campaign.forms.values()))}")
+    print(
+        f"     {(events.event == 'paused').sum():,} pauses, {suspensions.total()} suspensions, groups of "
+        f"up to {max(report.groups().most_jobs.max() for report in reports)}; {_listed(Counter(rows.state))}"
+    )
+    unkept = [name for name, hits in campaign.hits.items() if hits["unkept"]]
+    print(f"     of the {len(unkept)} jobs that lost a keeper: {_listed(Counter(rows.state[unkept]))}")
+    for name in dict.fromkeys(wrong + twice):
+        print("    ", name, campaign.forms[name], +campaign.hits[name], campaign.account(name))
+        print("        ", rows.loc[name, ["state", "attempt", "error"]].tolist())
     return [
-        check("jobs lost or misreported", JOBS - len(well), "", at_most=0),
+        check("jobs lost or misreported", len(wrong), "", at_most=0),
+        check("jobs run twice, or while on hold", len(twice), "", at_most=0),
+        check("the longest that a job stood paused", max(*steps_s, campaign.stopped_s), " s", at_most=5),
         check(
-            "jobs run twice", sum(str(lines).count("start") > 1 for lines in notes.values()), "", at_most=0
+            "the slowest cancel in a stall, or suspend of a waiting job",
+            max(campaign.waits_s),
+            " s",
+            at_most=5,
         ),
-        check("the longest that a job stood paused", max(waits_s.values()), " s", at_most=5),
-        check("processes left", len(_ours(lab, "")), "", at_most=0),
-        check("faults in the store", len(store.faults()), "", at_most=0),
+        check("processes left", len(campaign.processes()), "", at_most=0),
+        check("faults in the store", len(campaign.store.faults()), "", at_most=0),
     ]
 
 
-def _client(lab: ts.Lab) -> subprocess.Popen[bytes]:
-    return subprocess.Popen([sys.executable, "-c", CLIENT, lab.path], stderr=subprocess.DEVNULL)
+def _is_true(campaign: Campaign, rows: pandas.DataFrame, name: str, lines: Counter[str]) -> bool:
+    """Tell whether a job's state agrees with its own account, and with what was done to it."""
+    row, hits, form = rows.loc[name], campaign.hits[name], campaign.forms[name]
+    if hits["unplanned"]:
+        return row.state == "failed" and "took over 1 s" in row.error and not lines
+    if hits["cancelled"]:
+        return bool(row.state == "cancelled")
+    if name in campaign.parents and rows.state[campaign.parents[name]] != "done":
+        return row.state == "failed" and not lines
+    if row.state == "done":
+        returned = form != "function" or campaign.runs[name].result(name) == str(campaign.folder / name)
+        return returned and row.exit_code == 0 and lines["end"] > 0
+    if row.state == "failed":
+        return hits["killed"] > hits["retries"]
+    unknown = form == "sequence" and "may have finished" in row.error and lines["end"] + hits["killed"] > 0
+    return row.state == "interrupted" and hits["unkept"] > 0 and (unknown or hits["killed"] > hits["retries"])
 
 
-def _ours(lab: ts.Lab, word: str) -> list[tuple[psutil.Process, str]]:
-    """This lab's processes with that word in their command, each with the name in its last word."""
-    found = []
-    for process in psutil.process_iter(["cmdline", "environ"]):
-        words, mark = process.info["cmdline"] or [], (process.info["environ"] or {}).get(FOLDER_VARIABLE, "")
-        if any(text.startswith(str(lab.path)) for text in (*words, mark)) and word in (*words, ""):
-            found.append((process, Path(words[-1]).name if words else ""))
-    return found
+def _ran_twice(hits: Counter[str], lines: Counter[str], suspensions: int) -> bool:
+    """Tell whether a job ran more often than its suspensions and its retries after a kill explain."""
+    again = hits["killed"] * hits["retries"]
+    repeated = lines["start"] > 1 + suspensions + again or lines["end"] > 1 + again
+    return repeated or bool(lines["overlap"] or hits["ran while held"])
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.most_common())
 
 
 def _until(find: Callable[[], Any]) -> Any:
@@ -160,9 +130,13 @@ def long_queue(folder: Path) -> list[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=JOBS, help="There are half as many faults.")
     parser.add_argument("--only", choices=["faults", "queue"])
     args, met = parser.parse_args(), []
-    for name, part in {"faults": lambda folder: faults(folder, args.seed), "queue": long_queue}.items():
+    for name, part in {
+        "faults": lambda folder: faults(folder, args.seed, args.jobs),
+        "queue": long_queue,
+    }.items():
         if args.only in (None, name):
             with tempfile.TemporaryDirectory(
                 prefix="tensorshare-faults-", ignore_cleanup_errors=True
