@@ -30,7 +30,7 @@ def installed(tmp_path):
 def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carries_on(
     installed, fake_gpus, open_lab, tmp_path
 ):
-    fake_gpus([{"uuid": f"GPU-{n}", "bus": n} for n in range(5)])
+    fake_gpus([{"uuid": f"GPU-{n}", "bus": n} for n in range(6)])
     (tmp_path / "orders").write_text("1")
     env = os.environ | {"PYTHONPATH": f"{installed.parent}{os.pathsep}{TESTS / 'fakes'}"}
     script = [sys.executable, TESTS / "scripts/released_lab.py", tmp_path]
