@@ -102,7 +102,7 @@ class Multirun:
         """Return a job's config. It is composed now, so that editing a file changes no waiting job."""
         config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
         with open_dict(config):
-            config.hydra.job.id = config.hydra.job.num = number
+            config.hydra.job.id, config.hydra.job.num = str(number), number
             if "CUDA_VISIBLE_DEVICES" in list(config.hydra.job.env_set):
                 del config.hydra.job.env_set["CUDA_VISIBLE_DEVICES"]
                 log.warning(

@@ -198,6 +198,7 @@ def test_bad_arguments_are_refused_before_anything_is_queued(lab):
     study, lock = optuna.create_study(), threading.Lock()
     cases = {
         "optuna.create_study": {"study": "name"},
+        "only one thread": {"study": optuna.create_study(storage="sqlite:///:memory:")},
         "function of a trial": {"objective": "python train.py"},
         "uses 'lock', which cannot be pickled": {"objective": lambda trial: lock},
         "n_trials": {"n_trials": -1},

@@ -1,6 +1,7 @@
 """Hydra's own suites for launcher plugins, unchanged."""
 
 import pytest
+from hydra.core.plugins import Plugins
 from hydra.test_utils.launcher_common_tests import (
     BatchedSweeperTestSuite,
     IntegrationTestSuite,
@@ -8,6 +9,7 @@ from hydra.test_utils.launcher_common_tests import (
 )
 
 ON_A_CORE = ["hydra.launcher.devices=cpu:0"]
+Plugins.instance()  # The suites restore the state that they find, so the plugins must be in it.
 
 
 @pytest.fixture(autouse=True)

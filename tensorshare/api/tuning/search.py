@@ -35,6 +35,12 @@ def shared_study(study: object, catch: object, callbacks: object) -> SharedStudy
     """Check these arguments, which are as for `study.optimize`. Raise `InputError` for one that is not."""
     if not isinstance(study, optuna.Study):
         raise InputError(f"study must come from optuna.create_study or optuna.load_study, not be {study!r}.")
+    engine = getattr(getattr(study._storage, "_backend", study._storage), "engine", None)
+    if type(getattr(engine, "pool", None)).__name__ == "SingletonThreadPool":
+        raise InputError(
+            "An SQLite database in memory serves only one thread, so it cannot hold trials that run at once. "
+            "Create the study without storage, or with a file."
+        )
     kinds = tuple(catch) if isinstance(catch, Iterable) else (catch,)
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise InputError(f"catch takes classes of exception, such as (ValueError,), not {catch!r}.")
