@@ -161,7 +161,9 @@ class Multirun:
             result.return_value = outcome(self._lab.path, row)
         except Exception as error:
             if result.status is JobStatus.FAILED:
-                result.return_value = error
+                result.return_value = error.with_traceback(None)
+                if getattr(result, "_remote_traceback", None):  # From 1.4, Hydra restores causes itself.
+                    error.__cause__, error.__suppress_context__ = None, False
             else:  # Most sweeps never read the value, so one that cannot be pickled must not fail them.
                 log.warning(str(error))
         return result
