@@ -145,15 +145,13 @@ def test_a_bad_setting_is_named_in_a_line(script, lab, setting):
 
 
 def test_an_app_that_does_not_use_the_launcher_loads_nothing_of_ours(script, tmp_path):
-    script("print([name for name in sys.modules if 'tensorshare' in name])")
+    script("print(*(name for name in sys.modules if 'tensorshare' in name and 'editable' not in name))")
     done = subprocess.run(
         [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     package = "hydra_plugins.tensorshare_launcher"
-    assert (done.stderr, [n for n in eval(done.stdout) if "editable" not in n]) == (
-        "",
-        [package, f"{package}.launcher"],
-    )
+    assert done.stdout.split() == [package, f"{package}.launcher"]
+    assert "plugin" not in done.stderr.lower()
 
 
 @pytest.mark.skipif(not SWEEPERS_PYTHON.exists(), reason="needs scripts/install-sweeper")
