@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -25,8 +26,9 @@ import tensorshare as ts
 from tensorshare.api.run import Run
 from tensorshare.core.files import try_lock
 from tensorshare.core.history import History
-from tensorshare.core.records import DeviceInfo, Profile, Status
+from tensorshare.core.records import DeviceInfo, GroupRun, Profile, Status
 from tensorshare.runtime.control import LOCK
+from tensorshare.runtime.devices.folder import JobFolder
 from tensorshare.runtime.store import Store
 from tensorshare.widgets.drawing import message
 from tensorshare.widgets.panel import Panel
@@ -137,6 +139,65 @@ def run_day(folder: Path, job_s: int) -> list[bool]:
     return [*met, check("the highest slowdown drawn", _highest(panel, "slowdown"), "", at_least=PEAK)]
 
 
+def made_up_sweep(folder: Path, waves: int = 28) -> Run:
+    """A sweep of 500 jobs that log a loss, 16 at a time on one device, of which `waves` have ended."""
+    store, random = Store(folder), Random(0)
+    try_lock(folder / LOCK)
+    device = DeviceInfo("cuda:0", "GPU-0", "made-up GPU")
+    number = store.add_run(0.0, "tensorshare", [device], None, None)
+    jobs = ts.sweep("python train.py", {"seed": range(100), "lr": [1, 0.1, 0.01, 0.001, 0.0001]}, steps=1000)
+    key = jobs[0].profile_key
+    store.add_profile(Profile(key, device.kind, 100, 0.05, 0.001, 0.06, None, 300.0, 1, 4.0))
+    for size, slowdown in ((4, 1.01), (8, 1.04), (16, 1.24)):
+        store.set_group_run(GroupRun(device.kind, key, (key,) * (size - 1), slowdown, 60.0))
+    with store.transaction():
+        for at, job in enumerate(jobs):
+            row, wave = store.add_job(number, job, 0.0, None, ()), at // 16
+            if wave > waves:
+                continue
+            state, steps = ("done", 1000) if wave < waves else ("running", 500)
+            start_s, history = 62.0 * wave + 3 * (at % 16), History()
+            for share in (0.2, 0.4, 0.6, 0.8, 1):
+                slowdown, run_s = 1.2 + 0.05 * random.random(), 0.062 * steps * share
+                progress = (
+                    slowdown,
+                    (jobs[at ^ 1].name,),
+                    steps,
+                    start_s,
+                    run_s,
+                    share,
+                    "",
+                    start_s,
+                    slowdown,
+                )
+                history.add(status := Status(state, device.address, None, *progress, 0.05 * (1000 - steps)))
+            store.set_status(row, status)
+            store.set_history(row, history)
+            (products := JobFolder.of(folder, row).path).mkdir(parents=True)
+            losses = ({"loss": 0.1 * random.random() + 100 / (100 + n * (1 + at % 5))} for n in range(steps))
+            (products / "metrics.jsonl").write_text("".join(f"{json.dumps([None, v])}\n" for v in losses))
+    return Run(store, number)
+
+
+def sweep(folder: Path) -> list[bool]:
+    """Time refreshes while the running jobs' figures change, as they do between any two."""
+    run, took_s = made_up_sweep(folder), []
+    store = Store(folder)
+    print("Run panel, a running sweep of 500 jobs.")
+    with _by_hand():
+        panel = ts.widgets.RunPanel(run)
+        for _ in range(12):
+            for job in store.running():
+                store.set_status(job.id, replace(job.status, run_s=(job.status.run_s or 0) + 1))
+                with (JobFolder.of(folder, job.id).path / "metrics.jsonl").open("a") as file:
+                    file.write('[null, {"loss": 0.1}]\n' * 20)
+            began = time.process_time()
+            panel._refresh()
+            took_s.append(time.process_time() - began)
+    print(f"     the first refresh, which reads every job's metrics: {took_s[0]:.1f} s")
+    return [check("a later one, median CPU time", 1000 * statistics.median(took_s[1:]), " ms", at_most=200)]
+
+
 def devices_day(folder: Path) -> list[bool]:
     lab, random = ts.Lab(folder, "cpu:0"), Random(0)
     reading = pd.concat([lab.usage(0.01).to_frame()] * DEVICES, ignore_index=True)
@@ -210,6 +271,7 @@ def main() -> int:
         "heatmap": heatmap,
         "long-jobs": lambda folder: run_day(folder, HOURS * 3600),
         "short-jobs": lambda folder: run_day(folder, 900),
+        "sweep": sweep,
         "devices": devices_day,
     }
     parser = argparse.ArgumentParser(description=__doc__)

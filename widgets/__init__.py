@@ -6,6 +6,7 @@ Example:
 
 from tensorshare.widgets.dashboard import Dashboard
 from tensorshare.widgets.devices import DevicesPanel
+from tensorshare.widgets.group_chart import group_sizes
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.jobs import JobsPanel
 from tensorshare.widgets.lab_charts import device_usage, finish_times, profile_comparison, utilisation_traces
@@ -36,6 +37,7 @@ __all__ = [
     "correlation_heatmap",
     "device_usage",
     "finish_times",
+    "group_sizes",
     "heatmap",
     "held_out",
     "latency_history",

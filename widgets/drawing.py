@@ -8,12 +8,14 @@ import altair as alt
 import pandas as pd
 
 from tensorshare.api.commands import unused
+from tensorshare.api.results.pairs import LIMITS
 
 # These colours can be told apart with red-green colour blindness, and on a light or a dark page.
 BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"
 LABEL_LENGTH = 32
 # This Vega expression cuts the middle out of a long label, because commands differ at their ends.
 SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"
+SLIDER_STEP = "round((limit - 1) * 20)"  # This Vega expression gives the slider's index into LIMITS.
 # Every JavaScript object has members of these names. Vega fails on a facet that is named like one.
 _BUILT_IN = re.compile(r"constructor|to\w*String|valueOf|hasOwnProperty|isPrototypeOf|propertyIs\w+|__\w+__")
 
@@ -43,6 +45,12 @@ def colours(field: str, named: dict[str, str]) -> alt.Color:
     """Return a colour encoding of `field`, in which `named` maps each value to its colour."""
     scale = alt.Scale(domain=list(named), range=list(named.values()))
     return alt.Color(f"{field}:N", title=None, scale=scale, legend=alt.Legend(orient="bottom"))
+
+
+def limit_slider(limit: float) -> alt.Parameter:
+    """Return the parameter "limit", with a slider that starts at the highest of `LIMITS` within `limit`."""
+    slider = alt.binding_range(min=LIMITS[0], max=LIMITS[-1], step=0.05, name="If every job's limit were")
+    return alt.param(name="limit", value=max(step for step in LIMITS if step <= limit), bind=slider)
 
 
 def labels(names: Iterable[str]) -> dict[str, str]:

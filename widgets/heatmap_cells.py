@@ -1,4 +1,4 @@
-"""The colouring of a heatmap's cells for each position of its limit slider."""
+"""The colours and words of a heatmap's cells, for each position of its limit slider."""
 
 import base64
 import io
@@ -10,44 +10,63 @@ import pandas as pd
 from PIL import Image, ImageColor
 
 from tensorshare.api.results.pairs import LIMITS
-from tensorshare.widgets.drawing import BLUE
+from tensorshare.widgets.drawing import SLIDER_STEP
 
-SLIDER_STEP = "round((limit - 1) * 20)"  # This Vega expression gives the slider's index into LIMITS.
-# One scale serves both verdicts. A shade is how much a job is slowed, negated if the pair does not pass.
-_SHADES, _COLOURS = [-1.5, -0.005, 0.005, 1.5], ["#e07b28", "#fde3c8", "#cfe5f7", BLUE]
-_UNKNOWN, _UNKNOWN_PASSES, _NO_FIT = "#d6d6d6", "#a9bdd3", "#7a7a7a"
-_LEVELS = 16  # A picture has this many shades for passing pairs, and as many for failing ones.
+# A cell's shade is the lowest limit at which its pair passes. It runs from -1 for a limit of 1, through 0 for
+# the slider's, to 1 for the highest or none. So the slider's limit parts blue from orange.
+_SHADES, _COLOURS = [-1, -0.001, 0.001, 1], ["#5aa2dd", "#a9d0f0", "#fde3c8", "#f0a05a"]
+_UNKNOWN, _NO_FIT = "#d6d6d6", "#a0a0a0"
+_LEVELS = 32  # A picture has this many shades.
+_PASSES = "(datum.least <= limit + 1e-6)"
 _SHADE = alt.Color(
     "shade:Q",
     scale=alt.Scale(domain=_SHADES, range=_COLOURS, clamp=True, interpolate="rgb"),
     legend=alt.Legend(
-        title=None,
+        title="The lowest limit at which a pair may share",
+        titleLimit=0,
+        titleFontWeight="normal",
         orient="top",
+        offset=28,
         gradientLength=260,
         gradientThickness=10,
         gradientOpacity=1,
-        values=[-1.5, 0, 1.5],
-        labelExpr="datum.value ? '2.5x, ' + (datum.value > 0 ? 'passes' : 'does not pass') : '1x'",
+        values=[-1, 0, 1],
+        labelExpr="datum.value < 0 ? '1' : datum.value ? '3, or none' : 'limit ' + format(limit, '.2~f')",
     ),
 )
+# This Vega expression gives what decided a cell's verdict, in a word or two.
+_REASON = f"""datum.source == 'does not fit' ? 'no room'
+    : datum.source == 'unknown' ? ({_PASSES} ? 'safe to try' : 'unknown')
+    : {_PASSES} ? (max(datum.upper, datum.back) > limit ? 'one waits' : 'bound ' + format(datum.upper, '.2f'))
+    : !datum.pays ? 'no gain'
+    : datum.upper > limit ? 'bound ' + format(datum.upper, '.2f')
+    : datum.back > limit ? 'partner ' + format(datum.back, '.2f')
+    : datum.least > {LIMITS[-1]} ? 'ruled out' : 'too near'"""
 
 
 def as_rectangles(grid: alt.Chart) -> list[Any]:
     """Return layers that draw each cell as a rectangle, which the browser recolours as the slider moves."""
-    passes, cell = "datum.least <= limit + 1e-6", grid.mark_rect(stroke="white", strokeWidth=1, aria=False)
-    timed = "(datum.source == 'measured' || datum.source == 'predicted')"
-    grey = (
-        alt.when("datum.source == 'does not fit'")
-        .then(alt.value(_NO_FIT))
-        .when(passes)
-        .then(alt.value(_UNKNOWN_PASSES))
-        .otherwise(alt.value(_UNKNOWN))
+    cell = grid.mark_rect(stroke="white", strokeWidth=1, aria=False)
+    shaded = f"({_PASSES} || datum.source == 'measured' || datum.source == 'predicted')"
+    shade = (
+        f"{_PASSES} ? min((datum.least - limit) / max(limit - 1, 0.05), -0.001)"
+        f" : max((datum.least - limit) / max({LIMITS[-1]} - limit, 0.05), 0.001)"
     )
+    grey = alt.when("datum.source == 'does not fit'").then(alt.value(_NO_FIT)).otherwise(alt.value(_UNKNOWN))
     return [
-        cell.transform_filter(timed)
-        .transform_calculate(shade=f"({passes} ? 1 : -1) * max(datum.slowdown - 1, 0.01)")
-        .encode(color=_SHADE),
-        cell.transform_filter(f"!{timed}").encode(color=grey),
+        cell.transform_filter(shaded).transform_calculate(shade=shade).encode(color=_SHADE),
+        cell.transform_filter(f"!{shaded}").encode(color=grey),
+    ]
+
+
+def as_words(grid: alt.Chart) -> list[Any]:
+    """Return layers that write each cell's verdict, its slowdown, and the reason, one below the other."""
+    worded = grid.transform_calculate(verdict=f"{_PASSES} ? 'yes' : 'no'", reason=_REASON)
+    ink: dict[str, Any] = {"color": "black", "aria": False}
+    return [
+        worded.mark_text(dy=-14, fontSize=13, fontWeight="bold", **ink).encode(text="verdict:N"),
+        worded.mark_text(dy=1, fontSize=11, **ink).encode(text="label:N"),
+        worded.mark_text(dy=14, fontSize=10, **ink).encode(text="reason:N"),
     ]
 
 
@@ -56,25 +75,24 @@ def as_pictures(cells: pd.DataFrame, rows: list[str], columns: list[str]) -> lis
 
     A large heatmap needs this, because 10,000 rectangles would lag behind the slider.
     """
-    ramp = np.linspace(0.005, 1.5, _LEVELS)
     channels = np.array([ImageColor.getrgb(colour) for colour in _COLOURS]).T
-    palette = np.array([np.interp([*-ramp, *ramp], _SHADES, channel) for channel in channels]).T.tolist()
-    unknown = len(palette)
-    palette += map(ImageColor.getrgb, (_UNKNOWN, _UNKNOWN_PASSES, _NO_FIT, "white"))
-    level = ((cells.slowdown.fillna(1) - 1) / 1.5 * (_LEVELS - 1)).round().clip(0, _LEVELS - 1)
+    ramp = np.linspace(-1, 1, _LEVELS)
+    palette = np.array([np.interp(ramp, _SHADES, channel) for channel in channels]).T.tolist()
+    palette += map(ImageColor.getrgb, (_UNKNOWN, _NO_FIT, "white"))
     untimed, least = [cells.source == "unknown", cells.source == "does not fit"], cells.least.to_numpy()
-    failing = np.select(untimed, [unknown, unknown + 2], level)
-    passing = np.select(untimed, [unknown + 1, unknown + 2], level + _LEVELS)
+    greys, half = np.select(untimed, [_LEVELS, _LEVELS + 1], 0), _LEVELS // 2
     places = (
         pd.Index(rows).get_indexer(pd.Index(cells.job)),
         pd.Index(columns).get_indexer(pd.Index(cells.partner)),
     )
-    pixels, pictures = np.full((len(rows), len(columns)), unknown + 3, np.uint8), []
+    pixels, pictures = np.full((len(rows), len(columns)), _LEVELS + 2, np.uint8), []
     for step, limit in enumerate(LIMITS):
+        passing = np.interp(least, [1, max(limit, 1.05)], [0, half - 1])
+        failing = np.where(greys, greys, np.interp(least, [limit, LIMITS[-1] + 0.05], [half, _LEVELS - 1]))
         pixels[places] = np.where(least <= limit + 1e-6, passing, failing)
         picture, file = Image.fromarray(pixels), io.BytesIO()
         picture.putpalette([round(value) for colour in palette for value in colour])
-        picture.save(file, "PNG", transparency=unknown + 3)
+        picture.save(file, "PNG", transparency=_LEVELS + 2)
         pictures.append(
             {"step": step, "url": f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"}
         )

@@ -12,14 +12,18 @@ from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.scheduling.selection import WORTHWHILE
-from tensorshare.widgets.drawing import SHORTENED, data, message, title
-from tensorshare.widgets.heatmap_cells import SLIDER_STEP, as_pictures, as_rectangles
+from tensorshare.widgets.drawing import SHORTENED, SLIDER_STEP, data, limit_slider, message, title
+from tensorshare.widgets.heatmap_cells import as_pictures, as_rectangles, as_words
 
 MOST_JOBS = 120  # Each axis shows at most this many jobs.
 _MOST_LABELLED = 16  # With more columns than this, the cells are too small for their figures.
 _MOST_RECTANGLES = 1000
 _NEVER = 99.0  # This stands for the least limit of a pair that passes at no limit.
-_CROSS = "\N{MULTIPLICATION SIGN}"
+_REASONS = [
+    "bound: the most that this job is likely to slow. partner: the other job's bound, if that decides.",
+    "one waits: a bound is over the limit, but one job can pause until the other ends.",
+    "no gain: they would end no sooner than in turn.",
+]
 
 
 def heatmap(
@@ -31,7 +35,7 @@ def heatmap(
     partners: Iterable[str] | None = None,
     picked: tuple[str, str] | None = None,
 ) -> alt.LayerChart:
-    """Draw how much each row's job slows beside each column's. A slider shows which pairs a limit passes.
+    """Draw which jobs may share, why, and how much each row's job slows. A slider sets the limit.
 
     Args:
         estimates: What `predict` returns.
@@ -62,28 +66,26 @@ def heatmap(
     if shown.empty:
         return message("These rows and columns make no pair.")
 
-    with_figures, small = len(columns) <= _MOST_LABELLED, len(shown) <= _MOST_RECTANGLES
-    cells = _cells(shown, _least_limits(frame, shown, pairs), pairs, with_figures)
-    width = 54 if with_figures else max(7, 680 // len(columns))
-    height = min(
-        width, 34 if len(rows) <= _MOST_LABELLED else max(18 if with_figures else 7, 680 // len(rows))
-    )
+    small = len(shown) <= _MOST_RECTANGLES
+    with_figures = small and len(columns) <= _MOST_LABELLED
+    shown = _with_other_side(frame, shown)
+    cells = _cells(shown, _least_limits(shown, pairs), pairs, with_figures)
+    width = (72 if len(columns) <= 10 else 62) if with_figures else max(7, 680 // len(columns))
+    height = 48 if with_figures else min(width, max(7, 680 // len(rows)))
     key = [
-        f"Light grey or ?: unknown. Dark grey or {_CROSS}: does not fit.",
-        "*: measured. The rest are predicted." + (" Outlined: chosen." if pairs else ""),
-        *(["A pair also passes if one job can afford to pause for the other."] if pairs else []),
+        "Blue: yes. Orange: no. Grey: unknown, or no room in memory." + " Outlined: chosen." * bool(pairs),
+        "The figure is the row's slowdown: ~ predicted, * measured." if with_figures else "*: measured.",
+        *(reason for reason in _REASONS if with_figures and (pairs or "waits" not in reason)),
         *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
     ]
-    slider = alt.binding_range(min=LIMITS[0], max=LIMITS[-1], step=0.05, name="If every job's limit were")
-    start = max(step for step in LIMITS if step <= limit)
     chart = alt.LayerChart(
         layer=_layers(cells, rows, columns, min(width, height), picked),
-        title=title(f"Slowdown on {estimates.device}", *key),
+        title=title(f"May these two jobs share {estimates.device}?", *key),
         width=width * len(columns),
         height=height * len(rows),
         view=alt.ViewBackground(fill="white"),  # Black outlines would not show on a dark page.
         usermeta={"embedOptions": {"renderer": "svg" if small else "canvas"}},
-    ).add_params(alt.param(name="limit", value=start, bind=slider))
+    ).add_params(limit_slider(limit))
     # The data is attached last, since `add_params` would copy it.
     chart.data = data(cells.drop(columns=["once", "chosen", *([] if small else ["least"])]))
     return chart
@@ -96,30 +98,36 @@ def _axis(names: Iterable[str] | None, known: list[str]) -> list[str]:
     return wanted
 
 
-def _least_limits(frame: pd.DataFrame, shown: pd.DataFrame, pairs: Pairs | None) -> pd.Series:
+def _with_other_side(frame: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
+    """Add to each row the partner's upper bound as `back`, and whether sharing `pays`."""
+    ends = ["job", "partner"]
+    other = frame.rename(columns={"job": "partner", "partner": "job"}).set_index(ends)[["slowdown", "upper"]]
+    both = shown.join(other.set_axis(["slowdown_back", "back"], axis=1), on=ends)
+    return both.assign(pays=1 / both.slowdown + 1 / both.slowdown_back >= WORTHWHILE)
+
+
+def _least_limits(shown: pd.DataFrame, pairs: Pairs | None) -> pd.Series:
     """Return, for each row of `shown`, the lowest limit at which its pair passes."""
-    ends, swap = ["job", "partner"], {"job": "partner", "partner": "job"}
-    if pairs:
-        least = pairs.least_limits(set(shown.job) | set(shown.partner))
-        both_ways = pd.concat([least, least.rename(columns=swap)])
-        return shown.join(both_ways.set_index(ends), on=ends).least_limit.fillna(_NEVER)
-    back = frame.rename(columns=swap).set_index(ends)[["slowdown", "upper"]]
-    both = shown.join(back.add_suffix("_back"), on=ends)
-    pays = (1 / both.slowdown + 1 / both.slowdown_back >= WORTHWHILE) & both.fits.fillna(True)
-    return both[["upper", "upper_back"]].max(axis=1).where(pays, _NEVER).round(4)
+    if not pairs:
+        return (
+            shown[["upper", "back"]].max(axis=1).where(shown.pays & shown.fits.fillna(True), _NEVER).round(4)
+        )
+    least, ends = pairs.least_limits(set(shown.job) | set(shown.partner)), ["job", "partner"]
+    both_ways = pd.concat([least, least.rename(columns={"job": "partner", "partner": "job"})])
+    return shown.join(both_ways.set_index(ends), on=ends).least_limit.fillna(_NEVER)
 
 
 def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, with_figures: bool) -> pd.DataFrame:
     chosen = {pair for a, b in (pairs.pairs if pairs else ()) for pair in ((a, b), (b, a))}
     ends = list(zip(shown.job.tolist(), shown.partner.tolist(), strict=True))
     source = shown.source.where(shown.fits.fillna(True), "does not fit")
-    mark = source.map({"measured": "*", "predicted": "", "unknown": "?", "does not fit": _CROSS})
-    if len(shown) > _MOST_RECTANGLES:  # Their greys are enough to tell unknown pairs from unfit ones.
-        mark = mark.where(source == "measured", "")
-    figure = shown.slowdown.map("{:.2f}".format).where(source.isin(["measured", "predicted"]), "")
-    return shown[["job", "partner", "slowdown", "upper", *(["basis"] if with_figures else [])]].assign(
+    label = source.map({"measured": "*"}).fillna("")
+    if with_figures:
+        figure = source.map({"predicted": "~"}).fillna("") + shown.slowdown.map("{:.2f}".format) + label
+        label = figure.where(source.isin(["measured", "predicted"]), "")
+    return shown[["job", "partner", "slowdown", "upper", *["basis", "back", "pays"] * with_figures]].assign(
         source=source,
-        label=figure + mark if with_figures else mark,
+        label=label,
         least=least,
         chosen=[pair in chosen for pair in ends],
         once=~pd.Series(map(frozenset, ends), shown.index).duplicated(),
@@ -133,7 +141,7 @@ def _layers(
     across = alt.Axis(labelAngle=-35 if side > 16 else -90, **words)
     base = alt.Chart().encode(
         x=alt.X("partner:N", title="beside this partner", scale=alt.Scale(domain=columns), axis=across),
-        y=alt.Y("job:N", title="slowdown of this job", scale=alt.Scale(domain=rows), axis=alt.Axis(**words)),
+        y=alt.Y("job:N", title="this job", scale=alt.Scale(domain=rows), axis=alt.Axis(**words)),
     )
     figures = [alt.Tooltip("slowdown:Q", format=".2f"), alt.Tooltip("upper:Q", format=".2f", title="bound")]
     tips: list[Any] = ["job:N", "partner:N", *figures, "source:N", *(["basis:N"] if "basis" in cells else [])]
@@ -149,7 +157,9 @@ def _layers(
     counts = np.searchsorted(least, np.array(LIMITS) + 1e-6).tolist()
     tally = alt.ExprRef(f"{counts}[{SLIDER_STEP}] + ' of {len(least)} pairs pass'")
     layers = as_rectangles(base) if len(cells) <= _MOST_RECTANGLES else as_pictures(cells, rows, columns)
-    if cells.label.ne("").any():
+    if "basis" in cells:
+        layers += as_words(base)
+    elif cells.label.ne("").any():
         text = base.mark_text(color="black", fontSize=min(12, side + 2), aria=False)
         layers.append(text.encode(text="label:N").transform_filter("datum.label != ''"))
     return [

@@ -101,7 +101,7 @@ def packed_utilisation(packing: Packing, devices: int | Iterable[int] | None = N
     across, times = _times(packing.series)
     device_of_job, names = packing.to_frame().device.to_numpy(), labels(map(str, packing.series))
     series = packing.series.set_axis(list(names.values()), axis=1).set_axis(times)
-    headers = {int(at): f"GPU {at:.0f}: overloaded {table.overload[at]:.1%}" for at in chosen}
+    headers = {int(at): f"Shared device {at:.0f}: overloaded {table.overload[at]:.1%}" for at in chosen}
     rows = pd.concat(
         _bands(series.loc[:, device_of_job == at]).assign(device=text) for at, text in headers.items()
     )
@@ -119,7 +119,7 @@ def packed_utilisation(packing: Packing, devices: int | Iterable[int] | None = N
     )
     full = alt.Chart().mark_rule(color="gray", strokeDash=[4, 3]).encode(y=alt.datum(FULL))
     header = alt.Header(title=None, labelAnchor="start", labelFontWeight="bold", labelPadding=4)
-    which = f"; {len(headers)} of its GPUs" if len(headers) < len(table) else ""
+    which = f"; {len(headers)} of its devices" if len(headers) < len(table) else ""
     chart = alt.FacetChart(
         spec=alt.LayerChart(layer=[areas, full.transform_sample(1)], width=270, height=120),
         facet=alt.Facet("device:N", sort=list(headers.values()), header=header),

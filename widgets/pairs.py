@@ -122,7 +122,9 @@ class HeatmapPanel(Panel):
             return
         predictions = self._predict()
         self._details.value = (
-            _explanation(predictions, *picked) if picked else markup.words("Click a cell for its story.")
+            _explanation(predictions, *picked)
+            if picked
+            else markup.words("Click a cell to see what decided it, or to measure the pair.")
         )
         view = (predictions, self._order.value, self._rows.value, self._columns.value)
         if not self._drawn or self._drawn[0] is not predictions or self._drawn[1:] != view[1:]:

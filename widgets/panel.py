@@ -1,10 +1,11 @@
 """The base of all panels, which work in the background, show their errors, and leave nothing behind."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import ipywidgets
 from IPython.core.getipython import get_ipython
@@ -12,10 +13,13 @@ from IPython.core.getipython import get_ipython
 from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.widgets import markup
+from tensorshare.widgets.stills import Still
 
 # A live panel rests this many times as long as it worked, since on a small machine it competes with the jobs.
 REST = 10
 AFTER_ERROR_S = 5.0
+FIRST_REFRESH_S = 30.0  # Where no browser is attached, a cell waits this long for its panel's picture.
+_KERNEL_BUSY = "This tab fills in once the kernel is free. If a cell is running, that is when it ends."
 
 _open: list["Panel"] = []  # These are the open panels that are not part of another panel.
 _building = threading.local()
@@ -32,6 +36,8 @@ class Panel(ipywidgets.VBox):
 
     _live = False  # A live panel tries again by itself after an error.
     _works_hidden = False  # If this is true, the panel refreshes even while its tab is hidden.
+    # By the name of an argument, this has the label of the box that gives it, for use in errors.
+    _labels: ClassVar[dict[str, str]] = {"max_slowdown": "The limit"}
 
     def __init__(self, subject: Hashable) -> None:
         super().__init__()
@@ -39,9 +45,15 @@ class Panel(ipywidgets.VBox):
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._refresher: threading.Thread | None = None
         self._stale = self._closed = False
-        self._shown = not getattr(_building, "part", False)
+        self._shown = not getattr(_building, "part", None)
         self._parts: list[Panel] = []
         self._replaced: list[Panel] = []
+        self._refreshed = threading.Event()
+        self._notice = ipywidgets.HTML(
+            "" if self._shown or self._works_hidden else markup.words(_KERNEL_BUSY)
+        )
+        # A part is in the picture of the panel that holds it.
+        self._still: Still = Still(self) if self._shown else _building.part._still
         if self._shown:
             self._take_over(subject)
 
@@ -59,28 +71,44 @@ class Panel(ipywidgets.VBox):
     def __repr__(self) -> str:
         return f"{type(self).__name__}: run this cell in Jupyter to use it."
 
+    def _ipython_display_(self) -> None:
+        self._still.display()
+        self._still.renew_soon()
+        # A program that executes a notebook names no cell, and misses what a thread sends between cells.
+        if (shell := get_ipython()) and _running_cell()[0] is None:
+            self._renew_now()
+            if _renew_all not in shell.events.callbacks["post_execute"]:
+                shell.events.register("post_execute", _renew_all)
+
+    def _renew_now(self) -> None:
+        for panel in (self, *self._parts):
+            if panel._shown:
+                panel._refreshed.wait(FIRST_REFRESH_S)
+        self._still.renew()
+
     def _refresh(self) -> float | None:
         """Update the panel. Return the seconds until the next update, or None to wait for a request."""
         return None
 
     def _lay_out(self, above: Sequence[ipywidgets.Widget], below: Sequence[ipywidgets.Widget] = ()) -> None:
         """Place the widgets, with any errors between `above` and `below`, and request the first refresh."""
-        self.children = [*above, self._error, self._refresh_error, *below]
+        self.children = [self._notice, *above, self._error, self._refresh_error, *below]
         self._request()
 
     def _part(self, make: Callable[[], Part]) -> Part:
         """Build a panel inside this one by calling `make`. It is hidden until `_set_shown` is called."""
-        _building.part = True
+        _building.part = self
         try:
             part = make()
         finally:
-            _building.part = False
+            _building.part = None
         self._parts.append(part)
         return part
 
     def _set_shown(self, shown: bool) -> None:
         self._shown = shown
         if shown:
+            self._notice.value = ""
             self._request()
 
     def _request(self, *_: object) -> None:
@@ -106,6 +134,9 @@ class Panel(ipywidgets.VBox):
             with self._showing_errors(self._refresh_error):
                 again_s = self._refresh()
                 self._refresh_error.value = ""
+            self._refreshed.set()
+            if self._shown:
+                self._still.renew_soon()
             if again_s is not None:
                 self._stale = True
                 self._wake.wait(max(again_s, REST * (time.thread_time() - began)))
@@ -138,8 +169,10 @@ class Panel(ipywidgets.VBox):
         try:
             yield
         except Exception as error:  # A thread's traceback would land in some other cell.
-            ours = isinstance(error, TensorShareError)
-            where.value = markup.warning(error if ours else f"{type(error).__name__}: {error}")
+            text = str(error) if isinstance(error, TensorShareError) else f"{type(error).__name__}: {error}"
+            for argument, label in self._labels.items():
+                text = re.sub(rf"(^|(?<=: )){argument}(?= (must|is) )", label, text)
+            where.value = markup.warning(text)
 
     def _take_over(self, subject: Hashable) -> None:
         """Stop the panels that this one replaces, such as those from an earlier run of the same cell."""
@@ -161,6 +194,11 @@ class Panel(ipywidgets.VBox):
         for part in self._parts:
             part.close()
         close_all(self.children)
+
+
+def _renew_all() -> None:
+    for panel in list(_open):
+        panel._still.renew()
 
 
 def checked(lab: object) -> Lab:

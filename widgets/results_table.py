@@ -5,8 +5,11 @@ from typing import Any
 
 import anywidget
 import traitlets
+from markupsafe import Markup
 
 from tensorshare.api.results.job_results import JobResults
+from tensorshare.core.table import MOST_ROWS_SHOWN
+from tensorshare.widgets import markup
 
 MOST_RESULTS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 80
 _CSS = """
@@ -50,6 +53,11 @@ class ResultsTable(anywidget.AnyWidget):
             "note": f"At most {MOST_RESULTS:,} jobs and {MOST_COLUMNS} columns are shown: see run.results()."
             * is_cut,
         }
+
+    def as_html(self) -> Markup:
+        """Return the first rows as plain HTML, for a saved notebook."""
+        rows = [map(JobResults._cell_text, row) for row in self.table["rows"][:MOST_ROWS_SHOWN]]
+        return markup.words("Results", bold=True) + markup.table(self.table["header"], map(list, rows))
 
 
 def _cell(value: object) -> object:

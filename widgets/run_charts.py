@@ -1,5 +1,6 @@
 """Charts of a live run. Each is of a bounded size, however long the run and however many its jobs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -25,7 +26,7 @@ from tensorshare.widgets.drawing import (
 
 MOST_BARS, MOST_HISTORIES = 600, 16
 _MOST_PAUSES = 2400  # Pauses are merged into about this many stretches of time, over all lanes.
-_WIDTH = 760
+_WIDTH, _HEIGHT = 760, 560  # Lanes shrink so as to fit this height.
 _PAUSED = "#ffc53d"
 _OUTCOMES = {"alone": GREY, "shared": BLUE, "over its limit": ORANGE, "did not finish": "#7b5aa6"}
 _NOT_STARTED = "No job has started yet."
@@ -53,15 +54,16 @@ def run_timeline(report: Report) -> alt.LayerChart:
     over = (jobs.state == "done") & (jobs.slowdown > jobs.max_slowdown)
     cases = [jobs.state.isin(ENDED_EARLY), over, jobs.partners.map(bool)]
     names = jobs.name.map(labels(jobs.name))
+    lanes = sorted(set(jobs.lane), key=lambda lane: [part.zfill(6) for part in re.split(r"(\d+)", lane)])
+    lane_height = max(4, min(22, _HEIGHT // len(lanes)))
     label_fits = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
     bars = jobs[["lane", "slowdown"]].assign(
         name=names,
         start=jobs.launch_s / seconds,
         end=jobs.end_s / seconds,
         ran=np.select(cases, list(_OUTCOMES)[:0:-1], "alone"),
-        roomy=label_fits,
+        roomy=label_fits & (lane_height >= 12),
     )
-    lanes = sorted(set(jobs.lane), key=lambda lane: (len(lane), lane))
     pauses = _pauses(report, jobs, (ended - began) / max(20, min(_WIDTH, _MOST_PAUSES // len(lanes))))
     pauses[["start", "end"]] /= seconds
 
@@ -72,14 +74,20 @@ def run_timeline(report: Report) -> alt.LayerChart:
             "lane:N",
             title=None,
             scale=alt.Scale(domain=lanes, paddingInner=0.1),
-            axis=alt.Axis(
-                labelExpr="slice(datum.label, -1) == '0' ? slice(datum.label, 0, -2) : ''", ticks=False
+            axis=alt.Axis(  # Each device's first lane has its name, and a line above it.
+                values=[lane for lane in lanes if lane.endswith(" 0")],
+                labelExpr="slice(datum.label, 0, -2)",
+                ticks=False,
+                grid=True,
+                bandPosition=0,
+                gridColor="gray",
+                labelBaseline="top",
             ),
         ),
     }
     base = alt.Chart(data(bars)).encode(x=place["x"], y=place["y"])
     layers = [
-        base.mark_bar(stroke="white", strokeWidth=0.5).encode(
+        base.mark_bar(stroke="white", strokeWidth=0.5 if lane_height > 6 else 0.2).encode(
             x2="end:Q",
             color=colours("ran", _OUTCOMES | {"paused by the guard": _PAUSED}),
             tooltip=["name:N", "ran:N", alt.Tooltip("slowdown:Q", format=".2f")],
@@ -93,7 +101,7 @@ def run_timeline(report: Report) -> alt.LayerChart:
     ]
     cut = f"; the latest {MOST_BARS} of {len(started):,} jobs" if len(started) > MOST_BARS else ""
     heading = title("Jobs on each device", _origin(jobs) + cut)
-    return alt.LayerChart(layer=layers, title=heading, width=_WIDTH, height=alt.Step(22))
+    return alt.LayerChart(layer=layers, title=heading, width=_WIDTH, height=alt.Step(lane_height))
 
 
 def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Chart:

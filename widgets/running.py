@@ -15,6 +15,7 @@ from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import ENDED, ENDED_EARLY
 from tensorshare.widgets import markup
+from tensorshare.widgets.group_chart import size_chart
 from tensorshare.widgets.latency_chart import latency_history
 from tensorshare.widgets.metric_charts import MOST_CURVES, curves_of
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
@@ -24,7 +25,7 @@ from tensorshare.widgets.results_table import ResultsTable
 from tensorshare.widgets.run_charts import MOST_HISTORIES, latest, run_timeline, slowdown_history
 from tensorshare.widgets.view import Charts
 
-EVERY_S, ARMED_S = 1.0, 10.0
+EVERY_S, HIDDEN_EVERY_S, ARMED_S = 1.0, 4.0, 10.0
 MOST_ROWS = 24
 LOG_LINES, LOG_WIDTH = 8, 400
 _URGENCY = {
@@ -52,7 +53,8 @@ class RunPanel(Panel):
         >>> ts.widgets.RunPanel(run)
     """
 
-    _live = True
+    # A busy kernel does not hear of a click on a tab, so a run is followed even while its tab is hidden.
+    _live = _works_hidden = True
 
     def __init__(self, source: Run | Lab) -> None:
         if not isinstance(source, Run | Lab):
@@ -150,7 +152,7 @@ class RunPanel(Panel):
         if not finished or self._final != (run.id, self._job.value):
             picked = self._draw(run, finished)
             self._final = (run.id, picked) if finished else None
-        return None if finished and run is self._source else EVERY_S
+        return None if finished and run is self._source else EVERY_S if self._shown else HIDDEN_EVERY_S
 
     def _draw(self, run: Run, finished: bool) -> str:
         """Show the run's status, and return the name of the job whose log is shown."""
@@ -191,7 +193,11 @@ class RunPanel(Panel):
         self._results.show(results)
         set_visible(self._results, results.metrics)
         curves = curves_of(run, results, {*latest(jobs, MOST_CURVES).name, picked}, picked)
-        self._charts.draw(*curves, *latency, run_timeline(report), slowdown_history(report, names), *outcome)
+        outlook = run._group_outlook()
+        sizes = [size_chart(*outlook)] if len(outlook.sizes) > 1 else []
+        self._charts.draw(
+            *curves, *latency, *sizes, run_timeline(report), slowdown_history(report, names), *outcome
+        )
         return picked
 
 

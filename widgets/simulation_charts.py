@@ -7,20 +7,10 @@ import pandas as pd
 from tensorshare.simulation.comparison import Comparison
 from tensorshare.simulation.result import Setting, Simulation
 from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, data, message, time_unit, title
+from tensorshare.widgets.policy_styles import policy_scales
 
 MOST_BARS = 3000
 _QUANTILES = 200
-_SHAPES = [
-    "circle",
-    "square",
-    "diamond",
-    "triangle-up",
-    "triangle-down",
-    "cross",
-    "triangle-right",
-    "triangle-left",
-]
-_COLOURS = [BLUE, ORANGE, "#8fd0f5", "#8c8c8c", "#009e73", "#cc79a7", "#b8a000", "#9a62b8"]
 
 
 def timeline(simulation: Simulation) -> alt.LayerChart:
@@ -41,12 +31,13 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
     frame, kinds = frame.nsmallest(MOST_BARS, "start_s"), ["alone", "shared", "over its limit"]
     began = frame.arrival_s.min()
     unit, seconds = time_unit(frame.end_s.max() - began)
-    low = frame.device - 0.42 + 0.43 * frame.slot
+    slots = max(2, int(frame.slot.max()) + 1)
+    low = frame.device - 0.42 + 0.86 * frame.slot / slots
     bars = frame[["name", "slowdown", "max_slowdown"]].assign(
         start=(frame.start_s - began) / seconds,
         end=(frame.end_s - began) / seconds,
         low=low,
-        high=low + 0.41,
+        high=low + 0.82 / slots,
         ran=np.select(
             [frame.slowdown > frame.max_slowdown, frame.partners.map(bool)], kinds[:0:-1], kinds[0]
         ),
@@ -56,7 +47,7 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
     axis = alt.Axis(tickMinStep=1, tickCount=min(count, 16), format="d", grid=False)
     chart = (
         alt.Chart(data(bars))
-        .mark_rect(stroke="white", strokeWidth=0.4)
+        .mark_rect(stroke="white", strokeWidth=0.4 if count * slots < 200 else 0)
         .encode(
             x=alt.X("start:Q", title=f"{unit} since the first arrival"),
             x2="end:Q",
@@ -67,7 +58,9 @@ def timeline(simulation: Simulation) -> alt.LayerChart:
         )
     )
     heading = _title(f'Jobs under "{simulation.setting.policy}"', simulation, cut)
-    return alt.LayerChart(layer=[chart], title=heading, width=620, height=min(max(60, 34 * count), 640))
+    return alt.LayerChart(
+        layer=[chart], title=heading, width=620, height=min(max(60, count * max(34, 8 * slots)), 640)
+    )
 
 
 def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
@@ -90,6 +83,7 @@ def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
         )
         for label, frame in zip(labels, frames, strict=True)
     )
+    scales = policy_scales(labels, [each.setting.policy for each in results])
     across = alt.X("slowdown:Q", title="slowdown", scale=alt.Scale(type="log", nice=False, padding=8))
     lines = (
         alt.Chart(data(curves))
@@ -98,8 +92,8 @@ def slowdown_distribution(result: Simulation | Comparison) -> alt.LayerChart:
             x=across,
             y=alt.Y("share:Q", title="jobs slowed this much or less", axis=alt.Axis(format="%")),
             order="share:Q",
-            color=alt.Color("policy:N", title=None, scale=alt.Scale(domain=labels, range=_COLOURS)),
-            strokeDash=alt.StrokeDash("policy:N", title=None, scale=alt.Scale(domain=labels)),
+            color=alt.Color("policy:N", title=None, scale=scales["color"]),
+            strokeDash=alt.StrokeDash("policy:N", title=None, scale=scales["strokeDash"]),
             tooltip=[
                 "policy:N",
                 alt.Tooltip("slowdown:Q", format=".2f"),
@@ -130,6 +124,7 @@ def tradeoff(comparison: Comparison) -> alt.LayerChart:
     if frame.empty:
         return message("No jobs were simulated.")
     policies, percent, scale = list(dict.fromkeys(frame.policy)), alt.Axis(format="%"), alt.Scale(padding=12)
+    scales = policy_scales(policies, policies)
     points = (
         alt.Chart(data(frame))
         .mark_point(filled=True, size=130, opacity=0.85)
@@ -138,8 +133,8 @@ def tradeoff(comparison: Comparison) -> alt.LayerChart:
                 "gpu_hours_saved:Q", title="GPU-hours saved against dedicated", axis=percent, scale=scale
             ),
             y=alt.Y("violation_rate:Q", title="jobs over their limit", axis=percent, scale=scale),
-            color=alt.Color("policy:N", title=None, scale=alt.Scale(domain=policies, range=_COLOURS)),
-            shape=alt.Shape("policy:N", title=None, scale=alt.Scale(domain=policies, range=_SHAPES)),
+            color=alt.Color("policy:N", title=None, scale=scales["color"]),
+            shape=alt.Shape("policy:N", title=None, scale=scales["shape"]),
             tooltip=[
                 "policy:N",
                 *(f"{name}:Q" for name in Setting._fields[1:]),

@@ -14,6 +14,7 @@ from tensorshare.datasets.tables.measurements import Measurements
 from tensorshare.datasets.traces.synthetic import synthetic_trace
 from tensorshare.scheduling.policies import POLICIES
 from tensorshare.simulation.comparison import Comparison
+from tensorshare.simulation.result import Simulation
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_options, set_visible
@@ -49,6 +50,8 @@ class SimulatorPanel(Panel):
     Example:
         >>> ts.widgets.SimulatorPanel()
     """
+
+    _labels = Panel._labels | {"devices": "The number of GPUs"}
 
     def __init__(self, lab: Lab | None = None) -> None:
         self._tables = _TABLES if lab is None else _TABLES | {"this lab's": checked(lab).measurements}
@@ -132,8 +135,7 @@ class SimulatorPanel(Panel):
             ]
             for r in comparison.to_frame().to_dict("records")
         ]
-        setting = comparison.results[0].setting
-        heading = f"{comparison.heading}: {setting.devices:,} devices, limit {setting.max_slowdown:g}"
+        heading = f"{comparison.heading}: {_setting(comparison.results[0])}"
         self._table.value = (
             markup.words(heading, bold=True)
             + markup.table(header, rows)
@@ -142,3 +144,13 @@ class SimulatorPanel(Panel):
         self._charts.draw(
             timeline(results[self._timeline.value]), tradeoff(comparison), slowdown_distribution(comparison)
         )
+
+
+def _setting(simulation: Simulation) -> str:
+    """Say how many GPUs were simulated, and under which limits, since a trace may bring its own."""
+    gpus, limits = f"{simulation.setting.devices:,} GPUs", simulation.to_frame().max_slowdown
+    if (limits == simulation.setting.max_slowdown).all():
+        return f"{gpus}, limit {simulation.setting.max_slowdown:g}"
+    if limits.nunique() == 1:
+        return f"{gpus}, limit {limits.min():g} from the trace's own column"
+    return f"{gpus}, limits from {limits.min():g} to {limits.max():g} by the trace's own column"

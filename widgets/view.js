@@ -1,6 +1,6 @@
 // Draws Vega-Lite specs in the page's colours. view.py bundles this with `vegaEmbed` and `lodashDebounce`.
 
-const HOLD_MS = 5000; // how long new data waits for someone who is reading a tooltip
+const HOLD_MS = 5000; // how long new data waits for someone who is reading a tooltip or dragging a slider
 
 function options() {
   const style = getComputedStyle(document.body);
@@ -23,8 +23,10 @@ function options() {
 async function render({ model, el }) {
   let shown = [];
   let gone = false;
+  let moved = model.get("limit"); // A redrawn chart keeps the position of its slider.
   let queue = Promise.resolve();
   const tooltip = () => document.querySelector("#vg-tooltip-element.visible");
+  const inUse = () => el.querySelector("input:active") || (tooltip() && el.matches(":hover"));
 
   function tell(name, value) {
     model.set(name, value);
@@ -40,14 +42,19 @@ async function render({ model, el }) {
       if (job && partner) tell("clicked", [job, partner]);
     });
     if (vgSpec.signals?.some((signal) => signal.name === "limit")) {
-      view.addSignalListener("limit", lodashDebounce((_, value) => tell("limit", value), 100));
+      if (moved !== null) await view.signal("limit", moved).runAsync();
+      const tellLimit = lodashDebounce(() => tell("limit", moved), 100);
+      view.addSignalListener("limit", (_, value) => {
+        moved = value;
+        tellLimit();
+      });
     }
     return { text, node, finalize: result.finalize };
   }
 
   // Each chart is drawn out of sight and then swapped in, so that a live one does not flicker.
   async function draw(all) {
-    for (let held = 0; held < HOLD_MS && tooltip() && el.matches(":hover"); held += 100) {
+    for (let held = 0; held < HOLD_MS && inUse(); held += 100) {
       await new Promise((resolve) => setTimeout(resolve, 100));
     }
     const next = [];
@@ -57,7 +64,13 @@ async function render({ model, el }) {
     const old = shown.filter((chart) => !next.includes(chart));
     if (old.length || next.length !== shown.length) {
       if (el.matches(":hover")) tooltip()?.classList.remove("visible");
-      el.replaceChildren(...next.map((chart) => chart.node));
+      if (!shown.length) el.replaceChildren();
+      // An unchanged chart stays in place, so that its slider keeps the focus.
+      next.forEach((chart, at) => {
+        if (!shown[at]) el.append(chart.node);
+        else if (shown[at] !== chart) shown[at].node.replaceWith(chart.node);
+      });
+      shown.slice(next.length).forEach((chart) => chart.node.remove());
     }
     old.forEach((chart) => chart.finalize());
     shown = next;
@@ -66,6 +79,7 @@ async function render({ model, el }) {
   function redraw(all) {
     queue = queue.then(() => draw(all)).catch((error) => {
       el.textContent = `The chart could not be drawn: ${error.message}`;
+      shown = [];
       console.error(error);
     });
   }

@@ -4,9 +4,7 @@ Altair's own `JupyterChart` blanks while it redraws, and gains a listener with e
 show a chart that is live for days.
 """
 
-import base64
 import functools
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -16,11 +14,10 @@ import anywidget
 import ipywidgets
 import traitlets
 import vl_convert
-from PIL import Image
 
 from tensorshare.core.errors import InputError
+from tensorshare.widgets.stills import VEGA_LITE, Still, png_of
 
-_VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
 _CSS = """
 .tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
 .tensorshare-charts .vega-embed { display: flex; flex-direction: column-reverse; align-items: start; }
@@ -32,12 +29,12 @@ _CSS = """
 @functools.cache
 def _script() -> str:
     source = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-    return vl_convert.javascript_bundle(source, vl_version=_VEGA_LITE)
+    return vl_convert.javascript_bundle(source, vl_version=VEGA_LITE)
 
 
 def svg_of(chart: alt.TopLevelMixin) -> str:
     """Render a chart as SVG text, without fetching anything from the network."""
-    return vl_convert.vegalite_to_svg(_spec(chart), vl_version=_VEGA_LITE, allowed_base_urls=[])
+    return vl_convert.vegalite_to_svg(_spec(chart), vl_version=VEGA_LITE, allowed_base_urls=[])
 
 
 def _spec(chart: alt.TopLevelMixin) -> str:
@@ -78,17 +75,18 @@ class Charts(ipywidgets.VBox):
 
 
 class _Shown(ChartView):
-    """The widget that `show` returns. Its output includes a PNG, which a saved notebook keeps."""
+    """The widget that `show` returns. A saved notebook keeps a picture of it."""
 
     def __repr__(self) -> str:
         return "A chart."
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        picture = vl_convert.vegalite_to_png(self.specs[0], vl_version=_VEGA_LITE, allowed_base_urls=[])
-        small = io.BytesIO()  # With a palette, the picture takes a fifth of the size.
-        Image.open(io.BytesIO(picture)).convert("RGB").quantize().save(small, "PNG", optimize=True)
-        return {**shown, "image/png": base64.b64encode(small.getvalue()).decode()}, metadata
+        return {**shown, "image/png": png_of(self.specs[0])}, metadata
+
+    def _ipython_display_(self) -> None:
+        (still := Still(self)).display(caption="")
+        still.renew()
 
 
 def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:

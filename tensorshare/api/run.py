@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tensorshare.api.results import edits
+from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.api.run_handle import POLL_S
 from tensorshare.api.run_results import ResultMethods
@@ -140,6 +140,9 @@ class Run(SteeringMethods, ResultMethods):
         coruns, bottlenecks = self._store.coruns(self.id), self._store.bottlenecks(self.id)
         holds, notes = self._store.holds(), finisher.notes(self._store, self.id) + edits.notes(rows)
         return Report(run.policy, run.devices, entries, coruns, holds, bottlenecks, stall, notes)
+
+    def _group_outlook(self) -> GroupOutlook:
+        return outlook_of(self._store, self.id)
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the present `status()` as a DataFrame with a row for each job.

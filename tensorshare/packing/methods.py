@@ -61,7 +61,7 @@ def pack(
         max_correlation: A job's correlation with a device must be under this. Default: 0 for "corrgpu",
             and 0.5 for "kube-knots".
         check_means: Whether "corrgpu" also needs the means to sum to under 100%. Default: True.
-        gpu_cost: The price of one device.
+        gpu_cost: The price of one device, in dollars.
         power_w: The watts that a device draws when idle, and at 100%.
 
     Raises:

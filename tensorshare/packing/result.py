@@ -137,7 +137,7 @@ class Packing(Table):
         return [
             f"Devices are overloaded {summary['overload']:.2%} of the time, and the worst one "
             f"{summary['worst_overload']:.2%}." + memory * (summary["out_of_memory"] > 0),
-            f"They cost {summary['cost']:,.0f} at {self._hardware.cost:,g} each, and use "
+            f"They cost ${summary['cost']:,.0f} at ${self._hardware.cost:,g} each, and use "
             f"{summary['kwh_per_day']:,.1f} kWh a day if {self._hardware.power}.",
         ]
 

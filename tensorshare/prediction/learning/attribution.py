@@ -13,6 +13,7 @@ from tensorshare.prediction.learning.fitted import Fitted, inputs_of
 from tensorshare.prediction.learning.trials import probed
 
 _CORUNS, _FAMILY = "co-runs", "family"
+_ON_A_CORE = {"gpu_util_pct": "core_busy_pct"}  # A table keeps a CPU core's figure under the GPU's name.
 
 
 def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> list[Driver]:
@@ -25,7 +26,7 @@ def drivers(fitted: Fitted, table: Measurements, job: Solo, partner: Solo) -> li
     outcomes = fitted.estimate(jobs, partners, baseline)
     effects = _shapley(np.log(outcomes).T.ravel())
     labels = [
-        (f"{side}'s {name}", value)
+        (f"{side}'s {_ON_A_CORE.get(name, name) if table.device.startswith('CPU') else name}", value)
         for side, of in (("job", mine), ("partner", theirs))
         for name, value in of.items()
     ]

@@ -1,0 +1,100 @@
+"""What a run's jobs would get done, and how much they would slow, with each number of them on a device."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from tensorshare.core.budget import BASELINE_ERROR
+from tensorshare.core.records import ENDED, Estimate
+from tensorshare.prediction.predictor import SlowdownPredictor
+from tensorshare.runtime.store import Store
+from tensorshare.scheduling.policies.joining import LEAST_GAIN
+
+MOST_SIZES = 24
+_SIZES_PAST_FULL = 2  # So many sizes are shown beyond the one at which the device is full.
+_NEVER_IN_GROUPS = {"alone", "objective", "workers"}  # Jobs with these options are left out.
+_SCARCE = ("memory:", "host memory:", "host cores:")  # These begin the reasons that no limit changes.
+_ALONE = Estimate(1.0, 1.0, "measured", "")
+
+
+class GroupSize(NamedTuple):
+    """The estimate for one number of jobs on a device.
+
+    Attributes:
+        throughput: The solo seconds of work that the group does in a second.
+        least_throughput: The same if every job were at its upper bound.
+        slowdown: The slowdown of the job that suffers most.
+        upper: The highest upper bound of any job's slowdown.
+        measured: True if this very group has been timed.
+    """
+
+    jobs: int
+    throughput: float
+    least_throughput: float
+    slowdown: float
+    upper: float
+    measured: bool
+
+
+def group_sizes(predictor: SlowdownPredictor, kind: str, workloads: Sequence[str]) -> list[GroupSize]:
+    """Return the estimates for the first job, the first two, and so on. Unprofiled jobs are left out."""
+    timed = {key for key in set(workloads) if (profile := predictor.profile(kind, key)) and profile.step_s}
+    jobs, sizes, past_full = [key for key in workloads if key in timed][:MOST_SIZES], list[GroupSize](), 0
+    for count in range(1, len(jobs) + 1):
+        group = sorted(jobs[:count])
+        estimates = [
+            predictor.predict_group(kind, key, (*group[:at], *group[at + 1 :])) if count > 1 else _ALONE
+            for at, key in enumerate(group)
+        ]
+        slowdowns, uppers = (
+            [getattr(e, name) or math.inf for e in estimates] for name in ("slowdown", "upper")
+        )
+        measured = all(estimate.source == "measured" for estimate in estimates)
+        if math.inf in uppers or (past_full >= _SIZES_PAST_FULL and not measured):
+            break
+        rates = (sum(1 / each for each in figures) for figures in (slowdowns, uppers))
+        sizes.append(GroupSize(count, next(rates), next(rates), max(slowdowns), max(uppers), measured))
+        past_full += count > 1 and sizes[-1].throughput - sizes[-2].throughput < LEAST_GAIN
+    return sizes
+
+
+def best_size(sizes: Sequence[GroupSize], limit: float, cap: tuple[int, str] | None) -> tuple[GroupSize, str]:
+    """Return the size to which a group grows under a limit, and what stops one more.
+
+    Args:
+        cap: The most jobs that memory, cores or a setting allow, and the reason.
+    """
+    for size, larger in pairwise(sizes):
+        if cap and size.jobs >= cap[0]:
+            return size, cap[1]
+        if larger.throughput - size.throughput < LEAST_GAIN:
+            return size, "the device is full"
+        if larger.upper + BASELINE_ERROR > limit:
+            how = "over" if larger.upper > limit else "too near"
+            return size, f"a job could slow by {larger.upper:.2f}x, {how} the limit"
+    return sizes[-1], "no larger group can be predicted"
+
+
+class GroupOutlook(NamedTuple):
+    """A run's group sizes on one kind of device, its strictest limit, and any `cap` for `best_size`."""
+
+    sizes: list[GroupSize]
+    kind: str
+    limit: float
+    cap: tuple[int, str] | None
+
+
+def outlook_of(store: Store, run: int) -> GroupOutlook:
+    """Estimate the groups of a run's jobs on its first device. The jobs that are there now come first."""
+    about, rows = store.run(run), store.jobs(run)
+    device, rows = about.devices[0], [row for row in rows if not row.options.keys() & _NEVER_IN_GROUPS]
+    rows.sort(key=lambda row: (row.status.state in ENDED, row.status.device != device.address))
+    (predictor := store.predictor()).adopt(store.estimates())
+    sizes = group_sizes(predictor, device.kind, [row.workload for row in rows])
+    caps = [(most, f"max_jobs_per_device is {most}") for most in [about.max_jobs_per_device] if most]
+    for found in store.bottlenecks(run).get(device.address, ()):
+        if found.reason.startswith(_SCARCE):
+            caps.append((found.jobs, f"it is short of {found.reason}"))
+    limit = min((row.max_slowdown for row in rows), default=math.inf)
+    return GroupOutlook(sizes, device.kind, limit, min(caps, default=None))
