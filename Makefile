@@ -22,7 +22,7 @@ test: $(INSTALLED)
 	"$(BIN)/python" -m pytest -m quiet tests
 
 lab: $(INSTALLED)
-	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01-quickstart.ipynb
+	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) --ServerApp.root_dir=. notebooks/01-quickstart.ipynb
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .

@@ -157,7 +157,7 @@ def made_up_sweep(folder: Path, waves: int = 28) -> Run:
                 continue
             state, steps = ("done", 1000) if wave < waves else ("running", 500)
             start_s, history = 62.0 * wave + 3 * (at % 16), History()
-            for share in (0.2, 0.4, 0.6, 0.8, 1):
+            for share in (second / 60 for second in range(1, 61)):
                 slowdown, run_s = 1.2 + 0.05 * random.random(), 0.062 * steps * share
                 progress = (
                     slowdown,
@@ -165,7 +165,7 @@ def made_up_sweep(folder: Path, waves: int = 28) -> Run:
                     steps,
                     start_s,
                     run_s,
-                    share,
+                    int(3 * share) / 2,
                     "",
                     start_s,
                     slowdown,
@@ -187,7 +187,7 @@ def sweep(folder: Path) -> list[bool]:
     with _by_hand():
         panel = ts.widgets.RunPanel(run)
         for _ in range(12):
-            for job in store.running():
+            for job in (store.job_with_id(each.id) for each in store.running()):
                 store.set_status(job.id, replace(job.status, run_s=(job.status.run_s or 0) + 1))
                 with (JobFolder.of(folder, job.id).path / "metrics.jsonl").open("a") as file:
                     file.write('[null, {"loss": 0.1}]\n' * 20)

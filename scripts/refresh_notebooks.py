@@ -16,7 +16,7 @@ def refresh(path: Path) -> None:
     nbclient.execute(book, cwd=str(path.parent), store_widget_state=False, record_timing=False)
     book.metadata = metadata
     for cell in (cell for cell in book.cells if cell.cell_type == "code"):
-        # Progress bars are displayed. Panels and charts are a cell's result, and leave a line or a picture.
+        # A panel or a chart is displayed with a second output, which has its picture and is kept.
         cell.outputs = [
             out for out in cell.outputs if out.output_type != "display_data" or WIDGET not in out.data
         ]

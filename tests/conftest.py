@@ -21,6 +21,7 @@ LONGEST = (
     "08-distributed",
     "test_distributed",
     "test_browser",
+    "test_reading_panels",
     "test_panels",
     "test_real_scripts",
     "test_hook_on_cuda",

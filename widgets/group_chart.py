@@ -3,13 +3,13 @@
 from typing import Any
 
 import altair as alt
-import pandas as pd
 
-from tensorshare.api.results.group_sizes import GroupSize, best_size
+from tensorshare.api.results.group_sizes import GroupOutlook, GroupSize
 from tensorshare.api.results.pairs import LIMITS
 from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
-from tensorshare.widgets.drawing import BLUE, ORANGE, SLIDER_STEP, data, limit_slider, message, title
+from tensorshare.widgets.drawing import BLUE, ORANGE, SLIDER_STEP, limit_slider, message
+from tensorshare.widgets.templates import Filled, named
 
 _WIDTH, _HEIGHT = 340, 190
 
@@ -30,30 +30,32 @@ def group_sizes(run: Run) -> alt.HConcatChart | alt.LayerChart:
     outlook = run._group_outlook()
     if len(outlook.sizes) < 2:
         return message("Groups can be predicted once two jobs have a profile.")
-    return size_chart(*outlook)
+    return filled_sizes(outlook).chart()
 
 
-def size_chart(
-    sizes: list[GroupSize], kind: str, limit: float, cap: tuple[int, str] | None
-) -> alt.HConcatChart:
-    """Return the chart for these sizes on a kind of device. The arguments are a `GroupOutlook`'s."""
-    now = best_size(sizes, limit, cap)[0]
-    outcomes = [(step, *best_size(sizes, step, cap)) for step in LIMITS]
-    steps = pd.DataFrame(
-        {
-            "step": range(len(LIMITS)),
-            "jobs": [size.jobs for _, size, _ in outcomes],
-            "verdict": [_verdict(step, size, why) for step, size, why in outcomes],
-            "saving": [_saving(size, now, limit) for _, size, _ in outcomes],
-        }
+def filled_sizes(outlook: GroupOutlook) -> Filled:
+    """Return the chart of an outlook that has at least two sizes."""
+    now, steps = outlook.size_at(outlook.limit)[0], []
+    for step, limit in enumerate(LIMITS):
+        size, why = outlook.size_at(limit)
+        verdict = f"At limit {limit:g}: {size.jobs} at once. Not {size.jobs + 1}, as {why}."
+        steps.append(
+            {"step": step, "jobs": size.jobs, "verdict": verdict, "saving": _saving(size, now, outlook.limit)}
+        )
+    key = f"Dots: measured on {outlook.kind}. Line: predicted. Band: out to the upper bounds."
+    sizes = [{name: round(value, 2) for name, value in size._asdict().items()} for size in outlook.sizes]
+    return Filled(
+        _layout, (outlook.limit,), {"sizes": sizes, "steps": steps}, ("How many jobs at once?", key)
     )
-    points = alt.Chart(data(pd.DataFrame(sizes).round(2)))
-    chosen = alt.Chart(data(steps)).transform_filter(f"datum.step == {SLIDER_STEP}")
+
+
+def _layout(limit: float) -> alt.HConcatChart:
+    points, chosen = named("sizes"), named("steps").transform_filter(f"datum.step == {SLIDER_STEP}")
     across = alt.X(
         "jobs:Q",
         title="jobs on a device",
-        scale=alt.Scale(domain=[0.7, len(sizes) + 0.3], nice=False),
-        axis=alt.Axis(values=list(range(1, len(sizes) + 1)), format="d", grid=False),
+        scale=alt.Scale(zero=False, nice=False, padding=12),
+        axis=alt.Axis(tickMinStep=1, format="d", grid=False),
     )
 
     def curve(field: str, bound: str, label: str, lowest: float) -> list[Any]:
@@ -83,18 +85,12 @@ def size_chart(
         at_limit.mark_rule(color=ORANGE, strokeDash=[5, 3], strokeWidth=1.5),
         at_limit.mark_text(text="limit", color=ORANGE, dx=4, dy=-7, **words),
     ]
-    key = f"Dots: measured on {kind}. Line: predicted. Band: out to the upper bounds."
     chart: alt.HConcatChart = alt.HConcatChart(
         hconcat=[alt.LayerChart(layer=layers, width=_WIDTH, height=_HEIGHT) for layers in (left, right)],
-        title=title("How many jobs at once?", key),
         bounds="flush",
         spacing=70,
     ).add_params(limit_slider(limit))
     return chart
-
-
-def _verdict(limit: float, size: GroupSize, why: str) -> str:
-    return f"At limit {limit:g}: {size.jobs} at once. Not {size.jobs + 1}, as {why}."
 
 
 def _saving(size: GroupSize, now: GroupSize, limit: float) -> str:

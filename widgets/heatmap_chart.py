@@ -74,7 +74,7 @@ def heatmap(
     height = 48 if with_figures else min(width, max(7, 680 // len(rows)))
     key = [
         "Blue: yes. Orange: no. Grey: unknown, or no room in memory." + " Outlined: chosen." * bool(pairs),
-        "The figure is the row's slowdown: ~ predicted, * measured." if with_figures else "*: measured.",
+        "The figure is the row's slowdown: ≈ predicted, * measured." if with_figures else "*: measured.",
         *(reason for reason in _REASONS if with_figures and (pairs or "waits" not in reason)),
         *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
     ]
@@ -123,7 +123,7 @@ def _cells(shown: pd.DataFrame, least: pd.Series, pairs: Pairs | None, with_figu
     source = shown.source.where(shown.fits.fillna(True), "does not fit")
     label = source.map({"measured": "*"}).fillna("")
     if with_figures:
-        figure = source.map({"predicted": "~"}).fillna("") + shown.slowdown.map("{:.2f}".format) + label
+        figure = source.map({"predicted": "≈"}).fillna("") + shown.slowdown.map("{:.2f}".format) + label
         label = figure.where(source.isin(["measured", "predicted"]), "")
     return shown[["job", "partner", "slowdown", "upper", *["basis", "back", "pays"] * with_figures]].assign(
         source=source,

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
-_CELL = Markup('<{0} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{1}">{2}</{0}>')
+_CELL = '<{0} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{1}">{2}</{0}>'
 # Only cells of more characters than this wrap. Otherwise one long name would break every word beside it.
 _SHORT = 16
 
@@ -31,12 +31,14 @@ def log(text: str) -> Markup:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Return a table in which only the long cells wrap."""
 
-    def line(tag: str, cells: Sequence[object]) -> Markup:
+    def line(tag: str, cells: Sequence[object]) -> str:
         wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap" for cell in cells)
-        inner = Markup().join(_CELL.format(tag, *both) for both in zip(wraps, cells, strict=True))
-        return Markup('<tr style="border-bottom:1px solid #8884">{}</tr>').format(inner)
+        inner = "".join(
+            _CELL.format(tag, wrap, escape(cell)) for wrap, cell in zip(wraps, cells, strict=True)
+        )
+        return f'<tr style="border-bottom:1px solid #8884">{inner}</tr>'
 
-    lines = Markup().join([line("th", header), *(line("td", row) for row in rows)])
+    lines = Markup("".join([line("th", header), *(line("td", row) for row in rows)]))
     return _block(Markup('<table style="border-collapse:collapse">{}</table>').format(lines), "margin:4px 0")
 
 

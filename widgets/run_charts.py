@@ -1,12 +1,15 @@
 """Charts of a live run. Each is of a bounded size, however long the run and however many its jobs."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from heapq import nlargest
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import altair as alt
-import numpy as np
 import pandas as pd
 
 from tensorshare.api.results.report import Report
@@ -17,12 +20,11 @@ from tensorshare.widgets.drawing import (
     ORANGE,
     Chart,
     colours,
-    data,
     labels,
     message,
     time_unit,
-    title,
 )
+from tensorshare.widgets.templates import Filled, named
 
 MOST_BARS, MOST_HISTORIES = 600, 16
 _MOST_PAUSES = 2400  # Pauses are merged into about this many stretches of time, over all lanes.
@@ -30,6 +32,15 @@ _WIDTH, _HEIGHT = 760, 560  # Lanes shrink so as to fit this height.
 _PAUSED = "#ffc53d"
 _OUTCOMES = {"alone": GREY, "shared": BLUE, "over its limit": ORANGE, "did not finish": "#7b5aa6"}
 _NOT_STARTED = "No job has started yet."
+
+
+class _Stay(NamedTuple):
+    """The time that a job spent on one device, from a start or a resumption until it left."""
+
+    name: str
+    device: str
+    start_s: float
+    end_s: float
 
 
 def run_timeline(report: Report) -> alt.LayerChart:
@@ -43,37 +54,52 @@ def run_timeline(report: Report) -> alt.LayerChart:
         >>> ts.widgets.run_timeline(run.wait())
     """
     started = report.to_frame().dropna(subset="launch_s")
-    if started.empty:
-        return message(_NOT_STARTED)
-    segments = report.stays().rename(columns={"start_s": "launch_s"})
-    jobs = latest(started, MOST_BARS).drop(columns=["device", "launch_s", "end_s"]).merge(segments, on="name")
-    jobs = jobs.nlargest(MOST_BARS, "end_s").sort_values("launch_s")
-    began, ended = jobs.launch_s.min(), jobs.end_s.max()
-    unit, seconds = time_unit(ended)
-    jobs = jobs.assign(lane=_lanes(jobs))
-    over = (jobs.state == "done") & (jobs.slowdown > jobs.max_slowdown)
-    cases = [jobs.state.isin(ENDED_EARLY), over, jobs.partners.map(bool)]
-    names = jobs.name.map(labels(jobs.name))
-    lanes = sorted(set(jobs.lane), key=lambda lane: [part.zfill(6) for part in re.split(r"(\d+)", lane)])
-    lane_height = max(4, min(22, _HEIGHT // len(lanes)))
-    label_fits = (jobs.end_s - jobs.launch_s) * _WIDTH > (ended - began) * (6 * names.str.len() + 8)
-    bars = jobs[["lane", "slowdown"]].assign(
-        name=names,
-        start=jobs.launch_s / seconds,
-        end=jobs.end_s / seconds,
-        ran=np.select(cases, list(_OUTCOMES)[:0:-1], "alone"),
-        roomy=label_fits & (lane_height >= 12),
-    )
-    pauses = _pauses(report, jobs, (ended - began) / max(20, min(_WIDTH, _MOST_PAUSES // len(lanes))))
-    pauses[["start", "end"]] /= seconds
+    return message(_NOT_STARTED) if started.empty else filled_timeline(report, started).chart()
 
-    span = alt.Scale(domain=[began / seconds, max(ended, began + 1) / seconds], nice=False)
+
+def filled_timeline(report: Report, started: pd.DataFrame) -> Filled:
+    """Return the timeline, given the report's rows of the jobs that have started, of which there are some."""
+    jobs = dict(
+        zip(
+            started.name.tolist(),
+            _columns(started, "state", "slowdown", "max_slowdown", "partners"),
+            strict=True,
+        )
+    )
+    stays = [_Stay(name, report._labels[address], *times) for name, address, *times in report._segments()]
+    stays = sorted(nlargest(MOST_BARS, stays, key=attrgetter("end_s")), key=attrgetter("start_s"))
+    began, ended = stays[0].start_s, max(stay.end_s for stay in stays)
+    (unit, seconds), lane_of, names = time_unit(ended), _lanes(stays), labels(stay.name for stay in stays)
+    lanes = sorted(set(lane_of), key=lambda lane: [part.zfill(6) for part in re.split(r"(\d+)", lane)])
+    lane_height, bars = max(4, min(22, _HEIGHT // len(lanes))), []
+    for (name, _, start_s, end_s), lane in zip(stays, lane_of, strict=True):
+        state, slowdown, limit, partners = jobs[name]
+        ran = "over its limit" if state == "done" and slowdown > limit else "shared" if partners else "alone"
+        label_fits = (end_s - start_s) * _WIDTH > (ended - began) * (6 * len(names[name]) + 8)
+        bars.append(
+            {"name": names[name], "lane": lane, "slowdown": slowdown, "start": start_s / seconds}
+            | {"end": end_s / seconds, "ran": "did not finish" if state in ENDED_EARLY else ran}
+            | {"roomy": label_fits and lane_height >= 12}
+        )
+    width_s = (ended - began) / max(20, min(_WIDTH, _MOST_PAUSES // len(lanes)))
+    pauses = [
+        {"lane": lane, "start": round(start_s / seconds, 4), "end": round(end_s / seconds, 4), "share": share}
+        for lane, start_s, end_s, share in _pauses(report, zip(stays, lane_of, strict=True), width_s)
+    ]
+    cut = f"; the latest {MOST_BARS} of {len(started):,} jobs" if len(started) > MOST_BARS else ""
+    heading = ("Jobs on each device", _origin(started) + cut)
+    datasets: dict[str, Any] = {"bars": pd.DataFrame(bars), "pauses": pauses}
+    return Filled(_timeline, (tuple(lanes), lane_height, unit), datasets, heading)
+
+
+def _timeline(lanes: tuple[str, ...], lane_height: int, unit: str) -> alt.LayerChart:
+    span = alt.Scale(zero=False, nice=False)
     place: dict[str, Any] = {
         "x": alt.X("start:Q", title=f"{unit} since the run was submitted", scale=span),
         "y": alt.Y(
             "lane:N",
             title=None,
-            scale=alt.Scale(domain=lanes, paddingInner=0.1),
+            scale=alt.Scale(domain=list(lanes), paddingInner=0.1),
             axis=alt.Axis(  # Each device's first lane has its name, and a line above it.
                 values=[lane for lane in lanes if lane.endswith(" 0")],
                 labelExpr="slice(datum.label, 0, -2)",
@@ -85,23 +111,21 @@ def run_timeline(report: Report) -> alt.LayerChart:
             ),
         ),
     }
-    base = alt.Chart(data(bars)).encode(x=place["x"], y=place["y"])
+    base = named("bars").encode(x=place["x"], y=place["y"])
     layers = [
         base.mark_bar(stroke="white", strokeWidth=0.5 if lane_height > 6 else 0.2).encode(
             x2="end:Q",
             color=colours("ran", _OUTCOMES | {"paused by the guard": _PAUSED}),
             tooltip=["name:N", "ran:N", alt.Tooltip("slowdown:Q", format=".2f")],
         ),
-        alt.Chart(data(pauses))
+        named("pauses")
         .mark_bar(color=_PAUSED, aria=False)
         .encode(x=place["x"], x2="end:Q", y=place["y"], opacity=alt.Opacity("share:Q", scale=None)),
         base.mark_text(align="left", dx=4, color="black")
         .encode(text="name:N")
         .transform_filter("datum.roomy"),
     ]
-    cut = f"; the latest {MOST_BARS} of {len(started):,} jobs" if len(started) > MOST_BARS else ""
-    heading = title("Jobs on each device", _origin(jobs) + cut)
-    return alt.LayerChart(layer=layers, title=heading, width=_WIDTH, height=alt.Step(lane_height))
+    return alt.LayerChart(layer=layers, width=_WIDTH, height=alt.Step(lane_height))
 
 
 def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Chart:
@@ -116,32 +140,35 @@ def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Char
         >>> ts.widgets.slowdown_history(run.wait(), ["loader-a", "loader-b"])
     """
     started = report.to_frame().dropna(subset="launch_s")
-    started = started[~started.name.isin(report.services().name)]
-    if names is None:
-        jobs = latest(started, MOST_HISTORIES)
-        history = report.history(jobs.name)
-    else:
-        names = [names] if isinstance(names, str) else list(names)
-        jobs, history = started[started.name.isin(names)], report.history(names)
-        history = history[history.name.isin(jobs.name)]
-    if jobs.empty:
-        return message(_NOT_STARTED)
-    unit, seconds = time_unit(jobs.end_s.max())
-    # A job's history begins with its first partner. Until then it ran at its own speed.
-    launches = jobs[["name"]].assign(time_s=jobs.launch_s, projected_slowdown=1.0, paused_s=0.0)
-    ends = jobs[["name", "projected_slowdown", "paused_s"]].assign(time_s=jobs.end_s)
-    points = _stretches(pd.concat([launches, history, ends], ignore_index=True))
-    short, limits = labels(jobs.name), jobs.set_index("name").max_slowdown
-    frame = pd.DataFrame(
-        {
-            "name": points.name.map(short),
-            "start": points.start / seconds,
-            "end": points.time_s / seconds,
-            "slowdown": points.projected_slowdown,
-            "paused": points.share,
-            "limit": points.name.map(limits).replace(np.inf, np.nan),
-        }
-    )
+    filled = filled_histories(report, started[~started.name.isin(report.services().name)], names)
+    return filled.chart() if filled else message(_NOT_STARTED)
+
+
+def filled_histories(report: Report, started: pd.DataFrame, names: Iterable[str] | None) -> Filled | None:
+    """Return the chart of slowdowns, given the report's rows of the trainers that have started."""
+    wanted = [names] if isinstance(names, str) else names
+    histories = {
+        name: report._points(name) for name in (latest(started, MOST_HISTORIES) if wanted is None else wanted)
+    }
+    figures = _columns(started, "name", "launch_s", "end_s", "projected_slowdown", "paused_s", "max_slowdown")
+    if not (jobs := [job for job in figures if job[0] in histories]):
+        return None
+    (unit, seconds), short, rows = time_unit(max(job[2] for job in jobs)), labels(job[0] for job in jobs), []
+    for order, (name, launch_s, end_s, slowdown, paused_s, limit) in enumerate(jobs):
+        since_s, points = histories[name]
+        # A job's history begins with its first partner. Until then it ran at its own speed.
+        launch = (launch_s - since_s, 1.0, 0.0)
+        for before, after in pairwise([launch, launch, *points, (end_s - since_s, slowdown, paused_s)]):
+            times = ((since_s + before[0]) / seconds, (since_s + after[0]) / seconds)
+            rows.append((short[name], order, *times, after[1], _paused_share(before, after), limit))
+    frame = pd.DataFrame(rows, columns=["name", "order", "start", "end", "slowdown", "paused", "limit"])
+    cut = f"; {len(jobs)} of {len(started):,} jobs" if len(jobs) < len(started) else ""
+    key = "Blue: the slowdown that it would end with if left alone. Dashed: its limit. Yellow: paused."
+    heading = ("Slowdown against each limit", key, _origin(started) + cut)
+    return Filled(_histories, (unit,), {"points": frame}, heading)
+
+
+def _histories(unit: str) -> Chart:
     base = alt.Chart(width=175, height=80)
     along: dict[str, Any] = {
         "title": unit,
@@ -162,61 +189,71 @@ def slowdown_history(report: Report, names: Iterable[str] | None = None) -> Char
         ),
         base.mark_line(color=BLUE).encode(x="end:Q", y="slowdown:Q"),
     ]
-    cut = f"; {len(jobs)} of {len(started):,} jobs" if len(jobs) < len(started) else ""
-    key = "Blue: the slowdown that it would end with if left alone. Dashed: its limit. Yellow: paused."
+    in_order = alt.EncodingSortField("order", op="min")
     chart: Chart = (
-        alt.LayerChart(data=data(frame), layer=layers)
+        alt.LayerChart(data=alt.NamedData("points"), layer=layers)
         .facet(
-            alt.Facet("name:N", title=None, sort=list(short.values()), header=alt.Header(labelLimit=175)),
+            alt.Facet("name:N", title=None, sort=in_order, header=alt.Header(labelLimit=175)),
             columns=4,
-            title=title("Slowdown against each limit", key, _origin(jobs) + cut),
         )
         .resolve_scale(x="independent", y="independent")
     )
     return chart
 
 
-def latest(jobs: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Return up to `most` started jobs in the run's order, preferring the running and then the last ended."""
-    started = jobs.dropna(subset="launch_s")
-    return started.loc[
-        started.end_s.where(started.state != "running", np.inf).nlargest(most).index
-    ].sort_index()
+def latest(jobs: pd.DataFrame, most: int) -> list[str]:
+    """Name up to `most` started jobs in the run's order, preferring the running and then the last ended."""
+    rows = _columns(jobs, "name", "state", "end_s")
+    ends = {name: math.inf if state == "running" else end_s for name, state, end_s in rows if end_s == end_s}
+    chosen = set(nlargest(most, ends, key=ends.__getitem__))
+    return [name for name in ends if name in chosen]
+
+
+def _columns(frame: pd.DataFrame, *names: str) -> list[tuple[Any, ...]]:
+    """Return these columns' rows as plain values, which for a few hundred rows is faster than pandas."""
+    return list(zip(*(frame[name].tolist() for name in names), strict=True))
 
 
 def _origin(jobs: pd.DataFrame) -> str:
-    return f"Measured on {' and '.join(dict.fromkeys(label.partition(', ')[2] for label in jobs.device))}"
+    kinds = dict.fromkeys(label.partition(", ")[2] for label in jobs.device.tolist())
+    return f"Measured on {' and '.join(kinds)}"
 
 
-def _lanes(jobs: pd.DataFrame) -> list[str]:
-    """Give each row the first free lane on its device, and return the lanes. `jobs` is in launch order."""
+def _lanes(stays: Sequence[_Stay]) -> list[str]:
+    """Give each stay the first free lane on its device, and return the lanes. `stays` is in time order."""
     busy_until: dict[str, list[float]] = defaultdict(list)
     found = []
-    for device, launch_s, end_s in zip(jobs.device, jobs.launch_s, jobs.end_s, strict=True):
+    for _, device, start_s, end_s in stays:
         lanes = busy_until[device]
-        lane = next((at for at, until in enumerate(lanes) if until <= launch_s + 0.05), len(lanes))
+        lane = next((at for at, until in enumerate(lanes) if until <= start_s + 0.05), len(lanes))
         lanes[lane : lane + 1] = [end_s]
         found.append(f"{device.partition(',')[0]} {lane}")
     return found
 
 
-def _stretches(history: pd.DataFrame) -> pd.DataFrame:
-    """Add when the stretch up to each point began, and the share of it for which the job was paused."""
-    before = history.groupby("name")[["time_s", "paused_s"]].shift()
-    share = (history.paused_s - before.paused_s) / (history.time_s - before.time_s).clip(lower=0.1)
-    return history.assign(
-        start=before.time_s.fillna(history.time_s), share=share.fillna(0).clip(0, 1).round(2)
-    )
+def _paused_share(before: Sequence[float], after: Sequence[float]) -> float:
+    """Return the share of the time between two points of a job's history for which it was paused."""
+    return round(min(1.0, max(0.0, (after[2] - before[2]) / max(after[0] - before[0], 0.1))), 2)
 
 
-def _pauses(report: Report, jobs: pd.DataFrame, width_s: float) -> pd.DataFrame:
-    """Return the pauses of each lane. Those that end in one stretch of `width_s` are merged into one.
+def _pauses(
+    report: Report, stays: Iterable[tuple[_Stay, str]], width_s: float
+) -> Iterable[tuple[str, float, float, float]]:
+    """Return each pause's lane, start, end and share of time. Those that end within `width_s` are merged.
 
     A merged pause is drawn as strongly as the strongest of its parts.
     """
-    points = _stretches(report.history(jobs.name[jobs.paused_s > 0].unique()))
-    points = points[points.share > 0].merge(jobs[["name", "lane", "launch_s", "end_s"]], on="name")
-    points = points[(points.time_s > points.launch_s) & (points.start < points.end_s)]
-    stretches = points.groupby(["lane", (points.time_s // max(width_s, 0.01)).rename("stretch")])
-    merged = stretches.agg(start=("start", "min"), end=("time_s", "max"), share=("share", "max"))
-    return merged.reset_index().drop(columns="stretch")
+    merged: dict[tuple[str, float], tuple[str, float, float, float]] = {}
+    for stay, lane in stays:
+        since_s, points = report._points(stay.name)
+        for before, after in (pair for pair in pairwise(points) if pair[1][2] > pair[0][2]):
+            start_s, end_s, share = since_s + before[0], since_s + after[0], _paused_share(before, after)
+            if share and end_s > stay.start_s and start_s < stay.end_s:
+                if earlier := merged.get(key := (lane, end_s // max(width_s, 0.01))):
+                    start_s, end_s, share = (
+                        min(start_s, earlier[1]),
+                        max(end_s, earlier[2]),
+                        max(share, earlier[3]),
+                    )
+                merged[key] = (lane, start_s, end_s, share)
+    return merged.values()

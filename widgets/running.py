@@ -15,14 +15,14 @@ from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
 from tensorshare.core.records import ENDED, ENDED_EARLY
 from tensorshare.widgets import markup
-from tensorshare.widgets.group_chart import size_chart
+from tensorshare.widgets.group_chart import filled_sizes
 from tensorshare.widgets.latency_chart import latency_history
-from tensorshare.widgets.metric_charts import MOST_CURVES, curves_of
+from tensorshare.widgets.metric_charts import MOST_CURVES, filled_curves
 from tensorshare.widgets.panel import Panel, labelled, row, set_options, set_visible
 from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.report import job_table, save_report
 from tensorshare.widgets.results_table import ResultsTable
-from tensorshare.widgets.run_charts import MOST_HISTORIES, latest, run_timeline, slowdown_history
+from tensorshare.widgets.run_charts import MOST_HISTORIES, filled_histories, filled_timeline, latest
 from tensorshare.widgets.view import Charts
 
 EVERY_S, HIDDEN_EVERY_S, ARMED_S = 1.0, 4.0, 10.0
@@ -157,12 +157,12 @@ class RunPanel(Panel):
     def _draw(self, run: Run, finished: bool) -> str:
         """Show the run's status, and return the name of the job whose log is shown."""
         report = run.status()
-        jobs = report.to_frame()
+        jobs, services = report.to_frame(), report.services()
         self._summary.value = _summary(run.id, report, jobs, finished)
         urgent = jobs.loc[jobs.state.map(_URGENCY).nsmallest(MOST_ROWS).index].sort_index()
         more = f"{len(jobs) - len(urgent):,} more jobs are in the exports." * (len(jobs) > len(urgent))
-        self._table.value = job_table(urgent, report.services()) + markup.words(more)
-        set_options(self._job, sorted(jobs.name))
+        self._table.value = job_table(urgent, services) + markup.words(more)
+        set_options(self._job, sorted(jobs.name.tolist()))
         picked = str(self._job.value)
         set_visible(self._controls, len(jobs))
         set_visible(self._exports, len(jobs))
@@ -186,19 +186,37 @@ class RunPanel(Panel):
                 else ""
             )
             self._log.value = error + markup.log("\n".join(lines) or "No output yet.")
-        outcome = [predicted_vs_actual(report)] if finished else []
-        names = {*latest(jobs, MOST_HISTORIES).name, *jobs.name[jobs.name == picked]}
-        latency = [latency_history(report)] if len(report.services()) else []
-        results = run._results_table()
+        self._draw_charts(run, report, jobs, services, picked, finished)
+        return picked
+
+    def _draw_charts(
+        self,
+        run: Run,
+        report: Report,
+        jobs: pd.DataFrame,
+        services: pd.DataFrame,
+        picked: str,
+        finished: bool,
+    ) -> None:
+        results, outlook = run._results_table(), run._group_outlook()
         self._results.show(results)
         set_visible(self._results, results.metrics)
-        curves = curves_of(run, results, {*latest(jobs, MOST_CURVES).name, picked}, picked)
-        outlook = run._group_outlook()
-        sizes = [size_chart(*outlook)] if len(outlook.sizes) > 1 else []
-        self._charts.draw(
-            *curves, *latency, *sizes, run_timeline(report), slowdown_history(report, names), *outcome
-        )
-        return picked
+        started = jobs.dropna(subset="launch_s")
+        if started.empty:
+            self._charts.draw()
+            return
+        recent = [latest(started, most) for most in (MOST_CURVES, MOST_HISTORIES)]
+        curves, histories = ({*names, *[picked] * (picked in run)} for names in recent)
+        trainers = started[~started.name.isin(services.name)] if len(services) else started
+        charts = [
+            filled_curves(run, results, curves, picked),
+            latency_history(report) if len(services) else None,
+            filled_sizes(outlook) if len(outlook.sizes) > 1 else None,
+            filled_timeline(report, started),
+            filled_histories(report, trainers, histories),
+            predicted_vs_actual(report) if finished else None,
+        ]
+        self._charts.draw(*(chart for chart in charts if chart is not None))
 
 
 def _summary(number: int, report: Report, jobs: pd.DataFrame, finished: bool) -> Markup:

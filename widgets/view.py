@@ -17,6 +17,7 @@ import vl_convert
 
 from tensorshare.core.errors import InputError
 from tensorshare.widgets.stills import VEGA_LITE, Still, png_of
+from tensorshare.widgets.templates import Filled
 
 _CSS = """
 .tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
@@ -65,13 +66,15 @@ class Charts(ipywidgets.VBox):
 
     view = traitlets.Instance(ChartView, allow_none=True)
 
-    def draw(self, *charts: alt.TopLevelMixin) -> None:
+    def draw(self, *charts: alt.TopLevelMixin | Filled) -> None:
         """Show these charts in place of the earlier ones. A call with no charts clears the view."""
         if charts and self.view is None and self.comm:  # A refresh may outlast its panel.
             self.view = ChartView()
             self.children = [self.view]
         if self.view:
-            self.view.specs = [_spec(chart) for chart in charts]
+            self.view.specs = [
+                chart.spec() if isinstance(chart, Filled) else _spec(chart) for chart in charts
+            ]
 
 
 class _Shown(ChartView):

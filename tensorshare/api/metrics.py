@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -47,6 +48,7 @@ class JobMetrics:
     Attributes:
         last: The last value of each metric.
         points: Every value that was logged or printed, if those are kept.
+        curves: By metric, the steps and values of those points that can be drawn, alternately.
     """
 
     def __init__(self, products: str, log: str, patterns: Mapping[str, str], keep_points: bool) -> None:
@@ -58,6 +60,7 @@ class JobMetrics:
         self._drawn: dict[str, tuple[str, str | None]] = {}  # This is what the present line last showed.
         self.last: dict[str, Any] = {}
         self.points: list[Point] = []
+        self.curves: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def update(self, has_ended: bool) -> None:
         """Read what is new. Once the job has ended and all is read, its files are never opened again."""
@@ -95,7 +98,10 @@ class JobMetrics:
     def _add(self, metric: str, step: float | None, value: Any) -> None:
         self.last[metric] = value
         if self._keep_points:
-            self.points.append((metric, self._counts[metric] if step is None else step, value))
+            step = self._counts[metric] if step is None else step
+            self.points.append((metric, step, value))
+            if not isinstance(value, str) and abs(value) < 1e300 and abs(step) < 1e300:
+                self.curves[metric].extend((step, value))
             self._counts[metric] += 1
 
 

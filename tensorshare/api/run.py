@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
@@ -128,7 +129,7 @@ class Run(SteeringMethods, ResultMethods):
                 job.submitted_at - run.submitted_at,
                 paces.get(job.workload),
                 job.status,
-                job.history,
+                partial(getattr, job, "shared_history"),
                 job.options.get("objective"),
                 job.options.get("workers", 1),
                 job.workload,
@@ -142,7 +143,7 @@ class Run(SteeringMethods, ResultMethods):
         return Report(run.policy, run.devices, entries, coruns, holds, bottlenecks, stall, notes)
 
     def _group_outlook(self) -> GroupOutlook:
-        return outlook_of(self._store, self.id)
+        return outlook_of(self._store, self.id, self._rows())
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the present `status()` as a DataFrame with a row for each job.

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log
@@ -18,6 +19,12 @@ class RunHandle:
     def __init__(self, store: Store, number: int) -> None:
         self._store, self.id = store, number
         self._restarts: list[float] = []
+        self._last_rows: dict[Any, JobRow] = {}
+
+    def _rows(self) -> list[JobRow]:
+        """Return the run's jobs. A panel asks several times a second, and most are as they were."""
+        self._last_rows = rows = self._store.jobs_again(self.id, self._last_rows)
+        return list(rows.values())
 
     def _job(self, name: str) -> JobRow:
         if isinstance(name, str) and (job := self._store.job(self.id, name)):

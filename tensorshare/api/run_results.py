@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorshare.api.metrics import JobMetrics
@@ -34,6 +35,7 @@ class ResultMethods:
     if TYPE_CHECKING:  # `Run` defines these.
 
         def _job(self, name: str) -> JobRow: ...
+        def _rows(self) -> list[JobRow]: ...
         def _open_ids(self) -> set[int]: ...
         def _wait_until(self, done: Callable[[set[int]], bool], timeout: float | None) -> None: ...
 
@@ -105,6 +107,11 @@ class ResultMethods:
         frame = _frame({column: [point[at] for point in points] for at, column in enumerate(kinds)})
         return frame if points else frame.astype(kinds)
 
+    def _curves(self, name: str) -> dict[str, Sequence[float]]:
+        """Return a copy of a job's `JobMetrics.curves`."""
+        with _READING:
+            return {metric: curve[:] for metric, curve in self._read(self._job(name), True).curves.items()}
+
     def _results_table(self, best: str | None = None, mode: str | None = None) -> JobResults:
         """Return `results()` as a table, or only the row that is best by the metric named `best`."""
         (columns, column_of), heading = self._result_columns(), f"Results of run {self.id}"
@@ -116,14 +123,16 @@ class ResultMethods:
     def _result_columns(self) -> tuple[dict[str, list[Any]], dict[str, str]]:
         """Return the values of `results()` by column, and by each metric's name that of its column."""
         self._open_ids()
-        rows, info = self._store.jobs(self.id), self._store.run(self.id).devices[0]
+        rows, info = self._rows(), self._store.run(self.id).devices[0]
         columns: dict[str, list[Any]] = {"name": [row.name for row in rows], "out": []}
         columns["state"] = [row.status.state for row in rows]
         _add_columns(columns, "parameter", [row.options.get("parameters", {}) for row in rows])
         with _READING:
             column_of = _add_columns(columns, "metric", [self._read(row, False).last for row in rows])
         del columns["out"]  # Its name was only being kept free, and it comes last.
-        columns["out"] = [None if info.cluster and not info.shared else self._out(row) for row in rows]
+        columns["out"] = [
+            None if info.cluster and not info.shared else _out(self._store.folder, row.id) for row in rows
+        ]
         return columns, column_of
 
     @cached_property
@@ -141,8 +150,10 @@ class ResultMethods:
             reader.update(row.status.state in ENDED)
         return reader
 
-    def _out(self, row: JobRow) -> str:
-        return str(JobFolder.of(self._store.folder, row.id).out)
+
+@lru_cache(maxsize=4096)  # A live panel asks each second, and pathlib is slow.
+def _out(lab: Path, job: int) -> str:
+    return str(JobFolder.of(lab, job).out)
 
 
 def _best_row(columns: dict[str, list[Any]], column_of: dict[str, str], metric: str, mode: str | None) -> int:

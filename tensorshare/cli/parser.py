@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorshare
 from tensorshare.api.commands import OPTIONS
-from tensorshare.cli import doctor, queueing, sweeping, upkeep, watching
+from tensorshare.cli import course, doctor, queueing, sweeping, upkeep, watching
 
 _EXITS = """exit codes: 0 all is well; 1 a job did not finish, or another failure; 2 bad input;
 3 all jobs are done, but one ended over its limit; 4 the run has not ended; 130 interrupted"""
@@ -26,6 +26,8 @@ def parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(action=action)
         sub.add_argument("--json", action="store_true", help="print one JSON value")
+        if action is course.lessons:
+            return sub
         if action is not queueing.simulate:
             sub.add_argument("--lab", metavar="FOLDER", help="default: this user's, on this machine")
             sub.add_argument("--devices", type=_commas, help="such as cuda:0,cuda:1")
@@ -96,6 +98,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--policy", nargs="+", default=["dedicated", "blind", "tensorshare"])
     sub.add_argument("--max-slowdown", type=float, nargs="+", default=[1.3])
     sub.add_argument("--seed", type=int, default=0)
+    command(course.lessons).add_argument("folder", nargs="?", default="tensorshare-lessons")
     sub = command(doctor.doctor)
     sub.add_argument("--full", action="store_true", help="also run real jobs, for up to 3 minutes")
     sub.add_argument(

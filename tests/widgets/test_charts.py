@@ -15,8 +15,11 @@ from PIL import Image
 import tensorshare as ts
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.core.history import History
-from tensorshare.core.records import CoRun, DeviceInfo, Estimate, Status
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, GroupRun, Status
 from tensorshare.prediction.estimates import Estimates
+from tensorshare.runtime.store import Store
+from tensorshare.scheduling.policies import POLICIES
+from tensorshare.widgets.policy_styles import policy_scales
 
 NAMES = [AWKWARD, "constructor", "__proto__", "a.b[0]", "x" * 300 + "1" + "x" * 300, "x" * 601]
 
@@ -48,9 +51,9 @@ def test_the_heatmap_tells_measured_predicted_unknown_and_does_not_fit_apart():
         ("a", "d"): Estimate(1.11, 1.2, "predicted", ""),
     }
     svg = drawn(ts.widgets.heatmap(estimates_of(found, unfit=[("a", "d")])))
-    for text in (">1.23*<", ">1.57<", ">?<", ">\N{MULTIPLICATION SIGN}<", "Slowdown on CPU core (x)"):
+    for text in (">1.23*<", ">≈1.57<", ">unknown<", ">no room<", "share CPU core (x)?"):
         assert text in svg
-    assert ">1.11<" not in svg
+    assert "1.11<" not in svg
 
 
 @pytest.mark.parametrize(("limit", "passing"), [(1.3, 0), (1.4, 1), (1.95, 1), (float("inf"), 1)])
@@ -90,7 +93,7 @@ def test_a_heatmap_past_its_size_says_so_and_bad_arguments_are_named():
 
 def test_a_models_estimates_and_its_evaluation_draw():
     model = ts.fit(synthetic.table(jobs=2).hold_out("f6", synthetic.PROBES), "completion")
-    assert "Slowdown on made-up" in drawn(ts.widgets.heatmap(model.predict()))
+    assert "share made-up?" in drawn(ts.widgets.heatmap(model.predict()))
     assert "Measured on made-up; with probes" in drawn(ts.widgets.held_out(model.evaluate()))
     too_little = ts.fit(synthetic.table(families=1), "completion").evaluate()
     assert "too little" in drawn(ts.widgets.held_out(too_little))
@@ -182,3 +185,68 @@ def test_show_leaves_a_picture_for_a_saved_notebook():
     shown, _ = ts.widgets.show(ts.widgets.run_timeline(report_of(["a"])))._repr_mimebundle_()
     assert "application/vnd.jupyter.widget-view+json" in shown
     assert Image.open(io.BytesIO(base64.b64decode(shown["image/png"]))).width > 700
+
+
+def test_a_cell_gives_the_bound_or_the_reason_that_decided_it():
+    figures = {
+        "ab": (1.1, 1.2),
+        "ba": (1.22, 1.4),
+        "ac": (2, 2.1),
+        "ca": (2, 2.1),
+        "bc": (1, 1.1),
+        "cb": (1, 1.15),
+    }
+    found = {tuple(pair): Estimate(*both, "predicted", "") for pair, both in figures.items()}
+    reasons = re.findall(
+        r">((?:bound|partner) [\d.]+|no gain)<", drawn(ts.widgets.heatmap(estimates_of(found)))
+    )
+    assert reasons == ["partner 1.40", "bound 1.40", "no gain", "no gain", "bound 1.10", "bound 1.15"]
+
+
+def test_sixteen_jobs_on_a_device_keep_to_its_own_rows():
+    devices = [DeviceInfo(f"cuda:{n}", f"GPU-{n}", "made-up") for n in range(8)]
+    statuses = (Status("done", f"GPU-{at % 8}", 0, 1.1, (), 9, 0.0, 15.0, 0.0, "", 0.0) for at in range(128))
+    entries = [Entry(f"job{at}", 1.3, 9, 1, 0.0, None, status, History) for at, status in enumerate(statuses)]
+    chart = ts.widgets.run_timeline(Report("tensorshare", devices, entries, [], {})).to_dict()
+    lanes = chart["layer"][0]["encoding"]["y"]["scale"]["domain"]
+    assert lanes == [f"cuda:{n} {lane}" for n in range(8) for lane in range(16)]
+    assert len(lanes) * chart["height"]["step"] < 600
+
+    solo = pd.DataFrame(
+        {"job": ["w"], "device": "test", "steps_per_s": 20, "gpu_util_pct": 5, "memory_mib": 9}
+    )
+    pairs = pd.DataFrame({"job": ["w"], "partner": "w", "device": "test", "slowdown": 1.003})
+    trace = pd.DataFrame({"arrival_s": [0] * 24, "duration_s": 300, "job": "w"})
+    simulation = ts.simulate(trace, ts.read_measurements(solo, pairs), devices=1, progress=False)
+    assert simulation.summary()["largest_group"] > 4
+    assert all(
+        -0.5 < bar["low"] < bar["high"] < 0.5 for bar in values(ts.widgets.timeline(simulation), "low")
+    )
+
+
+def test_a_policy_looks_the_same_in_every_chart_and_unlike_any_other():
+    def looks(policies):
+        scales = policy_scales(policies, policies)
+        return dict(
+            zip(policies, zip(scales["color"].range, scales["shape"].range, strict=True), strict=True)
+        )
+
+    every = looks([*POLICIES, "oracle", "gpucolo", "corrgpu", "kube-knots", "mine"])
+    assert all(len(set(channel)) == len(every) for channel in zip(*every.values(), strict=True))
+    assert looks(["themis", "blind"]).items() <= every.items()
+
+
+def test_group_sizes_follow_the_limit_the_timings_and_the_cap(open_lab):
+    lab = open_lab(max_jobs_per_device=5)
+    job = profiled(lab, "w", 0.12)
+    (run := lab.run([ts.Job("true", f"job{n}", 1.05, workload=job.workload) for n in range(12)])).wait()
+    timing = GroupRun(lab.measurements().device, job.workload, (job.workload,) * 3, 1.08, 100.0)
+    Store(lab.path).set_group_run(timing)
+    chart = ts.widgets.group_sizes(run)
+    measured = {row["jobs"]: row["slowdown"] for row in values(chart, "measured") if row["measured"]}
+    assert measured == {1: 1.0, 4: 1.08}
+    steps = values(chart, "verdict")
+    assert [steps[at]["jobs"] for at in (0, 3, 40)] == [1, 4, 5]
+    assert steps[40]["verdict"] == "At limit 3: 5 at once. Not 6, as max_jobs_per_device is 5."
+    assert "less time than at the run's limit of 1.05" in steps[3]["saving"]
+    assert "How many jobs at once?" in drawn(chart)

@@ -146,3 +146,13 @@ def test_lesson_3_gives_one_figure_for_blind_sharing():
     texts = [out.get("data", {}).get("text/plain", "") for cell in cells for out in cell.get("outputs", ())]
     first, second = (row.split() for row in re.findall(r"(?m)^blind .*", "\n".join(texts)))
     assert first == second
+        assert verdict(solution, call) == "Correct.\n"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_tutorials_links_stay_within_what_jupyter_serves(path):
+    text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        target = (path.parent / link).resolve()
+        assert target.is_file()
+        assert target.relative_to(TESTS.parent).parts[0] in ("docs", "notebooks")

@@ -1,6 +1,7 @@
 """What a run's jobs would get done, and how much they would slow, with each number of them on a device."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from tensorshare.core.budget import BASELINE_ERROR
 from tensorshare.core.records import ENDED, Estimate
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.runtime.store import Store
+from tensorshare.runtime.store import JobRow, Store
 from tensorshare.scheduling.policies.joining import LEAST_GAIN
 
 MOST_SIZES = 24
@@ -59,42 +60,50 @@ def group_sizes(predictor: SlowdownPredictor, kind: str, workloads: Sequence[str
     return sizes
 
 
-def best_size(sizes: Sequence[GroupSize], limit: float, cap: tuple[int, str] | None) -> tuple[GroupSize, str]:
-    """Return the size to which a group grows under a limit, and what stops one more.
+class GroupOutlook(NamedTuple):
+    """A run's group sizes on one kind of device, and what decides among them.
 
-    Args:
+    Attributes:
+        limit: The strictest of the jobs' limits.
+        held: The most jobs that the run has on one device now. The scheduler knows more than the estimates,
+            such as which jobs are about to end, so no looser limit is said to allow fewer.
         cap: The most jobs that memory, cores or a setting allow, and the reason.
     """
-    for size, larger in pairwise(sizes):
-        if cap and size.jobs >= cap[0]:
-            return size, cap[1]
-        if larger.throughput - size.throughput < LEAST_GAIN:
-            return size, "the device is full"
-        if larger.upper + BASELINE_ERROR > limit:
-            how = "over" if larger.upper > limit else "too near"
-            return size, f"a job could slow by {larger.upper:.2f}x, {how} the limit"
-    return sizes[-1], "no larger group can be predicted"
-
-
-class GroupOutlook(NamedTuple):
-    """A run's group sizes on one kind of device, its strictest limit, and any `cap` for `best_size`."""
 
     sizes: list[GroupSize]
     kind: str
     limit: float
+    held: int
     cap: tuple[int, str] | None
 
+    def size_at(self, limit: float) -> tuple[GroupSize, str]:
+        """Return the size to which a group grows under a limit, and what stops one more."""
+        for size, larger in pairwise(self.sizes):
+            if larger.jobs <= self.held and limit >= self.limit:
+                continue
+            if self.cap and size.jobs >= self.cap[0]:
+                return size, self.cap[1]
+            if larger.throughput - size.throughput < LEAST_GAIN:
+                return size, "the device is full"
+            if larger.upper + BASELINE_ERROR > limit:
+                how = "over" if larger.upper > limit else "too near"
+                return size, f"a job could slow by {larger.upper:.2f}x, {how} the limit"
+        return self.sizes[-1], "no further job has a profile" if len(
+            self.sizes
+        ) < MOST_SIZES else "the chart ends"
 
-def outlook_of(store: Store, run: int) -> GroupOutlook:
+
+def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
     """Estimate the groups of a run's jobs on its first device. The jobs that are there now come first."""
-    about, rows = store.run(run), store.jobs(run)
+    about = store.run(run)
     device, rows = about.devices[0], [row for row in rows if not row.options.keys() & _NEVER_IN_GROUPS]
-    rows.sort(key=lambda row: (row.status.state in ENDED, row.status.device != device.address))
+    ordered = sorted(rows, key=lambda row: (row.status.state in ENDED, row.status.device != device.address))
     (predictor := store.predictor()).adopt(store.estimates())
-    sizes = group_sizes(predictor, device.kind, [row.workload for row in rows])
+    sizes = group_sizes(predictor, device.kind, [row.workload for row in ordered])
     caps = [(most, f"max_jobs_per_device is {most}") for most in [about.max_jobs_per_device] if most]
     for found in store.bottlenecks(run).get(device.address, ()):
         if found.reason.startswith(_SCARCE):
             caps.append((found.jobs, f"it is short of {found.reason}"))
     limit = min((row.max_slowdown for row in rows), default=math.inf)
-    return GroupOutlook(sizes, device.kind, limit, min(caps, default=None))
+    held = Counter(row.status.device for row in rows if row.status.state == "running")
+    return GroupOutlook(sizes, device.kind, limit, max(held.values(), default=0), min(caps, default=None))

@@ -11,13 +11,14 @@ class JobResults(Table):
     """What `Run.results` returns as a DataFrame, for the command line and the Run panel.
 
     Attributes:
+        columns: The values of each column, by its name.
         parameters, metrics: The names of the columns of each kind.
     """
 
     def __init__(self, heading: str, columns: Mapping[str, Sequence[Any]], metrics: Sequence[str]) -> None:
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         super().__init__(heading, dict.fromkeys(columns, "object"), rows)
-        self.metrics = list(metrics)
+        self.columns, self.metrics = columns, list(metrics)
         self.parameters = [name for name in columns if name not in ("name", "state", "out", *metrics)]
 
     @staticmethod

@@ -303,12 +303,17 @@ class Report(Table):
         """
         rows = []
         for name in self._entries if names is None else [names] if isinstance(names, str) else names:
-            if (entry := self._entries.get(name)) is None:
-                raise InputError(f"This run has no job named {name!r}.")
-            rows += [(name, entry.submitted_s + at_s, *rest) for at_s, *rest in entry.history().points]
+            since_s, points = self._points(name)
+            rows += [(name, since_s + at_s, *rest) for at_s, *rest in points]
         return frame(
             _HISTORY_COLUMNS, {c: [row[at] for row in rows] for at, c in enumerate(_HISTORY_COLUMNS)}
         )
+
+    def _points(self, name: str) -> tuple[float, Sequence[Sequence[float]]]:
+        """Return when a job was queued, and the points of its history, whose times count from then."""
+        if (entry := self._entries.get(name)) is None:
+            raise InputError(f"This run has no job named {name!r}.")
+        return entry.submitted_s, entry.history().points
 
     def stays(self) -> "pandas.DataFrame":
         """Return where each job has been: a row for each device of each of its segments.

@@ -93,10 +93,23 @@ class JobRow:
         """Parse the job's history, which is empty until the job has had a partner or been suspended."""
         return decode(History, json.loads(self.history_text or "{}"))
 
+    @functools.cached_property
+    def shared_history(self) -> History:
+        """The history, parsed once for all who only read it."""
+        return self.history()
+
+
+Stored = tuple[Any, ...]  # This is a row of the table of jobs, as SQLite gives it.
+
 
 @functools.lru_cache(maxsize=64)  # Thousands of queued jobs have the same values in these columns.
 def _parsed(apart: str, options: str, state: State, status: str) -> tuple[Any, ...]:
     return frozenset(json.loads(apart)), _options(options), decode(Status, json.loads(status), state=state)
+
+
+def _job_row(stored: Stored) -> JobRow:
+    *plain, apart, options, state, status, memo, history = stored
+    return JobRow(*[*plain, *_parsed(apart, options, state, status), memo and json.loads(memo), history])
 
 
 def _options(text: str) -> dict[str, Any]:
@@ -222,6 +235,11 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
         """Return the latest attempt of each job of a run."""
         return self._jobs("run = ? AND NOT retried", run)
 
+    def jobs_again(self, run: int, earlier: Mapping[Stored, JobRow]) -> dict[Stored, JobRow]:
+        """Return `jobs(run)` as values. Only those that have changed since `earlier` are parsed."""
+        stored = self._stored_jobs("run = ? AND NOT retried", run)
+        return {each: earlier.get(each) or _job_row(each) for each in stored}
+
     def job(self, run: int, name: str) -> JobRow | None:
         """Return the latest attempt of the run's job of this name, or None if there is no such job."""
         return next(iter(self._jobs("run = ? AND name = ? AND NOT retried", run, name)), None)
@@ -252,16 +270,15 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
         return int(self._rows(f"SELECT count(*) FROM jobs WHERE {OPEN}")[0][0])
 
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
-        rows = self._rows(
+        return list(map(_job_row, self._stored_jobs(condition, *values)))
+
+    def _stored_jobs(self, condition: str, *values: object) -> list[Stored]:
+        return self._rows(
             "SELECT id, run, name, workload, max_slowdown, steps, steps_learned, pinned, submitted_at, "
             "attempt, cancel, aborted, hold, move_to, apart, options, state, status, memo, history "
             f"FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
-        return [
-            JobRow(*[*plain, *_parsed(apart, options, state, status), memo and json.loads(memo), history])
-            for *plain, apart, options, state, status, memo, history in rows
-        ]
 
     def open_ids(self, run: int) -> set[int]:
         """Return the ids of a run's open jobs."""
