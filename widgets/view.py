@@ -25,10 +25,18 @@ _CSS = """
 .tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
 .tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
 """
+# anywidget gives up on a module that takes 2 s to load, as Vega can on a busy machine. So the widget's module
+# is this small one, which loads the bundle once for the whole page.
+_LOADER = """export default { async render(context) {
+  const script = context.model.get("_script"), loaded = (globalThis.tensorshareViews ??= new Map());
+  const blob = new Blob([script], { type: "text/javascript" });
+  if (!loaded.has(script)) loaded.set(script, import(URL.createObjectURL(blob)));
+  return (await loaded.get(script)).default.render(context);
+} };"""
 
 
 @functools.cache
-def _script() -> str:
+def _bundle() -> str:
     source = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     return vl_convert.javascript_bundle(source, vl_version=VEGA_LITE)
 
@@ -54,11 +62,11 @@ class ChartView(anywidget.AnyWidget):
     specs = traitlets.List(traitlets.Unicode()).tag(sync=True)
     clicked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     limit = traitlets.Float(None, allow_none=True).tag(sync=True)
-    _css = _CSS
+    _script = traitlets.Unicode().tag(sync=True)
+    _css, _esm = _CSS, _LOADER
 
     def __init__(self) -> None:
-        self._esm = _script()
-        super().__init__()
+        super().__init__(_script=_bundle())
 
 
 class Charts(ipywidgets.VBox):

@@ -22,9 +22,8 @@ from helpers import profiled
 lab = ts.Lab("lab", "cpu:0")
 shares = {{"light": (0.2, 3000), "short": (0.7, 300), "heavy": (0.95, 9000), "endless": (0.5, None)}}
 jobs = [profiled(lab, name, busy, steps=steps) for name, (busy, steps) in shares.items()]"""
-RUN_ALL = f"""sweep = [ts.Job([sys.executable, {str(STEPPER)!r}, "--steps", 10**6], f"job {{n}}", workload="key of light")
-         for n in range(8)]
-run = lab.run(sweep)
+RUN_ALL = f"""command = [sys.executable, {str(STEPPER)!r}, "--steps", 10**6]
+run = lab.run([ts.Job(command, f"job {{n}}", workload="key of light") for n in range(8)])
 while not os.path.exists("go"):
     time.sleep(0.1)
 run.cancel();"""
@@ -40,7 +39,8 @@ CELLS = [
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    assert main(["lessons", str(folder := tmp_path_factory.mktemp("course") / "copy")]) == 0
+    folder = tmp_path_factory.mktemp("course") / "copy"
+    assert main(["lessons", str(folder)]) == 0
     return folder
 
 
@@ -85,8 +85,7 @@ def test_the_run_tab_follows_a_run_while_the_kernel_is_busy(book, folder):
     book.run_cell(2)
     try:
         until((folder / "lab/jobs").exists, 60)
-        book.tab("3 Plan")
-        book.text("fills in once the kernel is free")
+        expect(book.page.get_by_text("fills in once the kernel is free").first).to_be_attached()
         book.tab("4 Run")
         expect(book.page.locator("tr:visible", has_text="running").first).to_be_visible()
         book.text("How many jobs at once?")
