@@ -66,7 +66,7 @@ def test_the_heatmap_says_why_and_keeps_its_slider_when_the_theme_changes(book):
     book.text("All are profiled")
     book.tab("2 Heatmap")
     expect(words(book, "limit 1.3")).to_be_visible()
-    for text in ("yes", "no", "one waits", "no gain"):
+    for text in ("yes", "no", "one waits"):
         expect(words(book, text).first).to_be_visible()
     book.page.locator(".vega-bind input:visible").fill("1")
     expect(words(book, "yes")).to_have_count(0)

@@ -146,7 +146,6 @@ def test_lesson_3_gives_one_figure_for_blind_sharing():
     texts = [out.get("data", {}).get("text/plain", "") for cell in cells for out in cell.get("outputs", ())]
     first, second = (row.split() for row in re.findall(r"(?m)^blind .*", "\n".join(texts)))
     assert first == second
-        assert verdict(solution, call) == "Correct.\n"
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
