@@ -117,7 +117,7 @@ class Run(SteeringMethods, ResultMethods):
         stall = heartbeat.stall(self._store.folder) if self._open_ids() else ""
         run = self._store.run(self.id)
         paces, drift = self._store.paces(run.devices[0].kind), self._store.drift(run.devices[0].kind)
-        rows = self._store.jobs(self.id)
+        rows = self._rows()
         likely_steps = _likely_steps(rows)
         entries = [
             Entry(
