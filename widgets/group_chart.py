@@ -30,7 +30,8 @@ def group_sizes(run: Run) -> alt.HConcatChart | alt.LayerChart:
     outlook = run._group_outlook()
     if len(outlook.sizes) < 2:
         return message("Groups can be predicted once two jobs have a profile.")
-    return filled_sizes(outlook).chart()
+    chart: alt.HConcatChart = filled_sizes(outlook).chart()
+    return chart
 
 
 def filled_sizes(outlook: GroupOutlook) -> Filled:

@@ -201,7 +201,8 @@ def _index(columns: list[pd.Series]) -> pd.Index | None:
         return dates
     since = sum(parts[1:], parts[0])
     if dates is not None:
-        return pd.Index(dates + since)
+        moments: pd.Index = dates + since
+        return moments
     if since.max() <= timedelta(days=1):  # A clock that falls back by hours has passed midnight.
         midnights = np.cumsum(np.diff(since.total_seconds(), prepend=0) < -6 * 3600)
         since += pd.to_timedelta(midnights, unit="D")

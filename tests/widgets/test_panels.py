@@ -94,7 +94,9 @@ def test_running_a_cell_again_leaves_one_sampler_and_keeps_the_pasted_jobs(lab, 
     for execution in (2, 3, 4):
         in_cell("this", execution)
         dashboard = ts.widgets.Dashboard(lab)
-    until(lambda: samplers() == ["tensorshare DevicesPanel sampler"] * 2)
+    until(
+        lambda: sorted(samplers()) == [f"tensorshare {x}Panel sampler" for x in ("Devices", "Devices", "Run")]
+    )
     assert dashboard.jobs == jobs
     assert alive() - widgets < 20  # a note in place of each
     dashboard.close()
