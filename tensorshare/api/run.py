@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tensorshare.api.results import edits
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.api.run_handle import POLL_S
