@@ -1,6 +1,6 @@
 """Predicts slowdown for families that the model has never seen, on public GPU measurements.
 
-Takes about 7 minutes on one core, and exits non-zero if a target is missed. It downloads Gavel's and
+Takes about 20 minutes on one core, and exits non-zero if a target is missed. It downloads Gavel's and
 Lucid's tables, unless TENSORSHARE_DATA names a local copy.
 """
 
