@@ -17,7 +17,7 @@ from time_left_trainer import SHAPES
 
 import tensorshare as ts
 
-MODELS = ("cnn", "transformer", "lstm", "vae", "resnet")
+MODELS = ("mlp", "gan", "gnn", "gpt")
 LOOKS = (
     0.05,
     0.1,
@@ -83,7 +83,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=ts.workloads.NAMES, default=list(MODELS))
     parser.add_argument("--job-s", type=float, default=22.0, help="about how long each run takes")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--csv", help="a file in which to keep every look")
     args = parser.parse_args()
     looks = measured(args.models, args.job_s, args.seed)

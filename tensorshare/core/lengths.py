@@ -1,6 +1,7 @@
 """What finished runs teach of time: each workload's pace, and how far a machine's speed drifts."""
 
 import math
+import statistics
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ class WholeRun:
     Attributes:
         step_s: The mean time from one step to the next, validation and other gaps included.
         tail_s: The time from the last step to the exit.
-        length_s: The time from the first step to the exit.
         misses: For each of `STAGES`, the drift that the stated error needed in order to cover the truth. It
             is empty if the run was not scored.
     """
@@ -30,7 +30,6 @@ class WholeRun:
     workload: str
     step_s: float
     tail_s: float
-    length_s: float
     misses: tuple[float, ...] = ()
 
 
@@ -53,11 +52,13 @@ class Drift(NamedTuple):
 
     Attributes:
         by_stage: For each of `STAGES`, the share by which the rest of a run may differ from its pace so far.
-        tail_share: The share of a run's length that may come after its last step.
+        tail_s: The usual time from a run's last step to its exit.
+        tail_error_s: How far a run's own tail may be from that.
     """
 
     by_stage: tuple[float, ...] = (0.3, 0.2, 0.15, 0.15)
-    tail_share: float = 0.03
+    tail_s: float = 0.0
+    tail_error_s: float = 2.0
 
     @classmethod
     def learned(cls, runs: Sequence[WholeRun]) -> "Drift":
@@ -67,8 +68,9 @@ class Drift(NamedTuple):
         """
         default = cls()
         stages = zip(default.by_stage, *(run.misses for run in runs), strict=True)
-        tail_shares = [default.tail_share, *(run.tail_s / run.length_s for run in runs)]
-        return cls(tuple(map(_covering, stages)), _covering(tail_shares))
+        tail_s = statistics.median(run.tail_s for run in runs) if runs else default.tail_s
+        tail_errors_s = [default.tail_error_s, *(abs(run.tail_s - tail_s) for run in runs)]
+        return cls(tuple(map(_covering, stages)), tail_s, _covering(tail_errors_s))
 
     def at(self, progress: float) -> float:
         """Return the drift for a job that has taken this share of its steps."""

@@ -42,7 +42,7 @@ def played(shape, seed=0, drift=0.0, learned=None, pace=None, tail_s=0.0):
 
 def learned_from(shapes, drift):
     runs = [played(shape, seed, drift)[1] for seed, shape in enumerate(shapes, 1000)]
-    return Drift.learned([WholeRun("d", "w", STEP_S, 0.0, 100.0, misses) for misses in runs])
+    return Drift.learned([WholeRun("d", "w", STEP_S, 0.0, misses) for misses in runs])
 
 
 def coverage(looks):
@@ -87,19 +87,25 @@ def test_an_earlier_whole_run_tells_of_validation_and_of_the_tail_before_the_job
     assert Entry("job", 1.3, STEPS, 1, 0.0, pace, Status(), History).left_s == pytest.approx(1 + 125 + 30)
 
 
+def test_the_usual_tail_of_other_workloads_counts_in_the_estimate_and_their_spread_in_the_range():
+    learned = Drift.learned([WholeRun("d", "w", STEP_S, tail_s, (0.0,) * 4) for tail_s in [7, 8, 9] * 4])
+    for left_s, error_s, real_s in played("steady", learned=learned, tail_s=8.0)[0]:
+        assert (left_s, error_s) == pytest.approx((real_s, 1.0), abs=0.05)
+
+
 def test_the_range_of_a_slowed_job_reaches_down_to_its_time_alone():
     status = Status(
         "running", slowdown=1.5, steps_done=900, run_s=70.0, remaining_s=55.0, remaining_error=0.0
     )
-    entry = Entry("job", 2.0, STEPS, 1, 0.0, None, status, History, drift=Drift((0.0,) * 4, 0.0))
+    entry = Entry("job", 2.0, STEPS, 1, 0.0, None, status, History, drift=Drift((0.0,) * 4, 0.0, 0.0))
     assert (entry.left_s, entry.left_s - entry.left_error_s) == pytest.approx((82.5, 55))
 
 
 def test_a_lab_follows_the_recent_runs_of_each_kind_of_device(tmp_path):
     store = Store(tmp_path)
     for miss in [0.5] * 40 + [0.02] * 40:
-        store.add_whole_run(WholeRun("a", "w", 0.1, 1.0, 100.0, (miss,) * 4))
+        store.add_whole_run(WholeRun("a", "w", 0.1, 1.0, (miss,) * 4))
     for _ in range(50):  # These were too short to be scored.
-        store.add_whole_run(WholeRun("a", "w", 0.1, 1.0, 2.0))
-    assert (store.drift("a"), store.drift("b")) == (Drift((0.02,) * 4, 0.01), Drift())
+        store.add_whole_run(WholeRun("a", "w", 0.1, 7.0))
+    assert (store.drift("a"), store.drift("b")) == (Drift((0.02,) * 4, 1.0, 0.0), Drift())
     assert store._rows("SELECT count(*) FROM whole_runs") == [(43,)]

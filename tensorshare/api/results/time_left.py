@@ -52,7 +52,10 @@ def _alone(status: Status, steps: int, pace: Pace | None, drift: Drift) -> TimeL
     error_s = math.hypot(status.remaining_error or 0.0, drift.at(progress)) * stepping_s
     error_s = max(error_s, abs(stepping_s - own_s))
     if tail_s is None:
+        # Other workloads' tails stand in for its own, but those of far longer jobs say little of it.
         length_s = (status.run_s or 0.0) - status.suspended_s + stepping_s
-        return TimeLeft(stepping_s, error_s + drift.tail_share * length_s)
+        tail_s, tail_error_s = min(drift.tail_s, length_s / 2), min(drift.tail_error_s, length_s)
+    else:
+        tail_error_s = PROFILE_ERROR * tail_s + LAST_STEPS_S
     passed_s = status.stepless_s if stepping_s < LAST_STEPS_S else 0.0
-    return TimeLeft(stepping_s + max(0.0, tail_s - passed_s), error_s + PROFILE_ERROR * tail_s)
+    return TimeLeft(stepping_s + max(0.0, tail_s - passed_s), error_s + tail_error_s)

@@ -53,7 +53,7 @@ _FORMATS = {
         stepless_slowdown mixed_slowdown settled_s estimated_s unsettled alone_for_s company_s agreed_checks
         contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline""",
     Course: "marks spacing_s forecasts",
-    WholeRun: "device_kind workload step_s tail_s length_s misses",
+    WholeRun: "device_kind workload step_s tail_s misses",
     StepTime: "steps seconds",
     RunningStepTime: "sampled_steps=steps sampled_s=seconds blocks squares steps=total_steps work_s=total_s",
 }

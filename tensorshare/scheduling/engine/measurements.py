@@ -220,6 +220,5 @@ def _whole_run(tracker: Tracker, kind: str) -> WholeRun | None:
         task.workload,
         step_s=ledger.stepped_s / (ledger.steps - 1),
         tail_s=ledger.done_s - ledger.stepped_s,
-        length_s=ledger.done_s,
         misses=tracker.course.misses() if scored else (),
     )
