@@ -8,6 +8,8 @@ import nbformat
 import pytest
 from helpers import TESTS
 
+from tensorshare.prediction.queueing import queueing_slowdown
+
 NOTEBOOKS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
 
 LENGTH = "view.length_s(view.devices[0], job)"
@@ -155,3 +157,15 @@ def test_a_tutorials_links_stay_within_what_jupyter_serves(path):
         target = (path.parent / link).resolve()
         assert target.is_file()
         assert target.relative_to(TESTS.parent).parts[0] in ("docs", "notebooks")
+
+
+def test_the_queueing_model_in_lesson_10_is_the_one_that_a_lab_uses():
+    names = {}
+    exec(next(source for source in sources("10") if "def slowdown" in source), names)
+    for busy in (0.05, 0.5, 1.0):
+        for jobs in (1, 2, 7, 16):
+            assert names["slowdown"](busy, jobs) == pytest.approx(
+                queueing_slowdown(busy, [busy] * (jobs - 1))
+            )
+    text, within = "\n".join(sources("10")), names["model"].query("slowdown <= 1.3")
+    assert f"jobs.max()` is {within.jobs.max()}." in text
