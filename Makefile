@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo check test lab lint install
+.PHONY: demo check docs test lab lint install
 
 demo: $(INSTALLED)
 	"$(BIN)/python" -m tensorshare.demo
@@ -29,6 +29,9 @@ lint: $(INSTALLED)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+docs: $(INSTALLED)
+	"$(BIN)/mkdocs" build
 
 install: $(INSTALLED)
 
