@@ -1,4 +1,4 @@
-"""The panels at scale: a heatmap of 100 jobs in JupyterLab, and a day of samples from 8 devices.
+"""The panels at scale: a heatmap and a dashboard in JupyterLab, a long sweep, and a day of samples.
 
 The profiles and the samples are made up. The times and sizes are measured here. It needs Chromium.
 """
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -37,9 +38,6 @@ sys.path.append(str(Path(__file__).parents[1] / "scripts"))
 from browser import notebook
 
 JOBS, DEVICES, HOURS = 100, 8, 24
-MAKE_JOBS = (
-    f"[ts.Job(f'train {{n}}', f'job-{{n}}', steps=2000 + 97 * n, workload=f'w{{n}}') for n in range({JOBS})]"
-)
 PEAK, PEAK_AT_S = 1.777, 3 * 3600 + 17  # for one second
 SETTLE_MS = 5000
 SHOWN = "[...document.querySelectorAll('.vega-embed canvas')].some(c => c.offsetWidth && !c.old)"
@@ -59,22 +57,10 @@ SLIDE = """async (input, value) => {
 
 
 def heatmap(folder: Path) -> list[bool]:
-    lab, random = ts.Lab(folder / "lab", "cpu:0"), Random(0)
-    kind, store = lab.usage(0.01).to_frame().kind[0], Store(lab.path)
-    for n in range(JOBS):
-        store.name_workload(f"w{n}", f"job-{n}", f"family {n % 10}")
-        step_s, busy = random.uniform(0.02, 0.15), random.uniform(0.1, 1)
-        store.add_profile(Profile(f"w{n}", kind, 100, step_s, 0.001, busy, None, 300.0, 1, 4.0))
-    start = f"import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\njobs = {MAKE_JOBS}\n"
-    cells = [start, "ts.widgets.HeatmapPanel(lab, jobs)", "ts.widgets.Dashboard(lab, jobs)"]
+    kind = _profiled_lab(folder, JOBS)
+    cells = [_start(JOBS), "ts.widgets.HeatmapPanel(lab, jobs)", "ts.widgets.Dashboard(lab, jobs)"]
     with notebook(folder, cells) as book:
-        page = book.page
-
-        def appears_s(action: Callable[[], object]) -> float:
-            page.wait_for_timeout(SETTLE_MS)
-            page.evaluate("document.querySelectorAll('canvas').forEach(c => { c.old = c.offsetWidth > 0 })")
-            return _seconds(lambda: (action(), page.wait_for_function(SHOWN, polling=25)))
-
+        page, appears_s = book.page, partial(_appears_s, book.page)
         book.run_cell(0)
         cold_s, *cells_s = [appears_s(lambda: book.run_cell(1)) for _ in range(6)]
         slider = page.locator(".vega-bind input").last
@@ -92,6 +78,41 @@ def heatmap(folder: Path) -> list[bool]:
         check("from a click on its tab in a dashboard", tab_s, " s", at_most=2),
         check("from a move of the slider, slowest of 10", max(slides_ms), " ms", at_most=200),
     ]
+
+
+def dashboard(folder: Path) -> list[bool]:
+    """Time a dashboard of 200 profiled jobs, from running its cell to its first tab's table and chart."""
+    _profiled_lab(folder, 200)
+    with notebook(folder, [_start(200), "ts.widgets.Dashboard(lab, jobs)"]) as book:
+        book.run_cell(0)
+        cold_s, *cells_s = [_appears_s(book.page, lambda: book.run_cell(1)) for _ in range(6)]
+        assert not book.faults, book.faults
+    print("Dashboard of 200 jobs.")
+    print(f"     a kernel's first panel, which loads the libraries: {cold_s:.1f} s")
+    return [check("from running its cell, median of 5", statistics.median(cells_s), " s", at_most=2)]
+
+
+def _profiled_lab(folder: Path, jobs: int) -> str:
+    """Make a lab with made-up profiles of so many jobs, and return its kind of device."""
+    lab, random = ts.Lab(folder / "lab", "cpu:0"), Random(0)
+    kind, store = lab.usage(0.01).to_frame().kind[0], Store(lab.path)
+    for n in range(jobs):
+        store.name_workload(f"w{n}", f"job-{n}", f"family {n % 10}")
+        step_s, busy = random.uniform(0.02, 0.15), random.uniform(0.1, 1)
+        store.add_profile(Profile(f"w{n}", kind, 100, step_s, 0.001, busy, None, 300.0, 1, 4.0))
+    return kind
+
+
+def _start(jobs: int) -> str:
+    """Return a cell that opens that lab and lists its jobs."""
+    job = "ts.Job(f'train {n}', f'job-{n}', steps=2000 + 97 * n, workload=f'w{n}')"
+    return f"import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\njobs = [{job} for n in range({jobs})]\n"
+
+
+def _appears_s(page: Any, action: Callable[[], object]) -> float:
+    page.wait_for_timeout(SETTLE_MS)
+    page.evaluate("document.querySelectorAll('canvas').forEach(c => { c.old = c.offsetWidth > 0 })")
+    return _seconds(lambda: (action(), page.wait_for_function(SHOWN, polling=25)))
 
 
 def _seconds(action: Callable[[], object]) -> float:
@@ -269,6 +290,7 @@ def _highest(panel: Any, figure: str) -> float:
 def main() -> int:
     parts = {
         "heatmap": heatmap,
+        "dashboard": dashboard,
         "long-jobs": lambda folder: run_day(folder, HOURS * 3600),
         "short-jobs": lambda folder: run_day(folder, 900),
         "sweep": sweep,
