@@ -190,7 +190,7 @@ def _index(columns: list[pd.Series]) -> pd.Index | None:
     if own.empty or own.dtype.kind in "mM" or (own.name == "time_s" and own.dtype.kind in "iuf"):
         return None
     read = [(column.name, times) for column in columns if (times := _times(column)) is not None]
-    dates: pd.DatetimeIndex | None = next((t for _, t in read if isinstance(t, pd.DatetimeIndex)), None)
+    dates = next((times for _, times in read if isinstance(times, pd.DatetimeIndex)), None)
     if dates is not None and (dates != dates.normalize()).any():
         return dates
     spans = [(name, times) for name, times in read if isinstance(times, pd.TimedeltaIndex)]
@@ -206,7 +206,8 @@ def _index(columns: list[pd.Series]) -> pd.Index | None:
     if since.max() <= timedelta(days=1):  # A clock that falls back by hours has passed midnight.
         midnights = np.cumsum(np.diff(since.total_seconds(), prepend=0) < -6 * 3600)
         since += pd.to_timedelta(midnights, unit="D")
-    return pd.Index(since.total_seconds(), name="time_s")
+    seconds: pd.Index = pd.Index(since.total_seconds(), name="time_s")
+    return seconds
 
 
 def _times(column: pd.Series) -> pd.Index | None:
