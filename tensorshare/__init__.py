@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tensorshare.datasets.tables.reading import read_measurements
     from tensorshare.datasets.traces.reading import read_trace
     from tensorshare.datasets.traces.synthetic import synthetic_trace
+    from tensorshare.gradients import schedule_gradients
     from tensorshare.hook import step
     from tensorshare.hook._tensorshare_metrics import log
     from tensorshare.hook._tensorshare_serving import report_latency, request
@@ -65,6 +66,7 @@ __all__ = [
     "read_trace",
     "report_latency",
     "request",
+    "schedule_gradients",
     "simulate",
     "step",
     "sweep",
@@ -101,6 +103,7 @@ _MODULE_OF = {
     "read_trace": "datasets.traces.reading",
     "report_latency": "hook._tensorshare_serving",
     "request": "hook._tensorshare_serving",
+    "schedule_gradients": "gradients",
     "simulate": "api.simulating",
     "step": "hook",
     "sweep": "api.sweeps",

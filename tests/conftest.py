@@ -18,6 +18,7 @@ LONGEST = (
     "01-quickstart",
     "test_cluster",
     "test_doctor",
+    "test_same_training",
     "08-distributed",
     "test_distributed",
     "test_browser",
