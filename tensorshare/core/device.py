@@ -118,6 +118,7 @@ class JobSample(NamedTuple):
         ranks: For a multi-worker job, the ranks that are alive and have taken a step.
         usages: For a multi-worker job, its use of each of its devices.
         waits_spin: True under NCCL, where a rank that waits for the others reads as busy.
+        uses_ddp: True in a dry run that has wrapped a model in `DistributedDataParallel`.
         total_steps: The most that `steps` will reach, if the job's progress bar or framework tells. It may be
             revised, and is None again once the job has gone past it.
         notes: All that its user should know of this segment so far, each in words that follow its name.
@@ -144,6 +145,7 @@ class JobSample(NamedTuple):
     total_steps: int | None = None
     notes: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
+    uses_ddp: bool = False
 
 
 class DeviceSample(NamedTuple):

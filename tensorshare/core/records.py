@@ -106,6 +106,7 @@ class Profile:
         host_memory_mib: On a GPU, the resident memory of the job's largest process.
         gap_share: The share of the job's time that went into long gaps, which `step_s` leaves out.
         uncountable: True if the job's steps cannot be counted, in which case `step_s` is None.
+        uses_ddp: True if a dry run saw the job wrap a model in `DistributedDataParallel`.
     """
 
     workload: str
@@ -124,11 +125,24 @@ class Profile:
     host_memory_mib: float | None = None
     gap_share: float = 0.0
     uncountable: bool = False
+    uses_ddp: bool = False
 
     @property
     def comm_share(self) -> float | None:
         """The `comm_share` of the rank that waits least. It sets the pace, so the others also wait for it."""
         return min((rank.comm_share for rank in self.ranks if rank.comm_share is not None), default=None)
+
+    @property
+    def scheduling_saves(self) -> tuple[float, float] | None:
+        """The least and the most of a step that `ts.schedule_gradients` would save a job under DDP.
+
+        A wait can be hidden only behind compute that no transfer overlaps yet. That is at least the forward
+        pass, about a third of the compute, and at most all of it. A wait in which a core copies is not idle.
+        """
+        if not self.uses_ddp or self.comm_share is None:
+            return None
+        idle, compute = min(self.comm_share, max(0.0, 1 - (self.busy_share or 0.0))), 1 - self.comm_share
+        return min(idle, compute / 3), min(idle, compute)
 
 
 @dataclass(frozen=True)

@@ -394,6 +394,7 @@ def _set_up_multi_worker() -> dict[str, Any]:
         changes.update(
             {"torch.distributed": _waits.watch_collectives, "torch.autograd": _waits.watch_backward}
         )
+        changes["torch.nn.parallel.distributed"] = ranks.watch_ddp
     return changes
 
 

@@ -52,6 +52,18 @@ def direct_launcher(api: Any) -> None:
     api.LaunchConfig.__post_init__ = configure
 
 
+def watch_ddp(distributed: Any) -> None:
+    """Have `DistributedDataParallel` make a remark, so that a profile knows what its ranks wait for."""
+    wrap = distributed.DistributedDataParallel.__init__
+
+    @functools.wraps(wrap)
+    def init(*args: Any, **kwargs: Any) -> None:
+        remarks.remark(remarks.DDP)
+        wrap(*args, **kwargs)
+
+    distributed.DistributedDataParallel.__init__ = init
+
+
 class Waits:
     """Times a rank's waits for the others: in collectives, and for its gradients after a backward pass.
 

@@ -17,6 +17,7 @@ REMARKS = "remarks"
 CARD = "card"  # The text is the UUID of a card on which torch holds memory.
 VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose cards torch cannot name.
 NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
+DDP = "ddp"  # A dry run has wrapped a model in DistributedDataParallel.
 UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
 FAULT = "fault"  # The text is an error in the hook.
 EDITED = "edited"  # The text is when a file changed while the job was queued, and its path.

@@ -24,6 +24,7 @@ _FIGURES = {
     "note": "str",
     "comm_share": "float64",
 }
+_WORTH_SAVING = 0.05  # A smaller share of a step is no reason to edit a script.
 
 
 class Profiles(Table):
@@ -47,6 +48,8 @@ class Profiles(Table):
         for name, profile in profiles:
             if profile.note:
                 noted[profile.note].append(name)
+            if profile.scheduling_saves:
+                noted[_about_the_network(profile, *profile.scheduling_saves)].append(name)
         super().__init__(
             f"Each job alone, measured on {' and '.join(kinds)}" if kinds else "No profiles",
             {"name": "str", "device": "str", **_FIGURES},
@@ -119,3 +122,11 @@ class Profiles(Table):
         ticks = np.arange(max(lengths.values(), default=0))
         columns = {name: np.interp(ticks % lengths[name] * step_s, *trace) for name, trace in traces.items()}
         return pandas.DataFrame(columns, pandas.Index(ticks * step_s, name="time_s"))
+
+
+def _about_the_network(profile: Profile, least: float, most: float) -> str:
+    waits = f"{profile.comm_share:.0%} of a step waits for the network"
+    if most < _WORTH_SAVING:
+        return f"{waits}, and ts.schedule_gradients would save little"
+    share = " to ".join(dict.fromkeys([f"{least:.0%}", f"{most:.0%}"]))
+    return f"{waits}. ts.schedule_gradients would save an estimated {share} of a step"

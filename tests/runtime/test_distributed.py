@@ -64,7 +64,8 @@ def test_two_jobs_share_both_devices_and_one_ranks_failure_spares_the_other_job(
     assert "cpu:1" in drawn(ts.widgets.run_timeline(report))
 
 
-def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_weights(lab, tmp_path):
+@pytest.mark.parametrize("wrapper", [(), ("--scheduled",)], ids=["DDP", "schedule_gradients"])
+def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_weights(lab, tmp_path, wrapper):
     go, hold = tmp_path / "go", tmp_path / "hold"
 
     def policy(view):
@@ -73,7 +74,7 @@ def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_we
         plan = {job.id: ts.Placement(room[0], others=tuple(room[1:])) for job in list(view.waiting)[:idle]}
         return plan | {job.task.id: ts.Placement(room[0], hold.exists()) for job in view.devices[0].jobs}
 
-    flags = ("--steps", 400, "--until", go, "--checkpoint", "--timeout-s", 4)
+    flags = ("--steps", 400, "--until", go, "--checkpoint", "--timeout-s", 4, *wrapper)
     run = lab.run([ranked("disturbed", *flags), ranked("left alone", "--steps", 400)], policy)
     until(lambda: rows(run).steps_done["disturbed"] > 3, 120)
     hold.touch()
@@ -95,12 +96,14 @@ def test_each_rank_is_profiled_and_the_slowest_waits_least(lab, tmp_path):
     assert waits[0] > waits[1] + 0.2
     assert profiles.to_frame().comm_share[0] == waits[1]
     assert profiles.ranks().peak_memory_mib.gt(50).all()
+    assert f"{waits[1]:.0%} of a step waits for the network" in str(profiles)
 
 
 def test_the_interleaved_pipeline_trains_and_its_bubbles_are_measured_and_drawn(lab):
     job = ts.workloads.pipeline(2, 2, 2, steps=20)
     profiles = lab.profile(job, seconds=1, timeout_s=120)
     assert profiles.ranks().comm_share.between(0.02, 0.98).tolist() == [True, True]
+    assert "schedule_gradients" not in str(profiles)
     picture = drawn(ts.widgets.pipeline_timeline(ts.pipeline_schedule(2, 2, 2), profiles))
     assert "1 / 5 = 20.0%" in picture
     assert f"stage 1: {profiles.ranks().comm_share[1]:.0%} idle" in picture

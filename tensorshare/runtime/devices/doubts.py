@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo, Edit
-from tensorshare.hook._tensorshare_remarks import CARD, EDITED, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
+from tensorshare.hook._tensorshare_remarks import CARD, DDP, EDITED, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.devices import cards, nvml
 from tensorshare.runtime.devices.folder import exists
 
@@ -35,7 +35,7 @@ class Doubts:
         self._doubt: Doubt | None = None
         self._notes: tuple[str, ...] = ()
         self._edits: tuple[Edit, ...] = ()
-        self._spins = self._card_known = False
+        self._spins = self._uses_ddp = self._card_known = False
         self._elsewhere: list[cards.Card] | None = None
 
     def added_to(self, sample: JobSample) -> JobSample:
@@ -43,10 +43,14 @@ class Doubts:
         # After an error, the next poll reads the remarks again.
         with suppress(OSError, DeviceError):
             self._read()
-        if not (self._doubt or self._spins or self._notes or self._edits):
+        if not (self._doubt or self._spins or self._uses_ddp or self._notes or self._edits):
             return sample
         return sample._replace(
-            doubt=self._doubt, waits_spin=self._spins, notes=self._notes, edits=self._edits
+            doubt=self._doubt,
+            waits_spin=self._spins,
+            uses_ddp=self._uses_ddp,
+            notes=self._notes,
+            edits=self._edits,
         )
 
     def look_elsewhere(self, pids: Collection[int]) -> None:
@@ -73,6 +77,8 @@ class Doubts:
             kind, _, text = line.partition(" ")
             if kind == NCCL:
                 self._spins = True
+            elif kind == DDP:
+                self._uses_ddp = True
             elif kind == NOTE:
                 self._notes += (text,)
             elif kind == EDITED:

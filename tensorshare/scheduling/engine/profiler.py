@@ -142,6 +142,7 @@ class Profiler:
             ranks=tuple(ranks) if len(ranks) > 1 else (),
             host_memory_mib=max((u.host_memory_mib for u in readings if u.host_memory_mib), default=None),
             gap_share=gap_share,
+            uses_ddp=self._latest.uses_ddp,
         )
 
 
