@@ -6,6 +6,7 @@ Example:
 
 from tensorshare.widgets.dashboard import Dashboard
 from tensorshare.widgets.devices import DevicesPanel
+from tensorshare.widgets.gradients import GradientsPanel
 from tensorshare.widgets.group_chart import group_sizes
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.jobs import JobsPanel
@@ -28,6 +29,7 @@ from tensorshare.widgets.view import show
 __all__ = [
     "Dashboard",
     "DevicesPanel",
+    "GradientsPanel",
     "HeatmapPanel",
     "JobsPanel",
     "PackingPanel",

@@ -10,6 +10,7 @@ import pytest
 from helpers import AWKWARD, profiled, python, rows, stepper, until
 
 import tensorshare as ts
+from tensorshare.gradients.timeline import Span, Timeline
 from tensorshare.widgets import panel as panels
 
 
@@ -291,3 +292,16 @@ def test_the_panels_say_how_many_workers_a_job_has(open_lab):
     lab, job = open_lab(["cpu:0", "cpu:1"]), ts.Job("true", "pair", workers=2)
     sees(ts.widgets.JobsPanel(lab, [job]), "2 workers: true")
     sees(ts.widgets.RunPanel(lab.run(job)), "pair (2 workers)")
+
+
+def test_the_gradients_panel_models_a_measured_step_and_refuses_anything_else():
+    spans = [Span("backward", 0.0, 0.2), Span("forward", 0.3, 0.4), Span("transfer", 0.0, 0.4, None, 20.0)]
+    panel = ts.widgets.GradientsPanel(measured := Timeline("", spans), layers=2)
+    sees(panel, "computes for 300 ms, and its 20 MB of gradients travel for 400 ms")
+    assert "Measured, blocks: 400 ms a step" in shown(panel)
+    assert "Modelled, DDP: 600 ms a step" in shown(panel)
+    control(panel, "Layers").value = 4
+    sees(panel, "Modelled, DDP: 550 ms a step")
+    for wrong in ("step.csv", measured.to_frame()[:2], measured.to_frame().astype(str)):
+        with pytest.raises(ts.InputError, match=r"what timeline\(\) returns"):
+            ts.widgets.GradientsPanel(wrong)

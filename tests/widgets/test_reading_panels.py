@@ -34,6 +34,7 @@ CELLS = [
     "ts.widgets.SimulatorPanel()",
     "ts.widgets.PackingPanel(pd.DataFrame({'GPU 0': [10, 60] * 9, 'GPU 1': [60, 10] * 9}))",
     "ts.widgets.show(ts.widgets.run_timeline(run.status()))",
+    "ts.widgets.GradientsPanel()",
 ]
 
 
@@ -119,6 +120,13 @@ def test_the_simulator_and_packing_use_the_words_on_the_screen(book, folder):
     book.run_cell(4)
     book.text("Shared device 0")
     book.text("They cost $2,500")
+
+
+def test_the_gradients_panel_follows_its_sliders(book):
+    output = book.run_cell(6)
+    expect(output.get_by_text(re.compile("Modelled, DDP: 26[23] ms a step"))).to_be_visible()
+    output.get_by_role("slider").first.press("End")
+    expect(output.get_by_text(re.compile("Modelled, DDP: 15[23] ms a step"))).to_be_visible()
 
 
 def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, folder):
