@@ -213,9 +213,9 @@ def test_sixteen_jobs_on_a_device_keep_to_its_own_rows():
     assert len(lanes) * chart["height"]["step"] < 600
 
     solo = pd.DataFrame(
-        {"job": ["w"], "device": "test", "steps_per_s": 20, "gpu_util_pct": 5, "memory_mib": 9}
+        {"job": ["w"], "family": "w", "device": "test", "steps_per_s": 20, "gpu_util_pct": 5, "memory_mib": 9}
     )
-    pairs = pd.DataFrame({"job": ["w"], "partner": "w", "device": "test", "slowdown": 1.003})
+    pairs = pd.DataFrame({"job": ["w"], "partner": "w", "device": "test", "fits": True, "slowdown": 1.003})
     trace = pd.DataFrame({"arrival_s": [0] * 24, "duration_s": 300, "job": "w"})
     simulation = ts.simulate(trace, ts.read_measurements(solo, pairs), devices=1, progress=False)
     assert simulation.summary()["largest_group"] > 4
@@ -240,13 +240,13 @@ def test_group_sizes_follow_the_limit_the_timings_and_the_cap(open_lab):
     lab = open_lab(max_jobs_per_device=5)
     job = profiled(lab, "w", 0.12)
     (run := lab.run([ts.Job("true", f"job{n}", 1.05, workload=job.workload) for n in range(12)])).wait()
-    timing = GroupRun(lab.measurements().device, job.workload, (job.workload,) * 3, 1.08, 100.0)
+    timing = GroupRun(lab.measurements().device, job.workload, (job.workload,) * 3, 1.2, 100.0)
     Store(lab.path).set_group_run(timing)
     chart = ts.widgets.group_sizes(run)
     measured = {row["jobs"]: row["slowdown"] for row in values(chart, "measured") if row["measured"]}
-    assert measured == {1: 1.0, 4: 1.08}
+    assert measured == {1: 1.0, 4: 1.2}
     steps = values(chart, "verdict")
-    assert [steps[at]["jobs"] for at in (0, 3, 40)] == [1, 4, 5]
+    assert [steps[at]["jobs"] for at in (0, 6, 40)] == [1, 4, 5]
     assert steps[40]["verdict"] == "At limit 3: 5 at once. Not 6, as max_jobs_per_device is 5."
-    assert "less time than at the run's limit of 1.05" in steps[3]["saving"]
+    assert "less time than at the run's limit of 1.05" in steps[6]["saving"]
     assert "How many jobs at once?" in drawn(chart)
