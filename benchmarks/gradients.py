@@ -32,7 +32,7 @@ def may_limit() -> bool:
 
 def measure(private: bool, *flags: str) -> Figures:
     command = [*PRIVATE * private, *RANKS, *flags]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=900)
     figures: Figures = json.loads(done.stdout.splitlines()[-1])
     print(" ", ", ".join(f"{name} {value:.4g}" for name, value in figures.items()), flush=True)
     return figures

@@ -44,6 +44,7 @@ class Trainer:
     def __init__(self, name: str, method: float | plan.Planner | None = None) -> None:
         self.model, self.batch = build(name)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
+        self.size = sum(parameter.numel() for parameter in self.model.parameters())
         self.backward_s: list[float] = []
         if callable(method):
             self.model = ScheduledModel(self.model, self.optimizer, method)
@@ -106,6 +107,30 @@ def after_halving(name: str, rate: float, rounds: int) -> dict[str, float]:
     return medians({"adapted": adapted, "fresh": fresh.run}, rounds)
 
 
+def side_by_side(alone: Trainer, name: str, rate: float, rounds: int) -> dict[str, float]:
+    methods = {f"DDP {size} MB": size for size in BUCKETS_MB}
+    methods |= {"priority order": plan.by_priority, "blocks": plan.in_blocks}
+    runs = {label: Trainer(name, method).run for label, method in methods.items()}
+    if rate:
+        limit(rate)
+    for run in runs.values():  # DDP rebuilds its buckets in its first steps, and we make our plan.
+        run(0)
+    gradients = torch.zeros(alone.size)
+    runs |= {"compute": alone.run, "transfer": lambda: timed(lambda: dist.all_reduce(gradients), 0)}
+    found = medians(runs, rounds)
+    return found | {"forward": found["compute"] - statistics.median(alone.backward_s)}
+
+
+def measure(name: str, ratio: float | None, halve: bool, rounds: int) -> dict[str, float]:
+    alone = Trainer(name)
+    compute_s, megabytes = statistics.median(alone.run() for _ in range(3)), 4 * alone.size / 1e6
+    rate = (
+        2 * 8e6 * megabytes / (ratio * compute_s) if ratio else 0.0
+    )  # Both ranks' bytes share the loopback.
+    found = after_halving(name, rate, rounds) if halve else side_by_side(alone, name, rate, rounds)
+    return found | {"MB": megabytes, "Mbit/s": rate / 1e6}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -116,26 +141,10 @@ def main() -> None:
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ["RANK"])]])
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    alone = Trainer(args.model)
-    gradients = torch.zeros(sum(parameter.numel() for parameter in alone.model.parameters()))
-    compute_s = statistics.median(alone.run() for _ in range(3))
-    # Both ranks' bytes pass through the one loopback.
-    rate = 2 * 8 * gradients.nbytes / (args.ratio * compute_s) if args.ratio else 0.0
-    if args.halve:
-        found = after_halving(args.model, rate, args.rounds)
-    else:
-        methods = {f"DDP {size} MB": size for size in BUCKETS_MB}
-        methods |= {"priority order": plan.by_priority, "blocks": plan.in_blocks}
-        runs = {name: Trainer(args.model, method).run for name, method in methods.items()}
-        if rate:
-            limit(rate)
-        for run in runs.values():  # DDP rebuilds its buckets in its first steps, and we make our plan.
-            run(0)
-        runs |= {"compute": alone.run, "transfer": lambda: timed(lambda: dist.all_reduce(gradients), 0)}
-        found = medians(runs, args.rounds)
-        found["forward"] = found["compute"] - statistics.median(alone.backward_s)
+    # The models are freed before the group. If DDP outlives it, torch can hang as it frees both at once.
+    found = measure(args.model, args.ratio, args.halve, args.rounds)
     if dist.get_rank() == 0:
-        print(json.dumps(found | {"MB": gradients.nbytes / 1e6, "Mbit/s": rate / 1e6}))
+        print(json.dumps(found))
     dist.destroy_process_group()
 
 
