@@ -13,6 +13,7 @@ from helpers import AWKWARD, drawn, profiled
 from PIL import Image
 
 import tensorshare as ts
+from tensorshare.api.results.group_sizes import GroupOutlook, GroupSize
 from tensorshare.api.results.report import Entry, Report
 from tensorshare.core.history import History
 from tensorshare.core.records import CoRun, DeviceInfo, Estimate, GroupRun, Status
@@ -234,6 +235,14 @@ def test_a_policy_looks_the_same_in_every_chart_and_unlike_any_other():
     every = looks([*POLICIES, "oracle", "gpucolo", "corrgpu", "kube-knots", "mine"])
     assert all(len(set(channel)) == len(every) for channel in zip(*every.values(), strict=True))
     assert looks(["themis", "blind"]).items() <= every.items()
+
+
+def test_a_device_is_not_called_full_below_a_timed_group_that_does_more():
+    figures = [(1.0, True), (1.02, True), (1.55, False), (1.6, True), (2.0, False)]
+    sizes = [GroupSize(n, n / s, n / s, s, s, timed) for n, (s, timed) in enumerate(figures, 1)]
+    outlook = GroupOutlook(sizes, "made-up", 1.3, 0, None)
+    assert outlook.size_at(1.3) == (sizes[1], "a job could slow by 1.55x, over the limit")
+    assert outlook.size_at(3.0) == (sizes[3], "the device is full")
 
 
 def test_group_sizes_follow_the_limit_the_timings_and_the_cap(open_lab):

@@ -83,14 +83,15 @@ class GroupOutlook(NamedTuple):
                 continue
             if self.cap and size.jobs >= self.cap[0]:
                 return size, self.cap[1]
-            if larger.throughput - size.throughput < LEAST_GAIN:
+            # Estimates from two timed groups can meet in a dip, which a larger timed group disproves.
+            timed = (each.throughput for each in self.sizes[size.jobs :] if each.measured)
+            if max([larger.throughput, *timed]) - size.throughput < LEAST_GAIN:
                 return size, "the device is full"
             if larger.upper + BASELINE_ERROR > limit:
                 how = "over" if larger.upper > limit else "too near"
                 return size, f"a job could slow by {larger.upper:.2f}x, {how} the limit"
-        return self.sizes[-1], "no further job has a profile" if len(
-            self.sizes
-        ) < MOST_SIZES else "the chart ends"
+        why = "no further job has a profile" if len(self.sizes) < MOST_SIZES else "the chart ends"
+        return self.sizes[-1], why
 
 
 def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
