@@ -96,10 +96,11 @@ class Job:
     objective: Objective | None
     workers: int
     spawns: bool
-    fail_fast: bool
-    stops_early: bool
-    metrics: Mapping[str, str] | None = field(hash=False)
-    parameters: Mapping[str, Any] | None = field(hash=False)
+    # A job that an earlier release has pickled lacks the fields from here on, so each needs a default.
+    fail_fast: bool = False
+    stops_early: bool = False
+    metrics: Mapping[str, str] | None = field(default=None, hash=False)
+    parameters: Mapping[str, Any] | None = field(default=None, hash=False)
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
 
     def __init__(

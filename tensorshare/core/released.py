@@ -9,6 +9,7 @@ Class = TypeVar("Class", bound=type)
 # A user's stored policy may refer to anything that the API exports or returns. The first match applies.
 _MOVED = {
     "learning.saving.load_model": "prediction.learning.model.load_model",
+    "learning.conformal.Margin": "prediction.learning.conformal.Calibration",
     "simulation.questions": "api.simulating",
     "results.usage.Usage": "api.results.usage.DeviceUsage",
     "results.simulation.Stay": "simulation.result.Segment",

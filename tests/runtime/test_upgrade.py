@@ -9,6 +9,7 @@ import pytest
 from helpers import TESTS, alive, rows, supervisor_of, until
 
 import tensorshare as ts
+from tensorshare.core.released import unpickle
 
 RELEASE = "ed6f3e6"
 
@@ -74,6 +75,25 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     assert after.suspensions.tolist() == [1, 0, 0, 0]
     assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
     assert rows(served.wait(60)).state.service == "done"
+
+
+HELD_BY_A_POLICY = """
+import pickle, sys, tensorshare as ts
+table = ts.datasets.bundled()
+model = ts.fit(table.hold_out(table.families[table.jobs[0]], []), "completion")
+sys.stdout.buffer.write(pickle.dumps((model, model.predict().to_frame().upper.tolist(), ts.Job("true"))))
+"""
+
+
+def test_a_model_and_a_job_that_the_release_pickled_are_as_they_were(installed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = os.environ | {"PYTHONPATH": str(installed.parent)}
+    model, bounds, job = unpickle(subprocess.check_output([sys.executable, "-c", HELD_BY_A_POLICY], env=env))
+    assert model.predict().to_frame().upper.tolist() == pytest.approx(bounds, nan_ok=True)
+    assert ts.fit(model.table, "completion").predict().to_frame().upper.tolist() != pytest.approx(
+        bounds, nan_ok=True
+    )
+    assert job == ts.Job("true")
 
 
 def test_the_releases_supervisor_is_replaced_for_a_request_that_it_would_ignore(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -185,6 +186,14 @@ class Model:
             >>> model.save("model.zip")
         """
         saving.save(self._parts(), path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle. One from the release with format 1, as in a stored policy, keeps its bounds."""
+        if "_version" not in state:
+            learners = state["_fitted"] and state["_fitted"].learners
+            parts = (state["table"], state["name"], state["coverage"], learners, state["_validation"])
+            state = vars(Model(*parts, version=1))
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         lines = [f"Model {self.name!r}: {self._origin()}."]
