@@ -217,7 +217,7 @@ def _spelt_plainly(comment: str) -> tuple[str, list[str]]:
 
     text = re.sub(r"(?i)\bmax slowdown(?=\s*[=:])", "max_slowdown", comment.strip(" \t#"))
     text = _KEY.sub(respell, text).strip()
-    return text, keys or re.findall(r"^['\"](\w+)=", text)
+    return text, [*re.findall(r"^['\"](\w+)=", text), *keys]
 
 
 def _is_only_options(comment: str) -> bool:
