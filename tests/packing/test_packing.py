@@ -191,7 +191,7 @@ def test_the_charts_keep_names_as_text_and_a_brief_overload_in_sight():
     totals = pd.DataFrame(stacked.data.values).groupby("time").pct.sum()
     assert (len(totals), totals.max()) == (150, 144)
     pictures = drawn(stacked), drawn(heatmap)
-    assert "GPU 0: overloaded 0.1%" in pictures[0]
+    assert "Shared device 0: overloaded 0.1%" in pictures[0]
     assert "\N{MINUS SIGN}0.98<" in pictures[1]
     assert all("&lt;img" in text and "<img" not in text for text in (*pictures, packing._repr_html_()))
     with pytest.raises(ts.InputError, match="the limit is 0"):
@@ -200,7 +200,7 @@ def test_the_charts_keep_names_as_text_and_a_brief_overload_in_sight():
 
 def test_the_panel_packs_again_at_each_choice_and_shows_a_refusal():
     panel = ts.widgets.PackingPanel(pd.DataFrame({f"job {n}": TURNS.iloc[:, n % 4] for n in range(16)}))
-    method, bound = panel.children[0].children
+    method, bound = panel.children[1].children
     try:
         assert until(lambda: panel.packing).summary()["gpus"] == 8
         method.value = "peak"

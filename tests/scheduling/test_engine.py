@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from virtual import Cluster, Sim, like_the_prior
 
@@ -79,13 +79,24 @@ STRANGE_TRUTHS = {
 }
 
 
+def until(sim, moment):
+    ends = [end for end in sim.ends if end <= moment]
+    return (ends[-1] - ends[0]) / ((len(ends) - 1) * sim.step_s) if len(ends) > 1 else 1.0
+
+
+BRIEF = {"busy": 0.05, "length_s": 8.0, "limit": 1.1, "startup_s": 0.2, "declared": False}
+
+
 @pytest.mark.parametrize("truth", STRANGE_TRUTHS)
 @settings(max_examples=20)
 @given(specs)
+@example([BRIEF | {"step_s": 0.02}, BRIEF | {"step_s": 0.1}])
 def test_whatever_the_truth_the_first_job_misses_its_limit_only_to_share_a_miss(truth, batch):
     sims = Cluster(make(batch), truth=STRANGE_TRUTHS[truth]).run().sims
     first = min(sims, key=lambda sim: sim.ends[0])
-    worst_partner = max((s.slowdown / s.limit for s in sims if s.name in first.status.partners), default=0)
+    partners = [sim for sim in sims if sim.name in first.status.partners]
+    # A partner that outlasts the first job recovers afterwards, so its slowdown until then counts too.
+    worst_partner = max((max(s.slowdown, until(s, first.ends[-1])) / s.limit for s in partners), default=0)
     assert first.slowdown / first.limit <= max(1.02, 1.05 * worst_partner)
     for sim in sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.03)

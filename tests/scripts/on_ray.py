@@ -103,7 +103,7 @@ def doctor_tries_each_machine(address, lab):
 
 with loopback_ray.cluster() as nodes:
     second = loopback_ray.add_node(nodes, 1)
-    lab = ts.Lab(root / "lab", cluster=nodes.address, shared=shared)
+    lab = ts.Lab(root / "lab", cluster=nodes.address, shared=shared, max_jobs_per_device=2)
     assert sorted(name.partition("@")[0] for name in lab.devices) == ["cpu:0", "cpu:1"]
     doctor_tries_each_machine(nodes.address, lab)
     try:

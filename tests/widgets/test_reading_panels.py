@@ -131,7 +131,7 @@ def test_the_gradients_panel_follows_its_sliders(book):
 
 def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, folder):
     page = book.page
-    book.run_cell(5).locator("svg").wait_for()
+    book.run_cell(5).locator("svg.marks").wait_for()
     pictures = [page.locator(".jp-Cell").nth(at).locator(".jp-OutputArea img") for at in (1, 3, 4, 5)]
     for picture in pictures:
         expect(picture.first).to_be_attached(timeout=150_000)
