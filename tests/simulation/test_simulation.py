@@ -1,5 +1,6 @@
 import math
 from itertools import combinations
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import tensorshare as ts
 from tensorshare.datasets.tables.measurements import Measurements, Solo
+from tensorshare.scheduling.engine import engine
 from tensorshare.scheduling.policies import POLICIES
 from tensorshare.simulation import loop
 
@@ -322,3 +324,10 @@ def test_the_charts_draw_and_say_that_they_are_simulated(comparison):
     ]:
         assert "Simulated from" in vl_convert.vegalite_to_svg(chart(pick(comparison)).to_dict())
         assert "No jobs" in vl_convert.vegalite_to_svg(chart(pick(empty)).to_dict())
+
+
+def test_long_jobs_that_are_never_alone_to_be_profiled_take_few_polls(monkeypatch):
+    monkeypatch.setattr(engine, "quiet_s", counted := Mock(wraps=engine.quiet_s))
+    trace = pd.DataFrame({"job": ["f3 job0", "f1 job1"], "steps": 10**5, "arrival_s": 0})
+    assert ts.simulate(trace, TRUTH, None, 1, "blind").summary()["shared_rate"] == 1
+    assert counted.call_count < 1000

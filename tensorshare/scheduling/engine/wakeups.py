@@ -32,8 +32,11 @@ def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
             continue
         partners = [other for other in group if other is not tracker]
         others_paused = all(other.paused for other in partners)
-        if tracker.profiler:
-            soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2) if not partners else COMPARE_S)
+        if tracker.profiler and not partners:
+            soonest = min(soonest, max(PROFILING_S, ledger.elapsed_s / 2))
+        elif tracker.profiler:  # A policy that never pauses the partners leaves it unprofiled for life.
+            waited_s = 0.0 if others_paused else ledger.elapsed_s
+            soonest = min(soonest, max(COMPARE_S, waited_s / 2))
         if not partners or (others_paused and not tracker.paused) or tracker.company:
             soonest = min(soonest, _look_again_s(view.budget))
         if not partners:
@@ -54,9 +57,16 @@ def quiet_s(group: Sequence[Tracker], views: Sequence[RunningJob]) -> float:
                 step_s = ledger.solo.step_s or 0.0
                 soonest = min(soonest, max(1.2 * FIRST_REPORT_S, 25 * step_s, ledger.company_s))
     if len(group) > 1 and _is_sharing_out(views):
-        length_s = min(view.budget.done_s + (view.budget.remaining_s or 0.0) for view in views)
+        length_s = min(map(_length_s, group, views))
         soonest = min(soonest, max(COMPARE_S, COMPARE_SHARE * length_s))
     return soonest
+
+
+def _length_s(tracker: Tracker, view: RunningJob) -> float:
+    """Return what is known of a job's length. Without a profile, that is the time that it has run."""
+    if tracker.profiler:
+        return tracker.ledger.elapsed_s
+    return view.budget.done_s + (view.budget.remaining_s or 0.0)
 
 
 def _is_sharing_out(views: Sequence[RunningJob]) -> bool:
