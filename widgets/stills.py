@@ -24,8 +24,8 @@ from tensorshare.widgets import markup
 
 VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
 # A picture is renewed once a widget has had this long to settle, and after resting this many times as long as
-# the last one took to draw.
-SETTLE_S, REST = 3.0, 20
+# the last one took to draw. The rest has a limit, since the first picture also loads the library.
+SETTLE_S, REST, LONGEST_REST_S = 3.0, 20, 15.0
 _CAPTION = "This is a saved picture. Run the cell in Jupyter to use it."
 _PAGE = Markup("""<div class="still-{key}"><style>
 body:has(.live-{key}) :is(.still-{key}, .jp-OutputArea-child:has(.still-{key})),
@@ -68,7 +68,7 @@ class Still:
             began = time.monotonic()
             if self._is_displayed and self._widget.comm:
                 self._send(Markup().join([self._caption, *_parts(self._widget)]), update=True)
-            self._rest_s = REST * (time.monotonic() - began)
+            self._rest_s = min(LONGEST_REST_S, REST * (time.monotonic() - began))
 
     def renew_soon(self) -> None:
         """Have `renew` called from a thread of its own, unless that is already arranged."""

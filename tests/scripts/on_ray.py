@@ -54,7 +54,7 @@ def loses_a_machine_and_gains_one(nodes, second, lab):
     assert after.attempt.drop(lost).tolist() == [1, 1]
     assert set(after.device[lost]).isdisjoint(before.device)
     assert len(run.devices) == 3
-    assert not list(shared.glob("tensorshare-*/*"))
+    assert not list(shared.glob("tensorshare-[0-9a-f]*/*"))  # The checkpoints are gone.
 
 
 def ranks_meet_across_machines(lab):

@@ -137,8 +137,9 @@ def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, fold
         expect(picture.first).to_be_attached(timeout=150_000)
         expect(picture.first).to_be_hidden()
     assert book.faults == []
-    book.command("docmanager:save")
-    until(lambda: (folder / "panels.ipynb").read_text().count("data:image/png") >= 4)
+    expect(page.locator(".jp-Cell").nth(1).locator("[class^=still-]")).to_contain_text("8 cancelled")
+    page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
+    assert (folder / "panels.ipynb").read_text().count("data:image/png") >= 4
     page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.shutdown() }")
     page.reload()
     expect(page.get_by_text("model not found").first).to_be_attached()
