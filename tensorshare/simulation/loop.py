@@ -88,7 +88,7 @@ def play(
             elif isinstance(event.record, Status):
                 on_end()
         if failure := scheduler.by_run.failures.get(_POLICY):
-            raise PolicyError(failure)
+            raise failure
 
         stalled = arrived == len(queue) and not any(device.working for device in devices.values())
         stalled_s = 2 * stalled_s + TICK_S if stalled else 0.0

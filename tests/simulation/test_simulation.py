@@ -259,6 +259,12 @@ def test_one_policy_of_a_users_plugs_in_to_the_simulator_and_to_a_lab(lab):
     assert '2 done under "newest_first"' in repr(report)
 
 
+def test_a_simulation_shows_where_a_policy_has_failed():
+    with pytest.raises(ts.PolicyError, match="raised ZeroDivisionError") as caught:
+        ts.simulate(ts.synthetic_trace(2), TRUTH, policy=lambda view: 1 / 0)
+    assert caught.value.__cause__.__traceback__.tb_next.tb_frame.f_code.co_filename == __file__
+
+
 def test_a_policy_that_fails_fails_its_own_jobs_alone(lab):
     broken, sound = lab.run(stepper("a", 5), lambda view: 1 / 0), lab.run(stepper("b", 5))
     assert "raised ZeroDivisionError" in rows(broken.wait()).error.a

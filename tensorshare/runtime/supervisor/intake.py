@@ -192,7 +192,7 @@ class Intake:
             try:
                 self._policies.policies[name] = self._deadlines.load(run.id, run.own_policy)
             except PolicyError as error:
-                self._policies.failures[name] = str(error)
+                self._policies.failures[name] = error
         return name
 
 

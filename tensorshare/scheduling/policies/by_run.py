@@ -21,7 +21,7 @@ class ByRun:
         # On real devices, "gpucolo" shares only with services. A service starts alone, so that it is first
         # measured alone.
         self.policies = {**policies, **dict.fromkeys((PROFILING, SERVING, "gpucolo"), policies["dedicated"])}
-        self.failures: dict[str, str] = {}
+        self.failures: dict[str, PolicyError] = {}
         self._asked: dict[str, Policy] = {}
         # This has one job for each priority, policy and set of devices that has been seen.
         self._lines_seen: dict[Hashable, Task] = {}
@@ -74,7 +74,7 @@ class ByRun:
         try:
             return self._asked.setdefault(name, self.policies[name]).decide(view)
         except PolicyError as error:
-            self.failures[name] = str(error)
+            self.failures[name] = error
             return {}
 
 
