@@ -204,6 +204,10 @@ class Gan(Model):
         self.optimizer = torch.optim.Adam(self.generator.parameters(), lr=1e-3, betas=(0.5, 0.99))
         self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), lr=2e-4, betas=(0.5, 0.99))
 
+    def loss(self) -> Tensor:
+        """Return the squared error of the mean of fresh fakes."""
+        return F.mse_loss(self.generator(torch.randn(self.batch, 32)).mean(0), self.centre)
+
     def train_step(self) -> Tensor:
         """Train the critic and then the generator. Return the squared error of the fakes' mean."""
         real = self.centre + 0.3 * torch.randn(self.batch, 256)
