@@ -1,6 +1,7 @@
 """Reads the metrics that a job has logged or printed, going on each time from where the last read ended."""
 
 import json
+import os
 import re
 from array import array
 from collections import Counter, defaultdict
@@ -26,8 +27,8 @@ class _Tail:
         """Yield the new lines, many at a time. A last line with no end waits until the file is complete."""
         with suppress(FileNotFoundError), open(self._path, "rb", buffering=0) as file:  # noqa: PTH123
             while True:
-                file.seek(self._at)
-                data = file.read(_CHUNK)
+                unread = max(0, file.seek(0, os.SEEK_END) - self._at)
+                data = os.pread(file.fileno(), min(unread, _CHUNK), self._at)
                 is_last, end = len(data) < _CHUNK, 1 + max(map(data.rfind, self._line_ends))
                 end = len(data) if is_last and is_complete else end
                 self._at += end if end or is_last else _CHUNK

@@ -102,6 +102,20 @@ class Launch:
         return Launch(**vars(self) | changes)
 
 
+class _File:
+    """A path in a job's folder, which is made at its first use. A large run has many folders to open."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
+    def __get__(self, folder: "JobFolder", owner: type) -> Path:
+        path = vars(folder)[self._attribute] = folder.path / self._name
+        return path
+
+
 class JobFolder:
     """The paths in one job's folder, with methods that read and write the files.
 
@@ -119,35 +133,36 @@ class JobFolder:
         mps_server: The MPS server's process id, which the keeper writes once the job has attached to it.
     """
 
+    log = _File("output.log")
+    steps = _File("steps")
+    remarks = _File(REMARKS)
+    scripts = _File(SCRIPTS)
+    lock = _File("keeper.lock")
+    device = _File("device")
+    began = _File("began")
+    at_checkpoint = _File(AT_CHECKPOINT)
+    exit = _File("exit.json")
+    launch = _File("launch.json")
+    _launch_draft = _File("launch.new")
+    _frozen = _File(FROZEN_FILE)
+    _control = _File("control")
+    leave = _File(LEAVE)
+    offer = _File(OFFER)
+    suspend_method = _File("means")
+    saved = _File(SAVED)
+    parked = _File("parked")
+    woken = _File("woken")
+    checkpoints = _File(CHECKPOINTS)
+    beside = _File(BESIDE)
+    mps_server = _File("mps")
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.log = path / "output.log"
-        self.steps = path / "steps"
-        self.remarks = path / REMARKS
-        self.scripts = path / SCRIPTS
-        self.lock = path / "keeper.lock"
-        self.device = path / "device"
-        self.began = path / "began"
-        self.at_checkpoint = path / AT_CHECKPOINT
-        self.exit = path / "exit.json"
-        self.launch = path / "launch.json"
-        self._launch_draft = path / "launch.new"
-        self._frozen = path / FROZEN_FILE
-        self._control = path / "control"
-        self.leave = path / LEAVE
-        self.offer = path / OFFER
-        self.suspend_method = path / "means"
-        self.saved = path / SAVED
-        self.parked = path / "parked"
-        self.woken = path / "woken"
-        self.checkpoints = path / CHECKPOINTS
-        self.beside = path / BESIDE
-        self.mps_server = path / "mps"
 
     @classmethod
     def of(cls, lab: Path, job: int) -> "JobFolder":
         """Return the folder of the job with this id in a lab."""
-        return cls(lab / "jobs" / str(job))
+        return cls(lab / f"jobs/{job}")
 
     @property
     def products(self) -> Path:
@@ -157,8 +172,8 @@ class JobFolder:
     @property
     def out(self) -> Path:
         """The job's output folder. All attempts of one command have the same."""
-        out = self.products / "out"
-        return out.resolve() if out.parent != self.path or out.is_symlink() else out
+        out = (products := self.products) / "out"
+        return out.resolve() if products is not self.path or out.is_symlink() else out
 
     def keep_products_in(self, root: Path) -> None:
         """Keep what the job produces under `root`, where a cluster's machine does not delete it."""

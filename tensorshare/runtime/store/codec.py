@@ -70,9 +70,15 @@ def to_json(value: object) -> str:
 
 def decode(kind: type[Record], stored: Mapping[str, Any], **more: Any) -> Record:
     """Make a record from its stored keys. `more` gives the fields that are kept elsewhere."""
-    hints = _hints(kind)  # type: ignore[arg-type]
-    values = {name: _decoder(hints[name])(stored[key]) for key, name in FIELDS[kind].items() if key in stored}
-    return kind(**values | more)
+    fields = _decoders(kind)  # type: ignore[arg-type]
+    return kind(**{name: decoder(stored[key]) for key, name, decoder in fields if key in stored} | more)
+
+
+@functools.cache
+def _decoders(kind: type) -> list[tuple[str, str, Callable[[Any], Any]]]:
+    """Return each field's stored key, its name, and the function that decodes its value."""
+    hints = get_type_hints(kind)
+    return [(key, name, _decoder(hints[name])) for key, name in FIELDS[kind].items()]
 
 
 def columns(kind: type) -> str:
@@ -111,9 +117,6 @@ def _stored(record: object) -> dict[str, Any]:
         stored["learned_steps"] = record.task.steps if record.task.steps_learned else None
         stored["serving"] = record.service and record.service.serving
     return stored
-
-
-_hints = functools.cache(get_type_hints)
 
 
 @functools.cache
