@@ -40,7 +40,8 @@ from browser import notebook
 JOBS, DEVICES, HOURS = 100, 8, 24
 PEAK, PEAK_AT_S = 1.777, 3 * 3600 + 17  # for one second
 SETTLE_MS = 5000
-SHOWN = "[...document.querySelectorAll('.vega-embed canvas')].some(c => c.offsetWidth && !c.old)"
+PICTURES = "[...document.querySelectorAll('.vega-embed canvas, .vega-embed svg.marks')]"
+SHOWN = f"{PICTURES}.some(c => c.getBoundingClientRect().width && !c.old)"
 # From a move of the slider to the frame after the one that shows it.
 SLIDE = """async (input, value) => {
     const canvas = input.closest(".vega-embed").querySelector("canvas"), before = canvas.toDataURL()
@@ -111,7 +112,7 @@ def _start(jobs: int) -> str:
 
 def _appears_s(page: Any, action: Callable[[], object]) -> float:
     page.wait_for_timeout(SETTLE_MS)
-    page.evaluate("document.querySelectorAll('canvas').forEach(c => { c.old = c.offsetWidth > 0 })")
+    page.evaluate(PICTURES + ".forEach(c => { c.old = c.getBoundingClientRect().width > 0 })")
     return _seconds(lambda: (action(), page.wait_for_function(SHOWN, polling=25)))
 
 
