@@ -27,4 +27,4 @@ if __name__ == "__main__":
         book.page.mouse.move(0, 0)
         book.page.wait_for_timeout(2000)
         PICTURE.parent.mkdir(exist_ok=True)
-        output.locator(".jp-OutputArea-output").last.screenshot(path=PICTURE)
+        output.locator(".jp-OutputArea-output").first.screenshot(path=PICTURE)
