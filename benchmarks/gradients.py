@@ -1,6 +1,6 @@
 """`ts.schedule_gradients` beside DDP at its best bucket size, with two real gloo ranks on a CPU core each.
 
-It takes about 12 minutes on a quiet machine, and exits non-zero if a target is missed. The loopback's rate
+It takes about 20 minutes on a quiet machine, and exits non-zero if a target is missed. The loopback's rate
 is limited with `tc`, inside a private network namespace. Where that is not allowed, it says so.
 """
 

@@ -53,15 +53,22 @@ Planner = Callable[[Step], list[Block]]
 
 
 def in_blocks(step: Step) -> list[Block]:
-    """Fill each gap between bursts with the most urgent waiting bytes, and send the rest by urgency."""
+    """Fill each gap between bursts with the most urgent waiting bytes, and send the rest by urgency.
+
+    A gap stays empty if the link can catch up before the backward pass ends, so a fast link gets few blocks.
+    """
     total, bursts = sum(step.sizes), _bursts(step)
     waiting: list[Piece] = []
     blocks = []
+    end_s, unsent = step.ready_s[bursts[-1][-1]], total - sum(step.sizes[last] for last in bursts[-1])
     for burst, following in pairwise(bursts):
         for gradient in burst:
             heappush(waiting, Piece(gradient, 0, step.sizes[gradient]))
-        gap_s = step.ready_s[following[-1]] - step.ready_s[burst[-1]]
-        blocks.append(_take(waiting, gap_s * step.fill_rate, _SLIVER * total))
+        gap_end_s = step.ready_s[following[-1]]
+        if unsent > (end_s - gap_end_s) * step.rate:
+            gap_s = gap_end_s - step.ready_s[burst[-1]]
+            blocks.append(_take(waiting, gap_s * step.fill_rate, _SLIVER * total))
+            unsent -= size(blocks[-1])
     for gradient in bursts[-1]:
         heappush(waiting, Piece(gradient, 0, step.sizes[gradient]))
     while waiting:  # The forward pass can use a layer only when it is whole, so these blocks cut none.

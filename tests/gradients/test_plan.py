@@ -33,9 +33,12 @@ def test_each_gap_gets_the_most_urgent_bytes_that_fit_and_the_rest_follow_in_for
     assert blocks == [[(2, 0, 3200)], [(1, 0, 3200)], [(0, 0, 6400)], [(1, 3200, 6400)], [(2, 3200, 6400)]]
 
 
-def test_a_fast_link_sends_each_layer_whole_as_it_becomes_ready():
-    step = plan.Step([6400] * 3, [3.0, 2.0, 1.0], rate=1e6, compute_s=10)
-    assert plan.in_blocks(step) == plan.as_ready(step) == plan.by_priority(step)
+def test_a_fast_link_gets_few_blocks_and_the_step_is_no_longer_for_it():
+    step = plan.Step([6400] * 10, range(10, 0, -1), rate=1e6, compute_s=15)
+    assert [plan.size(block) for block in plan.in_blocks(step)] == [9 * 6400, 6400]
+    assert len(plan.by_priority(step)) == 10
+    for transfer_s in (0.01, 0.1, 0.5, 1.0, 1.5):  # Only the first layer's transfer is waited for.
+        assert step_s("blocks", 10, 1.0, 2.0, transfer_s) == pytest.approx(3 + transfer_s / 10)
 
 
 @given(st.integers(2, 32), st.tuples(SECONDS, SECONDS, SECONDS))
