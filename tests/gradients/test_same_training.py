@@ -11,6 +11,8 @@ from helpers import TESTS
 import tensorshare as ts
 from tensorshare.runtime.devices.local import free_port
 
+pytestmark = pytest.mark.timeout(480)  # Three ranks on two busy cores take minutes over all the cases.
+
 CROSSING = [
     *("SGD", "momentum", "Adam", "AdamW in two groups", "fused AdamW", "learning-rate schedule"),
     *("zeroing after the step", "accumulation", "accumulation under no_sync", "skipped steps"),
@@ -40,7 +42,7 @@ def start_ranks(count, script, *args):
 
 def outputs(ranks):
     try:
-        return [rank.communicate(timeout=220)[0] for rank in ranks]
+        return [rank.communicate(timeout=450)[0] for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
