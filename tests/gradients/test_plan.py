@@ -36,7 +36,7 @@ def test_each_gap_gets_the_most_urgent_bytes_that_fit_and_the_rest_follow_in_for
 def test_a_fast_link_gets_few_blocks_and_the_step_is_no_longer_for_it():
     step = plan.Step([6400] * 10, range(10, 0, -1), rate=1e6, compute_s=15)
     assert [plan.size(block) for block in plan.in_blocks(step)] == [9 * 6400, 6400]
-    assert len(plan.by_priority(step)) == 10
+    assert plan.as_ready(step) == plan.by_priority(step) == [[(g, 0, 6400)] for g in range(9, -1, -1)]
     for transfer_s in (0.01, 0.1, 0.5, 1.0, 1.5):  # Only the first layer's transfer is waited for.
         assert step_s("blocks", 10, 1.0, 2.0, transfer_s) == pytest.approx(3 + transfer_s / 10)
 

@@ -40,9 +40,9 @@ def start_ranks(count, script, *args):
     ]
 
 
-def outputs(ranks):
+def outputs(ranks, timeout_s=220):
     try:
-        return [rank.communicate(timeout=450)[0] for rank in ranks]
+        return [rank.communicate(timeout=timeout_s)[0] for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
@@ -51,7 +51,7 @@ def outputs(ranks):
 @pytest.fixture(scope="module", params=[2, 3], ids=["two ranks", "three ranks"])
 def found(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    said = outputs(ranks := start_ranks(request.param, "beside_ddp.py", folder))
+    said = outputs(ranks := start_ranks(request.param, "beside_ddp.py", folder), timeout_s=450)
     assert [rank.returncode for rank in ranks] == [0] * request.param, "\n".join(said)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(request.param)]
 
