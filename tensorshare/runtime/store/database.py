@@ -12,6 +12,7 @@ from typing import Any
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.runtime.store import schema
+from tensorshare.runtime.store.locks import FileLocks
 
 PATIENCE_S = 60.0  # A write waits this long for another writer to finish.
 _RESERVE_BYTES = 2**20
@@ -34,7 +35,8 @@ class Database:
                 raise TensorShareError(f"{self._file} is another user's. Each user needs a lab of their own.")
             self._maintain_reserve()
             self._db = sqlite3.connect(self._file, PATIENCE_S, isolation_level=None, check_same_thread=False)
-        weakref.finalize(self, self._db.close)
+            locks = FileLocks.join(self._file)
+        weakref.finalize(self, locks.close, self._db)
         if (version := self._version()) == 0:
             self._create()
         elif version < schema.VERSION:
@@ -44,6 +46,9 @@ class Database:
         with suppress(sqlite3.OperationalError):
             self._db.execute("PRAGMA journal_mode = WAL")
         self._rows("PRAGMA synchronous = NORMAL")
+        self._version()  # The first read after the switch opens the log.
+        if self._rows("PRAGMA journal_mode") == [("wal",)]:
+            locks.hold(self._file)
 
     def _maintain_reserve(self) -> None:
         """Set some disk space aside, and free it once the disk is full, since even reading takes a little."""
@@ -69,6 +74,9 @@ class Database:
                 return
             if self._rows("SELECT 1 FROM sqlite_master"):
                 raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
+            if self._rows("PRAGMA journal_mode") != [("wal",)]:
+                # A deleted store may have left the index of its log, and a program may still have it locked.
+                Path(f"{self._file}-shm").unlink(missing_ok=True)
             for statement in (*schema.TABLES, f"PRAGMA user_version = {schema.VERSION}"):
                 self._rows(statement)
 
