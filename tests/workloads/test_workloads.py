@@ -68,7 +68,7 @@ def test_the_probes_on_a_core_keep_the_keys_of_the_bundled_table_and_those_on_a_
 
 
 # This runs the probes' own commands in one process. The stand-in does their arithmetic on the CPU, so they
-# are made small. Counting their kernels gives a busy share that the machine's load does not change.
+# are made small. That arithmetic must still outrun the pretend kernels while the probes time them.
 PROBING = """if True:
     import json, sys, torch, strict_cuda, tensorshare as ts
     from tensorshare.workloads import __main__
@@ -88,8 +88,10 @@ PROBING = """if True:
 """
 
 
+@pytest.mark.quiet
 @pytest.mark.parametrize("kernel_s", [0.002, 0.03])
-def test_the_gpu_probes_size_themselves_to_a_fast_and_a_slow_card(fake_cuda, kernel_s):
+def test_the_gpu_probes_size_themselves_to_a_fast_and_a_slow_card(fake_cuda, kernel_s, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     fake_cuda([{"uuid": "GPU-a", "kernel_s": kernel_s}])
     found = json.loads(subprocess.check_output([sys.executable, "-c", PROBING]).splitlines()[-1])
     assert [probe["share"] for probe in found.values()] == pytest.approx([0.26, 0.59, 1.0], abs=0.05)
