@@ -5,7 +5,7 @@ from typing import Any
 
 
 def step() -> None:
-    """Mark the end of one training step, in a script that has no torch optimizer to do so.
+    """Mark the end of one training step, in a script whose steps are not seen, or are seen wrongly.
 
     The job may be paused here. Outside a tensorshare run this does nothing.
 

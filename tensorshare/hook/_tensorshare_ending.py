@@ -48,6 +48,11 @@ def install(folder: str) -> None:
     atexit.register(_note_exception, record)
 
 
+def is_script() -> bool:
+    """Tell whether no other Python process of the job has started or forked this one."""
+    return os.path.basename(os.environ.get(_RECORD_VARIABLE, "")) == str(os.getpid())
+
+
 def _begin(record: str) -> None:
     with open("/proc/self/stat", "rb") as file:
         started = int(file.read().rpartition(b")")[2].split()[19])

@@ -9,6 +9,8 @@ through files in the job's folder, with times from the machine-wide monotonic cl
 - `scripts/<pid>`, for how a script has ended. See _tensorshare_ending.py.
 - `remarks`, for all else that the hook notices.
 
+Optimizers and `ts.step()` are watched here. For the other sources of steps, see _tensorshare_precedence.py.
+
 Every way into the hook is wrapped in `harmless`, so that no error of ours reaches the script.
 """
 
@@ -24,19 +26,29 @@ from importlib.util import find_spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
+    from . import _tensorshare_backward as backward
+    from . import _tensorshare_bars as bars
     from . import _tensorshare_cuda as cuda
     from . import _tensorshare_edits as edits
     from . import _tensorshare_ending as ending
     from . import _tensorshare_iterations as iterations
+    from . import _tensorshare_keras as keras
+    from . import _tensorshare_patching as patching
+    from . import _tensorshare_precedence as precedence
     from . import _tensorshare_remarks as remarks
     from . import _tensorshare_stamps as stamps
     from . import _tensorshare_timeouts as timeouts
     from . import _tensorshare_totals as totals
 else:
+    import _tensorshare_backward as backward
+    import _tensorshare_bars as bars
     import _tensorshare_cuda as cuda
     import _tensorshare_edits as edits
     import _tensorshare_ending as ending
     import _tensorshare_iterations as iterations
+    import _tensorshare_keras as keras
+    import _tensorshare_patching as patching
+    import _tensorshare_precedence as precedence
     import _tensorshare_remarks as remarks
     import _tensorshare_stamps as stamps
     import _tensorshare_timeouts as timeouts
@@ -87,7 +99,7 @@ class _Watcher:
         self.rank, self.ranks = 0, 1
 
     def on_call(self, call: Any) -> None:
-        """Take note of an optimizer's call, as its kind and a weak reference, or of None for `ts.step()`."""
+        """Take note of an optimizer's call, as its kind and a weak reference, or else of a step's source."""
         if self.folder is None:
             return
         if cuda.cards.captured is not None:
@@ -99,7 +111,11 @@ class _Watcher:
 
     def iterations_in(self, call: Any) -> int:
         """Return how many iterations a call adds. Once `ts.step()` has been called, optimizers add none."""
-        if call is None:
+        source = call if type(call) is int else precedence.OPTIMIZER
+        precedence.sources.on_step(source)
+        if source < precedence.OPTIMIZER:
+            return int(source == precedence.sources.strongest)
+        if source == precedence.EXPLICIT:
             counted_already, self.explicit = not self.explicit and self.steps > 0, True
             return 0 if counted_already else 1
         if self.explicit:
@@ -109,13 +125,17 @@ class _Watcher:
             remarks.remark(remarks.UNCOUNTABLE, _NO_PATTERN)
         return count
 
-    def step(self, count: int) -> None:
-        """Add the steps that have just ended. There are several if some are only now known to be steps."""
+    def step(self, count: int, span_s: float = 0.0) -> None:
+        """Add the steps that have just ended. There are several if some are only now known to be steps.
+
+        `span_s` is the time from the first of them to the last, which matters only for the very first steps.
+        """
         if not count:
             return
         _wait_for_previous_step(self.backlog)
         now = time.monotonic()
-        each_s = (now - self.step_at) / count if self.steps else 0.0
+        each_s = (now - self.step_at) / count if self.steps else span_s / max(1, count - 1)
+        self.first_at = self.first_at or now - span_s
         for later in range(count - 1, max(-1, self.steps + count - 1 - TIMED_STEPS), -1):
             self.ends.append(now - later * each_s)
         self.steps, self.step_at = self.steps + count, now
@@ -136,7 +156,6 @@ class _Watcher:
         if self.report < 0:
             path = os.path.join(folder, "steps", str(os.getpid()))
             self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            self.first_at = self.step_at
             self._find_rank()
             edits.check()
         if self._paused():
@@ -201,6 +220,7 @@ def _reset_after_fork() -> None:
     global _watcher
     _watcher = _Watcher()
     totals.reset()
+    bars.reset()
 
 
 @remarks.harmless
@@ -217,6 +237,7 @@ def _publish(asleep: bool = False) -> None:
 def _report_at_exit() -> None:
     if _watcher.folder is not None and "torch" in sys.modules:
         remarks.harmless(cuda.cards.survey)()  # A script with no steps has used a card all the same.
+    bars.on_exit()
     _publish()
 
 
@@ -232,7 +253,14 @@ def steps_taken() -> int:
 @remarks.harmless
 def explicit_step() -> None:
     """Count a step that the script has marked with `ts.step()`, and sleep if the job is paused."""
-    _watcher.on_call(None)
+    _watcher.on_call(precedence.EXPLICIT)
+
+
+def _add_steps(source: int, steps: int, span_s: float) -> None:
+    if steps == 1:
+        _watcher.on_call(source)  # It may be captured in a CUDA graph.
+    else:
+        _watcher.step(steps, span_s)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -250,25 +278,10 @@ def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
             _watcher.on_call((iterations.kind_of_call(optimizer), weak))
 
 
-def _never_compiled(hook: Any) -> Any:
-    """Under `torch.compile`, run the hook as plain Python: tracing it would recompile on every step."""
-    torch = sys.modules["torch"]
-    if not hasattr(torch, "_disable_dynamo"):
-        return hook
-    plain = torch._disable_dynamo(hook)
-
-    def run(optimizer: Any, args: Any, kwargs: Any) -> None:
-        # Switching the compiler off and on costs more than the hook, so do it only where it is needed.
-        compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
-        (plain if compiling is None or compiling() else hook)(optimizer, args, kwargs)
-
-    return run
-
-
 def _watch_optimizers(module: Any) -> None:
     if hasattr(module, "register_optimizer_step_post_hook"):  # Torch has these hooks from 2.0.
-        module.register_optimizer_step_pre_hook(_never_compiled(_before_step))
-        module.register_optimizer_step_post_hook(_never_compiled(_after_step))
+        module.register_optimizer_step_pre_hook(patching.never_compiled(_before_step))
+        module.register_optimizer_step_post_hook(patching.never_compiled(_after_step))
 
 
 def _watch_scaler(module: Any) -> None:
@@ -400,7 +413,7 @@ def _set_up_multi_worker() -> dict[str, Any]:
 
 @remarks.harmless
 def install() -> None:
-    """Arrange for torch and progress bars to be watched once imported. Outside a job this does nothing."""
+    """Arrange for the sources of steps to be watched once imported. Outside a job this does nothing."""
     if _watcher.folder is None:
         return
     remarks.harmless(ending.install)(_watcher.folder)
@@ -408,11 +421,15 @@ def install() -> None:
     time.strftime = stamps.Stamper(_watcher.folder)
     if os.path.exists(os.path.join(_watcher.folder, BESIDE)):
         _install_yielder(_watcher.folder)
+    precedence.sources.add_steps, totals.on_move = _add_steps, bars.on_move
     changes: dict[str, Any] = {
         "torch.optim.optimizer": _watch_optimizers,
         "torch.amp.grad_scaler": _watch_scaler,
         "torch.cuda": cuda.watch_start,
         "torch.cuda.graphs": _watch_graphs,
+        **backward.CHANGES,
+        **keras.CHANGES,
+        **bars.CHANGES,
         **totals.CHANGES,
         **timeouts.changes(_watcher.folder),
     }

@@ -1,6 +1,6 @@
 """Finds how many steps a script will take in all, from tqdm, Lightning or the Hugging Face Trainer.
 
-Each progress bar and each training run of a framework is a `_Loop`. The outermost loop in which the script
+Each progress bar and each training run of a framework is a `Loop`. The outermost loop in which the script
 takes a step is taken for all of its training, unless a `for` statement may repeat that loop. If the script
 then takes more steps than the loop allowed for, no total is given again. Standard library only.
 """
@@ -12,8 +12,10 @@ from _thread import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
+    from . import _tensorshare_patching as patching
     from . import _tensorshare_remarks as remarks
 else:
+    import _tensorshare_patching as patching
     import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -44,7 +46,15 @@ def _ceil(number: float) -> int:
     return int(-((1e-6 - number) // 1))  # The margin keeps a rounding error from adding a step.
 
 
-class _Loop:
+def calling_line() -> tuple[str, int]:
+    """Return the file and the line of the script that has called tqdm."""
+    frame: Any = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("tqdm.", "_tensorshare_")):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+class Loop:
     """A stretch of the script whose length is known in some unit, such as batches or epochs."""
 
     def __init__(self) -> None:
@@ -73,19 +83,28 @@ class _Loop:
         """Tell whether a step that is taken now could belong to this loop."""
         return True
 
-    def length(self, inner: list[_Loop]) -> int | None:
+    def length(self, inner: list[Loop]) -> int | None:
         """Return the most steps that this loop takes, or None. `inner` has the open loops within it."""
         raise NotImplementedError
 
 
-class _Bar(_Loop):
+class Bar(Loop):
     """A tqdm bar. It is followed here because tqdm's own count lags, and stands still in a disabled bar.
 
     A unit of the bar may be a step, a part of one or an epoch, so the steps per unit are measured.
+
+    Attributes:
+        label: The description with which the bar was made, in lower case.
+        moves: How many items it has yielded, or how many times it has been updated.
+        made_at: The line of the script that made it.
+        place: That line and the one that moves it, once it has moved, or False if it cannot be a step.
+        trains: Whether training has been seen while it was open.
     """
 
-    def __init__(self, bar: Any, sized_by_iterable: bool) -> None:
+    def __init__(self, bar: Any, label: str, made_at: tuple[str, int], sized_by_iterable: bool) -> None:
         super().__init__()
+        self.label, self.made_at, self.moves, self.trains = label, made_at, 0, False
+        self.place: Any = None
         self._bar = sys.modules["weakref"].ref(bar)  # tqdm has imported that module.
         self._initial, self._sized_by_iterable = bar.n, sized_by_iterable
         self._idle = bar.iterable is not None  # Such a bar does nothing until it is iterated or updated.
@@ -97,7 +116,10 @@ class _Bar(_Loop):
         self._began_stepless = False
 
     def advance(self, units: float) -> None:
-        """Take note that so many more units are done."""
+        """Take note that so many more units are done. The move itself may be a step."""
+        if units > 0:
+            self.moves += 1
+            on_move(self)
         self._done += units
         steps = progress.steps - self.steps_before
         if steps > self._latest[1]:
@@ -106,11 +128,21 @@ class _Bar(_Loop):
         elif not steps and units:
             self._began_stepless = True
 
+    @property
+    def under_way(self) -> bool:
+        """Whether the bar is being iterated, or has yet to be updated to its end."""
+        total = getattr(self._bar(), "total", None)
+        return self.iterating or not (isinstance(total, (int, float)) and self._initial + self._done >= total)
+
+    def backdate(self) -> None:
+        """Take note that the bar's moves so far were steps after all."""
+        self._began_stepless = self._idle = False
+
     def may_train(self) -> bool:
         # A bar that has moved with no steps may be left over from loading data, until it moves with one.
         return self.iterating or self._first is not None or not (self._idle or self._began_stepless)
 
-    def length(self, inner: list[_Loop]) -> int | None:
+    def length(self, inner: list[Loop]) -> int | None:
         units = getattr(self._bar(), "total", None)
         if not units:
             return None
@@ -136,7 +168,7 @@ class _Bar(_Loop):
         return steps + _ceil((units - done) * per_unit) + behind * _ceil(per_unit)
 
 
-class _LightningFit(_Loop):
+class _LightningFit(Loop):
     """One call of `fit` on Lightning's Trainer, which ends at `max_epochs` or at `max_steps`."""
 
     def __init__(self, fit_loop: Any) -> None:
@@ -145,7 +177,7 @@ class _LightningFit(_Loop):
         self._updates_before = fit_loop.trainer.global_step
         self._batches_before = fit_loop.epoch_loop.batch_progress.total.ready
 
-    def length(self, inner: list[_Loop]) -> int | None:
+    def length(self, inner: list[Loop]) -> int | None:
         trainer, batches = self._fit_loop.trainer, self._fit_loop.epoch_loop.batch_progress
         bounds = [trainer.max_steps - self._updates_before] if (trainer.max_steps or 0) > 0 else []
         per_epoch = trainer.num_training_batches
@@ -163,14 +195,14 @@ class _LightningFit(_Loop):
         return min(bounds, default=None)
 
 
-class _TrainerRun(_Loop):
+class _TrainerRun(Loop):
     """One call of `train` on the Hugging Face Trainer, which works out its own number of updates."""
 
     def __init__(self, state: Any) -> None:
         super().__init__()
         self._state, self._updates_before = state, state.global_step
 
-    def length(self, inner: list[_Loop]) -> int | None:
+    def length(self, inner: list[Loop]) -> int | None:
         taken, updates = progress.steps - self.steps_before, self._state.global_step - self._updates_before
         # A subclass may take several steps for each update. The update that is under way is not counted yet.
         per_update = taken / max(1, updates) if taken > updates + 1 else 1
@@ -184,7 +216,7 @@ class Progress:
         self.steps = 0
         self.unknowable = False
         self.loops: dict[Any, Any] = {}  # These are open, from the oldest. A bar's key is its id.
-        self._outermost: _Loop | None = None
+        self._outermost: Loop | None = None
         self._total = 0
 
     def on_step(self, steps: int) -> None:
@@ -193,10 +225,21 @@ class Progress:
         if self._outermost is None and self.loops:
             self._outermost = next(iter(self._training_loops()), None)
 
-    def _training_loops(self) -> list[_Loop]:
+    def backdate(self, bar: Bar, steps: int) -> None:
+        """Prepare for the first steps to be counted late. They are the moves of this bar and earlier ones."""
+        bar.backdate()
+        for loop in list(self.loops.values()):
+            loop.steps_before = max(0, steps - bar.moves)
+
+    def open_bars(self) -> list[Bar]:
+        """Return this thread's bars that are under way."""
+        own = [loop for loop in list(self.loops.values()) if loop.thread == get_ident()]
+        return [loop for loop in own if isinstance(loop, Bar) and loop.under_way]
+
+    def _training_loops(self) -> list[Loop]:
         return [loop for loop in list(self.loops.values()) if loop.thread == get_ident() and loop.may_train()]
 
-    def open(self, key: Any, loop: _Loop) -> None:
+    def open(self, key: Any, loop: Loop) -> None:
         """Begin to follow a loop, in place of any that has the same key."""
         self.close(key)
         if len(self.loops) < _MOST_LOOPS:
@@ -226,6 +269,7 @@ class Progress:
 
 
 progress = Progress()
+on_move: Callable[[Bar], None] = lambda bar: None  # noqa: E731 - The hook sets this, to count bars as steps.
 
 
 def reset() -> None:
@@ -235,38 +279,25 @@ def reset() -> None:
 
 
 def _after(cls: Any, name: str, note: Callable[..., None]) -> None:
-    """Have `note` called with the arguments of each call of a method, once that has returned."""
-    method, note = getattr(cls, name), _quietly(note)
-
-    def call_and_note(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
-        note(*args, **kwargs)
-        return result
-
-    setattr(cls, name, sys.modules["functools"].wraps(method)(call_and_note))
+    patching.after(cls, name, _quietly(note))
 
 
 def _before(cls: Any, name: str, note: Callable[..., None]) -> None:
-    """Have `note` called with the arguments of each call of a method, before that runs."""
-    method, note = getattr(cls, name), _quietly(note)
-
-    def note_and_call(*args: Any, **kwargs: Any) -> Any:
-        note(*args, **kwargs)
-        return method(*args, **kwargs)
-
-    setattr(cls, name, sys.modules["functools"].wraps(method)(note_and_call))
+    patching.before(cls, name, _quietly(note))
 
 
 def _bar_made(
     bar: Any, iterable: Any = None, desc: Any = None, total: Any = None, *_: Any, **more: Any
 ) -> None:
-    if more.get("unit") != "B" and not str(desc).strip().lower().startswith(_NOT_TRAINING):
-        progress.open(id(bar), _Bar(bar, sized_by_iterable=total is None))
+    label = str(desc).strip().lower()
+    if more.get("unit") != "B" and not label.startswith(_NOT_TRAINING):
+        progress.open(id(bar), Bar(bar, label, calling_line(), sized_by_iterable=total is None))
 
 
 def _bar_reset(bar: Any, *_: Any, **__: Any) -> None:
-    if id(bar) in progress.loops:
-        progress.open(id(bar), _Bar(bar, sized_by_iterable=False))
+    loop = progress.loops.get(id(bar))
+    if loop is not None:
+        progress.open(id(bar), Bar(bar, loop.label, loop.made_at, sized_by_iterable=False))
 
 
 def _bar_updated(bar: Any, n: Any = 1) -> None:
