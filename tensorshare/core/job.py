@@ -35,7 +35,7 @@ class Job:
         name: The job's name, which must be unique within a batch. The default is the command.
         max_slowdown: The limit on the time from first step to finish, divided by that time alone. At 1.3 the
             job may take 30% longer.
-        steps: How many optimizer steps the job will take. Knowing this allows more pairs. Leave it out if the
+        steps: How many training steps the job will take. Knowing this allows more pairs. Leave it out if the
             job may stop early.
         workload: A key for the job's profile. Jobs with the same key share one profile.
         cwd: The folder in which the command runs. The default is the current folder.

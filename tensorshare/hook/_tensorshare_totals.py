@@ -139,10 +139,12 @@ class Bar(Loop):
         self._began_stepless = self._idle = False
 
     def may_train(self) -> bool:
+        """Tell whether a step that is taken now could belong to this bar."""
         # A bar that has moved with no steps may be left over from loading data, until it moves with one.
         return self.iterating or self._first is not None or not (self._idle or self._began_stepless)
 
     def length(self, inner: list[Loop]) -> int | None:
+        """Return the bar's length in steps, or None."""
         units = getattr(self._bar(), "total", None)
         if not units:
             return None

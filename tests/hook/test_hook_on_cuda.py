@@ -98,6 +98,13 @@ def test_an_error_from_the_scripts_own_signal_handler_still_reaches_it(fake_cuda
 def test_each_replay_of_a_captured_step_counts(fake_cuda, open_lab):
     fake_cuda([A])
     code = """
+        weight, by_hand = torch.ones(1, requires_grad=True), torch.cuda.CUDAGraph()
+        for _ in range(2):
+            (2 * weight).backward(), weight.data.add_(1)
+        with torch.cuda.graph(by_hand):
+            (2 * weight).backward()
+        for _ in range(8):
+            by_hand.replay()
         optimizer, whole, forward = optimizer_on("cuda"), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         for _ in range(3):
             optimizer.step()
@@ -110,7 +117,7 @@ def test_each_replay_of_a_captured_step_counts(fake_cuda, open_lab):
             whole.replay()
     """
     report = open_lab(None).run(script(code)).wait()
-    assert (rows(report).error.job, rows(report).steps_done.job, list(report.notes)) == ("", 53, [])
+    assert (rows(report).error.job, rows(report).steps_done.job, list(report.notes)) == ("", 63, [])
 
 
 @pytest.mark.parametrize("old_torch", ["", "1"])

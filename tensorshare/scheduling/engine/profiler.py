@@ -21,8 +21,9 @@ LEAST_STEADY_SHARE = 0.95  # Gaps are left out of the step time only if this sha
 TRACE_POINTS = 400
 GIVE_UP_S = 900.0  # After this long without a step, a real run is no longer profiled.
 NO_STEPS = (
-    "shows no steps. Steps are seen in torch 2 optimizers, unless Python runs with -I, -E or a "
-    "PYTHONPATH that drops the inherited one. In any other loop, call ts.step() after each step"
+    "shows no steps. Steps are seen in torch 2 optimizers, Keras batches, backward passes that update "
+    "weights and tqdm bars that train, unless Python runs with -I, -E or a PYTHONPATH that drops the "
+    "inherited one. In any other loop, call ts.step() after each step"
 )
 SPINS = "its busy share includes waiting for other ranks under NCCL, which only lab.profile can time"
 TOLD_GAP_SHARE = 0.1  # A profile's note mentions gaps that take at least this share of the time.
