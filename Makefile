@@ -15,11 +15,14 @@ QUICK := tests/scheduling tests/datasets tests/test_package.py tests/simulation/
 
 check: $(INSTALLED)
 	"$(BIN)/ruff" check .
-	"$(BIN)/python" -m pytest -q -n 2 -m "not quiet" $(QUICK)
+	"$(BIN)/python" -m pytest -q -p no:nbval -n 2 --dist worksteal -m "not quiet" $(QUICK)
 
+# Many tests mostly wait for their jobs, so it takes six workers to fill two cores.
+# The quiet tests get cores of their own from tests/conftest.py, but a GPU cannot be divided like that.
 test: $(INSTALLED)
-	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 4 --dist loadfile --no-loadscope-reorder
-	"$(BIN)/python" -m pytest -m quiet tests
+	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 6 --dist loadfile --no-loadscope-reorder
+	"$(BIN)/python" -m pytest -p no:nbval -m "quiet and not gpu" -n logical --maxprocesses 2 --dist worksteal tests
+	"$(BIN)/python" -m pytest -p no:nbval -m "quiet and gpu" tests
 
 lab: $(INSTALLED)
 	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) --ServerApp.root_dir=. notebooks/01-quickstart.ipynb

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from importlib.metadata import version
 
 import pytest
@@ -14,37 +15,77 @@ from tensorshare.runtime.devices import nvml
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+# The files that take longest, roughly in that order.
 LONGEST = (
-    "01-quickstart",
     "test_cluster",
     "test_doctor",
     "test_same_training",
+    "test_suspending",
     "08-distributed",
     "test_distributed",
-    "test_browser",
-    "test_reading_panels",
-    "test_panels",
-    "test_real_scripts",
+    "01-quickstart",
+    "test_manual",
     "test_hook_on_cuda",
+    "test_engine",
+    "test_real_scripts",
+    "06-serving",
     "test_stock_script",
+    "test_simulation",
     "test_iterations",
+    "10-groups",
+    "test_launcher",
+    "test_browser",
+    "09-tuning",
+    "test_reading_panels",
     "test_models",
     "test_booked_card",
-    "test_survival",
-    "test_suspending",
-    "05-suspending-and-fairness",
-    "06-serving",
-    "09-tuning",
+    "test_hydras_suites",
+    "test_mps_training",
     "test_workloads",
-    "test_simulation",
-    "test_engine",
-    "test_hook",
+    "test_survival",
+    "05-suspending-and-fairness",
+    "test_panels",
     "03-scheduling",
+    "test_results_panel",
+    "test_hook",
 )
 
 
+def pytest_configure(config):
+    # Each process that imports numpy would otherwise start threads that spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Notebooks get no fixtures, and would queue for the same core from different workers.
+    bookings = tempfile.TemporaryDirectory(prefix="bookings-", ignore_cleanup_errors=True)
+    os.environ["TENSORSHARE_BOOKINGS"] = bookings.name
+    config.add_cleanup(bookings.cleanup)
+
+
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem not in LONGEST)  # so that no worker starts one last
+    """Start the long files early, so that no worker ends on one.
+
+    They mostly compute, and the others mostly wait. So the two kinds alternate, to keep the cores full.
+    """
+    others = list(dict.fromkeys(item.path for item in items if item.path.stem not in LONGEST))
+
+    def turn(item):
+        stem = item.path.stem
+        return (LONGEST.index(stem), 0) if stem in LONGEST else (others.index(item.path), 1)
+
+    items.sort(key=turn)
+
+
+@pytest.fixture(autouse=True)
+def _own_cores(request):
+    """Quiet tests that run side by side divide the cores, so that each has another as its "cpu:0"."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if not (worker and request.node.get_closest_marker("quiet")):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    shares = min(len(cores), int(os.environ["PYTEST_XDIST_WORKER_COUNT"]))
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % shares :: shares])
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 @pytest.fixture(autouse=True)

@@ -104,8 +104,9 @@ def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path
 @pytest.mark.quiet
 def test_the_most_informative_pair_comes_first_and_the_next_run_knows_it(lab):
     jobs = [stepper("hog", 10**6, busy=0.01, wait=0, max_slowdown=1.01)]
+    # At best these two slow by 1.01 beside each other, and by 1.1 beside the hog. Their limit lies between.
     jobs += [
-        stepper(name, 250, busy=0.005, wait=wait, max_slowdown=1.1)
+        stepper(name, 250, busy=0.005, wait=wait, max_slowdown=1.05)
         for name, wait in (("a", 0.012), ("b", 0.015))
     ]
     lab.profile(jobs, seconds=0.2)
