@@ -60,7 +60,7 @@ def found(request, tmp_path_factory):
 def test_the_barrier_is_crossed_without_a_word_and_the_weights_are_ddps(found, case):
     for rank in found:
         assert rank[case]["off"] < 1e-9
-        assert rank[case]["crossed"] >= 20  # Looking, and a skipped step, leave nothing pending.
+        assert rank[case]["crossed"] >= 14  # Looking, and a skipped step, leave nothing pending.
         assert rank[case]["said"] == ""
 
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from helpers import TESTS, logged, rows
+from helpers import TESTS, logged, rows, until
 
 import tensorshare as ts
 
@@ -26,7 +26,10 @@ def test_only_the_guard_holds_a_limit_against_contention_that_no_profile_shows(l
     lab.profile(jobs, seconds=1)
     assert lab.predict(jobs).to_frame().upper.max() < LIMIT
     run = lab.run(jobs, policy)
-    frame, slowdown = rows(run.wait()), logged(run, "tight")["slowdown"]
+    until(lambda: run.logs("tight"), 60)  # A job prints only as it ends.
+    until(lambda: rows(run).state.tight == "done")
+    frame, slowdown = rows(run), logged(run, "tight")["slowdown"]
     assert frame.partners.tight == ["hog"]
     assert slowdown <= LIMIT if holds else slowdown > 1.6
     assert frame.slowdown.tight == pytest.approx(slowdown, rel=0.08)
+    until(lambda: (hog := rows(run).loc["hog"]).state == "done" or hog.steps_done > frame.steps_done.hog + 10)

@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import os
 import sys
 import warnings
 from contextlib import nullcontext, redirect_stderr
@@ -17,10 +18,12 @@ from torch.utils.checkpoint import checkpoint
 
 import tensorshare as ts
 
-STEPS, WIDTH = 50, 12
+STEPS, WIDTH = 28, 12  # In so many steps, `looking` looks in each of its ways twice.
 torch.set_default_dtype(torch.float64)
 torch.set_num_threads(1)
 warnings.simplefilter("ignore")
+# Under this policy a thread that wakes preempts none, and ranks that share cores take a fifth less CPU time.
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 dist.init_process_group("gloo")
 RANK = dist.get_rank()
 
