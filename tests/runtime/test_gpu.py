@@ -1,6 +1,7 @@
 """Run on a real, otherwise idle NVIDIA GPU with `pytest -m gpu`. Skipped elsewhere."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -147,12 +148,24 @@ def test_a_memory_cap_holds(gpu):
     assert frame.error.capped.startswith("ran out of memory")
 
 
-def test_usage_shows_our_job_or_says_that_it_cannot_be_told(gpu):
+def test_usage_shows_our_job_unless_nvml_does_not_list_it(gpu):
     run = gpu.run(python(MATMULS, env={"STEPS": 10**6}))
     until(lambda: rows(run).steps_done.job > 100, 120)
     [found] = gpu.usage(1).to_frame().itertuples()
     assert found.busy_share > 0.5
-    assert (found.our_busy_share > 0.5 and found.our_memory_mib > 100) or "cannot tell" in found.note
+    if memory_that_nvml_lists(process_of(run, "job").pid):
+        assert (found.our_busy_share > 0.5, found.our_memory_mib > 2048, found.note) == (True, True, "")
+    else:  # In a container, NVML may know the job by another process id.
+        assert (math.isnan(found.our_memory_mib), "cannot tell" in found.note) == (True, True)
+
+
+def memory_that_nvml_lists(pid):
+    import pynvml
+
+    pynvml.nvmlInit()
+    cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    listed = [process for card in cards for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card)]
+    return sum(process.usedGpuMemory or 0 for process in listed if process.pid == pid)
 
 
 def test_a_checkpointed_job_frees_the_card_and_ends_with_the_same_result(gpu):

@@ -163,8 +163,15 @@ def test_a_torch_model_yields_within_its_forward_and_its_backward_pass(beside):
             assert net[0].weight.grad is None
         assert ends(thread)
     assert net[0].weight.grad is not None
+    hooks = torch.nn.modules.module._global_forward_hooks
+    assert hooks
     trainer.lapse()
-    assert until(lambda: trainer.yielder.after_step() or not torch.nn.modules.module._global_forward_hooks)
+
+    def unhooked_after_a_step():
+        trainer.yielder.after_step()
+        return not hooks
+
+    until(unhooked_after_a_step)
 
 
 def test_the_load_does_not_wait_for_the_service(service):

@@ -220,9 +220,9 @@ def test_sixteen_jobs_on_a_device_keep_to_its_own_rows():
     trace = pd.DataFrame({"arrival_s": [0] * 24, "duration_s": 300, "job": "w"})
     simulation = ts.simulate(trace, ts.read_measurements(solo, pairs), devices=1, progress=False)
     assert simulation.summary()["largest_group"] > 4
-    assert all(
-        -0.5 < bar["low"] < bar["high"] < 0.5 for bar in values(ts.widgets.timeline(simulation), "low")
-    )
+    bars = values(ts.widgets.timeline(simulation), "low")
+    assert len(bars) >= len(trace)
+    assert all(-0.5 < bar["low"] < bar["high"] < 0.5 for bar in bars)
 
 
 def test_a_policy_looks_the_same_in_every_chart_and_unlike_any_other():

@@ -106,8 +106,9 @@ def verdict(lesson, capsys, exercise, old="", new=""):
 
 def test_the_solutions_and_checks_that_are_tested_are_those_in_the_lesson(lesson):
     text = "\n".join(sources("04"))
-    for name, function in inspect.getmembers(lesson["solutions"], inspect.isfunction):
-        assert function.__doc__ or inspect.getsource(function) in text, name
+    functions = inspect.getmembers(lesson["solutions"], inspect.isfunction)
+    not_shown = {name for name, function in functions if inspect.getsource(function) not in text}
+    assert not_shown == {"one_can_wait", "bold", "guarded"}
     assert all(call in text for call in CHECKS.values())
 
 
