@@ -7,12 +7,20 @@ from importlib.metadata import version
 
 import pytest
 from helpers import TESTS
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 import tensorshare as ts
 from tensorshare.runtime.devices import nvml
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+# Shrinking a failure of a whole simulation can take longer than a test may last.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    phases=(Phase.explicit, Phase.generate),
+)
 settings.load_profile("seeded")
 
 # The files that take longest, roughly in that order.

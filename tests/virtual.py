@@ -1,5 +1,6 @@
 """A device on a virtual clock, to drive the real engine through minutes of work in milliseconds."""
 
+import math
 from dataclasses import dataclass, field
 
 from helpers import profile
@@ -34,7 +35,16 @@ class Sim:
     host_share: float | None = None
     total: int | None = None  # what its progress bar shows
     stops_early: bool = False
+    after_steps: int | None = None  # it pauses for `gap_s` without using the device after each so many steps
+    gap_s: float = 0.0
+    clock_s: float = math.inf  # it stops at its first step this long after its very first, by the wall clock
+    shows_steps: bool = True
+    priority: int = 0
     # What happened.
+    gap_left_s: float = 0.0
+    gaps_s: float = 0.0
+    put_back: bool = False
+    put_back_s: float = 0.0
     work_s: float = 0.0
     ends: list = field(default_factory=list)
     reported: int = 0
@@ -50,7 +60,13 @@ class Sim:
 
     @property
     def slowdown(self):
-        return (self.ends[-1] - self.ends[0]) / ((self.steps - 1) * self.step_s)
+        return (self.ends[-1] - self.ends[0] - self.put_back_s) / (
+            (len(self.ends) - 1) * self.step_s + self.gaps_s
+        )
+
+    @property
+    def within_allowance(self):
+        return len(self.ends) <= 21 or (len(self.ends) - 3) * self.step_s + self.gaps_s <= 10.3
 
 
 def like_the_prior(job, partner):
@@ -69,18 +85,17 @@ class VirtualDevice:
         self.in_group, self.most_jobs = in_group, 0
         self.sims, self.truth, self.memory_mib = sims, truth, memory_mib
         self.jobs, self.now = {}, 0.0
-        self.most_memory_mib = 0.0
+        self.most_memory_mib, self.disturbed = 0.0, False
 
     def start(self, task, now, assignment=None):
         self.jobs[task.id] = sim = self.sims[task.id]
         assert sim.started_at is None, "started twice"
         sim.started_at, sim.work_s = now, -sim.startup_s
-        self.most_jobs = max(self.most_jobs, len(self.jobs))
         self.most_memory_mib = max(self.most_memory_mib, sum(s.memory_mib for s in self.jobs.values()))
 
     def set_paused(self, job, paused, now):
         sim = self.jobs[job]
-        sim.pause, sim.held = paused, paused and (sim.held or not sim.ends)
+        sim.pause, sim.held = paused, paused and (sim.held or not sim.ends or sim.gap_left_s > 0)
 
     def stop(self, job, now, abruptly=False):
         self.jobs[job].exit = Exit(now, -15)
@@ -95,14 +110,25 @@ class VirtualDevice:
             usage = Usage(since, now, sim.busy, sim.host_share, sim.memory_mib)
             new, sim.reported = sim.ends[sim.reported :], len(sim.ends)
             samples[job] = JobSample(len(sim.ends), first, last, sim.held, 1, usage, new, sim.exit)
+            samples[job] = samples[job]._replace(device_use=0.0 if sim.gap_left_s > 0 else sim.busy)
+            if not sim.shows_steps:
+                samples[job] = JobSample(standing_still=sim.held, usage=usage, exit=sim.exit)
             if sim.total and sim.ends:
                 samples[job] = samples[job]._replace(total_steps=sim.total)
             if sim.exit:
                 del self.jobs[job]
-        return DeviceSample(self.memory_mib, samples)
+        return DeviceSample(self.memory_mib, samples, disturbed=self.disturbed)
 
     def _run(self, seconds):
-        active = [sim for sim in self.jobs.values() if not sim.held and not sim.exit]
+        active = []
+        for sim in (sim for sim in self.jobs.values() if not sim.exit):
+            if sim.held:
+                sim.put_back_s += seconds * (sim.put_back and bool(sim.ends) and sim.within_allowance)
+            elif sim.gap_left_s > 0:
+                sim.gap_left_s, sim.gaps_s = sim.gap_left_s - seconds, sim.gaps_s + seconds
+            else:
+                active.append(sim)
+        self.most_jobs = max(self.most_jobs, sum(not sim.put_back for sim in self.jobs.values()))
         for sim in active:
             partners = [other for other in active if other is not sim]
             speed = 1 / (1 + sum(self.truth(sim, p) - 1 if p.ends else sim.busy for p in partners))
@@ -112,8 +138,10 @@ class VirtualDevice:
             while (beyond := sim.work_s - (len(sim.ends) + 1) * sim.step_s) >= 0 and not sim.exit:
                 sim.ends.append(self.now + seconds - beyond / speed)
                 sim.held = sim.pause
-                if len(sim.ends) == sim.steps:
+                if len(sim.ends) == sim.steps or sim.ends[-1] - sim.ends[0] >= sim.clock_s:
                     sim.exit = Exit(sim.ends[-1], 0)
+                elif sim.after_steps and len(sim.ends) % sim.after_steps == 0:
+                    sim.gap_left_s = sim.gap_s
         self.now += seconds
 
 
@@ -140,16 +168,22 @@ class Cluster:
         for job, s in enumerate(sims):
             steps = s.steps if s.declared else None
             rules = {"pinned": s.pinned, "apart": s.apart, "max_jobs_per_device": max_jobs}
-            rules["stops_early"] = s.stops_early
+            rules |= {"stops_early": s.stops_early, "priority": s.priority}
             self.engine.submit(
                 Task(
                     job, s.name, s.workload or s.name, s.limit, steps, addresses, s.policy or policy, **rules
                 )
             )
 
+    def said(self, kind):
+        """The name and the reason of each event of this kind."""
+        return [(self.sims[event.job].name, event.detail) for event in self.events if event.kind == kind]
+
     def run(self, until=1e4):
         while not self.engine.idle and self.now < until:
             self.events += self.engine.step(self.now)
+            for job, tracker in self.engine.running.items():
+                self.sims[job].put_back = tracker.put_back
             self.now += TICK_S
         for event in self.events:
             if event.kind == "ended":

@@ -25,7 +25,7 @@ python train.py --lr 0.01
 python train.py --lr 0.1  # name=fast steps=5000"""
 _EMPTY = "Paste your commands above and press Add jobs. To try it out first, press Add examples."
 _ABOUT = (
-    "A limit of 1.3 lets a job take 30% longer than it does alone. Giving its optimizer steps allows more "
+    "A limit of 1.3 lets a job take 30% longer than it does alone. Giving its steps allows more "
     "pairs, and a forecast."
 )
 _DEVICE_IGNORED = "CUDA_VISIBLE_DEVICES in a command is ignored: the lab chooses each job's device."

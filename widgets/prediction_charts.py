@@ -21,7 +21,7 @@ def predicted_vs_actual(report: Report) -> alt.LayerChart:
     """
     frame = report.coruns().dropna(subset="slowdown")
     if frame.empty:
-        return message("No two jobs took steps side by side for long enough to be timed.")
+        return message("No two jobs were timed as a pair. Larger groups are not drawn here.")
     cut = f"; the {MOST_CORUNS} longest of {len(frame):,}" if len(frame) > MOST_CORUNS else ""
     frame = frame.nlargest(MOST_CORUNS, "seconds").sort_index()
     short = labels([*frame.job, *frame.partner])

@@ -17,7 +17,8 @@ from tensorshare.widgets.prediction_charts import predicted_vs_actual
 from tensorshare.widgets.run_charts import run_timeline, slowdown_history
 from tensorshare.widgets.view import svg_of
 
-_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", "paused", "suspended", "waited", "beside"]
+_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", "paused", "suspended", "waited"]
+_HEADER += ["beside, or why it waits"]
 _MOST_PARTNERS = 3
 _PAGE = Markup("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>tensorshare report</title>
@@ -88,6 +89,7 @@ def _cells(job: Any) -> list[object]:
     if left and not pd.isna(job.left_error_s):
         left += f" ± {markup.duration(job.left_error_s)}"
     partners = list(dict.fromkeys(job.partners))
+    beside = "…, " * (len(partners) > _MOST_PARTNERS) + ", ".join(partners[-_MOST_PARTNERS:])
     return [
         job.name + f" ({job.workers} workers)" * (job.workers > 1),
         state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),
@@ -97,5 +99,5 @@ def _cells(job: Any) -> list[object]:
         markup.duration(job.paused_s),
         markup.duration(job.suspended_s) if job.suspensions else "",
         markup.duration(job.wait_s),
-        "…, " * (len(partners) > _MOST_PARTNERS) + ", ".join(partners[-_MOST_PARTNERS:]),
+        job.reason or beside,
     ]

@@ -46,7 +46,7 @@ class _Stay(NamedTuple):
 def run_timeline(report: Report) -> alt.LayerChart:
     """Draw which jobs were on each device, and when the guard paused them.
 
-    Each bar is a segment, which lasts from a job's start or resumption until it ends or is suspended.
+    Each bar lasts from when a job starts or goes on until it ends, is put back or is suspended.
     Only the latest 600 are drawn.
 
     Example:
@@ -66,7 +66,7 @@ def filled_timeline(report: Report, started: pd.DataFrame) -> Filled:
             strict=True,
         )
     )
-    stays = [_Stay(name, report._labels[address], *times) for name, address, *times in report._segments()]
+    stays = [_Stay(name, report._labels[address], *times) for name, address, *times in report._in_groups()]
     stays = sorted(nlargest(MOST_BARS, stays, key=attrgetter("end_s")), key=attrgetter("start_s"))
     began, ended = stays[0].start_s, max(stay.end_s for stay in stays)
     (unit, seconds), lane_of, names = time_unit(ended), _lanes(stays), labels(stay.name for stay in stays)

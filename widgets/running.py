@@ -173,8 +173,9 @@ class RunPanel(Panel):
         for job in jobs[jobs.name == picked].itertuples():
             self._cancel.disabled = job.state in ENDED
             self._retry.disabled = job.state not in ENDED_EARLY
+            unstarted = job.state == "queued" and pd.isna(job.launch_s)
             self._suspend.disabled = not (
-                job.state == "queued" or (job.state == "running" and job.suspends_by)
+                unstarted or (job.state in ("queued", "running") and job.suspends_by)
             )
             self._resume.disabled = job.state != "suspended"
             movable = job.workers == 1 and job.suspends_by in ("checkpoint", "signal")

@@ -119,13 +119,13 @@ class Run(SteeringMethods, ResultMethods):
         run = self._store.run(self.id)
         paces, drift = self._store.paces(run.devices[0].kind), self._store.drift(run.devices[0].kind)
         rows = self._rows()
-        likely_steps = _likely_steps(rows)
+        likely_steps, reasons = _likely_steps(rows), self._store.reasons()
         entries = [
             Entry(
                 job.name,
                 job.max_slowdown,
                 # The supervisor may have dropped a learned length, so a job that is on its way speaks for it.
-                None if job.steps_learned and job.status.state == "running" else job.steps,
+                None if job.steps_learned and job.status.on_device else job.steps,
                 job.attempt,
                 job.submitted_at - run.submitted_at,
                 paces.get(job.workload),
@@ -136,12 +136,13 @@ class Run(SteeringMethods, ResultMethods):
                 job.workload,
                 likely_steps.get(job.workload),
                 drift,
+                reasons.get(job.id, ""),
             )
             for job in rows
         ]
-        coruns, bottlenecks = self._store.coruns(self.id), self._store.bottlenecks(self.id)
+        coruns, refusals = self._store.coruns(self.id), self._store.refusals(self.id)
         holds, notes = self._store.holds(), finisher.notes(self._store, self.id) + edits.notes(rows)
-        return Report(run.policy, run.devices, entries, coruns, holds, bottlenecks, stall, notes)
+        return Report(run.policy, run.devices, entries, coruns, holds, refusals, stall, notes)
 
     def _group_outlook(self) -> GroupOutlook:
         return outlook_of(self._store, self.id, self._rows())

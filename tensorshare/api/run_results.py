@@ -146,7 +146,7 @@ class ResultMethods:
                 str(folder.products), str(folder.log), row.options.get("metrics", {}), keep_points
             )
             self._readers[row.id, keep_points] = reader
-        if row.status.state != "queued":
+        if row.status.state != "queued" or row.status.on_device:
             reader.update(row.status.state in ENDED)
         return reader
 

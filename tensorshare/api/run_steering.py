@@ -88,11 +88,11 @@ class SteeringMethods(RunHandle):
     def suspend(self, name: str) -> None:
         """Have a job save its state and free its device, and put it on hold until `resume`.
 
-        The call returns once the device is free. A job that is still queued is just put on hold.
+        The call returns once the device is free. A job that has not started is just put on hold.
 
         Raises:
-            InputError: If the job has ended, or if it is running and has no suspend method or fails to
-                save. It then runs on.
+            InputError: If the job has ended, or if it has started and has no suspend method or fails to
+                save. It then carries on.
 
         Example:
             >>> run.suspend("cnn")
@@ -135,7 +135,7 @@ class SteeringMethods(RunHandle):
             raise InputError(f"Job {name!r} has several workers, so it cannot go to one device. Suspend it.")
         if (to := addresses[device]) in self._store.drains():
             raise InputError(f"{device} is drained, so no job can go there.")
-        self._request(name, False, to, lambda row: row.status.state != "running" or row.status.device == to)
+        self._request(name, False, to, lambda row: not row.status.on_device or row.status.device == to)
 
     def _open_job(self, name: str, participle: str) -> JobRow:
         if (row := self._job(name)).status.state in ENDED:
@@ -159,7 +159,7 @@ class SteeringMethods(RunHandle):
                 )
             if status.stepping and not stepped:  # The shorter wait for a suspend method begins only now.
                 stepped, no_method_since = True, math.inf
-            if status.state != "running" or status.suspends_by or (move_to and already_there):
+            if not status.on_device or status.suspends_by or (move_to and already_there):
                 no_method_since = math.inf
                 if not asked:
                     self._store.set_request(row.id, hold, move_to)

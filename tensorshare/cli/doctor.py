@@ -108,7 +108,7 @@ def _devices(lab: ts.Lab) -> Iterator[Finding]:
     for device in rows(lab.usage(0.2)):
         name, kind = device["device"], device["kind"]
         if device["busy_share"] is None:
-            fix = "Pairs are tried only where one job can wait for the other. lab.measure_pairs allows more."
+            fix = "Which jobs can share is then found by trial alone."
             yield Finding(name, "warning", f"{kind}: {device['note']}", fix)
         else:
             yield Finding(name, "ok", f"{kind}, {device['busy_share']:.0%} busy")

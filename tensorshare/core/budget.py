@@ -12,8 +12,11 @@ RESUME_SLACK_S, RESUME_SHARE = 0.3, 0.01  # The second is a share of the job's l
 PROFILE_ERROR = 0.25
 # Because of context switches and cold caches, two jobs that never wait slow each other by about 2.3x, not 2x.
 SWITCHING = 1.3
-# A trial may be made where even the upper bound of a slowdown is no more than this many times the limit.
-NEAR_MISS = 1.05
+# A job's allowance: it can be put back until it has done this much steady work, or this many steps if those
+# take longer.
+ALLOWANCE_S, ALLOWANCE_STEPS = 10.0, 20
+LAST_CALL_S = 1.5  # A newcomer is judged for the last time with this much allowance left, and two steps.
+TIMED_S = 1.2  # A job's pace in its group counts as measured once it has been timed for this long.
 
 
 class RemainingTime(NamedTuple):
@@ -67,23 +70,28 @@ class Budget(NamedTuple):
         """The slack that the job needs before its partner's pause ends, so that pauses do not flicker."""
         return max(RESUME_SLACK_S, RESUME_SHARE * (self.done_s + (self.remaining_s or 0.0)))
 
-    def after_alone(self, seconds: float) -> "Budget":
-        """Return the budget as it would be once the job had run alone for this long."""
-        if self.remaining_s is None:
-            return self._replace(done_s=self.done_s + seconds)
-        seconds = min(seconds, self.remaining_s)
-        return self._replace(remaining_s=self.remaining_s - seconds, done_s=self.done_s + seconds)
+    def after(self, seconds: float, slowdown: float = 1.0) -> "Budget":
+        """Return the budget as it would be once the job had run for this long at this slowdown."""
+        limit, ahead_s, done_s, lost_s, estimated_s, stolen_share = self
+        work_s = seconds / slowdown if ahead_s is None else min(seconds / slowdown, ahead_s)
+        return Budget(
+            limit,
+            None if ahead_s is None else ahead_s - work_s,
+            done_s + work_s,
+            lost_s + work_s * (slowdown - 1),
+            estimated_s + work_s * (slowdown > 1),
+            stolen_share,
+        )
+
+    def after_pause(self, seconds: float) -> "Budget":
+        """Return the budget as it would be once the job had stood still for this long."""
+        return self._replace(lost_s=self.lost_s + seconds)
 
     @property
     def projected_slowdown(self) -> float:
         """The slowdown that the job would end with, if alone from now on. The guard keeps it in the limit."""
         length_s = self.done_s + (self.remaining_s or 0.0)
         return 1 + max(0.0, self.lost_s) / length_s if length_s > 0 else 1.0
-
-    @property
-    def within_limit(self) -> bool:
-        """Whether the job would keep its limit if it ended now, with no reserve."""
-        return self.limit == math.inf or self.lost_s <= (self.limit - 1) * self.done_s
 
     @property
     def broken(self) -> bool:

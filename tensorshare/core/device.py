@@ -83,6 +83,22 @@ class Doubt(NamedTuple):
     reason: str
 
 
+class CoreUse(NamedTuple):
+    """A job's share of the CPU cores on which it may run, and how long it has waited for one.
+
+    Attributes:
+        waited_s: The total time for which the job's busiest thread was ready to run, and had no core.
+        cores: How many cores the job has lately kept busy.
+        own_rivals: The part of `cores` that its other threads took. They delay it when it is alone too.
+        all_cores: How many of those cores were busy in all.
+    """
+
+    waited_s: float
+    cores: float
+    own_rivals: float
+    all_cores: float
+
+
 class RankSample(NamedTuple):
     """The progress of one rank of a multi-worker job.
 
@@ -123,6 +139,9 @@ class JobSample(NamedTuple):
             revised, and is None again once the job has gone past it.
         notes: All that its user should know of this segment so far, each in words that follow its name.
         edits: The path and the time of each file that the job runs, and that changed while it was queued.
+        core_use: The job's use of the host's cores, if the kernel counts it.
+        device_use: The share of the latest moments in which the device worked for this job, whoever else was
+            on it, or None if that is unknown. It is 0 on a CPU core, where `core_use` tells all.
     """
 
     steps: int = 0
@@ -146,6 +165,8 @@ class JobSample(NamedTuple):
     notes: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
     uses_ddp: bool = False
+    core_use: CoreUse | None = None
+    device_use: float | None = None
 
 
 class DeviceSample(NamedTuple):

@@ -8,6 +8,7 @@ class Phase(Enum):
 
     RUNNING = "running"  # It is starting up or taking steps.
     PAUSED = "paused"  # It stands still on its devices, from the end of its present step.
+    PUT_BACK = "put back"  # It stands still in the same way, but has left its group and is queued again.
     SUSPENDING = "suspending"  # It has been asked to save its state and free its devices.
     SUSPENDED = "suspended"  # It has freed its devices, and waits in the queue again.
     FAILING = "failing"  # One of its ranks has failed, and the others have been told to end.
@@ -16,24 +17,19 @@ class Phase(Enum):
 
 
 # A job can end at any moment. It can also suspend itself unasked, as a script that Slurm would requeue does.
+_LEAVING = (Phase.SUSPENDING, Phase.SUSPENDED, Phase.FAILING, Phase.STOPPING, Phase.ENDED)
 TRANSITIONS = {
-    Phase.RUNNING: {
-        Phase.PAUSED,
-        Phase.SUSPENDING,
-        Phase.SUSPENDED,
-        Phase.FAILING,
-        Phase.STOPPING,
-        Phase.ENDED,
-    },
-    Phase.PAUSED: {
+    Phase.RUNNING: {Phase.PAUSED, Phase.PUT_BACK, *_LEAVING},
+    Phase.PAUSED: {Phase.RUNNING, Phase.PUT_BACK, *_LEAVING},
+    Phase.PUT_BACK: {Phase.RUNNING, *_LEAVING},
+    Phase.SUSPENDING: {
         Phase.RUNNING,
-        Phase.SUSPENDING,
+        Phase.PUT_BACK,
         Phase.SUSPENDED,
         Phase.FAILING,
         Phase.STOPPING,
         Phase.ENDED,
     },
-    Phase.SUSPENDING: {Phase.RUNNING, Phase.SUSPENDED, Phase.FAILING, Phase.STOPPING, Phase.ENDED},
     Phase.SUSPENDED: {Phase.RUNNING, Phase.ENDED},
     Phase.FAILING: {Phase.STOPPING, Phase.ENDED},
     Phase.STOPPING: {Phase.STOPPING, Phase.ENDED},

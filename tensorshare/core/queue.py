@@ -13,7 +13,7 @@ from tensorshare.core.objective import Objective
 
 PROFILING = ""  # Dry runs have this in place of a policy's name.
 SERVING = " serving"  # Services have this in place of a policy's name.
-PAIR = 2  # This is the size limit of a group under every policy but "tensorshare".
+PAIR = 2  # Unless a user gives one, this is the size limit under every policy but "tensorshare".
 MOST_JOBS_PER_DEVICE = 48  # No group is larger than this, which is also the most clients that MPS takes.
 
 
@@ -62,7 +62,7 @@ class ResumeState(NamedTuple):
 
     def budget_at(self, now: float) -> Budget:
         """Return the job's budget at a later time. All of the wait since `at` counts as lost."""
-        return self.budget._replace(lost_s=self.budget.lost_s + now - self.at)
+        return self.budget.after_pause(now - self.at)
 
 
 class Pool(dict[str, None]):
@@ -225,10 +225,6 @@ class Queue:
             for key, line in self._lines.items()
         }
         return [(key[1], self._lines[key]) for key in sorted(turns, key=turns.__getitem__)]
-
-    def count_like(self, task: Task) -> int:
-        """Return how many waiting jobs are of the same kind as this waiting job, itself included."""
-        return len(self._indexed()[_kind(task)].by_age)
 
     def _indexed(self) -> OrderedDict[Hashable, _Kind]:
         if self._kinds is None:

@@ -10,6 +10,8 @@ Source = Literal["measured", "predicted", "unknown"]
 State = Literal["queued", "running", "suspended", "done", "failed", "cancelled", "interrupted"]
 # These are the ways to suspend a job. By the last it stays in host memory, and can resume only where it was.
 SuspendMethod = Literal["", "checkpoint", "signal", "cuda-checkpoint"]
+# These are the kinds of refusal. "full" means that one more job would get little more done.
+Cause = Literal["limit", "full", "memory", "host cores", "other"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled", "interrupted")
 ENDED_EARLY: tuple[State, ...] = ENDED[1:]
 CORE_KIND = "CPU core"  # The kind of a core that stands in for a GPU begins with this.
@@ -107,6 +109,7 @@ class Profile:
         gap_share: The share of the job's time that went into long gaps, which `step_s` leaves out.
         uncountable: True if the job's steps cannot be counted, in which case `step_s` is None.
         uses_ddp: True if a dry run saw the job wrap a model in `DistributedDataParallel`.
+        own_clock: True if a job of this workload has been seen to stop by its own wall clock.
     """
 
     workload: str
@@ -126,6 +129,7 @@ class Profile:
     gap_share: float = 0.0
     uncountable: bool = False
     uses_ddp: bool = False
+    own_clock: bool = False
 
     @property
     def comm_share(self) -> float | None:
@@ -199,18 +203,19 @@ class GroupRun:
 
 
 @dataclass(frozen=True)
-class Bottleneck:
-    """What keeps one more job off a device.
+class Refusal:
+    """Why a waiting job may not join a device, as recorded where that was decided.
 
     Attributes:
-        jobs: How many jobs the device holds.
+        jobs: How many jobs were running on the device.
         passing: True if the reason lasts only a moment, as while the group is being timed.
-        looser_limit: A `max_slowdown` at which one more job would be let in, if a limit is the reason.
+        looser_limit: A `max_slowdown` at which the job would be let in, if a limit is the cause.
         looser_gain: The share by which the device would then get more work done.
     """
 
     jobs: int
     reason: str
+    cause: Cause = "other"
     passing: bool = False
     looser_limit: float | None = None
     looser_gain: float | None = None
@@ -258,7 +263,7 @@ class Status:
 
     Attributes:
         device: The address of the job's device, or of its first if it has several.
-        wait_s: The time that the job spent in the queue, or paused before its first step.
+        wait_s: The time that the job spent in the queue, put back, or paused before its first step.
         queued_s: The time from the job's submission until its launch.
         projected_slowdown: The slowdown that the job would end with, if it were alone from now on.
         remaining_s: The work that is left until the last step, in solo seconds.
@@ -283,6 +288,9 @@ class Status:
         notes: More of the same, from its keeper and its hook.
         edits: The files that it ran in a later version than it was queued with.
         may_have_finished: True if it was interrupted, but may have done all of its work.
+        put_back_s: The part of `wait_s` for which the job was put back.
+        put_backs: The start and the end of each of the latest such times, in seconds since its submission.
+        cut_short: True if the job ended by its own wall clock, which had run on while it was put back.
     """
 
     state: State = "queued"
@@ -318,6 +326,14 @@ class Status:
     notes: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
     may_have_finished: bool = False
+    put_back_s: float = 0.0
+    put_backs: Sequence[tuple[float, float]] = ()
+    cut_short: bool = False
+
+    @property
+    def on_device(self) -> bool:
+        """Whether the job has processes on a device. One that is put back has, though it is queued."""
+        return self.state == "running" or (self.state == "queued" and self.device is not None)
 
     @property
     def addresses(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
 from tensorshare.core import device as _device
@@ -14,7 +15,7 @@ from tensorshare.core.latencies import Throttle
 from tensorshare.core.lengths import WholeRun
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.phases import Phase
-from tensorshare.core.queue import Queue, Task
+from tensorshare.core.queue import PAIR, Queue, Task
 from tensorshare.core.records import (
     CoRun,
     DeviceInfo,
@@ -23,6 +24,7 @@ from tensorshare.core.records import (
     OomPair,
     Peak,
     Profile,
+    Refusal,
     Status,
 )
 from tensorshare.core.serving import ServiceView
@@ -37,7 +39,7 @@ class RunningJob(NamedTuple):
         first_step_at: When the job took its first step, or None while it starts up.
         check_s: How long the job must run alone to have its solo speed timed.
         memory_mib: The most memory that the job has been seen to use.
-        slowdown_now: The job's slowdown beside its present partner, once that has been timed.
+        slowdown_now: The job's slowdown in its present group, once that has been timed.
         baseline_due: True if the job has shared for so long that its solo speed needs timing again.
         served_s: The total time for which the job has had devices.
         segment_s: The part of `served_s` since the job last started or resumed.
@@ -47,6 +49,14 @@ class RunningJob(NamedTuple):
         addresses: For a multi-worker job, all of its devices. It is among the `jobs` of each.
         baseline_overdue: True if the job's solo speed has needed timing for a long while.
         profiling: True until the job has its profile, for which it must run alone for `check_s`.
+        timed_s: The time over which `slowdown_now` was measured.
+        allowance_s: The work that the job can still do before it can no longer be put back.
+        steady: True if the job is past its warm-up and is taking steps, so that it can be timed.
+        in_gap: True if the job is past its warm-up and has long taken no step, as while it validates.
+        busy_share: The job's busy share when that was last read.
+        core_wait: The share of its time that the job has lately lost to the lab's other jobs, for a core.
+        suspended_s: The time that the job has lost to suspensions.
+        put_backs: How many times the job has been put back.
     """
 
     task: Task
@@ -67,6 +77,14 @@ class RunningJob(NamedTuple):
     addresses: tuple[str, ...] = ()
     baseline_overdue: bool = False
     profiling: bool = False
+    timed_s: float = 0.0
+    allowance_s: float = 0.0
+    steady: bool = False
+    in_gap: bool = False
+    busy_share: float | None = None
+    core_wait: float = 0.0
+    suspended_s: float = 0.0
+    put_backs: int = 0
 
     @property
     def room(self) -> tuple[str, ...]:
@@ -89,11 +107,12 @@ class DeviceView(NamedTuple):
 
     Attributes:
         memory_mib: The memory that other programs leave available for our jobs.
-        jobs: The group of jobs on the device.
+        jobs: The group of jobs on the device, in the order in which they joined it.
         oom_pairs: The pairs of workloads that are known to run out of memory together on this device.
         others_mib: How much of a GPU's memory other programs hold.
         host_mib: How much host memory a GPU's jobs can have.
         disturbed: True while another program uses the device, so that timings mean nothing.
+        put_back: The jobs that have been put back here. They are in no group, but hold their memory.
     """
 
     info: DeviceInfo
@@ -104,6 +123,7 @@ class DeviceView(NamedTuple):
     others_mib: float | None = None
     host_mib: float | None = None
     disturbed: bool = False
+    put_back: tuple[RunningJob, ...] = ()
 
     @property
     def address(self) -> str:
@@ -137,6 +157,9 @@ class Predictor(Protocol):
     def timed_size(self, device_kind: str, workload: str) -> int:
         """Return the size of the largest group in which a workload has been timed. Alone counts as 1."""
 
+    def ran_out(self, device_kind: str, workloads: Sequence[str]) -> bool:
+        """Tell whether a job has run out of memory in a group of three or more of these workloads."""
+
 
 class LearningPredictor(Predictor, Protocol):
     """A predictor that the engine can tell what it has measured."""
@@ -164,7 +187,8 @@ class ClusterView(NamedTuple):
         arrived: The waiting jobs that have arrived since the last view.
         too_small: A function that gives, for a waiting job, the addresses of the GPUs that have too little
             available memory for it even alone.
-        usual_length_s: The solo time that few of the lab's jobs have exceeded, once enough have ended.
+        closed: By address, why no job may start on a device for now.
+        refusals: By address and by job id, why a waiting job may not join a device. The policy writes these.
     """
 
     now: float
@@ -173,8 +197,9 @@ class ClusterView(NamedTuple):
     waiting: Queue
     arrived: Sequence[Task]
     predictor: Predictor
+    refusals: dict[str, dict[int, Refusal]]
     too_small: Callable[[Task], Container[str]] = _no_devices
-    usual_length_s: float | None = None
+    closed: Mapping[str, str] = MappingProxyType({})
 
     @property
     def devices(self) -> list[DeviceView]:
@@ -192,15 +217,6 @@ class ClusterView(NamedTuple):
         workloads = tuple(sorted(partner.workload for partner in partners))
         return self.predictor.predict_group(device.info.kind, task.workload, workloads)
 
-    def group_estimates(self, device: DeviceView, tasks: Sequence[Task]) -> list[Estimate]:
-        """Return the slowdown of each of these jobs while all of them run."""
-        workloads, found = sorted(task.workload for task in tasks), dict[str, Estimate]()
-        for at, workload in enumerate(workloads):
-            if workload not in found:
-                partners = (*workloads[:at], *workloads[at + 1 :])
-                found[workload] = self.predictor.predict_group(device.info.kind, workload, partners)
-        return [found[task.workload] for task in tasks]
-
     def length_s(self, device: DeviceView, task: Task) -> float | None:
         """Return a waiting job's remaining time alone, or None if its steps or their time are unknown."""
         if task.resume_state and task.resume_state.remaining:
@@ -217,24 +233,29 @@ class ClusterView(NamedTuple):
         for task in tasks:
             if device.info.address not in task.devices or len(tasks) > task.max_jobs_per_device:
                 return False
-        if len(tasks) == 1:
+        if len(tasks) == 1 and not device.put_back:
             return self.may_take(device.address, tasks[0])
-        for a, b in combinations(tasks, 2):
-            if not self._may_share(device, a, b):
-                return False
-        if device.memory_mib == math.inf or not tasks:
+        if not all(self._may_share(device, a, b) for a, b in combinations(tasks, 2)):
+            return False
+        holders = list({task.id: task for task in (*tasks, *(job.task for job in device.put_back))}.values())
+        if any(self.overflows(device, a, b) for a, b in combinations(holders, 2)):
+            return False
+        if device.memory_mib == math.inf or len(holders) < PAIR:
             return True
-        profiles = [self.predictor.profile(device.info.kind, task.workload) for task in tasks]
+        profiles = [self.predictor.profile(device.info.kind, task.workload) for task in holders]
         return check_memory(list(map(Memory.needed_by, profiles)), device.free).fits is not False
 
+    def overflows(self, device: DeviceView, a: Task, b: Task) -> bool:
+        """Tell whether one of two jobs is known to run out of memory beside the other."""
+        pair = (a.workload, b.workload)
+        return pair in device.oom_pairs or (device.info.kind, *pair) in self.predictor.oom_pairs
+
     def _may_share(self, device: DeviceView, a: Task, b: Task) -> bool:
-        if device.info.exclusive or (a.workload, b.workload) in device.oom_pairs:
+        if device.info.exclusive:
             return False
         if a.alone or b.alone or b.name in a.apart or a.name in b.apart:
             return False
         if a.workers != b.workers and a.workers > 1 and b.workers > 1:
-            return False
-        if (device.info.kind, a.workload, b.workload) in self.predictor.oom_pairs:
             return False
         # A job that is pinned to one that still waits keeps its place for that one.
         if a.pinned is not None and a.pinned != b.id and self.waiting.get(a.pinned):
@@ -286,7 +307,12 @@ class ServicePlacement(Placement):
     thread_pct: int = 100
 
 
-# A plan is keyed by task id. A waiting job that is left out keeps waiting, and a running one runs freely.
+@dataclass(frozen=True, slots=True)
+class PutBack(Placement):
+    """The place of a newcomer that is to leave its group and be queued again. A `Placement` lets it go on."""
+
+
+# A plan is keyed by task id. A job that is left out keeps waiting, stays put back, or runs freely.
 Plan = dict[int, Placement]
 
 
@@ -300,10 +326,14 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
         if device is None:
             fault = "there is no such device"
         elif task is None:
-            running = next((other for other in device.jobs if other.task.id == job), None)
+            running = next(
+                (other for other in (*device.jobs, *device.put_back) if other.task.id == job), None
+            )
             fault = "" if running else "it is neither waiting nor running there"
             if running and placement.suspend and running.move_s is None:
                 fault = "it cannot be suspended"
+            if running and isinstance(placement, PutBack) and not running.allowance_s:
+                fault = "it has run for too long to be put back"
         else:
             fault = _start_fault(view, task, placement, starting) or _multi_worker_fault(
                 view, task, placement, device_sets
@@ -357,7 +387,17 @@ class Policy(Protocol):
 
 
 Stage = Literal[
-    "started", "paused", "resumed", "leaving", "suspended", "held", "released", "restored", "ended"
+    "started",
+    "put back",
+    "went on",
+    "paused",
+    "resumed",
+    "leaving",
+    "suspended",
+    "held",
+    "released",
+    "restored",
+    "ended",
 ]
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from tensorshare.core.records import PRIOR, Estimate, GroupRun, Profile
 from tensorshare.prediction import prior
 from tensorshare.prediction.queueing import MEDIAN_RATIO, PARTNER_SPREAD, crowding, error_weight
+from tensorshare.scheduling.budget.ledger import disagree
 
-TRUSTED_AFTER_S = 1.5  # A group's timings count once they add up to this long.
+TRUSTED_AFTER_S = 1.0  # A group's timings count once they add up to this long.
 MEMORY_S = 120.0  # A group's earlier timings never weigh more than this many seconds, or five times the new.
 MOST_GROUPS = 16  # Only so many of the latest groups are kept for each workload.
 # A pair that measures this near the prior takes the prior's figure, or a group would multiply its noise.
@@ -64,11 +65,17 @@ class GroupPredictor:
         earlier = runs.pop(run.partner_workloads, None)
         if earlier and earlier.slowdown is None:
             run = earlier
-        elif earlier and earlier.slowdown and run.slowdown:
+        elif earlier and earlier.slowdown and run.slowdown and not _contradicts(run, earlier):
             earlier_s = min(earlier.seconds, max(MEMORY_S, 5 * run.seconds))
             total_s = earlier_s + run.seconds
             mean = (earlier.slowdown * earlier_s + run.slowdown * run.seconds) / total_s
             run = replace(run, slowdown=mean, seconds=total_s)
+        # No job is slower for having fewer partners, so such a timing was disturbed or is stale.
+        for part in [
+            each for each in runs.values() if _within(each.partner_workloads, run.partner_workloads)
+        ]:
+            if _contradicts(run, part) and (part.slowdown or 0.0) > (run.slowdown or 0.0):
+                del runs[part.partner_workloads]
         runs[run.partner_workloads] = run
         if len(runs) > MOST_GROUPS:
             del runs[next(iter(runs))]
@@ -90,6 +97,15 @@ class GroupPredictor:
         """Return the size of the largest group of three or more in which a workload was timed, or 0."""
         runs = self._runs.get((kind, workload), {}).values()
         return max((1 + len(r.partner_workloads) for r in runs if r.seconds >= TRUSTED_AFTER_S), default=0)
+
+    def ran_out(self, kind: str, workloads: Sequence[str]) -> bool:
+        """Tell whether a job has run out of memory in a group of these workloads, or of only some of them."""
+        ordered = tuple(sorted(workloads))
+        return any(
+            run.slowdown is None and _within(tuple(sorted((workload, *run.partner_workloads))), ordered)
+            for workload in set(ordered)
+            for run in self._runs.get((kind, workload), {}).values()
+        )
 
     def estimate(self, kind: str, workload: str, partners: Partners) -> Estimate:
         """Return the slowdown of a job of `workload` while all of its partners run."""
@@ -176,6 +192,11 @@ class GroupPredictor:
             spread = weight * PARTNER_SPREAD
         on_host = sum((p.host_share or 0.0) for p in (own, *map(profiles.get, partners)) if p) - 1
         return _Delay(max(likely, on_host), max(margin, prior.MARGIN * on_host), spread)
+
+
+def _contradicts(run: GroupRun, earlier: GroupRun) -> bool:
+    """Tell whether a timing is long enough, and far enough from an earlier one, to replace it."""
+    return run.seconds >= TRUSTED_AFTER_S and disagree(run.slowdown, earlier.slowdown)
 
 
 def _within(some: Partners, others: Partners) -> bool:

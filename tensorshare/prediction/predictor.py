@@ -146,6 +146,10 @@ class SlowdownPredictor:
         in_pair = (device_kind, workload) in self._timed_in_pairs
         return max(1 + in_pair, self._groups.timed_size(device_kind, workload))
 
+    def ran_out(self, device_kind: str, workloads: Sequence[str]) -> bool:
+        """Tell whether a job has run out of memory in a group of three or more of these workloads."""
+        return self._groups.ran_out(device_kind, workloads)
+
     def _stand_in_estimate(self, device_kind: str, job: str, partner: str) -> Estimate | None:
         key = (device_kind, self._stand_ins.get(job, job), self._stand_ins.get(partner, partner))
         return self._measured(key) or self._learned.get(key)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 
-from tensorshare.core.records import Bottleneck
+from tensorshare.core.records import Refusal
 from tensorshare.core.scheduling import LearningPredictor, Policy
 from tensorshare.scheduling.engine import Engine
 from tensorshare.scheduling.policies import POLICIES
 from tensorshare.scheduling.policies.beside_services import BesideServices
 from tensorshare.scheduling.policies.by_run import ByRun
-from tensorshare.scheduling.policies.guarded import Guarded
 
 
 class Scheduler:
@@ -33,7 +32,14 @@ class Scheduler:
         """The reason why each device, by address, takes no waiting job for now despite a free slot."""
         return self._services.refusals | self.engine.holds
 
-    def bottlenecks(self) -> dict[tuple[int, str], Bottleneck]:
-        """Say what keeps the next job off each busy device, by that job's id and the device's address."""
-        guarded = (policy for policy in self.by_run.policies.values() if isinstance(policy, Guarded))
-        return {key: found for policy in guarded for key, found in policy.bottlenecks().items()}
+    def refusals(self) -> list[tuple[int, str, Refusal]]:
+        """List the job's id, the device's address and the refusal, for each recorded one that still stands.
+
+        The address is empty where a job was passed over for all devices.
+        """
+        engine, found = self.engine, []
+        for address, refusals in engine.refusals.items():
+            for job, refusal in refusals.items() if not address or engine.has_jobs(address) else ():
+                if engine.waiting.get(job) or (job in engine.running and engine.running[job].put_back):
+                    found.append((job, address, refusal))
+        return found

@@ -1,4 +1,4 @@
-"""Decides which jobs may share a device, and which of those pairs save the most time."""
+"""Decides, before a batch runs, which of its jobs may share a device and which pairs save the most time."""
 
 import math
 import statistics
@@ -25,22 +25,14 @@ UNTRIED_SLOWDOWN = 2 / (WORTHWHILE + 0.01)
 
 
 class Candidate(NamedTuple):
-    """A waiting or running job that is being considered for a pair.
-
-    Attributes:
-        memory: The memory that the job needs.
-        stepping: True if the job is running and has taken its first step.
-        slowed: The slowdown that the job already suffers from partners on its other devices.
-    """
+    """A job that is being considered for a pair. `memory` is what it needs."""
 
     name: str
     workload: str
     profile: Profile | None
     budget: Budget
     memory: Memory
-    stepping: bool = False
     workers: int = 1
-    slowed: float = 1.0
 
     @classmethod
     def fresh(
@@ -66,24 +58,17 @@ class Verdict(NamedTuple):
         throughput: The solo seconds of work done in a second of sharing, or None if that is not known.
         saved_s: The time that sharing saves. It is None if the pair is refused, if a slowdown is unknown, or
             if both lengths are.
-        gain: The seconds saved in each second for which the two jobs hold the device together.
     """
 
     allowed: bool
     reason: str
     throughput: float | None = None
     saved_s: float | None = None
-    gain: float = 0.0
 
 
 def bound(budget: Budget, estimate: Estimate) -> Side:
     """Return a job's side of a pair at the upper bound of its slowdown, which is infinite if unknown."""
     return Side(budget, estimate.upper or math.inf)
-
-
-def likely_throughput(a_by_b: Estimate, b_by_a: Estimate) -> float:
-    """Return a pair's throughput at the point estimates. An unknown one counts as `UNTRIED_SLOWDOWN`."""
-    return throughput(a_by_b.slowdown or UNTRIED_SLOWDOWN, b_by_a.slowdown or UNTRIED_SLOWDOWN)
 
 
 def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: Memory) -> Verdict:
@@ -92,8 +77,6 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
     The pair is admitted on the upper bounds of its slowdowns, and valued on the point estimates.
 
     Args:
-        a: A job that may already be running.
-        b: A job that has not started.
         a_by_b: The slowdown of `a` beside `b`.
         b_by_a: The slowdown of `b` beside `a`.
         free: The memory that is available on the device for both jobs.
@@ -123,33 +106,22 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
             False, f"sharing does not pay here: slowdowns of {s_a:.2f}x and {s_b:.2f}x{cause}", rate
         )
 
-    budget_a, hidden_s = _after_startup(a, b.profile) if a.stepping else (a.budget, 0.0)
-    for name, budget in ((a.name, budget_a), (b.name, b.budget)):
-        if budget.slack_s() < 0:
-            return Verdict(False, f"{name} has no slack to spend", rate if known else None)
-    side_a, side_b = bound(budget_a, a_by_b), bound(b.budget, b_by_a)
-    # The pair must also be feasible with `a`'s present budget. Otherwise the guard would only pause the
-    # newcomer's start-up until it became so.
-    if not feasible(side_a, side_b) or (a.stepping and not feasible(bound(a.budget, a_by_b), side_b)):
+    for job in (a, b):
+        if job.budget.slack_s() < 0:
+            return Verdict(False, f"{job.name} has no slack to spend", rate if known else None)
+    side_a, side_b = bound(a.budget, a_by_b), bound(b.budget, b_by_a)
+    if not feasible(side_a, side_b):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side) + cause, rate if known else None)
 
-    likely_a, likely_b = Side(budget_a, s_a), Side(b.budget, s_b)
-    saved_s, gain = None, rate - 1
-    orders = [(likely_a, likely_b), (likely_b, likely_a)]
-    if plans := [(shared_s(f, g), f) for f, g in orders if f.budget.remaining_s is not None]:
-        both_s, first = min(plans, key=lambda plan: plan[0] + (plan[1].budget.remaining_s or 0.0))
-        span_s = (first.budget.remaining_s or 0.0) + both_s * (1 - 1 / first.slowdown)
-        gain *= both_s / span_s if span_s else 0.0
-    if known and plans:
-        saved_s = hidden_s + (rate - 1) * min(both_s for both_s, _ in plans)
-        if saved_s < (budget_a.lost_s - a.budget.lost_s) / 2:
-            return Verdict(False, f"saves too little to be worth slowing {a.name} with a start-up", rate)
+    likely = (Side(a.budget, s_a), Side(b.budget, s_b))
+    together_s = [shared_s(f, g) for f, g in (likely, likely[::-1]) if f.budget.remaining_s is not None]
+    saved_s = (rate - 1) * min(together_s) if known and together_s else None
     if can_share_throughout(side_a) and can_share_throughout(side_b):
         reason = "both stay within their limits, even at the upper bounds"
     else:
         reason = "one job can afford to pause until the other ends"
-    return Verdict(True, reason, rate if known else None, saved_s, gain)
+    return Verdict(True, reason, rate if known else None, saved_s)
 
 
 def _beside_larger(*jobs: tuple[Candidate, float]) -> float:
@@ -158,20 +130,7 @@ def _beside_larger(*jobs: tuple[Candidate, float]) -> float:
     The device is charged with what all of the ranks lose, since the slowest rank sets their pace.
     """
     (_, s_small), (large, s_large) = sorted(jobs, key=lambda job: job[0].workers)
-    return 1 + 1 / s_small - large.workers * max(0.0, 1 / large.slowed - 1 / s_large)
-
-
-def _after_startup(job: Candidate, newcomer: Profile) -> tuple[Budget, float]:
-    """Return a running job's budget at a newcomer's first step, and the time saved until then."""
-    busy = job.profile.busy_share if job.profile and job.profile.busy_share is not None else 1.0
-    overlap_s, budget = newcomer.startup_s or 0.0, job.budget
-    if budget.remaining_s is not None:
-        overlap_s = min(overlap_s, budget.remaining_s)
-    # At worst, start-up wants the whole device, and doubles the job's busy time.
-    budget = budget.after_alone(overlap_s)._replace(
-        estimated_s=budget.estimated_s + overlap_s, lost_s=budget.lost_s + overlap_s * busy
-    )
-    return budget, overlap_s * (1 - busy)
+    return 1 + 1 / s_small - large.workers * max(0.0, 1 - 1 / s_large)
 
 
 def _over_limit(name: str, side: Side) -> str:

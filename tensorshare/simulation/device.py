@@ -1,102 +1,19 @@
 """A simulated device on the virtual clock. Between two changes of state, its jobs' speeds are constant."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from random import Random
 from typing import cast
 
-from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignment, Usage
+from tensorshare.core.device import CoreUse, DeviceSample, Exit, JobSample, RankAssignment, Usage
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, SuspendMethod
 from tensorshare.hook._tensorshare_hook import TIMED_STEPS
 from tensorshare.scheduling.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.simulation.groups import group_slowdown
-from tensorshare.simulation.latency import Colocation, uncontrolled, under_gpucolo
+from tensorshare.simulation.latency import uncontrolled, under_gpucolo
+from tensorshare.simulation.process import Process, Segments, beside_start_up
 from tensorshare.simulation.world import DRIFT_LASTS_S, SimulatedJob, Unplayable, World
-
-
-class Process:
-    """What really happens to one job in one segment, from a launch until it ends or is suspended.
-
-    Attributes:
-        slots: The job's slot on each of its devices, by the device's index.
-        length: The steps that the job still had to take when the segment began.
-        suspending: True once it is to be suspended. It saves when it next stands still, and then ends.
-        done: The steps done in this segment, with fractions. It is negative during start-up.
-        slowdown: The job's slowdown while its latest partner takes steps.
-        beside: That slowdown for each partner that it has had.
-        pause_from: The value of `done` at which a pause takes effect, or None if the job is not paused.
-        resume_at: When a job that is standing still carries on, or finishes saving if it is suspending.
-        solo_s: The work done since the first step, in solo seconds.
-        paused_s: The time for which it has stood still since the first step.
-        steps: The whole steps done in this segment.
-        step_at: When the latest of those steps ended.
-        reported: The values of `steps` and `step_at` at the last poll.
-        stepped: The steps done since the last poll, with fractions.
-        pace_s: The time that a step takes now, beside the partners that are running.
-        guests: For a service, its partners after each join, and what they did to its latency.
-        awake_share: The share of the time for which it may run beside a service.
-    """
-
-    def __init__(
-        self, job: SimulatedJob, world: World, slots: dict[int, int], now: float, steps_before: int
-    ) -> None:
-        self.job, self.launched_at = job, now
-        self.slots = slots
-        self.length = job.steps - steps_before
-        self.suspending = False
-        self.step_s, busy_share, startup_s, self.memory_mib = world.workloads[job.workload]
-        self.busy_share = busy_share
-        self.done = -(startup_s + (world.imperfections.restore_s if steps_before else 0.0)) / self.step_s
-        self.slowdown = 1.0
-        self.beside: dict[Process, float] = {}
-        self.pause_from: float | None = None
-        self.standing_still, self.resume_at = False, math.inf
-        self.first_step_at: float | None = None
-        self.ended_at: float | None = None
-        self.solo_s = self.paused_s = 0.0
-        self.steps, self.step_at = 0, now
-        self.reported = (0, now)
-        self.stepped = 0.0
-        self.pace_s = self.step_s
-        self.guests: list[tuple[Sequence[Process], Colocation]] = []
-        self.awake_share = 1.0
-        self.out_of_memory = False
-
-    @property
-    def missed_s(self) -> float:
-        """The time for which a service was over its objective. It is valid once the service has ended."""
-        total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
-        for guests, colocation in reversed(self.guests):
-            newest = max(guests, key=lambda guest: guest.launched_at)
-            met = max(began, newest.launched_at)
-            parted = min(ended, max(guest.ended_at or 0.0 for guest in guests))
-            stepping, ended = min(max(met, newest.first_step_at or math.inf), parted), met
-            if _beside_start_up(self) > self.job.max_slowdown:
-                total_s += max(0.0, stepping - met)
-            total_s += colocation.missed_s(parted - stepping)
-        return total_s
-
-    @property
-    def suspended(self) -> bool:
-        """Whether the segment ended in a suspension, with steps still to take."""
-        return (
-            self.ended_at is not None
-            and self.suspending
-            and not self.out_of_memory
-            and self.steps < self.length
-        )
-
-    @property
-    def goal(self) -> float:
-        """The next value of `done` at which the job's state changes: its first step, a pause or its end."""
-        goal = 1 if self.first_step_at is None else self.length
-        return goal if self.pause_from is None else min(goal, self.pause_from)
-
-
-# This maps each job's id to its segments, on whichever devices they ran.
-Segments = defaultdict[int, list[Process]]
 
 
 class SimulatedDevice:
@@ -109,6 +26,8 @@ class SimulatedDevice:
         busy_s: The time for which any job was on the device. A lead also counts its followers' time.
         worked_s: The same time, weighted by utilisation.
         overflows: How often a job joined a group here, and took its memory past what a device has.
+        largest_group: The most jobs that have been in one group here.
+        neighbours: The devices that share the host's cores, itself included. They run together.
     """
 
     def __init__(
@@ -127,7 +46,8 @@ class SimulatedDevice:
         self._segments, self._peers = segments, peers
         self._lead, self._followers = self, list[SimulatedDevice]()
         self.busy_s = self.worked_s = 0.0
-        self.overflows = 0
+        self.overflows = self.largest_group = 0
+        self.neighbours = [self]
         self._index, self._world, self._unplayable, self._jobs, self._random = (
             index,
             world,
@@ -178,6 +98,22 @@ class SimulatedDevice:
             process.beside[other], other.beside[process] = process.slowdown, other.slowdown
         for group in dict.fromkeys(tuple(p for p in others if at in p.slots) for at in indices):
             self._meet(process, group)
+        self._join(process)
+
+    def _join(self, process: Process) -> None:
+        """Record whom a job that starts or goes on has in its group."""
+        for index in process.slots:
+            group = [p for p in self._processes.values() if index in p.slots and not p.put_back]
+            self.largest_group = max(self.largest_group, len(group))
+            for other in (other for other in group if other is not process):
+                process.met[other] = other.met[process] = None
+
+    def set_put_back(self, job: int, put_back: bool) -> None:
+        """Take note of why a job stands still. The device's own record decides whether that is excused."""
+        if process := self._lead._processes.get(job):
+            process.put_back = put_back and process.within_allowance
+            if not put_back:
+                self._lead._join(process)
 
     def _meet(self, newcomer: Process, others: Sequence[Process]) -> None:
         """Count an overflow of memory on one device, and work out what its services now suffer."""
@@ -223,7 +159,7 @@ class SimulatedDevice:
             process.resume_at = (
                 now + self._world.imperfections.pause_s if process.standing_still else math.inf
             )
-        else:
+        elif not process.standing_still or process.pause_from is None:
             # A pause takes effect at the end of the step. It does so at once if the job is starting up and
             # has no other ranks that would wait for it.
             process.resume_at, at_once = math.inf, process.first_step_at is None and process.job.workers == 1
@@ -242,21 +178,27 @@ class SimulatedDevice:
             process.resume_at = now + self._world.imperfections.save_s
 
     def next_change_at(self) -> float:
-        """Return when a poll will next show something new: an exit, or a new job's first warm steps."""
-        soonest = self._warm_at
+        """Return when a poll will next show something new: an exit, a gap, or a job's first warm steps."""
+        soonest, overload = self._warm_at, self._overload(lambda process: process.pause_from is None)
         running = [p for p in self._processes.values() if p.pause_from is None]
         for process in self._processes.values():
             if process.suspending and process.standing_still:
                 soonest = min(soonest, process.resume_at)
             elif process.suspending or process.pause_from is None or process.pause_from >= process.length:
-                pace_s = process.step_s * (self._slowest(process, running) if len(running) > 1 else 1.0)
-                at = (process.resume_at if process.standing_still else self._now) + (
-                    process.goal - process.done
-                ) * pace_s
+                slowed = max(overload, self._slowest(process, running) if len(running) > 1 else 1.0)
+                ahead_s = process.change_in_s + process.step_s * bool(process.gap_left_s)
+                at = (process.resume_at if process.standing_still else self._now) + ahead_s * slowed
                 if process.suspending and process.goal < process.length:
                     at += self._world.imperfections.save_s
                 soonest = min(soonest, at if process.first_step_at is not None else at + _warm_up_s(process))
         return soonest
+
+    def _overload(self, runs: Callable[[Process], bool]) -> float:
+        """Return the cores that this machine's running jobs need, over those that it has, or at least 1."""
+        if not (share := self._world.imperfections.host_share):
+            return 1.0
+        processes = (p for device in self.neighbours for p in device._processes.values() if runs(p))
+        return max(1.0, share * sum(process.job.workers * process.load for process in processes))
 
     def _slowest(self, process: Process, active: Sequence[Process]) -> float:
         """Return a job's slowdown beside the `active` jobs. That of its slowest rank counts."""
@@ -266,9 +208,9 @@ class SimulatedDevice:
         return max(self._in_group(process, [p for p in partners if at in p.slots]) for at in process.slots)
 
     def _in_group(self, process: Process, partners: Sequence[Process]) -> float:
-        """Return a job's slowdown on one device. Each partner that is starting up adds its own delay."""
-        began = process.first_step_at is not None and not process.job.service
-        stepping = [partner for partner in partners if began and partner.first_step_at is not None]
+        """Return a job's slowdown on one device. Each partner that takes no steps adds its own delay."""
+        began = process.first_step_at is not None and not (process.job.service or process.gap_left_s)
+        stepping = [p for p in partners if began and p.first_step_at is not None and not p.gap_left_s]
         delays = sum(_slowdown(process, partner) - 1 for partner in partners if partner not in stepping)
         in_pairs = 1 + sum(process.beside[partner] - 1 for partner in stepping)
         if len(stepping) > 1:
@@ -279,15 +221,16 @@ class SimulatedDevice:
     def _next_change(self) -> tuple[float, Process | None]:
         """Update each job's pace, and return the time of the next change of state and whose it is."""
         soonest, first = math.inf, None
-        active = [p for p in self._processes.values() if not p.standing_still and p.ended_at is None]
+        active, overload = list(filter(_runs, self._processes.values())), self._overload(_runs)
         for process in self._processes.values():
             if process.ended_at is not None:
                 continue
             if process.standing_still:
                 at = process.resume_at
             else:
-                process.pace_s = process.step_s * (self._slowest(process, active) if len(active) > 1 else 1.0)
-                at = self._now + (process.goal - process.done) * process.pace_s
+                process.on_device = self._slowest(process, active) if len(active) > 1 else 1.0
+                process.slowed = max(overload, process.on_device)
+                at = self._now + process.change_in_s * process.slowed
             if at < soonest:
                 soonest, first = at, process
         return soonest, first
@@ -295,11 +238,14 @@ class SimulatedDevice:
     def poll(self, now: float, detailed: Collection[int] = ()) -> DeviceSample:
         """Advance the jobs to `now` and sample each. An exit is reported once, and then forgotten."""
         while True:
-            at, process = self._next_change()
-            self._run_until(min(at, now))
+            (at, process), device = min(
+                ((d._next_change(), d) for d in self.neighbours), key=lambda each: each[0][0]
+            )
+            for neighbour in self.neighbours:
+                neighbour._run_until(min(at, now))
             if process is None or at > now:
                 break
-            self._change(process)
+            device._change(process)
         if self._warm_at <= now:
             self._warm_at = math.inf
         samples = {job: self._sample(p, job in detailed) for job, p in self._processes.items()}
@@ -321,15 +267,13 @@ class SimulatedDevice:
             busy.update(process.slots)
             stepping = process.first_step_at is not None
             if process.standing_still:
-                process.paused_s += seconds if stepping and not process.suspending else 0.0
+                if stepping and not process.suspending:
+                    process.put_back_s += seconds * process.put_back
+                    process.paused_s += seconds * (not process.put_back)
                 continue
-            steps = seconds / process.pace_s
-            process.done += steps
             wanted = process.busy_share if stepping and process.busy_share is not None else 1.0
-            load += process.job.workers * wanted * process.step_s / process.pace_s
-            if stepping:
-                process.solo_s += steps * process.step_s
-                process.stepped += steps
+            load += process.job.workers * wanted * process.load / process.slowed
+            process.work(seconds)
         self.busy_s += seconds * len(busy)
         self.worked_s += seconds * min(len(busy), load)
 
@@ -338,6 +282,12 @@ class SimulatedDevice:
         if process.standing_still:
             process.standing_still, process.resume_at = False, math.inf
             process.ended_at = self._now if process.suspending else None
+            return
+        if process.gap_left_s:  # A job in a gap is paused at once, as if by a signal.
+            process.standing_still = process.pause_from is not None
+            process.gap_left_s *= process.standing_still
+            if process.standing_still and process.suspending:
+                process.resume_at = self._now + self._world.imperfections.save_s
             return
         process.done = process.goal
         if process.done >= 1 and process.first_step_at is None and self._lacks_memory(process):
@@ -349,7 +299,9 @@ class SimulatedDevice:
                 process.first_step_at, self._warm_at = self._now, self._now + _warm_up_s(process)
         if process.done >= process.length:
             process.ended_at = self._now
-        elif process.done == process.pause_from:
+            return
+        process.begin_gap_if_due()
+        if process.done == process.pause_from:
             process.standing_still = True
             if process.suspending:
                 process.resume_at = self._now + self._world.imperfections.save_s
@@ -361,11 +313,11 @@ class SimulatedDevice:
 
     def _sample(self, process: Process, detailed: bool) -> JobSample:
         now, reported = self._now, process.reported
-        if process.stepped and not process.standing_still and process.ended_at is None:
+        if process.stepped and _runs(process) and not process.gap_left_s:
             self._jitter(process)
             if process.done >= process.steps + 1:
                 process.steps = int(process.done)
-                since_s = (process.done - process.steps) * process.pace_s
+                since_s = (process.done - process.steps) * process.present_step_s * process.slowed
                 process.step_at = max(now - since_s, (max(self._polled_at, process.step_at) + now) / 2)
         process.stepped, process.reported = 0.0, (process.steps, process.step_at)
         end = None
@@ -379,10 +331,13 @@ class SimulatedDevice:
             "checkpoint" if process.job.suspendable and first_at is not None else ""
         )
         step_at = None if first_at is None else process.step_at
+        sample = JobSample(process.steps, first_at, step_at, standing_still, 1, None, (), end, suspend_method)
+        if (flaws := self._world.imperfections).gap_s or flaws.host_share:
+            cores = flaws.host_share * process.load / process.slowed * _runs(process)
+            use = CoreUse(process.core_wait_s, cores, 0.0, 0.0) if flaws.host_share else None
+            sample = sample._replace(core_use=use, device_use=(process.busy_share or 1.0) * process.load)
         if not detailed:
-            return JobSample(
-                process.steps, first_at, step_at, standing_still, 1, None, (), end, suspend_method
-            )
+            return sample
         ends: list[float] = []
         if first_at is not None:
             if not reported[0]:
@@ -390,22 +345,23 @@ class SimulatedDevice:
             new = min(process.steps - reported[0], TIMED_STEPS)
             step_s = (process.step_at - reported[1]) / max(1, process.steps - reported[0])
             ends += [reported[1] + step_s * (n + 1) for n in range(new)]
-        usage = (
-            Usage(self._polled_at, now, process.busy_share, None, process.memory_mib)
-            if now > self._polled_at
-            else None
+        host_share = sample.core_use.cores if sample.core_use else None
+        usage = Usage(
+            self._polled_at, now, process.workload.shown_share, host_share, process.workload.memory_mib
         )
-        return JobSample(
-            process.steps, first_at, step_at, standing_still, 1, usage, ends, end, suspend_method
-        )
+        return sample._replace(usage=usage if now > self._polled_at else None, step_ends=ends)
 
     def _jitter(self, process: Process) -> None:
         """Add noise to the steps that a job has done since the last poll, whether it is alone or not."""
         imperfections, steps = self._world.imperfections, process.stepped
-        drift = imperfections.drift**2 * min(1.0, DRIFT_LASTS_S / (steps * process.pace_s))
+        drift = imperfections.drift**2 * min(1.0, DRIFT_LASTS_S / (steps * process.step_s * process.slowed))
         spread = math.sqrt(imperfections.step_noise**2 * min(steps, steps**2) + drift * steps**2)
         done = process.done + self._random.gauss(0, spread)
         process.done = min(max(done, process.steps), max(process.done, process.goal - 1e-3))
+
+
+def _runs(process: Process) -> bool:
+    return not process.standing_still and process.ended_at is None
 
 
 def _warm_up_s(process: Process) -> float:
@@ -416,13 +372,6 @@ def _slowdown(process: Process, partner: Process) -> float:
     if process.job.service and process.first_step_at is not None:
         return 1.0  # A service's requests take longer, but no fewer of them come.
     if process.first_step_at is not None and partner.first_step_at is not None:
-        return process.beside[partner]
-    return _beside_start_up(partner if process.first_step_at is None else process)
-
-
-def _beside_start_up(other: Process) -> float:
-    """Return the slowdown of two jobs on a device while the partner of `other` starts up.
-
-    Start-up wants the whole device, so it takes turns with whatever share `other` wants.
-    """
-    return 2.0 if other.first_step_at is None or other.busy_share is None else 1 + other.busy_share
+        return 1 + (process.beside[partner] - 1) * process.load * partner.load
+    stepper = partner if process.first_step_at is None else process
+    return 1 + (beside_start_up(stepper) - 1) * stepper.load

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from tensorshare.core.budget import SWITCHING
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.lengths import Pace
@@ -15,7 +16,6 @@ from tensorshare.core.pairing import Pairing
 from tensorshare.core.queue import size_limit
 from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.scheduling.budget.ledger import EVEN_SPLIT
 from tensorshare.scheduling.engine.profiler import TOLD_GAP_SHARE
 from tensorshare.scheduling.policies.custom import name_of, policy_of
 from tensorshare.simulation.comparison import Comparison
@@ -23,6 +23,7 @@ from tensorshare.simulation.loop import play
 from tensorshare.simulation.result import Setting, Simulation
 from tensorshare.simulation.world import Imperfections, SimulatedJob, Workload, World
 
+EVEN_SPLIT = 1 + SWITCHING  # Two jobs with no estimate are taken to be fully busy.
 _NOTE = "Simulated from this lab's profiles and estimates, taken as true, on devices that are free."
 
 

@@ -15,7 +15,8 @@ from tensorshare.core.scheduling import TICK_S, Policy
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.scheduler import Scheduler
 from tensorshare.simulation import fairness
-from tensorshare.simulation.device import Process, Segments, SimulatedDevice
+from tensorshare.simulation.device import SimulatedDevice
+from tensorshare.simulation.process import Process, Segments
 from tensorshare.simulation.result import Outcome, Segment, Totals
 from tensorshare.simulation.world import SimulatedJob, Unplayable, World
 
@@ -57,6 +58,8 @@ def play(
         device = SimulatedDevice(index, world, unplayable, queue, random, segments, devices)
         devices[device.info.address] = device
         engine.add_device(device)
+    for device in devices.values() if world.imperfections.host_share else ():
+        device.neighbours = [each for each in devices.values() if each.info.machine == device.info.machine]
     all_addresses, retry_at = frozenset(devices), math.inf
     now = queue[0].arrival_s if queue else 0.0
     wakes, heap = dict.fromkeys(devices, now), [(now, address) for address in sorted(devices)]
@@ -72,15 +75,19 @@ def play(
             engine.submit(_task(arrived, queue[arrived], all_addresses, hide_lengths))
             arrived += 1
             on_arrival()
-        due = []
+        due: list[str] = []
         while heap and heap[0][0] <= now:
             at, address = heapq.heappop(heap)
             if wakes[address] == at:
                 wakes[address] = math.inf
-                due.append(address)
+                due += (each.info.address for each in devices[address].neighbours)
         retry_at = math.inf
         for event in engine.step(now, due):
-            if isinstance(event.record, Status) and event.record.crowded_out:
+            if event.kind in ("put back", "went on"):
+                devices[engine.running[event.job].addresses[0]].set_put_back(
+                    event.job, event.kind == "put back"
+                )
+            elif isinstance(event.record, Status) and event.record.crowded_out:
                 # As in a lab, a restartable job goes to the back of the queue, and will run alone.
                 task = _task(event.job, queue[event.job], all_addresses, hide_lengths)
                 engine.submit(replace(task, submitted_at=now, alone=True, pinned=None))
@@ -126,6 +133,7 @@ def play(
         crashes + sum(device.overflows for device in devices.values()),
         sum((service.ended_at or 0.0) - (service.first_step_at or 0.0) for service in services),
         sum(service.missed_s for service in services),
+        max(device.largest_group for device in devices.values()),
     )
     return [outcomes[at] for at in range(len(jobs))], totals
 
@@ -165,7 +173,15 @@ def _outcome(segments: list[Process], rho: float) -> Outcome:
     job, first_at, end = first.job, first.first_step_at, last.ended_at
     assert first_at is not None and end is not None  # noqa: PT018
     paused_s = sum(segment.paused_s for segment in segments)
-    slowed = (first.beside or paused_s or len(segments) > 1) and solo_s
+    # A job that is moved while it is put back is still waiting.
+    between_s = [
+        ((b.first_step_at or 0.0) - (a.ended_at or 0.0) + a.leaving_s, a.put_back)
+        for a, b in pairwise(segments)
+    ]
+    put_back_s = sum(segment.put_back_s for segment in segments) + sum(
+        s for s, waiting in between_s if waiting
+    )
+    slowed = (first.beside or paused_s or first.core_wait_s or len(segments) > 1) and solo_s
     device, slot = next(iter(last.slots.items()))
     return Outcome(
         name=job.name,
@@ -178,17 +194,14 @@ def _outcome(segments: list[Process], rho: float) -> Outcome:
         end_s=end,
         solo_s=solo_s,
         paused_s=paused_s,
-        slowdown=max(1.0, round((end - first_at) / solo_s, 6)) if slowed else 1.0,
+        slowdown=max(1.0, round((end - first_at - put_back_s) / solo_s, 6)) if slowed else 1.0,
         max_slowdown=job.max_slowdown,
-        partners=[
-            other.job.name for segment in segments for other in segment.beside if not other.out_of_memory
-        ],
+        partners=[other.job.name for segment in segments for other in segment.met if not other.out_of_memory],
         device=device,
         slot=slot,
         suspensions=len(segments) - 1,
-        suspended_s=sum(
-            (after.first_step_at or 0.0) - before.step_at for before, after in pairwise(segments)
-        ),
+        suspended_s=sum(seconds for seconds, waiting in between_s if not waiting),
+        put_back_s=put_back_s,
         rho=rho,
         segments=[
             Segment(device, slot, segment.launched_at, segment.first_step_at or 0.0, segment.ended_at or 0.0)

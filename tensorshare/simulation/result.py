@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
         device: The index of the device on which it ended.
         suspended_s: The time from the last step before each suspension to the first step after it, in all.
         rho: Its owner's finish-time fairness.
+        put_back_s: The time after its first step for which it was put back. That is waiting, and no slowdown.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Outcome(NamedTuple):
     suspensions: int
     suspended_s: float
     rho: float
+    put_back_s: float
     segments: list[Segment]
 
 
@@ -88,6 +90,7 @@ class Totals(NamedTuple):
     overflows: int
     served_s: float
     missed_s: float
+    largest_group: int
 
 
 # These figures are shown only where they are not 0.
@@ -131,6 +134,7 @@ class Simulation(Table):
         """Return the figures of the whole simulation, by name.
 
         A job's completion time (JCT) runs from its arrival to its end, and its wait ends at its first step.
+        Time put back is added to that wait.
 
         Example:
             >>> result.summary()["violation_rate"]
@@ -176,7 +180,8 @@ def shown(figure: str, value: float) -> str:
 
 def _summary(outcomes: Sequence[Outcome], totals: Totals, devices: int) -> dict[str, float]:
     rows = [
-        (o.arrival_s, o.start_s, o.end_s, o.slowdown, o.max_slowdown, o.suspended_s, o.rho) for o in outcomes
+        (o.arrival_s, o.start_s + o.put_back_s, o.end_s, o.slowdown, o.max_slowdown, o.suspended_s, o.rho)
+        for o in outcomes
     ]
     arrival, start, end, slowdown, limit, suspended, rho = np.array(rows or [(math.nan,) * 7]).T
     violations = int((slowdown > limit).sum())
@@ -185,7 +190,7 @@ def _summary(outcomes: Sequence[Outcome], totals: Totals, devices: int) -> dict[
         "violations": violations,
         "violation_rate": violations / max(1, len(outcomes)),
         "shared_rate": sum(bool(o.partners) for o in outcomes) / max(1, len(outcomes)),
-        "largest_group": 1 + max((each.slot for o in outcomes for each in o.segments), default=-1),
+        "largest_group": totals.largest_group,
         "gpu_hours": totals.busy_s / 3600,
         "makespan_s": float(end.max() - arrival.min()),
         "mean_jct_s": float((end - arrival).mean()),

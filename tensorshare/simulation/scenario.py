@@ -203,6 +203,7 @@ class Scenario:
         """
         name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
         world = replace(self._world if name in PACKERS else self._with_memory(), controlled=name == GPUCOLO)
+        world = _misread(world, Random(f"utilisation {seed}"))
         predictor = self._predictor(world, name == ORACLE, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
@@ -237,7 +238,7 @@ class Scenario:
             on_end,
         )
         setting = Setting(name, int(devices), float(max_slowdown), seed)
-        caveats += [groups.NOTE] * any(outcome.slot >= PAIR for outcome in played[0])
+        caveats += [groups.NOTE] * (played[1].largest_group > PAIR)
         return Simulation(setting, self._world.device_kind, *played, [*self._notes, *caveats])
 
     def _jobs(self, max_slowdown: float, options: Mapping[str, Any], random: Random) -> list[SimulatedJob]:
@@ -279,13 +280,14 @@ class Scenario:
                 name,
                 kind,
                 1,
-                step_s * random.lognormvariate(0, world.imperfections.profile_error),
-                busy_share=busy_share,
-                peak_memory_mib=memory_mib,
+                workload.step_s * random.lognormvariate(0, world.imperfections.profile_error),
+                busy_share=workload.shown_share,
+                host_share=world.imperfections.host_share or None,
+                peak_memory_mib=workload.memory_mib,
                 workers=1,
-                startup_s=startup_s,
+                startup_s=workload.startup_s,
             )
-            for name, (step_s, busy_share, startup_s, memory_mib) in world.workloads.items()
+            for name, workload in world.workloads.items()
         ]
         if oracle:
             return _Oracle(profiles, world)
@@ -316,12 +318,15 @@ class _Oracle(SlowdownPredictor):
         self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
 
     def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
-        return [self._truth.get(pair) or Estimate(None, None, "unknown", "does not fit") for pair in pairs]
+        true, unfit = self._world.true_workload, Estimate(None, None, "unknown", "does not fit")
+        return [self._truth.get((true(a), true(b)), unfit) for a, b in pairs]
 
     def predict_group(self, device_kind: str, workload: str, partners: tuple[str, ...]) -> Estimate:
         pairs = self.predict(device_kind, [(workload, partner) for partner in partners])
         if len(pairs) == 1 or not all(pair.slowdown for pair in pairs):
             return min(pairs, key=lambda pair: pair.slowdown or 0.0)
+        true = self._world.true_workload
+        workload, partners = true(workload), tuple(sorted(map(true, partners)))
         in_pairs = 1 + sum((pair.slowdown or 1.0) - 1 for pair in pairs)
         slowdown = groups.group_slowdown(self._world, workload, partners, in_pairs)
         # The noise of each meeting adds up in a group, where no job can wait the rest out.
@@ -331,6 +336,16 @@ class _Oracle(SlowdownPredictor):
 
     def timed_size(self, device_kind: str, workload: str) -> int:
         return MOST_JOBS_PER_DEVICE
+
+
+def _misread(world: World, random: Random) -> World:
+    """Return the world with each workload's utilisation shown too high or too low."""
+    error = world.imperfections.utilisation_error
+    shown = {
+        name: each._replace(shown_ratio=random.lognormvariate(0, error))
+        for name, each in world.workloads.items()
+    }
+    return replace(world, workloads=shown)
 
 
 def _key(workload: str, workers: int) -> str:

@@ -10,6 +10,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
 from tensorshare.core.queue import PAIR
 
+WARM_UP_SLOWER = 3.0
 DRIFT_LASTS_S = 10.0  # Drift in a job's speed averages out over times longer than this.
 
 
@@ -17,7 +18,8 @@ DRIFT_LASTS_S = 10.0  # Drift in a job's speed averages out over times longer th
 class Imperfections:
     """How simulated devices differ from ideal ones.
 
-    The first four arguments are relative standard deviations, from 0 to 1. The others are in seconds.
+    Arguments that end in `_s` are in seconds, and the others are from 0 to 1. Each spread is a relative
+    standard deviation. From `warm_up_s` on they are off by default.
 
     Args:
         step_noise: The spread of one step's time.
@@ -28,6 +30,12 @@ class Imperfections:
         pause_s: The time that a job loses whenever a pause ends.
         save_s: The time for which a suspending job still keeps its devices.
         restore_s: The time that is added to a suspended job's next start-up.
+        warm_up_s: For how long a job's first steps take three times as long as the rest.
+        gap_s: The length of a phase without steps, such as validation. These add to a job's length.
+        gap_every_s: The time for which a job takes steps between two such phases.
+        gap_load: How much a job uses the device in such a phase, as a share of what its steps do.
+        host_share: The share of its machine's CPU cores that each job needs. Jobs on all devices compete.
+        utilisation_error: The spread of the utilisation that a workload shows, around the table's.
 
     Raises:
         InputError: A value is not a number, or is out of range.
@@ -45,12 +53,20 @@ class Imperfections:
     pause_s: float = 0.05
     save_s: float = 15.0
     restore_s: float = 10.0
+    warm_up_s: float = 0.0
+    gap_s: float = 0.0
+    gap_every_s: float = 0.0
+    gap_load: float = 0.0
+    host_share: float = 0.0
+    utilisation_error: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             most = 1e6 if name.endswith("_s") else 1
             if not is_number(value) or not 0 <= value <= most:
                 raise InputError(f"{name} must be a number from 0 to {most:g}, not {value!r}.")
+        if self.gap_s and not self.gap_every_s:
+            raise InputError("gap_s needs gap_every_s, which is the time between two gaps.")
 
 
 def imperfections_of(imperfect: object) -> Imperfections:
@@ -63,12 +79,21 @@ def imperfections_of(imperfect: object) -> Imperfections:
 
 
 class Workload(NamedTuple):
-    """How one workload really runs when it is alone. `busy_share` is None if it was not measured."""
+    """How one workload really runs when it is alone. `busy_share` is None if it was not measured.
+
+    The device reports `shown_ratio` times that share.
+    """
 
     step_s: float
     busy_share: float | None
     startup_s: float
     memory_mib: float = 0.0
+    shown_ratio: float = 1.0
+
+    @property
+    def shown_share(self) -> float | None:
+        """The busy share that the device reports."""
+        return self.busy_share and min(1.0, self.busy_share * self.shown_ratio)
 
 
 @dataclass(frozen=True)
@@ -103,15 +128,26 @@ class World:
     host_mib: float | None = None
     in_group: Callable[[str, tuple[str, ...]], float] | None = None
 
+    def true_workload(self, name: str) -> str:
+        """Return the workload behind a name, which is longer if the engine has singled its job out."""
+        if name in self.workloads:
+            return name
+        return max((each for each in self.workloads if name.startswith(f"{each} ")), key=len, default=name)
+
 
 class Unplayable:
     """The pairs of which the truth says nothing. They cannot be simulated, so no policy may try them."""
 
     def __init__(self, world: World) -> None:
+        self._world = world
         self._playable = {pair for pair in world.slowdowns if pair[::-1] in world.slowdowns} | world.unfit
 
     def __contains__(self, pair: object) -> bool:
-        return pair not in self._playable
+        if pair in self._playable:
+            return False
+        return (
+            not isinstance(pair, tuple) or tuple(map(self._world.true_workload, pair)) not in self._playable
+        )
 
 
 class SimulatedJob(NamedTuple):

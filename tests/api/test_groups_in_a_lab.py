@@ -9,7 +9,7 @@ from helpers import STEPPER, logged, profiled, python, rows, stepper, until
 import tensorshare as ts
 from tensorshare.api.results.groups import most_at_once, sentences
 from tensorshare.cli import main
-from tensorshare.core.records import Bottleneck
+from tensorshare.core.records import Refusal
 
 
 def light_sweep(count, steps):
@@ -18,7 +18,7 @@ def light_sweep(count, steps):
 
 @pytest.mark.quiet
 def test_a_sweep_with_nothing_declared_fills_a_device_and_says_what_stops_it(tmp_path, capsys):
-    run = ts.Lab(tmp_path, ["cpu:0"], max_jobs_per_device=4).run(light_sweep(8, 600))
+    run = ts.Lab(tmp_path, ["cpu:0"], max_jobs_per_device=4).run(light_sweep(8, 400))
     try:
         until(lambda: "4 jobs now. The next job waits: max_jobs_per_device is 4." in repr(run), 60)
         main(["status", "--lab", str(tmp_path), "--json"])
@@ -31,7 +31,7 @@ def test_a_sweep_with_nothing_declared_fills_a_device_and_says_what_stops_it(tmp
     assert report.groups().most_jobs.tolist() == [4]
     assert report.group_notes[0].startswith("cpu:0: up to 4 jobs at once. At 4 jobs, the next one waited")
     for times in (logged(run, name) for name in rows(report).index):
-        assert times["ended"] - times["began"] < 1.3 * 600 * 0.021
+        assert times["ended"] - times["began"] < 1.3 * 400 * 0.021
 
 
 def test_a_stranger_that_finds_no_memory_for_its_first_step_runs_again_alone(lab, tmp_path):
@@ -81,7 +81,7 @@ def test_a_policy_of_ones_own_gets_pairs_unless_a_size_is_given():
     assert [largest(fill), largest(fill, max_jobs_per_device=3), largest("blind", max_jobs_per_device=3)] == [
         2,
         3,
-        2,
+        3,
     ]
 
 
@@ -92,7 +92,7 @@ def test_parameters_whose_names_say_that_they_change_the_work_get_profiles_of_th
 
 
 def test_devices_that_are_alike_share_a_sentence_that_says_what_a_looser_limit_saves():
-    why = {f"cuda:{n}": [Bottleneck(3, "it is too slow", False, 1.45, 0.25)] for n in range(5)}
+    why = {f"cuda:{n}": [Refusal(3, "it is too slow", "limit", False, 1.45, 0.25)] for n in range(5)}
     assert sentences(dict.fromkeys(why, (3, 4)) | {"cuda:9": (1, 1)}, why, waiting=True) == [
         "cuda:0, cuda:1, cuda:2 and 2 more: 3 jobs now, and up to 4 so far. The next job waits: "
         "it is too slow. max_slowdown=1.45 would let it in, and is predicted to save 20% of the time."

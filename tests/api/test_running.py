@@ -63,15 +63,14 @@ def test_busy_jobs_take_turns_unless_sharing_is_blind(lab):
 
 
 @pytest.mark.quiet
-def test_the_guard_pauses_a_partner_that_turns_out_worse_than_its_profile(lab):
+def test_the_guard_puts_back_a_partner_that_turns_out_worse_than_its_profile(lab):
     tight = stepper("tight", 400, max_slowdown=1.3, busy=0.01, wait=0)
     liar = stepper("liar", 10**5, max_slowdown=10, real_busy=0.2)
     lab.profile([tight, liar], seconds=0.5)
     run = lab.run([tight, liar])
     until(lambda: rows(run).state.tight == "done", 60)
-    events = run.events()
-    assert "to keep the limits beside tight" in events[events.name == "liar"].detail.tolist()
-    assert rows(run).paused_s.liar > 1
+    assert "put back" in run.events().query("name == 'liar'").event.tolist()
+    assert rows(run).put_back_s.liar > 1
 
 
 def test_exit_codes_and_logs_are_kept_and_a_failure_spares_the_rest(lab):

@@ -15,13 +15,14 @@ NOT_KEYS = {
     "Ledger": {"just_checked"},
     "Tracker": {
         "company",
-        "company_reported",
+        "crowded",
+        "rivalry",
+        "busy_share",
         "task",
         "addresses",
         "phase",
         "service",
         "sample",
-        "corun_reported_s",
         "profiler",
         "parts",
         "lockstep",
@@ -43,4 +44,4 @@ def test_records_come_back_as_they_were_stored():
     assert decode(type(status), json.loads(to_json(status)), state=status.state) == status
     assert decode(type(profile), json.loads(to_json(profile))) == profile
     restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
-    assert (restored.status(), restored.view()) == (status, tracker.view())
+    assert (restored.status(), restored.view()) == (status, tracker.view()._replace(busy_share=None))

@@ -37,6 +37,7 @@ def test_the_peak_is_reserved_while_jobs_still_idle():
 
 @pytest.mark.parametrize("restartable", [True, False])
 def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, restartable):
+    lab = ts.Lab(lab.path, "cpu:0", max_jobs_per_device=2)
     options = {"max_slowdown": math.inf, "cwd": tmp_path}
     victim, grower = (
         python(

@@ -77,7 +77,7 @@ def test_a_new_supervisor_learns_exit_codes_and_starts_nothing_twice(open_lab, t
 
 def test_a_supervisor_that_cannot_start_is_an_error_and_loses_no_job(lab, tmp_path, monkeypatch):
     (tmp_path / "broken").mkdir()
-    (tmp_path / "broken" / "rustworkx.py").write_text("raise ImportError('a broken install')")
+    (tmp_path / "broken" / "psutil.py").write_text("raise ImportError('a broken install')")
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path / "broken")
         run = lab.run(stepper("job", 1))
@@ -209,4 +209,24 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     assert predictor.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
     assert predictor.measured("CPU core").keys() == {("w", "w")}
     assert run._store.described(run._job("dropped").id)[0].after == ("flaky",)
-    assert run._store._version() == 2
+    assert run._store._version() == 3
+
+
+def test_a_stored_lab_of_schema_2_opens_whole(tmp_path):
+    with sqlite3.connect(tmp_path / "lab.sqlite") as db:
+        db.executescript((TESTS / "data/store-v2.sql").read_text())
+        memory = '{"jobs":2,"reason":"memory: 9 of 8 GiB","passing":false,"looser_limit":null}'
+        db.execute("INSERT INTO bottlenecks VALUES (1, 'CPU-1', 0, ?)", [memory])
+    db.close()
+    [run] = ts.Lab(tmp_path, "cpu:0").runs()
+    report, store, kind = run.status(), Store(tmp_path), "CPU core (AMD EPYC)"
+    frame = rows(report)
+    assert frame[["state", "steps_done", "put_back_s"]].to_numpy().tolist() == [["done", 600, 0]] * 5
+    assert (frame.partners["seed 4"], frame.slowdown.round(2)["seed 4"]) == (["seed 2", "seed 3"], 1.04)
+    assert report.group_notes == [
+        "cpu:0: up to 3 jobs at once. At 3 jobs, the next one waited: max_jobs_per_device is 3."
+    ]
+    assert [refusal.cause for refusal in store.refusals(1)["CPU-1"]] == ["memory"]
+    assert (len(run.events()), store.predictor().timed_size(kind, "w")) == (16, 3)
+    assert not store.predictor().profile(kind, "w").own_clock
+    assert store._version() == 3

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, alive, rows, supervisor_of, until
+from helpers import STEPPER, TESTS, alive, rows, supervisor_of, until
 
 import tensorshare as ts
 from tensorshare.core.released import unpickle
@@ -15,13 +15,14 @@ RELEASE = "ed6f3e6"
 
 
 @pytest.fixture
-def installed(tmp_path):
-    """Return the path of a package that is the release, until the test points it at this checkout."""
+def installed(tmp_path, request):
+    """Return the path of a package that is a release, until the test points it at this checkout."""
+    release = getattr(request, "param", RELEASE)
     archive = subprocess.run(
-        ["git", "archive", RELEASE, "tensorshare"], cwd=TESTS.parent, capture_output=True
+        ["git", "archive", release, "tensorshare"], cwd=TESTS.parent, capture_output=True
     )
     if archive.returncode:
-        pytest.skip(f"needs the commit {RELEASE} in the git history")
+        pytest.skip(f"needs the commit {release} in the git history")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
     (tmp_path / "site").mkdir()
     (link := tmp_path / "site" / "tensorshare").symlink_to(tmp_path / "tensorshare")
@@ -75,6 +76,32 @@ def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carri
     assert after.suspensions.tolist() == [1, 0, 0, 0]
     assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
     assert rows(served.wait(60)).state.service == "done"
+
+
+SWEEP = """
+import sys, tensorshare as ts
+command = [sys.executable, sys.argv[1], "--until", "go"]
+ts.Lab("lab", "cpu:0", max_jobs_per_device=2).run([ts.Job(command, n, 9, workload="w") for n in "abc"])
+"""
+
+
+@pytest.mark.parametrize("installed", ["b56bbcc"], indirect=True)
+def test_a_pair_that_a_supervisor_of_store_2_started_is_adopted(installed, open_lab, tmp_path):
+    env = os.environ | {"PYTHONPATH": str(installed.parent)}
+    subprocess.run([sys.executable, "-c", SWEEP, STEPPER], env=env, cwd=tmp_path, check=True)
+    until((tmp_path / "lab/jobs/2/began").exists, 60)
+    installed.unlink()
+    installed.symlink_to(Path(ts.__file__).parent)
+    lab = open_lab()
+    [run], later = lab.runs(), lab.run(ts.Job("true", "later"))
+    until(lambda: rows(run).steps_done.b > 20, 60)
+    (supervisor := supervisor_of(lab)).kill()
+    until(lambda: not alive(supervisor))
+    until(lambda: rows(run).reason.c == "max_jobs_per_device is 2", 60)
+    (tmp_path / "go").touch()
+    assert rows(run.wait(60))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]] * 3
+    assert rows(later.wait(60)).state.later == "done"
+    assert "Traceback" not in (lab.path / "supervisor.log").read_text()
 
 
 HELD_BY_A_POLICY = """

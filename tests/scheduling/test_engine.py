@@ -58,7 +58,8 @@ def test_no_limit_is_broken_while_the_truth_is_within_the_bound(batch, severity)
         return 1 + severity * (like_the_prior(job, partner) - 1)
 
     for sim in Cluster(make(batch), truth=truth).run().sims:
-        assert sim.slowdown <= sim.limit * 1.005
+        # A job that ends within its allowance has had no time to make up for a trial.
+        assert sim.slowdown <= sim.limit * (1.005 if sim.length_s > 10 else 1.04)
 
 
 @given(st.floats(1.0, 6.0), st.floats(1.0, 6.0))
@@ -147,24 +148,25 @@ def test_a_pair_that_only_looks_bad_is_cleared_by_timing_the_job_alone(profile_e
     )
 
 
-def test_a_pair_that_needs_all_its_slack_spends_none_of_its_reserve_on_timing():
+@pytest.mark.parametrize("slowdown", [1.2, 1.24, 1.27])
+def test_a_pair_near_its_limit_is_not_tried_over_and_over(slowdown):
     sims = [Sim(name, busy=0.1, length_s=12) for name in "ab"]
-    cluster = Cluster(sims, truth=constant(a=1.24, b=1.24)).run()
-    assert sims[0].status.partners == ("b",)
-    assert not any("to time" in event.detail for event in cluster.events)
-    assert max(sim.slowdown for sim in sims) <= 1.26
+    cluster = Cluster(sims, truth=constant(a=slowdown, b=slowdown)).run()
+    assert len(cluster.said("put back")) <= 1
+    assert max(sim.slowdown for sim in sims) <= 1.3
+    assert [sim.status.slowdown for sim in sims] == pytest.approx([sim.slowdown for sim in sims], rel=0.01)
 
 
-def test_when_only_one_limit_can_be_kept_it_is_the_incumbents():
-    sims = [Sim("first"), Sim("second", startup_s=3)]
-    Cluster(sims, truth=constant(first=2.3, second=2.3)).run()
-    assert sims[0].slowdown <= 1.3 < sims[1].status.slowdown
+def test_a_check_that_has_begun_is_finished():
+    sims = [Sim("a", 0.1, 400, step_s=0.1), Sim("b", 0.1, 80, step_s=0.1)]
+    cluster = Cluster(sims, truth=constant(a=1.1, b=1.1)).run()
+    assert 4 <= len(cluster.said("paused")) <= 8
 
 
-def test_a_slow_start_up_is_held_and_counted_as_waiting():
+def test_a_slow_start_up_is_put_back_and_counted_as_waiting():
     sims = [Sim("first", busy=0.6, length_s=30, limit=1.2), Sim("late", busy=0.05, startup_s=25, length_s=30)]
     cluster = Cluster(sims).run()
-    assert any("start-up held" in event.detail for event in cluster.events)
+    assert ("late", "first has no slack left for the start-up of late") in cluster.said("put back")
     assert sims[0].slowdown <= 1.2
     assert sims[1].status.wait_s > sims[1].started_at + 3
 

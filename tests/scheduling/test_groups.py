@@ -12,7 +12,8 @@ from virtual import Cluster, Sim
 import tensorshare as ts
 from tensorshare.core.phases import TRANSITIONS, Phase
 from tensorshare.core.queue import Task
-from tensorshare.scheduling.policies.guarded import guard
+from tensorshare.scheduling.policies.default.group import Group
+from tensorshare.scheduling.policies.default.guard import guard
 from tensorshare.simulation.device import SimulatedDevice
 from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
 
@@ -24,7 +25,11 @@ class Crowd:
         self.guarded = guarded
 
     def decide(self, view):
-        [device], plan = view.devices, guard(view) if self.guarded else {}
+        [device], plan = view.devices, {}
+        if self.guarded:  # No job can be put back, so only pauses can help.
+            plan = guard(
+                Group.on(view, device._replace(jobs=[j._replace(allowance_s=0) for j in device.jobs]))
+            )
         group = [job.task for job in device.jobs]
         for task in view.waiting:
             if view.fit(device, *group, task):

@@ -1,4 +1,4 @@
-"""A job that lends its device gets it back, whatever else is in the queue by then."""
+"""Jobs that can be suspended: lending a device and getting it back, moving, and rejoining a group."""
 
 import pytest
 import virtual
@@ -19,6 +19,7 @@ class SuspendingDevice(VirtualDevice):
     def start(self, task, now, assignment=None):
         sim = self.sims[task.id]
         sim.started_at, sim.exit, self.kept[task.id] = None, None, len(sim.ends)
+        sim.pause = sim.held = False
         super().start(task, now)
         sim.work_s += len(sim.ends) * sim.step_s
 
@@ -75,3 +76,35 @@ def test_a_cancelled_lender_leaves_its_device_to_others(cluster):
     cluster.engine.cancel(0, cluster.now)
     cluster.run(until=100)
     assert borrower.started_at < later.started_at < borrower.ends[-1] + 0.5
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_resumed_job_rejoins_its_partner_and_has_no_new_allowance(cluster, declared):
+    sims = [Sim(name, 0.9, 150, step_s=0.1, workload="sweep", declared=declared) for name in "ab"]
+    cluster = Cluster(sims, truth=lambda job, partner: 1.08).run(until=40)
+    cluster.engine.suspended.set_requests({1}, {})
+    cluster.run(until=80).engine.suspended.set_requests(set(), {})
+    assert [job.allowance_s for job in cluster.run(until=83).engine.polled["V-0"].jobs] == [0, 0]
+    assert cluster.run().sims[0].slowdown < 1.3
+    assert sims[1].slowdown < 1.4
+
+
+def test_a_job_that_is_put_back_moves_to_a_device_that_falls_idle(cluster):
+    lengths_s = {"long": 200, "short": 40, "stuck": 60, "next": 5, "last": 5}
+    sims = [Sim(name, 0.9, length_s, step_s=0.1, declared=False) for name, length_s in lengths_s.items()]
+    cluster = Cluster(sims, devices=2, truth=lambda job, partner: 2.3).run()
+    assert ("stuck", "moved: another device is idle") in cluster.said("leaving")
+    status = sims[2].status
+    assert (sims[2].ends[-1] < 125, status.suspended_s, status.slowdown < 1.1) == (True, 0, True)
+    assert status.wait_s + status.run_s == pytest.approx(sims[2].ends[-1], abs=0.3)
+
+
+def test_a_group_that_turns_out_badly_is_parted_once_a_device_is_idle(cluster):
+    sims = [
+        Sim(name, 0.1, length_s, step_s=0.1) for name, length_s in (("a", 150), ("brief", 40), ("b", 150))
+    ]
+    sims[2].apart = frozenset({"brief"})
+    cluster = Cluster(sims, devices=2, truth=lambda job, partner: 1.02 if cluster.now < 25 else 2.3)
+    cluster.run()
+    assert [reason for _, reason in cluster.said("leaving")] == ["moved: the group would break a limit"]
+    assert max(sim.slowdown for sim in sims) < 1.3

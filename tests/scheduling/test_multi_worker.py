@@ -70,7 +70,7 @@ def test_a_room_is_of_one_kind_and_on_as_few_machines_as_can_be():
     def room(workers, idle, spawns=False):
         task = Task(0, "", "", 2, None, tuple(cards), "", workers=workers, spawns=spawns)
         found = cheapest_devices(
-            ClusterView(0, views, (), Queue(), [], SlowdownPredictor()), task, dict.fromkeys(idle, 0.0)
+            ClusterView(0, views, (), Queue(), [], SlowdownPredictor(), {}), task, dict.fromkeys(idle, 0.0)
         )
         return found and " ".join(found)
 

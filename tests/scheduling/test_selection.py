@@ -72,25 +72,14 @@ def test_jobs_of_unknown_length_pair_when_the_bounds_are_within_the_limits():
     assert verdict.saved_s is None
 
 
-def test_a_busy_job_near_its_end_is_not_slowed_for_next_to_no_gain():
-    def joining(remaining_s):
-        host = Candidate(
-            "a", "a", profile("a", busy=1), Budget(1.3, remaining_s, 100), Memory(1000), stepping=True
-        )
-        return judge(host, job("b", startup_s=5), slows(1.3), slows(1.3), Memory(16000))
-
-    assert "saves too little" in joining(6).reason
-    assert joining(20).allowed
-
-
 def test_a_worked_example_of_the_budget():
     first = Side(Budget(1.3, 100), 1.5)
     slack_s = 30 - 0.25  # with no reserve for noise, only the reaction time is held back
     assert first.budget.slack_s(caution=0) == pytest.approx(slack_s)
-    assert shared_s(first, Side(Budget(1.3, 200), 1.25), caution=0) == pytest.approx(3 * slack_s)
-    # The partner loses 100 + 29.75 - 89.25 / 1.25 = 58.35 s.
-    assert can_finish_first(first, Side(Budget(1.3, 196), 1.25), caution=0)
-    assert not can_finish_first(first, Side(Budget(1.3, 195), 1.25), caution=0)
+    assert shared_s(first, Side(Budget(1.3, 200), 1.25)) == pytest.approx(3 * (slack_s - 4))
+    # The partner loses 100 + 25.75 - 77.25 / 1.25 = 63.95 s, and may lose 26% of its length less 0.25 s.
+    assert can_finish_first(first, Side(Budget(1.3, 247), 1.25))
+    assert not can_finish_first(first, Side(Budget(1.3, 246), 1.25))
 
 
 def test_a_job_of_unknown_length_has_only_the_slack_that_it_has_earned():

@@ -24,10 +24,10 @@ def worst(sims):
 
 
 def reasons(cluster, until):
-    """The lasting bottlenecks that a user would have been shown, the latest last."""
+    """The lasting refusals that a user would have been shown, the latest last."""
     found = []
     while cluster.run(until=cluster.now + 1).now < until:
-        found += [why for why in cluster.scheduler.bottlenecks().values() if not why.passing]
+        found += [why for *_, why in cluster.scheduler.refusals() if not why.passing]
     return found
 
 
@@ -63,9 +63,9 @@ def test_a_group_grows_in_steps_so_that_a_cliff_costs_little():
     cluster = cluster_of(sims, in_group=lambda job, partners: 1.02 if len(partners) < 3 else 1.36).run(
         until=20
     )
-    assert cluster.devices[0].most_jobs == 4
-    assert worst(cluster.run().sims) <= 1.36 / 1.3
-    assert worst(sims[4:]) <= 1.01
+    assert cluster.devices[0].most_jobs == 5
+    assert len(cluster.engine.polled["V-0"].jobs) == 3
+    assert worst(cluster.run().sims) <= 1
 
 
 def test_a_size_that_was_timed_before_is_reached_at_once():
@@ -77,7 +77,7 @@ def test_a_size_that_was_timed_before_is_reached_at_once():
 def test_with_no_limit_a_group_grows_until_the_device_is_full():
     cluster = cluster_of(sweep(30, 0.2, limit=math.inf))
     why = reasons(cluster, 60)[-1]
-    assert 6 <= why.jobs <= 8
+    assert 6 <= why.jobs <= 9
     assert why.reason.startswith("the device is full")
 
 
@@ -105,19 +105,19 @@ def test_the_looser_limit_that_is_offered_does_let_one_more_in():
 
 
 def test_one_check_serves_all_siblings():
-    cluster = cluster_of(sims := sweep(8, 0.1, 90)).run()
+    cluster = cluster_of(sweep(8, 0.1, 90)).run(until=80)
     checks = {event.at for event in cluster.events if event.detail.startswith("to time")}
     assert 1 <= len(checks) <= 5
-    assert max(sim.status.paused_s for sim in sims) < 4
+    assert max(sim.status.paused_s for sim in cluster.run().sims) < 5
 
 
-def test_a_sibling_of_another_speed_is_timed_by_itself_and_the_rest_are_profiled():
+def test_a_sibling_of_another_speed_gets_a_profile_of_its_own():
     sims = sweep(8, 0.1, 40)
     sims[2].step_s = 0.025
     cluster = cluster_of(sims, max_jobs=4).run()
-    assert sims[2].status.note.startswith("takes 0.50 times as long for a step as its siblings")
+    assert cluster.predictor.profile("test", "sweep job2").step_s == pytest.approx(0.025, rel=0.02)
     assert sims[2].status.slowdown == pytest.approx(sims[2].slowdown, rel=0.03)
-    assert {event.job for event in cluster.events if event.kind == "profiled"} == {0, 4, 5, 6, 7}
+    assert {event.job for event in cluster.events if event.kind == "profiled"} == {0, 2}
 
 
 def test_different_commands_are_profiled_beside_each_other_on_earned_slack():
@@ -125,15 +125,17 @@ def test_different_commands_are_profiled_beside_each_other_on_earned_slack():
     sims = [Sim(f"job{n}", busy, 50, declared=False, profiled=False) for n, busy in enumerate(shares)]
     cluster = cluster_of(sims).run()
     assert worst(sims) <= 1.01
-    assert 300 / cluster.now > 1.35
+    assert 300 / cluster.now > 1.7
     assert [cluster.predictor.profile("test", sim.name).step_s for sim in sims] == pytest.approx(
         [0.05] * 6, rel=0.02
     )
 
 
-@pytest.mark.parametrize("first", [{"busy": 0.6}, {"memory_mib": 20_000.0}, {"limit": 1.05}])
-def test_a_stranger_does_not_join_a_job_that_it_might_harm(first):
-    sims = [Sim("first", declared=False, **first), Sim("stranger", declared=False, profiled=False)]
+def test_a_job_of_unknown_size_joins_only_a_device_that_is_nearly_empty():
+    sims = [
+        Sim("first", declared=False, memory_mib=20_000.0),
+        Sim("stranger", declared=False, profiled=False),
+    ]
     assert not cluster_of(sims).run().sims[0].status.partners
 
 

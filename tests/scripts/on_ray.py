@@ -69,6 +69,14 @@ def ranks_meet_across_machines(lab):
     assert run.logs("ddp").count('"taken": 60') == 2
 
 
+def a_job_that_does_not_fit_is_put_back_on_its_machine(lab):
+    command = f"{sys.executable} stepper.py --busy 0.02 --wait 0 --steps 150 --until {shared}/enough"
+    run = lab.run([ts.Job(command, name, 2, workload="busy", cwd=project) for name in "abcdef"])
+    until(lambda: (now := rows(run)).reason[now.put_back_s > 1].str.startswith("put back on cpu:").any(), 90)
+    (shared / "enough").touch()
+    assert rows(run.wait(90))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]] * 6
+
+
 def a_silent_coordinator_leaves_nothing_paused(lab):
     def hold(view):
         plan = {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
@@ -95,9 +103,9 @@ def doctor_tries_each_machine(address, lab):
         "--cluster",
         address,
     ]
-    found = {
-        each["check"]: each["state"] for each in json.loads(subprocess.check_output(command))["findings"]
-    }
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = {each["check"]: each["state"] for each in json.loads(done.stdout)["findings"]}
     assert [found[f"steps on {name.partition('@')[2]}"] for name in lab.devices] == ["ok", "ok"]
 
 
@@ -110,6 +118,7 @@ with loopback_ray.cluster() as nodes:
         loses_a_machine_and_gains_one(nodes, second, lab)
         ranks_meet_across_machines(lab)
         a_silent_coordinator_leaves_nothing_paused(lab)
+        a_job_that_does_not_fit_is_put_back_on_its_machine(lab)
     except BaseException:
         print(lab.runs()[-1], (lab.path / "supervisor.log").read_text(), sep="\n")
         raise

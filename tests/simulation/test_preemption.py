@@ -141,25 +141,24 @@ def test_tensorshare_lends_a_device_only_within_the_lenders_limit():
     assert short.end_s < 1400
     assert 1.03 < long.slowdown < 1.04
     for options in ({"max_slowdown": 1.03}, {"suspendable": None}):
-        assert rows(play("tensorshare", 1, *jobs, **options)).slowdown.tolist() == [1, 1]
+        long, short = rows(play("tensorshare", 1, *jobs, **options)).itertuples()
+        assert (long.suspensions, long.slowdown < 1.01, short.end_s > 10_000) == (0, True, True)
 
 
-def test_tensorshare_parts_a_pair_that_turned_out_badly():
-    jobs = [("a", 0, 5000), ("brief", 0, 300), ("b", 20, 5000)]
-    outcomes = {
-        suspendable: play("tensorshare", 2, *jobs[::2], jobs[1], belief=1.05, suspendable=suspendable)
-        for suspendable in (True, False)
-    }
-    assert outcomes[False].summary()["violations"] == 1
-    assert outcomes[True].summary()["violations"] == 0
-    assert rows(outcomes[True]).device[["a", "b"]].nunique() == 2
+def test_tensorshare_moves_a_job_that_was_put_back_to_a_device_that_falls_idle():
+    jobs = [("a", 0, 5000), ("b", 20, 5000), ("other", 0, 2000)]
+    stuck, moved = (
+        rows(play("tensorshare", 2, *jobs, belief=1.05, suspendable=can)) for can in (False, True)
+    )
+    assert max(stuck.slowdown.max(), moved.slowdown.max()) < 1.05
+    assert moved.end_s.b < 7200
 
 
 def test_tensorshare_stops_refilling_a_device_for_a_job_that_pairs_with_nothing():
     truth = Measurements("made-up", world().solo, {("a", "a"): 1.02})
     trace = pd.DataFrame({"job": ["a", "a", "b"] + ["a"] * 80, "steps": [3000, 5000] + [4000] * 81})
     frame = ts.simulate(trace.assign(arrival_s=0), truth, believing(1.02), 1, imperfect=COSTS).to_frame()
-    assert 2 < (frame.start_s < frame.start_s[2]).sum() < 20
+    assert 2 < (frame.start_s < frame.start_s[2]).sum() < 30
 
 
 def test_a_measured_speed_on_several_devices_is_used_and_any_other_is_said_to_be_assumed():

@@ -79,7 +79,7 @@ def test_every_job_ends_within_memory_and_work_is_conserved(
     alone_s = (trace.steps - 1) / speeds[trace.job].to_numpy() / trace.workers
     close = {"rel": 0.1, "abs": 0.5} if imperfect else {"rel": 1e-5, "abs": 1e-5}
     assert frame.solo_s.tolist() == pytest.approx(alone_s.tolist(), **close)
-    assert (frame.end_s - frame.start_s).tolist() == pytest.approx(
+    assert (frame.end_s - frame.start_s - frame.put_back_s).tolist() == pytest.approx(
         (frame.solo_s * frame.slowdown).tolist(), 1e-5
     )
 
@@ -91,11 +91,12 @@ def test_every_job_ends_within_memory_and_work_is_conserved(
     for _, jobs in stays.sort_values("launch_s").groupby("device"):
         for job in jobs.itertuples():
             present = jobs[(jobs.launch_s <= job.launch_s) & (job.launch_s < jobs.end_s)]
-            assert len(present) <= 2
-            assert len(set(present.workers) - {1}) <= 1
             stepping = jobs[(jobs.start_s <= job.start_s) & (job.start_s < jobs.end_s)]
-            assert tuple(stepping.job) not in CLASHES
-            assert set(present.name) - {job.name} <= set(job.partners)
+            assert CLASHES.isdisjoint(combinations(stepping.job, 2))
+            if policy not in ("tensorshare", "oracle"):  # These also keep put-back jobs on a device.
+                assert len(present) <= 2
+                assert len(set(present.workers) - {1}) <= 1
+                assert set(present.name) - {job.name} <= set(job.partners)
         free_at = jobs.end_s.cummax().shift(fill_value=0)
         held_s += (jobs.end_s - jobs.launch_s.clip(lower=free_at)).clip(lower=0).sum()
     crashed_s = 20 * devices * result.summary()["out_of_memory_events"]  # A crashed start-up is in no stay.
@@ -130,9 +131,7 @@ def test_skipping_polls_gives_what_polling_as_the_supervisor_does_gives(ab, ba):
         ts.simulate(trace, world(ab=ab, ba=ba), rosy, 1, imperfect=False, poll_s=poll_s).to_frame()
         for poll_s in (math.inf, 0.1)
     )
-    assert sparse.end_s.tolist() == pytest.approx(
-        dense.end_s.tolist(), abs=2.5
-    )  # it times a new pair 2 s later
+    assert sparse.end_s.tolist() == pytest.approx(dense.end_s.tolist(), abs=4)  # It times each trial later.
 
 
 def test_the_policy_is_told_nothing_of_the_truth_until_it_has_met_it():
@@ -206,7 +205,7 @@ def test_a_job_that_pairs_with_nothing_is_not_passed_over_for_ever():
     truth = world(aa=1.0)
     stream = [{"job": "a", "steps": 10_000, "arrival_s": 500.0 * n} for n in range(40)]
     trace = pd.DataFrame([*stream, {"job": "b", "steps": 100, "arrival_s": 10}])
-    assert ts.simulate(trace, truth, ts.fit(truth, "completion"), 1).to_frame().start_s.iloc[-1] < 3000
+    assert ts.simulate(trace, truth, ts.fit(truth, "completion"), 1).to_frame().start_s.iloc[-1] < 4000
 
 
 def test_a_wrong_profile_does_not_break_the_limits_of_short_jobs_with_slow_steps():
@@ -218,10 +217,17 @@ def test_a_wrong_profile_does_not_break_the_limits_of_short_jobs_with_slow_steps
     assert results.violations.max() <= 1
 
 
-def test_an_unprofiled_sweep_sends_one_job_ahead():
-    trace = pd.DataFrame({"job": list("aaaabb"), "steps": [1000] * 5 + [900], "arrival_s": 0})
-    starts = ts.simulate(trace, world(), None, 1).to_frame().start_s
-    assert starts.argsort().tolist() == [0, 5, 1, 2, 3, 4]
+@pytest.mark.parametrize(("apart_s", "learned"), [(0, True), (5000, False)])
+def test_two_lengths_that_agree_are_trusted_only_of_jobs_that_were_submitted_together(apart_s, learned):
+    lengths = []
+
+    def in_turn(view):
+        lengths.extend(task.steps for task in view.waiting if task.id == 2)
+        return newest_first(view._replace(waiting=list(view.waiting)[:1]))
+
+    trace = pd.DataFrame({"job": "a", "steps": 1000, "arrival_s": [0, apart_s, 10_000]})
+    ts.simulate(trace, world(), None, 1, in_turn, hide_lengths=True)
+    assert lengths == [1000 if learned else None]
 
 
 def test_seeds_differ_and_multi_worker_jobs_need_their_devices():

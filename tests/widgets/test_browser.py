@@ -13,7 +13,7 @@ COMMANDS = f"""python {STEPPER} --steps 400  # name=a steps=400
 python {STEPPER} --steps 400 --wait 0.025 &  # name='{HOSTILE}' steps=400
 python {STEPPER} --steps 100000  # name=long steps=100000"""
 CELLS = [
-    "import tensorshare as ts\nts.widgets.Dashboard(ts.Lab('lab', 'cpu:0'))",
+    "import tensorshare as ts\nts.widgets.Dashboard(ts.Lab('lab', 'cpu:0', max_jobs_per_device=2))",
     "import threading, time\ntime.sleep(2)\n"
     "print('samplers:', sum('DevicesPanel' in thread.name for thread in threading.enumerate()))",
 ]

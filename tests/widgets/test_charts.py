@@ -241,7 +241,7 @@ def test_a_device_is_not_called_full_below_a_timed_group_that_does_more():
     figures = [(1.0, True), (1.02, True), (1.55, False), (1.6, True), (2.0, False)]
     sizes = [GroupSize(n, n / s, n / s, s, s, timed) for n, (s, timed) in enumerate(figures, 1)]
     outlook = GroupOutlook(sizes, "made-up", 1.3, 0, None)
-    assert outlook.size_at(1.3) == (sizes[1], "a job could slow by 1.55x, over the limit")
+    assert outlook.size_at(1.3) == (sizes[1], "a job would slow by 1.55x, over the limit")
     assert outlook.size_at(3.0) == (sizes[3], "the device is full")
 
 

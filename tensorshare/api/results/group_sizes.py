@@ -10,12 +10,11 @@ from tensorshare.core.budget import BASELINE_ERROR
 from tensorshare.core.records import ENDED, Estimate
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.store import JobRow, Store
-from tensorshare.scheduling.policies.joining import LEAST_GAIN
+from tensorshare.scheduling.policies.default.filters import LEAST_GAIN
 
 MOST_SIZES = 24
 _SIZES_PAST_FULL = 2  # So many sizes are shown beyond the one at which the device is full.
 _NEVER_IN_GROUPS = {"alone", "objective", "workers"}  # Jobs with these options are left out.
-_SCARCE = ("memory:", "host memory:", "host cores:")  # These begin the reasons that no limit changes.
 _ALONE = Estimate(1.0, 1.0, "measured", "")
 
 
@@ -87,9 +86,9 @@ class GroupOutlook(NamedTuple):
             timed = (each.throughput for each in self.sizes[size.jobs :] if each.measured)
             if max([larger.throughput, *timed]) - size.throughput < LEAST_GAIN:
                 return size, "the device is full"
-            if larger.upper + BASELINE_ERROR > limit:
-                how = "over" if larger.upper > limit else "too near"
-                return size, f"a job could slow by {larger.upper:.2f}x, {how} the limit"
+            if larger.slowdown + BASELINE_ERROR > limit:
+                how = "over" if larger.slowdown > limit else "too near"
+                return size, f"a job would slow by {larger.slowdown:.2f}x, {how} the limit"
         why = "no further job has a profile" if len(self.sizes) < MOST_SIZES else "the chart ends"
         return self.sizes[-1], why
 
@@ -102,8 +101,8 @@ def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
     (predictor := store.predictor()).adopt(store.estimates())
     sizes = group_sizes(predictor, device.kind, [row.workload for row in ordered])
     caps = [(most, f"max_jobs_per_device is {most}") for most in [about.max_jobs_per_device] if most]
-    for found in store.bottlenecks(run).get(device.address, ()):
-        if found.reason.startswith(_SCARCE):
+    for found in store.refusals(run).get(device.address, ()):
+        if found.cause in ("memory", "host cores") and not found.passing:
             caps.append((found.jobs, f"it is short of {found.reason}"))
     limit = min((row.max_slowdown for row in rows), default=math.inf)
     held = Counter(row.status.device for row in rows if row.status.state == "running")

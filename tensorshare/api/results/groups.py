@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from tensorshare.core.records import Bottleneck
+from tensorshare.core.records import Refusal
 
 MOST_SENTENCES, MOST_NAMES = 4, 3
 OVERLAP_S = 0.05  # Two jobs whose times overlap by less than this only followed each other.
@@ -16,19 +16,30 @@ def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
     return max(accumulate(step for _, step in sorted(changes)), default=0)
 
 
+def without(span: tuple[float, float], holes: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Return the parts of a span of time that lie outside these others, which are in order."""
+    start, end, parts = *span, []
+    for since, until in holes:
+        parts.append((start, min(since, end)))
+        start = max(start, until)
+    return [
+        (since, until) for since, until in (*parts, (start, end)) if since < until or (since, until) == span
+    ]
+
+
 def sentences(
-    sizes: Mapping[str, tuple[int, int]], bottlenecks: Mapping[str, Sequence[Bottleneck]], waiting: bool
+    sizes: Mapping[str, tuple[int, int]], refusals: Mapping[str, Sequence[Refusal]], waiting: bool
 ) -> list[str]:
     """Describe each device that has shared, or has refused to. Devices that are alike share a sentence.
 
     Args:
         sizes: By device name, how many of the run's jobs it holds now, and the most that it has held.
-        bottlenecks: By device name, the latest lasting and passing bottlenecks, with the later one last.
+        refusals: By device name, the latest lasting and passing refusals, with the later one last.
         waiting: Whether any of the run's jobs is still in the queue.
     """
     names: dict[str, list[str]] = defaultdict(list)
     for name, (now, most) in sizes.items():
-        known = [each for each in bottlenecks.get(name, ()) if waiting or not each.passing]
+        known = [each for each in refusals.get(name, ()) if waiting or not each.passing]
         if known or most > 1:
             names[_size(now, most) + (_cause(known[-1], waiting) if known else "")].append(name)
     found = [f"{_listed(devices)}: {text}" for text, devices in names.items()]
@@ -44,13 +55,13 @@ def _size(now: int, most: int) -> str:
     return f"up to {most} jobs at once." if most > 1 else "one job at a time."
 
 
-def _cause(bottleneck: Bottleneck, waiting: bool) -> str:
-    opening = "The next job waits" if waiting else f"At {_jobs(bottleneck.jobs)}, the next one waited"
-    text = f" {opening}: {bottleneck.reason}."
-    if bottleneck.looser_limit and bottleneck.looser_gain:
-        saved = 1 - 1 / (1 + bottleneck.looser_gain)
+def _cause(refusal: Refusal, waiting: bool) -> str:
+    opening = "The next job waits" if waiting else f"At {_jobs(refusal.jobs)}, the next one waited"
+    text = f" {opening}: {refusal.reason}."
+    if refusal.looser_limit and refusal.looser_gain:
+        saved = 1 - 1 / (1 + refusal.looser_gain)
         text += (
-            f" max_slowdown={bottleneck.looser_limit:g} would let it in, "
+            f" max_slowdown={refusal.looser_limit:g} would let it in, "
             f"and is predicted to save {saved:.0%} of the time."
         )
     return text

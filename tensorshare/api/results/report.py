@@ -15,7 +15,7 @@ from tensorshare.core.files import replace_files
 from tensorshare.core.history import History
 from tensorshare.core.lengths import Drift, Pace
 from tensorshare.core.objective import Objective
-from tensorshare.core.records import ENDED, Bottleneck, CoRun, DeviceInfo, Status
+from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Refusal, Status
 from tensorshare.core.spreadsheets import text_of
 from tensorshare.core.table import Table, frame
 
@@ -48,6 +48,8 @@ _COLUMNS = {
     "energy_j": "float64",
     "workers": "int64",
     "edits": "object",
+    "put_back_s": "float64",
+    "reason": "str",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -89,6 +91,7 @@ class Entry:
         objective: The job's latency objective, if it is a service.
         siblings_steps: The steps that the job's siblings have taken or shown, if any has.
         drift: How far earlier runs on this kind of device have strayed from their own estimates.
+        reason: Why the job waits, if it is queued and the scheduler has judged it.
     """
 
     name: str
@@ -104,6 +107,7 @@ class Entry:
     workload: str = ""
     siblings_steps: int | None = None
     drift: Drift = _UNLEARNED
+    reason: str = ""
 
     @property
     def expected_steps(self) -> int | None:
@@ -174,7 +178,7 @@ class Report(Table):
         entries: Sequence[Entry],
         coruns: Sequence[tuple[str, str, CoRun]],
         holds: Mapping[str, str],
-        bottlenecks: Mapping[str, Sequence[Bottleneck]] | None = None,
+        refusals: Mapping[str, Sequence[Refusal]] | None = None,
         stall: str = "",
         run_notes: Sequence[str] = (),
     ) -> None:
@@ -185,14 +189,17 @@ class Report(Table):
             device.address: f"{device.name}, {device.kind}" for device in devices
         }
         rows, notes = [], list(run_notes)
-        for entry in entries:
+        held = [holds[device.address] for device in devices if device.address in holds]
+        for entry, reason in zip(
+            entries, _reasons(entries, held[0] if len(held) == len(devices) else ""), strict=True
+        ):
             status = entry.status
             rows.append(
                 {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
                 | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
                 | {"steps": entry.expected_steps, "left_s": entry.left_s, "attempt": entry.attempt}
                 | {"left_error_s": entry.left_error_s, **entry.times()}
-                | {"edits": [edits.label(*edit) for edit in status.edits]}
+                | {"edits": [edits.label(*edit) for edit in status.edits], "reason": reason}
             )
             notes += [f"{entry.name} {note}." for note in (status.note, *status.notes) if note]
             if status.doubt:
@@ -220,14 +227,15 @@ class Report(Table):
             for device in devices
             if device.address in holds and states["queued"] + states["suspended"]
         ]
-        self._sizes, by_address = self._group_sizes(devices), bottlenecks or {}
-        self._bottlenecks = {device.name: by_address.get(device.address, ()) for device in devices}
-        self.group_notes = groups.sentences(self._sizes, self._bottlenecks, states["queued"] > 0)
+        self._sizes, by_address = self._group_sizes(devices), refusals or {}
+        self._refusals = {device.name: by_address.get(device.address, ()) for device in devices}
+        self.group_notes = groups.sentences(self._sizes, self._refusals, states["queued"] > 0)
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         heading = f'{summary} under "{policy}", measured on {kinds}'
         shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
+        shown += ["put_back_s"] * any(row["put_back_s"] for row in rows) + ["reason"] * bool(states["queued"])
         shown += ["workers"] * any(entry.workers > 1 for entry in entries)
         super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
 
@@ -244,10 +252,17 @@ class Report(Table):
             if not status.segments and launch_s is not None and last_s is not None:
                 yield from ((name, address, launch_s, last_s) for address in status.addresses)
 
+    def _in_groups(self) -> Iterator[tuple[str, str, float, float]]:
+        """Yield the same as `_segments`, less the times for which a job was put back."""
+        for name, address, *span in self._segments():
+            since_s, status = self._entries[name].submitted_s, self._entries[name].status
+            holes = [(since_s + start_s, since_s + end_s) for start_s, end_s in status.put_backs]
+            yield from ((name, address, *part) for part in groups.without((span[0], span[1]), holes))
+
     def _group_sizes(self, devices: Sequence[DeviceInfo]) -> dict[str, tuple[int, int]]:
         """Return, by device name, how many of the run's jobs it holds now, and the most that it has held."""
         spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for _, address, start_s, end_s in self._segments():
+        for _, address, start_s, end_s in self._in_groups():
             spans[address].append((start_s, end_s))
         running = (entry.status for entry in self._entries.values() if entry.status.state == "running")
         now = Counter(address for status in running for address in status.addresses)
@@ -267,9 +282,7 @@ class Report(Table):
         """
         rows = []
         for name, (now, most) in self._sizes.items():
-            latest = max(
-                self._bottlenecks[name], key=lambda each: not each.passing, default=Bottleneck(0, "")
-            )
+            latest = max(self._refusals[name], key=lambda each: not each.passing, default=Refusal(0, ""))
             rows.append(vars(latest) | {"device": name, "jobs": now, "most_jobs": most})
         return Table("", _GROUP_COLUMNS, rows).to_frame()
 
@@ -367,6 +380,23 @@ class Report(Table):
             for job, partner, corun in self._coruns
         ]
         return Table("", _CORUN_COLUMNS, rows).to_frame()
+
+
+def _reasons(entries: Sequence[Entry], hold: str) -> Iterator[str]:
+    """Yield why each job waits, or "". The scheduler judges only the first of a line of like jobs.
+
+    Args:
+        hold: Why the run's devices take no job, if none of them does.
+    """
+    ahead: dict[str, str] = {}
+    for entry in entries:
+        if entry.status.state != "queued":
+            yield ""
+        elif entry.reason:
+            ahead.setdefault(entry.workload, f"it is in line behind {entry.name}")
+            yield entry.reason
+        else:
+            yield hold or ahead.get(entry.workload, "it waits its turn for a device")
 
 
 def _held_s(status: Status) -> float:

@@ -15,6 +15,8 @@ from tensorshare.runtime.cluster.places import as_local, lab_key, node_folder
 from tensorshare.runtime.devices import occupancy
 from tensorshare.runtime.devices.discovery import find_devices, under_mps
 
+SLOW_CALL_S = 300.0
+
 
 def find(address: str, shared: str | os.PathLike[str] | None, mps: bool = False) -> tuple[DeviceInfo, ...]:
     """Return a cluster's GPUs, which are under MPS if `mps` is set, or else a core of each machine.
@@ -48,22 +50,28 @@ def of_machines(machines: Iterable[str], address: str, shared: str, mps: bool) -
 
 
 def on_each(address: str, function: Callable[[], Any]) -> dict[str, Any]:
-    """Call a function on each machine that offers a device.
+    """Call a function on each machine that offers a device. It may be as slow as a first import of torch.
 
     Returns:
         The results, by the label that ends the names of each machine's devices.
     """
     with connection.connected(address):
-        return {_label(node): answer for node, answer in _ask(connection.machines().values(), function)}
+        answers = _ask(connection.machines().values(), function, timeout_s=SLOW_CALL_S)
+        return {_label(node): answer for node, answer in answers}
 
 
-def _ask(nodes: Iterable[Node], function: Callable[..., Any], *arguments: Any) -> list[tuple[Node, Any]]:
+def _ask(
+    nodes: Iterable[Node],
+    function: Callable[..., Any],
+    *arguments: Any,
+    timeout_s: float = connection.PATIENCE_S,
+) -> list[tuple[Node, Any]]:
     """Call a function on those of these machines that offer a device, and return each with its answer."""
     offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
     calls = [connection.call_on(node["NodeID"], _as_at_ray_start, function, *arguments) for node in offering]
     for node, call in zip(offering, calls, strict=True):
         try:
-            answers.append((node, connection.answer(call)))
+            answers.append((node, connection.answer(call, timeout_s)))
         except (DeviceError, InputError) as error:
             raise type(error)(f"On {_label(node)}: {error}") from error
     return answers

@@ -60,6 +60,10 @@ class CpuDevice(LocalDevice):
         busy_share = host.cores / self._allowed_share
         return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
 
+    def device_use(self, host: HostUse) -> float | None:
+        """Return 0, since the job's wait for the core tells all that its partners do to it."""
+        return 0.0
+
     def working_here(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
         """Return the processes that are pinned to this core alone."""
         pinned = []

@@ -62,6 +62,8 @@ class GpuDevice(LocalDevice):
         """Return defaults for the job's threads and CUDA's device order, and the override for its card."""
         # A job gets as many threads alone as in any group, or its profile would not describe the run.
         defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (PAIR * self._gpu_count)))}
+        # Otherwise idle OpenMP threads spin, which takes cores from other jobs and looks like a need.
+        defaults["OMP_WAIT_POLICY"] = "PASSIVE"
         if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
@@ -91,6 +93,18 @@ class GpuDevice(LocalDevice):
         memory_mib, memory_note = self._memory(host, alone and len(self._jobs) <= 1)
         host_share, note = host.cores / usable_cores(), "; ".join(filter(None, [busy_note, memory_note]))
         return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
+
+    def device_use(self, host: HostUse) -> float | None:
+        """Return NVML's utilisation for a job's own processes, or None where it cannot attribute that."""
+        listed = self._query("DeviceGetComputeRunningProcesses") or ()
+        if self.info.mps or not any(process.pid in host.pids for process in listed):
+            return None
+        if samples := self._samples():  # NVML has a sample only of each process that has run a kernel.
+            return float(
+                max((sample.smUtil for sample in samples if sample.pid in host.pids), default=0) / 100
+            )
+        rates = self._query("DeviceGetUtilizationRates")
+        return 0.0 if rates is not None and not rates.gpu else None
 
     def _busy_share(self, host: HostUse) -> tuple[float | None, str]:
         """Return the share of the card that its only job keeps from others, and a note if GPM gave that.

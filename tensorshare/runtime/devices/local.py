@@ -18,9 +18,10 @@ from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.runtime.devices.booking import Booking
+from tensorshare.runtime.devices.core_waits import BusyCores, CoreWaits
 from tensorshare.runtime.devices.doubts import Doubts
 from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.host import MIB, Ours, taken_by
+from tensorshare.runtime.devices.host import MIB, Ours, host_cores, taken_by
 from tensorshare.runtime.devices.mps_attachment import Attachment
 from tensorshare.runtime.devices.process import LEASE_S, JobCondition, JobProcess, condition_of
 from tensorshare.runtime.devices.process_tree import ProcessTree
@@ -57,6 +58,9 @@ class LocalDevice(ABC):
         self._jobs: dict[int, JobProcess] = {}
         # This holds when each job was last read, and its CPU seconds at that time.
         self._cpu: dict[int, tuple[float, float]] = {}
+        self._core_waits: dict[int, CoreWaits] = {}
+        self._busy_cores = BusyCores(host_cores() if info.core is None else [info.core])
+        self._device_use: dict[int, float | None] = {}
         self._doubts: dict[int, Doubts] = {}
         self._attachments: dict[int, Attachment] = {}  # Only a device under MPS has any.
         self._tidied = False  # True once `tidy` has been called since the device last had a job.
@@ -94,6 +98,13 @@ class LocalDevice(ABC):
 
         A share of time may cover the span since the last call, and is then unknown at the first call.
         """
+
+    def device_use(self, host: HostUse) -> float | None:
+        """Return the share of the latest moments in which the device worked for a job that has company.
+
+        It is None if the device cannot tell one job's work from another's.
+        """
+        return None
 
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
         """Add to a reading what else the device knows of memory, given what its jobs have of the host's."""
@@ -158,6 +169,7 @@ class LocalDevice(ABC):
         self._jobs[job], self._tidied = JobProcess(folder, assignment), False
         if self.info.mps:
             self._attachments[job] = Attachment(folder)
+        self._core_waits[job] = CoreWaits()
         if assignment is None or assignment.leads:
             renumbered = self.info.mps or self._service is not None
             self._doubts[job] = Doubts(folder.remarks, booked, renumbered)
@@ -192,7 +204,12 @@ class LocalDevice(ABC):
         Memory and usage are read on some polls only. The usage of the `detailed` jobs is read more often,
         and their samples also say when each step ended.
         """
-        samples = {job: process.poll(now, job in detailed) for job, process in self._jobs.items()}
+        samples = {
+            job: process.poll(now, job in detailed)._replace(
+                core_use=self._core_waits[job].read(), device_use=self._device_use.get(job)
+            )
+            for job, process in self._jobs.items()
+        }
         if service := self._service:
             samples[service.job] = samples[service.job]._replace(traffic=service.traffic(self._jobs, now))
             if samples[service.job].exit:
@@ -204,7 +221,8 @@ class LocalDevice(ABC):
         for job in ended:
             for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
                 table.pop(job, None)
-            self._attachments.pop(job, None)
+            for readings in (self._attachments, self._core_waits, self._device_use):
+                readings.pop(job, None)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = max(READ_EVERY_S, 500 * self._read_cost_s)
         in_detail = [job for job in self._jobs if job in detailed]
@@ -244,8 +262,13 @@ class LocalDevice(ABC):
         self._usage_read_at = now
         if self._jobs:
             self._tree.refresh()
+        all_cores = self._busy_cores.since_last(now) if self._jobs else 0.0
         for job in jobs:
             if host := self._host_use(job, now):
+                self._core_waits[job].survey(host.pids, now - host.since, host.cores, all_cores)
+                # One device cannot speak for all ranks of a job.
+                one_of_several = len(self._jobs) > 1 and not self._jobs[job].assignment
+                self._device_use[job] = self.device_use(host) if one_of_several else None
                 usage = self.usage(host, all(samples[at].standing_still for at in self._jobs if at != job))
                 samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:

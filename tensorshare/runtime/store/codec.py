@@ -15,11 +15,12 @@ from tensorshare.core.lengths import WholeRun
 from tensorshare.core.objective import Objective
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import DryRun, Task
-from tensorshare.core.records import Bottleneck, CoRun, DeviceInfo, Estimate, OomPair, Profile, Status, Timing
+from tensorshare.core.records import CoRun, DeviceInfo, Estimate, OomPair, Profile, Refusal, Status, Timing
 from tensorshare.core.serving import Serving
 from tensorshare.scheduling.budget.course import Course
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.budget.step_time import RunningStepTime, StepTime
+from tensorshare.scheduling.engine.put_backs import PutBacks
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
 from tensorshare.scheduling.engine.tracker import RunHistory, Tracker
 
@@ -34,24 +35,26 @@ _FORMATS = {
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
         suspended_s stays=segments serving energy_j others doubt steps note stepless_s resumed ended_short
-        notes may_have_finished edits""",
-    Bottleneck: "jobs reason passing looser_limit looser_gain",
+        notes may_have_finished edits put_back_s put_backs cut_short""",
+    Refusal: "jobs reason cause passing looser_limit looser_gain",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
     Profile: """workload device_kind steps step_s step_std_s busy_share host_share peak_memory_mib workers
-        startup_s utilisation note ranks host_memory_mib gap_share uncountable uses_ddp""",
+        startup_s utilisation note ranks host_memory_mib gap_share uncountable uses_ddp own_clock""",
     CoRun: "job partner device_kind workload partner_workload slowdown seconds predicted upper",
     Timing: "device_kind workload partner_workload slowdown seconds",
     OomPair: "device_kind workload partner_workload",
     Estimate: "slowdown upper source basis",
     Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
         start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time
-        earlier=history corun beside_service=corun_unusable doubt note course notes edits""",
+        earlier=history corun put_backs doubt note course notes edits""",
     RunHistory: """count=suspensions steps done_s lost_s suspended_s away_s=waited_s step_s means=method
-        stays=segments""",
+        stays=segments moving moved_s""",
+    PutBacks: "seconds spans steps reason",
     Ledger: """planned_steps first_step_at now steps step_at solo paired=shared paired_lately=shared_lately
-        stepless_slowdown mixed_slowdown settled_s estimated_s unsettled alone_for_s company_s agreed_checks
-        contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline""",
+        settled_s estimated_s unsettled alone_for_s company_s agreed_checks
+        contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline
+        pending_lost_s put_back_s warm_up_s step_delay step_use throttle check_due""",
     Course: "marks spacing_s forecasts",
     WholeRun: "device_kind workload step_s tail_s misses",
     StepTime: "steps seconds",
@@ -99,6 +102,7 @@ def from_row(kind: type[Record], row: Sequence[Any]) -> Record:
 def decode_tracker(task: Task, stored: Mapping[str, Any]) -> Tracker:
     """Make the tracker from which a new supervisor carries on with a job. A pause is not stored."""
     phase = Phase.SUSPENDED if stored["away"] else Phase.SUSPENDING if stored["leaving"] else Phase.RUNNING
+    phase = Phase.PUT_BACK if stored.get("put_back") else phase
     service = ServiceMonitor(task.objective, decode(Serving, stored["serving"])) if task.objective else None
     addresses = (stored["device"], *stored["others"])
     tracker = decode(Tracker, stored, task=task, addresses=addresses, phase=phase, service=service)
@@ -114,6 +118,7 @@ def _stored(record: object) -> dict[str, Any]:
     if isinstance(record, Tracker):
         stored["device"], *stored["others"] = record.addresses
         stored["away"], stored["leaving"] = record.phase is Phase.SUSPENDED, record.phase is Phase.SUSPENDING
+        stored["put_back"] = record.put_back
         stored["learned_steps"] = record.task.steps if record.task.steps_learned else None
         stored["serving"] = record.service and record.service.serving
     return stored

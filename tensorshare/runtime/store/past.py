@@ -129,7 +129,8 @@ class PastStore(Database):
         for run in runs:
             for length in self._lengths("run = ?", run, -1):
                 self._rows("INSERT INTO kept_lengths VALUES (?, ?, ?, ?)", *length)
-            self._rows("DELETE FROM events WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
+            for table in ("events", "reasons"):
+                self._rows(f"DELETE FROM {table} WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
             for table in ("jobs", "bottlenecks", "finishers", "run_options"):
                 self._rows(f"DELETE FROM {table} WHERE run = ?", run)
             self._rows("DELETE FROM runs WHERE id = ?", run)

@@ -1,6 +1,6 @@
 """The store's tables. Changing them takes a new VERSION and a migration from every released one."""
 
-VERSION = 2
+VERSION = 3
 _SINCE_2 = (
     "ALTER TABLE jobs ADD COLUMN steps_learned INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE jobs ADD COLUMN digest TEXT",  # It is of the command, cwd and env, and NULL in older rows.
@@ -19,12 +19,12 @@ _SINCE_2 = (
         outdated INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (device_kind, workload, partner_workloads)
     )""",
-    # For each run and device, this has the latest passing bottleneck and the latest lasting one.
+    # For each run and device, this has the latest passing refusal and the latest lasting one.
     """CREATE TABLE bottlenecks (
         run INTEGER NOT NULL REFERENCES runs,
         address TEXT NOT NULL,
         passing INTEGER NOT NULL,
-        bottleneck TEXT NOT NULL,    -- JSON Bottleneck
+        bottleneck TEXT NOT NULL,    -- JSON Refusal
         PRIMARY KEY (run, address, passing)
     )""",
     # This marks a job whose limit or priority a user has changed since it was queued.
@@ -65,9 +65,19 @@ _SINCE_2 = (
     "CREATE INDEX whole_runs_by_workload ON whole_runs (device_kind, workload)",
     "CREATE INDEX scored_runs ON whole_runs (device_kind) WHERE scored",
 )
-# The statements that lead from each earlier version to the next. Version 2 also adds optional keys to the
-# JSON of statuses, memos and profiles.
-MIGRATIONS: dict[int, tuple[str, ...]] = {1: _SINCE_2}
+_SINCE_3 = (
+    # This says why a queued job waits, as the supervisor last recorded it.
+    "CREATE TABLE reasons (job INTEGER PRIMARY KEY REFERENCES jobs, reason TEXT NOT NULL)",
+    # In version 2, only a refusal's words told its cause.
+    *(
+        f"UPDATE bottlenecks SET bottleneck = json_set(bottleneck, '$.cause', '{cause}') "
+        f"WHERE json_extract(bottleneck, '$.reason') LIKE '{opening}:%'"
+        for opening, cause in (("memory", "memory"), ("host memory", "memory"), ("host cores", "host cores"))
+    ),
+)
+# The statements that lead from each earlier version to the next. Versions 2 and 3 also add optional keys to
+# the JSON of statuses, memos and profiles.
+MIGRATIONS: dict[int, tuple[str, ...]] = {1: _SINCE_2, 2: _SINCE_3}
 # This SQL condition selects the open jobs, which are those that have not ended.
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
@@ -180,4 +190,5 @@ TABLES = (
         PRIMARY KEY (device_kind, workload, partner_workload)
     )""",
     *_SINCE_2,
+    *_SINCE_3,
 )

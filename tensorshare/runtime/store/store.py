@@ -11,11 +11,12 @@ from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import Bottleneck, DeviceInfo, JobOnDevice, State, Status
+from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
 from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.finishers import FinisherStore
 from tensorshare.runtime.store.measurements import MeasurementStore
 from tensorshare.runtime.store.past import PastStore
+from tensorshare.runtime.store.reasons import ReasonStore
 from tensorshare.runtime.store.requests import RequestStore
 from tensorshare.runtime.store.schema import OPEN
 from tensorshare.scheduling.engine.tracker import Tracker
@@ -116,7 +117,7 @@ def _options(text: str) -> dict[str, Any]:
     return {name: decode(Objective, v) if name == "objective" else v for name, v in json.loads(text).items()}
 
 
-class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
+class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStore):
     """All that a lab keeps in its SQLite file. Clients and the supervisor talk only through it.
 
     Times are in Unix time. A job is *open* while it is queued, running or suspended.
@@ -249,8 +250,8 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
         return self._jobs("id = ?", job)[0]
 
     def running(self) -> list[JobOnDevice]:
-        """Return a record for each device of each running job."""
-        jobs = self._jobs(f"{OPEN} AND state = 'running'")
+        """Return a record for each device of each job that is running, or has been put back there."""
+        jobs = self._jobs(f"{OPEN} AND state != 'suspended' AND json_extract(status, '$.device') NOT NULL")
         return [JobOnDevice(job.id, job.name, address) for job in jobs for address in job.status.addresses]
 
     def open_jobs(self, after: int = 0) -> list[JobRow]:
@@ -283,32 +284,6 @@ class Store(MeasurementStore, RequestStore, FinisherStore, PastStore):
     def open_ids(self, run: int) -> set[int]:
         """Return the ids of a run's open jobs."""
         return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run)}
-
-    def set_holds(self, holds: Mapping[str, str]) -> None:
-        """Replace the devices' holds, which say by address why a device takes no job."""
-        self._rows("DELETE FROM holds")
-        for address, reason in holds.items():
-            self._rows("INSERT INTO holds VALUES (?, ?)", address, reason)
-
-    def holds(self) -> dict[str, str]:
-        """Return by address why a device takes no job, as the supervisor last saw it."""
-        return dict(self._rows("SELECT address, reason FROM holds"))
-
-    def set_bottleneck(self, job: int, address: str, bottleneck: Bottleneck) -> None:
-        """Record, for the run of a waiting job, what keeps that job off a device."""
-        values = (address, bottleneck.passing, to_json(bottleneck), job)
-        self._rows("REPLACE INTO bottlenecks SELECT run, ?, ?, ? FROM jobs WHERE id = ?", *values)
-
-    def bottlenecks(self, run: int) -> dict[str, list[Bottleneck]]:
-        """Return by address a run's latest passing and lasting bottlenecks, with the later one last."""
-        found: dict[str, list[Bottleneck]] = {}
-        sql = (
-            "SELECT address, bottleneck FROM bottlenecks "
-            "WHERE run = ? AND address NOT IN (SELECT address FROM drains) ORDER BY rowid"
-        )
-        for address, text in self._rows(sql, run):
-            found.setdefault(address, []).append(decode(Bottleneck, json.loads(text)))
-        return found
 
     def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker."""

@@ -99,6 +99,13 @@ class Intake:
             *(Event(now, job, "released") for job in before - held),
         ]
 
+    def reasons(self) -> dict[int, str]:
+        """Say by id which job each blocked job is waiting for."""
+        return {
+            job: f"it comes after {min(awaited)}" + f" and {len(awaited) - 1:,} more" * (len(awaited) > 1)
+            for job, (_, awaited) in self._blocked.items()
+        }
+
     def look_again(self) -> None:
         """Make the next `take` read the store, which does not tell a connection of its own writes."""
         self._seen_version = -1

@@ -16,6 +16,7 @@ from tensorshare.runtime.devices.folder import NEVER_BEGAN, JobFolder, Launch
 from tensorshare.runtime.devices.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
+from tensorshare.runtime.supervisor.reasons import write_reasons
 from tensorshare.scheduling.engine.tracker import Tracker
 from tensorshare.scheduling.scheduler import Scheduler
 
@@ -35,15 +36,15 @@ class Recorder:
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
         self._saved_at, self._explained_at, self._logged_error = 0.0, 0.0, ""
-        # By job id, this has the launches of the strangers that have not ended. They stay off the disk.
-        self._strangers: dict[int, Launch] = {}
-        self._engine.on_stranger = self._remember_launch
+        # By job id, this has the launches of the jobs that started beside others. They stay off the disk.
+        self._newcomers: dict[int, Launch] = {}
+        self._engine.on_newcomer = self._remember_launch
 
     def _remember_launch(self, task: Task) -> None:
-        """Keep the means to start a job again, if we have chosen to start it with its memory unknown."""
+        """Keep the means to start a job again, since we have chosen to start it beside others."""
         if task.policy == "tensorshare":
             with suppress(OSError):  # The device then reports that the job could not start.
-                self._strangers[task.id] = JobFolder.of(self._store.folder, task.id).read_launch()
+                self._newcomers[task.id] = JobFolder.of(self._store.folder, task.id).read_launch()
 
     def record(self, events: list[Event], now: float) -> None:
         """Store these events and the jobs' statuses. If the store fails, keep the events for the next call.
@@ -73,7 +74,7 @@ class Recorder:
             end_parked(folder := JobFolder.of(self._store.folder, row.id))
             folder.close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
-            self._strangers.pop(row.id, None)
+            self._newcomers.pop(row.id, None)
             if retried or (row.id in self._engine.fail_fast and row.status.state == "failed"):
                 self._intake.look_again()
             self._engine.fail_fast.discard(row.id)
@@ -92,10 +93,11 @@ class Recorder:
         known = self._engine.running | self._engine.suspended.trackers
         for job, tracker in known.items():
             self._save(job, tracker.status(), tracker)
-        if now >= self._explained_at + SAVE_EVERY_S:
+        if now >= self._explained_at + SAVE_EVERY_S or any(
+            event.kind == "put back" for event in self.pending
+        ):
             self._explained_at = now
-            for (job, address), bottleneck in self._scheduler.bottlenecks().items():
-                store.set_bottleneck(job, address, bottleneck)
+            write_reasons(store, self._scheduler, self._intake)
         for event in self.pending:
             if isinstance(event.record, GroupRun):  # These come too often to be listed among a run's events.
                 store.set_group_run(event.record)
@@ -146,8 +148,8 @@ class Recorder:
 
     def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
         """Queue another attempt of an ended job if one is due, and return whether that was done."""
-        launch = folder.read_launch() if folder.launch.exists() else self._strangers.get(row.id)
-        options = _next_attempt(row, bool(launch and launch.keep), row.id in self._strangers)
+        launch = folder.read_launch() if folder.launch.exists() else self._newcomers.get(row.id)
+        options = _next_attempt(row, bool(launch and launch.keep), row.id in self._newcomers)
         if options is None or launch is None:
             return False
         number = self._store.add_attempt(row.id, at, options)
@@ -159,10 +161,10 @@ class Recorder:
         return True
 
 
-def _next_attempt(row: JobRow, may_restart: bool, stranger: bool) -> Mapping[str, Any] | None:
+def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str, Any] | None:
     """Return the options of a job's next attempt, or None if it gets none.
 
-    An ending that was not the job's own fault uses up none of its retries. A stranger that found too little
+    An ending that was not the job's own fault uses up none of its retries. A newcomer that found too little
     memory beside others for its first step runs again alone, even if it may not otherwise restart. So does
     a job that never began. One that may have finished never does.
     """
@@ -171,11 +173,11 @@ def _next_attempt(row: JobRow, may_restart: bool, stranger: bool) -> Mapping[str
         return None
     if status.error.startswith(NEVER_BEGAN):
         return options
-    if stranger and status.crowded_out and not status.steps_done:
+    if newcomer and status.crowded_out and not status.steps_done:
         return {**options, "alone": True}
     if not may_restart:
         return None
-    if status.state == "interrupted":
+    if status.state == "interrupted" or status.cut_short:
         return options
     if status.state != "failed" or status.stopped:
         return None

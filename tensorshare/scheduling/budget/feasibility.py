@@ -1,13 +1,9 @@
-"""Decides whether two jobs can run on one device in a way that keeps both within their slowdown limits."""
+"""Decides, for `select_pairs`, whether two jobs can share a device and both keep their slowdown limits."""
 
 import math
 from typing import NamedTuple
 
 from tensorshare.core.budget import Budget
-
-# A caution is the share of a budget's reserve for noise that is kept unspent. These are tried in order, since
-# spending the reserve is better than giving up a limit.
-CAUTIONS = (1.0, 0.5, 0.0)
 
 
 class Side(NamedTuple):
@@ -22,7 +18,7 @@ def throughput(slowdown_a: float, slowdown_b: float) -> float:
     return 1 / slowdown_a + 1 / slowdown_b
 
 
-def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
+def shared_s(first: Side, second: Side) -> float:
     """Return how long both jobs can run before either ends or `first` has no slack left.
 
     The result is 0 if sharing does not pay.
@@ -31,7 +27,7 @@ def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
         return 0.0
     seconds = math.inf
     if first.slowdown > 1:
-        slack_s = first.budget.slack_s(caution)
+        slack_s = first.budget.slack_s()
         seconds = slack_s / (1 - 1 / first.slowdown) if slack_s > 0 else 0.0
     for budget, slowdown in (first, second):
         if budget.remaining_s is not None and budget.remaining_s * slowdown < seconds:
@@ -39,7 +35,7 @@ def shared_s(first: Side, second: Side, caution: float = 1.0) -> float:
     return seconds
 
 
-def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
+def can_finish_first(first: Side, second: Side) -> bool:
     """Tell whether `second` can afford to let `first` finish first.
 
     In that plan the jobs share while sharing pays and `first` has slack. Then `second` is paused until
@@ -47,9 +43,9 @@ def can_finish_first(first: Side, second: Side, caution: float = 1.0) -> bool:
     """
     if first.budget.remaining_s is None:
         return False
-    both_s = shared_s(first, second, caution)
+    both_s = shared_s(first, second)
     span_s = first.budget.remaining_s + both_s * (1 - 1 / first.slowdown)
-    return span_s - both_s / second.slowdown <= second.budget.slack_s(caution)
+    return span_s - both_s / second.slowdown <= second.budget.slack_s()
 
 
 def can_share_throughout(side: Side, caution: float = 1.0) -> bool:
@@ -60,24 +56,10 @@ def can_share_throughout(side: Side, caution: float = 1.0) -> bool:
     return budget.remaining_s * (side.slowdown - 1) <= budget.slack_s(caution)
 
 
-def feasible(a: Side, b: Side, caution: float = 1.0) -> bool:
+def feasible(a: Side, b: Side) -> bool:
     """Tell whether both limits can be kept, by sharing throughout or by letting one job finish first."""
     return (
-        can_finish_first(a, b, caution)
-        or can_finish_first(b, a, caution)
-        or (can_share_throughout(a, caution) and can_share_throughout(b, caution))
+        can_finish_first(a, b)
+        or can_finish_first(b, a)
+        or (can_share_throughout(a) and can_share_throughout(b))
     )
-
-
-def can_spare(side: Side, seconds: float, partner: Side) -> bool:
-    """Tell whether a job can be paused for `seconds` while its partner runs.
-
-    The job must have slack left afterwards, and a feasible pair must stay feasible at the same caution.
-    """
-    after_pause = Side(side.budget._replace(lost_s=side.budget.lost_s + seconds), side.slowdown)
-    if after_pause.budget.slack_s() <= 0:
-        return False
-    for caution in CAUTIONS:
-        if feasible(side, partner, caution):
-            return feasible(after_pause, Side(partner.budget.after_alone(seconds), partner.slowdown), caution)
-    return True

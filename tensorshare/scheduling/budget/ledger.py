@@ -1,11 +1,10 @@
 """One running job's account: the time that has passed, against the work that has been done."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from tensorshare.core.budget import SWITCHING, Budget
+from tensorshare.core.budget import ALLOWANCE_S, ALLOWANCE_STEPS, SWITCHING, Budget
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 
 # Time is "shared" while the job and its partners take steps, and "mixed" in any other company.
@@ -13,18 +12,15 @@ Mode = Literal["alone", "shared", "mixed", "paused"]
 
 WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
-# Shared time without steps (validation, saving, exit) cannot be counted, so the job is taken to want the
-# whole device. Against a partner that may want it all too, that is an even split.
-EVEN_SPLIT = 1 + SWITCHING
 # Solo speed drifts, so a "check" times the job alone again for CHECK_S. That costs the partner a pause, so
 # the interval grows while checks agree with the baseline, and starts over when one does not.
 CHECK_S = 0.4
 CHECK_STEPS = 4
-CHECK_EVERY_S = (2.5, 7.0, 15.0, 30.0)
-# A long job has fewer checks, and longer ones: these shares of its length, if that is more.
-# Once a check has disagreed, the short intervals apply until three in a row agree.
+CHECK_EVERY_S = (1.0, 7.0, 15.0, 30.0)
+# Past its allowance, a long job has fewer checks, and longer ones: these shares of its length, if that is
+# more. Once a check has disagreed, the short intervals apply until three in a row agree.
 CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
-CHECK_EVERY_SHARE = (0.08, 0.25, 0.5, 0.5)
+CHECK_FIRST_SHARE, CHECK_LATER_SHARE = 0.08, 0.5
 AGREES_WITHIN = 0.15
 # A profile weighs as much as steps of this length, unless the first check differs from it by over this share.
 PROFILE_WEIGHT_S, PROFILE_HOLDS_WITHIN = 2 * CHECK_S, 0.05
@@ -37,7 +33,23 @@ MANY_STEPS, NEARLY_ALL = 8, 0.9
 LONG_S, LONG_STEPS = 2.0, 30
 
 
-def _disagree(step_s: float | None, other_s: float | None, within: float = AGREES_WITHIN) -> bool:
+class Rivalry(NamedTuple):
+    """What was measured, over one stretch of time, of how the lab's other jobs held a job up.
+
+    Attributes:
+        core_wait: The share of the time for which they kept it waiting for a CPU core.
+        device_use: The share of the time in which the device worked for it, or None if that is unknown.
+    """
+
+    core_wait: float = 0.0
+    device_use: float | None = None
+
+
+_UNMEASURED = Rivalry()
+
+
+def disagree(step_s: float | None, other_s: float | None, within: float = AGREES_WITHIN) -> bool:
+    """Tell whether two timings are both known, and too far apart to be of the same thing."""
     return bool(step_s and other_s and abs(math.log(step_s / other_s)) > within)
 
 
@@ -45,9 +57,9 @@ def _disagree(step_s: float | None, other_s: float | None, within: float = AGREE
 class Ledger:
     """The account of one segment of a job: how much time has passed, and how much work has been done.
 
-    Work is measured in solo seconds. Time alone counts as work, second for second. Steps beside a partner
-    count at the solo step time, which is called the baseline. A check times the baseline again while the
-    partners are paused.
+    Work is measured in solo seconds. Steps beside a partner count at the solo step time, which is called the
+    baseline. A check times the baseline again while the partners are paused. Time alone on the device, and
+    time without steps, count second for second, less what `Rivalry` shows to have been lost.
 
     Attributes:
         planned_steps: The steps that the job is expected to take. They set how often it is checked.
@@ -59,16 +71,22 @@ class Ledger:
         unsettled: The steps beside a partner since the last check. Their value moves with the baseline until
             the next check ends.
         alone_for_s: How long the job has run alone without a break.
-        company_s: The time that the job has spent with its present partners.
+        company_s: The time since a partner last came or went.
         agreed_checks: How many checks in a row have agreed with the baseline.
         contradicted: True if any check so far has disagreed with the baseline.
         check: The steps that were timed since the job last had company.
         checked_against_s: The baseline as it was before the steps in `check`.
         disturbed: True while another program uses the device, so that no step is timed.
         pending: The seconds spent in each mode since the latest step.
+        pending_lost_s: The part of those, other than pauses, that was measured to be lost.
+        put_back_s: The time for which the job was put back. It is booked as a pause, but is not lost.
+        warm_up_s: The work that went into the first few steps, which may have compiled the model.
+        step_delay: By how much company slowed the job's steps when that was last timed, less 1.
+        step_use: The job's `device_use` at that time.
+        throttle: Beside a service, the share of the time for which the job may run.
         check_spacing: How many times further apart checks are than in a pair, since each pauses more jobs.
         unchecked_s: What to add to the time in `unsettled` to get the age of a baseline from a sibling.
-        own_baseline: True if the job's pace differs from its siblings', so that it shares no check with them.
+        own_baseline: True if the job's pace differs from its siblings', so that it has a profile of its own.
         just_checked: True if a check ended in the latest call of `advance`.
     """
 
@@ -81,9 +99,6 @@ class Ledger:
     # These are the job's step times in its present group: over all of that time, and lately.
     shared: StepTime = field(default_factory=StepTime)
     shared_lately: StepTime = field(default_factory=StepTime)
-    # These are the slowdowns assumed of time without steps, in the modes "shared" and "mixed".
-    stepless_slowdown: float = EVEN_SPLIT
-    mixed_slowdown: float = EVEN_SPLIT
     settled_s: float = 0.0
     estimated_s: float = 0.0
     unsettled: StepTime = field(default_factory=StepTime)
@@ -95,9 +110,16 @@ class Ledger:
     checked_against_s: float | None = None
     disturbed: bool = False
     pending: dict[str, float] = field(default_factory=dict)
+    pending_lost_s: float = 0.0
+    put_back_s: float = 0.0
+    warm_up_s: float = 0.0
+    step_delay: float = 0.0
+    step_use: float | None = None
+    throttle: float = 1.0
     check_spacing: int = 1
     unchecked_s: float = 0.0
     own_baseline: bool = False
+    check_due: bool = False
     just_checked: bool = False
 
     def seed(self, step_s: float | None) -> None:
@@ -108,30 +130,46 @@ class Ledger:
     def take_own_profile(self, step_s: float | None) -> None:
         """Take note that the job has just been profiled in this very run, which is as good as two checks."""
         self.seed(step_s)
+        if self.own_baseline:  # Its pace in company may have differed only because it was still warming up.
+            self.shared, self.shared_lately = StepTime(), StepTime()
         if not self.contradicted:
             self.agreed_checks = max(2, self.agreed_checks)
 
-    def advance(self, now: float, mode: Mode, steps: int, first_step_at: float, step_at: float) -> None:
+    def advance(
+        self,
+        now: float,
+        mode: Mode,
+        steps: int,
+        first_step_at: float,
+        step_at: float,
+        rivalry: Rivalry = _UNMEASURED,
+    ) -> None:
         """Book the time up to `now`, all of which was spent in `mode`."""
+        lost_share = self._lost_share(mode, rivalry)
         if self.first_step_at is None:
             self.first_step_at = self.now = self.step_at = first_step_at
             self.steps = 1
+        self.company_s += now - self.now
         if mode == "alone":
             self.alone_for_s += now - self.now
         else:
-            self.company_s += now - self.now
             self.alone_for_s, self.check, self.checked_against_s = 0.0, StepTime(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
             # This is how long the job had gone without a step at the last poll, not counting pauses.
             silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)
-            self._pass(step_at, mode)
+            self._pass(step_at, mode, lost_share)
             # A job's last steps may be reported late. The time since then is not theirs.
             late = (self.now - step_at) / (self.now - self.step_at) if self.now > step_at else 0.0
             after = {name: seconds * late for name, seconds in self.pending.items() if late}
             self.pending = {name: seconds * (1 - late) for name, seconds in self.pending.items()}
-            self._book(steps - self.steps, step_at - self.step_at, silent_s)
-            self.steps, self.step_at, self.pending = steps, step_at, after
-        self._pass(now, mode)
+            lost_after_s, self.pending_lost_s = self.pending_lost_s * late, self.pending_lost_s * (1 - late)
+            self._book(steps - self.steps, step_at - self.step_at, silent_s, rivalry.device_use)
+            self.steps, self.step_at, self.pending, self.pending_lost_s = steps, step_at, after, lost_after_s
+            if steps <= WARM_UP_STEPS:
+                self.warm_up_s = self._worked_s
+        self._pass(now, mode, lost_share)
+        if mode != "alone":  # A check that has begun stays due, though its own work lengthens the interval.
+            self.check_due = not self.check_due_in_s
         self.just_checked = mode == "alone" and not self.check_ends_in_s
         if self.just_checked:
             self._end_check()
@@ -147,13 +185,11 @@ class Ledger:
         if settle:
             self._settle()
         self.unchecked_s = sibling.unchecked_s + sibling.unsettled.seconds - self.unsettled.seconds
+        self.check_due = not self.check_due_in_s
 
-    def doubt_baseline(self) -> None:
-        """Stop relying on the siblings' baseline. The job's own first check is then due, and outweighs it."""
-        step_s, self.solo = self.solo.step_s, StepTime()
-        self.seed(step_s)
-        self.own_baseline, self.agreed_checks, self.contradicted = True, 0, False
-        self.unchecked_s = max(CHECK_EVERY_S[0] * self.check_spacing, CHECK_EVERY_SHARE[0] * self._length_s)
+    def drop_baseline(self) -> None:
+        """Stop relying on the siblings' baseline. The job's own profile will take its place."""
+        self.solo, self.own_baseline, self.agreed_checks, self.contradicted = StepTime(), True, 0, False
 
     def _end_check(self) -> None:
         timed_s, expected_s = self.check.step_s, self.checked_against_s
@@ -161,9 +197,9 @@ class Ledger:
         stale_profile = (
             not (self.agreed_checks or self.contradicted)
             and self.check.seconds / 2 < self.solo.seconds - self.check.seconds <= PROFILE_WEIGHT_S
-            and _disagree(timed_s, expected_s, PROFILE_HOLDS_WITHIN)
+            and disagree(timed_s, expected_s, PROFILE_HOLDS_WITHIN)
         )
-        contradicts = _disagree(timed_s, expected_s)
+        contradicts = disagree(timed_s, expected_s)
         if expected_s and (contradicts or stale_profile):
             old_s = self.check.seconds / 2  # The old evidence keeps only half the weight of the new.
             self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
@@ -177,28 +213,49 @@ class Ledger:
         self.estimated_s += worth_s
         self.unsettled, self.unchecked_s = StepTime(), 0.0
 
-    def _pass(self, until: float, mode: Mode) -> None:
+    def _lost_share(self, mode: Mode, rivalry: Rivalry) -> float:
+        """Return the share of a stretch that is lost, should it turn out to have no steps to go by.
+
+        Company slows the job as it slowed its steps, in proportion to how much it now uses the device.
+        """
+        if mode in ("paused", "alone"):
+            return rivalry.core_wait * (mode == "alone")
+        delay, use = self.step_delay, rivalry.device_use
+        if use is not None:
+            # No job loses more than its turns on the device, for which `SWITCHING` allows one partner.
+            delay = (
+                min(delay * use / self.step_use, max(delay, SWITCHING))
+                if self.step_use
+                else delay * bool(use)
+            )
+        return max(rivalry.core_wait, delay / (1 + delay), 1 - self.throttle)
+
+    def _pass(self, until: float, mode: Mode, lost_share: float) -> None:
         if until > self.now:
             self.pending[mode] = self.pending.get(mode, 0.0) + until - self.now
+            self.pending_lost_s += lost_share * (until - self.now)
             self.now = until
 
-    def _book(self, steps: int, seconds: float, silent_s: float) -> None:
-        expected_s = steps * (self.solo.step_s or math.inf)
-        gap = is_gap(seconds - self.pending.get("paused", 0.0), expected_s) or is_gap(
-            silent_s, expected_s / steps
-        )
-        warm = self.warm and not self.disturbed
+    def _book(self, steps: int, seconds: float, silent_s: float, device_use: float | None) -> None:
+        expected_s, awake_s = steps * self._usual_step_s, seconds - self.pending.get("paused", 0.0)
+        gap = is_gap(awake_s, expected_s) or is_gap(silent_s, expected_s / steps)
+        # With nothing to compare them with, the first steps may be all compilation.
+        gap |= expected_s == math.inf and self.steps + steps <= WARM_UP_STEPS
+        timed = self.warm and not self.disturbed and not gap
         only, timed_s = self._steady(steps, seconds)
         if only == "alone" or gap or self.pending.get("alone", 0.0) > expected_s:
             self.settled_s += self._pending_s()
         else:
-            self.unsettled.add(steps, seconds)
-        if warm and not gap and only == "alone":
-            self.solo.add(steps, timed_s, BASELINE_MEMORY * self._check_for_length_s)
-            self.check.add(steps, timed_s)
-        if warm and not gap and only == "shared":
+            # A job works for some of a stretch that is booked as paused, in which it woke or fell asleep.
+            self.unsettled.add(steps, max(awake_s, min(seconds, expected_s)))
+        if timed and only == "alone" and (own_s := timed_s - self.pending_lost_s) > 0:
+            self.solo.add(steps, own_s, BASELINE_MEMORY * self._check_for_length_s)
+            self.check.add(steps, own_s)
+        if timed and only == "shared":
             self.shared.add(steps, timed_s)
             self.shared_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
+            if slowdown := self.slowdown_at(self.shared_lately):
+                self.step_delay, self.step_use = slowdown - 1, device_use
 
     def _steady(self, steps: int, seconds: float) -> tuple[str | None, float]:
         """Return the one mode in which these steps were taken, or None, and how long they took in it."""
@@ -211,38 +268,51 @@ class Ledger:
         return mode if steps >= MANY_STEPS and stretch_s >= NEARLY_ALL * seconds else None, seconds
 
     def _pending_s(self) -> float:
-        spent = self.pending.get
-        return (
-            spent("alone", 0.0)
-            + spent("shared", 0.0) / self.stepless_slowdown
-            + spent("mixed", 0.0) / self.mixed_slowdown
-        )
+        return sum(self.pending.values()) - self.pending.get("paused", 0.0) - self.pending_lost_s
 
     def _unsettled_s(self) -> float:
         # The value is capped, because company never makes a job faster, whatever a stale baseline says.
         return min(self.unsettled.steps * (self.solo.step_s or 0.0), self.unsettled.seconds)
 
-    def new_company(self, busy_shares: Sequence[float | None], workloads: int = 1) -> None:
-        """Begin to time the job in a changed group, whose other jobs have these busy shares.
-
-        Args:
-            workloads: How many different workloads those jobs have.
-        """
-        shares = [1.0 if share is None else share for share in busy_shares]
-        self.stepless_slowdown = 1 + SWITCHING * sum(shares)
-        # One of the partners may be starting up or validating, and so want the whole device.
-        self.mixed_slowdown = 1 + SWITCHING * (1 + sum(shares) - min(shares))
-        self.check_spacing = workloads
+    def new_company(self, workloads: int = 1) -> None:
+        """Begin to time the job in a changed group, whose other jobs have so many different workloads."""
+        self.check_spacing, self.throttle = workloads, 1.0
         self.shared, self.shared_lately, self.company_s = StepTime(), StepTime(), 0.0
 
-    def set_throttled(self, share: float) -> None:
-        """Take note that the job may run for only this share of the time, so a drawn-out step is no gap."""
-        self.stepless_slowdown = max(EVEN_SPLIT, 1 / share)
+    @property
+    def _usual_step_s(self) -> float:
+        return self.solo.step_s or self.unsettled.step_s or math.inf
+
+    @property
+    def _worked_s(self) -> float:
+        """The work done so far or, while the job has no baseline, the most that it can be."""
+        return self.done_s + (0.0 if self.solo.step_s else self.unsettled.seconds)
+
+    @property
+    def allowance_s(self) -> float:
+        """The work that is left until the job has done too much to be put back."""
+        if self.settled_s - self.warm_up_s > ALLOWANCE_S and self.steps >= ALLOWANCE_STEPS:
+            return 0.0
+        worked_s = self._worked_s
+        step_s = self.solo.step_s or worked_s / max(1, self.steps - 1)
+        return max(0.0, ALLOWANCE_S + self.warm_up_s - worked_s, (ALLOWANCE_STEPS - self.steps) * step_s)
+
+    @property
+    def least_allowance_s(self) -> float:
+        """The allowance that would be left with no baseline, when all time in company may have been work."""
+        return replace(self, solo=StepTime()).allowance_s
+
+    @property
+    def steady(self) -> bool:
+        """Whether the job is past its warm-up, and not in a gap between steps."""
+        silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)
+        return self.warm and not is_gap(silent_s, self._usual_step_s)
 
     @property
     def _length_s(self) -> float:
-        """The job's solo length as far as it is known, which is at least the work done so far."""
-        return max(self.planned_steps, self.steps) * (self.solo.step_s or 0.0)
+        """The length by which checks are spaced. It is 0 for a newcomer, which must be checked soon."""
+        step_s = self.solo.step_s or 0.0
+        return max(self.planned_steps, self.steps) * step_s if self.steps * step_s > ALLOWANCE_S else 0.0
 
     @property
     def _check_for_length_s(self) -> float:
@@ -262,11 +332,13 @@ class Ledger:
     def _check_in_s(self) -> float:
         turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
         by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
-        every_s = CHECK_EVERY_S[turn] * by_steps * self.check_spacing
+        every_s = CHECK_EVERY_S[turn] * by_steps * (self.check_spacing if turn else 1)
         if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
-            every_s = max(every_s, CHECK_EVERY_SHARE[turn] * self._length_s)
+            length_s = self._length_s
+            later_s = min(3 * self.settled_s, CHECK_LATER_SHARE * length_s)
+            every_s = max(every_s, CHECK_FIRST_SHARE * length_s, later_s)
         # If its pace in the same group has changed, the job itself may have changed.
-        if _disagree(self.shared_lately.step_s, self.shared.step_s):
+        if disagree(self.shared_lately.step_s, self.shared.step_s):
             every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
         return every_s - self.unsettled.seconds - self.unchecked_s
 
@@ -286,7 +358,7 @@ class Ledger:
     @property
     def baseline_due(self) -> bool:
         """Whether the job has shared for so long that its solo speed must be timed again."""
-        return self.unsettled.steps > 0 and not self.check_due_in_s
+        return self.unsettled.steps > 0 and self.check_due
 
     @property
     def baseline_overdue(self) -> bool:
@@ -295,8 +367,8 @@ class Ledger:
 
     @property
     def elapsed_s(self) -> float:
-        """The time since the first step, or 0 before it."""
-        return 0.0 if self.first_step_at is None else self.now - self.first_step_at
+        """The time since the first step, less that for which the job was put back."""
+        return 0.0 if self.first_step_at is None else self.now - self.first_step_at - self.put_back_s
 
     @property
     def done_s(self) -> float:

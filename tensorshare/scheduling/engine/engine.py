@@ -7,7 +7,7 @@ from typing import cast
 from tensorshare.core.device import Device, DeviceSample, JobSample, RankedDevice, ServingDevice, assign_ranks
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.records import State, Status
+from tensorshare.core.records import Refusal, State, Status
 from tensorshare.core.scheduling import (
     ClusterView,
     DeviceView,
@@ -16,6 +16,8 @@ from tensorshare.core.scheduling import (
     Placement,
     Plan,
     Policy,
+    PutBack,
+    RunningJob,
     ServicePlacement,
     check_plan,
 )
@@ -24,6 +26,7 @@ from tensorshare.scheduling.engine.capacity import Capacity
 from tensorshare.scheduling.engine.drains import Drains
 from tensorshare.scheduling.engine.faults import Faults
 from tensorshare.scheduling.engine.groups import Groups
+from tensorshare.scheduling.engine.host_cores import HostCores
 from tensorshare.scheduling.engine.lengths import Lengths
 from tensorshare.scheduling.engine.measurements import MeasurementRecorder
 from tensorshare.scheduling.engine.modes import mode_of
@@ -49,7 +52,8 @@ class Engine:
         waiting: The queue.
         running: The jobs that are on a device, by their ids.
         polled: The devices that were polled in the latest step, by their addresses.
-        on_stranger: A function that is called just before a job with no profile starts beside others.
+        refusals: By address and by job id, why a waiting job may not join a device, as the policy has said.
+        on_newcomer: A function that is called just before a job starts beside others.
         fail_fast: The ids of the jobs whose failure may cancel others. In the step in which one of them
             fails, the policy is not asked, so that nothing starts before the driver has seen the failure.
     """
@@ -63,12 +67,14 @@ class Engine:
         self.suspended = SuspendedJobs(self.waiting)
         self._lengths = Lengths(self.waiting, self.running.values())
         self.polled: dict[str, DeviceView] = {}
-        self.on_stranger: Callable[[Task], object] = lambda task: None
+        self.refusals: dict[str, dict[int, Refusal]] = {}
+        self.on_newcomer: Callable[[Task], object] = lambda task: None
         self.drains, self.fail_fast = Drains(), set[int]()
         self._views: dict[str, DeviceView] = {}  # Each device is here as it was last seen.
         self._closed: dict[str, str] = {}  # This says why no job at all may start on a device for now.
         self._has_gpus = False  # True once a device has said how much memory other programs hold.
         self._arrived: list[Task] = []
+        self._cores: HostCores | None = None  # This is worked out at most once in a step.
         self._events: list[Event] = []
         self._measurements = MeasurementRecorder(predictor, self._events.append)
 
@@ -82,6 +88,10 @@ class Engine:
         """The reason why each device, by address, takes no waiting job for now despite a free slot."""
         refusals = self._capacity.refusals.items()
         return {address: why for address, why in refusals if not self._groups.on[address]} | self._closed
+
+    def has_jobs(self, address: str) -> bool:
+        """Tell whether any job has processes on a device."""
+        return bool(self._groups.on[address])
 
     def add_device(self, device: Device) -> None:
         """Make a device available, from the next time that it is polled."""
@@ -101,6 +111,8 @@ class Engine:
         if tracker.phase is Phase.SUSPENDED:  # It was started again just before the last supervisor ended.
             tracker.begin_segment(addresses, tracker.polled_at)
         self._groups.add(tracker)
+        if tracker.put_back:  # Its pause may have lapsed meanwhile.
+            self._tell_paused(tracker, now)
         if tracker.stopped_as:
             self._stop(tracker, tracker.stopped_as, tracker.stop_reason, now)
         elif task.dry_run and not task.dry_run.meter:  # Only a finished profile stops it, so begin one again.
@@ -144,7 +156,7 @@ class Engine:
         Args:
             due: The devices to poll, by default all. The policy sees the others as they last were.
         """
-        self.polled = {}
+        self.polled, self._cores = {}, None
         self._poll_each(self.devices if due is None else due, now)
         if self.suspended.has_requests:
             self._apply_requests(now)
@@ -172,14 +184,17 @@ class Engine:
 
     def quiet_s(self, address: str) -> float:
         """Return how long a device that was just polled can go unpolled, unless a job on it changes state."""
-        return quiet_s(self._groups.on[address], self._views[address].jobs)
+        device, refusals = self._views[address], self.refusals.get(address, {})
+        group = [self.running[job.task.id] for job in device.jobs]
+        return quiet_s(group, device, any(refusal.passing for refusal in refusals.values()))
 
     def _view(self, closed: set[str], now: float) -> ClusterView:
         """Build the policy's view. It leaves out the idle devices that are closed."""
         views, polled = self._views, self.polled
         if closed:
             views, polled = (
-                {a: v for a, v in some.items() if v.jobs or a not in closed} for some in (views, polled)
+                {a: v for a, v in some.items() if v.jobs or v.put_back or a not in closed}
+                for some in (views, polled)
             )
         arrived, self._arrived = [task for old in self._arrived if (task := self.waiting.get(old.id))], []
         view = ClusterView(
@@ -189,7 +204,8 @@ class Engine:
             waiting=self.waiting,
             arrived=arrived,
             predictor=self._predictor,
-            usual_length_s=self._lengths.usual_s,
+            refusals=self.refusals,
+            closed=self._closed,
         )
         if not self._has_gpus:
             return view
@@ -224,18 +240,25 @@ class Engine:
             self._job_samples(trackers, addresses, samples, now),
             any(s.disturbed for s in samples),
         )
-        company = [(tracker, self._groups.partners_of(tracker)) for tracker in trackers]
-        modes = [mode_of(tracker, partners, jobs, now) for tracker, partners in company]
-        for tracker, mode in zip(trackers, modes, strict=True):
-            tracker.ledger.disturbed = disturbed
-            tracker.advance(now, jobs[tracker.task.id], mode)
+        company = [(tracker, self._groups.beside(tracker)) for tracker in trackers]
+        modes = [mode_of(tracker, others, jobs, now) for tracker, others in company]
+        waits_s = [self._core_wait_s(tracker, jobs[tracker.task.id]) for tracker in trackers]
+        for (tracker, others), mode, wait_s in zip(company, modes, waits_s, strict=True):
+            tracker.ledger.disturbed, tracker.crowded = disturbed, [other.task.name for other in others]
+            tracker.advance(now, jobs[tracker.task.id], mode, wait_s)
             self._lengths.on_poll(tracker)
-        if len(trackers) > 1:
-            share_checks(trackers, self.waiting)
-        for tracker, partners in company:
-            self._review(
-                tracker, partners, [other for other in partners if not jobs[other.task.id].exit], now
-            )
+        for tracker in share_checks(trackers) if len(trackers) > 1 else ():
+            self._measurements.on_unlike(tracker, self._kind(tracker), now)
+            for member in (tracker, *self._groups.partners_of(tracker)):
+                self._measurements.rename_company(
+                    member, self._groups.partners_of(member), self._kind(member)
+                )
+        left: dict[int, Tracker] = {}  # These are the jobs that have just lost a partner.
+        for tracker, others in company:
+            if tracker.sample.exit:
+                left |= {partner.task.id: partner for partner in self._groups.partners_of(tracker)}
+            self._review(tracker, others, now)
+        self._regroup([tracker for tracker in left.values() if not tracker.sample.exit], now)
         views = {tracker.task.id: tracker.view() for tracker in trackers if not jobs[tracker.task.id].exit}
         for address, sample in zip(addresses, samples, strict=True):
             fault = self._faults.hold(address, sample.fault, now)
@@ -244,15 +267,40 @@ class Engine:
             else:
                 self._closed.pop(address, None)
             self._has_gpus |= sample.others_mib is not None
+            group, put_back = self._split(address, views)
             self._views[address] = self.polled[address] = DeviceView(
                 info=self.devices[address].info,
                 memory_mib=sample.memory_mib,
-                jobs=tuple([views[tracker.task.id] for tracker in self._groups.on[address]]),
+                jobs=group,
                 polled_at=now,
                 oom_pairs=sample.oom_pairs,
                 others_mib=sample.others_mib,
                 host_mib=sample.host_mib,
                 disturbed=sample.disturbed,
+                put_back=put_back,
+            )
+
+    def _split(
+        self, address: str, views: Mapping[int, RunningJob]
+    ) -> tuple[tuple[RunningJob, ...], tuple[RunningJob, ...]]:
+        """Return the views of a device's group, and those of the jobs that are put back on it."""
+        jobs = [views[tracker.task.id] for tracker in self._groups.on[address]]
+        put_back = tuple([job for job in jobs if job.phase is Phase.PUT_BACK])
+        return tuple([job for job in jobs if job.phase is not Phase.PUT_BACK] if put_back else jobs), put_back
+
+    def _core_wait_s(self, tracker: Tracker, sample: JobSample) -> float:
+        if sample.core_use is None:
+            return 0.0
+        if self._cores is None:
+            running = self.running.values()
+            self._cores = HostCores((self.devices[each.addresses[0]].info, each.sample) for each in running)
+        return self._cores.wait_s(self.devices[tracker.addresses[0]].info, tracker.sample, sample)
+
+    def _regroup(self, trackers: Iterable[Tracker], now: float) -> None:
+        """Take note that the partners of each of these jobs have changed."""
+        for tracker in trackers:
+            self._measurements.on_company(
+                tracker, self._groups.partners_of(tracker), self._kind(tracker), now
             )
 
     def _job_samples(
@@ -279,13 +327,12 @@ class Engine:
                 jobs[job] = sample._replace(standing_still=sample.standing_still and all_asleep(sample))
         return jobs
 
-    def _review(self, tracker: Tracker, partners: list[Tracker], staying: list[Tracker], now: float) -> None:
-        """Act on a job's latest sample. `staying` are those of its partners that have not just left."""
+    def _review(self, tracker: Tracker, others: list[Tracker], now: float) -> None:
+        """Act on a job's latest sample. `others` are all that were on its devices before this poll."""
         end = tracker.sample.exit
-        parting = end is not None or len(staying) < len(partners)
         if tracker.service:
-            _monitor(tracker, tracker.service, staying)
-        if outcome := self._measurements.on_poll(tracker, partners, parting, self._kind(tracker), now):
+            _monitor(tracker, tracker.service, [other for other in others if not other.sample.exit])
+        if outcome := self._measurements.on_poll(tracker, others, self._kind(tracker), now):
             self._stop(tracker, *outcome, now)
         if end:
             self._groups.remove(tracker)
@@ -293,12 +340,11 @@ class Engine:
             return
         self._check_health(tracker, now)
         if tracker.phase is Phase.SUSPENDING and not tracker.sample.suspend_method:
-            tracker.enter(Phase.RUNNING)
+            self._enter(tracker, Phase.PUT_BACK if tracker.history.moving else Phase.RUNNING, now)
+            tracker.history.moving = False
+            if tracker.put_back:
+                self._tell_paused(tracker, now)
             self._events.append(Event(now, tracker.task.id, "resumed", "it could not be suspended"))
-        if parting and staying:
-            self._measurements.on_company(tracker, staying, self._kind(tracker), now)
-        elif parting:
-            tracker.corun, tracker.company = None, ()
 
     def _check_health(self, tracker: Tracker, now: float) -> None:
         """Stop a job that has lost a rank, has too many, or has passed its time limit."""
@@ -306,7 +352,7 @@ class Engine:
         if not tracker.may_enter(Phase.FAILING):
             return
         if task.workers > 1 and tracker.parts.failure:
-            tracker.enter(Phase.FAILING)
+            self._enter(tracker, Phase.FAILING, now)
             for device in self._devices_of(tracker):
                 device.stop(task.id, now)
         elif ranks > task.workers > 1:
@@ -324,11 +370,16 @@ class Engine:
             self._events.append(Event(now, job, "suspended", f"at step {tracker.history.steps:,}"))
             return
         tracker.enter(Phase.ENDED)
-        if (status := tracker.status()).state == "done":
+        status = tracker.status()
+        if status.state == "done" and (
+            error := self._measurements.cut_short(tracker, self._kind(tracker), now)
+        ):
+            status = replace(status, state="failed", error=error, cut_short=True)
+        elif status.state == "done":
             self._measurements.on_done(tracker, self._kind(tracker), now)
             self._lengths.on_done(tracker)
             status = replace(status, note=tracker.note)
-        elif end.out_of_memory and not (tracker.corun or tracker.doubt) and status.device in self._views:
+        elif end.out_of_memory and not (tracker.crowded or tracker.doubt) and status.device in self._views:
             self._capacity.ran_out(tracker.task, self._views[tracker.addresses[0]])
         self._events.append(Event(now, job, "ended", status.state, status))
 
@@ -344,6 +395,8 @@ class Engine:
                     self._suspend(self.running[job], placement.reason, now)
             elif task := self.waiting.get(job):
                 self._start(task, placement, now)
+            elif job in self.running and self.running[job].put_back != isinstance(placement, PutBack):
+                self._put_back_or_let_go(self.running[job], placement, now)
         for address in self.polled:
             for tracker in self._groups.on[address]:
                 placement = plan.get(tracker.task.id, _RUNS_FREELY)
@@ -355,8 +408,8 @@ class Engine:
         infos = [self.devices[address].info for address in placement.addresses]
         machines = [info.machine for info in infos]
         infos.sort(key=lambda info: machines.index(info.machine))
-        if self._groups.on[placement.device] and not self._predictor.profile(infos[0].kind, task.workload):
-            self.on_stranger(task)
+        if self._groups.on[placement.device]:
+            self.on_newcomer(task)
         for info, assignment in zip(infos, assign_ranks(infos), strict=True):
             self.devices[info.address].start(task, now, assignment)
         self._track(task, [info.address for info in infos], suspended, now)
@@ -370,13 +423,36 @@ class Engine:
             suspended.begin_segment(addresses, now)
         self._groups.add(tracker)
         self._measurements.on_start(tracker, group, self._kind(tracker), now)
-        for member in (tracker, *group) if group else ():
-            self._measurements.on_company(member, self._groups.partners_of(member), self._kind(tracker), now)
+        partners = self._groups.partners_of(tracker)
+        self._regroup((tracker, *partners) if partners else (), now)
+
+    def _enter(self, tracker: Tracker, phase: Phase, now: float) -> None:
+        """Move a job to another phase. If it so leaves its group or rejoins it, time the group afresh."""
+        was_put_back, partners = tracker.put_back, self._groups.partners_of(tracker)
+        tracker.enter(phase)
+        if was_put_back:
+            self._groups.rejoin(tracker)
+        if tracker.put_back != was_put_back:
+            self._regroup((tracker, *(partners or self._groups.partners_of(tracker))), now)
+
+    def _put_back_or_let_go(self, tracker: Tracker, placement: Placement, now: float) -> None:
+        phase = Phase.RUNNING if tracker.put_back else Phase.PUT_BACK
+        if tracker.may_enter(phase):
+            self._enter(tracker, phase, now)
+            self._tell_paused(tracker, now)
+            tracker.put_backs.reason = placement.reason if tracker.put_back else ""
+            self._events.append(
+                Event(now, tracker.task.id, "put back" if tracker.put_back else "went on", placement.reason)
+            )
+            self._refresh_views(tracker.addresses[0])
+
+    def _tell_paused(self, tracker: Tracker, now: float) -> None:
+        for device in self._devices_of(tracker):
+            device.set_paused(tracker.task.id, tracker.paused, now)
 
     def _set_paused(self, tracker: Tracker, placement: Placement, now: float) -> None:
         tracker.enter(Phase.PAUSED if placement.paused else Phase.RUNNING)
-        for device in self._devices_of(tracker):
-            device.set_paused(tracker.task.id, placement.paused, now)
+        self._tell_paused(tracker, now)
         self._events.append(
             Event(now, tracker.task.id, "paused" if tracker.paused else "resumed", placement.reason)
         )
@@ -387,14 +463,15 @@ class Engine:
 
     def _suspend(self, tracker: Tracker, reason: str, now: float) -> None:
         if tracker.sample.suspend_method and tracker.may_enter(Phase.SUSPENDING):
-            tracker.enter(Phase.SUSPENDING)
+            tracker.history.moving = tracker.put_back
+            self._enter(tracker, Phase.SUSPENDING, now)
             for device in self._devices_of(tracker):
                 device.suspend(tracker.task.id, now)
             self._events.append(Event(now, tracker.task.id, "leaving", reason))
             self._refresh_views(tracker.addresses[0])
 
     def _stop(self, tracker: Tracker, state: State, reason: str, now: float) -> None:
-        tracker.enter(Phase.STOPPING)
+        self._enter(tracker, Phase.STOPPING, now)
         tracker.stopped_as, tracker.stop_reason, tracker.profiler = state, reason, None
         for device in self._devices_of(tracker):
             device.stop(tracker.task.id, now, abruptly=tracker.task.dry_run is not None)
@@ -405,15 +482,15 @@ class Engine:
         device = cast(ServingDevice, self.devices[placement.device])
         device.steer_trainer(placement.throttle, placement.thread_pct, now)
         for trainer in self._groups.partners_of(service):
-            trainer.ledger.set_throttled(max(LEAST_SHARE, placement.throttle.share))
+            trainer.ledger.throttle = max(LEAST_SHARE, placement.throttle.share)
 
     def _refresh_views(self, address: str) -> None:
         """Bring the policy's view of a device's jobs up to date, without polling it."""
         addresses = self._groups.linked_to(address)
         views = {tracker.task.id: tracker.view() for tracker in self._groups.on_any(addresses)}
         for each in addresses:
-            jobs = tuple([views[tracker.task.id] for tracker in self._groups.on[each]])
-            self._views[each] = self._views[each]._replace(jobs=jobs)
+            jobs, put_back = self._split(each, views)
+            self._views[each] = self._views[each]._replace(jobs=jobs, put_back=put_back)
             if each in self.polled:
                 self.polled[each] = self._views[each]
 

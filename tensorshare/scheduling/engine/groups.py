@@ -10,7 +10,8 @@ class Groups:
 
     Attributes:
         running: Every job that is on a device, by its id.
-        on: The group on each device, by its address, in the order in which the jobs started.
+        on: The jobs on each device, by its address, in the order in which they last joined its group. Those
+            that are put back are here too.
     """
 
     def __init__(self) -> None:
@@ -46,6 +47,15 @@ class Groups:
             {tracker.task.id: tracker for address in addresses for tracker in self.on[address]}.values()
         )
 
-    def partners_of(self, tracker: Tracker) -> list[Tracker]:
-        """List the jobs that share a device with this one."""
+    def beside(self, tracker: Tracker) -> list[Tracker]:
+        """List the other jobs that have processes on this one's devices."""
         return [other for other in self.on_any(tracker.addresses) if other is not tracker]
+
+    def partners_of(self, tracker: Tracker) -> list[Tracker]:
+        """List the other jobs of this one's group. A job that is put back has none, and is none."""
+        return [] if tracker.put_back else [other for other in self.beside(tracker) if not other.put_back]
+
+    def rejoin(self, tracker: Tracker) -> None:
+        """Make a job that goes on the newest of its groups."""
+        for address in tracker.addresses:
+            self.on[address] = [*(other for other in self.on[address] if other is not tracker), tracker]

@@ -1,7 +1,5 @@
 """Learns how many steps jobs take, from their siblings and from the totals of their own progress bars."""
 
-import statistics
-from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,28 +10,24 @@ from tensorshare.scheduling.engine.tracker import Tracker
 # A total only bounds a length from above, since the job may stop early. Past this share of it, stopping early
 # could cost the job no more than 3% at the default limit, so the total counts as the length.
 NEARLY_DONE = 0.9
-# The usual length is this quantile of the latest jobs' lengths, once enough of them have ended.
-USUAL_QUANTILE, LEAST_ENDED, MOST_ENDED = 0.7, 10, 200
+TOGETHER_S = 60.0  # Jobs count as one sweep if they were submitted within this time.
 _DROPPED = "{}, where {:,} were expected from other runs. That length was dropped"
 
 
 class Lengths:
     """Gives `steps` to the jobs that declared none, once two of their siblings agree on it.
 
-    A sibling that nears the total of its progress bar counts as two. As soon as any sibling disagrees, the
-    length is taken away again from all of them. One that stops short of its own total shows that they may
-    stop anywhere. A job that may have resumed from a checkpoint of its own teaches nothing.
-
-    Attributes:
-        usual_s: The solo time that few of the lab's jobs exceed, or None until that is known.
+    Siblings that were not submitted together may agree by chance, so it takes three of those. A sibling that
+    nears the total of its progress bar counts as two. As soon as any sibling disagrees, the length is taken
+    away again from all of them. One that stops short of its own total shows that they may stop anywhere. A
+    job that may have resumed from a checkpoint of its own teaches nothing.
     """
 
     def __init__(self, waiting: Queue, running: Collection[Tracker]) -> None:
         self._waiting, self._running = waiting, running
-        self._seen: dict[str, list[int]] = {}  # By workload, this has the first lengths that were seen.
+        # By workload, this has the first lengths that were seen, and when their jobs were submitted.
+        self._seen: dict[str, list[tuple[int, float]]] = {}
         self._learned: dict[str, int | None] = {}  # None stands for a workload whose jobs differ in length.
-        self._ended_s: deque[float] = deque(maxlen=MOST_ENDED)
-        self.usual_s: float | None = None
 
     def applied_to(self, task: Task) -> Task:
         """Return a job with its workload's learned length, or without one that has been dropped."""
@@ -52,7 +46,7 @@ class Lengths:
         elif task.steps and total and not _agree(total, task.steps):
             self._drop(tracker, f"shows a total of {total:,} steps")
         elif total and not task.steps and NEARLY_DONE * total <= done <= total:
-            self._see(task.workload, [total, total])
+            self._see(task, [total, total])
             tracker.set_task(replace(task, steps=total, steps_learned=True))
 
     def on_done(self, tracker: Tracker) -> None:
@@ -64,22 +58,19 @@ class Lengths:
             self._drop(tracker, f"ended after {done:,} steps")
         elif tracker.ended_short:
             self._set(task.workload, None)
-        self._see(task.workload, [done])
-        self._ended_s.append(tracker.done_s)
-        if len(self._ended_s) >= LEAST_ENDED:
-            # Long jobs are the last to end, so those that still run are counted too.
-            lengths_s = [*self._ended_s, *(other.done_s for other in self._running)]
-            self.usual_s = statistics.quantiles(lengths_s, n=100)[round(100 * USUAL_QUANTILE) - 1]
+        self._see(task, [done])
 
-    def _see(self, workload: str, lengths: list[int]) -> None:
-        if workload in self._learned:
+    def _see(self, task: Task, lengths: list[int]) -> None:
+        if (workload := task.workload) in self._learned:
             return
-        seen = self._seen[workload] = [*self._seen.get(workload, ()), *lengths]
+        seen = self._seen.setdefault(workload, [])
+        seen += [(steps, task.submitted_at) for steps in lengths]
+        counts, times = zip(*seen, strict=True)
         so_far = [other.steps_done for other in self._running if other.task.workload == workload]
-        if not _agree(min(seen), max([*seen, *so_far])):
+        if not _agree(min(counts), max([*counts, *so_far])):
             self._set(workload, None)
-        elif len(seen) > 1:
-            self._set(workload, min(seen))
+        elif len(seen) > (1 if max(times) - min(times) <= TOGETHER_S else 2):
+            self._set(workload, min(counts))
 
     def _drop(self, tracker: Tracker, what_happened: str) -> None:
         tracker.note = _DROPPED.format(what_happened, tracker.task.steps)

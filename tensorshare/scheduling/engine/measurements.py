@@ -1,18 +1,21 @@
 """Learns from running jobs: their profiles, their peak memory, and how much they slow each other."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tensorshare.core.budget import TIMED_S
 from tensorshare.core.lengths import LEAST_LENGTH_S, WholeRun
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, State
 from tensorshare.core.scheduling import Event, LearningPredictor
+from tensorshare.scheduling.budget.ledger import disagree
 from tensorshare.scheduling.budget.step_time import StepTime
 from tensorshare.scheduling.engine import profiler
+from tensorshare.scheduling.engine.company import Company
+from tensorshare.scheduling.engine.put_backs import CUT_SHORT, Finish
 from tensorshare.scheduling.engine.siblings import Siblings
 from tensorshare.scheduling.engine.tracker import Tracker
 
-FIRST_REPORT_S = 3.0  # A co-run is first recorded once it has lasted this long.
-FIRST_GROUP_REPORT_S = 1.5  # A larger group is recorded sooner, since several jobs time it at once.
 _GROWN = 1.02  # A peak replaces the profile's once it is this many times as high.
 _DISTURBED = "was disturbed by another program on the device, so its profile is discarded"
 
@@ -26,106 +29,126 @@ class MeasurementRecorder:
     def __init__(self, predictor: LearningPredictor, publish: Callable[[Event], None]) -> None:
         self._predictor, self._publish = predictor, publish
         self._siblings = Siblings()
+        # By workload, this has the finishes of the latest jobs that were never put back.
+        self._finishes: dict[str, deque[Finish]] = defaultdict(lambda: deque(maxlen=8))
 
     def on_start(self, tracker: Tracker, group: Sequence[Tracker], kind: str, now: float) -> None:
-        """Begin to measure a job that has joined `group`: its profile if it lacks one, and its co-runs."""
+        """Begin to profile a job that has been launched beside `group`, or else give it a baseline."""
         task = tracker.task
         if task.objective or (task.dry_run and task.dry_run.meter):
             return
         profile = self._predictor.profile(kind, task.workload)
         if task.dry_run or profile is None or not (profile.step_s or profile.uncountable):
-            seconds = task.dry_run.seconds if task.dry_run else profiler.SECONDS
+            seconds = task.dry_run.seconds if task.dry_run else profiler.IN_PLACE_S
             tracker.profiler = profiler.Profiler(task.workload, kind, now, seconds)
         else:
             tracker.ledger.seed(profile.step_s)
             self._siblings.on_start(tracker, group, now)
-        for other in group:
-            self._begin_corun(tracker, other, kind)
-            self._begin_corun(other, tracker, kind)
 
     def on_company(self, tracker: Tracker, partners: Sequence[Tracker], kind: str, now: float) -> None:
-        """Begin to time a job afresh, since a partner has come or gone. It still has at least one."""
-        self._report_group(tracker, kind, now)
-        crowd = max(([p for p in partners if at in p.addresses] for at in tracker.addresses), key=len)
-        workloads = tuple(sorted(partner.task.workload for partner in crowd))
-        profiles = [self._predictor.profile(kind, workload) for workload in workloads]
-        tracker.ledger.new_company([p.busy_share if p else None for p in profiles], len(set(workloads)))
-        plain = all(len(each.addresses) == 1 and not each.service for each in (tracker, *partners))
-        tracker.company, tracker.company_reported = workloads if plain and len(crowd) > 1 else (), (0.0, 0.0)
+        """Record a job's timing in the group that it had, and begin to time it beside these partners."""
+        self._report(tracker, kind, now)
+        tracker.ledger.new_company(len({partner.task.workload for partner in partners}) or 1)
+        known = set(tracker.partners)
+        tracker.partners += [partner.task.name for partner in partners if partner.task.name not in known]
+        self._name_company(tracker, partners, kind)
 
-    def _begin_corun(self, tracker: Tracker, partner: Tracker, kind: str) -> None:
-        """Introduce a job to a new partner."""
-        task, other = tracker.task, partner.task
-        [estimate] = self._predictor.predict(kind, [(task.workload, other.workload)])
-        tracker.corun = CoRun(
-            job=task.id,
-            partner=other.id,
-            device_kind=kind,
-            workload=task.workload,
-            partner_workload=other.workload,
-            slowdown=None,
-            seconds=0.0,
-            predicted=estimate.slowdown,
-            upper=estimate.upper,
-        )
-        tracker.corun_reported_s, tracker.corun_unusable = 0.0, bool(task.objective or other.objective)
-        tracker.partners.append(other.name)
+    def on_unlike(self, tracker: Tracker, kind: str, now: float) -> None:
+        """Single a job out from its siblings, and begin to profile it. Its group's timing goes on."""
+        tracker.ledger.drop_baseline()
+        tracker.single_out()
+        launched_at = (tracker.ledger.first_step_at or now) - (tracker.startup_s or 0.0)
+        tracker.profiler = profiler.Profiler(tracker.task.workload, kind, launched_at, profiler.IN_PLACE_S)
+        tracker.profiler.start_over(tracker.sample)
+        detail = "its pace differs from its siblings', so it gets a profile of its own"
+        self._publish(Event(now, tracker.task.id, "measured", detail))
+
+    def rename_company(self, tracker: Tracker, partners: Sequence[Tracker], kind: str) -> None:
+        """Take note that a job or one of its partners has been given another workload."""
+        tracker.corun, reported = None, tracker.company.reported
+        self._name_company(tracker, partners, kind)
+        tracker.company.reported = reported
+
+    def _name_company(self, tracker: Tracker, partners: Sequence[Tracker], kind: str) -> None:
+        """Decide what a job's timing beside these partners is a record of: a pair, a group or nothing."""
+        task, last, tracker.company = tracker.task, tracker.corun, Company()
+        if not partners or task.objective or any(partner.service for partner in partners):
+            return
+        if len(partners) > 1:
+            if all(len(each.addresses) == 1 for each in (tracker, *partners)):
+                tracker.company.workloads = tuple(sorted(partner.task.workload for partner in partners))
+            return
+        other = partners[0].task
+        tracker.company.partner = other.name
+        if last and last.partner == other.id:
+            tracker.company.earlier = (last.slowdown or 1.0, last.seconds)
+        else:
+            [estimate] = self._predictor.predict(kind, [(task.workload, other.workload)])
+            pair = (task.id, other.id, kind, task.workload, other.workload)
+            tracker.corun = CoRun(*pair, None, 0.0, estimate.slowdown, estimate.upper)
 
     def on_poll(
-        self, tracker: Tracker, partners: Sequence[Tracker], parting: bool, kind: str, now: float
+        self, tracker: Tracker, others: Sequence[Tracker], kind: str, now: float
     ) -> tuple[State, str] | None:
-        """Record what a job's latest sample has brought to light.
-
-        Args:
-            parting: Whether the job or one of its partners has just left the device.
+        """Record what a job's latest sample has brought to light. `others` are all on its devices.
 
         Returns:
             For a dry run that has served its purpose, the state in which to stop it, and why.
         """
         if tracker.doubt and tracker.doubt.kind == "uncountable":
             self._mark_uncountable(tracker, tracker.doubt.reason, kind, now)
-        if tracker.profiler and partners:
+        if tracker.profiler and not (tracker.task.dry_run or tracker.ledger.own_baseline):
             self._take_siblings_profile(tracker, kind)
         outcome = self._review_profile(tracker, tracker.profiler, now) if tracker.profiler else None
         if tracker.memory_mib and tracker.sample.usage:
             self._review_peak(tracker, tracker.memory_mib, kind, now)
-        if tracker.corun:
-            self._review_corun(tracker, tracker.corun, partners, parting, now)
-        if tracker.company:
-            self._review_group(tracker, partners, parting, kind, now)
+        if tracker.doubt or any(other.doubt and not other.put_back for other in others):
+            tracker.company = Company()
+        elif tracker.crowded_out:
+            self._report_overflow(tracker, others, kind, now)
+        elif (
+            tracker.sample.exit
+            or tracker.ledger.shared.seconds > 2 * tracker.company.reported.seconds + TIMED_S
+        ):
+            self._report(tracker, kind, now)  # A long timing is recorded as it goes, for other devices.
         return outcome if tracker.task.dry_run and not tracker.sample.exit else None
 
     def _take_siblings_profile(self, tracker: Tracker, kind: str) -> None:
-        """Stop profiling a job that has company, if its workload has meanwhile been profiled elsewhere."""
+        """Stop profiling a job if its workload has meanwhile been profiled elsewhere."""
         profile = self._predictor.profile(kind, tracker.task.workload)
         if profile and profile.step_s:
             tracker.profiler = None
             tracker.ledger.seed(profile.step_s)
 
-    def _review_group(
-        self, tracker: Tracker, partners: Sequence[Tracker], parting: bool, kind: str, now: float
-    ) -> None:
-        reported_s = tracker.company_reported[1]
-        if tracker.doubt or any(partner.doubt for partner in partners):
-            tracker.company = ()
-        elif tracker.crowded_out:
-            self._add_group_run(tracker, None, 0.0, kind, now)
-        elif parting or tracker.ledger.shared.seconds > 2 * reported_s + FIRST_GROUP_REPORT_S:
-            self._report_group(tracker, kind, now)
+    def _report(self, tracker: Tracker, kind: str, now: float) -> None:
+        """Record a job's pace in its group, or in its pair."""
+        ledger, company, job = tracker.ledger, tracker.company, tracker.task.id
+        shared, before = ledger.shared, company.reported
+        if company.workloads:
+            pace = StepTime(shared.steps - before.steps, shared.seconds - before.seconds)
+            if slowdown := ledger.slowdown_at(pace):
+                company.reported = StepTime(shared.steps, shared.seconds)
+                run = GroupRun(kind, tracker.task.workload, company.workloads, slowdown, pace.seconds)
+                self._publish(Event(now, job, "measured", record=self._predictor.add_group_run(run)))
+        elif company.partner and tracker.corun and (slowdown := ledger.slowdown_at(shared)):
+            company.reported, (earlier, earlier_s) = StepTime(shared.steps, shared.seconds), company.earlier
+            # A timing that has been contradicted was disturbed, or is stale.
+            earlier_s *= not disagree(earlier, slowdown)
+            total_s = earlier_s + shared.seconds
+            slowdown = (earlier * earlier_s + slowdown * shared.seconds) / total_s
+            tracker.corun = replace(tracker.corun, slowdown=slowdown, seconds=total_s)
+            self._predictor.add(tracker.corun)
+            self._publish(Event(now, job, "measured", f"beside {company.partner}", tracker.corun))
 
-    def _report_group(self, tracker: Tracker, kind: str, now: float) -> None:
-        """Record the job's time in its group since the last such record, unless it is unlike its siblings."""
-        ledger, (steps, seconds) = tracker.ledger, tracker.company_reported
-        pace = StepTime(ledger.shared.steps - steps, ledger.shared.seconds - seconds)
-        if tracker.company and not ledger.own_baseline and (slowdown := ledger.slowdown_at(pace)):
-            tracker.company_reported = (ledger.shared.steps, ledger.shared.seconds)
-            self._add_group_run(tracker, slowdown, pace.seconds, kind, now)
-
-    def _add_group_run(
-        self, tracker: Tracker, slowdown: float | None, seconds: float, kind: str, now: float
-    ) -> None:
-        run = GroupRun(kind, tracker.task.workload, tracker.company, slowdown, seconds)
-        self._publish(Event(now, tracker.task.id, "measured", record=self._predictor.add_group_run(run)))
+    def _report_overflow(self, tracker: Tracker, others: Sequence[Tracker], kind: str, now: float) -> None:
+        """Record that a job has run out of memory beside these others, whether they ran or were put back."""
+        task, workloads = tracker.task, tuple(sorted(other.task.workload for other in others))
+        if len(others) == 1:
+            self._predictor.add(pair := OomPair(kind, task.workload, workloads[0]))
+            self._publish(Event(now, task.id, "measured", "the pair does not fit", pair))
+        elif task.workers == 1:
+            run = self._predictor.add_group_run(GroupRun(kind, task.workload, workloads, None, 0.0))
+            self._publish(Event(now, task.id, "measured", record=run))
 
     def _review_profile(
         self, tracker: Tracker, watcher: profiler.Profiler, now: float
@@ -133,7 +156,7 @@ class MeasurementRecorder:
         dry_run, end = tracker.task.dry_run, tracker.sample.exit
         if tracker.doubt:
             profile = None
-        elif tracker.ledger.disturbed:
+        elif tracker.ledger.disturbed and dry_run:
             tracker.profiler = None
             return "interrupted", _DISTURBED
         elif end:
@@ -148,7 +171,9 @@ class MeasurementRecorder:
             profile = watcher.profile(note) if note else None
         tracker.profiler = None
         if profile:
-            self._add_profile(tracker, profile, now)
+            # Only a dry run, as after the script has been edited, clears the mark of a wall clock.
+            known = None if dry_run else self._predictor.profile(profile.device_kind, profile.workload)
+            self._add_profile(tracker, replace(profile, own_clock=bool(known and known.own_clock)), now)
             tracker.ledger.take_own_profile(profile.step_s)
         return "done", ""
 
@@ -172,26 +197,23 @@ class MeasurementRecorder:
             self._predictor.add(peak := Peak(kind, tracker.task.workload, memory_mib))
             self._publish(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
 
-    def _review_corun(
-        self, tracker: Tracker, corun: CoRun, partners: Sequence[Tracker], parting: bool, now: float
-    ) -> None:
-        if len(partners) > 1 or tracker.doubt or (partners and partners[0].doubt):
-            tracker.corun_unusable = True
-            return
-        job, shared = tracker.task.id, tracker.ledger.shared
-        if tracker.crowded_out:
-            self._predictor.add(
-                oom_pair := OomPair(corun.device_kind, corun.workload, corun.partner_workload)
-            )
-            self._publish(Event(now, job, "measured", "the pair does not fit", oom_pair))
-        # A long co-run is recorded as it goes, so that other devices can learn from it.
-        if (
-            parting or shared.seconds > 2 * tracker.corun_reported_s + FIRST_REPORT_S
-        ) and not tracker.corun_unusable:
-            corun = replace(corun, slowdown=tracker.ledger.slowdown_at(shared), seconds=shared.seconds)
-            tracker.corun_reported_s = shared.seconds
-            self._predictor.add(corun)
-            self._publish(Event(now, job, "measured", f"beside {tracker.partners[-1]}", corun))
+    def cut_short(self, tracker: Tracker, kind: str, now: float) -> str:
+        """Say how a job that has exited with 0 was cut short by its own wall clock, or return "".
+
+        Its workload is then marked, so that its other jobs run alone.
+        """
+        ledger, put_backs, workload = tracker.ledger, tracker.put_backs, tracker.given_workload
+        finish = Finish(tracker.steps_done, ledger.elapsed_s + ledger.put_back_s)
+        if not put_backs.seconds:
+            if not (tracker.history.suspensions or tracker.resumed or tracker.task.dry_run):
+                self._finishes[workload].append(finish)
+            return ""
+        siblings = () if tracker.task.stops_early or tracker.resumed else self._finishes[workload]
+        if not put_backs.cut_short(finish, tracker.task.steps or tracker.total_steps, siblings):
+            return ""
+        known = self._predictor.profile(kind, workload) or Profile(workload, kind, 0)
+        self._add_profile(tracker, replace(known, own_clock=True), now)
+        return CUT_SHORT.format(steps=finish.steps, seconds=put_backs.seconds)
 
     def on_done(self, tracker: Tracker, kind: str, now: float) -> None:
         """Correct a workload's profile from a real run that has finished."""

@@ -6,50 +6,40 @@ from tensorshare.core.device import JobSample
 from tensorshare.scheduling.budget.ledger import LONG_S, LONG_STEPS, Mode
 from tensorshare.scheduling.engine.tracker import Tracker
 
-_BY_WEIGHT: tuple[Mode, ...] = ("paused", "mixed", "shared", "alone")
-
 
 def mode_of(
-    tracker: Tracker, partners: Sequence[Tracker], samples: Mapping[int, JobSample], now: float
+    tracker: Tracker, others: Sequence[Tracker], samples: Mapping[int, JobSample], now: float
 ) -> Mode:
-    """Return the mode in which a job spent the time since the last poll.
+    """Return the mode in which a job spent the time since the last poll, given all others on its devices.
 
-    Whatever slows one of its ranks slows them all, so the partner that disturbs it most decides.
+    Only time that shows a job's pace in its group is "shared". Every partner must then be past its warm-up
+    and running freely, and at least half of them must be taking steps.
     """
-    if len(partners) > 1:
-        modes = {_beside(tracker, partner, samples, now) for partner in partners}
-        # With only some of its partners paused, a job has neither its solo pace nor its group's.
-        return "mixed" if modes == {"alone", "shared"} else min(modes, key=_BY_WEIGHT.index)
-    return _beside(tracker, partners[0] if partners else None, samples, now)
-
-
-def _beside(tracker: Tracker, partner: Tracker | None, samples: Mapping[int, JobSample], now: float) -> Mode:
-    mine = samples[tracker.task.id]
+    mine, step_s = samples[tracker.task.id], tracker.ledger.solo.step_s or 1.0
+    for other in others:
+        step_s = max(step_s, other.ledger.solo.step_s or 0.0)
     # A pause begins or ends within a step of the poll that ordered it. In a long stretch that is nothing.
-    step_s = max(tracker.ledger.solo.step_s or 1.0, (partner and partner.ledger.solo.step_s) or 0.0)
     long = now - tracker.polled_at > max(LONG_S, LONG_STEPS * step_s)
     if mine.standing_still or (tracker.sample.standing_still and not (long and not tracker.paused)):
         return "paused"
-    if partner is None:
+    active = [other for other in others if not _stood_still(other, samples[other.task.id], long)]
+    if not active:
         return "alone"
-    if partner.service:
+    if active[0].service:
         return "shared"
-    before, after = partner.sample, samples[partner.task.id]
-    if (
-        partner.paused
-        and after.standing_still
-        and (long or (before.standing_still and before.steps == after.steps))
-    ):
-        return "alone"
-    resumed = long and not partner.paused
-    if (
-        (before.standing_still and not resumed)
-        or after.standing_still
-        or after.exit
-        or before.step_at is None
-        or after.step_at is None
-    ):
+    if len(active) < sum(not other.put_back for other in others):
         return "mixed"
-    # A partner that is validating, saving or shutting down is not the partner that was profiled.
-    stepping = now - after.step_at < 0.2 + 10 * (partner.ledger.solo.step_s or 1.0)
-    return "shared" if stepping else "mixed"
+    stepping = 0
+    for other in active:
+        before, after = other.sample, samples[other.task.id]
+        woke = before.standing_still and not long
+        if woke or other.put_back or after.standing_still or after.exit or not other.ledger.warm:
+            return "mixed"
+        stepping += now - (after.step_at or 0.0) < 0.2 + 10 * (other.ledger.solo.step_s or 1.0)
+    return "shared" if 2 * stepping >= len(active) else "mixed"
+
+
+def _stood_still(other: Tracker, after: JobSample, long: bool) -> bool:
+    before = other.sample
+    throughout = long or (before.standing_still and before.steps == after.steps)
+    return other.paused and after.standing_still and throughout and not other.service

@@ -12,12 +12,14 @@ from tensorshare.core.records import Profile, Rank
 from tensorshare.scheduling.budget.ledger import WARM_UP_STEPS
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 
-SECONDS = 4.0  # A profile measures this many seconds of steps, unless the user says otherwise.
+SECONDS = 4.0  # A dry run measures this many seconds of steps, unless the user says otherwise.
+IN_PLACE_S = 2.0  # A real run is profiled for this long, since other jobs are waiting to join it.
 WARM_UP_S = 1.0
-# A job that has company is profiled while its partners are paused, so both times are shorter.
-IN_COMPANY_S, WARM_UP_IN_COMPANY_S = 1.5, 0.5
+# A job that has company warms up in it, and is then profiled while its partners are paused.
+IN_COMPANY_S, WARM_UP_IN_COMPANY_S = 1.0, 0.1
 MIN_STEPS = 5
 LEAST_STEADY_SHARE = 0.95  # Gaps are left out of the step time only if this share of the steps is steady.
+LEAST_OWN_SHARE = 0.05  # A wait for cores is never taken to explain more than the rest of a step.
 TRACE_POINTS = 400
 GIVE_UP_S = 900.0  # After this long without a step, a real run is no longer profiled.
 NO_STEPS = (
@@ -42,6 +44,8 @@ class Profiler:
         self._ranks: dict[int, list[RankSample]] = defaultdict(list)
         self._workers = 0
         self._latest = JobSample()
+        # This has, for each sample, when its latest step ended and the time lost to a wait for cores.
+        self._core_waits: list[tuple[float, float]] = []
 
     @property
     def interrupted(self) -> bool:
@@ -51,16 +55,23 @@ class Profiler:
     def start_over(self, sample: JobSample) -> None:
         """Drop what has been collected, since the job was not running alone up to this sample."""
         self._latest, self._steps_before = sample, sample.steps
-        self._ends, self._usages, self._ranks = [], [[]], defaultdict(list)
+        self._ends, self._usages, self._ranks, self._core_waits = [], [[]], defaultdict(list), []
         self._seconds, self._warm_up_s = min(self._seconds, IN_COMPANY_S), WARM_UP_IN_COMPANY_S
 
     def needs_s(self, step_s: float | None) -> float:
-        """Return how long the job must run alone for its profile, if a step takes about `step_s`."""
-        return max(self._warm_up_s + self._seconds, (WARM_UP_STEPS + MIN_STEPS + 1) * (step_s or 0.0))
+        """Return how much longer the job must run alone for its profile, if a step takes about `step_s`."""
+        needed_s = max(self._warm_up_s + self._seconds, (WARM_UP_STEPS + MIN_STEPS + 1) * (step_s or 0.0))
+        return max(step_s or 0.0, needed_s - (self._ends[-1] - self._ends[0] if self._ends else 0.0))
 
-    def add(self, sample: JobSample) -> None:
-        """Take note of the latest sample of a job that runs alone."""
+    def add(self, sample: JobSample, core_wait_s: float = 0.0) -> None:
+        """Take note of the latest sample of a job that has its device to itself.
+
+        Args:
+            core_wait_s: The time since the last sample that jobs on other devices took from this one.
+        """
         self._latest = sample
+        if core_wait_s and sample.step_at:
+            self._core_waits.append((sample.step_at, core_wait_s))
         self._ends += sample.step_ends
         self._workers = max(self._workers, sample.workers)
         self._usages += [[] for _ in sample.usages[len(self._usages) :]]
@@ -121,7 +132,10 @@ class Profiler:
             )
         if not durations:
             notes.insert(0, "took only one step, too few to time" if self._ends else NO_STEPS)
-        step_time = StepTime.of(durations)
+        waited_s = sum(seconds for at, seconds in self._core_waits if window[0] < at <= window[1])
+        own_share = max(LEAST_OWN_SHARE, 1 - waited_s / (window[1] - window[0])) if waited_s else 1.0
+        step_time = StepTime.of([own_share * each for each in durations])
+        host_share = _over_time(inside, [usage.host_share for usage in inside])
         return Profile(
             self._workload,
             self._device_kind,
@@ -129,7 +143,7 @@ class Profiler:
             step_s=step_time.step_s,
             step_std_s=step_time.std_s,
             busy_share=ranks[busiest].busy_share,
-            host_share=_over_time(inside, [usage.host_share for usage in inside]),
+            host_share=host_share and min(1.0, host_share / own_share),
             peak_memory_mib=max((rank.peak_memory_mib for rank in ranks), key=_or_worst),
             workers=self._workers or None,
             startup_s=(self._latest.first_step_at or self._ends[0]) - self._started_at

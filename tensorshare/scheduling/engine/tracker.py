@@ -1,9 +1,10 @@
 """What the engine remembers about one job, from its first start until it ends."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorshare.core.budget import PROFILE_ERROR, Budget, RemainingTime
+from tensorshare.core.budget import PROFILE_ERROR, TIMED_S, Budget, RemainingTime
 from tensorshare.core.device import Doubt, Exit, JobSample
 from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.phases import TRANSITIONS, Phase
@@ -11,10 +12,12 @@ from tensorshare.core.queue import ResumeState, Task
 from tensorshare.core.records import CoRun, Edit, State, Status, SuspendMethod
 from tensorshare.core.scheduling import RunningJob
 from tensorshare.scheduling.budget.course import Course
-from tensorshare.scheduling.budget.ledger import Ledger, Mode
+from tensorshare.scheduling.budget.ledger import Ledger, Mode, Rivalry
 from tensorshare.scheduling.budget.step_time import RunningStepTime
+from tensorshare.scheduling.engine.company import Company
 from tensorshare.scheduling.engine.multi_worker import Lockstep, Parts
 from tensorshare.scheduling.engine.profiler import Profiler
+from tensorshare.scheduling.engine.put_backs import PutBacks
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
 
 UNTIMED_STARTUP_S = 10.0  # This start-up time is assumed of a job that has shown no step.
@@ -33,6 +36,8 @@ class RunHistory:
         lost_s: The time from the job's very first step until the first of this segment, less `done_s`.
         suspended_s: The part of `lost_s` that lay between segments.
         waited_s: The part of `suspended_s` in which the job had no device.
+        moving: True while a job that was put back is on its way to another device. It is still waiting.
+        moved_s: The time that such moves have taken, which is no part of `lost_s`.
         method: How the job was last suspended.
         segments: For each device of each segment, its address and the times since the job was submitted.
     """
@@ -43,12 +48,17 @@ class RunHistory:
     lost_s: float = 0.0
     suspended_s: float = 0.0
     waited_s: float = 0.0
+    moving: bool = False
+    moved_s: float = 0.0
     step_s: float | None = None
     method: SuspendMethod = ""
     segments: list[tuple[str, float, float]] = field(default_factory=list)
 
     def add_suspended(self, seconds: float) -> None:
-        """Book time that the job lost to a suspension."""
+        """Book time that went into a suspension."""
+        if self.moving:
+            self.moved_s += seconds
+            return
         self.lost_s += seconds
         self.suspended_s += seconds
 
@@ -65,13 +75,14 @@ class Tracker:
         segment_s: How long the present segment has lasted.
         startup_s: The time from its latest launch to a step.
         stolen_s: The time that a hypervisor has taken from it since its first step.
-        corun: The record of its time beside its latest partner.
-        corun_unusable: True if its pace says nothing of that pair, as beside a service or a third job.
+        corun: The record of its time in the latest pair that it was in.
+        put_backs: The record of the times for which it was put back.
         doubt: Why its measurements cannot be trusted. It then takes no new partner, and teaches nothing.
         note: What its user should know of how it ran.
         notes: More of the same, which its devices have reported.
-        company: Its partners' workloads in sorted order, while it is being timed in a group of three or more.
-        company_reported: The steps and the seconds in that group that have been recorded already.
+        company: What is kept while its present group is being timed.
+        crowded: The names of the other jobs that held memory on its devices at the latest poll.
+        rivalry: How the lab's other jobs held it up before the latest poll.
     """
 
     task: Task
@@ -96,7 +107,7 @@ class Tracker:
     course: Course = field(default_factory=Course)
     history: RunHistory = field(default_factory=RunHistory)
     corun: CoRun | None = None
-    corun_unusable: bool = False
+    put_backs: PutBacks = field(default_factory=PutBacks)
     doubt: Doubt | None = None
     service: ServiceMonitor | None = None
     note: str = ""
@@ -104,19 +115,41 @@ class Tracker:
     edits: tuple[Edit, ...] = ()
     # The rest is not stored, and starts afresh in a new supervisor.
     sample: JobSample = field(default_factory=JobSample)
-    corun_reported_s: float = 0.0
-    company: tuple[str, ...] = ()
-    company_reported: tuple[float, float] = (0.0, 0.0)
+    company: Company = field(default_factory=Company)
+    crowded: Sequence[str] = ()
+    rivalry: Rivalry = field(default_factory=Rivalry)
+    busy_share: float | None = None
     profiler: Profiler | None = None
     parts: Parts = field(default_factory=Parts)
     lockstep: Lockstep = field(default_factory=Lockstep)
 
     def __post_init__(self) -> None:
         if self.doubt:
-            self.task = replace(self.task, alone=True)
+            self._take_doubt(self.doubt)
+        if self.ledger.own_baseline:
+            self.single_out()
         if self.task.objective and self.service is None:
             self.service = ServiceMonitor(self.task.objective)
         self.ledger.planned_steps = self._segment_steps or 0
+
+    def _take_doubt(self, doubt: Doubt) -> None:
+        """Have the job run alone, unless it only lacks steps. The policy knows what that allows."""
+        self.doubt = doubt
+        if doubt.kind != "uncountable" or self.task.max_slowdown < math.inf:
+            self.task = replace(self.task, alone=True)
+
+    @property
+    def given_workload(self) -> str:
+        """The workload with which the job was submitted."""
+        return (
+            self.task.workload.removesuffix(f" {self.task.name}")
+            if self.ledger.own_baseline
+            else self.task.workload
+        )
+
+    def single_out(self) -> None:
+        """Give the job a workload of its own, since it is unlike its siblings."""
+        self.task = replace(self.task, workload=f"{self.task.workload} {self.task.name}")
 
     def may_enter(self, phase: Phase) -> bool:
         """Tell whether the table of transitions leads from the job's phase to this one."""
@@ -130,8 +163,18 @@ class Tracker:
 
     @property
     def paused(self) -> bool:
-        """Whether the job has been told to stand still."""
-        return self.phase is Phase.PAUSED
+        """Whether the job has been told to stand still, in its group or out of it."""
+        return self.phase is Phase.PAUSED or self.phase is Phase.PUT_BACK
+
+    @property
+    def put_back(self) -> bool:
+        """Whether the job has been put back, and so is in no group."""
+        return self.phase is Phase.PUT_BACK
+
+    @property
+    def age_s(self) -> float:
+        """The time from the job's submission until the latest poll."""
+        return self.queued_s + self.held_s + self.put_backs.seconds + self.run_s
 
     @property
     def steps_done(self) -> int:
@@ -174,25 +217,36 @@ class Tracker:
         """The steps that remained when the job last started or resumed."""
         return self.task.steps and self.task.steps - self.history.steps
 
-    def advance(self, now: float, sample: JobSample, mode: Mode) -> None:
-        """Book the time since the last poll, which the job spent in `mode`."""
+    def advance(self, now: float, sample: JobSample, mode: Mode, core_wait_s: float = 0.0) -> None:
+        """Book the time since the last poll, which the job spent in `mode`.
+
+        Args:
+            core_wait_s: For how much of that time the lab's other jobs kept it waiting for a CPU core.
+        """
         until = min(now, sample.exit.at) if sample.exit else now
         passed_s = max(0.0, until - self.polled_at)
         self.segment_s += passed_s
         if sample.doubt and sample.doubt != self.doubt:
-            self.doubt, self.task = sample.doubt, replace(self.task, alone=True)
+            self._take_doubt(sample.doubt)
         if sample.notes or sample.edits:
             self.edits = tuple(dict.fromkeys((*self.edits, *sample.edits)))
             self.notes = tuple(dict.fromkeys((*self.notes, *sample.notes)))[-MOST_NOTES:]
         if self.ledger.first_step_at is None:
             self._book_startup(sample, until, passed_s)
-        if sample.standing_still and sample.first_step_at is None and not self.history.suspensions:
+        if passed_s:
+            self.rivalry = Rivalry(min(1.0, core_wait_s / passed_s), sample.device_use)
+        if sample.standing_still and self.put_back:
+            asleep_s = max(0.0, min(passed_s, until - (sample.step_at or 0.0)))  # It first ended its step.
+            self.run_s += passed_s - asleep_s
+            self.put_backs.add(self.age_s, asleep_s, self.history.steps + sample.steps)
+            self.ledger.put_back_s += 0.0 if sample.first_step_at is None else asleep_s
+        elif sample.standing_still and sample.first_step_at is None and not self.history.suspensions:
             self.held_s += passed_s
         else:
             self.run_s += passed_s
             self.paused_s += passed_s if sample.standing_still else 0.0
         if sample.first_step_at is not None and sample.step_at is not None:
-            self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at)
+            self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at, self.rivalry)
             if sample.steps != self.sample.steps and self.ledger.warm:
                 steps, work_s = self.ledger.steps, self.ledger.stepped_s
                 self.step_time.observe(steps, work_s)
@@ -202,12 +256,14 @@ class Tracker:
         for usage in sample.usages or (sample.usage,):
             if usage and usage.memory_mib is not None:
                 self.memory_mib = max(self.memory_mib or 0.0, usage.memory_mib)
+        if sample.usage and sample.usage.busy_share is not None and not sample.standing_still:
+            self.busy_share = sample.usage.busy_share
         if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
             self.stolen_s += sample.usage.stolen_s
         if sample.energy_j is not None:
             self.energy_j = (self.energy_j or 0.0) + sample.energy_j
-        if self.profiler and mode == "alone":
-            self.profiler.add(sample)
+        if self.profiler and mode == "alone" and not self.ledger.disturbed:
+            self.profiler.add(sample, core_wait_s)
         elif self.profiler:
             self.profiler.start_over(sample)
         self.polled_at, self.sample = now, sample
@@ -217,10 +273,11 @@ class Tracker:
         history, stepping_s = self.history, 0.0
         if sample.first_step_at is not None:
             stepping_s = until - sample.first_step_at
-            held_s = 0.0 if history.suspensions else self.held_s
+            held_s = 0.0 if history.suspensions else self.held_s + self.put_backs.seconds
             self.startup_s = max(0.0, self.segment_s - stepping_s - held_s)
         if history.suspensions and history.steps:
             history.add_suspended(max(0.0, passed_s - stepping_s))
+        history.moving &= sample.first_step_at is None
         if sample.steps_before is not None:
             redone = max(0, history.steps - sample.steps_before)
             redone_s = min(redone * (history.step_s or 0.0), history.done_s)
@@ -232,21 +289,23 @@ class Tracker:
         """Close the segment that has just ended in a suspension. The time since its last step is lost."""
         history, ledger = self.history, self.ledger
         if ledger.first_step_at is not None:
-            self.save_s = ledger.now - ledger.step_at
+            # A job that was put back has stood still since its last step, which is booked already.
+            asleep_s = min(ledger.put_back_s, ledger.pending.get("paused", 0.0)) * history.moving
+            self.save_s = ledger.now - ledger.step_at - asleep_s
             history.add_suspended(self.save_s)
-            history.lost_s += max(0.0, ledger.step_at - ledger.first_step_at - ledger.stepped_s)
+            history.lost_s += max(0.0, ledger.elapsed_s - self.save_s - ledger.stepped_s)
         history.suspensions += 1
         history.steps += ledger.steps
         history.done_s += ledger.stepped_s
         history.step_s = self.step_time.step_s or ledger.solo.step_s or history.step_s
         history.method, history.segments = method, self._segments()
         self.polled_at = min(self.polled_at, self.sample.exit.at if self.sample.exit else self.polled_at)
-        self.ledger, self.sample, self.parts = Ledger(), JobSample(), Parts()
+        self.ledger, self.sample, self.parts = Ledger(own_baseline=ledger.own_baseline), JobSample(), Parts()
         self.corun, self.profiler, self.stolen_s = None, None, 0.0
         self.enter(Phase.SUSPENDED)
 
     def _segments(self) -> list[tuple[str, float, float]]:
-        until_s = self.queued_s + self.held_s + self.run_s
+        until_s = self.age_s
         addresses = () if self.phase is Phase.SUSPENDED else self.addresses
         present = [(address, until_s - self.segment_s, until_s) for address in addresses]
         return [*self.history.segments, *present][-MOST_SEGMENTS * len(self.addresses) :]
@@ -334,8 +393,7 @@ class Tracker:
             check_s=self._alone_s,
             baseline_due=due,
             memory_mib=self.memory_mib,
-            # It takes this much evidence because one bad moment must not part a group.
-            slowdown_now=ledger.slowdown_at(ledger.shared_lately, least_s=1.5),
+            slowdown_now=ledger.slowdown_at(ledger.shared_lately, TIMED_S),
             remaining=self._remaining(budget),
             served_s=self._served_s,
             segment_s=self.segment_s,
@@ -346,7 +404,20 @@ class Tracker:
             addresses=self.addresses if len(self.addresses) > 1 else (),
             baseline_overdue=due and ledger.baseline_overdue,
             profiling=self.profiler is not None,
+            timed_s=ledger.shared_lately.seconds,
+            allowance_s=ledger.allowance_s if self._may_be_put_back else 0.0,
+            steady=ledger.steady,
+            in_gap=ledger.warm and not ledger.steady,
+            busy_share=self.busy_share,
+            core_wait=self.rivalry.core_wait,
+            suspended_s=self.history.suspended_s,
+            put_backs=len(self.put_backs.spans),
         )
+
+    @property
+    def _may_be_put_back(self) -> bool:
+        """Whether the job's phase and past allow a put back. A resume opens no new allowance."""
+        return not self.history.suspensions and (self.paused or self.phase is Phase.RUNNING)
 
     @property
     def _alone_s(self) -> float:
@@ -361,12 +432,13 @@ class Tracker:
         end, suspended = self.sample.exit, self.phase is Phase.SUSPENDED
         state, error = self.stopped_as or "done", self.stop_reason
         if end is None:
-            state, error = "suspended" if suspended else "running", ""
+            state, error = "suspended" if suspended else "queued" if self.put_back else "running", ""
         elif self.stopped_as is None and end.code != 0:
             state, error = "interrupted" if end.lost else "failed", self._failure(end)
         budget, history = self._budget(), self.history
         remaining = self._time_left(budget)
         slowdown, projected = self._slowdowns(budget)
+        put_back_s = self.put_backs.seconds + history.moved_s
         return Status(
             state=state,
             device=self.addresses[0],
@@ -382,8 +454,10 @@ class Tracker:
             steps_done=self.steps_done,
             stepping=self.ledger.first_step_at is not None,
             queued_s=self.queued_s,
-            wait_s=self.queued_s + self.held_s - self._stepless_pause_s,
-            run_s=self.run_s + self._stepless_pause_s,
+            wait_s=self.queued_s + self.held_s + put_back_s - self._stepless_pause_s,
+            run_s=self.run_s - history.moved_s + self._stepless_pause_s,
+            put_back_s=put_back_s,
+            put_backs=tuple(self.put_backs.spans),
             paused_s=self.paused_s + self._stepless_pause_s,
             remaining_s=remaining and remaining.seconds,
             remaining_error=remaining and remaining.error,
@@ -410,7 +484,7 @@ class Tracker:
         return self.held_s if end and end.code == 0 and not self.steps_done else 0.0
 
     def _lone_slowdown(self) -> float:
-        """Return the slowdown of a job that never had company, and so lost nothing but its pauses."""
+        """Return the slowdown of a job that never had company, as far as its pauses caused it."""
         paused_s = self.paused_s + self._stepless_pause_s
         elapsed_s = self.ledger.elapsed_s or self.run_s + self._stepless_pause_s
         return elapsed_s / (elapsed_s - paused_s) if elapsed_s > paused_s else 1.0
@@ -420,7 +494,9 @@ class Tracker:
         slowed = self.partners or self.history.suspensions
         if self.service or (self.doubt and (slowed or self.doubt.kind == "strayed")):
             return None, None
-        slowdown = self.ledger.slowdown if self.partners else self._lone_slowdown()
+        slowdown = (
+            self.ledger.slowdown if self.partners else max(self._lone_slowdown(), self.ledger.slowdown or 1.0)
+        )
         if self.history.suspensions:
             timed = budget.done_s > 0 and (slowdown or self.ledger.first_step_at is None)
             slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
@@ -434,7 +510,7 @@ class Tracker:
     def crowded_out(self) -> bool:
         """Whether the job has run out of memory beside a partner."""
         return bool(
-            self.corun and self.sample.exit and self.sample.exit.out_of_memory and not self.stopped_as
+            self.crowded and self.sample.exit and self.sample.exit.out_of_memory and not self.stopped_as
         )
 
     @property
@@ -444,5 +520,7 @@ class Tracker:
         return limit_s is not None and self.run_s - self._budget().lost_s > limit_s
 
     def _failure(self, end: Exit) -> str:
-        beside = f" beside {self.partners[-1]}" if self.corun and not end.error else ""
-        return end.explained + beside
+        if end.error or not self.crowded:
+            return end.explained
+        others = self.crowded[0] if len(self.crowded) == 1 else f"{len(self.crowded)} other jobs"
+        return f"{end.explained} beside {others}"

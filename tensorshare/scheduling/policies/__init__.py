@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tensorshare.core.scheduling import Policy
 from tensorshare.scheduling.policies.blind import Blind
 from tensorshare.scheduling.policies.dedicated import Dedicated
+from tensorshare.scheduling.policies.default.controller import Controller
 from tensorshare.scheduling.policies.fine_grained import FineGrained
-from tensorshare.scheduling.policies.guarded import Guarded
 from tensorshare.scheduling.policies.lucid import Lucid
 from tensorshare.scheduling.policies.paper import Paper
 from tensorshare.scheduling.policies.preemptive import LeastAttained, ShortestRemaining
@@ -17,7 +17,7 @@ from tensorshare.scheduling.policies.themis import Themis
 # The sharing policies are for comparing ways to share a device. The preemptive policies give each job devices
 # of its own, and ignore its slowdown limit.
 SHARING_POLICIES: dict[str, Callable[[], Policy]] = {
-    "tensorshare": Guarded,
+    "tensorshare": Controller,
     "dedicated": Dedicated,
     "blind": Blind,
     "shortest-first": ShortestFirst,

@@ -1,14 +1,52 @@
-"""The "blind" policy, which shares devices with no regard to limits, as Ray's `num_gpus=0.5` does."""
+"""The "blind" policy, which ignores limits, as `xargs -P` or Ray's `num_gpus=0.5` does."""
 
-from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.scheduling.policies.placing import fill_idle, hosts, pair_up
+from itertools import islice
+
+from tensorshare.core.queue import PAIR, Task
+from tensorshare.core.scheduling import ClusterView, Placement, Plan
+from tensorshare.scheduling.policies.placing import MOST_KINDS, fill_idle, hosts, pair_up
 
 
 class Blind:
-    """Puts two jobs on each device, in order of arrival."""
+    """Fills each device up to `max_jobs_per_device`, which is two by default, in order of arrival."""
 
     def decide(self, view: ClusterView) -> Plan:
-        """Fill the idle devices, and then give each job that runs alone the oldest partner that fits."""
-        plan = fill_idle(view)  # Every device gets one job before any gets two.
-        pair_up(view, plan, hosts(view, plan), lambda host, task: 0.0)
+        """Give every device a job, then a second, and so on."""
+        plan = in_pairs(view)
+        if len(plan) == len(view.waiting) or next(iter(view.waiting)).max_jobs_per_device <= PAIR:
+            return plan
+        groups = {address: [job.task for job in device.jobs] for address, device in view.by_address.items()}
+        for job, placement in plan.items():
+            groups[placement.device] += filter(None, [view.waiting.get(job)])
+        groups = {
+            a: tasks
+            for a, tasks in groups.items()
+            if len(tasks) >= PAIR and all(t.workers == 1 for t in tasks)
+        }
+        while groups:
+            address = min(groups, key=lambda each: len(groups[each]))
+            if task := _oldest_that_fits(view, address, groups[address], plan):
+                plan[task.id] = Placement(address)
+                groups[address].append(task)
+            else:
+                del groups[address]
         return plan
+
+
+def in_pairs(view: ClusterView) -> Plan:
+    """Fill the idle devices, and then give each job that runs alone the oldest partner that fits."""
+    plan = fill_idle(view)
+    pair_up(view, plan, hosts(view, plan), lambda host, task: 0.0)
+    return plan
+
+
+def _oldest_that_fits(view: ClusterView, address: str, group: list[Task], taken: Plan) -> Task | None:
+    """Return the next job for a group. No job overtakes a multi-worker job."""
+    for task in sorted(
+        (oldest for oldest, _ in islice(view.waiting.heads(taken), MOST_KINDS)), key=lambda t: t.id
+    ):
+        if task.workers > 1:
+            break
+        if view.fit(view.by_address[address], *group, task):
+            return task
+    return None

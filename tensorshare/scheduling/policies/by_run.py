@@ -3,10 +3,15 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from itertools import islice
 
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import PROFILING, SERVING, Queue, Task
-from tensorshare.core.scheduling import ClusterView, Plan, Policy
+from tensorshare.core.records import Refusal
+from tensorshare.core.scheduling import ClusterView, DeviceView, Plan, Policy, RunningJob
+from tensorshare.scheduling.policies.placing import MOST_KINDS
+
+_PASSED_OVER = Refusal(0, "jobs of a higher priority, or earlier ones under another policy, come first")
 
 
 class ByRun:
@@ -33,7 +38,7 @@ class ByRun:
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the policies' plans together. A queue with jobs left waiting keeps its devices."""
-        for task in (*view.arrived, *(job.task for device in view.polled for job in device.jobs)):
+        for task in (*view.arrived, *(job.task for device in view.polled for job in _jobs_on(device))):
             self._lines_seen[task.priority, task.ruled_by, task.devices] = task
         # One policy then sees the whole view, so a large view need not be copied.
         if len(self._lines_seen) == 1:
@@ -43,11 +48,13 @@ class ByRun:
         # The claimed devices are kept for a job, or wanted by an earlier queue and so left to drain.
         returning, claimed = self._reclaim(view)
         plan = dict(returning)
-        unasked = {job.task.ruled_by for device in view.devices for job in device.jobs}
+        unasked = {job.task.ruled_by for device in view.devices for job in _jobs_on(device)}
+        passed_over = view.refusals[""] = {}
         for name, waiting in view.waiting.lines():
             if any(map(waiting.get, returning)):
                 waiting = Queue(task for task in waiting if task.id not in returning)
             if name in self.failures or waiting.addresses <= claimed:
+                passed_over |= {task.id: _PASSED_OVER for task, _ in islice(waiting.heads(), MOST_KINDS)}
                 continue
             unasked.discard(name)
             part = self._ask(name, _part_of(view, name, waiting, claimed))
@@ -78,19 +85,24 @@ class ByRun:
             return {}
 
 
+def _jobs_on(device: DeviceView) -> tuple[RunningJob, ...]:
+    return device.jobs + device.put_back
+
+
 def _part_of(view: ClusterView, name: str, waiting: Queue, claimed: set[str]) -> ClusterView:
     """Return one policy's view, which has only the devices that its jobs are on, or could start on.
 
     That includes the devices to which its running jobs could move.
     """
     allowed = {
-        job.task.devices for device in view.devices for job in device.jobs if job.task.ruled_by == name
+        job.task.devices for device in view.devices for job in _jobs_on(device) if job.task.ruled_by == name
     }
     usable = waiting.addresses.union(*allowed) - claimed
     devices = {
         device.address: device
         for device in view.devices
-        if all(job.task.ruled_by == name for job in device.jobs) and (device.jobs or device.address in usable)
+        for jobs in [_jobs_on(device)]
+        if all(job.task.ruled_by == name for job in jobs) and (jobs or device.address in usable)
     }
     if claimed & waiting.addresses & devices.keys():
         waiting = Queue(replace(t, devices=tuple(a for a in t.devices if a not in claimed)) for t in waiting)

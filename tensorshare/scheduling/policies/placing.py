@@ -1,18 +1,15 @@
 """Helps the policies to fill idle devices, and to find partners for jobs that run alone."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from tensorshare.core.budget import Budget
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
 from tensorshare.scheduling.policies.device_sets import Addresses, cheapest_devices, placed_in
 
 MOST_KINDS = 48  # At most this many kinds of waiting job are considered as partners.
-# A running job becomes easier to share with as time passes, so look again even if nothing has changed.
-LOOK_AGAIN_S = 0.5
 MOST_RIVALS = 200  # Up to this many hosts compete for partners. If there are more, they choose in turn.
 
 
@@ -20,7 +17,6 @@ class Host(NamedTuple):
     """A job that has `device` to itself, or is about to, and so could take a partner.
 
     Attributes:
-        budget: The job's budget, or None if it has not started.
         fresh: True if the job is starting or its device has just been polled. Otherwise only the jobs that
             have just arrived are new to it.
         addresses: All of the job's devices.
@@ -29,7 +25,6 @@ class Host(NamedTuple):
 
     device: DeviceView
     task: Task
-    budget: Budget | None
     fresh: bool
     addresses: Addresses
     guests: tuple[RunningJob, ...] = ()
@@ -40,21 +35,23 @@ def idle_devices(view: ClusterView) -> list[DeviceView]:
 
     The list is empty if no job is waiting.
     """
-    idle = [device for device in view.by_address.values() if not device.jobs] if view.waiting else []
+    idle = (
+        [device for device in view.by_address.values() if not (device.jobs or device.put_back)]
+        if view.waiting
+        else []
+    )
     return sorted(idle, key=lambda device: (device.others_mib or 0.0) // 1024)
 
 
-def fill_idle(
-    view: ClusterView, reason: str = "", first: Iterable[Task] = (), placed: Plan | None = None
-) -> Plan:
-    """Return `placed` with a job added for each idle device: those in `first`, and then the oldest.
+def fill_idle(view: ClusterView, reason: str = "", placed: Plan | None = None) -> Plan:
+    """Return `placed` with the oldest job added for each idle device.
 
     Only one job of a pinned pair is placed. No job overtakes a multi-worker job, since that one might
     otherwise never find enough devices free.
     """
     plan = dict(placed or {})
     idle = idle_devices(view)
-    for task in chain(first, view.waiting) if idle else ():
+    for task in view.waiting if idle else ():
         if task.id in plan or task.pinned in plan:
             continue
         if (partner := None if task.pinned is None else view.waiting.get(task.pinned)) is not None:
@@ -85,20 +82,17 @@ def hosts(view: ClusterView, plan: Plan) -> list[Host]:
     found: dict[int, Host] = {}
     polled = {device.address for device in view.polled}
     for device in view.by_address.values() if view.arrived else view.polled:
-        if len(device.jobs) == 1 and _may_host(job := device.jobs[0]) and job.task.id not in found:
-            unpolled_s, fresh = view.now - device.polled_at, device.address in polled
-            budget = job.budget.after_alone(unpolled_s) if job.first_step_at is not None else job.budget
-            if all(address in view.by_address for address in job.addresses):
-                guests = tuple(
-                    g for a in job.addresses for g in view.by_address[a].jobs if g.task.id != job.task.id
-                )
-                addresses = job.addresses or (device.address,)
-                found[job.task.id] = Host(device, job.task, budget, fresh, addresses, guests)
+        if len(device.jobs) != 1 or not _may_host(job := device.jobs[0]) or job.task.id in found:
+            continue
+        if all(address in view.by_address for address in job.addresses):
+            guests = tuple(
+                g for a in job.addresses for g in view.by_address[a].jobs if g.task.id != job.task.id
+            )
+            addresses = job.addresses or (device.address,)
+            found[job.task.id] = Host(device, job.task, device.address in polled, addresses, guests)
     starting = ((view.by_address.get(to.device), view.waiting.get(job), to) for job, to in plan.items())
     new = [
-        Host(d, task, None, True, to.addresses)
-        for d, task, to in starting
-        if d and task and not task.resume_state
+        Host(d, task, True, to.addresses) for d, task, to in starting if d and task and not task.resume_state
     ]
     return new + list(found.values())
 
@@ -157,42 +151,28 @@ class _Candidates:
 Score = Callable[[Host, Task], float | None]
 
 
-def pair_up(
-    view: ClusterView,
-    plan: Plan,
-    hosts: Sequence[Host],
-    score: Score,
-    ceiling: Score | None = None,
-    unequal: bool = False,
-) -> dict[int, Host]:
-    """Add partners to `plan`, the highest scores first and then the oldest. Return each one's host, by id.
+def pair_up(view: ClusterView, plan: Plan, hosts: Sequence[Host], score: Score) -> None:
+    """Add partners to `plan`, the highest scores first and then the oldest. No multi-worker job is overtaken.
 
     Args:
         score: The value of a job as a host's partner. None forbids the pair.
-        ceiling: A cheap score that `score` never exceeds, so that most candidates need only that.
-        unequal: Also put single-worker jobs beside multi-worker jobs. `score` must then make sure that a
-            waiting multi-worker job is not overtaken for ever. Without this option, none is overtaken at all.
     """
     candidates, last = _Candidates(view, plan), math.inf
-    if hosts and not unequal:
+    if hosts:
         head = next((task for task in view.waiting if task.id not in plan), None)
         last = head.id if head and head.workers > 1 else last
 
     def best(at: int) -> list[tuple[float, int, int]]:
-        host, found = hosts[at], list[tuple[float, int, int]]()
-        sizes = (host.task.workers, 1 if unequal else 0)
-        tasks = [task for task in candidates.new_to(host) if task.workers in sizes and task.id <= last]
-        rough = [((ceiling or score)(host, task), -task.id, task) for task in tasks]
-        for most, job, task in sorted((row for row in rough if row[0] is not None), reverse=True):
-            if found and (most, job) <= found[0][:2]:
-                break
-            value = score(host, task) if devices_beside(view, host, task) else None
-            if value is not None:
-                found = [max([*found, (value, job, -at)])]
-        return found
+        host = hosts[at]
+        tasks = [
+            task for task in candidates.new_to(host) if task.workers == host.task.workers and task.id <= last
+        ]
+        scored = ((value, -task.id, task) for task in tasks if (value := score(host, task)) is not None)
+        fitting = (row for row in sorted(scored, reverse=True) if devices_beside(view, host, row[2]))
+        return [(value, job, -at) for value, job, _ in islice(fitting, 1)]
 
     # Hosts that want the same job must each look again, which takes time quadratic in their number.
-    chosen, rivals = {}, len(hosts) if len(hosts) <= MOST_RIVALS else 1
+    rivals = len(hosts) if len(hosts) <= MOST_RIVALS else 1
     for first in range(0, len(hosts), rivals or 1):
         offers = sorted(offer for at in range(first, first + rivals) for offer in best(at))
         while offers:
@@ -200,6 +180,5 @@ def pair_up(
             if -job in plan:
                 offers = sorted(offers + best(-at))
             elif (task := view.waiting.get(-job)) and (addresses := devices_beside(view, hosts[-at], task)):
-                plan[-job], chosen[-job] = placed_in(addresses), hosts[-at]
+                plan[-job] = placed_in(addresses)
                 candidates.strike(task)
-    return chosen

@@ -6,15 +6,15 @@ The jobs are separated in time, which needs no checkpoint: the one with more lef
 import math
 
 from tensorshare.core.scheduling import ClusterView, Placement, Plan, RunningJob
-from tensorshare.scheduling.policies.blind import Blind
+from tensorshare.scheduling.policies.blind import in_pairs
 
 
-class Reactive(Blind):
-    """Places jobs as `Blind` does, and pauses one job of any pair that is seen to break a limit."""
+class Reactive:
+    """Pairs jobs as "blind" does, and pauses one job of any pair that is seen to break a limit."""
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the blind plan with those pauses added. A paused job stays so until its partner ends."""
-        plan = super().decide(view)
+        plan = in_pairs(view)
         for device in view.polled:
             waiting = [job for job in device.jobs if job.paused]
             breached = any((job.slowdown_now or 1) > job.task.max_slowdown for job in device.jobs)
