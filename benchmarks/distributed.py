@@ -4,7 +4,6 @@ Run it on a quiet machine. It exits non-zero if a target is missed.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -12,10 +11,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import distributed_simulated
 import live
 import pandas as pd
+from judging import accounts_of
 from targets import check
 
 import tensorshare as ts
@@ -51,9 +52,8 @@ def sized(lab: ts.Lab, shares: dict[str, float], job_s: float, **options: float)
     return jobs(waits_s, (job_s / step_s(waits_s, 4)).round().astype(int).to_dict())
 
 
-def stretch(log: str) -> float:
+def stretch(ranks: Sequence[dict[str, Any]]) -> float:
     """By the ranks' own accounts. On a core it is over their CPU time, which takes out the drift."""
-    ranks = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
     own_s = max(rank["cpu_s"] + rank["input_wait_s"] for rank in ranks) if ranks[0]["device"] == "cpu" else 1
     return float(max(rank["wall_s"] for rank in ranks) / own_s)
 
@@ -64,7 +64,9 @@ def timed(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str = "tensorshare") -> t
     report = run.wait()
     if (report.to_frame().state != "done").any():
         sys.exit(str(report))
-    return time.monotonic() - began, pd.Series({job.name: stretch(run.logs(job.name)) for job in jobs})
+    return time.monotonic() - began, pd.Series(
+        {job.name: stretch(accounts_of(run, job.name)) for job in jobs}
+    )
 
 
 def pair(folder: str, job_s: float) -> list[bool]:
@@ -113,7 +115,9 @@ def fractions(folder: str, job_s: float) -> list[bool]:
         logs = ray.get([half.remote(job.cmd, core) for job in jobs])
         theirs_s = time.monotonic() - began
         ray.shutdown()
-    table = pd.DataFrame({"tensorshare": ours, "num_gpus=0.5": [stretch(log) for log in logs]})
+    table = pd.DataFrame(
+        {"tensorshare": ours, "num_gpus=0.5": [stretch([live.last_line(log)]) for log in logs]}
+    )
     violations = (table > live.LIMIT * live.NOISE).sum()
     print(f"\nSlowdowns on {lab.measurements().device}, both through Ray\n{table.round(2)}")
     print(f"Batch times: {ours_s:.0f} s and {theirs_s:.0f} s. Ray's violations: {violations.iloc[1]}.")

@@ -20,6 +20,7 @@ from typing import Any
 
 import pandas
 import psutil
+from judging import accounts_of
 from targets import UNFINISHED, check
 
 import tensorshare as ts
@@ -211,7 +212,7 @@ def run_batch(lab: ts.Lab, jobs: Sequence[ts.Job], policy: str) -> Outcome:
     )
     return Outcome(
         batch_s,
-        {job.name: last_line(run.logs(job.name)) for job in jobs},
+        {job.name: accounts_of(run, job.name)[-1] for job in jobs},
         dict(zip(frame["name"], frame.slowdown, strict=True)),
         max(0.0, used_s - jobs_cpu_s) / batch_s if lab.devices[0].startswith("cpu") else None,
         sum(cpu_s.values()) / batch_s,

@@ -1,6 +1,6 @@
 """Every policy on production traces, simulated on imperfect devices that replay Gavel's V100 measurements.
 
-Takes about half an hour on two cores, and exits non-zero if a target is missed. It downloads the public
+Takes about an hour on two cores, and exits non-zero if a target is missed. It downloads the public
 data, unless TENSORSHARE_DATA names a local copy.
 """
 
@@ -33,6 +33,8 @@ ROWS = (
 )
 MEASURED_FAMILIES = ("ResNet-18", "LM", "Transformer")
 PROBES = ("LM (batch size 10)", "ResNet-18 (batch size 128)", "Transformer (batch size 128)")
+# With neither, the target is 85% of these savings in percent, which commit b56bbcc had with lengths hidden.
+HIDDEN_SAVED = dict(zip(product(TRACES, LIMITS), (14.9, 25.6, 16.5, 23.5, 19.2, 28.0), strict=True))
 ITP_DEVICES = 160  # a little under the jobs' mean demand
 
 
@@ -108,6 +110,8 @@ def policies(seeds: int) -> list[bool]:
         checks += [
             check("nothing measured and lengths hidden, violations", rates[unaided], "%", at_most=0.3),
             check("  saving, of the oracle's with lengths hidden", share, "%", at_least=50),
+            check("  saving", saved[unaided], "%", at_least=0.85 * HIDDEN_SAVED[trace, limit]),
+            check("  mean JCT, of dedicated's", shown["mean JCT"][unaided], "x", at_most=1),
         ]
     return checks
 

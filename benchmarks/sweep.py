@@ -1,6 +1,6 @@
 """Batches with nothing declared, each in a fresh lab on one CPU core, beside `xargs -P` at its best width.
 
-It takes about an hour on a quiet machine, and exits non-zero if a target is missed. Slowdowns are judged
+It takes about 50 minutes on a quiet machine, and exits non-zero if a target is missed. Slowdowns are judged
 from what the jobs log for themselves, as wall / (CPU time + input wait).
 """
 
@@ -16,13 +16,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from sweep_functions import functions
-from sweep_runs import Batch, in_fresh_lab, overhead, xargs
+from sweep_runs import Batch, in_fresh_lab, on_a_core, overhead, xargs
 from targets import check
 
 import tensorshare as ts
+from tensorshare.api.run import Run
 
 JOB = [sys.executable, str(Path(__file__).with_name("sweep_job.py"))]
 LIMIT, NOISE, WAVES = 1.3, 1.03, 6
@@ -40,23 +42,34 @@ class Results:
     def get(self, name: str, run: Callable[[], Batch]) -> Batch:
         if not (file := self.folder / f"{name}.json").exists():
             file.write_text(json.dumps(asdict(undisturbed(run))))
-        batch = Batch(**json.loads(file.read_text()))
+        return Batch(**json.loads(file.read_text()))
+
+    def shown(self, name: str, run: Callable[[], Batch]) -> Batch:
+        batch = self.get(name, run)
         print(
             f"  {name}: {len(batch.accounts)} jobs in {batch.seconds:.0f} s, worst {batch.worst:.3f}",
             flush=True,
         )
         return batch
 
-    def ours(self, name: str, jobs: Sequence[ts.Job]) -> Batch:
-        batch = self.get(f"{name}, tensorshare", lambda: in_fresh_lab(jobs, self.folder))
-        off = max(abs(told / true - 1) for told, true in zip(batch.reported, batch.slowdowns, strict=True))
-        print(f"    Mean slowdown {statistics.fmean(batch.slowdowns):.3f}, reported to within {off:.1%}.")
-        print(f"    The core spent {batch.foreign_share:.1%} of the time on start-ups and other programs.")
+    def ours(
+        self, name: str, jobs: Sequence[ts.Job], start: Callable[[str, Sequence[ts.Job]], Run] = on_a_core
+    ) -> Batch:
+        batch = self.shown(f"{name}, tensorshare", lambda: in_fresh_lab(jobs, self.folder, start))
+        mean, put_back = (
+            statistics.fmean(batch.slowdowns),
+            sum(each["put_back_s"] > 0 for each in batch.accounts),
+        )
+        print(
+            f"    Mean slowdown {mean:.3f}, reported to within {batch.misreported:.1%}; {put_back} put back."
+        )
+        if start is on_a_core:
+            print(f"    The core spent {batch.foreign_share:.1%} of the time on start-ups and the like.")
         print(*(f"    {note}" for note in batch.notes[:3]), sep="\n", flush=True)
         return batch
 
     def xargs(self, name: str, jobs: Sequence[ts.Job], width: int, limit: float = LIMIT) -> Batch:
-        return self.get(f"{name}, {len(jobs)} under xargs -P {width}", lambda: xargs(jobs, width, limit))
+        return self.shown(f"{name}, {len(jobs)} under xargs -P {width}", lambda: xargs(jobs, width, limit))
 
     def best_xargs(self, name: str, jobs: Jobs, guess: int, count: int = 0) -> tuple[int, Batch]:
         """Return the largest width that breaks no limit, and its batch of `count` jobs or of six waves."""
@@ -101,7 +114,7 @@ def no_limit(results: Results) -> list[bool]:
     jobs = light_jobs(0.12, 60, limit=math.inf)
     best_s = min(results.xargs("no limit", jobs, width, math.inf).seconds for width in (15, 60))
     share = 100 * best_s / results.ours("no limit", jobs).seconds
-    return [check("12% busy with no limit, of the best width", share, "%", at_least=80)]
+    return [check("12% busy with no limit, of the best width", share, "%", at_least=88)]
 
 
 def mixed(results: Results) -> list[bool]:
@@ -110,30 +123,63 @@ def mixed(results: Results) -> list[bool]:
     draw.shuffle(shares)
     jobs = [ts.Job([*JOB, "--busy", f"{busy:.3f}", "--seconds", 60], f"{busy:.1%}") for busy in shares]
     ours = results.ours("mixed", jobs)
-    # The jobs' CPU time and waits are set, so they add up to the time in turn. That leaves start-ups out.
-    best_s = in_turn_s = sum(each["cpu_s"] + each["input_wait_s"] for each in ours.accounts)
+    best_s = in_turn_s = ours.in_turn_s
     width = 2
     while (theirs := results.xargs("mixed", jobs, width)).worst <= LIMIT:
         best_s, width = min(best_s, theirs.seconds), width + 1
     return [
-        check("16 different commands, sooner than in turn", in_turn_s / ours.seconds, "x", at_least=1.6),
+        check("16 different commands, sooner than in turn", in_turn_s / ours.seconds, "x", at_least=2),
         check(f"  sooner than xargs -P {width - 1}", best_s / ours.seconds, "x", at_least=1),
         within_limits(ours),
     ]
 
 
-def torch(results: Results) -> list[bool]:
-    def jobs(count: int, steps: int, wait_s: float) -> list[ts.Job]:
-        command = [sys.executable, "-m", "tensorshare.workloads", "cnn", "--steps", steps]
-        return ts.sweep([*command, "--input-wait", f"{wait_s:.5f}"], {"seed": range(count)})
+def resting(results: Results) -> list[bool]:
+    """Each job takes steps for 4 s and then none for 4 s, for a minute in all."""
+    jobs = ts.sweep([*JOB, "--busy", 0.1, "--seconds", 32, "--rest", 4], {"seed": range(6)})
+    ours = results.ours("resting", jobs)
+    return [
+        check("six jobs that rest, sooner than in turn", ours.in_turn_s / ours.seconds, "x", at_least=4),
+        check("  reported slowdowns are off by", 100 * ours.misreported, "%", at_most=8),
+        within_limits(ours),
+    ]
 
-    [alone] = results.xargs("torch, to set its wait", jobs(1, 200, 0.03), 1, math.inf).accounts
-    busy_s = alone["cpu_s"] / 200
-    minute = partial(jobs, steps=round(60 / (4 * busy_s)), wait_s=3 * busy_s)
-    width, theirs = results.best_xargs("torch", minute, 4, count=12)
-    ours = results.ours("torch", minute(12))
-    share = 100 * theirs.seconds / ours.seconds
-    return [check(f"torch scripts, of xargs -P {width}", share, "%", at_least=75), within_limits(ours)]
+
+def uneven(results: Results) -> list[bool]:
+    """Only its seed makes every fourth job five times as busy, so nothing tells the lab in advance."""
+    jobs = ts.sweep([*JOB, "--busy", 0.12, "--seconds", 20, "--heavy-every", 4], {"seed": range(24)})
+    ours = results.ours("uneven", jobs)
+    print(f"    It ends {ours.in_turn_s / ours.seconds:.2f}x sooner than in turn.")
+    return [within_limits(ours)]
+
+
+def host_bound(results: Results) -> list[bool]:
+    """Six jobs that want 2.7 cores, on two stand-in GPUs that they leave idle. It needs two cores.
+
+    The default policy keeps the jobs to the cores that there are, so they are also run all at once, blindly.
+    """
+    jobs = ts.sweep([*JOB, "--busy", 0.45, "--seconds", 40], {"seed": range(6)}, env={"FAKE_GPU_MIB": "1000"})
+    cards = results.folder / "cards.json"
+    cards.write_text(json.dumps([{"uuid": f"GPU-{n}", "bus": n, "busy_pct": 5} for n in range(2)]))
+    fakes, checks = str(Path(__file__).parents[1] / "tests" / "fakes"), []
+
+    def all_at_once(folder: str, jobs: Sequence[ts.Job]) -> Run:
+        (lab := ts.Lab(folder, max_jobs_per_device=3)).profile(jobs, progress=False)
+        return lab.run(jobs, "blind")
+
+    with (
+        mock.patch.dict(os.environ, FAKE_NVML=str(cards)),
+        mock.patch.object(sys, "path", [fakes, *sys.path]),
+    ):
+        ours = results.ours("host-bound", jobs, lambda folder, jobs: ts.Lab(folder).run(jobs))
+        for label, batch in (
+            ("", ours),
+            (" and blind", results.ours("host-bound and blind", jobs, all_at_once)),
+        ):
+            checks.append(
+                check(f"host-bound{label}, reports are off by", 100 * batch.misreported, "%", at_most=10)
+            )
+    return [*checks, within_limits(ours)]
 
 
 def supervisor(results: Results) -> list[bool]:
@@ -145,13 +191,15 @@ def supervisor(results: Results) -> list[bool]:
 
 
 CASES = {
-    "12": partial(sweep, busy=0.12, target_pct=80),
-    "25": partial(sweep, busy=0.25, target_pct=80),
-    "40": partial(sweep, busy=0.4, target_pct=90),
-    "90": partial(sweep, busy=0.9, target_pct=95),
+    "12": partial(sweep, busy=0.12, target_pct=88),
+    "25": partial(sweep, busy=0.25, target_pct=93.6),
+    "40": partial(sweep, busy=0.4, target_pct=90.3),
+    "90": partial(sweep, busy=0.9, target_pct=96.1),
     "no-limit": no_limit,
     "mixed": mixed,
-    "torch": torch,
+    "resting": resting,
+    "uneven": uneven,
+    "host-bound": host_bound,
     "supervisor": supervisor,
     "functions": lambda _: functions(),
 }

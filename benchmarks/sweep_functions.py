@@ -51,6 +51,7 @@ def as_commands(lab: ts.Lab) -> None:
 def as_functions(lab: ts.Lab) -> None:
     def light(seed: int) -> None:
         sys.argv = [SCRIPT, "--busy", str(BUSY), "--seconds", str(SECONDS), "--seed", str(seed)]
+        sys.path.insert(0, str(Path(SCRIPT).parent))
         runpy.run_path(SCRIPT)
 
     with lab.executor() as executor:

@@ -5,9 +5,10 @@ no progress bar. Its last line is its own account of its run, from its first ste
 """
 
 import argparse
-import json
 import random
 import time
+
+from account import Account
 
 import tensorshare as ts
 
@@ -15,20 +16,22 @@ STEP_S, JITTER = 0.05, 0.3  # The work and the wait of each step vary by up to t
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--busy", type=float, required=True)
-parser.add_argument("--seconds", type=float, required=True)
+parser.add_argument("--seconds", type=float, required=True, help="of steps")
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument(
+    "--rest", type=float, default=0, help="wait this long after each as many seconds of steps"
+)
+parser.add_argument("--heavy-every", type=int, default=0, help="make each such seed five times as busy")
 args = parser.parse_args()
-draw = random.Random(f"{args.busy} {args.seed}").uniform
+draw, account = random.Random(f"{args.busy} {args.seed}").uniform, Account()
+busy = args.busy * (5 if args.heavy_every and (args.seed + 1) % args.heavy_every == 0 else 1)
 
 for step in range(round(args.seconds / STEP_S) + 1):
-    time.sleep(wait_s := STEP_S * (1 - args.busy) * draw(1 - JITTER, 1 + JITTER))
-    until = time.process_time() + STEP_S * args.busy * draw(1 - JITTER, 1 + JITTER)
+    resting = args.rest and step > 1 and step % round(args.rest / STEP_S) == 1
+    time.sleep(wait_s := STEP_S * (1 - busy) * draw(1 - JITTER, 1 + JITTER) + args.rest * resting)
+    until = time.process_time() + STEP_S * busy * draw(1 - JITTER, 1 + JITTER)
     while time.process_time() < until:
         sum(range(500))
     ts.step()
-    if step == 0:
-        began, cpu_began, waited_s = time.monotonic(), time.process_time(), 0.0
-    else:
-        waited_s += wait_s
-wall_s, cpu_s = time.monotonic() - began, time.process_time() - cpu_began
-print(json.dumps({"wall_s": wall_s, "cpu_s": cpu_s, "input_wait_s": waited_s}))
+    account.step(wait_s)
+account.print()

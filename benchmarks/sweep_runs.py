@@ -8,11 +8,13 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
+from judging import accounts_of
 
 import tensorshare as ts
 from tensorshare.api.run import Run
@@ -26,7 +28,7 @@ class Batch:
     """How long a batch took from its submission, and each job's account. `notes` are a lab's own words."""
 
     seconds: float
-    accounts: list[dict[str, float]]
+    accounts: list[dict[str, Any]]
     notes: list[str] = field(default_factory=list)
     reported: list[float] = field(default_factory=list)
     foreign_share: float = 0.0
@@ -34,6 +36,16 @@ class Batch:
     @property
     def slowdowns(self) -> list[float]:
         return [each["wall_s"] / (each["cpu_s"] + each["input_wait_s"]) for each in self.accounts]
+
+    @property
+    def in_turn_s(self) -> float:
+        """The jobs' CPU time and waits are set, so they add up to the time in turn, less the start-ups."""
+        return sum(each["cpu_s"] + each["input_wait_s"] for each in self.accounts)
+
+    @property
+    def misreported(self) -> float:
+        """The largest share by which a slowdown in the lab's report is off the job's own."""
+        return max(abs(told / true - 1) for told, true in zip(self.reported, self.slowdowns, strict=True))
 
     @property
     def worst(self) -> float:
@@ -65,11 +77,19 @@ def xargs(jobs: Sequence[ts.Job], width: int, give_up_over: float = float("inf")
     return batch
 
 
-def in_fresh_lab(jobs: Sequence[ts.Job], keep_in: Path | None = None) -> Batch:
+def on_a_core(folder: str, jobs: Sequence[ts.Job]) -> Run:
+    return ts.Lab(folder, ["cpu:0"]).run(jobs)
+
+
+def in_fresh_lab(
+    jobs: Sequence[ts.Job],
+    keep_in: Path | None = None,
+    start: Callable[[str, Sequence[ts.Job]], Run] = on_a_core,
+) -> Batch:
     """Run the jobs in a lab that knows nothing. The time includes opening it, and all profiling."""
     with tempfile.TemporaryDirectory(dir=keep_in, ignore_cleanup_errors=True) as folder:
         before, began = _core_used_s(), time.monotonic()
-        run = ts.Lab(folder, ["cpu:0"]).run(jobs)
+        run = start(folder, jobs)
         try:
             report = run.wait()
         finally:
@@ -77,7 +97,7 @@ def in_fresh_lab(jobs: Sequence[ts.Job], keep_in: Path | None = None) -> Batch:
         seconds, used_s, frame = time.monotonic() - began, _core_used_s() - before, report.to_frame()
         if (frame.state != "done").any():
             raise RuntimeError(str(report))
-        accounts = [json.loads(run.logs(job.name).splitlines()[-1]) for job in jobs]
+        accounts = [accounts_of(run, job.name)[-1] for job in jobs]
         if keep_in:
             run.events().to_csv(keep_in / f"events-{time.strftime('%H%M%S')}.csv")
     other_share = (used_s - sum(each["cpu_s"] for each in accounts)) / seconds
