@@ -26,6 +26,6 @@ nav:
   - alternatives.md
   - Recipes: [sweeps.md, queue.md, shared-machines.md, slurm.md, tuning.md, mps.md, suspending.md, serving.md,
       distributed.md, gradients.md, predicting.md, simulating.md, packing.md]
-  - How it works: [how-it-works.md, groups.md, methods.md, glossary.md, benchmarks.md]
+  - How it works: [how-it-works.md, methods.md, glossary.md, benchmarks.md]
   - Reference: [api.md, using.md, commands.md, panels.md, files.md]
   - developing.md
