@@ -11,6 +11,7 @@ import loopback_ray
 from helpers import STEPPER, alive, profile, rows, supervisor_of, until
 
 import tensorshare as ts
+from tensorshare.core.scheduling import PutBack
 from tensorshare.runtime.store import Store
 
 SECRET = "hunter2-and-more"
@@ -69,12 +70,26 @@ def ranks_meet_across_machines(lab):
     assert run.logs("ddp").count('"taken": 60') == 2
 
 
-def a_job_that_does_not_fit_is_put_back_on_its_machine(lab):
-    command = f"{sys.executable} stepper.py --busy 0.02 --wait 0 --steps 150 --until {shared}/enough"
-    run = lab.run([ts.Job(command, name, 2, workload="busy", cwd=project) for name in "abcdef"])
-    until(lambda: (now := rows(run)).reason[now.put_back_s > 1].str.startswith("put back on cpu:").any(), 90)
-    (shared / "enough").touch()
-    assert rows(run.wait(90))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]] * 6
+def a_job_is_put_back_on_its_machine_and_goes_on(lab):
+    """The policy is the test's own, since how much jobs slow each other depends on the machine's load."""
+    room = shared / "room"
+
+    def put_back_once(view):
+        plan = {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
+        for device in view.devices:
+            new = [job for job in device.jobs if job.first_step_at is not None and not job.put_backs]
+            plan |= {job.task.id: PutBack(device.address, reason="no room") for job in new}
+            plan |= {job.task.id: ts.Placement(device.address) for job in device.put_back if room.exists()}
+        return plan
+
+    run = lab.run(ts.Job(f"{sys.executable} {STEPPER} --steps 20 --until room", cwd=shared), put_back_once)
+    until(lambda: rows(run).put_back_s.iloc[0] > 2, 60)
+    [job] = rows(run).itertuples()
+    assert (job.state, job.reason) == ("queued", f"put back on {job.device}: no room")
+    until(lambda: rows(run).put_back_s.iloc[0] > job.put_back_s + 1, 60)
+    assert rows(run).steps_done.iloc[0] < job.steps_done + 25  # A second of running would take 48.
+    room.touch()
+    assert rows(run.wait(60))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]]
 
 
 def a_silent_coordinator_leaves_nothing_paused(lab):
@@ -118,7 +133,7 @@ with loopback_ray.cluster() as nodes:
         loses_a_machine_and_gains_one(nodes, second, lab)
         ranks_meet_across_machines(lab)
         a_silent_coordinator_leaves_nothing_paused(lab)
-        a_job_that_does_not_fit_is_put_back_on_its_machine(lab)
+        a_job_is_put_back_on_its_machine_and_goes_on(lab)
     except BaseException:
         print(lab.runs()[-1], (lab.path / "supervisor.log").read_text(), sep="\n")
         raise
