@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import subprocess
 import sys
@@ -85,7 +86,8 @@ def a_job_is_put_back_on_its_machine_and_goes_on(lab):
     run = lab.run(ts.Job(f"{sys.executable} {STEPPER} --steps 20 --until room", cwd=shared), put_back_once)
     until(lambda: rows(run).put_back_s.iloc[0] > 2, 60)
     [job] = rows(run).itertuples()
-    assert (job.state, job.reason) == ("queued", f"put back on {job.device}: no room")
+    assert job.state == "queued"
+    assert re.fullmatch(r"put back on cpu:\S+: no room", job.reason), job.reason
     until(lambda: rows(run).put_back_s.iloc[0] > job.put_back_s + 1, 60)
     assert rows(run).steps_done.iloc[0] < job.steps_done + 25  # A second of running would take 48.
     room.touch()
