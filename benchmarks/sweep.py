@@ -12,7 +12,7 @@ import random
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -71,12 +71,12 @@ class Results:
     def xargs(self, name: str, jobs: Sequence[ts.Job], width: int, limit: float = LIMIT) -> Batch:
         return self.shown(f"{name}, {len(jobs)} under xargs -P {width}", lambda: xargs(jobs, width, limit))
 
-    def best_xargs(self, name: str, jobs: Jobs, guess: int, count: int = 0) -> tuple[int, Batch]:
-        """Return the largest width that breaks no limit, and its batch of `count` jobs or of six waves."""
+    def best_xargs(self, name: str, jobs: Jobs, guess: int) -> tuple[int, Batch]:
+        """Return the largest width that breaks no limit, and its batch of six waves."""
         width = guess
         while self.xargs(name, jobs(width + 1), width + 1).worst <= LIMIT:  # One wave is enough to fail.
             width += 1
-        while (batch := self.xargs(name, jobs(count or WAVES * width), width)).worst > LIMIT and width > 1:
+        while (batch := self.xargs(name, jobs(WAVES * width), width)).worst > LIMIT and width > 1:
             width -= 1
         return width, batch
 
@@ -205,17 +205,18 @@ CASES = {
 }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+def main(cases: Mapping[str, Callable[[Results], list[bool]]], description: str) -> int:
+    """Run the cases that the command line asks for, and return the exit code."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--keep", type=Path, help="a folder in which to keep results, and to resume from")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := args.keep or Path(scratch)).mkdir(exist_ok=True)
         print("Measured on", repr(ts.Lab(Path(scratch, "lab"), ["cpu:0"])).splitlines()[-1].strip())
-        checks = [met for case in args.only for met in CASES[case](Results(folder))]
+        checks = [met for case in args.only for met in cases[case](Results(folder))]
     return 0 if all(checks) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(CASES, __doc__))

@@ -4,15 +4,13 @@ It takes about 40 minutes on a quiet machine, and exits non-zero if a target is 
 its own time from first step to finish, over that of a run alone.
 """
 
-import argparse
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sweep import LIMIT, NOISE, Results
+from sweep import LIMIT, NOISE, Results, main
 from sweep_runs import Batch, in_fresh_lab, xargs
 from targets import check
 
@@ -84,17 +82,5 @@ def _by_command(batch: Batch) -> dict[tuple[str, ...], dict[str, Any]]:
     return {(Path(each["argv"][0]).name, *each["argv"][1:]): each for each in batch.accounts}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep results, and to resume from")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        (folder := args.keep or Path(scratch)).mkdir(exist_ok=True)
-        print("Measured on", repr(ts.Lab(Path(scratch, "lab"), ["cpu:0"])).splitlines()[-1].strip())
-        checks = [met for case in args.only for met in compare(Results(folder), case, CASES[case]())]
-    return 0 if all(checks) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main({name: partial(compare, name=name, jobs=jobs()) for name, jobs in CASES.items()}, __doc__))
