@@ -20,8 +20,8 @@ import psutil
 import tensorshare as ts
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store
 
 # These are the faults in a campaign of 500. Each is the method of `Campaign` with that name.
@@ -245,7 +245,7 @@ class Campaign:
 
     def _keepers(self) -> list[tuple[psutil.Process, str]]:
         """List the keepers. One that has just forked its job's process is passed over, as both look alike."""
-        found = self._processes("tensorshare.runtime.devices.keeper")
+        found = self._processes("tensorshare.runtime.keeper.main")
         counts = Counter(name for _, name in found)
         return [(process, name) for process, name in found if counts[name] == 1]
 

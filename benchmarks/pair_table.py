@@ -19,7 +19,7 @@ from pathlib import Path
 from targets import UNFINISHED
 
 import tensorshare as ts
-from tensorshare.runtime.devices import nvml
+from tensorshare.runtime.hardware import nvml
 from tensorshare.workloads import GPU_SIZE, NAMES, probes
 
 # On a core, what a job leaves idle is what matters. Input waits in ms, for busy shares from about 0.1 to 1.

@@ -29,7 +29,7 @@ from tensorshare.core.files import try_lock
 from tensorshare.core.history import History
 from tensorshare.core.records import DeviceInfo, GroupRun, Profile, Status
 from tensorshare.runtime.control import LOCK
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import Store
 from tensorshare.widgets.drawing import message
 from tensorshare.widgets.panel import Panel

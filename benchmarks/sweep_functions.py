@@ -14,7 +14,7 @@ from targets import check
 
 import tensorshare as ts
 from tensorshare.core.records import Status
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import Store
 
 SCRIPT = str(Path(__file__).with_name("sweep_job.py"))

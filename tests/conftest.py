@@ -10,7 +10,7 @@ from helpers import TESTS
 from hypothesis import Phase, settings
 
 import tensorshare as ts
-from tensorshare.runtime.devices import nvml
+from tensorshare.runtime.hardware import nvml
 
 # Shrinking a failure of a whole simulation can take longer than a test may last.
 settings.register_profile(

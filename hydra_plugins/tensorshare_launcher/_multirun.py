@@ -23,7 +23,7 @@ from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job
 from tensorshare.core.pickling import unpacked
 from tensorshare.core.records import ENDED
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
 _LAB_OPTIONS = ("devices", "max_jobs_per_device", "mps", "beside_others", "cluster", "shared")

@@ -16,7 +16,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
 from tensorshare.core.objective import Objective
-from tensorshare.runtime.devices.launch import QUOTED, shell
+from tensorshare.runtime.keeper.launch import QUOTED, shell
 
 # These arguments of `Job` can be given as text. `after` takes several names, separated by commas.
 OPTIONS: dict[str, type] = {

@@ -16,11 +16,11 @@ from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
 from tensorshare.runtime import heartbeat
-from tensorshare.runtime.devices.folder import JobFolder, Launch
-from tensorshare.runtime.devices.host import host_cores
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.occupancy import free_memory
 from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.hardware.host import host_cores
+from tensorshare.runtime.hardware.occupancy import free_memory
+from tensorshare.runtime.keeper.folder import JobFolder, Launch
+from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.launches import has_enough_devices, launches_for
 from tensorshare.runtime.measuring import process
 from tensorshare.runtime.measuring.meter import Failure, Subject

@@ -37,9 +37,9 @@ from tensorshare.prediction.estimates import Estimates
 from tensorshare.prediction.predictor import TRUSTED_AFTER_S, PairKey, SlowdownPredictor
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime.cluster import survey
-from tensorshare.runtime.devices import occupancy
-from tensorshare.runtime.devices.discovery import ALLOWED_VARIABLE, find_devices, under_mps
 from tensorshare.runtime.finisher import OnFinish
+from tensorshare.runtime.hardware import occupancy
+from tensorshare.runtime.hardware.discovery import ALLOWED_VARIABLE, find_devices, under_mps
 from tensorshare.runtime.launches import check_workers, launches_for
 from tensorshare.runtime.measuring import meter
 from tensorshare.runtime.store import Store

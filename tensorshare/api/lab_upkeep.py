@@ -10,7 +10,7 @@ from tensorshare.core.arguments import check_flag, is_number
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime import cleaning, control, heartbeat, takeover
-from tensorshare.runtime.devices.discovery import find_devices
+from tensorshare.runtime.hardware.discovery import find_devices
 from tensorshare.runtime.store import Store
 from tensorshare.scheduling.engine.drains import DRAINED
 

@@ -26,7 +26,7 @@ from tensorshare.core.records import ENDED_EARLY, Estimate
 from tensorshare.core.table import Table
 from tensorshare.prediction.predictor import PairKey
 from tensorshare.runtime import finisher, heartbeat
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.launches import check_mps_agrees, launches_for
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.scheduling.policies import POLICIES

@@ -14,7 +14,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
 from tensorshare.core.records import ENDED
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow, Store
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.job import Job, digest_of, on_workers
-from tensorshare.runtime.devices.launch import QUOTED
+from tensorshare.runtime.keeper.launch import QUOTED
 from tensorshare.runtime.store import Store
 
 # These two match a setting's name, in lower case and with "_" between its words. The first is for numbers.

@@ -14,8 +14,8 @@ from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.prediction.predictor import PairKey
 from tensorshare.runtime import control, takeover
-from tensorshare.runtime.devices.folder import JobFolder, Launch
 from tensorshare.runtime.finisher import OnFinish
+from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.launches import check_mps_agrees
 from tensorshare.runtime.store import Store
 

@@ -10,7 +10,7 @@ from tensorshare.api.script_options import declared_options
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE
-from tensorshare.runtime.devices.launch import QUOTED
+from tensorshare.runtime.keeper.launch import QUOTED
 
 OUT = "{out}"
 STYLES = SPACED, JOINED, HYDRA = "--name value", "--name=value", "name=value"

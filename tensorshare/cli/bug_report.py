@@ -18,8 +18,8 @@ from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import printable
 from tensorshare.core.files import read_log
 from tensorshare.runtime import control
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.secrets import secrets_in
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.secrets import secrets_in
 from tensorshare.runtime.store import Store
 
 _LOG_LINES = 30

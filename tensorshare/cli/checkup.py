@@ -20,7 +20,7 @@ from tensorshare.cli.output import FAILED, INTERRUPTED, OK, emit, printable, row
 from tensorshare.cli.trials import LAB, STOP, TRIALS, DeviceHeld, Trials
 from tensorshare.cli.watching import lab_of
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.devices.discovery import find_devices
+from tensorshare.runtime.hardware.discovery import find_devices
 
 DEADLINE_S = 165.0  # Clearing up may take 10 s more.
 _LONGEST_TMPDIR = 70  # Loader workers make sockets in it, whose paths are limited to 107 bytes.

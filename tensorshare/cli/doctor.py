@@ -22,10 +22,10 @@ from tensorshare.cli.watching import lab_of
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime import heartbeat
 from tensorshare.runtime.cluster import survey
-from tensorshare.runtime.devices.discovery import has_mps
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.hardware.discovery import has_mps
+from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store
 
 LOW_DISK_GIB = 1.0

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from tensorshare.cli.findings import Finding
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.devices.gpu import BY_GPM
-from tensorshare.runtime.devices.mps_attachment import UNATTACHED
+from tensorshare.runtime.hardware.gpu import BY_GPM
+from tensorshare.runtime.mps.attachment import UNATTACHED
 from tensorshare.scheduling.engine.profiler import WARM_UP_S
 
 TIME_TOLERANCE = 0.25  # A step time or a slowdown may be off by this part.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorshare.runtime import finisher
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import Store
 from tensorshare.runtime.store.past import EndedRun
 

@@ -18,10 +18,10 @@ from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log, try_lock
 from tensorshare.core.job import Job, Word
 from tensorshare.core.records import State
-from tensorshare.runtime.devices.inheritance import own_settings, take_on
-from tensorshare.runtime.devices.launch import prepare, shell
-from tensorshare.runtime.devices.secrets import scrub, secrets_in
 from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.keeper.inheritance import own_settings, take_on
+from tensorshare.runtime.keeper.launch import prepare, shell
+from tensorshare.runtime.keeper.secrets import scrub, secrets_in
 from tensorshare.runtime.store import Store
 
 _COMMAND, _LOG, _LOCK = "on_finish.json", "on_finish.log", "on_finish.lock"

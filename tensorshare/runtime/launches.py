@@ -8,8 +8,8 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster import portable
-from tensorshare.runtime.devices.folder import Launch
-from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.keeper.folder import Launch
+from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.store import Store
 
 

@@ -13,8 +13,8 @@ from tensorshare.core.errors import TensorShareError
 from tensorshare.core.files import try_lock
 from tensorshare.core.records import Status
 from tensorshare.runtime import control, heartbeat
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.process import JobProcess, condition_of, end_parked
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.process import JobProcess, condition_of, end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.store.database import PATIENCE_S
 

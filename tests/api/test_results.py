@@ -16,7 +16,7 @@ from helpers import AWKWARD, TESTS, python, until
 import tensorshare as ts
 from tensorshare.api.metrics import JobMetrics
 from tensorshare.runtime.cluster import portable
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from tensorshare.cli import trial_checks as checks
 from tensorshare.cli.trial_checks import Account, Outcome, Step
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.devices.gpu import BY_GPM
-from tensorshare.runtime.devices.mps_attachment import UNATTACHED
+from tensorshare.runtime.hardware.gpu import BY_GPM
+from tensorshare.runtime.mps.attachment import UNATTACHED
 
 CARD, CORE = DeviceInfo("cuda:0", "GPU-a", "Fake GPU"), DeviceInfo("cpu:0", "CPU-3", "CPU core")
 PROFILE = {"step_s": 0.041, "busy_share": 0.42, "peak_memory_mib": 1200.0, "note": ""}

@@ -13,9 +13,9 @@ from helpers import TESTS, python, rows
 import tensorshare as ts
 from tensorshare.core.device import JobSample
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.engine.profiler import Profiler
 

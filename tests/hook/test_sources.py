@@ -14,9 +14,9 @@ from helpers import TESTS, until
 import tensorshare as ts
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.hook._tensorshare_precedence import WRONG_GUESS
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.reports import StepReports
 
 # Each move of `slow` takes 1/8 s on the bars' clock, so a bar's trial ends at its ninth, with no real wait.
 COMMON = """

@@ -13,10 +13,10 @@ from helpers import TESTS, until
 import tensorshare as ts
 from tensorshare.core.queue import Task
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, REPORT, TOTAL, TOTAL_AT
-from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.process import JobProcess
+from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.process import JobProcess
 
 # For each loop in scripts/bars.py, this has each total that is reported, and for how many steps in a row.
 TOTALS = {

@@ -51,7 +51,7 @@ def test_each_job_has_its_own_submitters_umask_limits_and_niceness(lab, tmp_path
 
 def test_a_setting_that_cannot_be_taken_on_is_told():
     code = """import os, resource
-from tensorshare.runtime.devices.inheritance import own_settings, take_on
+from tensorshare.runtime.keeper.inheritance import own_settings, take_on
 resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
 settings = own_settings()
 resource.setrlimit(resource.RLIMIT_NOFILE, (50, 100)), os.nice(2), os.getuid() or os.setuid(65534)

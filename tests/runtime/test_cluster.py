@@ -17,7 +17,7 @@ from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.cluster.actor import Reply
 from tensorshare.runtime.cluster.fleet import Fleet
 from tensorshare.runtime.cluster.remote import RemoteDevice
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 
 LEASE = "TENSORSHARE_NODE_LEASE_S"
 

@@ -9,10 +9,10 @@ import pytest
 from helpers import profiled, rows, stepper, until
 
 import tensorshare as ts
-from tensorshare.runtime.devices import cgroups, host
-from tensorshare.runtime.devices.discovery import find_devices, open_device
-from tensorshare.runtime.devices.local import HostUse
-from tensorshare.runtime.devices.strangers import QUIET_S, Strangers
+from tensorshare.runtime.hardware import cgroups, host
+from tensorshare.runtime.hardware.discovery import find_devices, open_device
+from tensorshare.runtime.hardware.foreign_processes import QUIET_S, Strangers
+from tensorshare.runtime.hardware.local import HostUse
 
 A = {"uuid": "GPU-a"}
 SLICES = [A | {"mig": True}, *({"uuid": f"MIG-{n}", "parent": "GPU-a", "total_mib": 5000} for n in (1, 2))]

@@ -6,7 +6,7 @@ from virtual import Cluster, Sim
 
 import tensorshare as ts
 from tensorshare.core.queue import DryRun, Task
-from tensorshare.runtime.devices import nvml
+from tensorshare.runtime.hardware import nvml
 from tensorshare.scheduling.engine.faults import OUT_OF_SERVICE_S
 
 A, B = {"uuid": "GPU-a"}, {"uuid": "GPU-b"}

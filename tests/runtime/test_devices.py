@@ -12,10 +12,10 @@ from helpers import TESTS, python, rows, stepper, until
 
 import tensorshare as ts
 from tensorshare.core.queue import Task
-from tensorshare.runtime.devices.discovery import find_devices, open_device
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.local import HostUse
+from tensorshare.runtime.hardware.discovery import find_devices, open_device
+from tensorshare.runtime.hardware.local import HostUse
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.launch import prepare
 
 A, B, C = "GPU-aaaa-1111", "GPU-bbbb-2222", "GPU-bbcc-3333"
 NOT_SUPPORTED, LOST = 3, 15

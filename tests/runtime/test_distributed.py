@@ -10,8 +10,8 @@ import pytest
 from helpers import TESTS, alive, drawn, profile, python, rows, supervisor_of, until
 
 import tensorshare as ts
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.orphans import marked_processes
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.orphans import marked_processes
 from tensorshare.runtime.store import Store
 
 CORES = sorted(os.sched_getaffinity(0))

@@ -10,9 +10,9 @@ from helpers import alive, process_of, rows, stepper, supervisor_of, until
 
 import tensorshare as ts
 from tensorshare.core.queue import Task
-from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.launch import prepare
 
 WAITS = "echo pid $$; echo launched >>tally; until [ -e go ]; do sleep 0.05; done"
 SAVES = """import os, signal, sys, time, tensorshare as ts

@@ -15,10 +15,10 @@ from helpers import TESTS, alive, until
 import tensorshare as ts
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
-from tensorshare.runtime.devices import mps
-from tensorshare.runtime.devices.discovery import find_devices, open_device
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.launch import prepare
+from tensorshare.runtime.hardware.discovery import find_devices, open_device
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.mps import daemon as mps
 
 
 @pytest.fixture

@@ -15,13 +15,13 @@ import tensorshare as ts
 from tensorshare.cli import doctor, main
 from tensorshare.core.device import Exit, JobSample
 from tensorshare.core.queue import Task
-from tensorshare.runtime.devices import mps
-from tensorshare.runtime.devices.discovery import find_devices, open_device, under_mps
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.gpu import BY_GPM
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.local import HostUse
-from tensorshare.runtime.devices.mps_attachment import PATIENCE_S, Attachment
+from tensorshare.runtime.hardware.discovery import find_devices, open_device, under_mps
+from tensorshare.runtime.hardware.gpu import BY_GPM
+from tensorshare.runtime.hardware.local import HostUse
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.mps import daemon as mps
+from tensorshare.runtime.mps.attachment import PATIENCE_S, Attachment
 
 CARD, ON_GPU, MISSING = {"uuid": "GPU-a"}, {"FAKE_GPU_MIB": 100}, "was not found among the clients of MPS"
 

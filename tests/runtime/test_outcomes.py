@@ -7,7 +7,7 @@ from helpers import rows
 
 import tensorshare as ts
 from tensorshare.core.files import read_log
-from tensorshare.runtime.devices.command import Command
+from tensorshare.runtime.keeper.command import Command
 
 SCRIPTS = {
     "ok.py": "print('fine')",

@@ -10,11 +10,11 @@ import pytest
 from helpers import python, until
 
 from tensorshare.core.queue import Task
-from tensorshare.runtime.devices import process_tree
-from tensorshare.runtime.devices.cpu import CpuDevice, visible_cores
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.launch import prepare
-from tensorshare.runtime.devices.process_tree import Process, ProcessTree
+from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
+from tensorshare.runtime.keeper import process_tree
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_a_keeper_loads_nothing_large_to_start_pause_and_end_its_job(device, tmp
     device.stop(1, time.monotonic(), abruptly=True)
     until(lambda: 1 not in device.poll(time.monotonic()).jobs)
     loaded = {line.split()[-1] for line in JobFolder.of(tmp_path, 1).log.read_text().splitlines()}
-    assert "tensorshare.runtime.devices.folder" in loaded
+    assert "tensorshare.runtime.keeper.folder" in loaded
     assert not loaded & {"psutil", "dataclasses", "hashlib", "shutil", "pickle", "site"}
 
 

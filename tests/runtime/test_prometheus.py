@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from tensorshare.core.errors import InputError
 from tensorshare.core.latencies import Latencies
 from tensorshare.core.objective import Objective
-from tensorshare.runtime.devices import prometheus
+from tensorshare.runtime.hardware import prometheus
 
 VLLM = "vllm:e2e_request_latency_seconds"
 

@@ -13,7 +13,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.latencies import Throttle
 from tensorshare.hook import _tensorshare_serving as serving
 from tensorshare.hook._tensorshare_yielding import Yielder
-from tensorshare.runtime.devices import requests
+from tensorshare.runtime.hardware import requests
 from tensorshare.workloads import load
 
 FOR_EVER = 1e18

@@ -10,8 +10,8 @@ from test_mps import fake_mps as fake_mps
 
 import tensorshare as ts
 from tensorshare.cli import main
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store
 
 LIMIT_S = 100.0

@@ -10,7 +10,7 @@ import pytest
 from helpers import alive, process_of, profiled, python, rows, stepper, supervisor_of, until
 
 import tensorshare as ts
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.scheduling.budget.ledger import Ledger
 
 STRANGER = [2**22 + 7, 2**30]  # no process has this id

@@ -15,8 +15,8 @@ from helpers import TESTS, alive, process_of, rows, stepper, supervisor_of, unti
 
 import tensorshare as ts
 from tensorshare.core.files import try_lock
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store
 
 

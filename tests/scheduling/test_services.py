@@ -11,7 +11,7 @@ from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.runtime.devices.gpu import GpuDevice
+from tensorshare.runtime.hardware.gpu import GpuDevice
 from tensorshare.scheduling.scheduler import Scheduler
 
 SERVICE, TRAINER, TICK_S, STEP_S = 2, 1, 0.1, 0.1

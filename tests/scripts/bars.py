@@ -11,7 +11,7 @@ from tqdm import tqdm, trange
 from tqdm.auto import tqdm as auto
 
 import tensorshare as ts
-from tensorshare.runtime.devices.reports import StepReports
+from tensorshare.runtime.keeper.reports import StepReports
 
 sys.modules["_tensorshare_hook"]._REPORT_EVERY_S = 0
 FOLDER = Path(os.environ["TENSORSHARE_JOB_DIR"], "steps")

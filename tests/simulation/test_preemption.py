@@ -14,7 +14,7 @@ from tensorshare.core.records import Estimate
 from tensorshare.datasets.tables.measurements import Measurements, Solo
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.scheduling.budget.step_time import RunningStepTime
-from tensorshare.scheduling.policies.auction import auction
+from tensorshare.scheduling.policies.baselines.auction import auction
 from tensorshare.simulation.fairness import Life, rhos
 
 COSTS = ts.Imperfections(0, 0, 0, 0, startup_s=5, pause_s=0, save_s=15, restore_s=10)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorshare.core.errors import JobFailed
 from tensorshare.hook._tensorshare_call import RAISED, RETURNED
-from tensorshare.runtime.devices.folder import JobFolder
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
 

@@ -17,12 +17,12 @@ from tensorshare.runtime.cluster import connection, environment
 from tensorshare.runtime.cluster.lease import Renewer
 from tensorshare.runtime.cluster.places import as_local, node_folder
 from tensorshare.runtime.cluster.portable import unpacked
-from tensorshare.runtime.devices.cards import visible_gpus
-from tensorshare.runtime.devices.discovery import open_device
-from tensorshare.runtime.devices.folder import JobFolder, Launch, Stop
-from tensorshare.runtime.devices.local import free_port
-from tensorshare.runtime.devices.process import JobCondition, condition_of
-from tensorshare.runtime.devices.secrets import secrets_in
+from tensorshare.runtime.hardware.cards import visible_gpus
+from tensorshare.runtime.hardware.discovery import open_device
+from tensorshare.runtime.hardware.local import free_port
+from tensorshare.runtime.keeper.folder import JobFolder, Launch, Stop
+from tensorshare.runtime.keeper.process import JobCondition, condition_of
+from tensorshare.runtime.keeper.secrets import secrets_in
 
 LOG_BYTES = 2**20  # One reply carries at most this much of each job's log.
 _UNCONFIRMED = "its machine cannot reach the head of the cluster"

@@ -19,8 +19,8 @@ from tensorshare.runtime.cluster.actor_pool import ActorPool
 from tensorshare.runtime.cluster.lease import ENDING_SHARE, lease_s
 from tensorshare.runtime.cluster.places import lab_key
 from tensorshare.runtime.cluster.remote import RemoteDevice
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.process import JobCondition
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.process import JobCondition
 
 LOOK_EVERY_S, SURVEY_AGAIN_S = 2.0, 30.0
 REPLY_S = 0.05  # A tick waits this long for replies. A later reply is left for the next tick.

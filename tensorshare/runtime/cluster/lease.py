@@ -13,8 +13,8 @@ import time
 
 from tensorshare.core.errors import InputError
 from tensorshare.runtime.cluster import connection
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.lifeline import lease_clock, renew
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.node_lease import lease_clock, renew
 
 LEASE_VARIABLE = "TENSORSHARE_NODE_LEASE_S"
 LEASE_S = 60.0

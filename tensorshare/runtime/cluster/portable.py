@@ -12,12 +12,12 @@ from typing import Any
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
-from tensorshare.runtime.devices import sources
-from tensorshare.runtime.devices.command import Command
-from tensorshare.runtime.devices.folder import Launch
-from tensorshare.runtime.devices.inheritance import own_settings
-from tensorshare.runtime.devices.launch import files_of, prepare
-from tensorshare.runtime.devices.suspending import RESTARTS_VARIABLE
+from tensorshare.runtime.keeper import sources
+from tensorshare.runtime.keeper.command import Command
+from tensorshare.runtime.keeper.folder import Launch
+from tensorshare.runtime.keeper.inheritance import own_settings
+from tensorshare.runtime.keeper.launch import files_of, prepare
+from tensorshare.runtime.keeper.suspending import RESTARTS_VARIABLE
 
 _SENT_FIELDS = ("cmd", "name", "memory_cap_mib", "device_as_number", "workers", "spawns")
 

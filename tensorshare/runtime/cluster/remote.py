@@ -14,8 +14,8 @@ from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster.actor import DesiredState, Reply
-from tensorshare.runtime.devices.folder import JobFolder, Stop
-from tensorshare.runtime.devices.secrets import scrub, secrets_in
+from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.secrets import scrub, secrets_in
 
 SILENT_S = 5.0  # No job starts on a device that has not answered for this long.
 DRIFT = 1e-4  # One machine's clock drifts from another's by at most this many seconds per second.

@@ -12,8 +12,8 @@ from tensorshare.runtime.cluster import connection, environment
 from tensorshare.runtime.cluster.connection import Node
 from tensorshare.runtime.cluster.lease import lease_s
 from tensorshare.runtime.cluster.places import as_local, lab_key, node_folder
-from tensorshare.runtime.devices import occupancy
-from tensorshare.runtime.devices.discovery import find_devices, under_mps
+from tensorshare.runtime.hardware import occupancy
+from tensorshare.runtime.hardware.discovery import find_devices, under_mps
 
 SLOW_CALL_S = 300.0
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from tensorshare.core.records import DeviceInfo
 from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.devices.discovery import open_device
-from tensorshare.runtime.devices.folder import JobFolder, Launch
+from tensorshare.runtime.hardware.discovery import open_device
+from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.measuring.meter import Failure, Meter, Subject
 from tensorshare.runtime.store import Store
 

@@ -10,8 +10,8 @@ from tensorshare.core.queue import Pool, Task, size_limit
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.runtime.devices.folder import JobFolder
-from tensorshare.runtime.devices.orphans import VANISHED
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.orphans import VANISHED
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.codec import decode_tracker
 from tensorshare.runtime.supervisor.deadlines import Deadlines

@@ -10,9 +10,9 @@ from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster.fleet import Fleet
 from tensorshare.runtime.cluster.remote import RemoteDevice
-from tensorshare.runtime.devices.discovery import open_device
-from tensorshare.runtime.devices.local import LocalDevice
-from tensorshare.runtime.devices.process import JobCondition
+from tensorshare.runtime.hardware.discovery import open_device
+from tensorshare.runtime.hardware.local import LocalDevice
+from tensorshare.runtime.keeper.process import JobCondition
 from tensorshare.runtime.store import RunRow, Store
 from tensorshare.scheduling.engine import Engine
 

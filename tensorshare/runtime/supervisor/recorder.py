@@ -12,8 +12,8 @@ from tensorshare.core.lengths import WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.runtime.devices.folder import NEVER_BEGAN, JobFolder, Launch
-from tensorshare.runtime.devices.process import end_parked
+from tensorshare.runtime.keeper.folder import NEVER_BEGAN, JobFolder, Launch
+from tensorshare.runtime.keeper.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
 from tensorshare.runtime.supervisor.reasons import write_reasons

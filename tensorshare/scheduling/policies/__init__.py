@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from tensorshare.core.scheduling import Policy
-from tensorshare.scheduling.policies.blind import Blind
-from tensorshare.scheduling.policies.dedicated import Dedicated
+from tensorshare.scheduling.policies.baselines.blind import Blind
+from tensorshare.scheduling.policies.baselines.dedicated import Dedicated
+from tensorshare.scheduling.policies.baselines.fine_grained import FineGrained
+from tensorshare.scheduling.policies.baselines.lucid import Lucid
+from tensorshare.scheduling.policies.baselines.paper import Paper
+from tensorshare.scheduling.policies.baselines.preemptive import LeastAttained, ShortestRemaining
+from tensorshare.scheduling.policies.baselines.reactive import Reactive
+from tensorshare.scheduling.policies.baselines.shortest_first import ShortestFirst
+from tensorshare.scheduling.policies.baselines.themis import Themis
 from tensorshare.scheduling.policies.default.controller import Controller
-from tensorshare.scheduling.policies.fine_grained import FineGrained
-from tensorshare.scheduling.policies.lucid import Lucid
-from tensorshare.scheduling.policies.paper import Paper
-from tensorshare.scheduling.policies.preemptive import LeastAttained, ShortestRemaining
-from tensorshare.scheduling.policies.reactive import Reactive
-from tensorshare.scheduling.policies.shortest_first import ShortestFirst
-from tensorshare.scheduling.policies.themis import Themis
 
 # The sharing policies are for comparing ways to share a device. The preemptive policies give each job devices
 # of its own, and ignore its slowdown limit.

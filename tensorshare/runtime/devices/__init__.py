@@ -1,1 +1,0 @@
-"""Real devices, and the processes that run on them."""

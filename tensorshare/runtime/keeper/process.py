@@ -1,0 +1,308 @@
+"""The supervisor's handle on one running job."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Literal
+
+import psutil
+
+from tensorshare.core.device import Exit, JobSample, RankAssignment
+from tensorshare.core.files import hold_lock, try_lock
+from tensorshare.core.records import DeviceInfo, SuspendMethod
+from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.hardware.service_link import ServiceLink
+from tensorshare.runtime.keeper import journal, ranks
+from tensorshare.runtime.keeper.folder import NEVER_BEGAN, JobFolder, Stop, exists
+from tensorshare.runtime.keeper.journal import Journal
+from tensorshare.runtime.keeper.orphans import Orphans, marked_processes
+from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
+from tensorshare.runtime.keeper.reports import StepReports
+from tensorshare.runtime.mps.guard import never_frozen
+
+LEASE_S = 2.0  # A pause outlives the supervisor by this long.
+PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
+SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
+_SENT_BY_HAND = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
+
+
+class JobProcess:
+    """One job as a device sees it. This starts the job's keeper, and steers it through the job's folder.
+
+    Attributes:
+        watching: True on a multi-worker job's devices other than the first on each machine. Those neither
+            start nor steer the job.
+    """
+
+    def __init__(self, folder: JobFolder, assignment: RankAssignment | None = None) -> None:
+        self._folder, self.assignment = folder, assignment
+        self.watching = bool(assignment and not assignment.leads)
+        self._from_step = 0
+        self.reports = StepReports(folder.steps)
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._paused_at: float | None = None
+        self._frozen = False
+        self._stop = Stop.NO
+        self._told = (False, Stop.NO)
+        self._sample = JobSample()
+        self._failure: Exit | None = None
+        self._suspend_asked_at = math.inf
+        self._orphans: Orphans | None = None  # This is set once the job's keeper has died.
+        self._processes: dict[Process, psutil.Process] = {}
+
+    def start(
+        self,
+        info: DeviceInfo,
+        defaults: Mapping[str, str],
+        overrides: Mapping[str, str],
+        booking: int | None,
+        service: ServiceLink | None,
+        lifeline: int | None,
+    ) -> None:
+        """Start the job's keeper, or wake the job if it is parked. If that fails, the next poll says so.
+
+        Args:
+            info: The device on which the job starts.
+            defaults: The variables that the job gets unless it sets them itself.
+            overrides: The variables that replace the job's own.
+            booking: The descriptor of the device's lock, which the keeper inherits.
+            service: The link to the service on the device, which may be this very job.
+            lifeline: On a cluster, the id of the process without which the job must end.
+        """
+        folder = self._folder
+        if folder.parked.exists():  # If its keeper has died, the next poll ends it.
+            folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
+            folder.leave.unlink(missing_ok=True)
+            return
+        setup = {
+            "driver": info.driver,
+            "booking": booking,
+            "core": info.core,
+            "index": info.index,
+            "seat": self.assignment and ranks.described(self.assignment),
+            "lifeline": lifeline,
+            "defaults": defaults,
+            "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
+        }
+        try:
+            folder.clear_last_segment()
+            folder.steps.mkdir(exist_ok=True)
+            folder.scripts.mkdir(exist_ok=True)
+            folder.write_control(0.0, 0.0, Stop.NO)
+            folder.make_room_for_exit()
+            mps_pct = (service.prepare(folder) if service else None) or (100 if info.mps else None)
+            setup |= {"address": info.address, "mps_pct": mps_pct}
+            with folder.lock.open("w") as lock, folder.log.open("ab") as log:
+                hold_lock(lock.fileno())  # The keeper inherits the lock.
+                folder.device.write_text(
+                    " ".join(i.address for i in (self.assignment.devices if self.assignment else [info]))
+                )
+                self._keeper = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-S",  # The environment has the whole path, and `site` may import anything.
+                        "-m",
+                        "tensorshare.runtime.keeper.main",
+                        folder.path,
+                        json.dumps(setup),
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env=helper_environment(),
+                    pass_fds=[lock.fileno(), *filter(None, [booking])],
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._failure = Exit(float("inf"), None, f"could not start: {error}")
+
+    def set_paused(self, paused: bool, now: float) -> None:
+        """Pause the job, or let it go on. A pause is a lease, which each poll renews."""
+        self._paused_at = now if paused else None
+        self._steer(now)
+
+    def hold_from(self, step: int, now: float) -> None:
+        """Let each rank go on until it has taken `step` steps, when the job is paused."""
+        self._from_step = step
+        self._steer(now)
+
+    def stop(self, now: float, abruptly: bool) -> None:
+        """Have the keeper end the job: by SIGKILL if `abruptly`, or else by SIGTERM first."""
+        self._stop = Stop.NOW if abruptly else Stop.GENTLY
+        # A job is killed between two steps if it can be, not halfway through writing a checkpoint.
+        self.set_paused(abruptly, now)
+
+    def suspend(self, now: float) -> None:
+        """Lift any pause, and request the job's suspension."""
+        if self.watching:
+            return
+        self.set_paused(False, now)
+        self._suspend_asked_at = now
+        with contextlib.suppress(OSError):  # The next poll reports a full disk as a refusal.
+            self._folder.leave.touch()
+        self._nudge()
+
+    def _steer(self, now: float) -> None:
+        """Write the pause and the stop to the control file, and wake the keeper if it has to act."""
+        if self.watching:
+            return
+        sample, paused_at = self._sample, self._paused_at
+        awake = paused_at is not None and not sample.standing_still
+        # A job that is starting up, or validating, has no step boundary in sight.
+        overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
+        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
+        among_ranks = (self.assignment or sample.ranks) and not self._stop
+        self._frozen = awake and overdue and not (among_ranks or self._orphans or never_frozen(self._folder))
+        stop = Stop.NO if awake and not overdue else self._stop
+        lease = 0.0 if paused_at is None else now + LEASE_S
+        with contextlib.suppress(OSError):  # If the write fails, the lease lapses and the job runs on.
+            self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
+        if self._told != (self._frozen, stop):
+            self._told = (self._frozen, stop)
+            self._nudge()
+
+    def _nudge(self) -> None:
+        if keeper := self._keeper_pid():
+            Process.of(keeper).send_signal(signal.SIGURG)  # This is harmless to a keeper that is starting.
+
+    def _keeper_pid(self) -> int | None:
+        if self._keeper is not None and self._keeper.poll() is None:
+            return self._keeper.pid
+        pid = _detached_keeper(self._folder)
+        return pid if pid and _keeper_alive(self._folder) else None
+
+    def poll(self, now: float, detailed: bool) -> JobSample:
+        """Return the job's sample, and renew its pause if it has one. `detailed` adds when steps ended."""
+        end = self._exit(now)  # The exit is read first, so that the last steps are read too.
+        if self.watching:
+            self.reports.read(False)
+            return JobSample(exit=end)
+        offer = self._folder.read_offer()
+        sample = self.reports.read(detailed)._replace(
+            suspend_method=self._suspend_method(now, offer),
+            steps_before=offer.get("steps"),
+            save_s=offer.get("save_s"),
+        )
+        self._sample = sample = self._since_waking(sample) if exists(self._folder.woken) else sample
+        standing_still = sample.standing_still or self._frozen
+        if self._paused_at is not None:
+            self._steer(now)
+        return sample._replace(standing_still=standing_still and end is None, exit=end)
+
+    def _suspend_method(self, now: float, offer: Mapping[str, object]) -> SuspendMethod:
+        folder = self._folder
+        if self._orphans:
+            return ""
+        if now > self._suspend_asked_at + SUSPEND_WITHIN_S or (
+            self._suspend_asked_at <= now and not folder.leave.exists()
+        ):
+            self._suspend_asked_at = self._suspend_asked_at if folder.leave.exists() else math.inf
+            return ""
+        return "checkpoint" if offer.get("open") else "" if offer else folder.read_suspend_method()
+
+    def _since_waking(self, sample: JobSample) -> JobSample:
+        """Limit a sample to the present segment of a job that has been parked and woken.
+
+        Its processes have counted steps since they began. The segment begins with the first step seen in it.
+        """
+        before, first_at = json.loads(self._folder.woken.read_text())
+        if first_at is None and sample.steps > before:
+            before, first_at = sample.steps - 1, sample.step_at
+            with contextlib.suppress(OSError):
+                self._folder.woken.write_text(json.dumps([before, first_at]))
+        step_at = first_at and sample.step_at
+        return sample._replace(
+            steps=sample.steps - before,
+            first_step_at=first_at,
+            step_at=step_at,
+            step_ends=(),
+            steps_before=before,
+            total_steps=sample.total_steps and sample.total_steps - before,
+        )
+
+    def _exit(self, now: float) -> Exit | None:
+        if self._failure:
+            return self._failure
+        if _parked(self._folder):
+            return Exit(now, None, suspended="cuda-checkpoint")
+        if self._keeper is not None and self._keeper.poll() is None:
+            return None
+        if _keeper_alive(self._folder):
+            return None
+        if end := self._folder.read_exit():
+            return end
+        if self.watching:  # The job's first device stands in for the keeper, and tells how the job ended.
+            return None if self._marked() else Exit(now, 0)
+        if not exists(self._folder.began):
+            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
+                return Exit(now, None, NEVER_BEGAN, lost=True)
+            return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
+        self._orphans = self._orphans or Orphans(self._folder, not _detached_keeper(self._folder))
+        return self._orphans.poll(now, bool(self._stop))
+
+    def processes(self, tree: ProcessTree) -> list[psutil.Process]:
+        """List the job's processes: its keeper's descendants, or else those marked by their environment."""
+        if not (keeper := self._keeper_pid()):
+            return self._marked()
+        known, self._processes = self._processes, {}
+        for process in tree.descendants(keeper):
+            with contextlib.suppress(psutil.Error):
+                self._processes[process] = known.get(process) or psutil.Process(process.pid)
+        return list(self._processes.values())
+
+    def _marked(self) -> list[psutil.Process]:
+        return marked_processes([self._folder])[0]
+
+
+def end_parked(folder: JobFolder) -> None:
+    """End a job that is suspended in memory, if it is, through its keeper or else in that one's place."""
+    if folder.parked.exists():
+        folder.write_control(0.0, 0.0, Stop.NOW)
+        if not _keeper_alive(folder):
+            Orphans(folder, may_run_on=False).kill()
+
+
+def condition_of(folder: JobFolder) -> JobCondition:
+    """Return the condition of a job that an earlier supervisor set out to start.
+
+    A "traceable" job is still running, or has ended in a way that its folder may tell. A "vanished" one has
+    left no exit, as when the machine restarted under it, and cannot be started afresh.
+    """
+    if _parked(folder) or ((end := folder.read_exit()) and end.suspended):
+        return "suspended"
+    if _keeper_alive(folder) or folder.read_exit() or marked_processes([folder])[0]:
+        return "traceable"
+    record = Journal(folder)
+    if record.same_boot or (0 in record.rank_codes() and not record.read(journal.STOPPED)):
+        return "traceable"
+    return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
+
+
+def _parked(folder: JobFolder) -> bool:
+    return exists(folder.parked) and folder.leave.exists() and _keeper_alive(folder)
+
+
+def _detached_keeper(folder: JobFolder) -> int | None:
+    """Return the keeper's process id on a cluster's machine, where it is not its actor's child, or None."""
+    try:
+        return int(folder.lock.read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def _keeper_alive(folder: JobFolder) -> bool:
+    """Tell whether the job's keeper is alive, which it is for as long as it holds its lock."""
+    if not folder.lock.exists():
+        return False
+    if (lock := try_lock(folder.lock)) is not None:
+        os.close(lock)
+    return lock is None
