@@ -8,6 +8,7 @@ import ipywidgets
 
 from tensorshare.core.progress import OnProgress
 from tensorshare.widgets import markup
+from tensorshare.widgets.exiting import exiting
 from tensorshare.widgets.panel import set_visible
 
 _DRAW_EVERY_S = 0.2
@@ -15,8 +16,6 @@ _DRAW_EVERY_S = 0.2
 
 class _Cancelled(Exception):
     """Raised by the progress function to stop the work after the user has pressed Cancel."""
-
-    pass
 
 
 class Activity(ipywidgets.HBox):
@@ -59,7 +58,7 @@ class Activity(ipywidgets.HBox):
         self._status.value = markup.words("Cancelling…")
 
     def _report(self, done: int, total: int | None, doing: str) -> None:
-        if self._cancelled:
+        if self._cancelled or exiting.is_set():
             raise _Cancelled
         if time.monotonic() > self._drawn_at + _DRAW_EVERY_S:
             self._drawn_at = time.monotonic()

@@ -13,6 +13,7 @@ from IPython.core.getipython import get_ipython
 from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.widgets import markup
+from tensorshare.widgets.exiting import holding_exit
 from tensorshare.widgets.stills import Still
 
 # A live panel rests this many times as long as it worked, since on a small machine it competes with the jobs.
@@ -131,7 +132,7 @@ class Panel(ipywidgets.VBox):
                 self._stale = False
                 self._wake.clear()
             began, again_s = time.thread_time(), AFTER_ERROR_S if self._live else None
-            with self._showing_errors(self._refresh_error):
+            with holding_exit(), self._showing_errors(self._refresh_error):
                 again_s = self._refresh()
                 self._refresh_error.value = ""
             self._refreshed.set()
@@ -148,7 +149,7 @@ class Panel(ipywidgets.VBox):
 
         def act() -> None:
             try:
-                with self._acting():
+                with holding_exit(), self._acting():
                     action()
             finally:
                 pressed.release()

@@ -21,6 +21,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from tensorshare.widgets import markup
+from tensorshare.widgets.exiting import holding_exit
 
 VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
 # A picture is renewed once a widget has had this long to settle, and after resting this many times as long as
@@ -81,7 +82,8 @@ class Still:
     def _on_timer(self) -> None:
         with self._timing:
             self._timer = None
-        self.renew()
+        with holding_exit():
+            self.renew()
 
     def _send(self, content: Markup, update: bool) -> None:
         if (html := str(_PAGE.format(key=self._key, content=content))) != self._html:

@@ -1,6 +1,8 @@
 """The panels, driven through their widgets with no browser."""
 
 import os
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -305,3 +307,28 @@ def test_the_gradients_panel_models_a_measured_step_and_refuses_anything_else():
     for wrong in ("step.csv", measured.to_frame()[:2], measured.to_frame().astype(str)):
         with pytest.raises(ts.InputError, match=r"what timeline\(\) returns"):
             ts.widgets.GradientsPanel(wrong)
+
+
+def test_python_exits_only_when_a_panels_threads_are_out_of_their_work():
+    code = """
+import atexit, threading, time
+atexit.register(print, "exit")
+from tensorshare.widgets.exiting import exiting
+from tensorshare.widgets.panel import Panel
+
+began = threading.Event()
+
+class Live(Panel):
+    def _refresh(self):
+        began.set()
+        exiting.wait()
+        time.sleep(0.3)
+        print("refreshed")
+        return 0
+
+Live(None)._lay_out([])
+began.wait()
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True, timeout=100) == "refreshed\nexit\n"
+    )
