@@ -7,12 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.queue import Task
-from tensorshare.core.records import (
-    DeviceInfo,
-    Edit,
-    SuspendMethod,
-)
-from tensorshare.core.released import pickled_as
+from tensorshare.core.records import DeviceInfo, Edit, SuspendMethod
 
 # This is a set of ordered pairs of workloads.
 WorkloadPairs = Container[tuple[str, str]]
@@ -193,7 +188,6 @@ class DeviceSample(NamedTuple):
     host_mib: float | None = None
 
 
-@pickled_as("tensorshare.core.scheduling", "Seat")
 class RankAssignment(NamedTuple):
     """One device's place in a multi-worker job.
 

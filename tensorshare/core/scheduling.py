@@ -7,7 +7,6 @@ from itertools import combinations
 from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
-from tensorshare.core import device as _device
 from tensorshare.core.budget import Budget, RemainingTime
 from tensorshare.core.device import WorkloadPairs
 from tensorshare.core.errors import PolicyError
@@ -415,10 +414,3 @@ class Event(NamedTuple):
     kind: Stage | Literal["profiled", "measured", "grew"]
     detail: str = ""
     record: Profile | CoRun | GroupRun | Peak | OomPair | WholeRun | Status | None = None
-
-
-def __getattr__(name: str) -> object:
-    """Find the types that earlier releases kept here, since their Ray actors pickle them by this path."""
-    if name not in ("DeviceSample", "JobSample", "RankSample", "Usage", "Exit", "Seat"):
-        raise AttributeError(name)
-    return getattr(_device, name.replace("Seat", "RankAssignment"))
