@@ -36,8 +36,7 @@ if TYPE_CHECKING:
     from tensorshare.scheduling.matching import match
     from tensorshare.simulation.world import Imperfections
 
-__path__.append(__path__[0] + "/_released")  # It holds the module paths that earlier releases' labs need.
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Checkpoint",
     "DataError",

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import STEPPER, rows, until
+from helpers import STEPPER, profiled, rows, until
 
 from tensorshare.cli import main
 
@@ -35,15 +35,24 @@ def test_run_waits_and_its_exit_code_tells_the_outcome(cli, lab):
     assert rows(lab.runs()[1].wait()).attempt.b == 2
 
 
-def test_a_broken_limit_has_an_exit_code_of_its_own(cli):
-    busy = [sys.executable, STEPPER, "--steps", 150, "--busy", 0.01, "--wait", 0]
-    assert (
-        cli("profile", "--json", "--seconds", 0.3, "--workload", "w", *busy)[1]["profiles"][0]["step_s"] > 0
-    )
-    assert (
-        cli("run", "--policy", "blind", "--max-slowdown", 1, "--workload", "w", "--grid", "mib=0,1", *busy)[0]
-        == 3
-    )
+def test_a_broken_limit_has_an_exit_code_of_its_own(cli, lab, tmp_path):
+    """Any suspension breaks a limit of 1, whatever the machine's load."""
+    workload, enough = profiled(lab, "a").workload, tmp_path / "enough"
+    job = [sys.executable, STEPPER, "--steps", 5, "--checkpoint", 600, "--until", enough]
+    assert cli("submit", "--name", "a", "--max-slowdown", 1, "--workload", workload, *job)[0] == 0
+
+    def steps_done():
+        return cli("status", "--json")[1]["runs"][0]["jobs"][0]["steps_done"]
+
+    until(steps_done)
+    assert cli("suspend", "a") == (0, "Run 1: a is suspended.\n")
+    saved = steps_done()
+    assert cli("resume", "a") == (0, "Run 1: a is back in the queue.\n")
+    until(lambda: steps_done() > saved + 5)
+    enough.touch()
+    code, text = cli("report", "--wait")
+    assert code == 3
+    assert "over its limit" in text
 
 
 def test_a_queue_is_filled_watched_cancelled_and_reported(cli, tmp_path):
