@@ -96,7 +96,7 @@ def test_a_job_that_ends_with_neither_keeper_nor_supervisor_is_not_repeated(lab,
 
 def test_a_restartable_job_starts_again_after_a_reboot_whatever_its_language(lab, tmp_path):
     run = lab.run(ts.Job(WAITS, "job", restartable=True))
-    job, journal = process_of(run, "job"), JobFolder.of(lab.path, 1).began
+    job, journal = process_of(run, "job"), JobFolder.of(lab.path, 1).journal
     kill(supervisor_of(lab), job.parent(), job)
     journal.write_text(journal.read_text().replace('command ["', 'command ["before the reboot '))
     (tmp_path / "go").touch()

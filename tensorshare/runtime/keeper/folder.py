@@ -12,20 +12,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tensorshare.core.deferred import Deferred
 from tensorshare.core.files import read_log
-from tensorshare.core.released import pickled_as
-from tensorshare.hook._tensorshare_ending import SCRIPTS
-from tensorshare.hook._tensorshare_hook import (
-    AT_CHECKPOINT,
-    BESIDE,
-    CHECKPOINTS,
+from tensorshare.hook._tensorshare_files import (
+    CALL_PREFIX,
     CONTROL,
-    LEAVE,
-    OFFER,
-    SAVED,
+    FROZEN,
+    FUNCTION_PREFIX,
+    OUT_MARK,
+    OUT_VARIABLE,
+    JobFiles,
 )
-from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE, PRODUCTS
-from tensorshare.hook._tensorshare_remarks import NOTE, REMARKS, line_of
-from tensorshare.hook._tensorshare_timeouts import FROZEN, FROZEN_FILE
+from tensorshare.hook._tensorshare_remarks import NOTE, line_of
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
     import shutil
@@ -42,14 +38,13 @@ NEVER_BEGAN = f"{INTERRUPTED} before it began: its keeper process was killed"
 # An error that ends so keeps the job from being started again.
 MAY_HAVE_FINISHED = "It may have finished, so it runs again only if you retry it by name"
 _OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.
-_CALL_FILES = "call-*"  # These are a function's pickles. See hook/_tensorshare_call.py.
+_CALL_FILES = f"{CALL_PREFIX}*"
 # This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = (
     r"(?i)out of memory|MemoryError|_ALLOC_FAILED|RESOURCE_?EXHAUSTED|can(no|')t allocate memory|bad_alloc"
 )
 
 
-@pickled_as("tensorshare.devices.folder", "Stop")
 class Stop(IntEnum):
     """Whether a keeper is to end its job: not at all, by SIGTERM and a grace period, or by SIGKILL."""
 
@@ -58,7 +53,6 @@ class Stop(IntEnum):
     NOW = 2
 
 
-@pickled_as("tensorshare.devices.folder", "Launch")
 class Launch:
     """All that a keeper needs to start a job's command. It is no dataclass, since a keeper must stay small.
 
@@ -102,62 +96,14 @@ class Launch:
         return Launch(**vars(self) | changes)
 
 
-class _File:
-    """A path in a job's folder, which is made at its first use. A large run has many folders to open."""
+class JobFolder(JobFiles):
+    """One job's files as `Path` objects, with methods that read and write them."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    path: Path
 
-    def __set_name__(self, owner: type, attribute: str) -> None:
-        self._attribute = attribute
-
-    def __get__(self, folder: "JobFolder", owner: type) -> Path:
-        path = vars(folder)[self._attribute] = folder.path / self._name
-        return path
-
-
-class JobFolder:
-    """The paths in one job's folder, with methods that read and write the files.
-
-    Attributes:
-        device: The addresses of the job's devices, written just before the keeper is started.
-        began: The job's `Journal`. It is made just before the command starts, so that it never starts twice.
-        at_checkpoint: A mark that the hook makes when a dry run must end so as not to touch a checkpoint.
-        leave: A mark that the supervisor makes to request a suspension.
-        offer: The file in which a script that uses `Checkpoint` says whether it can be suspended.
-        suspend_method: The method by which the keeper itself could suspend the job now, if any.
-        saved: A mark that the job makes once it has saved and may be ended.
-        parked: A mark that the keeper keeps while the job is off its GPU but alive.
-        woken: The step count and the time at which the present segment of a job that was parked begins.
-        beside: A link to the pipe of the service to which the job must give way.
-        mps_server: The MPS server's process id, which the keeper writes once the job has attached to it.
-    """
-
-    log = _File("output.log")
-    steps = _File("steps")
-    remarks = _File(REMARKS)
-    scripts = _File(SCRIPTS)
-    lock = _File("keeper.lock")
-    device = _File("device")
-    began = _File("began")
-    at_checkpoint = _File(AT_CHECKPOINT)
-    exit = _File("exit.json")
-    launch = _File("launch.json")
-    _launch_draft = _File("launch.new")
-    _frozen = _File(FROZEN_FILE)
-    _control = _File("control")
-    leave = _File(LEAVE)
-    offer = _File(OFFER)
-    suspend_method = _File("means")
-    saved = _File(SAVED)
-    parked = _File("parked")
-    woken = _File("woken")
-    checkpoints = _File(CHECKPOINTS)
-    beside = _File(BESIDE)
-    mps_server = _File("mps")
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def join(self, folder: Path, name: str) -> Path:
+        """Return the path of a file in a folder."""
+        return folder / name
 
     @classmethod
     def of(cls, lab: Path, job: int) -> "JobFolder":
@@ -165,22 +111,17 @@ class JobFolder:
         return cls(lab / f"jobs/{job}")
 
     @property
-    def products(self) -> Path:
-        """The folder of the job's function, outcome, metrics and `out`. Off a cluster, that is this one."""
-        return link if exists(link := self.path / PRODUCTS) else self.path
-
-    @property
     def out(self) -> Path:
         """The job's output folder. All attempts of one command have the same."""
-        out = (products := self.products) / "out"
-        return out.resolve() if products is not self.path or out.is_symlink() else out
+        out = self.out_entry
+        return out.resolve() if self.products is not self.path or out.is_symlink() else out
 
     def keep_products_in(self, root: Path) -> None:
         """Keep what the job produces under `root`, where a cluster's machine does not delete it."""
         for folder in (root.parent, root, root / self.path.name):
             folder.mkdir(mode=0o700, exist_ok=True)
-        (self.path / PRODUCTS).unlink(missing_ok=True)
-        (self.path / PRODUCTS).symlink_to(root / self.path.name)
+        self.products_link.unlink(missing_ok=True)
+        self.products_link.symlink_to(root / self.path.name)
 
     def prepare(self, launch: Launch) -> None:
         """Create the folder, and write the job's launch into it.
@@ -190,20 +131,20 @@ class JobFolder:
         """
         if self.device.exists():  # A deleted store left this folder, which must not pass for this job's.
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
-        elif exists(self.path / "out") or exists(self.path / PRODUCTS):
+        elif exists(self.out_entry) or exists(self.products_link):
             shutil.rmtree(self.path)  # A submission that was undone left this folder.
         for folder in (self.path.parent, self.path):
             folder.mkdir(mode=0o700, exist_ok=True)
         if launch.portable and launch.portable.get("products"):
             self.keep_products_in(Path(launch.portable["products"]))
-        (self.products / "out").mkdir(exist_ok=True)
+        self.out_entry.mkdir(exist_ok=True)
         for name, text in launch.files.items():
             self._write_call_file(name, text)
         self.write_launch(launch)
 
     def _write_call_file(self, name: str, text: str) -> None:
         """Write a pickle that only the user can read. A sweep's jobs share one copy of their function."""
-        if name.startswith("call-function-"):
+        if name.startswith(FUNCTION_PREFIX):
             previous = JobFolder(self.path.with_name(str(int(self.path.name) - 1)))
             with suppress(OSError):
                 os.link(previous.products / name, self.products / name)
@@ -220,18 +161,18 @@ class JobFolder:
             out = str(self.out)
             stored["env"] = launch.env | {OUT_VARIABLE: out}
             stored["argv"] = [_OUT_MARK.sub(out.replace("\\", r"\\"), word) for word in launch.argv]
-        self._launch_draft.touch(0o600)
-        self._launch_draft.write_text(json.dumps(stored))
-        self._launch_draft.replace(self.launch)
+        self.launch_draft.touch(0o600)
+        self.launch_draft.write_text(json.dumps(stored))
+        self.launch_draft.replace(self.launch)
 
     def clear_last_segment(self) -> None:
         """Delete the files of the job's last segment, before it is started again.
 
         The order leaves the job either suspended or unstarted, should the supervisor die midway.
         """
-        for path in (self.began, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
+        for path in (self.journal, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.mps_server, self.remarks, self._frozen, self.products / "raised"):
+        for path in (self.beside, self.mps_server, self.remarks, self.frozen, self.raised):
             path.unlink(missing_ok=True)
         for folder in (self.steps, self.scripts):
             shutil.rmtree(folder, ignore_errors=True)
@@ -288,7 +229,7 @@ class JobFolder:
     def discard_launch(self) -> None:
         """Delete the launch, and with it any secrets in the job's environment."""
         self.launch.unlink(missing_ok=True)
-        self._launch_draft.unlink(missing_ok=True)
+        self.launch_draft.unlink(missing_ok=True)
 
     def remark(self, kind: str, text: str) -> None:
         """Add a line to the job's remarks, as its hook does, unless the disk is full."""
@@ -316,7 +257,7 @@ class JobFolder:
             from_step: The first step after which the hook is to sleep.
         """
         # The file is written in place and never truncated, since the hook keeps it open.
-        descriptor = os.open(self._control, os.O_WRONLY | os.O_CREAT, 0o600)
+        descriptor = os.open(self.control, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop, from_step), 0)
         finally:
@@ -326,7 +267,7 @@ class JobFolder:
         """Tell the hook that the job is about to be stopped by signal, or continued, for its timeouts."""
         with (
             suppress(OSError),
-            os.fdopen(os.open(self._frozen, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
+            os.fdopen(os.open(self.frozen, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
         ):
             total_s, since = FROZEN.unpack(file.read(FROZEN.size).ljust(FROZEN.size, b"\0"))
             now = time.monotonic()
@@ -334,7 +275,7 @@ class JobFolder:
 
     def open_control(self) -> int:
         """Open the control file for reading, and return its descriptor."""
-        return os.open(self._control, os.O_RDONLY)
+        return os.open(self.control, os.O_RDONLY)
 
     def write_exit(
         self, at: float, code: int | None, error: str = "", suspended: "SuspendMethod" = ""

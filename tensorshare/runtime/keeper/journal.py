@@ -54,13 +54,13 @@ class Journal:
 
     def add(self, kind: str, *values: object) -> None:
         """Add an event, unless the disk is full or the job has not begun."""
-        if exists(self._folder.began):
+        if exists(self._folder.journal):
             with contextlib.suppress(OSError):
                 self._append(_line(kind, *values))
 
     def _append(self, text: str) -> None:
         with os.fdopen(
-            os.open(self._folder.began, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w"
+            os.open(self._folder.journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w"
         ) as file:
             file.write(text)
 
@@ -68,7 +68,7 @@ class Journal:
         """Return the values of each event of this kind. An earlier release's keeper has recorded none."""
         found: list[list[Any]] = []
         with contextlib.suppress(OSError):
-            for line in self._folder.began.read_text(errors="replace").split("\n")[:-1]:
+            for line in self._folder.journal.read_text(errors="replace").split("\n")[:-1]:
                 first, _, text = line.partition(" ")
                 if first == kind == SHELL:
                     found.append([int(number) for number in re.findall(r"\d+", text)])

@@ -196,7 +196,7 @@ def main(path: str, setup_json: str) -> None:
         os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
     mps = None
     try:
-        if exists(folder.began):
+        if exists(folder.journal):
             raise OSError("it has been started already")
         if setup["lifeline"]:
             folder.lock.write_text(str(os.getpid()))

@@ -242,7 +242,7 @@ class JobProcess:
             return end
         if self.watching:  # The job's first device stands in for the keeper, and tells how the job ended.
             return None if self._marked() else Exit(now, 0)
-        if not exists(self._folder.began):
+        if not exists(self._folder.journal):
             if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
                 return Exit(now, None, NEVER_BEGAN, lost=True)
             return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
@@ -284,7 +284,7 @@ def condition_of(folder: JobFolder) -> JobCondition:
     record = Journal(folder)
     if record.same_boot or (0 in record.rank_codes() and not record.read(journal.STOPPED)):
         return "traceable"
-    return "unstarted" if folder.launch.exists() and not folder.began.exists() else "vanished"
+    return "unstarted" if folder.launch.exists() and not folder.journal.exists() else "vanished"
 
 
 def _parked(folder: JobFolder) -> bool:
