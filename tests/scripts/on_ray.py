@@ -83,7 +83,7 @@ def a_job_is_put_back_on_its_machine_and_goes_on(lab):
             plan |= {job.task.id: ts.Placement(device.address) for job in device.put_back if room.exists()}
         return plan
 
-    run = lab.run(ts.Job(f"{sys.executable} {STEPPER} --steps 20 --until room", cwd=shared), put_back_once)
+    run = lab.run(ts.Job(f"{sys.executable} {STEPPER} --steps 20 --until stop", cwd=shared), put_back_once)
     until(lambda: rows(run).put_back_s.iloc[0] > 2, 60)
     [job] = rows(run).itertuples()
     assert job.state == "queued"
@@ -91,6 +91,9 @@ def a_job_is_put_back_on_its_machine_and_goes_on(lab):
     until(lambda: rows(run).put_back_s.iloc[0] > job.put_back_s + 1, 60)
     assert rows(run).steps_done.iloc[0] < job.steps_done + 25  # A second of running would take 48.
     room.touch()
+    # A job that ended as soon as it was let go would be taken for one that stops by its own wall clock.
+    until(lambda: rows(run).steps_done.iloc[0] > job.steps_done + 30, 60)
+    (shared / "stop").touch()
     assert rows(run.wait(60))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]]
 
 

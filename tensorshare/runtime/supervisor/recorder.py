@@ -177,11 +177,14 @@ def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str
         return {**options, "alone": True}
     if not may_restart:
         return None
-    if status.state == "interrupted" or status.cut_short:
+    if status.state == "interrupted":
         return options
-    if status.state != "failed" or status.stopped:
+    # On a cluster every launch is kept, in case its machine is lost. That permits no other restart.
+    if status.state != "failed" or status.stopped or not options.keys() & {"restartable", "retries"}:
         return None
-    if status.crowded_out and options.keys() & {"restartable", "retries"}:
+    if status.cut_short:
+        return options
+    if status.crowded_out:
         return {**options, "alone": True}
     return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
 
