@@ -24,6 +24,7 @@ class Exit:
         suspended: The suspend method, if the job has only freed its device and can be started again.
         lost: True if the job was interrupted through no fault of its own, as when its machine was lost.
         may_have_finished: True if a lost job may have done all of its work, so that it must not restart.
+        never_began: True if a lost job's command was never run, so that any job may start again.
     """
 
     at: float
@@ -34,6 +35,7 @@ class Exit:
     suspended: SuspendMethod = ""
     lost: bool = False
     may_have_finished: bool = False
+    never_began: bool = False
 
     @property
     def explained(self) -> str:

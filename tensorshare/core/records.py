@@ -288,6 +288,7 @@ class Status:
         notes: More of the same, from its keeper and its hook.
         edits: The files that it ran in a later version than it was queued with.
         may_have_finished: True if it was interrupted, but may have done all of its work.
+        never_began: True if it was interrupted before its command was run.
         put_back_s: The part of `wait_s` for which the job was put back.
         put_backs: The start and the end of each of the latest such times, in seconds since its submission.
         cut_short: True if the job ended by its own wall clock, which had run on while it was put back.
@@ -326,6 +327,7 @@ class Status:
     notes: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
     may_have_finished: bool = False
+    never_began: bool = False
     put_back_s: float = 0.0
     put_backs: Sequence[tuple[float, float]] = ()
     cut_short: bool = False

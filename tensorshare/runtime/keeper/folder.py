@@ -34,7 +34,6 @@ else:
 QUOTED_LINES = 15  # An error quotes this many of the log's last lines.
 # An error that begins so is no fault of the job's, which may therefore be started again.
 INTERRUPTED = "was interrupted"
-NEVER_BEGAN = f"{INTERRUPTED} before it began: its keeper process was killed"
 # An error that ends so keeps the job from being started again.
 MAY_HAVE_FINISHED = "It may have finished, so it runs again only if you retry it by name"
 _OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.

@@ -19,7 +19,7 @@ from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.hardware.service_link import ServiceLink
 from tensorshare.runtime.keeper import journal, ranks
-from tensorshare.runtime.keeper.folder import NEVER_BEGAN, JobFolder, Stop, exists
+from tensorshare.runtime.keeper.folder import JobFolder, Stop, exists
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.orphans import Orphans, marked_processes
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
@@ -29,6 +29,7 @@ from tensorshare.runtime.mps.guard import never_frozen
 LEASE_S = 2.0  # A pause outlives the supervisor by this long.
 PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
 SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
+_NEVER_BEGAN = "was interrupted before it began: its keeper process was killed"
 _SENT_BY_HAND = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
@@ -244,7 +245,7 @@ class JobProcess:
             return None if self._marked() else Exit(now, 0)
         if not exists(self._folder.journal):
             if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
-                return Exit(now, None, NEVER_BEGAN, lost=True)
+                return Exit(now, None, _NEVER_BEGAN, lost=True, never_began=True)
             return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
         self._orphans = self._orphans or Orphans(self._folder, not _detached_keeper(self._folder))
         return self._orphans.poll(now, bool(self._stop))

@@ -35,7 +35,7 @@ _FORMATS = {
     Status: """device exit_code slowdown partners steps_done wait_s run_s paused_s error queued_s
         projected_slowdown remaining_s stopped crowded_out remaining_error stepping suspends_by suspensions
         suspended_s stays=segments serving energy_j others doubt steps note stepless_s resumed ended_short
-        notes may_have_finished edits put_back_s put_backs cut_short""",
+        notes may_have_finished edits put_back_s put_backs cut_short never_began""",
     Refusal: "jobs reason cause passing looser_limit looser_gain",
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",

@@ -12,7 +12,7 @@ from tensorshare.core.lengths import WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
-from tensorshare.runtime.keeper.folder import NEVER_BEGAN, JobFolder, Launch
+from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.keeper.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
@@ -171,7 +171,7 @@ def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str
     status, options = row.status, row.options
     if row.cancel or status.device is None or status.may_have_finished:
         return None
-    if status.error.startswith(NEVER_BEGAN):
+    if status.never_began:
         return options
     if newcomer and status.crowded_out and not status.steps_done:
         return {**options, "alone": True}

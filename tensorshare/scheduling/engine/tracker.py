@@ -475,6 +475,7 @@ class Tracker:
             notes=self.notes,
             edits=self.edits,
             may_have_finished=bool(end and end.may_have_finished and not self.stopped_as),
+            never_began=bool(end and end.never_began and not self.stopped_as),
         )
 
     @property
