@@ -1,7 +1,6 @@
 """`ts.read_gpu_log`, which puts the GPUs of one or more logs side by side on one clock."""
 
 import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,9 +11,12 @@ import pandas as pd
 from tensorshare.core.arguments import check_count, listed
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
-from tensorshare.core.sheets import Locale
-from tensorshare.packing.smi import UNITS, Log, NotALog
+from tensorshare.packing.smi import UNITS, Log, layout_of, without_cut_line
 from tensorshare.packing.wide import read_wide
+from tensorshare.sheets.grid import split
+from tensorshare.sheets.sheet import Locale, NeedsArgument
+
+_QUERY = "timestamp,index,utilization.gpu,memory.used"
 
 
 def read_gpu_log(
@@ -60,45 +62,41 @@ def read_gpu_log(
         check_count(gpus=gpus)
     query = "" if fields is None else ",".join(map(str, listed("fields", fields)))
     names = [name for name in query.rpartition("=")[2].split(",") if name.strip()]
-    locale, logs = Locale(decimal, dayfirst, encoding), []
+    locale, logs = Locale(decimal, dayfirst), []
     for name, each in _named(source).items():
-        logs.append(_read(each, name, names, field, gpus and int(gpus), locale, intervals_only=False))
+        log = _read(*read_text(each, name or "the log", encoding), field, locale, names, gpus and int(gpus))
+        alone = name and len(log.columns) == 1
+        logs.append(log.set_axis([name if alone else f"{name} {gpu}".strip() for gpu in log], axis=1))
     return _joined(logs, align)
 
 
 def read_series(path: str | os.PathLike[str], field: str) -> pd.DataFrame:
     """Read a log or a wide table for `ts.pack`, to which a single date means nothing."""
     try:
-        return _read(path, "", [], field, None, Locale(), intervals_only=True)
-    except InputError as error:
-        if re.search(r"\b(decimal|dayfirst|encoding|fields|gpus)=", str(error)):
-            raise InputError(f"{error} Give that to ts.read_gpu_log, and pass on its result.") from error
-        raise
+        return _read(*read_text(path, "the log"), field, Locale(intervals_only=True))
+    except NeedsArgument as error:
+        raise InputError(f"{error} Give that to ts.read_gpu_log, and pass on its result.") from error
 
 
 def _read(
-    source: Any,
-    name: str,
-    fields: list[str],
-    field: str,
-    gpus: int | None,
-    locale: Locale,
-    intervals_only: bool,
+    name: str, text: str, field: str, locale: Locale, fields: Sequence[str] = (), gpus: int | None = None
 ) -> pd.DataFrame:
-    """Read one file, and warn of what was left out. `name`, if any, starts the names of its columns."""
-    label, text = read_text(source, name or "the log", locale.encoding)
-    try:
-        log = Log(label, text, fields, field, locale, intervals_only)
-    except NotALog as error:
-        if not (wide := read_wide(label, text, field == "memory.used", locale, intervals_only)):
-            raise InputError(str(error)) from None
+    """Read one file as a log or else as a wide table, and warn of what was left out."""
+    layout = layout_of(field)
+    grid = split(name, without_cut_line(text), layout.rate, fields)
+    if fields or layout.rate(grid.header)[0] == 0:
+        log = Log(grid, field, locale)
+        frame, doubts = _side_by_side(log.readings(gpus)), log.doubts
+    elif wide := read_wide(name, text, UNITS[field], locale):
         frame, doubts = wide
     else:
-        frame, doubts = _side_by_side(log.readings(gpus)), log.doubts
+        raise NeedsArgument(
+            f"{name} has no header with {field}; it starts {text.lstrip()[:80].splitlines()[0]!r}. "
+            f'If it has no header, give what followed --query-gpu, as in fields="{_QUERY}".'
+        )
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
-    alone = name and len(frame.columns) == 1
-    return frame.rename(columns=lambda gpu: name if alone else f"{name} {gpu}".strip())
+    return frame
 
 
 def _named(source: Any) -> dict[str, Any]:

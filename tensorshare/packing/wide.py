@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tensorshare.core import cells, summaries
 from tensorshare.core.errors import InputError
-from tensorshare.core.grids import Layout
-from tensorshare.core.sheets import Locale, Sheet
+from tensorshare.sheets.cells import PERCENT, Quantity, Scale, is_missing, number_of
+from tensorshare.sheets.grid import Grid, split
+from tensorshare.sheets.sheet import Layout, Locale, Row, Sheet
+from tensorshare.sheets.summaries import labels_in
+from tensorshare.sheets.times import orders_of, time_of, time_of_day, times_of
 
 # A column of numbers under one of these names counts time, in so many seconds each.
 _SECONDS_IN = {
@@ -42,64 +44,13 @@ class Tidy(NamedTuple):
     suspicions: list[str]
 
 
-class _Wide(Sheet):
-    """A table whose header names jobs, so that it is known by its look alone."""
-
-    quantity = cells.PERCENT
-
-    def _names(self, cells: Sequence[str]) -> list[str]:
-        return [cell or f"Unnamed: {at}" for at, cell in enumerate(cells)]
-
-    def _score(self, names: list[str]) -> tuple[int, ...]:
-        filled = [name for name in names if not name.startswith("Unnamed: ")]
-        words = sum(name[0].isalpha() for name in filled)
-        timed = any(_key(name) in _CLOCKS for name in filled)
-        return -(len(names) < 2 or not (timed or 2 * words > len(filled))), timed, words
-
-    def _no_header(self, number: int, names: list[str]) -> str:
-        raise _NoHeader
-
-    def _start(self, header_at: int) -> None:
-        if any(_NOT_A_JOB.fullmatch(re.sub(r"\s+", "_", name).casefold()) for name in self.header):
-            raise _NoHeader
-        self.layout = Layout(
-            [], texts=self.header, keys=[name for name in self.header if _key(name) in _CLOCKS][:1]
-        )
-
-    def _drop_summaries(self) -> None:
-        clocks = [
-            name
-            for name, column in self.columns.items()
-            if _key(name) in _CLOCKS or any(_is_time(cell) for cell in column[:2])
-        ]
-        jobs = {name: self.quantity for name in self.header if name not in clocks}
-        self.layout = Layout([], jobs, clocks, keys=self.layout.keys)
-        super()._drop_summaries()
-
-
-class _WideMemory(_Wide):
-    """A wide table of MiB."""
-
-    quantity = cells.MIB
-
-
-class _NoHeader(Exception):
-    """No row of the file looks like the names of jobs."""
-
-
-def read_wide(
-    name: str, text: str, memory: bool, locale: Locale, intervals_only: bool
-) -> tuple[pd.DataFrame, list[str]] | None:
-    """Return a wide table and the warnings about it, or None if the text is no such table.
-
-    Args:
-        memory: Whether the cells are MiB, and not percentages.
-        intervals_only: Whether only the time between rows matters, and not their date.
-    """
-    try:
-        sheet = (_WideMemory if memory else _Wide)(name, text, Layout([]), locale)
-    except _NoHeader:
+def read_wide(name: str, text: str, kind: Quantity, locale: Locale) -> tuple[pd.DataFrame, list[str]] | None:
+    """Return a wide table of readings of some kind and the warnings about it, or None if it is not one."""
+    grid = split(name, text, _rate)
+    keys = ["_".join(cell.casefold().split()) for cell in grid.header]
+    if _rate(grid.header)[0] or any(map(_NOT_A_JOB.fullmatch, keys)):
         return None
+    sheet = _sheet(grid, kind, locale)
     if not sheet:
         raise InputError(f"{name} has a header and no readings.")
     columns: dict[str, Any] = {}
@@ -107,22 +58,44 @@ def read_wide(
     for column, texts in sheet.columns.items():
         if column.startswith("Unnamed: ") and not any(texts):
             continue
-        words = [cell for cell in set(texts) if cell.casefold() not in cells.MISSING]
-        if column in sheet.layout.numbers and words and all(cell[0].isalpha() for cell in words):
+        words = [cell for cell in set(texts) if not is_missing(cell)]
+        is_job, timed = column in sheet.layout.numbers, any(map(_is_time, texts[:2]))
+        if is_job and words and all(cell[0].isalpha() for cell in words):
             doubts.append(f"{name}: the column {column!r} holds words, and is left out.")
-        elif column in sheet.layout.numbers:
+        elif is_job:
             columns[column] = sheet.numbers(column)
-        elif _key(column) in _SECONDS_IN and not any(map(_is_time, texts[:2])):
+        elif _key(column) in _SECONDS_IN and not timed:
             columns[column] = texts
         else:
-            times = sheet.times(column, intervals_only)
-            if None in times and any(times) and any(map(_is_time, texts[:2])):
-                at = times.index(None)
-                where, cell = f"{sheet.place} {sheet.row_numbers[at]}", texts[at]
-                raise InputError(f"{where}: {column} must be a date and a time, not {cell!r}.")
+            times = times_of(sheet, column)
+            if None in times and any(times) and timed:
+                row = Row(sheet, times.index(None))
+                raise InputError(f"{row.where}{column} must be a date and a time, not {row.text(column)!r}.")
             columns[column] = texts if None in times else pd.to_datetime(pd.Series(times))
-    frame, _, suspicions = tidy(pd.DataFrame(columns), name, percent=not memory)
+    frame, _, suspicions = tidy(pd.DataFrame(columns), name, percent=kind == PERCENT)
     return (frame, doubts + suspicions) if len(frame.columns) else None
+
+
+def _sheet(grid: Grid, kind: Quantity, locale: Locale) -> Sheet:
+    """Read a grid in which every column is a job, unless its name or its first cells tell the time."""
+    header, rows = [cell or f"Unnamed: {at}" for at, cell in enumerate(grid.header)], list(grid.rows)
+    named = [column for column in header if _key(column) in _CLOCKS]
+    top = (pair for _, cells in rows[:2] for pair in zip(header, cells, strict=False))
+    timed = {*named, *(column for column, cell in top if _is_time(cell))}
+    # A total may be over 100%, so the readings' range is checked only once the totals are left out.
+    reading = Quantity(scale=Scale.SMALL if kind == PERCENT else Scale.ANY, units=kind.units)
+    jobs = {column: reading for column in header if column not in timed}
+    clocks = [column for column in header if column in timed]
+    layout = Layout([], jobs, clocks, keys=named[:1], name_of=lambda cell: cell or "Unnamed: 0")
+    return Sheet(grid._replace(header=header, rows=rows), layout, locale)
+
+
+def _rate(cells: Sequence[str]) -> tuple[int, ...]:
+    """Rate a row as a header of jobs' names, which is known by its look alone."""
+    filled = [cell for cell in cells if cell and not cell.startswith("Unnamed: ")]
+    words = sum(cell[0].isalpha() for cell in filled)
+    timed = any(_key(cell) in _CLOCKS for cell in filled)
+    return -(len(cells) < 2 or not (timed or 2 * words > len(filled))), timed, words
 
 
 def tidy(frame: pd.DataFrame, label: str, *, percent: bool, keep: Collection[Hashable] = ()) -> Tidy:
@@ -139,7 +112,7 @@ def tidy(frame: pd.DataFrame, label: str, *, percent: bool, keep: Collection[Has
     found = [frame.index.to_series(), *(frame[name] for name in clocks)]
     summary = np.zeros(len(frame), dtype=bool)
     for column in filter(_is_text, found):
-        summary[summaries.labelled(list(map(str, column)))] = True
+        summary[list(labels_in(list(map(str, column))))] = True
     notes = [f"Rows of totals or averages in {label}, left out: {summary.sum():,}."] * bool(summary.any())
     frame = frame.drop(columns=clocks)[~summary]
     if (times := _index([column[~summary] for column in found])) is not None:
@@ -164,7 +137,7 @@ def _is_time(cell: object) -> bool:
     text = str(cell).strip()
     if re.fullmatch(r"[\d\s]*[.,]?\d*", text):
         return False
-    return cells.time_of_day(text) is not None or any(cells.time_of(text, first) for first in (False, True))
+    return time_of_day(text) is not None or any(time_of(text, first) for first in (False, True))
 
 
 def _is_clock(name: Hashable, column: pd.Series) -> bool:
@@ -175,9 +148,9 @@ def _is_clock(name: Hashable, column: pd.Series) -> bool:
 def _percentage(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
-    if cell.strip().casefold() in cells.MISSING:
+    if is_missing(cell.strip()):
         return np.nan
-    value = cells.number_of(cells.PERCENT.bare(cell.strip()), "," if "," in cell else ".")
+    value = number_of(PERCENT.bare(cell.strip()), None)
     return cell if np.isnan(value) else value
 
 
@@ -218,15 +191,15 @@ def _times(column: pd.Series) -> pd.Index | None:
         return None
     texts = [str(cell).strip() for cell in column]
     if (unit_s := _SECONDS_IN.get(_key(column.name))) and not _is_time(texts[0]):
-        counts = np.array([cells.number_of(text) for text in texts]) * unit_s
+        counts = np.array([number_of(text) for text in texts]) * unit_s
         return pd.to_timedelta(counts, unit="s") if (np.abs(counts) < 9e9).all() else None
-    if cells.time_of_day(texts[0]) is not None:
-        spans = list(map(cells.time_of_day, texts))
+    if time_of_day(texts[0]) is not None:
+        spans = list(map(time_of_day, texts))
         return None if None in spans else pd.TimedeltaIndex(spans).rename(column.name)
     if not _is_time(texts[0]) and _key(column.name) not in _STAMPS:
         return None
     # Where the dates allow two orders, the one that covers less time warns when either would.
-    readings = [[cells.time_of(text, order) for text in texts] for order in cells.orders_of(texts)[0]]
+    readings = [[time_of(text, order) for text in texts] for order in orders_of(texts)]
     dates = [pd.DatetimeIndex(times, name=column.name) for times in readings if None not in times]
     return min(dates, key=lambda times: times.max() - times.min(), default=None)
 
@@ -235,25 +208,20 @@ def _totals(frame: pd.DataFrame, label: str, keep: Collection[Hashable]) -> tupl
     """Return the columns that sum up the others, and warnings about those that are only named so."""
     words = [re.sub(r"[_()\[\]]+", " ", str(name)).strip() for name in frame.columns]
     named = {
-        frame.columns[at]: words[at] for at in summaries.labelled(words) if frame.columns[at] not in keep
+        frame.columns[at]: each for at, each in labels_in(words).items() if frame.columns[at] not in keep
     }
     if not named or len(named) == len(words):
         return [], []
     others = frame.drop(columns=list(named)).apply(pd.to_numeric, errors="coerce")
     totals, suspicions = list[Hashable](), list[str]()
-    for name, text in named.items():
-        is_sum = summaries.says_total(text)
-        if not is_sum and not summaries.says_mean(text):
-            continue
-        column, expected = (
-            pd.to_numeric(frame[name], errors="coerce"),
-            others.agg("sum" if is_sum else "mean", axis=1),
-        )
-        rounding = 0.5 + 0.5 * np.sqrt(others.shape[1]) * is_sum
-        agrees = others.shape[1] > 1 and expected.any() and ((column - expected).abs() <= rounding).all()
-        if agrees or (is_sum and _OF_ALL.search(text)):
+    for name, said in named.items():
+        expected = others.sum(axis=1) if said.total else others.mean(axis=1)
+        rounding = 0.5 + 0.5 * np.sqrt(others.shape[1]) * said.total
+        close = (pd.to_numeric(frame[name], errors="coerce") - expected).abs() <= rounding
+        agrees = others.shape[1] > 1 and expected.any() and close.all()
+        if (agrees and (said.total or said.mean)) or (said.total and _OF_ALL.search(said.text)):
             totals.append(name)
-        elif is_sum and summaries.is_plain(text):
+        elif said.total and said.plain:
             suspicions.append(
                 f"{label}, column {name!r} counts as a job, since it is not the sum of the others. "
                 f"If it is a total, use .drop(columns={name!r})."

@@ -10,14 +10,19 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from tensorshare.core.cells import SECONDS
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
-from tensorshare.core.grids import Layout
-from tensorshare.core.sheets import Sheet
 from tensorshare.hook._tensorshare_serving import request
+from tensorshare.sheets.cells import SECONDS
+from tensorshare.sheets.grid import split
+from tensorshare.sheets.sheet import Layout, Sheet
 
-_LAYOUT = Layout(["arrival_s"], {"arrival_s": SECONDS}, keys=["arrival_s"])
+_LAYOUT = Layout(
+    ["arrival_s"],
+    {"arrival_s": SECONDS},
+    keys=["arrival_s"],
+    number_advice="Give the seconds since the start, alone or in a column named arrival_s.",
+)
 
 
 class Served(NamedTuple):
@@ -43,12 +48,6 @@ def steady(per_s: float, seconds: float, seed: int) -> Iterator[float]:
     return takewhile(lambda at: at < seconds, accumulate(draw.expovariate(per_s) for _ in count()))
 
 
-class _Arrivals(Sheet):
-    """A table of arrivals, which may be just a number on each line."""
-
-    row_word = "line"
-
-
 def read_arrivals(path: Path) -> list[float]:
     """Return the sorted times in a table's `arrival_s` column, or in a file of one number a line.
 
@@ -56,19 +55,10 @@ def read_arrivals(path: Path) -> list[float]:
         InputError: The file cannot be read, has no arrivals, or has a line that is not a time in seconds.
     """
     name, text = read_text(path, "arrivals")
-    arrivals_s = []
-    if text.strip():
-        sheet = _Arrivals(name, text, _LAYOUT, fields=["arrival_s"])
-        arrivals_s = sheet.numbers("arrival_s")
-        for row, arrival_s in zip(sheet, arrivals_s, strict=True):
-            if not arrival_s >= 0:
-                raise InputError(
-                    f"{row.where}expected seconds since the start, alone or in a column named arrival_s, "
-                    f"not {row.text('arrival_s')[:40]!r}."
-                )
-    if not arrivals_s:
+    grid = text.strip() and split(name, text, _LAYOUT.rate, ["arrival_s"], row_word="line")
+    if not grid or not (sheet := Sheet(grid, _LAYOUT, None)):
         raise InputError(f"{name} has no arrivals.")
-    return sorted(arrivals_s)
+    return sorted(row.number("arrival_s") for row in sheet)
 
 
 def replay(arrivals_s: Iterable[float], answer: Callable[[], object], began: float) -> Iterator[Served]:

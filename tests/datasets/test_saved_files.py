@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 import tensorshare as ts
-from tensorshare.core.cells import time_of
+from tensorshare.sheets.times import time_of
 from tensorshare.workloads.load import read_arrivals
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -148,6 +148,13 @@ def test_the_spellings_of_a_time(text):
     assert time_of(text) == datetime(2026, 1, 5, 13, 30)
 
 
+@pytest.mark.parametrize(
+    "text", ["1,5", "May", "13:30", "25/04/2026", "202-6-01-05 22:00", "05.010.26 04:00"]
+)
+def test_no_time_is_guessed_from_a_part_a_damaged_stamp_or_the_other_order(text):
+    assert time_of(text, dayfirst=False) is None
+
+
 SACCT = """\
 JobID|State|Submit|ElapsedRaw|AllocTRES
 1001|COMPLETED|2026-01-05T09:00:00|86400|cpu=8,gres/gpu=2
@@ -184,6 +191,11 @@ def test_sacct_as_people_save_it(text):
 def test_sacct_with_no_header_under_its_command(separator):
     header, _, rows = SACCT.partition("\n")
     assert read(COMMAND + rows.replace("|", separator), fields=header) == JOBS
+
+
+def test_a_first_job_whose_name_has_an_option_is_not_taken_for_the_command():
+    rows = "1001|train --lr 1|2026-01-05T09:00:00|60|cpu=8,gres/gpu=2\n"
+    assert read(rows, fields="JobID,JobName,Submit,ElapsedRaw,AllocTRES")["name"] == ["1001 train --lr 1"]
 
 
 def test_sacct_with_a_job_that_ran_twice_or_with_steps_alone():

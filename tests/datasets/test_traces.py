@@ -30,7 +30,7 @@ def test_gavels_layouts(tmp_path):
     lines = ["net\tcd x && run\t-n\t1\t1500\t0.000\t1", "lstm\trun\tdir\t-n\t1\t20\t4\t1.0\t-1.0\t12.5"]
     (tmp_path / "a.trace").write_text("\n".join(lines) + "\n\n")
     assert ts.read_trace(tmp_path / "a.trace").to_dict("list") == EXPECTED
-    with pytest.raises(ts.InputError, match="row 2: steps must be a number"):
+    with pytest.raises(ts.InputError, match="row 2: steps must be a whole number"):
         read("\n".join(lines).replace("\t20\t", "\tmany\t"), "gavel")
     with pytest.raises(ts.InputError, match="row 1: a Gavel trace has"):
         read(PLAIN, "gavel")

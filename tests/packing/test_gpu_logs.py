@@ -27,6 +27,8 @@ FORMS = {
     "under its command": (f"$ nvidia-smi --query-gpu={FIELDS} --format=csv\n\n{LOG}", {}),
     "cut in a line": (LOG + "2026/04/05 16:06:15.7", {}),
     "cut in the last cell": (LOG + "2026/04/05 16:06:15.780, 0, 30 %, 15", {}),
+    "cut in a quoted cell": (LOG + '2026/04/05 16:06:15.780, 0, 30 %, "1,54', {}),
+    "a quoted cell above the last": (LOG.replace("1541 MiB", '"1,541"').replace(" MiB", "").rstrip(), {}),
     "cut, then a new log": (HEADER + POLLS[0] + POLLS[1][:31] + HEADER + POLLS[1] + POLLS[2], {}),
     "cut in a stamp, then a new log": (HEADER + POLLS[0] + "2026/04/0" + HEADER + POLLS[1] + POLLS[2], {}),
     "cut, then more rows": (HEADER + POLLS[0] + POLLS[1][:38] + POLLS[1] + POLLS[2], {}),
@@ -108,7 +110,11 @@ def test_several_logs_line_up_by_the_clock_or_by_their_starts(tmp_path):
         (LOG.replace(" %", "").replace("90", "900"), None, "row 3: .* from 0 to 100"),
         (LOG + ROWS.replace("90 %", "5 %"), None, "row 9: a second reading"),
         (ROWS.replace("05.783", "02.000"), "timestamp,other,utilization.gpu,memory.used", "gpus="),
-        (LOG.replace(" %", "").replace("utilization.gpu", "power.draw"), FIELDS[:15], "fields has no"),
+        (
+            LOG.replace(" %", "").replace("utilization.gpu", "power.draw"),
+            FIELDS[:15],
+            "fields: missing column 'utilization.gpu'",
+        ),
     ],
 )
 def test_a_log_that_cannot_be_read_says_why(text, fields, cause):

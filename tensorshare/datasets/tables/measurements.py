@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorshare.core.cells import folded
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.core.records import Profile
 from tensorshare.core.spreadsheets import text_of
 from tensorshare.core.table import Table
+from tensorshare.sheets.cells import folded
 
 if TYPE_CHECKING:
     import pandas

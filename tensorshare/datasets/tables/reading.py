@@ -3,20 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensorshare.core.cells import FACTOR, MIB, PERCENT, Quantity, folded
 from tensorshare.core.errors import InputError
-from tensorshare.core.grids import Layout
-from tensorshare.core.sheets import Locale, Row, Sheet
+from tensorshare.core.files import read_text
 from tensorshare.datasets.tables.measurements import FIGURES, MOST_JOBS, Measurements, Names, Pair, Solo
+from tensorshare.sheets.cells import FACTOR, MIB, PERCENT, POSITIVE, folded
+from tensorshare.sheets.grid import split
+from tensorshare.sheets.sheet import Layout, Locale, Row, Sheet
 
 _SOLO = Layout(
     ("device", "job", "family", "steps_per_s"),
-    {name: PERCENT if name.endswith("_pct") else Quantity() for name in FIGURES} | {"memory_mib": MIB},
+    dict.fromkeys(FIGURES, PERCENT)
+    | {"steps_per_s": POSITIVE, "memory_mib": POSITIVE._replace(units=MIB.units)},
     texts=["workload"],
     keys=("device", "job", "family"),
+    number_advice="Leave it empty if it is unknown.",
 )
 _PAIRS = Layout(
-    ("device", "job", "partner", "fits", "slowdown"), {"slowdown": FACTOR}, keys=("device", "job", "partner")
+    ("device", "job", "partner", "fits", "slowdown"),
+    {"slowdown": FACTOR},
+    keys=("device", "job", "partner"),
+    number_advice="Leave it empty if it was not measured.",
 )
 
 
@@ -45,9 +51,10 @@ def read_measurements(
     Example:
         >>> table = ts.read_measurements("solo.csv", "pairs.csv")
     """
-    locale = Locale(decimal, encoding=encoding)
-    alone = Sheet.read(solo_csv, "solo_csv", _SOLO, locale)
-    paired = Sheet.read(pairs_csv, "pairs_csv", _PAIRS, locale)
+    alone, paired = (
+        Sheet(split(*read_text(source, label, encoding), layout.rate), layout, Locale(decimal))
+        for source, label, layout in ((solo_csv, "solo_csv", _SOLO), (pairs_csv, "pairs_csv", _PAIRS))
+    )
     if not alone:
         raise InputError(f"{alone.name} has a header and no jobs.")
     solo_rows, pair_rows = list(alone), list(paired)
@@ -63,48 +70,38 @@ def read_measurements(
                 f"{row.where}the device is {row.text('device')!r}, but the first job's is {kind!r}. "
                 "Kinds of device are never mixed: choose one with device=."
             )
-    solo = _solo(alone, solo_rows)
-    return Measurements(kind, solo, *_pairs(paired, pair_rows, [row.job for row in solo]))
+    solo = _solo(solo_rows)
+    return Measurements(kind, solo, *_pairs(pair_rows, [row.job for row in solo]))
 
 
 def _on(device: str, rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row.needed("device").casefold() == str(device).casefold()]
 
 
-def _solo(sheet: Sheet, rows: Sequence[Row]) -> list[Solo]:
-    jobs: dict[str, tuple[Solo, int]] = {}
+def _solo(rows: Sequence[Row]) -> list[Solo]:
+    jobs: dict[str, tuple[Solo, Row]] = {}
     spellings: dict[str, str] = {}
     for row in rows:
-        figures = {name: value for name in FIGURES if (value := sheet.number(row, name)) is not None}
-        for name, value in figures.items():
-            if name.endswith("_pct") and not 0 <= value <= 100:
-                raise InputError(f"{row.where}{name} must be from 0 to 100, not {value:g}.")
-            if not name.endswith("_pct") and value <= 0:
-                raise InputError(
-                    f"{row.where}{name} must be above 0, not {value:g}. Leave it empty if unknown."
-                )
+        figures = {name: value for name in FIGURES if (value := row.optional(name)) is not None}
         family = spellings.setdefault(folded(row.needed("family")), row.text("family"))
         job = Solo(row.needed("job"), family, figures, row.text("workload") or None)
-        first, first_at = jobs.setdefault(job.job, (job, row.number))
+        first, first_row = jobs.setdefault(job.job, (job, row))
         if first != job:
-            raise InputError(f"{row.where}{job.job!r} is in row {first_at} too, with other figures.")
+            raise InputError(
+                f"{row.where}{job.job!r} is in row {first_row.position} too, with other figures."
+            )
         if len(jobs) > MOST_JOBS:
             raise InputError(f"{row.where}a table holds at most {MOST_JOBS:,} jobs.")
     return [job for job, _ in jobs.values()]
 
 
-def _pairs(sheet: Sheet, rows: Sequence[Row], jobs: list[str]) -> tuple[dict[Pair, float], dict[Pair, bool]]:
+def _pairs(rows: Sequence[Row], jobs: list[str]) -> tuple[dict[Pair, float], dict[Pair, bool]]:
     names, slowdowns, fits = Names(jobs), dict[Pair, float](), dict[Pair, bool]()
     seen_at: dict[Pair, int] = {}
     for row in rows:
         job, partner = (jobs[names.row(row.needed(column), row.where)] for column in ("job", "partner"))
-        pair, slowdown, fit = (job, partner), sheet.number(row, "slowdown"), row.truth("fits")
+        pair, slowdown, fit = (job, partner), row.optional("slowdown"), row.truth("fits")
         if slowdown is not None:
-            if slowdown <= 0:
-                raise InputError(
-                    f"{row.where}the slowdown of {job!r} beside {partner!r} must be above 0, not "
-                    f"{slowdown:g}. Leave it empty if it was not measured."
-                )
             if fit is False:
                 raise InputError(f"{row.where}fits is False, yet there is a slowdown. Correct one of them.")
             fit = True
@@ -117,5 +114,5 @@ def _pairs(sheet: Sheet, rows: Sequence[Row], jobs: list[str]) -> tuple[dict[Pai
                 f"{row.where}{job!r} beside {partner!r} is in row {seen_at[pair]} too, with another result. "
                 "Keep one, or their mean."
             )
-        seen_at[pair] = row.number
+        seen_at[pair] = row.position
     return slowdowns, fits

@@ -8,9 +8,6 @@ import pandas as pd
 from tensorshare.core.errors import InputError
 
 MOST_JOBS = 1_000_000
-MOST_STEPS = 10**11
-# The limit on any time is later than any Unix time so far, and early enough to count ticks in a float.
-MOST_S = 1e10
 
 
 class Arrival(NamedTuple):

@@ -1,34 +1,34 @@
 """`ts.read_trace`, and its readers for the formats that are plain tables."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from tensorshare.core.cells import COUNT, FACTOR, SECONDS, Quantity, Scale
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
-from tensorshare.core.grids import Layout
-from tensorshare.core.sheets import Locale, Row, Sheet
-from tensorshare.core.spreadsheets import text_of
-from tensorshare.datasets.traces.layout import MOST_S, MOST_STEPS, Arrival, as_frame
+from tensorshare.datasets.traces.layout import Arrival, as_frame
 from tensorshare.datasets.traces.sacct import read_sacct
+from tensorshare.sheets.cells import FACTOR, SECONDS, Quantity, Scale
+from tensorshare.sheets.grid import Record, split
+from tensorshare.sheets.sheet import Layout, Locale, Row, Sheet
 
 FORMATS = ("csv", "gavel", "itp", "sacct")
-# Gavel has written three layouts with no header, which differ in their number of fields. These are the
-# positions of the job, its steps, its arrival and its workers. The other fields are about how to run the job.
+_GAVEL_FIELDS = ("job", "steps", "arrival_s", "workers")
+# Gavel has written three layouts with no header. These are the positions of those fields, by a line's length.
 _GAVEL_COLUMNS = {7: (0, 4, 5, 6), 9: (0, 4, 8, 5), 10: (0, 5, 9, 6)}
-_WORKERS = Quantity(Scale.SMALL)
+_STEPS = Quantity("a whole number from 1 to 1e+11", lambda n: 1 <= n <= 1e11 and not n % 1, Scale.WHOLE)
+_WORKERS = _STEPS._replace(scale=Scale.SMALL)
+_LIMIT = FACTOR._replace(wanted="at least 1", accepts=lambda limit: limit >= 1)
 _PLAIN = Layout(
     ["arrival_s"],
     {
         "arrival_s": SECONDS,
         "duration_s": SECONDS,
-        "steps": COUNT,
+        "steps": _STEPS,
         "workers": _WORKERS,
-        "max_slowdown": FACTOR,
+        "max_slowdown": _LIMIT,
     },
     texts=("job", "name", "owner", "service"),
     keys=["arrival_s"],
@@ -75,20 +75,20 @@ def read_trace(
         raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
     if fields is not None and format != "sacct":
         raise InputError(f"fields is for sacct output, not for {format!r}.")
-    locale = Locale(decimal, dayfirst, encoding)
+    locale = Locale(decimal, dayfirst, intervals_only=True)
     name, text = read_text(source, "trace", encoding)
     if format == "sacct":
         return read_sacct(name, text, fields, locale)
     if format == "itp":
-        return as_frame(_itp(Sheet(name, text, _ITP, locale)), name)
+        return as_frame(map(_itp_job, Sheet(split(name, text, _ITP.rate), _ITP, locale)), name)
     if format == "gavel":
-        sheet = Sheet(name, _gavel(name, text), _PLAIN, Locale(decimal or "."), first_row=0)
+        sheet = Sheet(
+            split(name, text, _PLAIN.rate, _GAVEL_FIELDS, cut=_gavel_rows), _PLAIN, Locale(decimal or ".")
+        )
     else:
-        sheet = Sheet(name, text, _PLAIN, locale)
-    return as_frame(
-        _plain(sheet),
-        source.attrs.get("origin", "a table") if isinstance(source, pd.DataFrame) else sheet.name,
-    )
+        sheet = Sheet(split(name, text, _PLAIN.rate), _PLAIN, locale)
+    origin = source.attrs.get("origin", "a table") if isinstance(source, pd.DataFrame) else name
+    return as_frame(map(_plain_job, sheet), origin)
 
 
 def read_arrivals(source: Any) -> tuple[list[Arrival], str]:
@@ -98,69 +98,38 @@ def read_arrivals(source: Any) -> tuple[list[Arrival], str]:
     return [Arrival(**record) for record in records], frame.attrs["origin"]  # type: ignore[arg-type]
 
 
-def _plain(sheet: Sheet) -> Iterator[Arrival]:
-    for row in sheet:
-        job, steps = row.text("job") or None, _whole_number(sheet, row, "steps")
-        duration_s = _seconds(sheet, row, "duration_s", needed=False)
-        if duration_s is None and not (job and steps):
-            raise InputError(f"{row.where}a job needs its length: the columns job and steps, or duration_s.")
-        limit = (
-            math.inf if row.text("max_slowdown").casefold() == "inf" else sheet.number(row, "max_slowdown")
-        )
-        if limit is not None and limit < 1:
-            raise InputError(f"{row.where}max_slowdown must be at least 1, not {limit:g}.")
-        workers = _whole_number(sheet, row, "workers") or 1
-        arrival_s = _seconds(sheet, row, "arrival_s") or 0.0
-        yield Arrival(
-            arrival_s,
-            job,
-            steps,
-            duration_s,
-            workers,
-            row.text("name") or None,
-            limit,
-            row.text("owner") or None,
-            row.truth("service") if "service" in row.cells else None,
-        )
+def _plain_job(row: Row) -> Arrival:
+    job, steps, duration_s = row.text("job") or None, row.optional("steps"), row.optional("duration_s")
+    if duration_s is None and not (job and steps):
+        raise InputError(f"{row.where}a job needs its length: the columns job and steps, or duration_s.")
+    return Arrival(
+        row.number("arrival_s"),
+        job,
+        int(steps) if steps else None,
+        duration_s,
+        int(row.optional("workers") or 1),
+        row.text("name") or None,
+        row.optional("max_slowdown"),
+        row.text("owner") or None,
+        row.truth("service"),
+    )
 
 
-def _itp(sheet: Sheet) -> Iterator[Arrival]:
-    for row in sheet:
-        row.needed("num_gpu")
-        yield Arrival(
-            _seconds(sheet, row, "submission_time") or 0.0,
-            duration_s=_seconds(sheet, row, "duration"),
-            workers=_whole_number(sheet, row, "num_gpu") or 1,
-            name=row.text("job_id") or None,
-        )
+def _itp_job(row: Row) -> Arrival:
+    return Arrival(
+        row.number("submission_time"),
+        duration_s=row.number("duration"),
+        workers=int(row.number("num_gpu")),
+        name=row.text("job_id") or None,
+    )
 
 
-def _gavel(name: str, text: str) -> str:
-    """Convert a Gavel trace to CSV text in which each job keeps its row."""
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
+def _gavel_rows(place: str, lines: list[str], separator: str) -> Iterator[Record]:
+    """Yield the `_GAVEL_FIELDS` of each line. They are between tabs, whatever else a job's command holds."""
+    for number, line in enumerate(lines, 1):
         cells = line.strip().split("\t")
-        if line.strip() and len(cells) not in _GAVEL_COLUMNS:
+        if any(cells) and len(cells) not in _GAVEL_COLUMNS:
             raise InputError(
-                f"{name}, row {number}: a Gavel trace has 7, 9 or 10 fields between tabs, not {len(cells)}."
+                f"{place} {number}: a Gavel trace has 7, 9 or 10 fields between tabs, not {len(cells)}."
             )
-        rows.append([cells[at] for at in _GAVEL_COLUMNS.get(len(cells), ())])
-    return text_of(("job", "steps", "arrival_s", "workers"), rows)
-
-
-def _seconds(sheet: Sheet, row: Row, column: str, needed: bool = True) -> float | None:
-    value = sheet.number(row, column)
-    if (needed or value is not None) and not (value is not None and 0 <= value <= MOST_S):
-        raise InputError(
-            f"{row.where}{column} must be seconds from 0 to {MOST_S:.0e}, not {row.text(column)!r}."
-        )
-    return value
-
-
-def _whole_number(sheet: Sheet, row: Row, column: str) -> int | None:
-    value = sheet.number(row, column)
-    if value is not None and (not 1 <= value <= MOST_STEPS or value % 1):
-        raise InputError(
-            f"{row.where}{column} must be a whole number from 1 to {MOST_STEPS:.0e}, not {value:g}."
-        )
-    return None if value is None else int(value)
+        yield number, [cells[at] for at in _GAVEL_COLUMNS.get(len(cells), ())]
