@@ -15,14 +15,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hydra_plugins.tensorshare_launcher import _siblings, _task
+from tensorshare.api.function_jobs import FunctionJobs, template_of
 from tensorshare.api.lab import Lab
 from tensorshare.api.results.outcomes import outcome
-from tensorshare.api.run import Run
-from tensorshare.api.sweeps import function_workload
+from tensorshare.api.run import Run, warner
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job
 from tensorshare.core.pickling import unpacked
-from tensorshare.core.records import ENDED
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
@@ -61,13 +60,9 @@ class Multirun:
         self._status = shlex.join(["tensorshare", "status", *(["--lab", folder] if folder else [])])
         lab_options = {key: options.pop(key) for key in _LAB_OPTIONS if key in options}
         with _briefly():
-            try:
-                Job("task", self._name, **options)
-            except TypeError as error:
-                raise InputError(f"hydra.launcher takes the arguments of ts.Job: {error}.") from None
-            self._function = _task.sendable(task, self._name)
+            template_of(options, "hydra.launcher")
+            self._maker = FunctionJobs(_task.sendable(task, self._name), options)
             self._lab = Lab(folder, **lab_options)
-        self._options = options
         self._run: Run | None = None
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
@@ -114,36 +109,28 @@ class Multirun:
         work = _siblings.work_of(config, self._profile_by)
         if self._profile_by is not None:  # Another multirun, with another model, must not get this profile.
             work["multirun"] = _siblings.work_of(self._config)
-        own: dict[str, Any] = {
-            "name": f"{self._name}-{config.hydra.job.num}",
-            "workload": function_workload(self._function, work, self._options),
-            "family": self._name,
-            "owner": self._options.get("owner", self._name),
-            "parameters": _siblings.parameters(overrides),
-        }
         # The arguments go as one, so that no word of the command line is shown or stored as a parameter.
-        call = self._function.call([(config, self._context, state, sys.argv)], {})
-        return Job(call, **self._options | own)
+        call = self._maker.function.call([(config, self._context, state, sys.argv)], {})
+        return self._maker.job(
+            call, f"{self._name}-{config.hydra.job.num}", work, _siblings.parameters(overrides)
+        )
 
     def _wait(self, run: Run, names: Sequence[str]) -> list[JobRow]:
         """Log each of these jobs as it ends, and return their last attempts once all have."""
-        rows, warn = {name: run._job(name) for name in names}, run._warner(stacklevel=2)
-        left = list(names)
+        awaited: dict[str, int | None] = dict.fromkeys(names)
+        handle, warn = run._handle, warner(run)
 
         def ended(open_ids: set[int]) -> bool:
             warn(open_ids)
-            for name in [name for name in left if rows[name].id not in open_ids]:
-                row = rows[name] = run._job(name)
-                if row.status.state in ENDED:
-                    left.remove(name)
-                    slowdown = f", slowdown {row.status.slowdown:.2f}" if row.status.slowdown else ""
-                    output = JobFolder.of(self._lab.path, row.id).log
-                    where = f". Its output is in {output}" if output.exists() else ""
-                    log.info(f"\t{name} : {row.status.state}{slowdown}{where}")
-            return not left
+            for row in handle.take_ended(awaited, open_ids):
+                slowdown = f", slowdown {row.status.slowdown:.2f}" if row.status.slowdown else ""
+                output = JobFolder.of(self._lab.path, row.id).log
+                where = f". Its output is in {output}" if output.exists() else ""
+                log.info(f"\t{row.name} : {row.status.state}{slowdown}{where}")
+            return not awaited
 
-        run._wait_until(ended, None)
-        return list(rows.values())
+        handle.wait_until(ended)
+        return list(map(handle.job, names))
 
     def _result(self, row: JobRow, config: DictConfig) -> JobReturn:
         result: JobReturn

@@ -7,17 +7,18 @@ from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tensorshare.api.function_jobs import FunctionJobs, template_of
+from tensorshare.api.handle import POLL_S, RunHandle
 from tensorshare.api.results.outcomes import outcome
 from tensorshare.api.run import Run
-from tensorshare.api.sweeps import function_workload, profiled_names
+from tensorshare.api.sweeps import profiled_names
+from tensorshare.core.arguments import as_list
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function
 from tensorshare.core.job import Job
-from tensorshare.core.records import ENDED
-from tensorshare.runtime.store import JobRow, Store
+from tensorshare.runtime.store import JobRow
 
-_POLL_S = 0.1
 Value = TypeVar("Value")
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -29,21 +30,21 @@ class JobFuture(Future[Value]):
         name: The job's name in the executor's run.
     """
 
-    def __init__(self, store: Store, run: int, name: str) -> None:
+    def __init__(self, run: RunHandle, name: str) -> None:
         super().__init__()
-        self._store, self._run, self.name = store, run, name
+        self._run, self.name = run, name
         self._claim = threading.Lock()
         self._claimed = False
 
     def cancel(self) -> bool:
         """Cancel the job and return True, unless it has started. `executor.run.cancel` ends one that has."""
         if not (self.running() or self.done()):
-            row = self._store.job(self._run, self.name)
-            if row and _has_started(row):
+            row = self._run.store.job(self._run.id, self.name)
+            if row and (row.status.device is not None or row.attempt > 1):
                 self.leave_pending()
         if not super().cancel():
             return False
-        self._store.request_cancel(self._run, self.name)
+        self._run.store.request_cancel(self._run.id, self.name)
         self.leave_pending()
         return True
 
@@ -55,10 +56,6 @@ class JobFuture(Future[Value]):
                 self.set_running_or_notify_cancel()
 
 
-def _has_started(row: JobRow) -> bool:
-    return row.status.device is not None or row.attempt > 1
-
-
 class LabExecutor(Executor):
     """Runs each call as a job, in a fresh process. `Lab.executor` makes one.
 
@@ -68,17 +65,13 @@ class LabExecutor(Executor):
 
     def __init__(
         self,
-        store: Store,
         start: Callable[[list[Job]], Run],
         profile_by: str | Iterable[str] | None,
         options: Mapping[str, Any],
     ) -> None:
-        self._store, self._start, self._options = store, start, dict(options)
-        self._profile_by = [profile_by] if isinstance(profile_by, str) else profile_by and list(profile_by)
-        try:
-            self._cwd = Job("executor", **options).cwd
-        except TypeError as error:
-            raise InputError(f"lab.executor takes the arguments of ts.Job: {error}.") from None
+        self._start, self._options = start, dict(options)
+        self._profile_by = None if profile_by is None else as_list(profile_by)
+        self._cwd = template_of(options, "lab.executor").cwd
         self.run: Run | None = None
         self._lock = threading.Lock()  # This guards the attributes below, and the queueing of jobs.
         self._futures: dict[str, JobFuture[Any]] = {}  # By name, these are of the jobs that have not ended.
@@ -125,11 +118,11 @@ class LabExecutor(Executor):
     def _submit(self, fn: Callable[..., Value], calls: Sequence[Arguments]) -> list[JobFuture[Value]]:
         if not callable(fn):
             raise InputError(f"An executor runs functions, not {fn!r}. For a command, use lab.run.")
-        function = Function(fn, self._cwd)
+        maker = FunctionJobs(Function(fn, self._cwd), self._options)
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            jobs = [self._job(function, self._submitted + at, *call) for at, call in enumerate(calls)]
+            jobs = [self._job(maker, self._submitted + at, *call) for at, call in enumerate(calls)]
             if not jobs:
                 return []
             if self.run is None:
@@ -137,66 +130,62 @@ class LabExecutor(Executor):
             else:
                 self.run.add(jobs)
             self._submitted += len(jobs)
-            futures = [JobFuture[Value](self._store, self.run.id, job.name) for job in jobs]
+            futures = [JobFuture[Value](self.run._handle, job.name) for job in jobs]
             self._futures |= {future.name: future for future in futures}
             if self._watcher is None:
                 self._watcher = threading.Thread(target=self._watch, args=[self.run], name="tensorshare")
                 self._watcher.start()
         return futures
 
-    def _job(self, function: Function, number: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
+    def _job(self, maker: FunctionJobs, number: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
         """Return the job for a call. Calls of one function are siblings, as in a sweep."""
-        options, call = self._options, function.call(args, kwargs)
-        settings = function.arguments(args, kwargs)
+        call, settings = maker.function.call(args, kwargs), maker.function.arguments(args, kwargs)
         for config in list(settings.values()):  # Settings often come in one dict or dataclass.
             inner = config if isinstance(config, Mapping) else getattr(config, "__dataclass_fields__", {})
             for key in (key for key in inner if isinstance(key, str)):
                 settings.setdefault(key, config[key] if inner is config else getattr(config, key, None))
         names = profiled_names(settings) if self._profile_by is None else self._profile_by
-        profiled = {name: settings[name] for name in names if name in settings}
-        given: dict[str, Any] = {
-            "name": f"{options.get('name') or function.name}-{number}",
-            "workload": function_workload(function, profiled, options),
-            "family": options.get("family") or function.name,
-            "owner": options.get("owner") or function.name,
-        }
-        return Job(call, **options | given)
+        work = {name: settings[name] for name in names if name in settings}
+        return maker.job(call, f"{maker.prefix}-{number}", work, None)
 
     def _watch(self, run: Run) -> None:
         """Resolve futures as their jobs end. The thread ends when none is left, and a new call starts one."""
-        ids: dict[str, int] = {}  # This has each job's latest attempt, so that open jobs are not read again.
+        awaited: dict[str, int | None] = {}
         while True:
             with self._lock:
                 if not (futures := dict(self._futures)):
                     self._watcher = None
                     return
             try:
-                self._poll(run, futures, ids)
+                awaited = {name: awaited.get(name) for name in futures}
+                self._poll(run._handle, futures, awaited)
             except Exception as error:  # The store or the supervisor has failed, and nobody may wait forever.
                 for future in futures.values():
                     future.leave_pending()
                     self._resolve(future, error=error)
             if self._futures:
-                time.sleep(_POLL_S)
+                time.sleep(POLL_S)
 
-    def _poll(self, run: Run, futures: Mapping[str, JobFuture[Any]], ids: dict[str, int]) -> None:
-        open_ids, running = run._open_ids(), {job.id for job in self._store.running()}
-        for name, future in futures.items():
-            if ids.get(name) in open_ids and (future.running() or ids[name] not in running):
-                continue
-            row = run._job(name)
-            ids[name], has_ended = row.id, row.status.state in ENDED
-            if row.status.state == "cancelled":
-                Future.cancel(future)
-            if has_ended or _has_started(row):
-                future.leave_pending()
-            if has_ended:
-                try:
-                    value = None if future.cancelled() else outcome(self._store.folder, row)
-                except Exception as error:
-                    self._resolve(future, error=error)
-                else:
-                    self._resolve(future, value)
+    def _poll(
+        self, run: RunHandle, futures: Mapping[str, JobFuture[Any]], awaited: dict[str, int | None]
+    ) -> None:
+        for row in run.take_ended(awaited, run.open_ids()):
+            self._settle(futures[row.name], run, row)
+        running = {job.id for job in run.store.running()}
+        for name in (name for name, job in awaited.items() if job in running):
+            futures[name].leave_pending()
+
+    def _settle(self, future: JobFuture[Any], run: RunHandle, row: JobRow) -> None:
+        """Give a future the outcome of its job, which has ended."""
+        if row.status.state == "cancelled":
+            Future.cancel(future)
+        future.leave_pending()
+        try:
+            value = None if future.cancelled() else outcome(run.store.folder, row)
+        except Exception as error:
+            self._resolve(future, error=error)
+        else:
+            self._resolve(future, value)
 
     def _resolve(self, future: JobFuture[Any], value: Any = None, error: Exception | None = None) -> None:
         with suppress(InvalidStateError):  # The future has been cancelled.

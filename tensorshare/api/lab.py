@@ -3,64 +3,57 @@
 import math
 import os
 import platform
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import combinations, product
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
-from tensorshare import workloads
-from tensorshare.api import dry_runs
-from tensorshare.api.lab_functions import FunctionMethods
-from tensorshare.api.lab_upkeep import UpkeepMethods
-from tensorshare.api.planning import Planner, with_lengths
+from tensorshare.api import planning, upkeep
+from tensorshare.api.dry_runs import DryRuns, stored_profiles
+from tensorshare.api.results.drain import Drain
 from tensorshare.api.results.pairs import Pairs
+from tensorshare.api.results.past_runs import Cleanup, PastRuns
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.api.run import Run
 from tensorshare.api.siblings import with_shared_profiles
-from tensorshare.api.submitting import RunOptions, submit
+from tensorshare.api.submitting import Submission, submit
 from tensorshare.core.arguments import check_count, check_flag, check_positive, listed
-from tensorshare.core.batch_checks import check_order, check_queue_size
-from tensorshare.core.errors import DeviceError, InputError
+from tensorshare.core.errors import DeviceError, InputError, TensorShareError
 from tensorshare.core.job import Job, Word, as_batch, as_batch_or_pairs
-from tensorshare.core.memory import Memory
 from tensorshare.core.pairing import NamedPairs, Pairing
 from tensorshare.core.progress import Progress, reporting
-from tensorshare.core.queue import DryRun, check_size_limit
-from tensorshare.core.records import DeviceInfo, Estimate, Profile
-from tensorshare.prediction.assembly import LearnedEstimates
+from tensorshare.core.queue import check_size_limit
+from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.estimates import Estimates
-from tensorshare.prediction.predictor import TRUSTED_AFTER_S, PairKey, SlowdownPredictor
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.finisher import OnFinish
 from tensorshare.runtime.hardware import occupancy
 from tensorshare.runtime.hardware.discovery import ALLOWED_VARIABLE, find_devices, under_mps
-from tensorshare.runtime.launches import check_workers, launches_for
 from tensorshare.runtime.measuring import meter
 from tensorshare.runtime.store import Store
 from tensorshare.scheduling.engine import profiler
-from tensorshare.scheduling.policies import POLICIES, WITHOUT_PREDICTIONS, custom
+from tensorshare.scheduling.policies import POLICIES, custom
 from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
 
-if TYPE_CHECKING:  # These modules need numpy and scipy, which profiling and running do not.
-    from tensorshare.api.lab_tables import LabTables
+if TYPE_CHECKING:  # These modules are slow to load, or need libraries that profiling and running do not.
+    import optuna
+
+    from tensorshare.api.executor import LabExecutor
     from tensorshare.datasets.tables.measurements import Measurements
     from tensorshare.prediction.learning.model import Model
     from tensorshare.simulation.comparison import Comparison
 
-MOST_JOBS_COMPARED = 1000  # There is a limit since `predict` and `select_pairs` have a row for every pair.
-MOST_WORKLOADS_MODELLED = 100  # A run's further workloads are paired on the prior, without the model.
 TIMEOUT_S = 60.0
 
 Jobs = Job | Iterable[Job]
 
 
-class Lab(UpkeepMethods, FunctionMethods):
+class Lab:
     """A set of devices, and a folder that keeps their queue, logs and measurements.
 
     Notebooks that open the same folder share one queue.
@@ -104,29 +97,11 @@ class Lab(UpkeepMethods, FunctionMethods):
         max_jobs_per_device: int | None = None,
     ) -> None:
         check_size_limit(max_jobs_per_device)
-        self._max_jobs = max_jobs_per_device and int(max_jobs_per_device)
         check_flag(beside_others=beside_others, mps=mps)
-        if cluster is not None and devices is not None:
-            raise InputError(
-                f"Give devices or cluster. To choose a machine's, set {ALLOWED_VARIABLE} before ray start."
-            )
-        if cluster is None and shared is not None:
-            raise InputError("shared is for the machines of a cluster. Give cluster= too.")
-        found = find_devices(devices) if cluster is None else survey.find(cluster, shared, bool(mps))
-        for core in (device for device in found if mps and device.core is not None):
-            raise InputError(f"MPS needs a GPU, and {core.name} is a CPU core. Leave mps out.")
-        found = under_mps(found) if mps and cluster is None else found
+        found = _find(devices, cluster, shared, bool(mps))
         self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
-        if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
-            path = platformdirs.user_data_path("tensorshare") / platform.node()
-        folder = Path(path).expanduser().resolve()
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not any(folder.iterdir()):  # A folder that already holds files keeps its permissions.
-                folder.chmod(0o700)
-        except OSError as error:
-            raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
-        self._store = Store(folder)
+        self._max_jobs = max_jobs_per_device and int(max_jobs_per_device)
+        self._store = Store(_private_folder(path))
         for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
             self._store.note_driver(kind, driver)
         self._runs: dict[int, Run] = {}  # These objects hold what a retry needs and the store does not keep.
@@ -172,35 +147,9 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> lab.profile(jobs).to_frame()[["step_s", "busy_share", "peak_memory_mib"]]
             >>> lab.profile(jobs[0], seconds=10, refresh=True)
         """
-        given, kinds = as_batch(jobs), self._devices_by_kind()
-        batch = [job for job in given if not job.objective]
-        check_positive(seconds=seconds, timeout_s=timeout_s)
-        if isinstance(probes, bool):
-            probes_by_kind = {
-                k: workloads.probes(d[0].core is None) if probes and batch else [] for k, d in kinds.items()
-            }
-        else:
-            probes_by_kind = dict.fromkeys(kinds, as_batch(probes))
-        check_workers(batch, self._devices)
-        singles = [job for job in batch if job.workers == 1]
-        work = [(kinds[kind], [*batch, *probes_by_kind[kind]]) for kind in kinds]
-        notes = [f"{job.name} is a service: it is watched as it runs." for job in given if job.objective]
-        if any(probes_by_kind.values()):
-            self._refuse_timing(probes_by_kind[self._devices[0].kind], "probes")
-            notes += [
-                f"{job.name} has several workers, and meets no probes." for job in batch if job.workers > 1
-            ]
         with reporting(progress) as report:
-            solo = DryRun(seconds, timeout_s)
-            notes += dry_runs.profile(self._store, work, solo, report, batch if refresh else ())
-            for kind in filter(probes_by_kind.get, kinds):
-                # The probes are also timed beside each other, since a model reads each job against that.
-                pairs = self._unmeasured_pairs(
-                    kind, [*combinations(probes_by_kind[kind], 2), *product(singles, probes_by_kind[kind])]
-                )
-                timing = DryRun(max(TRUSTED_AFTER_S, seconds / 2), timeout_s, meter=True)
-                notes += dry_runs.time_pairs(self._store, kinds[kind], pairs, timing, report)[1]
-        return Profiles(self._stored_profiles(batch), notes)
+            dry_runs = DryRuns(self._store, self._devices, seconds, timeout_s, report)
+            return dry_runs.profile(as_batch(jobs), refresh, probes)
 
     def profiles(self, jobs: Jobs) -> Profiles:
         """Return the stored profiles of those jobs that have one, without running anything.
@@ -208,7 +157,7 @@ class Lab(UpkeepMethods, FunctionMethods):
         Example:
             >>> lab.profiles(jobs).to_frame()
         """
-        return Profiles(self._stored_profiles(self._as_sweeps(as_batch(jobs))))
+        return stored_profiles(self._store, self._devices, self._batch(jobs))
 
     def measure_pairs(
         self,
@@ -241,32 +190,9 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> lab.measure_pairs(jobs, budget_s=120)
         """
         batch, pairs = as_batch_or_pairs(jobs)
-        _refuse_services(batch, "measure_pairs")
-        self._refuse_timing(batch, "measure_pairs")
-        kind = self._device(device).kind
-        check_positive(seconds=seconds, timeout_s=timeout_s)
-        if budget_s != math.inf:
-            check_positive(budget_s=budget_s)
-        if seconds < TRUSTED_AFTER_S:
-            raise InputError(
-                f"seconds must be at least {TRUSTED_AFTER_S:g}: a shorter timing is not trusted."
-            )
-        devices = self._devices_by_kind()[kind]
         with reporting(progress) as report:
-            solo = DryRun(profiler.SECONDS, timeout_s)
-            doubts = dry_runs.profile(self._store, [(devices, _comparable_batch(batch))], solo, report)
-            if pairs is None:
-                pairs = self._unmeasured_pairs(kind, combinations(batch, 2))
-                with suppress(ImportError):  # Without numpy and scipy, they are timed in the order given.
-                    tables = self._tables(device, self._learned(devices[0], batch).predictor)
-                    pairs = tables.most_informative(pairs) if pairs else []
-            timing = DryRun(seconds, timeout_s, meter=True)
-            timings, notes = dry_runs.time_pairs(self._store, devices, pairs, timing, report, budget_s)
-        if budget_s != math.inf and len(timings) < 2 * len(pairs):
-            notes.append(
-                f"{len(pairs) - len(timings) // 2:,} of {len(pairs):,} pairs are left after {budget_s:g} s."
-            )
-        return Timings(kind, {job.profile_key: job.name for job in reversed(batch)}, timings, doubts + notes)
+            dry_runs = DryRuns(self._store, self._devices, seconds, timeout_s, report)
+            return dry_runs.measure_pairs(self._device(device).kind, batch, pairs, budget_s)
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
         """Estimate how much each job would slow down beside each other one, without running anything.
@@ -279,7 +205,8 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> estimates = lab.predict(jobs)
             >>> estimates.to_frame()[["job", "partner", "slowdown", "upper", "source"]]
         """
-        return self._planner(self._as_sweeps(_comparable_batch(jobs)), self._device(device)).estimates()
+        planning.check_comparable(batch := self._batch(jobs))
+        return planning.Planner(self._store, self._device(device), batch).estimates()
 
     def select_pairs(
         self, jobs: Jobs, *, pin: NamedPairs = (), forbid: NamedPairs = (), device: str | None = None
@@ -301,8 +228,11 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> lab.select_pairs(jobs).pairs
             >>> lab.select_pairs(jobs, forbid=[(jobs[0], jobs[1])])
         """
-        batch = with_lengths(self._store, self._as_sweeps(_comparable_batch(jobs)))
-        return self._planner(batch, self._device(device)).pairs(Pairing.of(batch, pin, forbid))
+        planning.check_comparable(batch := self._batch(jobs))
+        planner = planning.Planner(
+            self._store, self._device(device), planning.with_lengths(self._store, batch)
+        )
+        return planner.pairs(Pairing.of(batch, pin, forbid))
 
     def forecast(
         self,
@@ -328,23 +258,14 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> lab.forecast(jobs, policy=["tensorshare", "dedicated"])
             >>> lab.forecast(jobs, devices=4).to_frame()[["policy", "makespan_s", "largest_group"]]
         """
-        from tensorshare.simulation.forecast import forecast
         from tensorshare.simulation.scenario import MOST_DEVICES
 
+        batch, info = self._batch(jobs), self._device(device)
         if devices is not None:
             check_count(most=MOST_DEVICES, devices=devices)
-        batch, info = with_lengths(self._store, self._as_sweeps(as_batch(jobs))), self._device(device)
-        _refuse_services(batch, "forecast")
-        policies = listed("policy", policy)
-        for each in policies:
-            custom.name_of(each)
-        pairing, free = Pairing.of(batch, pin, forbid), self._free_memory(info)
-        learned = self._learned(info, _jobs_to_model(batch))
-        if pairing.pinned:
-            Planner(batch, learned, info, free).checked_pins(pairing)
-        infos = [info] * int(devices) if devices else self._devices_by_kind()[info.kind]
-        paces = self._store.paces(info.kind)
-        return forecast(batch, policies, learned.predictor, paces, infos, free, pairing, self._max_jobs)
+        infos = [info] * int(devices) if devices else planning.by_kind(self._devices)[info.kind]
+        policies, pairing = listed("policy", policy), Pairing.of(batch, pin, forbid)
+        return planning.forecast(self._store, infos, batch, policies, pairing, self._max_jobs)
 
     def run(
         self,
@@ -376,27 +297,19 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> report = run.wait()
             >>> lab.run(jobs, fail_fast=True, on_finish='echo "$TENSORSHARE_SUMMARY" > ended.txt')
         """
-        batch, name = (
-            as_batch(jobs),
-            custom.name_of(policy, tuple(name for name in SERVICE_LAWS if name not in POLICIES)),
-        )
-        if (pairing := Pairing.of(batch, pin, forbid)) and name != "tensorshare":
-            raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{name}".')
-        packed_policy = None if isinstance(policy, str) else custom.packed(policy)
+        batch = as_batch(jobs)
         check_flag(fail_fast=fail_fast)
-        finish = None if on_finish is None else OnFinish.of(on_finish)
-        check_queue_size(len(batch))
-        check_order(batch)
-        launches = launches_for(batch, self._devices)
-        batch, estimates = self._lengths_and_estimates(batch, name)
-        if pairing.pinned:
-            pinned = [job for job in batch if job.name in pairing.pinned]
-            self._planner(pinned, self._devices[0]).checked_pins(pairing)
-        options = RunOptions(
-            name, self._devices, None, packed_policy, self._max_jobs, bool(fail_fast), finish
+        submission = Submission(
+            custom.name_of(policy, tuple(name for name in SERVICE_LAWS if name not in POLICIES)),
+            self._devices,
+            own_policy=None if isinstance(policy, str) else custom.packed(policy),
+            max_jobs_per_device=self._max_jobs,
+            fail_fast=bool(fail_fast),
+            on_finish=None if on_finish is None else OnFinish.of(on_finish),
+            pairing=Pairing.of(batch, pin, forbid),
         )
-        number = submit(self._store, list(zip(batch, launches, strict=True)), options, estimates, pairing)
-        self._runs[number] = Run(self._store, number, batch, packed_policy, self._lengths_and_estimates)
+        number = submit(self._store, batch, submission)
+        self._runs[number] = Run(self._store, number, batch, submission.own_policy)
         return self._runs[number]
 
     def runs(self) -> list[Run]:
@@ -406,11 +319,75 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> latest = ts.Lab().runs()[-1]
             >>> latest.status()
         """
-        numbers = self._store.run_ids()
-        return [
-            self._runs.get(number) or Run(self._store, number, adviser=self._lengths_and_estimates)
-            for number in numbers
-        ]
+        return [self._runs.get(number) or Run(self._store, number) for number in self._store.run_ids()]
+
+    def executor(self, *, profile_by: str | Iterable[str] | None = None, **options: Any) -> "LabExecutor":
+        """Return a `concurrent.futures.Executor` that runs each call as a job, in a fresh process.
+
+        The calls of one function share a profile and a device, as the jobs of a sweep do.
+
+        Args:
+            profile_by: The arguments that change speed or memory, as in `ts.sweep`.
+            options: Arguments for every `Job`, such as `max_slowdown` or `retries`.
+
+        Example:
+            >>> with lab.executor(max_slowdown=1.5) as executor:
+            ...     accuracies = list(executor.map(train, [0.1, 0.01, 0.001]))
+            >>> executor.run.results()
+        """
+        from tensorshare.api.executor import LabExecutor
+
+        return LabExecutor(self.run, profile_by, options)
+
+    def optimize(
+        self,
+        study: "optuna.Study",
+        objective: "Callable[[optuna.Trial], Any]",
+        n_trials: int | None = None,
+        *,
+        timeout: float | None = None,
+        catch: type[Exception] | Iterable[type[Exception]] = (),
+        callbacks: "Iterable[Callable[[optuna.Study, optuna.trial.FrozenTrial], object]] | None" = None,
+        policy: Any = "tensorshare",
+        progress: Progress = True,
+        **options: Any,
+    ) -> Run:
+        """Do as `study.optimize` does, with each trial as a job, and as many at once as the devices can take.
+
+        The study stays in this process, and a trial is sampled only once its job runs. The call returns the
+        run when all trials have ended. An interrupt fails the running trials, and cancels every job.
+
+        Args:
+            n_trials: How many trials to run. By default they go on until `timeout`, or until the study stops.
+            timeout: Begin no trial after so many seconds.
+            catch: Exceptions that only fail their trial. Any other is raised once the running trials have
+                ended. A job that is killed or cancelled raises `ts.JobFailed`.
+            callbacks: Functions of (study, trial), which are called in this process as each trial ends.
+            policy: This is as in `run`.
+            progress: Whether to show a bar, or a function of (done, total, doing) that may raise to cancel.
+            options: Arguments for every `Job`, such as `max_slowdown` or `retries`.
+
+        Raises:
+            InputError: If an argument cannot be used, or the lab is on a cluster. No trial has then begun.
+
+        Example:
+            >>> def objective(trial):
+            ...     return (trial.suggest_float("x", -10, 10) - 2) ** 2
+            >>> study = optuna.create_study()
+            >>> run = lab.optimize(study, objective, n_trials=20, max_slowdown=1.5)
+            >>> study.best_params
+        """
+        if find_spec("optuna") is None:
+            raise TensorShareError("lab.optimize needs Optuna. Install tensorshare with its [optuna] extra.")
+        from tensorshare.api.tuning.search import Search, TrialJobs, check_limits, shared_study
+
+        check_limits(n_trials, timeout)
+        shared = shared_study(study, catch, callbacks)
+        jobs = TrialJobs(study, objective, options, self._devices)
+        with reporting(progress) as report:
+            run = self.run([], policy)
+            Search(run, shared, jobs).carry_out(n_trials, timeout, report)
+        return run
 
     def usage(self, seconds: float = 0.5) -> DeviceUsage:
         """Measure each device's utilisation and memory over the next `seconds`, and our jobs' part of them.
@@ -437,7 +414,7 @@ class Lab(UpkeepMethods, FunctionMethods):
             >>> lab.measure_pairs(jobs)
             >>> lab.model().evaluate()
         """
-        return self._tables(device).model()
+        return planning.tables(self._store, self._device(device)).model()
 
     def measurements(self, *, device: str | None = None) -> "Measurements":
         """Return, as a table, the profiles and pairs that this lab has measured or imported.
@@ -448,7 +425,7 @@ class Lab(UpkeepMethods, FunctionMethods):
         Example:
             >>> lab.measurements().to_csv("solo.csv", "pairs.csv")
         """
-        return self._tables(device).measurements()
+        return planning.tables(self._store, self._device(device)).measurements()
 
     def import_measurements(self, table: "Measurements", *, device: str | None = None) -> None:
         """Add a table to what this lab learns from.
@@ -466,17 +443,68 @@ class Lab(UpkeepMethods, FunctionMethods):
         Example:
             >>> lab.import_measurements(ts.read_measurements("solo.csv", "pairs.csv"))
         """
-        from tensorshare.api.lab_tables import import_table
+        from tensorshare.api.learning import import_table, kind_of
         from tensorshare.datasets.tables.measurements import checked
 
-        kinds = {kind.casefold(): kind for kind in self._devices_by_kind()}
-        kind = kinds.get(checked(table).device.casefold()) if device is None else self._device(device).kind
-        if kind is None:
-            raise InputError(
-                f"The table was measured on {table.device!r}, not on {' or '.join(kinds.values())}. "
-                f"If that is the same hardware, say so with device={self.devices[0]!r}."
-            )
+        table = checked(table)
+        kind = kind_of(table, self._devices) if device is None else self._device(device).kind
         import_table(self._store, table, kind)
+
+    def history(self) -> PastRuns:
+        """List the lab's runs, the latest first, with their dates, commands, outcomes and GPU-hours saved.
+
+        Example:
+            >>> lab.history()
+            >>> lab.history().to_frame().gpu_hours_saved.sum()
+        """
+        return upkeep.history(self._store)
+
+    def clean(self, older_than_days: float = 30, *, delete: bool = False) -> Cleanup:
+        """Say which old runs would be deleted or, with `delete=True`, delete them.
+
+        A run goes with its jobs' output folders, results, logs and checkpoints. Runs that have not ended,
+        what the lab has learned, and anything outside the lab's folder always stay. No number is used again.
+
+        Args:
+            older_than_days: How long ago a run must have ended.
+            delete: Go ahead. This cannot be undone.
+
+        Example:
+            >>> lab.clean(older_than_days=30)
+            >>> lab.clean(older_than_days=30, delete=True)
+        """
+        return upkeep.clean(self._store, older_than_days, delete)
+
+    def drain(self, device: str, *, suspend: bool = True) -> Drain:
+        """Free a device for someone else: no job of this lab starts on it until `undrain`.
+
+        No work is lost. The result lists the jobs that are still on the device, and calling this again
+        brings that up to date. A drain holds for every notebook that opens this lab's folder.
+
+        Args:
+            device: The device's name, such as "cuda:1".
+            suspend: Have the running jobs that can be suspended save, and go on elsewhere. The others run to
+                their end, as all do if this is False.
+
+        Example:
+            >>> lab.drain("cuda:1")
+            >>> lab.undrain("cuda:1")
+        """
+        return upkeep.drain(self._store, self._devices, device, suspend)
+
+    def undrain(self, device: str | None = None) -> list[str]:
+        """Let jobs start again on a drained device, or on all. Return the names of those that were drained.
+
+        Example:
+            >>> lab.undrain("cuda:1")
+            >>> lab.undrain()
+        """
+        return upkeep.undrain(self._store, self._devices, device)
+
+    @property
+    def drained(self) -> list[str]:
+        """The names of the devices that are drained."""
+        return [name for name, _ in self._store.drains().values()]
 
     def __repr__(self) -> str:
         drained = dict.fromkeys(self._store.drains(), "drained")
@@ -484,103 +512,42 @@ class Lab(UpkeepMethods, FunctionMethods):
         lines = [f"  {name}: {'; '.join(parts)}" for name, parts in about.items()]
         return "\n".join([f"Lab at {self.path}", *lines])
 
-    def _refuse_timing(self, batch: list[Job], what: str) -> None:
-        """Raise `InputError` on a cluster or for a multi-worker job, where pairs cannot be timed."""
-        instead = "Such pairs are measured whenever they share in a run."
-        if self._devices[0].cluster:
-            raise InputError(f"{what} cannot be used on a cluster. {instead}")
-        for job in (job for job in batch if job.workers > 1):
-            raise InputError(
-                f"{what} is for jobs of one worker, and {job.name!r} has {job.workers}. {instead}"
-            )
-
-    def _devices_by_kind(self) -> dict[str, list[DeviceInfo]]:
-        return {first.kind: [d for d in self._devices if d.kind == first.kind] for first in self._devices}
-
     def _device(self, name: str | None) -> DeviceInfo:
         for device in self._devices:
             if name in (None, device.name):
                 return device
         raise DeviceError(f"Unknown device {name!r}. This lab has {', '.join(self.devices)}.")
 
-    def _unmeasured_pairs(self, kind: str, pairs: Iterable[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
-        """Return one pair of jobs for each pair of workloads that lacks a measurement in either direction."""
-        measured, wanted = self._store.predictor().measured(kind), dict[frozenset[str], tuple[Job, Job]]()
-        for a, b in pairs:
-            keys = (a.profile_key, b.profile_key)
-            if keys not in measured or keys[::-1] not in measured:
-                wanted.setdefault(frozenset(keys), (a, b))
-        return list(wanted.values())
-
-    def _lengths_and_estimates(
-        self, batch: list[Job], policy: str
-    ) -> tuple[list[Job], dict[PairKey, Estimate]]:
-        """Return the jobs with their learned lengths, and the estimates that the policy will need.
-
-        The estimates also cover the jobs that are already in the queue, since a new job may meet those.
-        """
-        if (core := next((d for d in self._devices if d.core is not None), None)) is not None:
-            for job in (job for job in batch if job.objective and job.objective.mps):
-                raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
-        batch = self._as_sweeps(batch)
-        workloads = dict.fromkeys([*(job.profile_key for job in batch), *self._store.open_workloads()])
-        modelled, estimates = list(workloads)[:MOST_WORKLOADS_MODELLED], dict[PairKey, Estimate]()
-        may_meet = len(batch) + self._store.open_count() > 1
-        for info, *_ in (
-            () if policy in WITHOUT_PREDICTIONS or not may_meet else self._devices_by_kind().values()
-        ):
-            estimates |= self._learned_of(info, modelled).learned
-        return with_lengths(self._store, batch), estimates
-
-    def _as_sweeps(self, batch: list[Job]) -> list[Job]:
-        return with_shared_profiles(self._store, self._devices_by_kind(), batch)
-
-    def _stored_profiles(self, batch: list[Job]) -> list[tuple[str, Profile]]:
-        predictor, kinds = self._store.predictor(), self._devices_by_kind()
-        return [(j.name, p) for k in kinds for j in batch if (p := predictor.profile(k, j.profile_key))]
-
-    def _free_memory(self, device: DeviceInfo) -> Memory:
-        if device.cluster:
-            return Memory(survey.available_mib(device, self.path, self._store.running()))
-        return occupancy.free_memory(device, self.path, self._store.running())
-
-    def _planner(self, batch: list[Job], device: DeviceInfo) -> Planner:
-        return Planner(batch, self._learned(device, batch), device, self._free_memory(device))
-
-    def _learned(self, device: DeviceInfo, batch: list[Job]) -> LearnedEstimates:
-        return self._learned_of(device, [job.profile_key for job in batch])
-
-    def _learned_of(self, device: DeviceInfo, workloads: list[str]) -> LearnedEstimates:
-        predictor = self._store.predictor()
-        return LearnedEstimates(
-            predictor,
-            device.kind,
-            workloads,
-            lambda keys: self._tables(device.name, predictor).model_of(keys),
-        )
-
-    def _tables(self, device: str | None, predictor: SlowdownPredictor | None = None) -> "LabTables":
-        from tensorshare.api.lab_tables import LabTables
-
-        return LabTables(self._store, predictor or self._store.predictor(), self._device(device))
+    def _batch(self, jobs: Jobs) -> list[Job]:
+        """Return the jobs as they would be queued, with siblings under one profile."""
+        return with_shared_profiles(self._store, self._devices, as_batch(jobs))
 
 
-def _comparable_batch(jobs: Jobs) -> list[Job]:
-    batch = as_batch(jobs)
-    if len(batch) > MOST_JOBS_COMPARED:
+def _find(
+    devices: str | Iterable[str] | None, cluster: str | None, shared: str | os.PathLike[str] | None, mps: bool
+) -> Sequence[DeviceInfo]:
+    """Return the devices that these arguments of `Lab` choose."""
+    if cluster is not None and devices is not None:
         raise InputError(
-            f"{len(batch):,} jobs are too many to compare pair by pair; the limit is {MOST_JOBS_COMPARED:,}. "
-            "lab.run has no such limit."
+            f"Give devices or cluster. To choose a machine's, set {ALLOWED_VARIABLE} before ray start."
         )
-    return batch
+    if cluster is None and shared is not None:
+        raise InputError("shared is for the machines of a cluster. Give cluster= too.")
+    found = find_devices(devices) if cluster is None else survey.find(cluster, shared, mps)
+    for core in (device for device in found if mps and device.core is not None):
+        raise InputError(f"MPS needs a GPU, and {core.name} is a CPU core. Leave mps out.")
+    return under_mps(found) if mps and cluster is None else found
 
 
-def _refuse_services(batch: list[Job], call: str) -> None:
-    for job in (job for job in batch if job.objective):
-        raise InputError(f"{job.name!r} is a service, and lab.{call} is for jobs with steps. Leave it out.")
-
-
-def _jobs_to_model(batch: list[Job]) -> list[Job]:
-    """Return the jobs of the batch's first `MOST_WORKLOADS_MODELLED` workloads."""
-    first = set(list(dict.fromkeys(job.profile_key for job in batch))[:MOST_WORKLOADS_MODELLED])
-    return [job for job in batch if job.profile_key in first]
+def _private_folder(path: str | os.PathLike[str] | None) -> Path:
+    """Return the lab's folder, which is made if need be."""
+    if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
+        path = platformdirs.user_data_path("tensorshare") / platform.node()
+    folder = Path(path).expanduser().resolve()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(folder.iterdir()):  # A folder that already holds files keeps its permissions.
+            folder.chmod(0o700)
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
+    return folder

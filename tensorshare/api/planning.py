@@ -1,8 +1,9 @@
-"""The planning of a batch before it runs: its jobs' lengths, their slowdown estimates, and the pairs."""
+"""The planning of a batch before it runs: its jobs' lengths, their estimates, the pairs and a forecast."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, permutations
+from typing import TYPE_CHECKING, Any
 
 from tensorshare.api.results.pairs import LIMITS, Pairs
 from tensorshare.core.batch_checks import ancestors
@@ -11,11 +12,108 @@ from tensorshare.core.job import Job, with_learned_steps
 from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.estimates import Estimates
+from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
+from tensorshare.runtime.cluster import survey
+from tensorshare.runtime.hardware import occupancy
 from tensorshare.runtime.store import Store
+from tensorshare.scheduling.policies import custom
 from tensorshare.scheduling.selection import Candidate, Verdict, best_pairs, judge_pairs
+
+if TYPE_CHECKING:  # These modules need numpy and scipy, which profiling and running do not.
+    from tensorshare.api.learning import LabTables
+    from tensorshare.simulation.comparison import Comparison
+
+MOST_JOBS_COMPARED = 1000  # There is a limit since `predict` and `select_pairs` have a row for every pair.
+MOST_WORKLOADS_MODELLED = 100  # A run's further workloads are paired on the prior, without the model.
+
+
+def by_kind(devices: Sequence[DeviceInfo]) -> dict[str, list[DeviceInfo]]:
+    """Group devices by their kind, since figures carry over only within one."""
+    return {first.kind: [device for device in devices if device.kind == first.kind] for first in devices}
+
+
+def check_comparable(batch: Sequence[Job]) -> None:
+    """Raise `InputError` if there are too many jobs for a table of all their pairs."""
+    if len(batch) > MOST_JOBS_COMPARED:
+        raise InputError(
+            f"{len(batch):,} jobs are too many to compare pair by pair; the limit is {MOST_JOBS_COMPARED:,}. "
+            "lab.run has no such limit."
+        )
+
+
+def refuse_services(batch: Sequence[Job], call: str) -> None:
+    """Raise `InputError` if a job is a service. `call` names the method of `Lab` that takes none."""
+    for job in (job for job in batch if job.objective):
+        raise InputError(f"{job.name!r} is a service, and lab.{call} is for jobs with steps. Leave it out.")
+
+
+def tables(store: Store, device: DeviceInfo, predictor: SlowdownPredictor | None = None) -> "LabTables":
+    """Return the lab's measurements on a kind of device. This raises ImportError without numpy and scipy."""
+    from tensorshare.api.learning import LabTables
+
+    return LabTables(store, predictor or store.predictor(), device)
+
+
+def learned_for(store: Store, device: DeviceInfo, workloads: Sequence[str]) -> LearnedEstimates:
+    """Return the lab's estimates for every pair of these workloads on a kind of device."""
+    predictor = store.predictor()
+    return LearnedEstimates(
+        predictor, device.kind, workloads, lambda keys: tables(store, device, predictor).model_of(keys)
+    )
+
+
+def estimates_for_queue(
+    store: Store, devices: Sequence[DeviceInfo], batch: Sequence[Job]
+) -> dict[PairKey, Estimate]:
+    """Return the estimates that a supervisor needs for a batch, which may also meet the jobs in the queue."""
+    if len(batch) + store.open_count() < 2:
+        return {}
+    workloads = _modelled([*(job.profile_key for job in batch), *store.open_workloads()])
+    estimates: dict[PairKey, Estimate] = {}
+    for device, *_ in by_kind(devices).values():
+        estimates |= learned_for(store, device, workloads).learned
+    return estimates
+
+
+def _modelled(workloads: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(workloads))[:MOST_WORKLOADS_MODELLED]
+
+
+def free_memory(store: Store, device: DeviceInfo) -> Memory:
+    """Return the memory of a device that other programs leave to the lab's jobs."""
+    if device.cluster:
+        return Memory(survey.available_mib(device, store.folder, store.running()))
+    return occupancy.free_memory(device, store.folder, store.running())
+
+
+def check_pins(store: Store, device: DeviceInfo, batch: Sequence[Job], pairing: Pairing) -> None:
+    """Raise `InputError` if a pinned pair may not share."""
+    if pinned := [job for job in batch if job.name in pairing.pinned]:
+        Planner(store, device, batch, modelled=pinned).checked_pins(pairing)
+
+
+def forecast(
+    store: Store,
+    devices: Sequence[DeviceInfo],
+    batch: Sequence[Job],
+    policies: Sequence[Any],
+    pairing: Pairing,
+    max_jobs_per_device: int | None,
+) -> "Comparison":
+    """Simulate a batch under each policy on devices of one kind, taking the lab's estimates as true."""
+    from tensorshare.simulation.forecast import forecast as simulate
+
+    refuse_services(batch, "forecast")
+    for policy in policies:
+        custom.name_of(policy)
+    device, batch = devices[0], with_lengths(store, batch)
+    check_pins(store, device, batch, pairing)
+    predictor = learned_for(store, device, _modelled(job.profile_key for job in batch)).predictor
+    paces, free = store.paces(device.kind), free_memory(store, device)
+    return simulate(batch, policies, predictor, paces, devices, free, pairing, max_jobs_per_device)
 
 
 def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
@@ -39,13 +137,18 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
 
 
 class Planner:
-    """The judge of a batch's pairs on one kind of device. `free` is the memory available to our jobs."""
+    """The judge of a batch's pairs on one kind of device.
+
+    Args:
+        modelled: The jobs whose pairs will be asked about. The default is the whole batch.
+    """
 
     def __init__(
-        self, batch: Sequence[Job], learned: LearnedEstimates, device: DeviceInfo, free: Memory
+        self, store: Store, device: DeviceInfo, batch: Sequence[Job], modelled: Sequence[Job] = ()
     ) -> None:
-        self._learned, self._device, self._free = learned, device, free
-        self._predictor = learned.predictor
+        self._device, self._free = device, free_memory(store, device)
+        self._learned = learned_for(store, device, [job.profile_key for job in modelled or batch])
+        self._predictor = self._learned.predictor
         self._batch = batch
         self._at = {job.name: at for at, job in enumerate(batch)}
         self._jobs = [

@@ -1,47 +1,34 @@
-"""The `Run` class, a user's handle on a submitted batch."""
+"""The `Run` class, through which a user watches and steers a submitted batch."""
 
 import math
-import os
-import statistics
 import time
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tensorshare.api.results import edits
+from tensorshare.api import outputs, steering
+from tensorshare.api.handle import RunHandle
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
-from tensorshare.api.results.report import Entry, Report
-from tensorshare.api.run_handle import POLL_S
-from tensorshare.api.run_results import ResultMethods
-from tensorshare.api.run_steering import SteeringMethods
-from tensorshare.api.submitting import queueing
-from tensorshare.core.arguments import check_count
-from tensorshare.core.batch_checks import check_order, check_queue_size
-from tensorshare.core.errors import InputError
+from tensorshare.api.results.job_results import JobResults
+from tensorshare.api.results.report import Report, report_of
+from tensorshare.api.submitting import Submission, submit
+from tensorshare.core.arguments import as_list, check_count
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.files import read_log
 from tensorshare.core.job import Job, as_batch
-from tensorshare.core.records import ENDED_EARLY, Estimate
+from tensorshare.core.records import ENDED_EARLY
 from tensorshare.core.table import Table
-from tensorshare.prediction.predictor import PairKey
-from tensorshare.runtime import finisher, heartbeat
+from tensorshare.runtime import heartbeat
 from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.launches import check_mps_agrees, launches_for
 from tensorshare.runtime.store import JobRow, Store
-from tensorshare.scheduling.policies import POLICIES
-from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
 
 if TYPE_CHECKING:
     import pandas
 
 _TELL_HOLDS_AFTER_S = 30.0
 
-# An adviser takes jobs and a policy's name. It returns the jobs with any learned lengths, and estimates.
-Adviser = Callable[[list[Job], str], tuple[list[Job], Mapping[PairKey, Estimate]]]
 
-
-class Run(SteeringMethods, ResultMethods):
+class Run:
     """A batch of jobs in a lab's queue. It goes on if this object, or the whole notebook, goes away.
 
     `Lab.run` and `Lab.runs` return runs. `name in run` tells whether a run has a job of that name.
@@ -57,15 +44,10 @@ class Run(SteeringMethods, ResultMethods):
     """
 
     def __init__(
-        self,
-        store: Store,
-        number: int,
-        jobs: Sequence[Job] = (),
-        own_policy: bytes | None = None,
-        adviser: Adviser | None = None,
+        self, store: Store, number: int, jobs: Sequence[Job] = (), own_policy: bytes | None = None
     ) -> None:
-        super().__init__(store, number)
-        self._adviser = adviser
+        self.id, self._store, self._handle = number, store, RunHandle(store, number)
+        self._metrics = outputs.RunMetrics(self._handle)
         # A retry needs each job's `env` and the user's own policy, which the store does not keep for it.
         self._jobs_with_env, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
 
@@ -82,32 +64,14 @@ class Run(SteeringMethods, ResultMethods):
             >>> report = run.wait(timeout=3600)
             >>> report.to_frame()[["name", "state", "slowdown"]]
         """
-        warn = self._warner(stacklevel=5)
+        warn = warner(self)
 
         def ended(open_ids: set[int]) -> bool:
             warn(open_ids)
             return not open_ids
 
-        self._wait_until(ended, timeout)
+        self._handle.wait_until(ended, timeout)
         return self.status()
-
-    def _warner(self, stacklevel: int) -> Callable[[set[int]], None]:
-        """Return a function that a waiting caller gives the open jobs' ids. It warns if they are stuck."""
-        ran_at, told_stall = time.monotonic(), ""
-
-        def warn(open_ids: set[int]) -> None:
-            nonlocal ran_at, told_stall
-            if open_ids and (stall := heartbeat.stall(self._store.folder)) and stall != told_stall:
-                warnings.warn(told_stall := stall, stacklevel=stacklevel)
-            if ran_at == math.inf:
-                return
-            if not self._store.holds() or any(job.id in open_ids for job in self._store.running()):
-                ran_at = time.monotonic()
-            elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := self.status().holds):
-                warnings.warn(f"{' '.join(holds)} The jobs stay queued.", stacklevel=stacklevel)
-                ran_at = math.inf
-
-        return warn
 
     def status(self) -> Report:
         """Return a report of where every job stands now, without waiting.
@@ -115,37 +79,7 @@ class Run(SteeringMethods, ResultMethods):
         Example:
             >>> run.status().left_s
         """
-        stall = heartbeat.stall(self._store.folder) if self._open_ids() else ""
-        run = self._store.run(self.id)
-        paces, drift = self._store.paces(run.devices[0].kind), self._store.drift(run.devices[0].kind)
-        rows = self._rows()
-        likely_steps, reasons = _likely_steps(rows), self._store.reasons()
-        entries = [
-            Entry(
-                job.name,
-                job.max_slowdown,
-                # The supervisor may have dropped a learned length, so a job that is on its way speaks for it.
-                None if job.steps_learned and job.status.on_device else job.steps,
-                job.attempt,
-                job.submitted_at - run.submitted_at,
-                paces.get(job.workload),
-                job.status,
-                partial(getattr, job, "shared_history"),
-                job.options.get("objective"),
-                job.options.get("workers", 1),
-                job.workload,
-                likely_steps.get(job.workload),
-                drift,
-                reasons.get(job.id, ""),
-            )
-            for job in rows
-        ]
-        coruns, refusals = self._store.coruns(self.id), self._store.refusals(self.id)
-        holds, notes = self._store.holds(), finisher.notes(self._store, self.id) + edits.notes(rows)
-        return Report(run.policy, run.devices, entries, coruns, holds, refusals, stall, notes)
-
-    def _group_outlook(self) -> GroupOutlook:
-        return outlook_of(self._store, self.id, self._rows())
+        return report_of(self._handle)
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the present `status()` as a DataFrame with a row for each job.
@@ -163,7 +97,7 @@ class Run(SteeringMethods, ResultMethods):
             >>> if not run.finished:
             ...     run.cancel()
         """
-        return not self._open_ids()
+        return not self._handle.open_ids()
 
     @property
     def devices(self) -> list[str]:
@@ -210,45 +144,135 @@ class Run(SteeringMethods, ResultMethods):
             >>> run.retry(ts.Job("python finetune.py --batch-size 16", name="lm"))
         """
         if job is None:
-            self._wait_until(self._store.aborted_ids(self.id).isdisjoint, None)
-            early = (row for row in self._store.jobs(self.id) if row.status.state in ENDED_EARLY)
-            early = (row for row in early if not row.status.may_have_finished)
-            batch = [self._original_job(r) for r in early if r.aborted or r.status.state != "cancelled"]
+            self._handle.wait_until(self._store.aborted_ids(self.id).isdisjoint)
+            given = [row.name for row in self._handle.rows() if _needs_retry(row)]
         else:
-            given = job if isinstance(job, Iterable) and not isinstance(job, str) else [job]
-            batch = as_batch(j if isinstance(j, Job) else self._original_job(self._job(j)) for j in given)
+            given = as_list(job)
+        batch = as_batch(each if isinstance(each, Job) else self._original_job(each) for each in given)
         if batch:
             self._queue(batch, is_retry=True)
         return [each.name for each in batch]
 
-    def _queue(self, batch: list[Job], is_retry: bool) -> None:
-        check_queue_size(len(batch))
-        store, estimates = self._store, dict[PairKey, Estimate]()
-        if self._adviser:
-            batch, advised = self._adviser(batch, store.run(self.id).policy)
-            estimates |= advised
-        launches = launches_for(batch, store.run(self.id).devices)
-        with queueing(store, len(batch), estimates) as queue:
-            run, named = store.run(self.id), {name for job in batch for name in job.after}
-            check_mps_agrees(store, run.devices)
-            check_order(batch, {name for name in named if store.job(self.id, name)})
-            if run.policy not in (*POLICIES, *SERVICE_LAWS) and run.own_policy is None:
-                if self._own_policy is None:
-                    raise InputError(
-                        f"The run has ended, and its policy {run.policy} is no longer stored. Use lab.run."
-                    )
-                store.set_own_policy(self.id, self._own_policy)
-            for job, launch in zip(batch, launches, strict=True):
-                row = self._job(job.name) if is_retry else store.job(self.id, job.name)
-                if row and not is_retry:
-                    raise InputError(f"This run already has a job named {job.name!r}. Give it another name=.")
-                if row and row.status.state not in ENDED_EARLY:
-                    raise InputError(f"Job {row.name!r} is {row.status.state}, so it cannot be retried.")
-                apart, attempt = (row.apart, row.attempt + 1) if row else (frozenset(), 1)
-                queue(number := store.add_job(self.id, job, time.time(), None, apart, attempt), launch)
-                if row and store.described(row.id)[0].cmd == job.cmd:
-                    JobFolder.of(store.folder, number).inherit(JobFolder.of(store.folder, row.id))
-        self._jobs_with_env |= {job.name: job for job in batch if job.env}
+    def cancel(self, name: str | None = None) -> list[str]:
+        """End the named job, or all jobs. Return the names of those ended, once their processes are gone.
+
+        If the supervisor has stalled, this call ends it and the jobs itself, and starts another.
+
+        Example:
+            >>> run.cancel("cnn")
+            >>> run.cancel()
+        """
+        return steering.cancel(self._handle, name)
+
+    def update(
+        self, name: str | None = None, *, max_slowdown: float | None = None, priority: int | None = None
+    ) -> list[str]:
+        """Change the limit or priority of the named job, or of all that have not ended. Return their names.
+
+        A new limit covers the job's whole time, so what a running job has lost so far counts against it.
+        Retries keep the new values.
+
+        Raises:
+            InputError: If a value cannot be used, or the named job has ended. Nothing has then changed.
+
+        Example:
+            >>> run.update("cnn", priority=1)
+            >>> run.update(max_slowdown=2.0)
+        """
+        return steering.update(self._handle, name, max_slowdown, priority)
+
+    def suspend(self, name: str) -> None:
+        """Have a job save its state and free its device, and put it on hold until `resume`.
+
+        The call returns once the device is free. A job that has not started is just put on hold.
+
+        Raises:
+            InputError: If the job has ended, or if it has started and has no suspend method or fails to
+                save. It then carries on.
+
+        Example:
+            >>> run.suspend("cnn")
+            >>> run.resume("cnn")
+        """
+        steering.suspend(self._handle, name)
+
+    def resume(self, name: str) -> None:
+        """Put a suspended job back in the queue. A job that has run before goes to the queue's head.
+
+        Raises:
+            InputError: If the job is neither suspended nor on hold.
+
+        Example:
+            >>> run.suspend("cnn")
+            >>> run.resume("cnn")
+        """
+        steering.resume(self._handle, name)
+
+    def migrate(self, name: str, device: str) -> None:
+        """Suspend a job, and resume it on another of the run's devices once that is free.
+
+        The call returns when the job has left the device that it was on.
+
+        Raises:
+            InputError: If the run has no such device, or if the job has ended, has several workers, or has
+                no suspend method that lets it move.
+
+        Example:
+            >>> run.migrate("cnn", "cuda:1")
+        """
+        steering.migrate(self._handle, name, device)
+
+    def result(self, name: str | Job | None = None, timeout: float | None = None) -> Any:
+        """Wait for a job that runs a function, and return its value or raise its exception.
+
+        Args:
+            name: The job, or its name. It may be left out if the run has only one.
+
+        Raises:
+            JobFailed: If the job was cancelled or killed, or its outcome cannot be pickled or loaded.
+            TimeoutError: If the job has not ended after `timeout` seconds. It goes on.
+
+        Example:
+            >>> run.result("lr=0.1 seed=0")
+        """
+        return outputs.result(self._handle, name, timeout)
+
+    def results(self) -> "pandas.DataFrame":
+        """Return a row for each job, as it stands now: name, state, parameters, last metrics and `out`.
+
+        A parameter or metric whose name is taken gets a column such as "parameter.name" or "metric.lr".
+
+        Example:
+            >>> run.results().groupby("lr").accuracy.mean()
+        """
+        return self._metrics.frame()
+
+    def best(self, metric: str, mode: str | None = None) -> "pandas.Series[Any]":
+        """Return the row of `results()` with the best last value of a metric.
+
+        Jobs that are not done count only if no job that is done has a value. NaN is never the best.
+
+        Args:
+            mode: "max" or "min". It may be left out for a name such as "val_loss" or "accuracy".
+
+        Raises:
+            InputError: If no job has a number for the metric.
+
+        Example:
+            >>> run.best("accuracy", mode="max")["lr"]
+        """
+        return self._metrics.best(metric, mode)
+
+    def metrics(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
+        """Return every value logged or printed so far, as `name`, `metric`, `step` and `value`.
+
+        Args:
+            names: One job's name or several. The default is all jobs.
+
+        Example:
+            >>> run.metrics().query("metric == 'loss'").pivot_table("value", "step", "name").plot()
+        """
+        return self._metrics.points(names)
 
     def logs(self, name: str, lines: int | None = None) -> str:
         """Return what a job has written to stdout and stderr, or the last `lines` of it.
@@ -269,22 +293,7 @@ class Run(SteeringMethods, ResultMethods):
             >>> for text in run.follow("cnn"):
             ...     print(text, end="")
         """
-        job = self._job(name).id
-        log = JobFolder.of(self._store.folder, job).log
-        while job in self._open_ids() and not log.exists():
-            time.sleep(POLL_S)
-        if log.exists():
-            with log.open(encoding="utf-8", errors="replace", newline="") as file:
-                size = file.seek(0, os.SEEK_END)
-                tail = read_log(log, lines, until=size)
-                whole = tail and os.pread(file.fileno(), 1, size - 1) == b"\n"
-                yield tail + "\n" * bool(whole)
-                while True:
-                    still_open = job in self._open_ids()
-                    yield from iter(lambda: file.read(2**16), "")
-                    if not still_open:
-                        return
-                    time.sleep(POLL_S)
+        return outputs.follow(self._handle, name, lines)
 
     def events(self) -> "pandas.DataFrame":
         """Return every start, pause, suspension and end, with its reason.
@@ -310,26 +319,62 @@ class Run(SteeringMethods, ResultMethods):
     def _repr_html_(self) -> str:
         return self.status()._repr_html_()
 
-    def _original_job(self, row: JobRow) -> Job:
+    # The panels and the command line show a run through these three, which need no pandas.
+
+    def _results_table(self, best: str | None = None, mode: str | None = None) -> JobResults:
+        return self._metrics.table(best, mode)
+
+    def _curves(self, name: str) -> dict[str, Sequence[float]]:
+        return self._metrics.curves(name)
+
+    def _group_outlook(self) -> GroupOutlook:
+        return outlook_of(self._store, self.id, self._handle.rows())
+
+    def _job(self, name: str) -> JobRow:
+        return self._handle.job(name)
+
+    def _queue(self, batch: list[Job], is_retry: bool) -> None:
+        run = self._store.run(self.id)
+        submission = Submission(run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy)
+        submit(self._store, batch, submission)
+        self._jobs_with_env |= {job.name: job for job in batch if job.env}
+
+    def _original_job(self, name: str) -> Job:
         """Return a stored job as the user gave it, or raise `InputError` if its `env` is no longer known."""
+        row = self._job(name)
         stored, env_names = self._store.described(row.id)
         if not env_names:
             return stored
-        if row.name not in self._jobs_with_env:
+        if name not in self._jobs_with_env:
             raise InputError(
-                f"Job {row.name!r} had an env ({', '.join(env_names)}), which is never stored. "
+                f"Job {name!r} had an env ({', '.join(env_names)}), which is never stored. "
                 "Give the job itself: run.retry(job)."
             )
         # The job may have been updated since it was given.
-        return replace(self._jobs_with_env[row.name], max_slowdown=row.max_slowdown, priority=stored.priority)
+        return replace(self._jobs_with_env[name], max_slowdown=row.max_slowdown, priority=stored.priority)
 
 
-def _likely_steps(rows: Sequence[JobRow]) -> dict[str, int]:
-    """Return by workload the median steps of the jobs that are done, or have shown how many they take."""
-    lengths: dict[str, list[int]] = {}
-    for row in rows:
-        status = row.status
-        steps = status.steps_done if status.state == "done" else status.steps
-        if steps and not (status.doubt or status.resumed or status.state in ENDED_EARLY):
-            lengths.setdefault(row.workload, []).append(steps)
-    return {workload: statistics.median_high(steps) for workload, steps in lengths.items()}
+def _needs_retry(row: JobRow) -> bool:
+    """Tell whether a job has surely not done its work, and was not cancelled by its user."""
+    status = row.status
+    is_wanted = status.state != "cancelled" or row.aborted
+    return status.state in ENDED_EARLY and is_wanted and not status.may_have_finished
+
+
+def warner(run: Run) -> Callable[[set[int]], None]:
+    """Return a function that a waiting caller gives the open jobs' ids. It warns if they are stuck."""
+    store, ran_at, told_stall = run._store, time.monotonic(), ""
+
+    def warn(open_ids: set[int]) -> None:
+        nonlocal ran_at, told_stall
+        if open_ids and (stall := heartbeat.stall(store.folder)) and stall != told_stall:
+            warn_caller(told_stall := stall)
+        if ran_at == math.inf:
+            return
+        if not store.holds() or any(job.id in open_ids for job in store.running()):
+            ran_at = time.monotonic()
+        elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := run.status().holds):
+            warn_caller(f"{' '.join(holds)} The jobs stay queued.")
+            ran_at = math.inf
+
+    return warn

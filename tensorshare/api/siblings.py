@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.job import Job, digest_of, on_workers
+from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.keeper.launch import QUOTED
 from tensorshare.runtime.store import Store
 
@@ -32,7 +33,7 @@ _ASSIGNMENT = re.compile(r"--[\w.-]+=.*|[-+\w.]+=[^\s;]*")
 _ANY = "\0"  # This stands for a harmless value. No command can hold it.
 
 
-def with_shared_profiles(store: Store, device_kinds: Iterable[str], batch: Sequence[Job]) -> list[Job]:
+def with_shared_profiles(store: Store, devices: Iterable[DeviceInfo], batch: Sequence[Job]) -> list[Job]:
     """Return the batch, with one `workload` for the siblings that have neither that nor a stored profile.
 
     They get the key of a sibling that has a profile, or else one that is the same in every batch. A job with
@@ -44,7 +45,8 @@ def with_shared_profiles(store: Store, device_kinds: Iterable[str], batch: Seque
             sweeps[key].append(job)
     if not sweeps:
         return list(batch)
-    profiled, used = {key for kind in device_kinds for key in store.paces(kind)}, store.workloads()
+    kinds = {device.kind for device in devices}
+    profiled, used = {key for kind in kinds for key in store.paces(kind)}, store.workloads()
     shared: dict[str, str] = {}
     for key, jobs in sweeps.items():
         own_keys = dict.fromkeys(job.profile_key for job in jobs)

@@ -1,88 +1,153 @@
-"""Writing a new run, or more jobs of one, to the store and to the jobs' folders."""
+"""The one way into the queue. A batch is checked, then prepared, and then stored.
+
+New runs, added jobs, retries and dry runs all take this way, whichever face they come from.
+"""
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from tensorshare.core.batch_checks import check_queue_size
-from tensorshare.core.errors import TensorShareError
+from tensorshare.api import planning
+from tensorshare.api.siblings import with_shared_profiles
+from tensorshare.core.batch_checks import check_order, check_queue_size
+from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.job import Job
 from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
-from tensorshare.core.records import DeviceInfo, Estimate
+from tensorshare.core.records import ENDED_EARLY, DeviceInfo, Estimate
 from tensorshare.prediction.predictor import PairKey
-from tensorshare.runtime import control, takeover
+from tensorshare.runtime import control
 from tensorshare.runtime.finisher import OnFinish
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
-from tensorshare.runtime.launches import check_mps_agrees
-from tensorshare.runtime.store import Store
+from tensorshare.runtime.launches import check_mps_agrees, launches_for
+from tensorshare.runtime.store import JobRow, Store
+from tensorshare.scheduling.policies import POLICIES, WITHOUT_PREDICTIONS
+from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
 
 
 @dataclass(frozen=True)
-class RunOptions:
-    """The settings that hold for a whole run.
+class Submission:
+    """The run into which a batch goes, and how.
 
     Attributes:
+        run: The number of the run to add to, or None to make a new run with these settings.
+        is_retry: True if each job is another attempt at the run's job of that name.
         dry_run: The settings of a run that only measures, or None for a real run.
         own_policy: The user's own policy, pickled, or None if `policy` names a built-in one.
     """
 
     policy: str
     devices: Sequence[DeviceInfo]
+    run: int | None = None
+    is_retry: bool = False
     dry_run: DryRun | None = None
     own_policy: bytes | None = None
     max_jobs_per_device: int | None = None
     fail_fast: bool = False
     on_finish: OnFinish | None = None
+    pairing: Pairing = NO_RULES
 
 
-def submit(
-    store: Store,
-    jobs: Sequence[tuple[Job, Launch]],
-    options: RunOptions,
-    estimates: Mapping[PairKey, Estimate],
-    pairing: Pairing = NO_RULES,
-) -> int:
-    """Store a new run and all of its jobs, make sure that a supervisor is running, and return its number."""
-    with queueing(store, len(jobs), estimates) as queue:
-        check_mps_agrees(store, options.devices)
-        at = time.time()
-        settings = (options.dry_run, options.own_policy, options.max_jobs_per_device, options.fail_fast)
-        number = store.add_run(at, options.policy, options.devices, *settings)
-        for job, launch in jobs:
-            rules = pairing.pinned.get(job.name), pairing.apart.get(job.name, ())
-            queue(store.add_job(number, job, at, *rules), launch)
-        if options.on_finish:
-            options.on_finish.register(store, number)
-    if options.on_finish and not jobs:
-        control.ensure_running(store.folder)
-    return number
+@dataclass(frozen=True)
+class Prepared:
+    """A batch that is ready for the store: its jobs, a launch for each, and what the policy is to know."""
+
+    jobs: Sequence[Job]
+    launches: Sequence[Launch]
+    estimates: Mapping[PairKey, Estimate] = field(default_factory=dict)
 
 
-@contextmanager
-def queueing(
-    store: Store, count: int, estimates: Mapping[PairKey, Estimate]
-) -> Iterator[Callable[[int, Launch], None]]:
-    """Yield a function that queues a job. All jobs are queued or none, and a supervisor is then started."""
+def submit(store: Store, jobs: Sequence[Job], submission: Submission) -> int:
+    """Queue all of the jobs or none, and return their run's number."""
+    _check(store, jobs, submission)
+    batch = _prepare(store, jobs, submission)
+    return store_batch(store, batch, submission)
+
+
+def _check(store: Store, jobs: Sequence[Job], submission: Submission) -> None:
+    """Refuse a batch that could never run as it is given."""
     if sys.platform != "linux":
         raise TensorShareError("Jobs can be profiled and run on Linux only.")
-    takeover.replace_outdated(store.folder)
+    run, pairing, devices = submission.run, submission.pairing, submission.devices
+    check_queue_size(len(jobs))
+    parents = {name for job in jobs for name in job.after}
+    check_order(jobs, {name for name in parents if run is not None and store.job(run, name)})
+    if core := next((device for device in devices if device.core is not None), None):
+        for job in (job for job in jobs if job.objective and job.objective.mps):
+            raise InputError(f"Job {job.name!r}: MPS needs a GPU, and {core.name} is a CPU core.")
+    if pairing and submission.policy != "tensorshare":
+        raise InputError(f'pin and forbid are for the "tensorshare" policy, not for "{submission.policy}".')
+
+
+def _prepare(store: Store, jobs: Sequence[Job], submission: Submission) -> Prepared:
+    """Make each job's launch, and add what the lab has learned: shared profiles, lengths and estimates."""
+    devices = submission.devices
+    launches = launches_for(jobs, devices, dry_run=bool(submission.dry_run))
+    if submission.dry_run:  # Its launches are kept, so that a disturbed measurement can be tried again.
+        return Prepared(jobs, [launch.replace(keep=True) for launch in launches])
+    jobs = planning.with_lengths(store, with_shared_profiles(store, devices, jobs))
+    planning.check_pins(store, devices[0], jobs, submission.pairing)
+    if submission.policy in WITHOUT_PREDICTIONS:
+        return Prepared(jobs, launches)
+    return Prepared(jobs, launches, planning.estimates_for_queue(store, devices, jobs))
+
+
+def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
+    """Write a batch to the store and its jobs' folders, start a supervisor, and return the run's number.
+
+    Whatever another notebook could change meanwhile is checked here, in the one transaction.
+    """
     folders: list[JobFolder] = []
-
-    def queue(job: int, launch: Launch) -> None:
-        folders.append(JobFolder.of(store.folder, job))
-        folders[-1].prepare(launch)
-
     with store.transaction():
-        check_queue_size(count, store.open_count())
-        store.set_estimates(estimates)
+        check_queue_size(len(batch.jobs), store.open_count())
+        check_mps_agrees(store, submission.devices)
+        store.set_estimates(batch.estimates)
+        at, pairing = time.time(), submission.pairing
+        run = _open_run(store, submission, at)
         try:
-            yield queue
+            for job, launch in zip(batch.jobs, batch.launches, strict=True):
+                if last := _last_attempt(store, job.name, submission):
+                    number = store.add_job(run, job, at, None, last.apart, last.attempt + 1)
+                else:
+                    apart = pairing.apart.get(job.name, ())
+                    number = store.add_job(run, job, at, pairing.pinned.get(job.name), apart)
+                folders.append(folder := JobFolder.of(store.folder, number))
+                folder.prepare(launch)
+                if last and store.described(last.id)[0].cmd == job.cmd:
+                    folder.inherit(JobFolder.of(store.folder, last.id))
+            if submission.on_finish:
+                submission.on_finish.register(store, run)
         except BaseException:  # Clean up before the rollback, after which other jobs may get these ids.
             for folder in folders:
                 folder.discard_launch()
             raise
-    if count:
+    if batch.jobs or submission.on_finish:
         control.ensure_running(store.folder)
+    return run
+
+
+def _open_run(store: Store, submission: Submission, at: float) -> int:
+    """Store a new run, or give an earlier one its own policy again if it has ended. Return its number."""
+    policy, run, own_policy = submission.policy, submission.run, submission.own_policy
+    if run is None:
+        limits = submission.max_jobs_per_device, submission.fail_fast
+        return store.add_run(at, policy, submission.devices, submission.dry_run, own_policy, *limits)
+    if store.run(run).own_policy is None and policy not in (*POLICIES, *SERVICE_LAWS):
+        if own_policy is None:
+            raise InputError(f"The run has ended, and its policy {policy} is no longer stored. Use lab.run.")
+        store.set_own_policy(run, own_policy)
+    return run
+
+
+def _last_attempt(store: Store, name: str, submission: Submission) -> JobRow | None:
+    """Return the attempt that a retry follows, or None for a new job. Refuse a name that is neither."""
+    row = None if submission.run is None else store.job(submission.run, name)
+    if not submission.is_retry:
+        if row:
+            raise InputError(f"This run already has a job named {name!r}. Give it another name=.")
+    elif row is None:
+        raise InputError(f"This run has no job named {name!r}.")
+    elif row.status.state not in ENDED_EARLY:
+        raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be retried.")
+    return row

@@ -2,12 +2,11 @@
 
 import re
 import shlex
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tensorshare.api.script_options import declared_options
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE
 from tensorshare.runtime.keeper.launch import QUOTED
@@ -65,14 +64,14 @@ class CommandWriter:
         self._kinds |= {key: "list" for key in sequences if declared.get(key) == "list"}
         for key in switches:
             if declared.get(key) == "bool":
-                _tell(f"The script reads --{key} with type=bool, which takes the word False as true.")
+                warn_caller(f"The script reads --{key} with type=bool, which takes the word False as true.")
             elif key not in declared:
-                _tell(
+                warn_caller(
                     f"The sweep passes --{key} True or False. If the script takes a bare --{key}, give "
                     f"flags={key!r} or --flags {key}. If it takes the word, give flags=() or --flags ''."
                 )
         for key in (key for key in sequences if key not in declared):
-            _tell(
+            warn_caller(
                 f"The sweep passes each list for --{key} as one word. If the script takes --{key} 1 2, give "
                 f"lists={key!r} or --lists {key}. If it takes one word, give lists=() or --lists ''."
             )
@@ -139,10 +138,6 @@ class CommandWriter:
         if self._style == HYDRA:
             return [f"{key}={_hydra_text(value)}"]
         return [f"--{key}", _text(value)] if self._style == SPACED else [f"--{key}={_text(value)}"]
-
-
-def _tell(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
 
 
 def _is_truth_value(value: Any) -> bool:

@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice, product
-from pathlib import Path
 from typing import Any
 
 from tensorshare.api.commands import unused
+from tensorshare.api.function_jobs import FunctionJobs, template_of
 from tensorshare.api.sweep_commands import OUT, CommandWriter
-from tensorshare.core.arguments import listed
+from tensorshare.core.arguments import as_list, listed
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function, plain
@@ -100,28 +100,14 @@ def profiled_names(names: Iterable[str]) -> list[str]:
     ]
 
 
-def function_workload(function: Function, profiled: Configuration, options: Mapping[str, Any]) -> str:
-    """Return the profile key of a function's calls that have these values and these arguments of `Job`."""
-    from tensorshare.core.pickling import fingerprint
-
-    words = [
-        f"{name}={value if isinstance(value, int | float) else fingerprint(value)}"
-        for name, value in profiled.items()
-    ]
-    return " ".join([Job(function.identity, **options).profile_key, *words])
-
-
 def _function_jobs(
     given: Callable[..., Any],
     configurations: list[Configuration],
     profiled: list[str],
     options: dict[str, Any],
 ) -> list[Job]:
-    function, jobs, taken = (
-        Function(given, Path(options.get("cwd") or ".").expanduser().resolve()),
-        [],
-        set[str](),
-    )
+    function = Function(given, template_of(options, "ts.sweep").cwd)
+    maker, jobs, taken = FunctionJobs(function, options), [], set[str]()
     for chosen in configurations:
         function.check(chosen)
         marked = {
@@ -134,14 +120,7 @@ def _function_jobs(
         fixed = {key: value for key, value in function.arguments((), {}).items() if key not in chosen}
         work = {key: fixed[key] for key in profiled_names(fixed)}
         work |= {key: chosen[key] for key in profiled if key in chosen}
-        own: dict[str, Any] = {
-            "name": unused(name or "defaults", taken),
-            "workload": function_workload(function, work, options),
-            "family": options.get("family") or function.name,
-            "owner": options.get("owner") or options.get("name") or function.name,
-            "parameters": {**(options.get("parameters") or {}), **shown},
-        }
-        jobs.append(Job(call, **options | own))
+        jobs.append(maker.job(call, unused(name or "defaults", taken), work, shown))
     return jobs
 
 
@@ -167,7 +146,7 @@ def _has_names(mapping: Mapping[Any, Any]) -> bool:
 
 
 def _names(argument: str, given: str | Iterable[str], keys: Mapping[str, Any]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    names = as_list(given)
     for name in (name for name in names if name not in keys):
         raise InputError(f"{argument} names {name!r}, which is not in the grid.")
     return names

@@ -36,18 +36,26 @@ def check_flag(**arguments: object) -> None:
             raise InputError(f"{argument} must be True or False, not {value!r}.")
 
 
-def check_limit(max_slowdown: object, where: str = "") -> None:
-    """Raise `InputError` unless a slowdown limit is a number of at least 1. `where` begins the message."""
+def check_limit(max_slowdown: object, where: str = "", name: str = "max_slowdown") -> None:
+    """Raise `InputError` unless a slowdown limit is a number of at least 1.
+
+    The message begins with `where`, and calls the limit `name`.
+    """
     if not is_number(max_slowdown) or not max_slowdown >= 1:  # Written this way, it also refuses NaN.
         raise InputError(
-            f"{where}max_slowdown must be a number of at least 1, not {max_slowdown!r}. "
+            f"{where}{name} must be a number of at least 1, not {max_slowdown!r}. "
             "1.3 means that the job may take 30% longer than it does alone."
         )
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return one value or several as a list. Text counts as one value."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def listed(name: str, value: Any) -> list[Any]:
     """Return one value or several as a list. An empty collection raises `InputError`."""
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    values = as_list(value)
     if not values:
         raise InputError(f"{name} is empty.")
     return values

@@ -1,4 +1,15 @@
-"""The errors that tensorshare raises on purpose."""
+"""The errors that tensorshare raises on purpose, and its warnings."""
+
+import sys
+import warnings
+
+
+def warn_caller(message: str) -> None:
+    """Issue a warning that points at the user's own line, however deep in the package it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensorshare."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 class TensorShareError(Exception):

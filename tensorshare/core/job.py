@@ -14,7 +14,14 @@ from pathlib import Path
 from signal import Signals
 from typing import Any
 
-from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive, is_number
+from tensorshare.core.arguments import (
+    as_list,
+    check_count,
+    check_flag,
+    check_limit,
+    check_positive,
+    is_number,
+)
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Call, Function, plain
 from tensorshare.core.objective import Objective
@@ -228,23 +235,21 @@ def family_of(text: str) -> str:
 
 def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
     """Return one job or several as a list. Raise `InputError` unless they are jobs with distinct names."""
-    batch = list(jobs) if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
-    checked = []
+    batch = as_list(jobs)
     for job in batch:
         if not isinstance(job, Job):
             raise InputError(f"Expected jobs made with ts.Job(command), got {job!r}.")
-        checked.append(job)
-    repeated = [name for name, count in Counter(job.name for job in checked).items() if count > 1]
+    repeated = [name for name, count in Counter(job.name for job in batch).items() if count > 1]
     if repeated:
         raise InputError(f"Duplicate job names: {', '.join(map(repr, repeated))}. Give each its own name=.")
-    return checked
+    return batch
 
 
 def as_batch_or_pairs(
     given: Iterable[Job] | Iterable[tuple[Job, Job]],
 ) -> tuple[list[Job], list[tuple[Job, Job]] | None]:
     """Return the distinct jobs that were given, and their pairs, or None if they were not given in pairs."""
-    items: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = as_list(given)
     if not any(isinstance(item, tuple | list) for item in items):
         return as_batch(items), None
     for item in items:

@@ -189,4 +189,4 @@ def test_partials_are_named_and_found_to_be_siblings_and_keep_their_secrets(lab)
         {"lr": 0.5, "seed": 1},
     )
     assert "hunter22" not in repr(jobs)
-    assert len({job.profile_key for job in lab._as_sweeps(jobs)}) == 1
+    assert len({job.profile_key for job in lab._batch(jobs)}) == 1

@@ -81,7 +81,7 @@ def test_a_learned_bound_still_allows_for_lockstep(lab):
 
 def test_without_scipy_the_prior_stands_in_and_says_so(lab, monkeypatch):
     jobs = [profiled(lab, name) for name in "ab"]
-    needing_scipy = ("tensorshare.api.lab_tables", "tensorshare.prediction.learning", "scipy")
+    needing_scipy = ("tensorshare.api.learning", "tensorshare.prediction.learning", "scipy")
     for name in [name for name in sys.modules if name.startswith(needing_scipy)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "scipy", None)

@@ -87,6 +87,12 @@ def test_a_rule_that_cannot_be_kept_is_refused(lab, jobs, call, rules, cause):
     assert not lab.runs()
 
 
+def test_a_pin_is_refused_between_jobs_that_depend_on_each_other_through_a_third(lab, jobs):
+    a, b, c = jobs[0], replace(jobs[1], after="a"), replace(jobs[2], after="b")
+    with pytest.raises(ts.InputError, match="c comes after a"):
+        lab.run([a, b, c], pin=[(a, c)])
+
+
 def test_rules_are_not_ignored_silently_under_another_policy(lab, jobs):
     with pytest.raises(ts.InputError, match='not for "blind"'):
         lab.run(jobs, "blind", forbid=[("a", "b")])

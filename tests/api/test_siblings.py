@@ -9,7 +9,7 @@ from tensorshare.runtime.store import Store
 
 
 def keys(lab, jobs):
-    return [job.profile_key for job in with_shared_profiles(Store(lab.path), ["test"], jobs)]
+    return [job.profile_key for job in with_shared_profiles(Store(lab.path), lab._devices, jobs)]
 
 
 def add_profile(lab, key, step_s):

@@ -20,7 +20,7 @@ class Drain(Table):
         >>> lab.drain("cuda:1").free
     """
 
-    def __init__(self, device: str, jobs: Sequence[JobRow], suspend: bool) -> None:
+    def __init__(self, device: str, jobs: Sequence[JobRow], suspend: bool, stall: str) -> None:
         self.free = not jobs
         rows = [
             {
@@ -32,7 +32,10 @@ class Drain(Table):
             for job in jobs
         ]
         state = "free" if self.free else "will be free once these jobs have left"
-        notes = [f"No job of this lab starts there until lab.undrain() or `tensorshare undrain {device}`."]
+        notes = [stall] if stall else []
+        notes.append(
+            f"No job of this lab starts there until lab.undrain() or `tensorshare undrain {device}`."
+        )
         super().__init__(f"{device} is drained, and {state}", _COLUMNS, rows, notes=notes)
 
     def __repr__(self) -> str:

@@ -1,13 +1,32 @@
-"""The sentences in which a report says how many jobs each device holds, and what stops one more."""
+"""How many of a run's jobs each device holds, and the sentences that say what stops one more."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
-from tensorshare.core.records import Refusal
+from tensorshare.api.results.entries import Entry
+from tensorshare.core.records import DeviceInfo, Refusal
 
 MOST_SENTENCES, MOST_NAMES = 4, 3
 OVERLAP_S = 0.05  # Two jobs whose times overlap by less than this only followed each other.
+
+
+def sizes_of(devices: Sequence[DeviceInfo], entries: Sequence[Entry]) -> dict[str, tuple[int, int]]:
+    """Return, by device name, how many of these jobs it holds now, and the most that it has held."""
+    spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for entry in entries:
+        for address, start_s, end_s in spans_of(entry):
+            spans[address].append((start_s, end_s))
+    running = (entry.status for entry in entries if entry.status.state == "running")
+    now = Counter(address for status in running for address in status.addresses)
+    return {d.name: (now[d.address], max(now[d.address], most_at_once(spans[d.address]))) for d in devices}
+
+
+def spans_of(entry: Entry) -> Iterator[tuple[str, float, float]]:
+    """Yield a job's segments, less the times for which it was put back."""
+    holes = [(entry.submitted_s + start, entry.submitted_s + end) for start, end in entry.status.put_backs]
+    for address, start_s, end_s in entry.segments():
+        yield from ((address, *part) for part in without((start_s, end_s), holes))
 
 
 def most_at_once(spans: Iterable[tuple[float, float]]) -> int:

@@ -1,10 +1,11 @@
 """The tables that `Lab.history` and `Lab.clean` return."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from tensorshare.api.results.entries import stays_of
 from tensorshare.core.functions import line_of
 from tensorshare.core.records import Status
 from tensorshare.core.table import Table
@@ -90,21 +91,14 @@ def _alone_s(status: Status, held_s: float) -> float | None:
     return (status.run_s or 0.0) / status.slowdown * len(status.addresses) if status.slowdown else None
 
 
-def _segments(attempt: Attempt) -> Iterator[tuple[str, float, float]]:
-    """Yield the address, the start and the end of each of an attempt's stays on a device, in Unix time."""
-    status, at = attempt.status, attempt.submitted_at
-    whole = (status.queued_s or 0.0, (status.wait_s or 0.0) + (status.run_s or 0.0))
-    for address, start_s, end_s in status.segments or [(address, *whole) for address in status.addresses]:
-        if end_s > start_s:
-            yield address, at + start_s, at + end_s
-
-
 def _held_s(attempts: Sequence[Attempt]) -> list[float]:
     """Return each attempt's seconds of device time, with every moment split evenly among a device's jobs."""
     changes: dict[str, list[tuple[float, int, int]]] = defaultdict(list)
     for index, attempt in enumerate(attempts):
-        for address, start, end in _segments(attempt):
-            changes[address] += [(start, 1, index), (end, -1, index)]
+        at = attempt.submitted_at
+        for address, start_s, end_s in stays_of(attempt.status):
+            if end_s > start_s:
+                changes[address] += [(at + start_s, 1, index), (at + end_s, -1, index)]
     held_s = [0.0] * len(attempts)
     for moments in changes.values():
         # `share_s` is what a job would have been charged by now, had it been on the device all along.

@@ -1,23 +1,20 @@
 """The report of a run, which `Run.wait` and `Run.status` return."""
 
-import heapq
 import os
-import re
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tensorshare.api.results import edits, groups, services, time_left
+from tensorshare.api.handle import RunHandle
+from tensorshare.api.results import edits, groups, notes, services
+from tensorshare.api.results.entries import Entry, entries_of, run_left_s
+from tensorshare.core.arguments import as_list
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
-from tensorshare.core.history import History
-from tensorshare.core.lengths import Drift, Pace
-from tensorshare.core.objective import Objective
-from tensorshare.core.records import ENDED, CoRun, DeviceInfo, Refusal, Status
+from tensorshare.core.records import CoRun, DeviceInfo, Refusal, Status
 from tensorshare.core.spreadsheets import text_of
-from tensorshare.core.table import Table, frame
+from tensorshare.core.table import Row, Table, frame
+from tensorshare.runtime import finisher, heartbeat
 
 if TYPE_CHECKING:
     import pandas
@@ -66,7 +63,6 @@ _GROUP_COLUMNS = {
     "looser_limit": "float64",
     "looser_gain": "float64",
 }
-_RAN_OUT = "may have run out a timeout of its own. With alone=True, no built-in policy pauses it"
 _SHOWN = ("name", "state", "steps_done", "slowdown", "max_slowdown", "partners", "wait_s", "paused_s")
 _CORUN_COLUMNS = {
     "job": "str",
@@ -77,81 +73,16 @@ _CORUN_COLUMNS = {
     "seconds": "float64",
     "device": "str",
 }
-_UNLEARNED = Drift()
 
 
-@dataclass(frozen=True)
-class Entry:
-    """What a report needs to know about one job.
-
-    Attributes:
-        submitted_s: When this attempt was queued, in seconds since the run was submitted.
-        pace: How long the job's workload takes alone, if it has a profile.
-        history: A function that returns the job's history, which is read only when it is wanted.
-        objective: The job's latency objective, if it is a service.
-        siblings_steps: The steps that the job's siblings have taken or shown, if any has.
-        drift: How far earlier runs on this kind of device have strayed from their own estimates.
-        reason: Why the job waits, if it is queued and the scheduler has judged it.
-    """
-
-    name: str
-    max_slowdown: float
-    steps: int | None
-    attempt: int
-    submitted_s: float
-    pace: Pace | None
-    status: Status
-    history: Callable[[], History]
-    objective: Objective | None = None
-    workers: int = 1
-    workload: str = ""
-    siblings_steps: int | None = None
-    drift: Drift = _UNLEARNED
-    reason: str = ""
-
-    @property
-    def expected_steps(self) -> int | None:
-        """The job's declared or learned steps or, while it is on its way, the total that it shows."""
-        return self.steps if self.status.state in ENDED else self.status.steps or self.steps
-
-    @property
-    def left_s(self) -> float | None:
-        """The job's remaining time in seconds, or None if that is unknown.
-
-        A queued job's is counted from its launch. Once a job has taken steps, it follows the job's pace
-        so far, leaving suspensions out.
-        """
-        left = self._time_left()
-        return left.seconds if left else None
-
-    @property
-    def left_error_s(self) -> float | None:
-        """The error of `left_s` in either direction, which is meant to hold for nine runs in ten.
-
-        It does not cover a new partner, or a job that stops early.
-        """
-        left = self._time_left() if self.status.steps_done else None
-        return left.error_s if left else None
-
-    def _time_left(self) -> time_left.TimeLeft | None:
-        status = self.status
-        if status.state in ENDED:
-            return time_left.TimeLeft(0.0, None if status.remaining_error is None else 0.0)
-        steps = self.expected_steps or self.siblings_steps
-        if status.steps_done:
-            return time_left.under_way(status, steps, self.pace, self.drift, self.max_slowdown)
-        return time_left.before_first_step(status, steps, self.pace)
-
-    def times(self) -> dict[str, float | None]:
-        """Return `launch_s` and `end_s`, in seconds since the run was submitted.
-
-        Both are None before the job's launch. For a running job, `end_s` is now.
-        """
-        status = self.status
-        if status.queued_s is None:
-            return {"launch_s": None, "end_s": None}
-        end_s = self.submitted_s + (status.wait_s or 0.0) + (status.run_s or 0.0)
-        return {"launch_s": self.submitted_s + status.queued_s, "end_s": end_s}
+def report_of(handle: RunHandle) -> "Report":
+    """Return the report of a run as it stands now."""
+    store, number = handle.store, handle.id
+    stall = heartbeat.stall(store.folder) if handle.open_ids() else ""
+    run, rows = store.run(number), handle.rows()
+    entries, run_notes = entries_of(store, run, rows), finisher.notes(store, number) + edits.notes(rows)
+    coruns, refusals = store.coruns(number), store.refusals(number)
+    return Report(run.policy, run.devices, entries, coruns, store.holds(), refusals, stall, run_notes)
 
 
 class Report(Table):
@@ -182,94 +113,57 @@ class Report(Table):
         stall: str = "",
         run_notes: Sequence[str] = (),
     ) -> None:
-        self.stalled = bool(stall)
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
-        self.left_s = _left_s(entries, devices)
-        self._labels: dict[str | None, str] = {
-            device.address: f"{device.name}, {device.kind}" for device in devices
-        }
-        rows, notes = [], list(run_notes)
-        held = [holds[device.address] for device in devices if device.address in holds]
-        for entry, reason in zip(
-            entries, _reasons(entries, held[0] if len(held) == len(devices) else ""), strict=True
-        ):
-            status = entry.status
-            rows.append(
-                {"name": entry.name, "max_slowdown": entry.max_slowdown, **vars(status)}
-                | {"partners": list(status.partners), "device": self._label(status), "workers": entry.workers}
-                | {"steps": entry.expected_steps, "left_s": entry.left_s, "attempt": entry.attempt}
-                | {"left_error_s": entry.left_error_s, **entry.times()}
-                | {"edits": [edits.label(*edit) for edit in status.edits], "reason": reason}
-            )
-            notes += [f"{entry.name} {note}." for note in (status.note, *status.notes) if note]
-            if status.doubt:
-                notes.append(f"{entry.name} {status.doubt}.")
-            if status.state == "failed" and (held_s := _held_s(status)) >= 1 and _timed_out(status):
-                notes.append(f"{entry.name} had been paused for {held_s:.0f} s, which {_RAN_OUT}.")
-            if status.error:
-                notes.append(f"{entry.name} {status.error}")
-            elif status.state == "done" and status.slowdown is None and not (entry.objective or status.doubt):
-                notes.append(f"{entry.name}'s slowdown is unknown: its steps were never timed alone.")
-            elif status.state in ENDED and (status.slowdown or 0) > entry.max_slowdown:
-                notes.append(f"{entry.name} ended at {status.slowdown:.3f}x, over its limit.")
+        self._labels = {device.address: f"{device.name}, {device.kind}" for device in devices}
         self._services = [(entry, entry.objective) for entry in entries if entry.objective]
+        self._sizes = groups.sizes_of(devices, entries)
+        self._refusals = {device.name: (refusals or {}).get(device.address, ()) for device in devices}
+        states = Counter(entry.status.state for entry in entries)
+        held = {device.name: holds[device.address] for device in devices if device.address in holds}
+
+        self.stalled, self.left_s = bool(stall), run_left_s(entries, devices)
+        self.holds = [stall] if stall else []
+        if states["queued"] or states["suspended"]:
+            self.holds += [f"No job starts on {name} for now: {why}." for name, why in held.items()]
+        self.group_notes = groups.sentences(self._sizes, self._refusals, states["queued"] > 0)
         self.service_notes = [
             note for e, objective in self._services for note in services.notes(e.name, objective, e.status)
         ]
-        notes += self.service_notes
-        if metered := [entry.status.energy_j for entry in entries if entry.status.energy_j is not None]:
-            notes.append(
-                f"The GPUs drew {sum(metered) / 3600:,.2f} Wh while these jobs were on them, by NVML."
-            )
-        states = Counter(entry.status.state for entry in entries)
-        self.holds = notes[:0] = [stall] * self.stalled + [
-            f"No job starts on {device.name} for now: {holds[device.address]}."
-            for device in devices
-            if device.address in holds and states["queued"] + states["suspended"]
-        ]
-        self._sizes, by_address = self._group_sizes(devices), refusals or {}
-        self._refusals = {device.name: by_address.get(device.address, ()) for device in devices}
-        self.group_notes = groups.sentences(self._sizes, self._refusals, states["queued"] > 0)
+
+        reasons = notes.reasons(entries, next(iter(held.values())) if len(held) == len(devices) else "")
+        rows = list(map(self._row, entries, reasons))
+        codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
-        codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
+        job_notes = (note for entry in entries for note in notes.of_job(entry))
+        said = [*self.holds, *run_notes, *job_notes, *self.service_notes, *notes.of_energy(entries)]
         heading = f'{summary} under "{policy}", measured on {kinds}'
-        shown = [*_SHOWN, *["suspended_s"] * any(row["suspensions"] for row in rows)]
-        shown += ["put_back_s"] * any(row["put_back_s"] for row in rows) + ["reason"] * bool(states["queued"])
-        shown += ["workers"] * any(entry.workers > 1 for entry in entries)
-        super().__init__(heading, _COLUMNS | codes, rows, shown, notes)
+        super().__init__(heading, _COLUMNS | codes, rows, _shown(rows), said)
+
+    def _row(self, entry: Entry, reason: str) -> Row:
+        status = entry.status
+        return {
+            **vars(status),
+            **entry.times(),
+            "name": entry.name,
+            "max_slowdown": entry.max_slowdown,
+            "partners": list(status.partners),
+            "device": self._label(status),
+            "workers": entry.workers,
+            "steps": entry.expected_steps,
+            "left_s": entry.left_s,
+            "left_error_s": entry.left_error_s,
+            "attempt": entry.attempt,
+            "edits": [edits.label(*edit) for edit in status.edits],
+            "reason": reason,
+        }
 
     def _footnotes(self) -> list[str]:
         return [*self.group_notes, *super()._footnotes()]
 
-    def _segments(self) -> Iterator[tuple[str, str, float, float]]:
-        """Yield the job's name, the address, the start and the end of each segment on each device."""
-        for name, entry in self._entries.items():
-            since_s, status = entry.submitted_s, entry.status
-            for address, start_s, end_s in status.segments:
-                yield name, address, since_s + start_s, since_s + end_s
-            launch_s, last_s = entry.times().values() if status.addresses else (None, None)
-            if not status.segments and launch_s is not None and last_s is not None:
-                yield from ((name, address, launch_s, last_s) for address in status.addresses)
-
     def _in_groups(self) -> Iterator[tuple[str, str, float, float]]:
-        """Yield the same as `_segments`, less the times for which a job was put back."""
-        for name, address, *span in self._segments():
-            since_s, status = self._entries[name].submitted_s, self._entries[name].status
-            holes = [(since_s + start_s, since_s + end_s) for start_s, end_s in status.put_backs]
-            yield from ((name, address, *part) for part in groups.without((span[0], span[1]), holes))
-
-    def _group_sizes(self, devices: Sequence[DeviceInfo]) -> dict[str, tuple[int, int]]:
-        """Return, by device name, how many of the run's jobs it holds now, and the most that it has held."""
-        spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for _, address, start_s, end_s in self._in_groups():
-            spans[address].append((start_s, end_s))
-        running = (entry.status for entry in self._entries.values() if entry.status.state == "running")
-        now = Counter(address for status in running for address in status.addresses)
-        return {
-            d.name: (now[d.address], max(now[d.address], groups.most_at_once(spans[d.address])))
-            for d in devices
-        }
+        """Yield the job's name, the address, the start and the end of each time that a job is in a group."""
+        return ((name, *span) for name, entry in self._entries.items() for span in groups.spans_of(entry))
 
     def groups(self) -> "pandas.DataFrame":
         """Return, for each device, how many of the run's jobs it holds and what last stopped one more.
@@ -315,7 +209,7 @@ class Report(Table):
             >>> run.status().history("cnn")
         """
         rows = []
-        for name in self._entries if names is None else [names] if isinstance(names, str) else names:
+        for name in self._entries if names is None else as_list(names):
             since_s, points = self._points(name)
             rows += [(name, since_s + at_s, *rest) for at_s, *rest in points]
         return frame(
@@ -339,7 +233,8 @@ class Report(Table):
         """
         rows = [
             {"name": name, "device": self._labels[address], "start_s": start_s, "end_s": end_s}
-            for name, address, start_s, end_s in self._segments()
+            for name, entry in self._entries.items()
+            for address, start_s, end_s in entry.segments()
         ]
         return Table("", _SEGMENT_COLUMNS, rows).to_frame()
 
@@ -382,58 +277,12 @@ class Report(Table):
         return Table("", _CORUN_COLUMNS, rows).to_frame()
 
 
-def _reasons(entries: Sequence[Entry], hold: str) -> Iterator[str]:
-    """Yield why each job waits, or "". The scheduler judges only the first of a line of like jobs.
-
-    Args:
-        hold: Why the run's devices take no job, if none of them does.
-    """
-    ahead: dict[str, str] = {}
-    for entry in entries:
-        if entry.status.state != "queued":
-            yield ""
-        elif entry.reason:
-            ahead.setdefault(entry.workload, f"it is in line behind {entry.name}")
-            yield entry.reason
-        else:
-            yield hold or ahead.get(entry.workload, "it waits its turn for a device")
-
-
-def _held_s(status: Status) -> float:
-    """Return for how long a job has been paused, whether before its first step or after."""
-    return status.paused_s + (status.wait_s or 0.0) - (status.queued_s or status.wait_s or 0.0)
-
-
-def _timed_out(status: Status) -> bool:
-    """Tell whether a job seems to have failed by a timeout of its own. `timeout` exits with code 124."""
-    said = re.search(r"(?i)timed?[ _]?out|deadline|SIGALRM", status.error)
-    return not status.stopped and bool(said or status.exit_code == 124)
-
-
-def _left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float | None:
-    """Return the seconds until all jobs end, if the waiting ones take the places that come free in turn.
-
-    The result is None if any job's remaining time is unknown.
-    """
-    busy: dict[str | None, list[float]] = {device.address: [] for device in devices}
-    queued = []
-    for entry in entries:
-        if (left_s := entry.left_s) is None:
-            return None
-        if entry.status.state in ("queued", "suspended"):
-            queued.append((left_s, entry.workers))
-        elif entry.status.state == "running":
-            for address in entry.status.addresses:
-                busy.setdefault(address, []).append(left_s)
-    running = [entry for entry in entries if entry.status.state == "running"]
-    kinds = {(entry.workload, entry.workers) for entry in entries if entry.status.state not in ENDED}
-    if running and kinds == {(running[0].workload, 1)}:  # In a sweep, each job takes a sibling's place.
-        pace = statistics.fmean(entry.status.slowdown or 1.0 for entry in running)
-        free_at = sorted(left_s for group in busy.values() for left_s in group or [0.0])
-    else:
-        pace, free_at = 1.0, sorted(max(group, default=0.0) for group in busy.values())
-    for length_s, workers in queued:
-        taken = [heapq.heappop(free_at) for _ in free_at[:workers]]
-        for _ in taken:
-            heapq.heappush(free_at, taken[-1] + pace * length_s)
-    return max(free_at)
+def _shown(rows: Sequence[Row]) -> list[str]:
+    """Return the columns to show. Some are shown only if a job has something to say in them."""
+    telling = {
+        "suspended_s": any(row["suspensions"] for row in rows),
+        "put_back_s": any(row["put_back_s"] for row in rows),
+        "reason": any(row["state"] == "queued" for row in rows),
+        "workers": any(row["workers"] > 1 for row in rows),
+    }
+    return [*_SHOWN, *filter(telling.get, telling)]

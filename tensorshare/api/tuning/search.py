@@ -6,29 +6,38 @@ A waiting job has no trial yet, so all of them are alike, and the scheduler alon
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, cast
 
 import optuna
 
+from tensorshare.api.function_jobs import FunctionJobs, template_of
+from tensorshare.api.handle import POLL_S
 from tensorshare.api.results.outcomes import outcome
-from tensorshare.api.run import Run
-from tensorshare.api.run_handle import POLL_S
-from tensorshare.api.sweeps import function_workload
+from tensorshare.api.run import Run, warner
 from tensorshare.api.tuning import wire
 from tensorshare.api.tuning.remote_trial import Link, TrialRunner, study_stand_in
 from tensorshare.api.tuning.trial_thread import SharedStudy, TrialThread
+from tensorshare.core.arguments import check_count, is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function, plain
 from tensorshare.core.job import Job
 from tensorshare.core.progress import OnProgress
-from tensorshare.core.records import ENDED
-from tensorshare.runtime.store import Store
+from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime.launches import launches_for
 
 # A group can double at once, so as many jobs wait as run, and at least this many for each device.
 _LEAST_WAITING = 4
+
+
+def check_limits(n_trials: object, timeout: object) -> None:
+    """Raise `InputError` unless each limit of a search is None, or a number of trials or seconds."""
+    if n_trials is not None:
+        check_count(least=0, n_trials=n_trials)
+    if timeout is not None and not (is_number(timeout) and 0 <= timeout <= math.inf):
+        raise InputError(f"timeout must be a number of seconds, or None, not {timeout!r}.")
 
 
 def shared_study(study: object, catch: object, callbacks: object) -> SharedStudy:
@@ -54,52 +63,53 @@ class TrialJobs:
     """Makes the jobs of a search, which are siblings. The objective is pickled once, as it is now.
 
     Raises:
-        InputError: The objective cannot be sent to a job, or an option cannot be used.
+        InputError: The objective cannot be sent to a job, or no such job could start on `devices`.
     """
 
     def __init__(
-        self, study: optuna.Study, objective: Callable[..., Any], options: Mapping[str, Any]
+        self,
+        study: optuna.Study,
+        objective: Callable[..., Any],
+        options: Mapping[str, Any],
+        devices: Sequence[DeviceInfo],
     ) -> None:
+        if devices[0].cluster:
+            raise InputError(
+                "lab.optimize is for a lab of one machine. On a cluster, keep the study in a database, "
+                "and submit calls of study.optimize to lab.executor()."
+            )
         if not callable(objective):
             raise InputError(f"objective must be a function of a trial, not {objective!r}.")
-        try:
-            template = Job("trial", **options)
-        except TypeError as error:
-            raise InputError(f"lab.optimize takes the arguments of ts.Job: {error}.") from None
+        template = template_of(options, "lab.optimize")
         if template.workers > 1:
             raise InputError(f"A trial has one worker, not {template.workers}.")
         # An objective often names its study as a global, and a copy of that would silently go stale.
         vars(study)["__reduce_ex__"] = study_stand_in
         try:
             name = Function(objective, template.cwd).name  # This blames a fault on the objective's own parts.
-            self._function = Function(TrialRunner(objective, name), template.cwd)
+            function = Function(TrialRunner(objective, name), template.cwd)
         finally:
             del vars(study)["__reduce_ex__"]
-        options = dict(options)
-        self._prefix = options.pop("name", None) or name
-        self._options: dict[str, Any] = {"stops_early": True, **options} | {
-            "workload": function_workload(self._function, {}, options),
-            "family": options.get("family") or name,
-            "owner": options.get("owner") or name,
-            "parameters": template.parameters or {},
-        }
+        self._maker = FunctionJobs(function, {"stops_early": True, **options})
+        self._parameters = template.parameters or {}
+        launches_for([self.job(0, "")], devices)  # A job that could never start then leaves no run behind.
 
     def job(self, number: int, address: str) -> Job:
         """Return the job of this number, which finds its search at `address`."""
-        name = f"{self._prefix}-{number}"
-        return Job(self._function.call([Link(address, name)], {}), name, **self._options)
+        name = f"{self._maker.prefix}-{number}"
+        return self._maker.job(self._maker.function.call([Link(address, name)], {}), name, {}, {})
 
     def parameters(self, trial: int, sampled: Mapping[str, Any]) -> dict[str, Any]:
         """Return what `run.results()` lists for the job of this trial."""
         named = {"parameter.trial" if key == "trial" else key: plain(v) for key, v in sampled.items()}
-        return {"trial": trial, **self._options["parameters"], **named}
+        return {"trial": trial, **self._parameters, **named}
 
 
 class Search:
     """One call of `lab.optimize`. Its jobs go into `run`, which is empty at first."""
 
-    def __init__(self, store: Store, run: Run, shared: SharedStudy, jobs: TrialJobs) -> None:
-        self._store, self._run, self._shared, self._jobs = store, run, shared, jobs
+    def __init__(self, run: Run, shared: SharedStudy, jobs: TrialJobs) -> None:
+        self._store, self._run, self._shared, self._jobs = run._store, run, shared, jobs
         self._listener = wire.Listener()
         self._unnamed: list[Connection] = []  # The jobs behind these have yet to say their names.
         self._turned_away: list[Connection] = []  # These stay open, so that their jobs end as cancelled.
@@ -110,7 +120,7 @@ class Search:
 
     def carry_out(self, n_trials: int | None, timeout: float | None, report: OnProgress) -> None:
         """Run trials until either limit is reached, or the study stops. However this ends, no job is left."""
-        shared, warn = self._shared, self._run._warner(stacklevel=4)
+        shared, warn = self._shared, warner(self._run)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             while True:
@@ -188,12 +198,9 @@ class Search:
 
     def _settle(self) -> set[int]:
         """Give the study the result of each job that has ended, and return the ids of the others."""
-        open_ids = self._run._open_ids()
-        for name in [name for name, job in self._open.items() if job not in open_ids]:
-            row = self._run._job(name)
-            self._open[name], cancelled = row.id, row.status.state == "cancelled"
-            if row.status.state not in ENDED:
-                continue
+        open_ids = self._run._handle.open_ids()
+        for row in self._run._handle.take_ended(self._open, open_ids):
+            name, cancelled = row.name, row.status.state == "cancelled"
             if cancelled and name not in self._trials:  # Someone has cancelled the run.
                 self._shared.stopped = True
             # A job has no trial yet if it ended before it first used one.
@@ -203,7 +210,6 @@ class Search:
                 trial.close()
                 del self._trials[name]
                 self._finished += 1
-            del self._open[name]
         return open_ids
 
     def _close(self) -> None:

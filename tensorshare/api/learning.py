@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tensorshare.api.commands import unused
+from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.records import DeviceInfo, Estimate, Timing
 from tensorshare.datasets.own import bundled_for
@@ -117,8 +119,19 @@ def _measuring_value(a: Job, b: Job, a_by_b: Estimate, b_by_a: Estimate) -> floa
     return _ADMITTED if a_by_b.upper <= a.max_slowdown and b_by_a.upper <= b.max_slowdown else _UNDECIDED
 
 
+def kind_of(table: Measurements, devices: Sequence[DeviceInfo]) -> str:
+    """Return the kind of these devices on which a table was measured, or raise `InputError` if none is."""
+    kinds = {device.kind.casefold(): device.kind for device in devices}
+    if table.device.casefold() not in kinds:
+        raise InputError(
+            f"The table was measured on {table.device!r}, not on {' or '.join(kinds.values())}. "
+            f"If that is the same hardware, say so with device={devices[0].name!r}."
+        )
+    return kinds[table.device.casefold()]
+
+
 def import_table(store: Store, table: Measurements, device_kind: str) -> None:
-    """Store a table's solo figures, slowdowns and OOM pairs under `device_kind`, in one transaction."""
+    """Store a table's solo figures and slowdowns under `device_kind`, in one transaction."""
     keys = {row.job: row.workload or row.job for row in table.solo}
     with store.transaction():
         named = store.workloads()
@@ -141,15 +154,8 @@ def _with_unique_names(
 
     Jobs of different runs can share a name, but those of a table cannot.
     """
-    names: dict[str, str] = {}
     taken: set[str] = set()
-    for workload, row in solo.items():
-        name, copy = row.job.strip(), 1
-        while name in taken:
-            copy += 1
-            name = f"{row.job.strip()} ({copy})"
-        names[workload] = name
-        taken.add(name)
+    names = {workload: unused(row.job.strip(), taken) for workload, row in solo.items()}
     rows = [replace(row, job=names[workload]) for workload, row in solo.items()]
     return Measurements(device, rows, {(names[a], names[b]): round(s, 4) for (a, b), s in slowdowns.items()})
 

@@ -1,11 +1,12 @@
-"""What all parts of `Run` share: finding its jobs, and waiting for the supervisor."""
+"""Finding a run's jobs in the store, and waiting for them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log
+from tensorshare.core.records import ENDED
 from tensorshare.runtime import control
 from tensorshare.runtime.store import JobRow, Store
 
@@ -17,34 +18,36 @@ class RunHandle:
     """A run's number in a store. Whatever waits through it also keeps a supervisor running."""
 
     def __init__(self, store: Store, number: int) -> None:
-        self._store, self.id = store, number
+        self.store, self.id = store, number
         self._restarts: list[float] = []
         self._last_rows: dict[Any, JobRow] = {}
 
-    def _rows(self) -> list[JobRow]:
+    def rows(self) -> list[JobRow]:
         """Return the run's jobs. A panel asks several times a second, and most are as they were."""
-        self._last_rows = rows = self._store.jobs_again(self.id, self._last_rows)
+        self._last_rows = rows = self.store.jobs_again(self.id, self._last_rows)
         return list(rows.values())
 
-    def _job(self, name: str) -> JobRow:
-        if isinstance(name, str) and (job := self._store.job(self.id, name)):
+    def job(self, name: str) -> JobRow:
+        """Return the latest attempt of the named job, or raise `InputError` if the run has no such job."""
+        if isinstance(name, str) and (job := self.store.job(self.id, name)):
             return job
-        self._store.run(self.id)  # This raises if the whole run has been deleted.
+        self.store.run(self.id)  # This raises if the whole run has been deleted.
         raise InputError(f"This run has no job named {name!r}.")
 
-    def _wait_until(self, done: Callable[[set[int]], bool], timeout: float | None) -> None:
+    def wait_until(self, done: Callable[[set[int]], bool], timeout: float | None = None) -> None:
+        """Give `done` the ids of the open jobs until it returns True, or raise `TimeoutError`."""
         began = time.monotonic()
-        while not done(open_ids := self._open_ids()):
+        while not done(open_ids := self.open_ids()):
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise TimeoutError(
                     f"{len(open_ids)} of the jobs had not ended after {timeout:g} s. They go on."
                 )
             time.sleep(POLL_S)
 
-    def _open_ids(self) -> set[int]:
+    def open_ids(self) -> set[int]:
         """Return the ids of the jobs that have not ended. If their supervisor has died, start another."""
-        open_ids, lab = self._store.open_ids(self.id), self._store.folder
-        if not open_ids and self.id in self._store.finishers_due():
+        open_ids, lab = self.store.open_ids(self.id), self.store.folder
+        if not open_ids and self.id in self.store.finishers_due():
             control.ensure_running(lab)
         elif open_ids and control.ensure_running(lab):
             now = time.monotonic()
@@ -56,3 +59,16 @@ class RunHandle:
                     f"The end of {lab / control.LOG}:\n{read_log(lab / control.LOG, 15)}"
                 )
         return open_ids
+
+    def take_ended(self, awaited: dict[str, int | None], open_ids: set[int]) -> Iterator[JobRow]:
+        """Yield each awaited job whose last attempt has ended, and then take it out of `awaited`.
+
+        Args:
+            awaited: By name, the id of each job's latest attempt, or None until that has been looked up.
+        """
+        for name in [name for name, job in awaited.items() if job not in open_ids]:
+            row = self.job(name)
+            awaited[name] = row.id
+            if row.status.state in ENDED:
+                yield row
+                del awaited[name]
