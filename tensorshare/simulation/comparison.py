@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tensorshare.core.table import MOST_ROWS_SHOWN, Table
-from tensorshare.simulation.result import RARE, Setting, Simulation, shown
+from tensorshare.simulation.result import DTYPES, RARE, Setting, Simulation, shown
 
 _SHOWN = (
     "violation_rate",
@@ -40,9 +40,7 @@ class Comparison(Table):
             summary, hours = result.summary(), dedicated_hours[result.setting.seed]
             saved = 1 - summary["gpu_hours"] / hours if hours else math.nan
             rows.append({**result.setting._asdict(), **summary, "gpu_hours_saved": saved})
-        columns = {
-            name: {str: "str", int: "int64"}.get(type(value), "float64") for name, value in rows[0].items()
-        }
+        columns = {name: DTYPES.get(type(value), "float64") for name, value in rows[0].items()}
         varied = [name for name in Setting._fields[2:] if len({str(row[name]) for row in rows}) > 1]
         heading, first = f"{title} on {results[0].device}", ["policy", "devices", *varied]
         rare = [name for name in RARE if any(row[name] for row in rows)]

@@ -13,7 +13,7 @@ from tensorshare.core.job import Job
 from tensorshare.core.lengths import Pace
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.pairing import Pairing
-from tensorshare.core.queue import size_limit
+from tensorshare.core.queue import Task, size_limit
 from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.engine.profiler import TOLD_GAP_SHARE
@@ -77,17 +77,6 @@ def forecast(
 
     world = World(kind, workloads, slowdowns, Imperfections(), in_group=in_group)
     world = replace(world, memory_mib=free.device_mib or math.inf, host_mib=free.host_mib)
-    batch = [
-        SimulatedJob(
-            job.name, job.profile_key, job.steps or 0, 0.0, job.max_slowdown, alone=job.alone
-        )._replace(workers=job.workers, owner=job.owner, suspendable=job.suspend != "never")
-        for job in jobs
-    ]
-    place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}
-    ruled = [
-        j._replace(pinned=place.get(pairing.pinned.get(j.name)), apart=pairing.apart.get(j.name, frozenset()))
-        for j in batch
-    ]
     notes = [_NOTE, *["Priorities and dependencies are left out."] * any(j.priority or j.after for j in jobs)]
     unseen = [job for job in jobs if paces[job.profile_key].tail_s is None]
     if uneven := [job for job in unseen if profiles[job.profile_key].gap_share >= TOLD_GAP_SHARE]:
@@ -103,14 +92,29 @@ def forecast(
 
     def result(policy: Any) -> Simulation:
         setting = Setting(name_of(policy), len(devices), min(limits) if len(limits) == 1 else math.nan, 0)
-        queue = [j._replace(suspendable=False) for j in ruled] if policy == "tensorshare" else batch
-        queue = [job._replace(max_jobs_per_device=size_limit(policy, max_jobs_per_device)) for job in queue]
+        queue = _batch(jobs, policy, pairing, size_limit(policy, max_jobs_per_device))
         played = play(world, queue, policy_of(policy), copy.deepcopy(predictor), len(devices), 0)
         return Simulation(setting, kind, *played, notes)
 
     results = [result(policy) for policy in policies]
     dedicated = next((r for r in results if r.setting.policy == "dedicated"), None) or result("dedicated")
     return Comparison("Forecast", results, {0: dedicated.summary()["gpu_hours"]})
+
+
+def _batch(jobs: Sequence[Job], policy: Any, pairing: Pairing, most: int) -> list[SimulatedJob]:
+    """Return the jobs as they are played under a policy, in groups of at most `most`."""
+    place: dict[str | None, int] = {job.name: at for at, job in enumerate(jobs)}
+    batch, ours = [], policy == "tensorshare"
+    for job in jobs:
+        task = Task(
+            0, job.name, job.profile_key, job.max_slowdown, job.steps, (), "", max_jobs_per_device=most
+        )
+        task = replace(task, alone=job.alone, workers=job.workers, owner=job.owner)
+        if ours:
+            pinned, apart = place.get(pairing.pinned.get(job.name)), pairing.apart.get(job.name, frozenset())
+            task = replace(task, pinned=pinned, apart=apart)
+        batch.append(SimulatedJob(task, suspendable=job.suspend != "never" and not ours))
+    return batch
 
 
 def _named(jobs: Sequence[Job]) -> str:

@@ -1,10 +1,10 @@
 """The true course of one simulated job, from a launch until it ends or is suspended."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
 from tensorshare.core.budget import ALLOWANCE_S, ALLOWANCE_STEPS
+from tensorshare.scheduling.budget.ledger import WARM_UP_S, WARM_UP_STEPS
 from tensorshare.simulation.latency import Colocation
 from tensorshare.simulation.world import WARM_UP_SLOWER, SimulatedJob, World
 
@@ -40,11 +40,11 @@ class Process:
     def __init__(
         self, job: SimulatedJob, world: World, slots: dict[int, int], now: float, steps_before: int
     ) -> None:
-        self.job, self.launched_at = job, now
-        self.slots = slots
-        self.length = job.steps - steps_before
+        self.task, self.suspendable, self.service = job
+        self.world, self.launched_at, self.slots = world, now, slots
+        self.length = (job.task.steps or 0) - steps_before
         self.suspending = False
-        workload, flaws = world.workloads[job.workload], world.imperfections
+        workload, flaws = world.workloads[job.task.workload], world.imperfections
         self.workload, self.step_s, self.busy_share = workload, workload.step_s, workload.busy_share
         self.done = -(workload.startup_s + (flaws.restore_s if steps_before else 0.0)) / self.step_s
         self._flaws, self._warm_from = flaws, 1 + math.ceil(flaws.warm_up_s / (WARM_UP_SLOWER * self.step_s))
@@ -67,18 +67,22 @@ class Process:
         self.out_of_memory = False
 
     @property
-    def missed_s(self) -> float:
-        """The time for which a service was over its objective. It is valid once the service has ended."""
-        total_s, began, ended = 0.0, self.first_step_at or 0.0, self.ended_at or 0.0
-        for guests, colocation in reversed(self.guests):
-            newest = max(guests, key=lambda guest: guest.launched_at)
-            met = max(began, newest.launched_at)
-            parted = min(ended, max(guest.ended_at or 0.0 for guest in guests))
-            stepping, ended = min(max(met, newest.first_step_at or math.inf), parted), met
-            if beside_start_up(self) > self.job.max_slowdown:
-                total_s += max(0.0, stepping - met)
-            total_s += colocation.missed_s(parted - stepping)
-        return total_s
+    def runs(self) -> bool:
+        """Whether the job is neither standing still nor ended."""
+        return not self.standing_still and self.ended_at is None
+
+    @property
+    def warm_up_s(self) -> float:
+        """The time from the job's first step until the engine can time it."""
+        return WARM_UP_S + (WARM_UP_STEPS + 1) * self.step_s * max(2.0, self.slowdown)
+
+    @property
+    def beside_start_up(self) -> float:
+        """The slowdown of this job and of a partner that starts up.
+
+        Start-up wants the whole device, so it takes turns with whatever share this job wants.
+        """
+        return 2.0 if self.first_step_at is None or self.busy_share is None else 1 + self.busy_share
 
     @property
     def suspended(self) -> bool:
@@ -140,19 +144,61 @@ class Process:
             self.done += (steps := solo_s / self.present_step_s)
             self.stepped += steps * stepping
 
-    def begin_gap_if_due(self) -> None:
-        """Go into a phase without steps, if the step that has just ended is the last before one."""
+    def set_paused(self, paused: bool, now: float) -> None:
+        """Pause the job, or let it carry on. A job that has stood still loses `pause_s` as it resumes."""
+        if not paused:
+            self.pause_from = None
+            self.resume_at = now + self._flaws.pause_s if self.standing_still else math.inf
+        elif not self.standing_still or self.pause_from is None:
+            # A pause takes effect at the end of the step. It does so at once if the job is starting up and
+            # has no other ranks that would wait for it.
+            self.resume_at, at_once = math.inf, self.first_step_at is None and self.task.workers == 1
+            self.pause_from = self.done if at_once else max(1, math.ceil(self.done))
+
+    def suspend(self, now: float) -> None:
+        """Pause the job, which then saves for `save_s` and exits as suspended."""
+        self.set_paused(True, now)
+        self.suspending = True
+        if self.standing_still:
+            self._stand_still(now)
+
+    def change(self, now: float) -> None:
+        """Apply the change of state that is due: a first step, a gap, a pause, a resumption or an exit."""
+        if self.standing_still:
+            self.standing_still, self.resume_at = False, math.inf
+            self.ended_at = now if self.suspending else None
+        elif not self.gap_left_s:
+            self._reach_goal(now)
+        elif self.pause_from is None:
+            self.gap_left_s = 0.0
+        else:  # A job in a gap is paused at once, as if by a signal.
+            self._stand_still(now)
+
+    def _reach_goal(self, now: float) -> None:
+        self.done = self.goal
+        if self.done >= 1:
+            if self.first_step_at is None:
+                if self._lacks_memory():
+                    self.ended_at, self.out_of_memory = now, True
+                    return
+                self.first_step_at = now
+            self.steps, self.step_at = int(self.done), now
+        if self.done >= self.length:
+            self.ended_at = now
+            return
         if self.done >= self._gap_after:
             self._gap_after, self.gap_left_s = self._gap_after + self._gap_every, self._flaws.gap_s
+        if self.done == self.pause_from:
+            self._stand_still(now)
 
+    def _stand_still(self, now: float) -> None:
+        self.standing_still = True
+        if self.suspending:
+            self.resume_at = now + self._flaws.save_s
 
-# This maps each job's id to its segments, on whichever devices they ran.
-Segments = defaultdict[int, list[Process]]
-
-
-def beside_start_up(other: Process) -> float:
-    """Return the slowdown of two jobs on a device while the partner of `other` starts up.
-
-    Start-up wants the whole device, so it takes turns with whatever share `other` wants.
-    """
-    return 2.0 if other.first_step_at is None or other.busy_share is None else 1 + other.busy_share
+    def _lacks_memory(self) -> bool:
+        """Tell whether the first step fails, because a partner already holds the memory that it needs."""
+        holders = (
+            other for other in self.beside if other.first_step_at is not None and other.ended_at is None
+        )
+        return any((self.task.workload, other.task.workload) in self.world.unfit for other in holders)

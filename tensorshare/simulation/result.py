@@ -95,11 +95,11 @@ class Totals(NamedTuple):
 
 # These figures are shown only where they are not 0.
 RARE = ("out_of_memory_events", "objectives_missed_rate")
-_COLUMNS = dict.fromkeys(Outcome._fields[:-1], "float64")
-_SEGMENT_COLUMNS = {"row": "int64", "name": "str", "device": "int64", "slot": "int64"}
-_SEGMENT_COLUMNS |= dict.fromkeys(Segment._fields[2:], "float64")
-_COLUMNS |= {"name": "str", "partners": "object", "job": "str", "device": "int64", "slot": "int64"}
-_COLUMNS |= {"workers": "int64", "owner": "object", "suspensions": "int64"}
+DTYPES: dict[object, str] = {str: "str", int: "int64", float: "float64"}
+_COLUMNS = {name: DTYPES.get(Outcome.__annotations__[name], "object") for name in Outcome._fields[:-1]}
+_SEGMENT_COLUMNS = {
+    name: DTYPES[kind] for name, kind in ({"row": int, "name": str} | Segment.__annotations__).items()
+}
 
 
 class Simulation(Table):
@@ -149,9 +149,7 @@ class Simulation(Table):
         Example:
             >>> result.to_frame().query("slowdown > max_slowdown")
         """
-        return frame(
-            _COLUMNS, {name: [row[at] for row in self._outcomes] for at, name in enumerate(_COLUMNS)}
-        )
+        return _frame(_COLUMNS, self._outcomes)
 
     def stays(self) -> "pandas.DataFrame":
         """Return a row for each segment of a job on each of its devices.
@@ -166,9 +164,11 @@ class Simulation(Table):
             for at, outcome in enumerate(self._outcomes)
             for segment in outcome.segments
         ]
-        return frame(
-            _SEGMENT_COLUMNS, {name: [row[at] for row in rows] for at, name in enumerate(_SEGMENT_COLUMNS)}
-        )
+        return _frame(_SEGMENT_COLUMNS, rows)
+
+
+def _frame(columns: dict[str, str], rows: Sequence[Sequence[object]]) -> "pandas.DataFrame":
+    return frame(columns, {name: [row[at] for row in rows] for at, name in enumerate(columns)})
 
 
 def shown(figure: str, value: float) -> str:

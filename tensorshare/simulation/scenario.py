@@ -4,7 +4,7 @@ import functools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -12,17 +12,14 @@ from typing import Any
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import power_of
-from tensorshare.core.queue import MOST_JOBS_PER_DEVICE, PAIR, check_size_limit, size_limit
-from tensorshare.core.records import Estimate, OomPair, Profile, Timing
+from tensorshare.core.queue import PAIR, Task, check_size_limit, size_limit
 from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
 from tensorshare.datasets.traces.reading import read_arrivals
-from tensorshare.prediction.estimates import Estimates
-from tensorshare.prediction.groups import DEVIATIONS
-from tensorshare.prediction.learning.model import Model
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.policies import WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.custom import name_of, policy_of
 from tensorshare.simulation import groups
+from tensorshare.simulation.beliefs import Beliefs, Oracle
 from tensorshare.simulation.loads import Given, Loads
 from tensorshare.simulation.loop import play
 from tensorshare.simulation.packers import GPUCOLO, PACKERS, Packer
@@ -102,11 +99,12 @@ class Scenario:
             self._notes.append("Jobs that name no workload were each given one of the table's at random.")
         if unknown := len(truth.jobs) ** 2 - len(truth.slowdowns) - Counter(truth.fits.values())[False]:
             self._notes.append(f"{unknown:,} ordered pairs are not measured in the table, and never share.")
-        self._model, self._families = predictor if isinstance(predictor, Model) else None, truth.families
-        self._estimates: dict[Pair, Estimate] | None = None
-        self._known_unfit: list[Pair] = []
-        if predictor is not None:
-            self._estimates, self._known_unfit = self._read_predictor(predictor, truth)
+        self._beliefs = None if predictor is None else Beliefs(predictor, truth)
+        if self._beliefs and self._beliefs.device.casefold() != truth.device.casefold():
+            self._notes.append(
+                f"The predictor is for {self._beliefs.device}, and the truth is from {truth.device}."
+            )
+            warnings.warn(self._notes[-1], stacklevel=2)
 
     def __len__(self) -> int:
         return len(self._arrivals)
@@ -120,7 +118,7 @@ class Scenario:
 
     def _packer(self, name: str, jobs: Sequence[SimulatedJob]) -> tuple[Packer, list[str]]:
         """Return the named packing policy, and the warnings that it gave about what its input lacks."""
-        in_order = sorted(jobs, key=lambda job: job.arrival_s)
+        in_order = sorted(jobs, key=lambda job: job.task.submitted_at)
         services, caveats = {number for number, job in enumerate(in_order) if job.service}, []
         if unknown := self._loads.unknown:
             caveats.append(
@@ -171,27 +169,6 @@ class Scenario:
                 "from the most that have one."
             )
 
-    def _warn(self, text: str) -> None:
-        self._notes.append(text)
-        warnings.warn(text, stacklevel=4)
-
-    def _read_predictor(
-        self, predictor: object, truth: Measurements
-    ) -> tuple[dict[Pair, Estimate], list[Pair]]:
-        """Return the predictor's estimates, and the pairs that it knows not to fit."""
-        if isinstance(predictor, Model):
-            predictor = predictor.predict(job for job in truth.jobs if job in predictor.table.families)
-        if not isinstance(predictor, Estimates):
-            raise InputError(
-                f"predictor must be a model, what predict returns, or None, not {type(predictor).__name__}."
-            )
-        if predictor.device.casefold() != truth.device.casefold():
-            self._warn(f"The predictor is for {predictor.device}, and the truth is from {truth.device}.")
-        estimates = {pair: e for pair, e in predictor.by_pair().items() if truth.families.keys() >= set(pair)}
-        if not estimates:
-            raise InputError("The predictor knows none of the truth table's jobs by name.")
-        return estimates, predictor.unfit_pairs()
-
     def play(
         self, policy: Any, devices: int, max_slowdown: float, seed: int, on_end: Callable[[], object]
     ) -> Simulation:
@@ -204,21 +181,18 @@ class Scenario:
         name, seed = name_of(policy, SIMULATED_ONLY), int(seed)
         world = replace(self._world if name in PACKERS else self._with_memory(), controlled=name == GPUCOLO)
         world = _misread(world, Random(f"utilisation {seed}"))
-        predictor = self._predictor(world, name == ORACLE, Random(f"profiles {seed}"))
+        predictor = self._predictor(world, name, Random(f"profiles {seed}"))
         if devices < self.most_workers:
             raise InputError(
                 f"The trace has a job of {self.most_workers:,} workers, so devices={devices} is too few."
             )
         suspendable = name not in ("tensorshare", ORACLE) if self._suspendable is None else self._suspendable
         policy = "tensorshare" if name == ORACLE else policy
-        options = {
-            "suspendable": bool(suspendable),
-            "max_jobs_per_device": size_limit(policy, self._max_jobs),
-        }
-        jobs = self._jobs(float(max_slowdown), options, Random(f"workloads {seed}"))
-        refit = None
-        if name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (self._model or self._estimates is None):
-            refit = Refitter(predictor, world.device_kind, self._families, self._model)
+        most = size_limit(policy, self._max_jobs)
+        jobs = self._jobs(float(max_slowdown), most, bool(suspendable), Random(f"workloads {seed}"))
+        refit, model = None, self._beliefs.model if self._beliefs else None
+        if name not in (*WITHOUT_PREDICTIONS, *SIMULATED_ONLY) and (model or self._beliefs is None):
+            refit = Refitter(predictor, world.device_kind, self._truth.families, model)
         if name not in _WITH_SERVICES and any(job.service for job in jobs):
             raise InputError(
                 f"A trace with services cannot be simulated under {name!r}. "
@@ -241,15 +215,20 @@ class Scenario:
         caveats += [groups.NOTE] * (played[1].largest_group > PAIR)
         return Simulation(setting, self._world.device_kind, *played, [*self._notes, *caveats])
 
-    def _jobs(self, max_slowdown: float, options: Mapping[str, Any], random: Random) -> list[SimulatedJob]:
+    def _jobs(self, max_slowdown: float, most: int, suspendable: bool, random: Random) -> list[SimulatedJob]:
         jobs, workloads = [], self._world.workloads
         for number, arrival in self._arrivals:
             workload = _key(arrival.job or random.choice(self._singles), arrival.workers)
             steps = arrival.steps if arrival.job else None
             steps = int(steps or max(1, round((arrival.duration_s or 0.0) / workloads[workload].step_s)))
             name, limit = arrival.name or f"{workload} #{number}", arrival.max_slowdown or max_slowdown
-            job = SimulatedJob(name, workload, steps, arrival.arrival_s, limit, service=bool(arrival.service))
-            jobs.append(job._replace(workers=arrival.workers, owner=arrival.owner, **options))
+            options: dict[str, Any] = {
+                "workers": arrival.workers,
+                "owner": arrival.owner,
+                "max_jobs_per_device": most,
+            }
+            task = Task(0, name, workload, limit, steps, (), "", arrival.arrival_s, **options)
+            jobs.append(SimulatedJob(task, suspendable, bool(arrival.service)))
         return jobs
 
     def _with_memory(self) -> World:
@@ -267,75 +246,16 @@ class Scenario:
         }
         return replace(world, workloads=workloads, memory_mib=self._loads.memory_mib)
 
-    def _predictor(self, world: World, oracle: bool, random: Random) -> SlowdownPredictor:
-        """Return the predictor that the scheduler starts with.
+    def _predictor(self, world: World, name: str, random: Random) -> SlowdownPredictor:
+        """Return the predictor that the scheduler starts with under the named policy.
 
         If the user gave none, there are no profiles either: each workload's first job is profiled in place.
         """
-        kind = world.device_kind
-        if self._estimates is None and not oracle:
-            return SlowdownPredictor(stand_ins=world.ranks)
-        profiles = [
-            Profile(
-                name,
-                kind,
-                1,
-                workload.step_s * random.lognormvariate(0, world.imperfections.profile_error),
-                busy_share=workload.shown_share,
-                host_share=world.imperfections.host_share or None,
-                peak_memory_mib=workload.memory_mib,
-                workers=1,
-                startup_s=workload.startup_s,
-            )
-            for name, workload in world.workloads.items()
-        ]
-        if oracle:
-            return _Oracle(profiles, world)
-        estimates = self._estimates or {}
-        measured = [
-            Timing(kind, *p, e.slowdown, None)
-            for p, e in estimates.items()
-            if e.source == "measured" and e.slowdown
-        ]
-        predictor = SlowdownPredictor(profiles, timings=measured, stand_ins=world.ranks)
-        predicted = {p: e for p, e in estimates.items() if e.source == "predicted" and not self._model}
-        predictor.adopt({(kind, *pair): estimate for pair, estimate in predicted.items()})
-        for pair in self._known_unfit:
-            predictor.add(OomPair(kind, *pair))
-        return predictor
-
-
-class _Oracle(SlowdownPredictor):
-    """A predictor that knows every slowdown in the truth table, and so needs no margin in pairs.
-
-    Its jobs still meet the devices' noise.
-    """
-
-    def __init__(self, profiles: Sequence[Profile], world: World) -> None:
-        super().__init__(profiles)
-        self._world = world
-        self.oom_pairs = {(world.device_kind, *pair) for pair in world.unfit}
-        self._truth = {pair: Estimate(s, s, "measured", "the truth") for pair, s in world.slowdowns.items()}
-
-    def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
-        true, unfit = self._world.true_workload, Estimate(None, None, "unknown", "does not fit")
-        return [self._truth.get((true(a), true(b)), unfit) for a, b in pairs]
-
-    def predict_group(self, device_kind: str, workload: str, partners: tuple[str, ...]) -> Estimate:
-        pairs = self.predict(device_kind, [(workload, partner) for partner in partners])
-        if len(pairs) == 1 or not all(pair.slowdown for pair in pairs):
-            return min(pairs, key=lambda pair: pair.slowdown or 0.0)
-        true = self._world.true_workload
-        workload, partners = true(workload), tuple(sorted(map(true, partners)))
-        in_pairs = 1 + sum((pair.slowdown or 1.0) - 1 for pair in pairs)
-        slowdown = groups.group_slowdown(self._world, workload, partners, in_pairs)
-        # The noise of each meeting adds up in a group, where no job can wait the rest out.
-        noise = self._world.imperfections.pair_noise * math.hypot(*(pair.slowdown or 1.0 for pair in pairs))
-        upper = groups.group_slowdown(self._world, workload, partners, in_pairs + DEVIATIONS * noise)
-        return Estimate(slowdown, upper, "measured", "the truth")
-
-    def timed_size(self, device_kind: str, workload: str) -> int:
-        return MOST_JOBS_PER_DEVICE
+        if name == ORACLE:
+            return Oracle(world, random)
+        if self._beliefs:
+            return self._beliefs.predictor(world, random)
+        return SlowdownPredictor(stand_ins=world.ranks)
 
 
 def _misread(world: World, random: Random) -> World:

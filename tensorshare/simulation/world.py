@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorshare.core.arguments import is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.power import Power
-from tensorshare.core.queue import PAIR
+from tensorshare.core.queue import Task
 
 WARM_UP_SLOWER = 3.0
 DRIFT_LASTS_S = 10.0  # Drift in a job's speed averages out over times longer than this.
@@ -151,26 +151,15 @@ class Unplayable:
 
 
 class SimulatedJob(NamedTuple):
-    """One job to simulate, and when it arrives.
+    """One job to simulate.
 
     Attributes:
-        pinned: The job that it must start beside, given as that job's place in the order of arrival.
-        apart: The names of the jobs that it may not share a device with.
-        max_jobs_per_device: The size of the largest group that it may be in.
+        task: The job with its true `steps`. It arrives at `submitted_at`, and `pinned` is a place in the
+            order of arrival. Its `id`, `devices` and `policy` are set when it is played.
         service: True for a service. It lasts as long whatever is beside it, and `max_slowdown` limits its
             latency.
     """
 
-    name: str
-    workload: str
-    steps: int
-    arrival_s: float
-    max_slowdown: float = math.inf
-    pinned: int | None = None
-    apart: frozenset[str] = frozenset()
-    alone: bool = False
-    workers: int = 1
-    owner: str | None = None
+    task: Task
     suspendable: bool = False
     service: bool = False
-    max_jobs_per_device: int = PAIR

@@ -1,8 +1,6 @@
 """The view, the plan, the ledger and the guard take groups of any size. The size limit is one setting."""
 
 import math
-from collections import defaultdict
-from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +12,7 @@ from tensorshare.core.phases import TRANSITIONS, Phase
 from tensorshare.core.queue import Task
 from tensorshare.scheduling.policies.default.group import Group
 from tensorshare.scheduling.policies.default.guard import guard
-from tensorshare.simulation.device import SimulatedDevice
+from tensorshare.simulation.device import SimulatedCluster
 from tensorshare.simulation.world import SimulatedJob, Workload, World, imperfections_of
 
 
@@ -78,13 +76,14 @@ def test_time_in_a_larger_group_is_not_taken_for_a_pairs():
 
 def test_on_an_ideal_simulated_device_the_delays_of_busy_partners_add_up():
     world = World("test", {"w": Workload(0.1, 1.0, 0.0)}, {("w", "w"): 1.2}, imperfections_of(False))
-    jobs, segments = [SimulatedJob(name, "w", 1000, 0.0) for name in "abc"], defaultdict(list)
-    device = SimulatedDevice(0, world, (), jobs, Random(0), segments, {})
-    for job in range(3):
-        device.start(Task(job, "", "w", 1.3, None, (), ""), 0.0)
+    tasks = [Task(job, "", "w", 1.3, 1000, (), "") for job in range(3)]
+    cluster = SimulatedCluster(world, [SimulatedJob(task) for task in tasks], count=1, seed=0)
+    [device] = cluster.devices.values()
+    for task in tasks:
+        device.start(task, 0.0)
     ends = [sample.exit.at for sample in device.poll(1000.0).jobs.values()]
     assert ends == pytest.approx([140] * 3, abs=0.5)
-    assert [segments[job][0].slots for job in range(3)] == [{0: 0}, {0: 1}, {0: 2}]
+    assert [cluster.segments[job][0].slots for job in range(3)] == [{0: 0}, {0: 1}, {0: 2}]
 
 
 def test_a_job_enters_only_the_phases_that_the_table_allows():
