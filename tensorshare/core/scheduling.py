@@ -130,6 +130,11 @@ class DeviceView(NamedTuple):
         return self.info.address
 
     @property
+    def all_jobs(self) -> tuple[RunningJob, ...]:
+        """The jobs that have processes on the device: its group, and those that are put back."""
+        return self.jobs + self.put_back
+
+    @property
     def free(self) -> Memory:
         """The memory that other programs leave for our jobs."""
         return Memory(self.memory_mib, self.host_mib)
@@ -325,9 +330,7 @@ def check_plan(plan: Mapping[int, Placement], view: ClusterView) -> None:
         if device is None:
             fault = "there is no such device"
         elif task is None:
-            running = next(
-                (other for other in (*device.jobs, *device.put_back) if other.task.id == job), None
-            )
+            running = next((other for other in device.all_jobs if other.task.id == job), None)
             fault = "" if running else "it is neither waiting nor running there"
             if running and placement.suspend and running.move_s is None:
                 fault = "it cannot be suspended"

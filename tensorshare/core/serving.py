@@ -56,9 +56,6 @@ class Serving:
     recent: list[Window] = field(default_factory=list)
     merging: int = 1
 
-    def __post_init__(self) -> None:
-        self.recent = [Window(*window) for window in self.recent]  # JSON turns the windows into lists.
-
     def add(self, window: Window, limit_s: float) -> None:
         """Record a window that has ended. It meets the objective if its latency is at most `limit_s`."""
         if window.latency_s is not None:

@@ -66,11 +66,6 @@ class Verdict(NamedTuple):
     saved_s: float | None = None
 
 
-def bound(budget: Budget, estimate: Estimate) -> Side:
-    """Return a job's side of a pair at the upper bound of its slowdown, which is infinite if unknown."""
-    return Side(budget, estimate.upper or math.inf)
-
-
 def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: Memory) -> Verdict:
     """Decide whether two jobs may share a device, and estimate the time that this would save.
 
@@ -109,7 +104,7 @@ def judge(a: Candidate, b: Candidate, a_by_b: Estimate, b_by_a: Estimate, free: 
     for job in (a, b):
         if job.budget.slack_s() < 0:
             return Verdict(False, f"{job.name} has no slack to spend", rate if known else None)
-    side_a, side_b = bound(a.budget, a_by_b), bound(b.budget, b_by_a)
+    side_a, side_b = Side(a.budget, a_by_b.upper or math.inf), Side(b.budget, b_by_a.upper or math.inf)
     if not feasible(side_a, side_b):
         name, side = (b.name, side_b) if can_share_throughout(side_a) else (a.name, side_a)
         return Verdict(False, _over_limit(name, side) + cause, rate if known else None)

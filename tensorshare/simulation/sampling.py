@@ -5,7 +5,7 @@ from random import Random
 
 from tensorshare.core.device import CoreUse, Exit, JobSample, Usage
 from tensorshare.core.records import SuspendMethod
-from tensorshare.hook._tensorshare_hook import TIMED_STEPS
+from tensorshare.hook._tensorshare_files import TIMED_STEPS
 from tensorshare.simulation.process import Process
 from tensorshare.simulation.world import DRIFT_LASTS_S
 

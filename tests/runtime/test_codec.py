@@ -7,26 +7,16 @@ import pytest
 from virtual import Cluster, Sim
 
 from tensorshare.runtime.store.codec import FIELDS, decode, decode_tracker, to_json
+from tensorshare.scheduling.engine.views import job_view
 
 # These fields are kept in a column, are stored under other keys, or start afresh in a new supervisor.
 NOT_KEYS = {
     "Status": {"state"},
     "StepTime": {"blocks", "squares"},
-    "Ledger": {"just_checked"},
-    "Tracker": {
-        "company",
-        "crowded",
-        "rivalry",
-        "busy_share",
-        "task",
-        "addresses",
-        "phase",
-        "service",
-        "sample",
-        "profiler",
-        "parts",
-        "lockstep",
-    },
+    "Checks": {"just_ended"},
+    "Company": {"meeting", "neighbours", "rivalry"},
+    "Readings": {"busy_share"},
+    "Tracker": {"task", "addresses", "phase", "service", "kind", "sample", "profiler", "ranks"},
 }
 
 
@@ -44,4 +34,4 @@ def test_records_come_back_as_they_were_stored():
     assert decode(type(status), json.loads(to_json(status)), state=status.state) == status
     assert decode(type(profile), json.loads(to_json(profile))) == profile
     restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
-    assert (restored.status(), restored.view()) == (status, tracker.view()._replace(busy_share=None))
+    assert (restored.status(), job_view(restored)) == (status, job_view(tracker)._replace(busy_share=None))

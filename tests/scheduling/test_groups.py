@@ -26,7 +26,7 @@ class Crowd:
         [device], plan = view.devices, {}
         if self.guarded:  # No job can be put back, so only pauses can help.
             plan = guard(
-                Group.on(view, device._replace(jobs=[j._replace(allowance_s=0) for j in device.jobs]))
+                Group.on(view, device._replace(jobs=tuple(j._replace(allowance_s=0) for j in device.jobs)))
             )
         group = [job.task for job in device.jobs]
         for task in view.waiting:

@@ -2,7 +2,6 @@ import json
 import math
 import random
 from collections import deque
-from dataclasses import asdict
 
 import numpy
 import pytest
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from tensorshare.core.latencies import Latencies
 from tensorshare.core.objective import Objective
 from tensorshare.core.serving import MOST_WINDOWS, Serving, Window
+from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.scheduling.budget import latency_laws as laws
 
 MEAN, P95 = Objective(0.010), Objective(0.010, 95)
@@ -149,4 +149,4 @@ def test_a_long_record_keeps_its_size_and_its_peaks():
     assert MOST_WINDOWS / 2 <= len(serving.recent) <= MOST_WINDOWS
     assert max(window.latency_s for window in serving.recent) == 7
     assert sum(window.requests for window in serving.recent) == serving.requests == 30_000
-    assert Serving(**json.loads(json.dumps(asdict(serving)))) == serving
+    assert decode(Serving, json.loads(to_json(serving))) == serving

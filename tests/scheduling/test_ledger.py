@@ -4,9 +4,9 @@ from tensorshare.core.budget import Budget
 from tensorshare.scheduling.budget.ledger import Ledger, Rivalry
 
 
-def ledger(*entries):
+def ledger(*entries, planned_steps=None):
     """From (now, mode, steps, latest step at), for a job with 0.1 s steps whose first was at 0."""
-    book = Ledger()
+    book = Ledger(planned_steps)
     book.seed(0.1)
     for now, mode, steps, step_at in entries:
         book.advance(now, mode, steps, 0.0, step_at)
@@ -18,9 +18,9 @@ def test_time_alone_is_never_slowdown_whatever_the_job_does():
 
 
 def test_shared_steps_are_valued_at_the_solo_pace_and_every_pause_counts():
-    book = ledger((12, "shared", 101, 12), (15, "paused", 101, 12))
+    book = ledger((12, "shared", 101, 12), (15, "paused", 101, 12), planned_steps=301)
     assert book.slowdown == pytest.approx(1.5)
-    budget = book.budget(1.3, 301)
+    budget = book.budget(1.3)
     assert (budget.done_s, budget.lost_s, budget.remaining_s) == pytest.approx((10, 5, 20))
 
 
@@ -29,7 +29,7 @@ def test_company_never_earns_more_than_the_time_that_passed():
 
 
 def test_a_job_that_runs_past_its_stated_length_has_an_unknown_one():
-    assert ledger((10, "alone", 101, 10)).budget(1.3, 100).remaining_s is None
+    assert ledger((10, "alone", 101, 10), planned_steps=100).budget(1.3).remaining_s is None
 
 
 @pytest.mark.parametrize("closing", [(58.1, "shared", 202, 58.1), (58.1, "shared", 202, 22.1)])
@@ -49,7 +49,7 @@ def test_a_phase_without_steps_is_slowed_only_by_what_was_measured(closing, riva
     book.advance(22, "shared", 201, 0.0, 22, Rivalry(0.0, 0.4))
     book.advance(58, "shared", 201, 0.0, 22, rivalry)
     book.advance(*closing[:3], 0.0, closing[3], rivalry)
-    assert book.budget(1.3, None).lost_s == pytest.approx(2 + lost_s, abs=0.1)
+    assert book.budget(1.3).lost_s == pytest.approx(2 + lost_s, abs=0.1)
     assert book.slowdown_at(book.shared) == pytest.approx(1.2)
 
 

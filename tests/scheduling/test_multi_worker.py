@@ -13,7 +13,7 @@ from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.core.scheduling import ClusterView, DeviceView
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.scheduling.engine.multi_worker import Lockstep
+from tensorshare.scheduling.engine.multi_worker import Ranks
 from tensorshare.scheduling.policies.device_sets import cheapest_devices
 from tensorshare.scheduling.selection import Candidate, judge
 
@@ -85,7 +85,7 @@ def test_ranks_sleep_only_at_the_step_that_the_furthest_is_in():
         samples = [RankSample(at, 2, steps, 1.0, asleep, None) for at, (steps, asleep) in enumerate(ranks)]
         return lockstep.hold_from(JobSample(ranks=samples), now)
 
-    lockstep = Lockstep()
+    lockstep = Ranks()
     assert hold_from(0, (7, True), (7, False)) == 8
     assert hold_from(0, (8, True), (8, True)) == hold_from(99, (8, True), (8, True)) == 8
     assert hold_from(100, (9, True), (8, False)) == 9

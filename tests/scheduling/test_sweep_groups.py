@@ -164,5 +164,5 @@ def test_a_total_gives_the_time_left_at_once_and_a_length_only_near_its_end():
     cluster = cluster_of(sweep(2, 1.0, 100, total=2000), max_jobs=1).run(until=20.2)
     job = cluster.engine.running[0]
     assert job.status().remaining_s == pytest.approx(80, rel=0.02)
-    assert job.view().budget.remaining_s is None  # It may stop early, so it spends only what it has earned.
+    assert job.budget.remaining_s is None  # It may stop early, so it spends only what it has earned.
     assert [task.steps for task in cluster.run(until=95).engine.waiting] == [2000]

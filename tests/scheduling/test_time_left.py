@@ -12,6 +12,7 @@ from tensorshare.core.lengths import Drift, Pace, WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import Status
 from tensorshare.runtime.store import Store
+from tensorshare.scheduling.engine.clock import Clock
 from tensorshare.scheduling.engine.tracker import Tracker
 
 STEPS, STEP_S = 2000, 0.05
@@ -28,7 +29,8 @@ def played(shape, seed=0, drift=0.0, learned=None, pace=None, tail_s=0.0):
     draw = random.Random(seed)
     speeds = list(accumulate(draw.gauss(0, drift) for _ in range(10)))
     ends = list(accumulate(SHAPES[shape](n, draw) * 2 ** speeds[10 * n // STEPS] for n in range(STEPS)))
-    tracker, looks = Tracker(Task(0, "job", "job", 1.3, STEPS, ("d",), "dedicated"), ("d",), 0.0, 0.0), []
+    task, looks = Task(0, "job", "job", 1.3, STEPS, ("d",), "dedicated"), []
+    tracker = Tracker(task, ("d",), 0.0, Clock(0.0))
     for steps in range(5, STEPS + 1, 5):
         tracker.advance(now := ends[steps - 1], JobSample(steps, ends[0], now), "alone")
         if steps % (STEPS // 10) == STEPS // 20:
@@ -37,7 +39,7 @@ def played(shape, seed=0, drift=0.0, learned=None, pace=None, tail_s=0.0):
             )
             looks.append((entry.left_s, entry.left_error_s, ends[-1] + tail_s - now))
     tracker.advance(now + tail_s, JobSample(STEPS, ends[0], now, exit=Exit(now + tail_s, 0)), "alone")
-    return looks, tracker.course.misses()
+    return looks, tracker.account.course.misses()
 
 
 def learned_from(shapes, drift):

@@ -17,17 +17,23 @@ from tensorshare.core.phases import Phase
 from tensorshare.core.queue import DryRun, Task
 from tensorshare.core.records import CoRun, DeviceInfo, Estimate, OomPair, Profile, Refusal, Status, Timing
 from tensorshare.core.serving import Serving
+from tensorshare.scheduling.budget.account import Account, RunHistory
+from tensorshare.scheduling.budget.checks import Checks
 from tensorshare.scheduling.budget.course import Course
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.budget.step_time import RunningStepTime, StepTime
+from tensorshare.scheduling.engine.clock import Clock
+from tensorshare.scheduling.engine.company import Company
 from tensorshare.scheduling.engine.put_backs import PutBacks
+from tensorshare.scheduling.engine.readings import Readings
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
-from tensorshare.scheduling.engine.tracker import RunHistory, Tracker
+from tensorshare.scheduling.engine.tracker import Tracker
 
 Record = TypeVar("Record")
 
 # Each word is a stored key. Where the field has another name, the word is `key=field`. A key that an older
-# lab lacks leaves the field at its default. A named tuple inside a record is stored as a list.
+# lab lacks leaves the field at its default. A named tuple inside a record is stored as a list. The word
+# `*field` stores that field's own keys among the others.
 _FORMATS = {
     DeviceInfo: "name address kind note exclusive driver index beside_others machine cluster shared mps",
     DryRun: "seconds timeout_s meter",
@@ -45,23 +51,26 @@ _FORMATS = {
     Timing: "device_kind workload partner_workload slowdown seconds",
     OomPair: "device_kind workload partner_workload",
     Estimate: "slowdown upper source basis",
-    Tracker: """queued_s polled_at stopping=stopped_as why=stop_reason held_s run_s paused_s stay_s=segment_s
-        start_s=startup_s save_s stolen_s memory_mib energy_j partners ledger sampling=step_time
-        earlier=history corun put_backs doubt note course notes edits""",
+    Tracker: "polled_at stopping=stopped_as why=stop_reason doubt note *clock *account *readings *company",
+    Clock: "queued_s held_s put_backs run_s paused_s stay_s=segment_s start_s=startup_s save_s",
+    Account: "ledger sampling=step_time course earlier=history",
+    Readings: "memory_mib energy_j stolen_s notes edits",
+    Company: "partners corun",
     RunHistory: """count=suspensions steps done_s lost_s suspended_s away_s=waited_s step_s means=method
         stays=segments moving moved_s""",
     PutBacks: "seconds spans steps reason",
     Ledger: """planned_steps first_step_at now steps step_at solo paired=shared paired_lately=shared_lately
-        settled_s estimated_s unsettled alone_for_s company_s agreed_checks
-        contradicted check checked_against_s disturbed pending check_spacing unchecked_s own_baseline
-        pending_lost_s put_back_s warm_up_s step_delay step_use throttle check_due""",
+        settled_s estimated_s unsettled company_s disturbed pending own_baseline pending_lost_s put_back_s
+        warm_up_s step_delay step_use throttle *checks""",
+    Checks: """agreed_checks=agreed contradicted alone_for_s check=timed checked_against_s=against_s
+        check_spacing=spacing unchecked_s check_due=due""",
     Course: "marks spacing_s forecasts",
     WholeRun: "device_kind workload step_s tail_s misses",
     StepTime: "steps seconds",
     RunningStepTime: "sampled_steps=steps sampled_s=seconds blocks squares steps=total_steps work_s=total_s",
 }
 FIELDS = {
-    kind: {word.partition("=")[0]: word.rpartition("=")[2] for word in words.split()}
+    kind: {word.partition("=")[0]: word.rpartition("=")[2].lstrip("*") for word in words.split()}
     for kind, words in _FORMATS.items()
 }
 
@@ -74,7 +83,9 @@ def to_json(value: object) -> str:
 def decode(kind: type[Record], stored: Mapping[str, Any], **more: Any) -> Record:
     """Make a record from its stored keys. `more` gives the fields that are kept elsewhere."""
     fields = _decoders(kind)  # type: ignore[arg-type]
-    return kind(**{name: decoder(stored[key]) for key, name, decoder in fields if key in stored} | more)
+    found = {name: decoder(stored[key]) for key, name, decoder in fields if key in stored}
+    parts = {name: decoder(stored) for key, name, decoder in fields if key[0] == "*"}
+    return kind(**found | parts | more)
 
 
 @functools.cache
@@ -115,6 +126,8 @@ def decode_tracker(task: Task, stored: Mapping[str, Any]) -> Tracker:
 
 def _stored(record: object) -> dict[str, Any]:
     stored = {key: getattr(record, name) for key, name in FIELDS[type(record)].items()}
+    for key in [key for key in stored if key[0] == "*"]:
+        stored |= _stored(stored.pop(key))
     if isinstance(record, Tracker):
         stored["device"], *stored["others"] = record.addresses
         stored["away"], stored["leaving"] = record.phase is Phase.SUSPENDED, record.phase is Phase.SUSPENDING

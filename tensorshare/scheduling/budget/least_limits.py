@@ -1,7 +1,7 @@
 """Computes `feasibility.feasible` for thousands of pairs and many limits at once, for the heatmap's slider.
 
-The rule is stated a second time here because the supervisor may not load numpy. A test checks that the two
-agree.
+The rule is stated a second time here in arrays, which is far faster than one call for each pair and limit. A
+test checks that the two agree.
 """
 
 from collections.abc import Sequence

@@ -5,26 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tensorshare.core.budget import ALLOWANCE_S, ALLOWANCE_STEPS, SWITCHING, Budget
+from tensorshare.scheduling.budget.checks import CHECK_STEPS as CHECK_STEPS
+from tensorshare.scheduling.budget.checks import OVERDUE_CHECKS, PROFILE_WEIGHT_S, Checks, check_s
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
+from tensorshare.scheduling.budget.step_time import disagree as disagree
 
 # Time is "shared" while the job and its partners take steps, and "mixed" in any other company.
 Mode = Literal["alone", "shared", "mixed", "paused"]
 
 WARM_UP_S = 0.5
 WARM_UP_STEPS = 3
-# Solo speed drifts, so a "check" times the job alone again for CHECK_S. That costs the partner a pause, so
-# the interval grows while checks agree with the baseline, and starts over when one does not.
-CHECK_S = 0.4
-CHECK_STEPS = 4
-CHECK_EVERY_S = (1.0, 7.0, 15.0, 30.0)
-# Past its allowance, a long job has fewer checks, and longer ones: these shares of its length, if that is
-# more. Once a check has disagreed, the short intervals apply until three in a row agree.
-CHECK_SHARE, LONGEST_CHECK_S = 0.003, 60.0
-CHECK_FIRST_SHARE, CHECK_LATER_SHARE = 0.08, 0.5
-AGREES_WITHIN = 0.15
-# A profile weighs as much as steps of this length, unless the first check differs from it by over this share.
-PROFILE_WEIGHT_S, PROFILE_HOLDS_WITHIN = 2 * CHECK_S, 0.05
-OVERDUE_CHECKS = 75  # A check is overdue once it has been due for this many times its own length.
 # The solo and the shared step time forget old evidence over this many lengths of a check.
 BASELINE_MEMORY, PAIR_MEMORY = 5, 20
 # A stretch of many steps is timed even if the first of them began in other company.
@@ -48,11 +38,6 @@ class Rivalry(NamedTuple):
 _UNMEASURED = Rivalry()
 
 
-def disagree(step_s: float | None, other_s: float | None, within: float = AGREES_WITHIN) -> bool:
-    """Tell whether two timings are both known, and too far apart to be of the same thing."""
-    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > within)
-
-
 @dataclass
 class Ledger:
     """The account of one segment of a job: how much time has passed, and how much work has been done.
@@ -62,7 +47,7 @@ class Ledger:
     time without steps, count second for second, less what `Rivalry` shows to have been lost.
 
     Attributes:
-        planned_steps: The steps that the job is expected to take. They set how often it is checked.
+        planned_steps: The steps that were left when the segment began, or None if that is unknown.
         now: The time up to which the account has been booked.
         step_at: The time of the latest step.
         solo: The baseline.
@@ -70,12 +55,7 @@ class Ledger:
         estimated_s: The part of `settled_s` that rests on the baseline.
         unsettled: The steps beside a partner since the last check. Their value moves with the baseline until
             the next check ends.
-        alone_for_s: How long the job has run alone without a break.
         company_s: The time since a partner last came or went.
-        agreed_checks: How many checks in a row have agreed with the baseline.
-        contradicted: True if any check so far has disagreed with the baseline.
-        check: The steps that were timed since the job last had company.
-        checked_against_s: The baseline as it was before the steps in `check`.
         disturbed: True while another program uses the device, so that no step is timed.
         pending: The seconds spent in each mode since the latest step.
         pending_lost_s: The part of those, other than pauses, that was measured to be lost.
@@ -84,13 +64,10 @@ class Ledger:
         step_delay: By how much company slowed the job's steps when that was last timed, less 1.
         step_use: The job's `device_use` at that time.
         throttle: Beside a service, the share of the time for which the job may run.
-        check_spacing: How many times further apart checks are than in a pair, since each pauses more jobs.
-        unchecked_s: What to add to the time in `unsettled` to get the age of a baseline from a sibling.
         own_baseline: True if the job's pace differs from its siblings', so that it has a profile of its own.
-        just_checked: True if a check ended in the latest call of `advance`.
     """
 
-    planned_steps: int = 0
+    planned_steps: int | None = None
     first_step_at: float | None = None
     now: float = 0.0
     steps: int = 0
@@ -102,12 +79,8 @@ class Ledger:
     settled_s: float = 0.0
     estimated_s: float = 0.0
     unsettled: StepTime = field(default_factory=StepTime)
-    alone_for_s: float = 0.0
     company_s: float = 0.0
-    agreed_checks: int = 0
-    contradicted: bool = False
-    check: StepTime = field(default_factory=StepTime)
-    checked_against_s: float | None = None
+    checks: Checks = field(default_factory=Checks)
     disturbed: bool = False
     pending: dict[str, float] = field(default_factory=dict)
     pending_lost_s: float = 0.0
@@ -116,11 +89,7 @@ class Ledger:
     step_delay: float = 0.0
     step_use: float | None = None
     throttle: float = 1.0
-    check_spacing: int = 1
-    unchecked_s: float = 0.0
     own_baseline: bool = False
-    check_due: bool = False
-    just_checked: bool = False
 
     def seed(self, step_s: float | None) -> None:
         """Start an empty baseline from a profile's step time. The profile may be old, so it weighs little."""
@@ -132,8 +101,8 @@ class Ledger:
         self.seed(step_s)
         if self.own_baseline:  # Its pace in company may have differed only because it was still warming up.
             self.shared, self.shared_lately = StepTime(), StepTime()
-        if not self.contradicted:
-            self.agreed_checks = max(2, self.agreed_checks)
+        if not self.checks.contradicted:
+            self.checks.agreed = max(2, self.checks.agreed)
 
     def advance(
         self,
@@ -145,15 +114,15 @@ class Ledger:
         rivalry: Rivalry = _UNMEASURED,
     ) -> None:
         """Book the time up to `now`, all of which was spent in `mode`."""
-        lost_share = self._lost_share(mode, rivalry)
+        checks, lost_share = self.checks, self._lost_share(mode, rivalry)
         if self.first_step_at is None:
             self.first_step_at = self.now = self.step_at = first_step_at
             self.steps = 1
         self.company_s += now - self.now
         if mode == "alone":
-            self.alone_for_s += now - self.now
+            checks.alone_for_s += now - self.now
         else:
-            self.alone_for_s, self.check, self.checked_against_s = 0.0, StepTime(), self.solo.step_s
+            checks.alone_for_s, checks.timed, checks.against_s = 0.0, StepTime(), self.solo.step_s
         if steps > self.steps and step_at > self.step_at:
             # This is how long the job had gone without a step at the last poll, not counting pauses.
             silent_s = self.now - self.step_at - self.pending.get("paused", 0.0)
@@ -169,10 +138,11 @@ class Ledger:
                 self.warm_up_s = self._worked_s
         self._pass(now, mode, lost_share)
         if mode != "alone":  # A check that has begun stays due, though its own work lengthens the interval.
-            self.check_due = not self.check_due_in_s
-        self.just_checked = mode == "alone" and not self.check_ends_in_s
-        if self.just_checked:
-            self._end_check()
+            checks.due = self.check_due_in_s <= 0
+        checks.just_ended = mode == "alone" and not self.check_ends_in_s
+        if checks.just_ended:
+            self.solo = checks.end(self.solo)
+            self._settle()
 
     def adopt_baseline(self, sibling: "Ledger", settle: bool) -> None:
         """Take over a sibling's baseline and the time of its next check.
@@ -181,37 +151,23 @@ class Ledger:
             settle: Whether the two are known to be alike, so that the work so far keeps this value for good.
         """
         self.solo = StepTime(sibling.solo.steps, sibling.solo.seconds)
-        self.agreed_checks, self.contradicted = sibling.agreed_checks, sibling.contradicted
+        mine, theirs = self.checks, sibling.checks
+        mine.agreed, mine.contradicted = theirs.agreed, theirs.contradicted
         if settle:
             self._settle()
-        self.unchecked_s = sibling.unchecked_s + sibling.unsettled.seconds - self.unsettled.seconds
-        self.check_due = not self.check_due_in_s
+        mine.unchecked_s = theirs.unchecked_s + sibling.unsettled.seconds - self.unsettled.seconds
+        mine.due = self.check_due_in_s <= 0
 
     def drop_baseline(self) -> None:
         """Stop relying on the siblings' baseline. The job's own profile will take its place."""
-        self.solo, self.own_baseline, self.agreed_checks, self.contradicted = StepTime(), True, 0, False
-
-    def _end_check(self) -> None:
-        timed_s, expected_s = self.check.step_s, self.checked_against_s
-        # A short job has too few checks to wear down a stale profile, so the first one overrules it.
-        stale_profile = (
-            not (self.agreed_checks or self.contradicted)
-            and self.check.seconds / 2 < self.solo.seconds - self.check.seconds <= PROFILE_WEIGHT_S
-            and disagree(timed_s, expected_s, PROFILE_HOLDS_WITHIN)
-        )
-        contradicts = disagree(timed_s, expected_s)
-        if expected_s and (contradicts or stale_profile):
-            old_s = self.check.seconds / 2  # The old evidence keeps only half the weight of the new.
-            self.solo = StepTime(self.check.steps + old_s / expected_s, self.check.seconds + old_s)
-        self.agreed_checks = 0 if contradicts else self.agreed_checks + 1
-        self.contradicted |= contradicts
-        self._settle()
+        self.solo, self.own_baseline = StepTime(), True
+        self.checks.agreed, self.checks.contradicted = 0, False
 
     def _settle(self) -> None:
         worth_s = self._unsettled_s()
         self.settled_s += worth_s
         self.estimated_s += worth_s
-        self.unsettled, self.unchecked_s = StepTime(), 0.0
+        self.unsettled, self.checks.unchecked_s = StepTime(), 0.0
 
     def _lost_share(self, mode: Mode, rivalry: Rivalry) -> float:
         """Return the share of a stretch that is lost, should it turn out to have no steps to go by.
@@ -249,11 +205,11 @@ class Ledger:
             # A job works for some of a stretch that is booked as paused, in which it woke or fell asleep.
             self.unsettled.add(steps, max(awake_s, min(seconds, expected_s)))
         if timed and only == "alone" and (own_s := timed_s - self.pending_lost_s) > 0:
-            self.solo.add(steps, own_s, BASELINE_MEMORY * self._check_for_length_s)
-            self.check.add(steps, own_s)
+            self.solo.add(steps, own_s, BASELINE_MEMORY * check_s(self._length_s))
+            self.checks.timed.add(steps, own_s)
         if timed and only == "shared":
             self.shared.add(steps, timed_s)
-            self.shared_lately.add(steps, timed_s, PAIR_MEMORY * self._check_for_length_s)
+            self.shared_lately.add(steps, timed_s, PAIR_MEMORY * check_s(self._length_s))
             if slowdown := self.slowdown_at(self.shared_lately):
                 self.step_delay, self.step_use = slowdown - 1, device_use
 
@@ -276,7 +232,7 @@ class Ledger:
 
     def new_company(self, workloads: int = 1) -> None:
         """Begin to time the job in a changed group, whose other jobs have so many different workloads."""
-        self.check_spacing, self.throttle = workloads, 1.0
+        self.checks.spacing, self.throttle = workloads, 1.0
         self.shared, self.shared_lately, self.company_s = StepTime(), StepTime(), 0.0
 
     @property
@@ -312,58 +268,36 @@ class Ledger:
     def _length_s(self) -> float:
         """The length by which checks are spaced. It is 0 for a newcomer, which must be checked soon."""
         step_s = self.solo.step_s or 0.0
-        return max(self.planned_steps, self.steps) * step_s if self.steps * step_s > ALLOWANCE_S else 0.0
-
-    @property
-    def _check_for_length_s(self) -> float:
-        return max(CHECK_S, min(CHECK_SHARE * self._length_s, LONGEST_CHECK_S))
+        return max(self.planned_steps or 0, self.steps) * step_s if self.steps * step_s > ALLOWANCE_S else 0.0
 
     @property
     def check_s(self) -> float:
         """How long the job must run alone to have its solo speed timed."""
-        return max(self._check_for_length_s, CHECK_STEPS * (self.solo.step_s or 0.0))
+        return check_s(self._length_s, self.solo.step_s or 0.0)
 
     @property
     def check_due_in_s(self) -> float:
-        """How much longer the job can run beside a partner before its next check is due."""
-        return max(0.0, self._check_in_s)
-
-    @property
-    def _check_in_s(self) -> float:
-        turn = min(self.agreed_checks, len(CHECK_EVERY_S) - 1)
-        by_steps = max(1.0, CHECK_STEPS * (self.solo.step_s or 0.0) / CHECK_S)
-        every_s = CHECK_EVERY_S[turn] * by_steps * (self.check_spacing if turn else 1)
-        if not self.contradicted or turn == len(CHECK_EVERY_S) - 1:
-            length_s = self._length_s
-            later_s = min(3 * self.settled_s, CHECK_LATER_SHARE * length_s)
-            every_s = max(every_s, CHECK_FIRST_SHARE * length_s, later_s)
-        # If its pace in the same group has changed, the job itself may have changed.
-        if disagree(self.shared_lately.step_s, self.shared.step_s):
-            every_s = min(every_s, CHECK_EVERY_S[-1] * self.check_s / CHECK_S)
-        return every_s - self.unsettled.seconds - self.unchecked_s
+        """How much longer the job can share before its next check is due. It is negative if that is late."""
+        changed = disagree(self.shared_lately.step_s, self.shared.step_s)
+        every_s = self.checks.interval_s(self._length_s, self.solo.step_s or 0.0, self.settled_s, changed)
+        return every_s - self.unsettled.seconds - self.checks.unchecked_s
 
     @property
     def check_ends_in_s(self) -> float:
-        """How much longer the job must run alone to finish a check, or infinity if it needs none.
-
-        A check is extended for a while if too few of its steps could be timed.
-        """
+        """How much longer the job must run alone to finish a check, or infinity if it needs none."""
         if not (self.unsettled.steps and self.solo.step_s):
             return math.inf
-        left_s = self.check_s - self.alone_for_s
-        if self.check.steps < CHECK_STEPS / 2 and left_s > -2 * self.check_s:
-            return max(left_s, CHECK_STEPS * self.solo.step_s)
-        return max(0.0, left_s)
+        return self.checks.ends_in_s(self._length_s, self.solo.step_s)
 
     @property
     def baseline_due(self) -> bool:
         """Whether the job has shared for so long that its solo speed must be timed again."""
-        return self.unsettled.steps > 0 and self.check_due
+        return self.unsettled.steps > 0 and self.checks.due
 
     @property
     def baseline_overdue(self) -> bool:
         """Whether a check has been due for so long that the group must make room for one."""
-        return self._check_in_s < -OVERDUE_CHECKS * self.check_s
+        return self.baseline_due and self.check_due_in_s < -OVERDUE_CHECKS * self.check_s
 
     @property
     def elapsed_s(self) -> float:
@@ -398,12 +332,12 @@ class Ledger:
             return None
         return max(1.0, pace.step_s / self.solo.step_s)
 
-    def budget(self, limit: float, total_steps: int | None) -> Budget:
-        """Return the job's budget under a slowdown limit. `total_steps` is None if its length is unknown."""
+    def budget(self, limit: float) -> Budget:
+        """Return the job's budget under a slowdown limit."""
+        planned, step_s, remaining_s = self.planned_steps, self.solo.step_s, None
         # A job that runs past its stated length has an unknown one.
-        known = total_steps is not None and self.steps <= total_steps and self.solo.step_s is not None
-        remaining_s = ((total_steps or 0) - self.steps) * (self.solo.step_s or 0.0) if known else None
-        done_s = self.done_s
-        return Budget(
-            limit, remaining_s, done_s, self.elapsed_s - done_s, self.estimated_s + self._unsettled_s()
-        )
+        if planned is not None and self.steps <= planned and step_s is not None:
+            remaining_s = (planned - self.steps) * step_s
+        unsettled_s = self._unsettled_s()
+        done_s = self.settled_s + unsettled_s + self._pending_s()
+        return Budget(limit, remaining_s, done_s, self.elapsed_s - done_s, self.estimated_s + unsettled_s)

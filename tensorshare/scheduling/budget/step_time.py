@@ -8,11 +8,17 @@ BLOCK_S = 0.25  # Neighbouring steps are alike, so their spread is taken between
 PRIOR_VARIANCE = 0.15**2  # This is assumed of one second's speed, until blocks say otherwise.
 DRIFT = 0.04  # A machine's speed drifts by this share, which no length of sample takes away.
 DEVIATIONS = 2.0
+AGREES_WITHIN = 0.15  # Two timings of the same thing may differ by this share.
 
 
 def is_gap(seconds: float, expected_s: float) -> bool:
     """Tell whether a stretch is so long that the job must have been doing something other than steps."""
     return seconds > 0.3 + 10 * expected_s
+
+
+def disagree(step_s: float | None, other_s: float | None, within: float = AGREES_WITHIN) -> bool:
+    """Tell whether two timings are both known, and too far apart to be of the same thing."""
+    return bool(step_s and other_s and abs(math.log(step_s / other_s)) > within)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from tensorshare.core.phases import Phase
 from tensorshare.core.scheduling import ClusterView
 from tensorshare.scheduling.engine.tracker import Tracker
 
@@ -32,8 +31,7 @@ class Drains:
         leaving = []
         for tracker in running if self._asked else ():
             asked = next((self._asked[a] for a in tracker.addresses if a in self._asked), None)
-            able = tracker.sample.suspend_method and tracker.may_enter(Phase.SUSPENDING)
-            if able and asked is not None and tracker.task.id not in asked:
+            if tracker.can_suspend and asked is not None and tracker.task.id not in asked:
                 asked.add(tracker.task.id)
                 leaving.append(tracker)
         return leaving
@@ -49,8 +47,6 @@ class Drains:
             for address in self.reasons
             if (device := view.by_address.get(address))
         }
-        if not full:
-            return view
         return view._replace(
             by_address={**view.by_address, **full},
             polled=tuple(full.get(device.address, device) for device in view.polled),

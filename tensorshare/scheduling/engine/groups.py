@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tensorshare.core.device import Device
 from tensorshare.scheduling.engine.tracker import Tracker
 
 
@@ -9,12 +10,14 @@ class Groups:
     """The group of jobs on each device. A multi-worker job links its devices, to be polled together.
 
     Attributes:
+        devices: Every device, by its address.
         running: Every job that is on a device, by its id.
         on: The jobs on each device, by its address, in the order in which they last joined its group. Those
             that are put back are here too.
     """
 
     def __init__(self) -> None:
+        self.devices: dict[str, Device] = {}
         self.running: dict[int, Tracker] = {}
         self.on: dict[str, list[Tracker]] = {}
         self._links: dict[str, tuple[str, ...]] = {}
@@ -22,6 +25,7 @@ class Groups:
     def add(self, tracker: Tracker) -> None:
         """Put a job in the group of each of its devices."""
         self.running[tracker.task.id] = tracker
+        tracker.kind = self.devices[tracker.addresses[0]].info.kind
         for address in tracker.addresses:
             self.on[address].append(tracker)
             if len(tracker.addresses) > 1:
@@ -35,6 +39,12 @@ class Groups:
             if address in self._links and all(len(other.addresses) == 1 for other in group):
                 del self._links[address]
 
+    def devices_of(self, tracker: Tracker) -> list[Device]:
+        """List the devices on which a job still has processes."""
+        return [
+            self.devices[address] for address in tracker.addresses if not tracker.ranks.has_ended(address)
+        ]
+
     def linked_to(self, address: str) -> tuple[str, ...]:
         """Return the devices that must be polled together with this one, itself included."""
         return self._links.get(address) or (address,)
@@ -43,9 +53,7 @@ class Groups:
         """List the jobs on any of these devices, each once."""
         if len(addresses) == 1:
             return self.on[addresses[0]].copy()
-        return list(
-            {tracker.task.id: tracker for address in addresses for tracker in self.on[address]}.values()
-        )
+        return list({each.task.id: each for address in addresses for each in self.on[address]}.values())
 
     def beside(self, tracker: Tracker) -> list[Tracker]:
         """List the other jobs that have processes on this one's devices."""

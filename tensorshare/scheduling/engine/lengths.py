@@ -38,7 +38,7 @@ class Lengths:
 
     def on_poll(self, tracker: Tracker) -> None:
         """Compare a running job's progress, and the total that it shows, with its learned length."""
-        task, total, done = tracker.task, tracker.total_steps, tracker.steps_done
+        task, total, done = tracker.task, tracker.total_steps, tracker.account.steps
         if not (task.steps_learned or total) or not _learns(task) or tracker.resumed:
             return
         if task.steps and done > AGREE_WITHIN * task.steps:
@@ -51,7 +51,7 @@ class Lengths:
 
     def on_done(self, tracker: Tracker) -> None:
         """Learn from a job that has run to its end."""
-        task, done = tracker.task, tracker.steps_done
+        task, done = tracker.task, tracker.account.steps
         if not (done and _learns(task)) or tracker.doubt or tracker.resumed:
             return
         if task.steps and not _agree(done, task.steps):
@@ -66,7 +66,7 @@ class Lengths:
         seen = self._seen.setdefault(workload, [])
         seen += [(steps, task.submitted_at) for steps in lengths]
         counts, times = zip(*seen, strict=True)
-        so_far = [other.steps_done for other in self._running if other.task.workload == workload]
+        so_far = [other.account.steps for other in self._running if other.task.workload == workload]
         if not _agree(min(counts), max([*counts, *so_far])):
             self._set(workload, None)
         elif len(seen) > (1 if max(times) - min(times) <= TOGETHER_S else 2):

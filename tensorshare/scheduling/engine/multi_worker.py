@@ -7,14 +7,14 @@ from tensorshare.core.device import Exit, JobSample
 PATIENCE_S = 1.0  # Ranks count as stuck after this long without change, or after two steps if that is longer.
 
 
-class Parts:
-    """The last samples from the devices on which a multi-worker job has ended.
-
-    They are kept because one machine's processes may end before another's.
-    """
+class Ranks:
+    """What must be remembered between the polls of a job whose ranks are on several devices."""
 
     def __init__(self) -> None:
+        # One machine's processes may end before another's, so this has the last sample from each such device.
         self._ended: dict[str, JobSample] = {}
+        self._seen: object = None  # This is how far the ranks of a paused job have been since `_since`.
+        self._since = 0.0
 
     def has_ended(self, address: str) -> bool:
         """Tell whether the job's processes on this device have ended."""
@@ -49,26 +49,12 @@ class Parts:
             energy_j=sum(energies_j) if energies_j else None,
         )
 
-
-def all_asleep(sample: JobSample) -> bool:
-    """Tell whether every rank sleeps at the same step. Only then does no rank wait for another."""
-    ranks = sample.ranks
-    return len(ranks) >= ranks[0].of and all(r.asleep and r.steps == ranks[0].steps for r in ranks)
-
-
-class Lockstep:
-    """Chooses the step at which the ranks of a paused job stand still.
-
-    A rank that stands still while another has begun the next step would leave that one in a collective, which
-    has a timeout. So ranks sleep only once they have caught up with the furthest.
-    """
-
-    def __init__(self) -> None:
-        self._seen: object = None
-        self._since = 0.0
-
     def hold_from(self, sample: JobSample, now: float) -> int:
-        """Return the step at whose end each rank of a paused job is to sleep."""
+        """Return the step at whose end each rank of a paused job is to sleep.
+
+        A rank that stands still while another has begun the next step would leave that one in a collective,
+        which has a timeout. So ranks sleep only once they have caught up with the furthest.
+        """
         ranks = sample.ranks
         if self._seen != (state := [(rank.steps, rank.asleep) for rank in ranks]):
             self._seen, self._since = state, now
@@ -76,3 +62,9 @@ class Lockstep:
         # Ranks that count differently, or not at all, may never meet. They creep on, so that none waits long.
         stuck = not all_asleep(sample) and now > self._since + max(PATIENCE_S, 2 * step_s)
         return max(rank.steps + (stuck or not rank.asleep) for rank in ranks)
+
+
+def all_asleep(sample: JobSample) -> bool:
+    """Tell whether every rank sleeps at the same step. Only then does no rank wait for another."""
+    ranks = sample.ranks
+    return len(ranks) >= ranks[0].of and all(r.asleep and r.steps == ranks[0].steps for r in ranks)

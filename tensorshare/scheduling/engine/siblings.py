@@ -55,10 +55,10 @@ def share_checks(group: Sequence[Tracker]) -> list[Tracker]:
         found += [tracker for tracker in unlike if tracker.ledger.least_allowance_s > LAST_CALL_S]
         compared = {tracker.task.id for tracker in timed}
         alike = [tracker for tracker in siblings if not any(tracker is each for each in unlike)]
-        for checked in (tracker for tracker in alike if tracker.ledger.just_checked):
+        for checked in (tracker for tracker in alike if tracker.ledger.checks.just_ended):
             for tracker in (each for each in alike if each is not checked):
                 settle = compared >= {tracker.task.id, checked.task.id}
-                if settle or checked.ledger.agreed_checks:
+                if settle or checked.ledger.checks.agreed:
                     tracker.ledger.adopt_baseline(checked.ledger, settle)
     return found
 

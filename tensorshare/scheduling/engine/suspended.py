@@ -1,9 +1,9 @@
-"""Keeps the jobs that have been suspended, and carries out users' requests to hold or move a job."""
+"""Keeps the jobs that are on no device, and carries out users' requests to hold or move a job."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from tensorshare.core.queue import Queue, Task
+from tensorshare.core.queue import Queue, ResumeState, Task
 from tensorshare.core.scheduling import Event
 from tensorshare.scheduling.engine.tracker import Tracker
 
@@ -14,11 +14,13 @@ class SuspendedJobs:
     Attributes:
         trackers: The jobs that have run and been suspended. Each is in the queue, or on hold.
         on_hold: The jobs that a user keeps out of the queue, whether or not they have ever started.
+        arrived: The ids of the jobs that are new to the queue, or changed, since the policy last looked.
     """
 
     def __init__(self, waiting: Queue) -> None:
         self.trackers: dict[int, Tracker] = {}
         self.on_hold: dict[int, Task] = {}
+        self.arrived: list[int] = []
         self._waiting = waiting
         self._to_hold: Collection[int] = ()
         self._to_move: dict[int, str] = {}
@@ -32,13 +34,26 @@ class SuspendedJobs:
         """Whether `apply_requests` may have anything to do."""
         return bool(self._to_hold or self._to_move or self.on_hold)
 
-    def add(self, tracker: Tracker) -> Task:
-        """Queue a job that has just been suspended, and return it as it now waits."""
-        task, state = tracker.task, tracker.resume_state()
+    def enqueue(self, task: Task) -> None:
+        """Put a job in the queue."""
+        self._waiting.add(task)
+        self.arrived.append(task.id)
+
+    def add(self, tracker: Tracker) -> None:
+        """Queue a job that has just been suspended."""
+        task, account, budget = tracker.task, tracker.account, tracker.budget
+        state = ResumeState(
+            at=tracker.polled_at,
+            steps=account.steps,
+            budget=budget,
+            remaining=account.remaining(budget),
+            served_s=tracker.served_s,
+            move_s=tracker.clock.move_s,
+            anchored=account.history.method == "cuda-checkpoint",
+        )
         devices = tracker.addresses if state.anchored else task.devices
         self.trackers[task.id] = tracker
-        self._waiting.add(again := replace(task, resume_state=state, devices=devices, pinned=None))
-        return again
+        self.enqueue(replace(task, resume_state=state, devices=devices, pinned=None))
 
     def remove(self, task: Task) -> Tracker | None:
         """Take out a job that starts or ends. Return its tracker, if it has run before."""
@@ -46,12 +61,11 @@ class SuspendedJobs:
             self._waiting.remove(task)
         return self.trackers.pop(task.id, None)
 
-    def apply_requests(self, now: float, publish: Callable[[Event], None]) -> list[Task]:
-        """Hold, release and redirect waiting jobs as asked. Return those that are new to the queue."""
-        queued = [self.on_hold.pop(job) for job in list(self.on_hold) if job not in self._to_hold]
-        for task in queued:
-            self._waiting.add(task)
-            publish(Event(now, task.id, "released"))
+    def apply_requests(self, now: float, publish: Callable[[Event], None]) -> None:
+        """Hold, release and redirect waiting jobs as asked."""
+        for job in [job for job in self.on_hold if job not in self._to_hold]:
+            self.enqueue(self.on_hold.pop(job))
+            publish(Event(now, job, "released"))
         for job in self._to_hold:
             if waiting := self._waiting.get(job):
                 self._waiting.remove(waiting)
@@ -60,9 +74,7 @@ class SuspendedJobs:
         for job, address in self._to_move.items():
             if (waiting := self._waiting.get(job)) and waiting.devices != (address,):
                 self._waiting.remove(waiting)
-                self._waiting.add(replace(waiting, devices=(address,)))
-                queued.append(waiting)
-        return [new for old in queued if (new := self._waiting.get(old.id))]
+                self.enqueue(replace(waiting, devices=(address,)))
 
     def reason_to_suspend(self, tracker: Tracker) -> str:
         """Say why a running job must be suspended at its user's request, or return "" if it need not."""

@@ -4,124 +4,56 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tensorshare.core.budget import PROFILE_ERROR, TIMED_S, Budget, RemainingTime
+from tensorshare.core.budget import Budget
 from tensorshare.core.device import Doubt, Exit, JobSample
 from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.phases import TRANSITIONS, Phase
-from tensorshare.core.queue import ResumeState, Task
-from tensorshare.core.records import CoRun, Edit, State, Status, SuspendMethod
-from tensorshare.core.scheduling import RunningJob
-from tensorshare.scheduling.budget.course import Course
+from tensorshare.core.queue import Task
+from tensorshare.core.records import State, Status
+from tensorshare.scheduling.budget.account import Account
 from tensorshare.scheduling.budget.ledger import Ledger, Mode, Rivalry
-from tensorshare.scheduling.budget.step_time import RunningStepTime
+from tensorshare.scheduling.engine.clock import Clock
 from tensorshare.scheduling.engine.company import Company
-from tensorshare.scheduling.engine.multi_worker import Lockstep, Parts
+from tensorshare.scheduling.engine.multi_worker import Ranks
 from tensorshare.scheduling.engine.profiler import Profiler
 from tensorshare.scheduling.engine.put_backs import PutBacks
+from tensorshare.scheduling.engine.readings import Readings
 from tensorshare.scheduling.engine.service_monitor import ServiceMonitor
 
-UNTIMED_STARTUP_S = 10.0  # This start-up time is assumed of a job that has shown no step.
 MOST_SEGMENTS = 100  # Only this many of the latest segments are kept for each worker.
-MOST_NOTES = 8
-
-
-@dataclass
-class RunHistory:
-    """A job's earlier segments. A segment lasts from a start or a resumption to a suspension or the end.
-
-    Each segment has a ledger of its own, since devices differ in speed.
-
-    Attributes:
-        done_s: The work done, in solo seconds.
-        lost_s: The time from the job's very first step until the first of this segment, less `done_s`.
-        suspended_s: The part of `lost_s` that lay between segments.
-        waited_s: The part of `suspended_s` in which the job had no device.
-        moving: True while a job that was put back is on its way to another device. It is still waiting.
-        moved_s: The time that such moves have taken, which is no part of `lost_s`.
-        method: How the job was last suspended.
-        segments: For each device of each segment, its address and the times since the job was submitted.
-    """
-
-    suspensions: int = 0
-    steps: int = 0
-    done_s: float = 0.0
-    lost_s: float = 0.0
-    suspended_s: float = 0.0
-    waited_s: float = 0.0
-    moving: bool = False
-    moved_s: float = 0.0
-    step_s: float | None = None
-    method: SuspendMethod = ""
-    segments: list[tuple[str, float, float]] = field(default_factory=list)
-
-    def add_suspended(self, seconds: float) -> None:
-        """Book time that went into a suspension."""
-        if self.moving:
-            self.moved_s += seconds
-            return
-        self.lost_s += seconds
-        self.suspended_s += seconds
 
 
 @dataclass
 class Tracker:
-    """One job's phase, clocks and account. It turns the device's samples into a view and a status.
+    """One job's phase and records. It passes each sample on to them, and makes a status of them.
 
     Attributes:
         addresses: The devices that the job is on, or was last on, in the order of its ranks.
         stopped_as: The state in which the job ends, if the engine has stopped it.
         stop_reason: Why it was stopped, unless the user asked for that.
-        held_s: For how long it was paused before its first step, which counts as waiting.
-        segment_s: How long the present segment has lasted.
-        startup_s: The time from its latest launch to a step.
-        stolen_s: The time that a hypervisor has taken from it since its first step.
-        corun: The record of its time in the latest pair that it was in.
-        put_backs: The record of the times for which it was put back.
         doubt: Why its measurements cannot be trusted. It then takes no new partner, and teaches nothing.
-        note: What its user should know of how it ran.
-        notes: More of the same, which its devices have reported.
-        company: What is kept while its present group is being timed.
-        crowded: The names of the other jobs that held memory on its devices at the latest poll.
-        rivalry: How the lab's other jobs held it up before the latest poll.
+        note: What its user should know of its length.
+        kind: The kind of its devices.
     """
 
     task: Task
     addresses: tuple[str, ...]
-    queued_s: float
     polled_at: float
+    clock: Clock
+    account: Account = field(default_factory=Account)
+    readings: Readings = field(default_factory=Readings)
+    company: Company = field(default_factory=Company)
     phase: Phase = Phase.RUNNING
     stopped_as: State | None = None
     stop_reason: str = ""
-    held_s: float = 0.0
-    run_s: float = 0.0
-    paused_s: float = 0.0
-    segment_s: float = 0.0
-    startup_s: float | None = None
-    save_s: float | None = None
-    stolen_s: float = 0.0
-    memory_mib: float | None = None
-    energy_j: float | None = None
-    partners: list[str] = field(default_factory=list)
-    ledger: Ledger = field(default_factory=Ledger)
-    step_time: RunningStepTime = field(default_factory=RunningStepTime)
-    course: Course = field(default_factory=Course)
-    history: RunHistory = field(default_factory=RunHistory)
-    corun: CoRun | None = None
-    put_backs: PutBacks = field(default_factory=PutBacks)
     doubt: Doubt | None = None
-    service: ServiceMonitor | None = None
     note: str = ""
-    notes: tuple[str, ...] = ()
-    edits: tuple[Edit, ...] = ()
+    service: ServiceMonitor | None = None
     # The rest is not stored, and starts afresh in a new supervisor.
+    kind: str = ""
     sample: JobSample = field(default_factory=JobSample)
-    company: Company = field(default_factory=Company)
-    crowded: Sequence[str] = ()
-    rivalry: Rivalry = field(default_factory=Rivalry)
-    busy_share: float | None = None
     profiler: Profiler | None = None
-    parts: Parts = field(default_factory=Parts)
-    lockstep: Lockstep = field(default_factory=Lockstep)
+    ranks: Ranks = field(default_factory=Ranks)
 
     def __post_init__(self) -> None:
         if self.doubt:
@@ -130,7 +62,22 @@ class Tracker:
             self.single_out()
         if self.task.objective and self.service is None:
             self.service = ServiceMonitor(self.task.objective)
-        self.ledger.planned_steps = self._segment_steps or 0
+        self.account.expect(self.task.steps)
+
+    @property
+    def ledger(self) -> Ledger:
+        """The account of the job's present segment."""
+        return self.account.ledger
+
+    @property
+    def put_backs(self) -> PutBacks:
+        """The record of the times for which the job was put back."""
+        return self.clock.put_backs
+
+    def set_task(self, task: Task) -> None:
+        """Replace the job's description, as when its length has been learned or dropped."""
+        self.task = task
+        self.account.expect(task.steps)
 
     def _take_doubt(self, doubt: Doubt) -> None:
         """Have the job run alone, unless it only lacks steps. The policy knows what that allows."""
@@ -141,11 +88,8 @@ class Tracker:
     @property
     def given_workload(self) -> str:
         """The workload with which the job was submitted."""
-        return (
-            self.task.workload.removesuffix(f" {self.task.name}")
-            if self.ledger.own_baseline
-            else self.task.workload
-        )
+        workload = self.task.workload
+        return workload.removesuffix(f" {self.task.name}") if self.ledger.own_baseline else workload
 
     def single_out(self) -> None:
         """Give the job a workload of its own, since it is unlike its siblings."""
@@ -172,24 +116,14 @@ class Tracker:
         return self.phase is Phase.PUT_BACK
 
     @property
-    def age_s(self) -> float:
-        """The time from the job's submission until the latest poll."""
-        return self.queued_s + self.held_s + self.put_backs.seconds + self.run_s
-
-    @property
-    def steps_done(self) -> int:
-        """The steps that the job has taken, in all of its segments."""
-        return self.history.steps + self.ledger.steps
-
-    @property
-    def done_s(self) -> float:
-        """The work that the job has done in all of its segments, in solo seconds."""
-        return self.history.done_s + self.ledger.done_s
+    def can_suspend(self) -> bool:
+        """Whether the job can be asked to leave now."""
+        return bool(self.sample.suspend_method) and self.may_enter(Phase.SUSPENDING)
 
     @property
     def total_steps(self) -> int | None:
         """The most steps that the job will take, if its progress bar or its trainer says."""
-        return self.sample.total_steps and self.history.steps + self.sample.total_steps
+        return self.sample.total_steps and self.account.history.steps + self.sample.total_steps
 
     @property
     def resumed(self) -> bool:
@@ -197,7 +131,7 @@ class Tracker:
 
         `ts.Checkpoint` says at which step it goes on, so the count of a job that uses it stays whole.
         """
-        method = self.history.method
+        method = self.account.history.method
         says_where = self.sample.steps_before is not None and method != "cuda-checkpoint"
         return (self.task.may_resume or method == "signal") and not says_where
 
@@ -205,17 +139,19 @@ class Tracker:
     def ended_short(self) -> bool:
         """Whether the job has ended well before the steps that it declared or showed."""
         stated = self.total_steps or (not self.task.steps_learned and self.task.steps) or 0
-        return self.sample.exit is not None and AGREE_WITHIN * self.steps_done < stated
-
-    def set_task(self, task: Task) -> None:
-        """Replace the job's description, as when its length has been learned or dropped."""
-        self.task = task
-        self.ledger.planned_steps = self._segment_steps or 0
+        return self.sample.exit is not None and AGREE_WITHIN * self.account.steps < stated
 
     @property
-    def _segment_steps(self) -> int | None:
-        """The steps that remained when the job last started or resumed."""
-        return self.task.steps and self.task.steps - self.history.steps
+    def crowded_out(self) -> bool:
+        """Whether the job has run out of memory beside a partner."""
+        end = self.sample.exit
+        return bool(end and end.out_of_memory and self.company.neighbours and not self.stopped_as)
+
+    @property
+    def over_time(self) -> bool:
+        """Whether the job has passed its time limit. The time that sharing has cost it does not count."""
+        limit_s = self.task.time_limit_s
+        return limit_s is not None and self.clock.run_s - self.budget.lost_s > limit_s
 
     def advance(self, now: float, sample: JobSample, mode: Mode, core_wait_s: float = 0.0) -> None:
         """Book the time since the last poll, which the job spent in `mode`.
@@ -224,208 +160,87 @@ class Tracker:
             core_wait_s: For how much of that time the lab's other jobs kept it waiting for a CPU core.
         """
         until = min(now, sample.exit.at) if sample.exit else now
-        passed_s = max(0.0, until - self.polled_at)
-        self.segment_s += passed_s
+        passed_s, ledger, company = max(0.0, until - self.polled_at), self.ledger, self.company
         if sample.doubt and sample.doubt != self.doubt:
             self._take_doubt(sample.doubt)
-        if sample.notes or sample.edits:
-            self.edits = tuple(dict.fromkeys((*self.edits, *sample.edits)))
-            self.notes = tuple(dict.fromkeys((*self.notes, *sample.notes)))[-MOST_NOTES:]
-        if self.ledger.first_step_at is None:
-            self._book_startup(sample, until, passed_s)
+        self.readings.add(sample)
+        self._book_time(sample, until, passed_s)
         if passed_s:
-            self.rivalry = Rivalry(min(1.0, core_wait_s / passed_s), sample.device_use)
-        if sample.standing_still and self.put_back:
-            asleep_s = max(0.0, min(passed_s, until - (sample.step_at or 0.0)))  # It first ended its step.
-            self.run_s += passed_s - asleep_s
-            self.put_backs.add(self.age_s, asleep_s, self.history.steps + sample.steps)
-            self.ledger.put_back_s += 0.0 if sample.first_step_at is None else asleep_s
-        elif sample.standing_still and sample.first_step_at is None and not self.history.suspensions:
-            self.held_s += passed_s
-        else:
-            self.run_s += passed_s
-            self.paused_s += passed_s if sample.standing_still else 0.0
+            company.rivalry = Rivalry(min(1.0, core_wait_s / passed_s), sample.device_use)
         if sample.first_step_at is not None and sample.step_at is not None:
-            self.ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at, self.rivalry)
-            if sample.steps != self.sample.steps and self.ledger.warm:
-                steps, work_s = self.ledger.steps, self.ledger.stepped_s
-                self.step_time.observe(steps, work_s)
-                self.course.observe(steps, work_s, self._segment_steps or sample.total_steps)
-        if sample.save_s is not None:
-            self.save_s = sample.save_s
-        for usage in sample.usages or (sample.usage,):
-            if usage and usage.memory_mib is not None:
-                self.memory_mib = max(self.memory_mib or 0.0, usage.memory_mib)
-        if sample.usage and sample.usage.busy_share is not None and not sample.standing_still:
-            self.busy_share = sample.usage.busy_share
-        if sample.usage and sample.first_step_at is not None and sample.usage.since >= sample.first_step_at:
-            self.stolen_s += sample.usage.stolen_s
-        if sample.energy_j is not None:
-            self.energy_j = (self.energy_j or 0.0) + sample.energy_j
-        if self.profiler and mode == "alone" and not self.ledger.disturbed:
+            ledger.advance(until, mode, sample.steps, sample.first_step_at, sample.step_at, company.rivalry)
+            if sample.steps != self.sample.steps:
+                self.account.observe_steps(sample.total_steps)
+        if self.profiler and mode == "alone" and not ledger.disturbed:
             self.profiler.add(sample, core_wait_s)
         elif self.profiler:
             self.profiler.start_over(sample)
         self.polled_at, self.sample = now, sample
 
-    def _book_startup(self, sample: JobSample, until: float, passed_s: float) -> None:
-        """Time a segment's start-up. After a suspension it counts as lost, as do steps that are redone."""
-        history, stepping_s = self.history, 0.0
-        if sample.first_step_at is not None:
-            stepping_s = until - sample.first_step_at
-            held_s = 0.0 if history.suspensions else self.held_s + self.put_backs.seconds
-            self.startup_s = max(0.0, self.segment_s - stepping_s - held_s)
-        if history.suspensions and history.steps:
-            history.add_suspended(max(0.0, passed_s - stepping_s))
-        history.moving &= sample.first_step_at is None
-        if sample.steps_before is not None:
-            redone = max(0, history.steps - sample.steps_before)
-            redone_s = min(redone * (history.step_s or 0.0), history.done_s)
-            history.done_s, history.lost_s = history.done_s - redone_s, history.lost_s + redone_s
-            history.steps = sample.steps_before
-            self.ledger.planned_steps = self._segment_steps or 0
+    def _book_time(self, sample: JobSample, until: float, passed_s: float) -> None:
+        """Time the job's start-up and its saves, and book a stretch as put back, held or running."""
+        clock, account, first_at = self.clock, self.account, sample.first_step_at
+        clock.segment_s += passed_s
+        if account.ledger.first_step_at is None:
+            stepping_s = 0.0 if first_at is None else until - first_at
+            if first_at is not None:
+                held_s = 0.0 if account.history.suspensions else clock.held_s + clock.put_backs.seconds
+                clock.startup_s = max(0.0, clock.segment_s - stepping_s - held_s)
+            account.book_startup(sample, max(0.0, passed_s - stepping_s))
+        if sample.save_s is not None:
+            clock.save_s = sample.save_s
+        if sample.standing_still and self.put_back:
+            asleep_s = max(0.0, min(passed_s, until - (sample.step_at or 0.0)))  # It first ended its step.
+            clock.run_s += passed_s - asleep_s
+            clock.put_backs.add(clock.age_s, asleep_s, account.history.steps + sample.steps)
+            account.ledger.put_back_s += 0.0 if first_at is None else asleep_s
+        elif sample.standing_still and first_at is None and not account.history.suspensions:
+            clock.held_s += passed_s
+        else:
+            clock.run_s += passed_s
+            clock.paused_s += passed_s if sample.standing_still else 0.0
 
-    def end_segment(self, method: SuspendMethod) -> None:
-        """Close the segment that has just ended in a suspension. The time since its last step is lost."""
-        history, ledger = self.history, self.ledger
-        if ledger.first_step_at is not None:
-            # A job that was put back has stood still since its last step, which is booked already.
-            asleep_s = min(ledger.put_back_s, ledger.pending.get("paused", 0.0)) * history.moving
-            self.save_s = ledger.now - ledger.step_at - asleep_s
-            history.add_suspended(self.save_s)
-            history.lost_s += max(0.0, ledger.elapsed_s - self.save_s - ledger.stepped_s)
-        history.suspensions += 1
-        history.steps += ledger.steps
-        history.done_s += ledger.stepped_s
-        history.step_s = self.step_time.step_s or ledger.solo.step_s or history.step_s
-        history.method, history.segments = method, self._segments()
-        self.polled_at = min(self.polled_at, self.sample.exit.at if self.sample.exit else self.polled_at)
-        self.ledger, self.sample, self.parts = Ledger(own_baseline=ledger.own_baseline), JobSample(), Parts()
-        self.corun, self.profiler, self.stolen_s = None, None, 0.0
+    def end_segment(self, end: Exit) -> None:
+        """Close the segment that has just ended in a suspension."""
+        if (save_s := self.account.end_segment(end.suspended)) is not None:
+            self.clock.save_s = save_s
+        self.account.history.segments = self._segments()
+        self.polled_at = min(self.polled_at, end.at)
+        self.sample, self.ranks, self.profiler = JobSample(), Ranks(), None
+        self.company.corun, self.readings.stolen_s = None, 0.0
         self.enter(Phase.SUSPENDED)
 
     def _segments(self) -> list[tuple[str, float, float]]:
-        until_s = self.age_s
+        until_s = self.clock.age_s
         addresses = () if self.phase is Phase.SUSPENDED else self.addresses
-        present = [(address, until_s - self.segment_s, until_s) for address in addresses]
-        return [*self.history.segments, *present][-MOST_SEGMENTS * len(self.addresses) :]
+        present = [(address, until_s - self.clock.segment_s, until_s) for address in addresses]
+        return [*self.account.history.segments, *present][-MOST_SEGMENTS * len(self.addresses) :]
 
     def wait_until(self, now: float) -> None:
         """Book the time for which the job has been suspended."""
         passed_s, self.polled_at = max(0.0, now - self.polled_at), now
-        self.run_s += passed_s
-        self.history.waited_s += passed_s
-        self.history.add_suspended(passed_s)
+        self.clock.run_s += passed_s
+        self.account.history.waited_s += passed_s
+        self.account.history.add_suspended(passed_s)
 
     def begin_segment(self, addresses: Sequence[str], now: float) -> None:
         """Take note that the suspended job has been started again, on these devices."""
         if self.service:
             self.service = ServiceMonitor(self.service.objective, self.service.serving)
         self.wait_until(now)
-        self.addresses, self.segment_s, self.step_time = tuple(addresses), 0.0, RunningStepTime()
-        self.course = Course()
-        self.ledger.planned_steps = self._segment_steps or 0
+        self.addresses, self.clock.segment_s = tuple(addresses), 0.0
+        self.account.begin_segment()
         self.enter(Phase.RUNNING)
 
-    def resume_state(self) -> ResumeState:
-        """Return what a policy may know of the job while it is suspended."""
-        budget = self._budget()
-        return ResumeState(
-            at=self.polled_at,
-            steps=self.history.steps,
-            budget=budget,
-            remaining=self._remaining(budget),
-            served_s=self._served_s,
-            move_s=self._move_s,
-            anchored=self.history.method == "cuda-checkpoint",
-        )
-
-    def _budget(self) -> Budget:
-        """Return the account of all of the job's segments together."""
-        budget, history = self.ledger.budget(self.task.max_slowdown, self._segment_steps), self.history
-        if not history.suspensions:
-            return budget
-        remaining_s, steps = budget.remaining_s, self._segment_steps
-        if self.ledger.solo.step_s is None and history.step_s and steps and steps >= self.ledger.steps:
-            remaining_s = (steps - self.ledger.steps) * history.step_s
-        done_s, lost_s = budget.done_s + history.done_s, budget.lost_s + history.lost_s
-        return budget._replace(remaining_s=remaining_s, done_s=done_s, lost_s=lost_s)
-
-    def _remaining(self, budget: Budget) -> RemainingTime | None:
-        if budget.remaining_s is None:
-            return None
-        if self.step_time.step_s is None:
-            return RemainingTime(budget.remaining_s, PROFILE_ERROR)
-        steps = (self._segment_steps or 0) - self.ledger.steps
-        return RemainingTime(steps * self.step_time.step_s, self.step_time.error)
-
-    def _time_left(self, budget: Budget) -> RemainingTime | None:
-        """Return the time left that the user is told. No limit rests on it, so a shown total will do."""
-        done = self.ledger.steps
-        steps = next((n for n in (self._segment_steps, self.sample.total_steps) if n and n >= done), None)
-        if not (steps and done):
-            return self._remaining(budget)
-        step_s = self.ledger.solo.step_s or self.history.step_s
-        untimed = RemainingTime((steps - done) * step_s, PROFILE_ERROR) if step_s else None
-        return self.course.remaining(steps - done) or untimed
+    @property
+    def budget(self) -> Budget:
+        """The job's budget under its limit."""
+        return self.account.budget(self.task.max_slowdown)
 
     @property
-    def _served_s(self) -> float:
-        return self.held_s + self.run_s - self.history.waited_s
-
-    @property
-    def _move_s(self) -> float:
-        """The cost of a suspension. Until a save has been timed, it is taken to be as long as a start-up."""
-        startup_s = UNTIMED_STARTUP_S if self.startup_s is None else self.startup_s
-        return startup_s + (startup_s if self.save_s is None else self.save_s)
-
-    def view(self) -> RunningJob:
-        """Return what a policy may know of the job while it is on its devices."""
-        ledger, budget, method = self.ledger, self._budget(), self.sample.suspend_method
-        due = ledger.baseline_due
-        return RunningJob(
-            task=self.task,
-            phase=self.phase,
-            budget=budget._replace(stolen_share=self.stolen_s / ledger.elapsed_s)
-            if self.stolen_s
-            else budget,
-            first_step_at=ledger.first_step_at,
-            check_s=self._alone_s,
-            baseline_due=due,
-            memory_mib=self.memory_mib,
-            slowdown_now=ledger.slowdown_at(ledger.shared_lately, TIMED_S),
-            remaining=self._remaining(budget),
-            served_s=self._served_s,
-            segment_s=self.segment_s,
-            move_s=self._move_s if method and not self.stopped_as else None,
-            anchored=method == "cuda-checkpoint",
-            resuming=ledger.first_step_at is None and self.history.suspensions > 0,
-            service=self.service.view() if self.service else None,
-            addresses=self.addresses if len(self.addresses) > 1 else (),
-            baseline_overdue=due and ledger.baseline_overdue,
-            profiling=self.profiler is not None,
-            timed_s=ledger.shared_lately.seconds,
-            allowance_s=ledger.allowance_s if self._may_be_put_back else 0.0,
-            steady=ledger.steady,
-            in_gap=ledger.warm and not ledger.steady,
-            busy_share=self.busy_share,
-            core_wait=self.rivalry.core_wait,
-            suspended_s=self.history.suspended_s,
-            put_backs=len(self.put_backs.spans),
-        )
-
-    @property
-    def _may_be_put_back(self) -> bool:
-        """Whether the job's phase and past allow a put back. A resume opens no new allowance."""
-        return not self.history.suspensions and (self.paused or self.phase is Phase.RUNNING)
-
-    @property
-    def _alone_s(self) -> float:
-        """How long the job must run alone for its profile or, if it has one, for a check."""
-        ledger = self.ledger
-        if self.profiler is None:
-            return ledger.check_s
-        return self.profiler.needs_s(ledger.solo.step_s or ledger.unsettled.step_s)
+    def served_s(self) -> float:
+        """The total time for which the job has had devices."""
+        return self.clock.held_s + self.clock.run_s - self.account.history.waited_s
 
     def status(self) -> Status:
         """Return where the job stands, or how it ended, for the store and the report."""
@@ -434,11 +249,13 @@ class Tracker:
         if end is None:
             state, error = "suspended" if suspended else "queued" if self.put_back else "running", ""
         elif self.stopped_as is None and end.code != 0:
-            state, error = "interrupted" if end.lost else "failed", self._failure(end)
-        budget, history = self._budget(), self.history
-        remaining = self._time_left(budget)
-        slowdown, projected = self._slowdowns(budget)
-        put_back_s = self.put_backs.seconds + history.moved_s
+            state, error = "interrupted" if end.lost else "failed", _failure(end, self.company.neighbours)
+        budget, clock, history = self.budget, self.clock, self.account.history
+        remaining = self.account.time_left(budget, self.sample.total_steps)
+        # For a job that has finished without a step, the time held was no wait after all, but a pause.
+        held_s = clock.held_s if end and end.code == 0 and not self.account.steps else 0.0
+        slowdown, projected = self._slowdowns(budget, held_s)
+        put_back_s = clock.put_backs.seconds + history.moved_s
         return Status(
             state=state,
             device=self.addresses[0],
@@ -450,15 +267,15 @@ class Tracker:
             doubt=self.doubt.reason if self.doubt else "",
             slowdown=slowdown,
             projected_slowdown=projected,
-            partners=tuple(self.partners),
-            steps_done=self.steps_done,
+            partners=tuple(self.company.partners),
+            steps_done=self.account.steps,
             stepping=self.ledger.first_step_at is not None,
-            queued_s=self.queued_s,
-            wait_s=self.queued_s + self.held_s + put_back_s - self._stepless_pause_s,
-            run_s=self.run_s - history.moved_s + self._stepless_pause_s,
+            queued_s=clock.queued_s,
+            wait_s=clock.queued_s + clock.held_s + put_back_s - held_s,
+            run_s=clock.run_s - history.moved_s + held_s,
             put_back_s=put_back_s,
-            put_backs=tuple(self.put_backs.spans),
-            paused_s=self.paused_s + self._stepless_pause_s,
+            put_backs=tuple(clock.put_backs.spans),
+            paused_s=clock.paused_s + held_s,
             remaining_s=remaining and remaining.seconds,
             remaining_error=remaining and remaining.error,
             suspends_by=history.method if suspended else self.sample.suspend_method,
@@ -466,62 +283,41 @@ class Tracker:
             suspended_s=history.suspended_s,
             segments=self._segments() if history.suspensions else (),
             serving=self.service.serving if self.service else None,
-            energy_j=self.energy_j,
+            energy_j=self.readings.energy_j,
             steps=self.task.steps or self.total_steps,
             note=self.note,
             stepless_s=self.ledger.done_s - self.ledger.stepped_s,
             resumed=self.resumed,
             ended_short=self.ended_short,
-            notes=self.notes,
-            edits=self.edits,
+            notes=self.readings.notes,
+            edits=self.readings.edits,
             may_have_finished=bool(end and end.may_have_finished and not self.stopped_as),
             never_began=bool(end and end.never_began and not self.stopped_as),
         )
 
-    @property
-    def _stepless_pause_s(self) -> float:
-        """The time for which a job that has finished without a step was held. That was no wait, after all."""
-        end = self.sample.exit
-        return self.held_s if end and end.code == 0 and not self.steps_done else 0.0
-
-    def _lone_slowdown(self) -> float:
-        """Return the slowdown of a job that never had company, as far as its pauses caused it."""
-        paused_s = self.paused_s + self._stepless_pause_s
-        elapsed_s = self.ledger.elapsed_s or self.run_s + self._stepless_pause_s
-        return elapsed_s / (elapsed_s - paused_s) if elapsed_s > paused_s else 1.0
-
-    def _slowdowns(self, budget: Budget) -> tuple[float | None, float | None]:
+    def _slowdowns(self, budget: Budget, held_s: float) -> tuple[float | None, float | None]:
         """Return the job's slowdown so far, and the one that it would end with if left alone from now on."""
-        slowed = self.partners or self.history.suspensions
-        if self.service or (self.doubt and (slowed or self.doubt.kind == "strayed")):
+        ledger, partners, suspensions = self.ledger, self.company.partners, self.account.history.suspensions
+        if self.service or (self.doubt and (partners or suspensions or self.doubt.kind == "strayed")):
             return None, None
-        slowdown = (
-            self.ledger.slowdown if self.partners else max(self._lone_slowdown(), self.ledger.slowdown or 1.0)
-        )
-        if self.history.suspensions:
-            timed = budget.done_s > 0 and (slowdown or self.ledger.first_step_at is None)
+        slowdown = ledger.slowdown
+        if not partners:  # Its pauses tell its slowdown, even if it has no steps or no baseline.
+            paused_s, elapsed_s = self.clock.paused_s + held_s, ledger.elapsed_s or self.clock.run_s + held_s
+            slowdown = max(
+                elapsed_s / (elapsed_s - paused_s) if elapsed_s > paused_s else 1.0, slowdown or 1.0
+            )
+        if suspensions:
+            timed = budget.done_s > 0 and (slowdown or ledger.first_step_at is None)
             slowdown = 1 + max(0.0, budget.lost_s) / budget.done_s if timed else None
-        slowed = bool(slowed or (self.paused_s and self.ledger.solo.step_s))
+        slowed = partners or suspensions or (self.clock.paused_s and ledger.solo.step_s)
         return (
             slowdown,
             budget.projected_slowdown if slowdown and slowed and not self.sample.exit else slowdown,
         )
 
-    @property
-    def crowded_out(self) -> bool:
-        """Whether the job has run out of memory beside a partner."""
-        return bool(
-            self.crowded and self.sample.exit and self.sample.exit.out_of_memory and not self.stopped_as
-        )
 
-    @property
-    def over_time(self) -> bool:
-        """Whether the job has passed its time limit. The time that sharing has cost it does not count."""
-        limit_s = self.task.time_limit_s
-        return limit_s is not None and self.run_s - self._budget().lost_s > limit_s
-
-    def _failure(self, end: Exit) -> str:
-        if end.error or not self.crowded:
-            return end.explained
-        others = self.crowded[0] if len(self.crowded) == 1 else f"{len(self.crowded)} other jobs"
-        return f"{end.explained} beside {others}"
+def _failure(end: Exit, neighbours: Sequence[str]) -> str:
+    if end.error or not neighbours:
+        return end.explained
+    others = neighbours[0] if len(neighbours) == 1 else f"{len(neighbours)} other jobs"
+    return f"{end.explained} beside {others}"

@@ -40,7 +40,7 @@ def quiet_s(group: Sequence[Tracker], device: DeviceView, refused_for_now: bool)
         if not starting and (refused_for_now or (device.put_back and ledger.company_s < SOON_S)):
             soonest = min(soonest, max(SOON_S, ledger.company_s / 2))
         if tracker.profiler and others_paused:
-            soonest = min(soonest, max(view.check_s, ledger.alone_for_s / 2))
+            soonest = min(soonest, max(view.check_s, ledger.checks.alone_for_s / 2))
         elif tracker.profiler:  # A policy that never pauses the partners leaves it unprofiled for life.
             soonest = min(soonest, max(COMPARE_S, ledger.elapsed_s / 2))
         if not tracker.paused:
@@ -65,7 +65,10 @@ def quiet_s(group: Sequence[Tracker], device: DeviceView, refused_for_now: bool)
                 soonest = min(soonest, 2 * step_s)  # A short check must start from a whole step alone.
         elif not tracker.paused:
             slowdown = (1 + BASELINE_ERROR) * (view.slowdown_now or math.inf)
-            soonest = min(soonest, _slack_s(view.budget, 1 / slowdown), ledger.check_due_in_s or math.inf)
+            due_in_s = ledger.check_due_in_s
+            soonest = min(
+                soonest, _slack_s(view.budget, 1 / slowdown), due_in_s if due_in_s > 0 else math.inf
+            )
             if view.slowdown_now is None and not starting:
                 # Wait long enough to time the group. If that keeps failing, try less and less often.
                 tried_s = min(ledger.company_s, *(other.ledger.elapsed_s for other in partners))

@@ -8,7 +8,7 @@ from itertools import islice
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.queue import PROFILING, SERVING, Queue, Task
 from tensorshare.core.records import Refusal
-from tensorshare.core.scheduling import ClusterView, DeviceView, Plan, Policy, RunningJob
+from tensorshare.core.scheduling import ClusterView, Plan, Policy
 from tensorshare.scheduling.policies.placing import MOST_KINDS
 
 _PASSED_OVER = Refusal(0, "jobs of a higher priority, or earlier ones under another policy, come first")
@@ -38,7 +38,7 @@ class ByRun:
 
     def decide(self, view: ClusterView) -> Plan:
         """Return the policies' plans together. A queue with jobs left waiting keeps its devices."""
-        for task in (*view.arrived, *(job.task for device in view.polled for job in _jobs_on(device))):
+        for task in (*view.arrived, *(job.task for device in view.polled for job in device.all_jobs)):
             self._lines_seen[task.priority, task.ruled_by, task.devices] = task
         # One policy then sees the whole view, so a large view need not be copied.
         if len(self._lines_seen) == 1:
@@ -48,7 +48,7 @@ class ByRun:
         # The claimed devices are kept for a job, or wanted by an earlier queue and so left to drain.
         returning, claimed = self._reclaim(view)
         plan = dict(returning)
-        unasked = {job.task.ruled_by for device in view.devices for job in _jobs_on(device)}
+        unasked = {job.task.ruled_by for device in view.devices for job in device.all_jobs}
         passed_over = view.refusals[""] = {}
         for name, waiting in view.waiting.lines():
             if any(map(waiting.get, returning)):
@@ -85,24 +85,20 @@ class ByRun:
             return {}
 
 
-def _jobs_on(device: DeviceView) -> tuple[RunningJob, ...]:
-    return device.jobs + device.put_back
-
-
 def _part_of(view: ClusterView, name: str, waiting: Queue, claimed: set[str]) -> ClusterView:
     """Return one policy's view, which has only the devices that its jobs are on, or could start on.
 
     That includes the devices to which its running jobs could move.
     """
     allowed = {
-        job.task.devices for device in view.devices for job in _jobs_on(device) if job.task.ruled_by == name
+        job.task.devices for device in view.devices for job in device.all_jobs if job.task.ruled_by == name
     }
     usable = waiting.addresses.union(*allowed) - claimed
     devices = {
         device.address: device
         for device in view.devices
-        for jobs in [_jobs_on(device)]
-        if all(job.task.ruled_by == name for job in jobs) and (jobs or device.address in usable)
+        if all(job.task.ruled_by == name for job in device.all_jobs)
+        and (device.all_jobs or device.address in usable)
     }
     if claimed & waiting.addresses & devices.keys():
         waiting = Queue(replace(t, devices=tuple(a for a in t.devices if a not in claimed)) for t in waiting)

@@ -35,11 +35,7 @@ def idle_devices(view: ClusterView) -> list[DeviceView]:
 
     The list is empty if no job is waiting.
     """
-    idle = (
-        [device for device in view.by_address.values() if not (device.jobs or device.put_back)]
-        if view.waiting
-        else []
-    )
+    idle = [device for device in view.by_address.values() if not device.all_jobs] if view.waiting else []
     return sorted(idle, key=lambda device: (device.others_mib or 0.0) // 1024)
 
 

@@ -12,9 +12,9 @@ from tensorshare.core.queue import MOST_JOBS_PER_DEVICE, PAIR
 from tensorshare.core.records import Cause, Refusal
 from tensorshare.core.scheduling import DeviceView, Plan
 from tensorshare.scheduling.engine.profiler import IN_COMPANY_S
-from tensorshare.scheduling.policies.default.forecast import Forecast, best_plan, throughput
-from tensorshare.scheduling.policies.default.group import SILENT_S, Figure, Group
-from tensorshare.scheduling.policies.default.member import Member
+from tensorshare.scheduling.policies.default.forecast import Forecast, best_plan
+from tensorshare.scheduling.policies.default.group import Figure, Group
+from tensorshare.scheduling.policies.default.member import SILENT_S, Member
 
 LEAST_GAIN = 0.05  # One more job is worth trying only if it adds this many solo seconds of work a second.
 # So many jobs at most are put back on a device, or are being tried at a size that has never been timed. The
@@ -44,18 +44,12 @@ class Trial:
 
     def gain(self, figure: Figure) -> float:
         """Return the solo seconds of work that the newcomer adds in each second, while all run."""
-        rate = sum(
-            [
-                m.task.workers / getattr(s, figure)
-                for m, s in zip(self.after.members, self.after.slowdowns, strict=True)
-            ]
-        )
-        return (rate - self.rate_before) / self.newcomer.task.workers
+        return (self.after.rate(figure) - self.rate_before) / self.newcomer.task.workers
 
     @cached_property
     def rate_before(self) -> float:
         """The throughput of the group without the newcomer."""
-        return throughput(self.before.entries("likely"))
+        return self.before.rate("likely")
 
     def fits(self, figure: Figure) -> bool:
         """Tell whether the newcomer would be kept, were each slowdown at this figure."""
@@ -296,16 +290,14 @@ def _is_untimed(member: Member) -> bool:
 
 def measurable(trial: Trial) -> Refusal | None:
     """Try a job that may not fit only while the group can be timed, so that its allowance is not wasted."""
+    silent = [member for member in trial.before.members if member.job and member.job.in_gap]
     if any(device.disturbed for device in trial.after.devices):
         why = "another program uses the device, so nothing can be timed"
+    elif 2 * len(silent) > len(trial.before.members):
+        why = f"{silent[0].task.name} is taking no steps just now"
     else:
-        silent = [m for m in trial.before.members if m.job and m.job.in_gap]
-        why = (
-            f"{silent[0].task.name} is taking no steps just now"
-            if 2 * len(silent) > len(trial.before.members)
-            else ""
-        )
-    return trial.refusal(why, passing=True) if why and not trial.sure else None
+        return None
+    return None if trial.sure else trial.refusal(why, passing=True)
 
 
 def slack(trial: Trial) -> Refusal | None:

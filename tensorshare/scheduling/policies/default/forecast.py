@@ -68,7 +68,7 @@ class Forecast(NamedTuple):
         return self.worst <= 1 + tolerance + _TINY
 
 
-def throughput(entries: Sequence[ForecastEntry]) -> float:
+def _throughput(entries: Sequence[ForecastEntry]) -> float:
     """Return the solo seconds of work that a group does in a second, while all of its jobs run."""
     return sum([entry.workers / entry.slowdown for entry in entries])
 
@@ -105,7 +105,7 @@ def forecast(
         jobs[at].run_alone()
     return Forecast(
         [stretch * job.pressure for job in jobs],
-        mean or throughput(entries),
+        mean or _throughput(entries),
         helpers,
         paused or NO_HELPERS,
     )
@@ -162,7 +162,7 @@ def _gain(plan: Forecast) -> tuple[float, float]:
 
 
 def _pays(entries: Sequence[ForecastEntry]) -> bool:
-    return throughput(entries) >= max([entry.workers for entry in entries])
+    return _throughput(entries) >= max([entry.workers for entry in entries])
 
 
 def _possible_helpers(free: Forecast) -> list[Helpers]:
@@ -193,19 +193,6 @@ class _Job:
     Attributes:
         earns: The slack that each second of work brings. The job also loses one for each second that passes.
     """
-
-    __slots__ = (
-        "all_causes",
-        "earns",
-        "entry",
-        "horizon_s",
-        "known",
-        "left_s",
-        "limit",
-        "pressure",
-        "slack_s",
-        "work_s",
-    )
 
     def __init__(self, entry: ForecastEntry, stretch: float) -> None:
         budget = entry.budget if stretch == 1 else entry.budget._replace(limit=stretch * entry.budget.limit)

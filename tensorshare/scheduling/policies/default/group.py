@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tensorshare.core.budget import BASELINE_ERROR, REACTION_S, Budget
+from tensorshare.core.budget import BASELINE_ERROR
+from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Task
-from tensorshare.core.records import CORE_KIND, Profile
-from tensorshare.core.scheduling import ClusterView, DeviceView, RunningJob
-from tensorshare.scheduling.budget.ledger import disagree
+from tensorshare.core.records import CORE_KIND
+from tensorshare.core.scheduling import ClusterView, DeviceView
+from tensorshare.scheduling.budget.step_time import disagree
 from tensorshare.scheduling.policies.default.delays import DEFAULT_DELAY, Delays
 from tensorshare.scheduling.policies.default.forecast import ForecastEntry, best_plan
-from tensorshare.scheduling.policies.default.member import DEFAULT_BUSY_SHARE, Member
+from tensorshare.scheduling.policies.default.member import DEFAULT_BUSY_SHARE, Member, profile_of
 
-# A job with no limit that has shown no step after this long is taken to have none, and is shared by its load.
-SILENT_S = 10.0
 WORST_DELAY = 50.0  # A job that cannot be predicted is taken to add at most this to a slowdown.
 TIMING_ERROR = 0.15  # One second's timing of a slowdown may be too low by this share.
 EARLIER_WEIGHT_S = 4.0  # Earlier timings that agree with the present one weigh as much as this much of it.
@@ -69,48 +68,19 @@ class Group:
     @classmethod
     def on(cls, view: ClusterView, device: DeviceView) -> "Group":
         """Return the group that a device is part of, as it stands now."""
-        linked = next((job.addresses for job in (*device.jobs, *device.put_back) if job.addresses), ())
-        group = cls(view, [view.by_address[a] for a in linked if a in view.by_address] or [device])
-        group.members, group.put_back = (
-            list(
-                {
-                    job.task.id: group._member(each, job)
-                    for each in group.devices
-                    for job in getattr(each, which)
-                }.values()
-            )
-            for which in ("jobs", "put_back")
-        )
-        group.offered = group.put_back
-        return group
-
-    def _member(self, device: DeviceView, job: RunningJob) -> Member:
-        budget, unpolled_s = job.budget, self.view.now - device.polled_at
-        if job.profiling:  # With no baseline yet, its steps in company have no value to set against the time.
-            budget = Budget(budget.limit, None, budget.done_s + budget.lost_s)
-        elif job.suspended_s and (budget.remaining_s is None or budget.broken):
-            budget = _written_off(budget, job.suspended_s)
-        if unpolled_s and job.first_step_at is not None and job in device.jobs and not job.paused:
-            budget = budget.after(unpolled_s, job.slowdown_now or 1.0)
-        return Member(job.task, job.addresses or (device.address,), budget, self._profile(job.task), job)
+        linked = next((job.addresses for job in device.all_jobs if job.addresses), ())
+        devices = [view.by_address[address] for address in linked if address in view.by_address] or [device]
+        members: dict[int, Member] = {}
+        put_back: dict[int, Member] = {}
+        for each in devices:
+            for job in each.all_jobs:
+                member = Member.running(view, each, job, profile_of(view, devices[0], job.task))
+                (put_back if job.phase is Phase.PUT_BACK else members)[job.task.id] = member
+        return cls(view, devices, list(members.values()), list(put_back.values()))
 
     def candidate(self, task: Task, addresses: tuple[str, ...]) -> Member:
         """Describe a waiting job as it would be on these devices."""
-        budget, state = Budget(task.max_slowdown, None), task.resume_state
-        if state:
-            budget = _written_off(state.budget_at(self.view.now), math.inf)
-        budget = budget._replace(remaining_s=self.view.length_s(self.devices[0], task))
-        return Member(task, addresses, budget, self._profile(task))
-
-    def _profile(self, task: Task) -> Profile | None:
-        """Return a job's profile or, if it has no limit, what a sibling with no steps is seen to use."""
-        profile = self.view.predictor.profile(self.kind, task.workload)
-        for job in self.devices[0].jobs if profile is None and task.max_slowdown == math.inf else ():
-            if job.task.workload == task.workload and job.first_step_at is None and job.segment_s >= SILENT_S:
-                return Profile(
-                    task.workload, self.kind, 0, busy_share=job.busy_share, peak_memory_mib=job.memory_mib
-                )
-        return profile
+        return Member.waiting(self.view, self.devices[0], task, addresses)
 
     def joined_by(self, newcomer: Member) -> "Group":
         """Return the group as it would be with one more job, which may be one that is put back."""
@@ -150,6 +120,11 @@ class Group:
             ForecastEntry(m.budget, m.left_s, slowdown, causes, pairs, m.task.workers, rest, m.least_length_s)
             for m, slowdown, causes, pairs, rest in rows
         ]
+
+    def rate(self, figure: Figure) -> float:
+        """Return the solo seconds of work done in a second, with each slowdown at this figure."""
+        pairs = zip(self.members, self.slowdowns, strict=True)
+        return sum([member.task.workers / getattr(slowdown, figure) for member, slowdown in pairs])
 
     @cached_property
     def on_trial(self) -> bool:
@@ -269,23 +244,13 @@ class Group:
 
     @cached_property
     def _delays(self) -> Delays:
-        return Delays(self.view, self.kind, self.members, len(self.devices) == 1)
+        return Delays(self.view.predictor, self.kind, self.members, len(self.devices) == 1)
 
 
 def groups_on(view: ClusterView, devices: Iterable[DeviceView]) -> Iterator[Group]:
     """Yield, once each, the groups of those of these devices that have any job."""
     seen: set[str] = set()
     for device in devices:
-        if (device.jobs or device.put_back) and device.address not in seen:
+        if device.all_jobs and device.address not in seen:
             seen.update((group := Group.on(view, device)).addresses)
             yield group
-
-
-def _written_off(budget: Budget, suspended_s: float) -> Budget:
-    """Return a budget without the debt that suspensions have left. A job's next partners do not owe that."""
-    debt_s = (
-        budget.lost_s - (budget.limit - 1 - BASELINE_ERROR) * budget.done_s
-        if budget.limit < math.inf
-        else 0.0
-    )
-    return budget.after_pause(-min(suspended_s, debt_s + REACTION_S)) if debt_s > 0 else budget

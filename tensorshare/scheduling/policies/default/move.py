@@ -5,14 +5,16 @@ long job's device to a short job.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from tensorshare.core.budget import PROFILE_ERROR
+from tensorshare.core.queue import PAIR
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan, RunningJob
-from tensorshare.scheduling.policies.default.forecast import best_plan, forecast, throughput
+from tensorshare.scheduling.policies.default.forecast import best_plan, forecast
 from tensorshare.scheduling.policies.default.group import Group
 from tensorshare.scheduling.policies.default.guard import TOLERANCE
+from tensorshare.scheduling.policies.default.member import Member
 from tensorshare.scheduling.policies.placing import MOST_KINDS
 
 # A job lends its device only if its remaining time is over this many times the loan's length.
@@ -51,7 +53,7 @@ class Moves:
     def decide(self, view: ClusterView) -> tuple[Plan, Plan, set[str]]:
         """Return the jobs to start, the jobs to suspend, and the devices on which no other job may start."""
         for device in view.polled:
-            if any(job.move_s is not None for job in (*device.jobs, *device.put_back)):
+            if any(job.move_s is not None for job in device.all_jobs):
                 self._movable.add(device.address)
             else:
                 self._movable.discard(device.address)
@@ -63,7 +65,7 @@ class Moves:
         idle, suspensions = [a for a in idle if a not in kept and not view.by_address[a].put_back], Plan()
         devices = [d for a, d in view.by_address.items() if a in self._movable and a not in kept]
         for device in devices:
-            if device.jobs and len(device.jobs) + len(device.put_back) > 1 and idle:
+            if device.jobs and len(device.all_jobs) > 1 and idle:
                 suspensions |= self._part(Group.on(view, device), idle)
         if not idle:
             suspensions |= self._lend(view, [device for device in devices if len(device.jobs) == 1], starts)
@@ -84,13 +86,11 @@ class Moves:
             if (task := view.waiting.get(job)) is None:
                 continue
             borrower = self._borrowers.pop(home, -1) if home in idle else -1
-            if home in idle and (
-                view.waiting.get(borrower) or borrower in [j.task.id for j in view.by_address[home].put_back]
-            ):
+            put_back = [each.task.id for each in view.by_address[home].put_back] if home in idle else []
+            places = [home, *spare] if home in idle else spare
+            if view.waiting.get(borrower) or borrower in put_back:
                 plan[borrower] = Placement(home, reason=f"in place of {task.name}")
-            elif address := next(
-                (a for a in [home] * (home in idle) + spare if view.may_take(a, task)), None
-            ):
+            elif address := next((a for a in places if view.may_take(a, task)), None):
                 plan[job] = Placement(address, reason="alone")
                 spare = [other for other in spare if other != address]
                 del self._homes[job]
@@ -100,24 +100,7 @@ class Moves:
         """Suspend one job of a group, if it is better off on one of the idle devices."""
         if any(member.job and member.job.leaving for member in group.members):
             return {}
-        left_s = sorted(member.left_s for member in group.members)
-        movers = [(member, left_s[-1], "another device is idle") for member in group.put_back]
-        if len(left_s) > 1 and any(member.job and member.job.slowdown_now for member in group.members):
-            entries = group.entries("likely")
-            worst = best_plan(entries, 2 * TOLERANCE).worst
-            safe = worst <= 1 + 2 * TOLERANCE
-            why = "the group does not pay" if safe else "the group would break a limit"
-            for member, entry in (
-                zip(group.members, entries, strict=True) if not safe or throughput(entries) < 1 else ()
-            ):
-                moved = entry._replace(
-                    budget=entry.budget.after_pause((member.job and member.job.move_s) or 0.0)
-                )
-                if forecast([moved]).worst < (1 if safe else worst):
-                    movers.append((member, left_s[-2], why))
-        for member, together_s, why in sorted(
-            movers, key=lambda each: (each[0].job and each[0].job.move_s) or 0.0
-        ):
+        for member, together_s, why in sorted(_movers(group), key=lambda each: _move_s(each[0])):
             job, task = member.job, member.task
             if not job or job.move_s is None or 2 * job.move_s >= together_s or job.anchored or job.addresses:
                 continue
@@ -145,10 +128,8 @@ class Moves:
                 (each.task, each.remaining.seconds, here_s) for each in device.put_back if each.remaining
             ]
             if shortest and (profile := view.predictor.profile(device.info.kind, shortest.workload)):
-                length_s = view.length_s(device, shortest) or math.inf
-                needs += [(shortest, length_s + (profile.startup_s or 0.0), wait_s)] * view.fit(
-                    device, shortest
-                )
+                length_s = (view.length_s(device, shortest) or math.inf) + (profile.startup_s or 0.0)
+                needs += [(shortest, length_s, wait_s)] if view.fit(device, shortest) else []
             for task, needed_s, waits_s in needs:
                 move_s = job.move_s or 0.0
                 away_s = (1 + PROFILE_ERROR) * (needed_s + move_s)
@@ -160,6 +141,28 @@ class Moves:
                         job.task.id: Placement(device.address, reason=f"to let {task.name} run", suspend=True)
                     }
         return {}
+
+
+def _movers(group: Group) -> Iterator[tuple[Member, float, str]]:
+    """Yield each job that would be better off alone, for how long it would otherwise stay so, and why."""
+    left_s = sorted(member.left_s for member in group.members)
+    for member in group.put_back:
+        yield member, left_s[-1], "another device is idle"
+    if len(left_s) < PAIR or not any(member.job and member.job.slowdown_now for member in group.members):
+        return
+    entries = group.entries("likely")
+    worst = best_plan(entries, 2 * TOLERANCE).worst
+    safe = worst <= 1 + 2 * TOLERANCE
+    if safe and group.rate("likely") >= 1:
+        return
+    for member, entry in zip(group.members, entries, strict=True):
+        moved = entry._replace(budget=entry.budget.after_pause(_move_s(member)))
+        if forecast([moved]).worst < (1 if safe else worst):
+            yield member, left_s[-2], "the group does not pay" if safe else "the group would break a limit"
+
+
+def _move_s(member: Member) -> float:
+    return (member.job and member.job.move_s) or 0.0
 
 
 def _can_lend(job: RunningJob) -> bool:

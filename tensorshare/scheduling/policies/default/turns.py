@@ -123,11 +123,10 @@ class _Share(NamedTuple):
     def of(cls, view: ClusterView, kind: str, task: Task) -> "_Share":
         """Spread the queue over the devices that run nothing but this job's siblings, and have room."""
         groups = [
-            jobs
+            device.all_jobs
             for address, device in view.by_address.items()
             if device.info.kind == kind and address in task.devices and address not in view.closed
-            for jobs in [(*device.jobs, *device.put_back)]
-            if all(job.task.workload == task.workload for job in jobs)
+            if all(job.task.workload == task.workload for job in device.all_jobs)
             and not any(refusal.cause == "memory" for refusal in view.refusals.get(address, {}).values())
         ]
         longest_s = max((job.served_s for jobs in groups for job in jobs), default=0.0)
