@@ -40,6 +40,7 @@ class Source:
 
         [(path, checksum)] = [item for item in self.checksums.items() if PurePosixPath(item[0]).name == name]
         url = f"{HOST}/{self.repository}/{self.commit}/{path}"
+        # pooch's own setting for a local folder would download into it, and replace a file that differs.
         if local := os.environ.get(LOCAL_COPY):
             file = Path(local).expanduser() / self.folder / name
             if not file.is_file():

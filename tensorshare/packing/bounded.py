@@ -45,12 +45,8 @@ def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: 
 
 
 def _first_fit(jobs: Floats, shares: Floats, allowed: int) -> NDArray[np.intp]:
-    loads, memory_used, places, used = (
-        np.zeros_like(jobs),
-        np.zeros(len(jobs)),
-        np.zeros(len(jobs), np.intp),
-        0,
-    )
+    loads, memory_used = np.zeros_like(jobs), np.zeros(len(jobs))
+    places, used = np.zeros(len(jobs), np.intp), 0
     for at, (job, share) in enumerate(zip(jobs, shares, strict=True)):
         fits = (overloaded(loads[:used] + job).sum(axis=1) <= allowed) & (memory_used[:used] + share <= 1)
         places[at] = place = int(fits.argmax()) if fits.any() else used

@@ -73,17 +73,8 @@ def pack(
         >>> packing = ts.pack(series, max_overload=0.02)
         >>> packing.to_frame()[["job", "device"]]
     """
-    packing, doubts = pack_quietly(
-        series,
-        method,
-        memory,
-        device_memory_mib,
-        gpu_cost,
-        power_w,
-        max_overload=max_overload,
-        max_correlation=max_correlation,
-        check_means=check_means,
-    )
+    options = {"max_overload": max_overload, "max_correlation": max_correlation, "check_means": check_means}
+    packing, doubts = pack_quietly(series, method, memory, device_memory_mib, gpu_cost, power_w, **options)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return packing

@@ -50,23 +50,16 @@ class Packing(Table):
         self._places = pd.factorize(np.array(places, int))[0]
         self._loads = self._summed(demand.utilisation)
         jobs, origin = self.series.columns, "Replayed by adding up the series: no job was run."
-        rows = [
-            {
-                "job": job,
-                "device": int(place),
-                "mean_pct": float(readings.mean()),
-                "peak_pct": float(readings.max()),
-                "peak_memory_mib": None if demand.memory is None else float(mib),
-            }
-            for job, place, readings, mib in zip(
-                jobs, self._places, demand.utilisation, demand.peak_memory, strict=True
-            )
-        ]
+        peaks_mib = [None] * len(jobs) if demand.memory is None else demand.peak_memory.tolist()
         columns = {
             "job": "str" if all(isinstance(job, str) for job in jobs) else "object",
             "device": "int64",
             **dict.fromkeys(("mean_pct", "peak_pct", "peak_memory_mib"), "float64"),
         }
+        rows = [
+            dict(zip(columns, (job, int(place), float(pct.mean()), float(pct.max()), mib), strict=True))
+            for job, place, pct, mib in zip(jobs, self._places, demand.utilisation, peaks_mib, strict=True)
+        ]
         shown = list(columns)[: -1 if demand.memory is None else None]
         heading = f'"{method}" puts {_counted(len(jobs), "job")} on {_counted(len(self._loads), "GPU")}'
         super().__init__(heading, columns, rows, shown, [*self._figures(), *notes, *demand.notes, origin])

@@ -33,16 +33,10 @@ class Load(NamedTuple):
     def all_of(cls, demand: Demand) -> list["Load"]:
         """Return each job's load. Its memory is zero if none was given."""
         memory = np.zeros((len(demand.jobs), 1)) if demand.memory is None else demand.memory
-        return [
-            cls(
-                pct,
-                mib,
-                pct.max(),
-                mib.max(),
-                *(float(np.percentile(x, _KNOTS_PERCENTILE)) for x in (pct, mib)),
-            )
-            for pct, mib in zip(demand.utilisation, memory, strict=True)
-        ]
+        both = (demand.utilisation, memory)
+        peaks = [rows.max(axis=1, initial=0.0).tolist() for rows in both]
+        usual = [[float(np.percentile(row, _KNOTS_PERCENTILE)) for row in rows] for rows in both]
+        return list(map(cls, *both, *peaks, *usual))
 
     def plus(self, other: "Load") -> "Load":
         """Return the load of both together. Peaks and percentiles are added, and not worked out anew."""

@@ -5,13 +5,12 @@ A pair's estimate is its measurement if it has one, else a model's answer, else 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING
 
 from tensorshare.core.records import Estimate, Profile
 from tensorshare.prediction import prior
-from tensorshare.prediction.correction import prior_errors, prior_factor
+from tensorshare.prediction.correction import prior_factor
 from tensorshare.prediction.explanation import Driver
 from tensorshare.prediction.predictor import PairKey, SlowdownPredictor
 
@@ -41,18 +40,17 @@ class LearnedEstimates:
         self.learned: dict[PairKey, Estimate] = {}
         self._modelled: dict[tuple[str, str], Estimate] = {}
         self._drivers: Callable[[str, str], list[Driver]] | None = None
-        self._errors = prior_errors(predictor, kind)
+        self._factor, self._measured = prior_factor(predictor, kind)
         distinct, missing = list(dict.fromkeys(workloads)), ""
         try:
             if distinct and (found := source(distinct)):
                 self._ask_model(*found)
         except ImportError as error:
             missing = f" ({error.name} is not installed)"
-        factor = prior_factor(self._errors)
         for pair in product(distinct, distinct):
             estimate = self._modelled.get(pair)
-            if estimate is None and (missing or factor > 1):
-                estimate = self._raised(prior.contention_prior(*self._profiles(pair)), factor, missing)
+            if estimate is None and (missing or self._factor > 1):
+                estimate = self._raised_prior(pair, missing)
             if estimate:
                 self.learned[kind, *pair] = estimate
         predictor.adopt(self.learned)
@@ -76,14 +74,14 @@ class LearnedEstimates:
     def _profiles(self, pair: tuple[str, str]) -> tuple[Profile | None, Profile | None]:
         return self.predictor.profile(self._kind, pair[0]), self.predictor.profile(self._kind, pair[1])
 
-    def _raised(self, estimate: Estimate, factor: float, missing: str) -> Estimate | None:
-        """Return the prior's estimate times `factor`, with the reason in its basis, or None if unknown."""
-        if estimate.slowdown is None or estimate.upper is None:
+    def _raised_prior(self, pair: tuple[str, str], missing: str) -> Estimate | None:
+        """Return the prior as the measurements raise it, with the reason in its basis, or None if unknown."""
+        plain, factor = prior.contention_prior(*self._profiles(pair)), self._factor
+        if plain.slowdown is None or plain.upper is None:
             return None
-        raised = f", raised to fit {len(self._errors)} measured slowdowns" if factor > 1 else ""
-        basis = f"{estimate.basis}{raised}{missing}"
-        return replace(
-            estimate, slowdown=estimate.slowdown * factor, upper=estimate.upper * factor, basis=basis
+        raised = f", raised to fit {self._measured} measured slowdowns" if factor > 1 else ""
+        return Estimate(
+            plain.slowdown * factor, plain.upper * factor, "predicted", plain.basis + raised + missing
         )
 
     def drivers(self, job: str, partner: str) -> list[Driver]:
@@ -101,6 +99,6 @@ class LearnedEstimates:
             found.append(
                 Driver("host shares", f"{a.host_share:.2f} and {b.host_share:.2f}", on_host / on_device)
             )
-        if (factor := prior_factor(self._errors)) > 1:
-            found.append(Driver("this lab's co-runs", f"{len(self._errors)} measured", factor))
+        if self._factor > 1:
+            found.append(Driver("this lab's co-runs", f"{self._measured} measured", self._factor))
         return found

@@ -9,6 +9,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.records import Estimate
 from tensorshare.core.table import Table, frame
 from tensorshare.prediction.explanation import Driver, Explanation
+from tensorshare.prediction.prior import NOT_PROFILED
 
 if TYPE_CHECKING:
     import pandas
@@ -149,7 +150,7 @@ class Estimates(Table):
         notes = [f"{count:,} {source}: {basis}." for (source, basis), count in bases.items()]
         if measured := len(sources) - bases.total():
             notes.append(f"{measured:,} measured, marked *.")
-        if any(basis == "not profiled" for _, basis in bases):
+        if any(basis == NOT_PROFILED for _, basis in bases):
             notes.append("Call lab.profile(jobs) first.")
         if len(self._names) > MOST_JOBS_SHOWN:
             notes.append(f"{len(self._names) - MOST_JOBS_SHOWN:,} more jobs are in .to_frame().")

@@ -16,6 +16,7 @@ LEAST_MARGIN = 0.05
 # the smaller busy share less the offset, and nine offsets in ten are over a twentieth of a step.
 LOCKSTEP_OFFSET = 0.05
 LOCKSTEP_WITHIN = 0.05
+NOT_PROFILED = "not profiled"  # This is the basis of an estimate that profiling would make known.
 
 
 def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
@@ -24,7 +25,7 @@ def contention_prior(job: Profile | None, partner: Profile | None) -> Estimate:
     The estimate is "unknown" if either profile is missing, or lacks a step time or a busy share.
     """
     if job is None or partner is None:
-        return Estimate(None, None, "unknown", "not profiled")
+        return Estimate(None, None, "unknown", NOT_PROFILED)
     if job.step_s is None or partner.step_s is None:
         return Estimate(None, None, "unknown", "shows no steps")
     if job.busy_share is None or partner.busy_share is None:

@@ -2,7 +2,7 @@
 
 The jobs that want the device at one moment share it equally. That is a closed queueing network, whose mean
 values have a product form. So the exact answer takes time quadratic in the group's size, however unlike its
-jobs are.
+jobs are. It uses no numpy, because the supervisor imports it.
 """
 
 import functools

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tensorshare.core.arguments import check_count, check_pipeline, check_positive
+from tensorshare.core.arguments import check_count, check_pipeline, check_positive, is_number
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.core.objective import Objective
@@ -43,14 +43,10 @@ def job(model: str, *, steps: int = 500, size: int = 1, input_wait_s: float = 0.
     """
     if model not in (*NAMES, *PROBES):
         raise InputError(f"No bundled workload is called {model!r}. Choose from: {', '.join(NAMES)}.")
-    if not isinstance(size, int) or size < 1:
-        raise InputError(f"size must be a whole number of at least 1, not {size!r}.")
-    if not input_wait_s >= 0:
-        raise InputError(f"input_wait_s cannot be negative, got {input_wait_s!r}.")
-    settings = [model, "--size", str(size), "--input-wait", f"{input_wait_s:g}"]
-    options = {"name": model, "workload": " ".join(settings), "family": model, **options}
-    command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(steps)]
-    return Job(command, steps=steps, **options)
+    check_count(size=size)
+    if not is_number(input_wait_s) or not input_wait_s >= 0:
+        raise InputError(f"input_wait_s must be a number of at least 0, not {input_wait_s!r}.")
+    return _training(f"{model} --size {int(size)} --input-wait {input_wait_s:g}", steps, **options)
 
 
 def pipeline(
@@ -82,22 +78,8 @@ def pipeline(
             "A pipeline takes at least 2 stages, which are its workers, at least as many microbatches, "
             "and 1, 2 or 4 chunks."
         )
-    settings = [
-        "--microbatches",
-        str(int(microbatches)),
-        "--chunks",
-        str(int(chunks)),
-        "--size",
-        str(int(size)),
-    ]
-    options = {
-        "name": "pipeline",
-        "workload": " ".join(["pipeline", *settings]),
-        "family": "pipeline",
-        **options,
-    }
-    command = [sys.executable, "-m", "tensorshare.workloads.pipelined", *settings, "--steps", str(steps)]
-    return Job(command, steps=steps, workers=stages, **options)
+    key = f"pipeline --microbatches {int(microbatches)} --chunks {int(chunks)} --size {int(size)}"
+    return _training(key, steps, workers=stages, **options)
 
 
 def service(
@@ -163,14 +145,15 @@ def probes(on_gpu: bool) -> list[Job]:
     """
     if find_spec("torch") is None:
         raise InputError("The bundled probes need torch. Install it, or give jobs of your own as probes.")
-    return [_calibrated(name) if on_gpu else job(name, steps=_ENDLESS) for name in PROBES]
+    if on_gpu:  # A probe that sizes its steps to the card is another load, so it has a key of its own.
+        return [_training(f"{name} --size {GPU_SIZE} --calibrate", _ENDLESS) for name in PROBES]
+    return [job(name, steps=_ENDLESS) for name in PROBES]
 
 
-def _calibrated(probe: str) -> Job:
-    """Return a probe that sizes its steps to the card.
-
-    That is a different load from the CPU probe's, so it has a workload key of its own.
-    """
-    settings = [probe, "--size", str(GPU_SIZE), "--calibrate"]
-    command = [sys.executable, "-m", "tensorshare.workloads", *settings, "--steps", str(_ENDLESS)]
-    return Job(command, probe, steps=_ENDLESS, workload=" ".join(settings), family=probe)
+def _training(key: str, steps: int, /, **options: Any) -> Job:
+    """Return the training job for a workload's key, which is a model's name and then its script's options."""
+    model, *settings = key.split()
+    script = ["tensorshare.workloads.pipelined"] if model == "pipeline" else ["tensorshare.workloads", model]
+    command = [sys.executable, "-m", *script, *settings, "--steps", str(steps)]
+    options = {"name": model, "workload": key, "family": model, **options}
+    return Job(command, steps=steps, **options)

@@ -47,9 +47,8 @@ def main() -> None:
     rank, stages = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(rank)
     places = range(rank, stages * args.chunks, stages)
-    parts = nn.ModuleList(_part(p, places.stop, BLOCKS // args.chunks, 96 * args.size) for p in places).to(
-        device
-    )
+    parts = nn.ModuleList(_part(p, places.stop, BLOCKS // args.chunks, 96 * args.size) for p in places)
+    parts.to(device)
     own = [PipelineStage(part, place, places.stop, device) for part, place in zip(parts, places, strict=True)]
     if args.chunks == 1:
         schedule = Schedule1F1B(own[0], args.microbatches, _loss)

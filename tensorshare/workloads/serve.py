@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from tensorshare.core.errors import InputError
 from tensorshare.workloads import load
 
 WARM_UP = 10  # So many requests are answered before the load begins.
@@ -39,13 +40,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     try:
-        arrivals_s = (
-            load.read_arrivals(args.arrivals)
-            if args.arrivals
-            else load.steady(args.per_s, args.seconds, args.seed)
-        )
-    except ValueError as error:
+        saved_s = args.arrivals and load.read_arrivals(args.arrivals)
+    except InputError as error:
         sys.exit(str(error))
+    arrivals_s = saved_s or load.steady(args.per_s, args.seconds, args.seed)
     answer = classifier(args.size)
     for _ in range(WARM_UP):
         answer()

@@ -4,10 +4,8 @@ import json
 import time
 from collections.abc import Callable
 
-_EARLY_S, _STALL_S = (
-    10.0,
-    0.2,
-)  # The account lists stalls this long, within the first so many seconds of work.
+# The account lists stalls of `_STALL_S` or more, within the first `_EARLY_S` of work.
+_EARLY_S, _STALL_S = 10.0, 0.2
 
 
 def train(

@@ -1,7 +1,7 @@
 """The table of solo figures and pair slowdowns that a model learns from."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -164,18 +164,17 @@ class Measurements(Table):
         def known_of(pair: Pair) -> bool:
             return not kept.isdisjoint(pair) or new.isdisjoint(self.families[job] for job in pair)
 
-        slowdowns = {pair: value for pair, value in self.slowdowns.items() if known_of(pair)}
-        fits = {pair: value for pair, value in self.fits.items() if known_of(pair)}
-        return Measurements(self.device, self.solo, slowdowns, fits, self.credit)
+        return self._part(self.solo, known_of)
 
     def only(self, jobs: Iterable[str]) -> "Measurements":
         """Return a table of just the named jobs and the pairs among them."""
         kept = set(jobs)
-        slowdowns = {pair: value for pair, value in self.slowdowns.items() if kept.issuperset(pair)}
-        fits = {pair: value for pair, value in self.fits.items() if kept.issuperset(pair)}
-        return Measurements(
-            self.device, [s for s in self.solo if s.job in kept], slowdowns, fits, self.credit
-        )
+        return self._part([row for row in self.solo if row.job in kept], kept.issuperset)
+
+    def _part(self, solo: Sequence[Solo], keeps: Callable[[Pair], bool]) -> "Measurements":
+        slowdowns = {pair: value for pair, value in self.slowdowns.items() if keeps(pair)}
+        fits = {pair: value for pair, value in self.fits.items() if keeps(pair)}
+        return Measurements(self.device, solo, slowdowns, fits, self.credit)
 
     def _solo_table(self) -> Table:
         columns = {"device": "str", "job": "str", "family": "str"}

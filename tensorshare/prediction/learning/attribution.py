@@ -41,7 +41,7 @@ def _inputs(fitted: Fitted, table: Measurements, job: Solo, side: str) -> dict[s
     used = [name for name, use in zip(FIGURES, fitted.completion.used, strict=True) if use]
     inputs = {name: cell(float(job.figures[name])) for name in used if name in job.figures}
     inputs[_FAMILY] = job.family
-    partners = {other for pair in table.slowdowns if job.job in pair for other in [pair[pair[0] == job.job]]}
+    partners = {b if a == job.job else a for a, b in table.slowdowns if job.job in (a, b)}
     if partners:
         probes = [table.jobs[row] for row in fitted.completion.probes]
         pairs = {probe: (job.job, probe) if side == "job" else (probe, job.job) for probe in probes}

@@ -48,15 +48,15 @@ def fit(table: Measurements, model: str | None = None, coverage: float = 0.9) ->
     measured = len({job for pair in table.slowdowns for job in pair})
     if measured > MOST_MEASURED_JOBS:
         raise InputError(f"{measured:,} jobs have measured pairs; a model takes up to {MOST_MEASURED_JOBS}.")
-    return best_of(table, [model] if model else list(MODELS), float(coverage))
+    return _best_of(table, [model] if model else list(MODELS), float(coverage))
 
 
 def fit_for_lab(table: Measurements, coverage: float = 0.9) -> Model:
     """Fit the model that a lab schedules by. It tries no network, since torch is slow to import."""
-    return best_of(table, ("xgboost", "completion"), coverage)
+    return _best_of(table, ("xgboost", "completion"), coverage)
 
 
-def best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> Model:
+def _best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> Model:
     """Fit the candidate models and return the one that validates best.
 
     A candidate whose library is missing is passed over. If it is the only candidate, InputError is raised.
@@ -74,7 +74,7 @@ def best_of(table: Measurements, candidates: Sequence[str], coverage: float) -> 
     return _validated(table, candidates, libraries, coverage)
 
 
-@one_thread()
+@one_thread()  # The limit reaches only libraries that are loaded, so the caller imports the learners first.
 def _validated(
     table: Measurements, candidates: Sequence[str], libraries: Mapping[str, Library], coverage: float
 ) -> Model:

@@ -1,6 +1,6 @@
 """The zip file of a saved model. Each part is in its library's own format, and opening it runs no code.
-The completion and the calibration are solved again, so a change to either, or to the features, needs a new
-VERSION.
+
+The completion and the calibration are solved again, so a change to them or the features needs a new VERSION.
 """
 
 import io
@@ -27,13 +27,8 @@ VERSION = 2
 # The formats hold the same parts, and differ in how a model is calibrated from them.
 METHODS = {1: Method(floor=0.3, selective=False, falls_back=False), VERSION: Method()}
 MOST_MIB = 512  # A file that unpacks to more than this is refused.
-_MANIFEST, _TABLE, _TRIALS, _PREDICTED = (
-    "model.json",
-    ("solo.csv", "pairs.csv"),
-    "trials.npz",
-    "predicted.npz",
-)
-
+_MANIFEST, _TRIALS, _PREDICTED = "model.json", "trials.npz", "predicted.npz"
+_TABLE = ("solo.csv", "pairs.csv")
 
 Built = TypeVar("Built")
 

@@ -1,6 +1,7 @@
 """A limit of one thread for the numerical libraries.
 
 The matrices here are small. More threads gain nothing, and beside running jobs they are ten times slower.
+threadpoolctl's own decorator does not serve: in version 3.1 it misses libraries that are loaded after it.
 """
 
 from collections.abc import Iterator
