@@ -53,7 +53,7 @@ def copies(tmp_path, monkeypatch):
 def server(copies, monkeypatch):
     handler = functools.partial(SimpleHTTPRequestHandler, directory=copies)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(sources, "HOST", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv(sources.LOCAL_COPY)
@@ -127,11 +127,3 @@ def test_the_bundled_table_has_every_pair_and_keeps_the_llms_out():
     assert set(whole.families.values()) - set(training.families.values()) == {"gpt", "lora"}
     with pytest.raises(ts.InputError, match="No table is bundled for 'tpu'"):
         ts.datasets.bundled("tpu")
-
-
-def test_the_bundled_model_predicts_the_unseen_llms():
-    evaluation = ts.fit(ts.datasets.bundled(), "xgboost").evaluate(ts.datasets.bundled(llms=True))
-    errors = evaluation.to_frame().set_index("predictor").error_pct
-    assert set(evaluation.families().family) == {"gpt", "lora"}
-    assert errors.xgboost < errors["median"] / 2
-    assert evaluation.bounds().coverage_pct[0] > 80

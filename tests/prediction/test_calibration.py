@@ -45,15 +45,9 @@ def selection(method, low_error, high_error):
     calibration = calibrate(*made_up_trials(0, low_error, high_error), 0.9, method)
     new, predicted = made_up_trials(1, low_error, high_error)
     upper = calibration.upper(predicted, new.novelty)
-    rows = [
-        row
-        for limit in LIMITS
-        for row in scoring.rows(new, (range(len(new)),) * 2, {"": predicted}, "", upper, limit)
-    ]
-    return (
-        np.mean([row.measured <= row.upper for row in rows if row.admitted]),
-        np.mean([row.admitted for row in rows if row.good]),
-    )
+    admitted = np.array([scoring._admitted(new, predicted, upper, limit) for limit in LIMITS])
+    good = np.array([scoring._admitted(new, new.measured, new.measured, limit) for limit in LIMITS])
+    return (admitted & (new.measured <= upper)).sum() / admitted.sum(), admitted[good].mean()
 
 
 def test_the_bound_holds_for_selected_pairs_whose_errors_are_larger_than_the_rest():

@@ -1,3 +1,4 @@
+import functools
 import io
 import json
 import math
@@ -21,15 +22,22 @@ from tensorshare.prediction.learning.completion import choose_probes
 from tensorshare.prediction.learning.fitted import inputs_of
 from tensorshare.prediction.learning.informative import most_informative
 from tensorshare.prediction.learning.learners import library
+from tensorshare.prediction.learning.model import Model
+from tensorshare.prediction.learning.threads import one_thread
 
 FULL = synthetic.table()
 SEEN = FULL.hold_out(["f5", "f6"], PROBES)
 NEW = ("f5 job1", "f6 job2")
 
 
-@pytest.fixture(scope="module", params=["completion", "xgboost", "mlp", "ensemble"])
+@functools.cache
+def fitted(name):
+    return ts.fit(SEEN, model=name)
+
+
+@pytest.fixture(params=["completion", "xgboost", "mlp", "ensemble"])
 def model(request):
-    return ts.fit(SEEN, model=request.param)
+    return fitted(request.param)
 
 
 def error(frame, column="slowdown"):
@@ -108,7 +116,9 @@ def test_a_file_that_is_no_model_says_so(tmp_path, part, content, message):
 def test_a_learner_picks_up_a_pattern_in_the_errors(learner):
     features = np.random.default_rng(0).normal(size=(2000, 6)).astype(np.float32)
     errors, state = np.where(features[:, 2] > 0, 0.3, -0.1), torch.get_rng_state()
-    predicted = library(learner).train(features, errors).predict(features)
+    train = library(learner).train
+    with one_thread():
+        predicted = train(features, errors).predict(features)
     assert np.abs(predicted - errors).mean() < 0.8 * np.abs(errors).mean()
     assert np.corrcoef(predicted, errors)[0, 1] > 0.7
     assert torch.get_rng_state().equal(state)
@@ -130,15 +140,25 @@ def test_a_missing_library_is_passed_over_unless_it_was_asked_for(monkeypatch):
         ts.fit(SEEN, "xgboost")
 
 
-@pytest.mark.parametrize("coverage", [0.7, 0.9])
 @pytest.mark.parametrize("probes", [PROBES, []])
-def test_the_bound_covers_its_share_of_new_families(coverage, probes):
-    held = []
+def test_the_bound_covers_its_share_of_new_families(probes):
+    held = {70: [], 90: []}
     for seed in range(8):
         full = synthetic.table(families=9, jobs=2, seed=seed)
-        model = ts.fit(full.hold_out(["f7", "f8"], probes), "completion", coverage)
-        held.append(model.evaluate(full).bounds().coverage_pct[0])
-    assert 100 * coverage - 5 < np.mean(held) < 100 * coverage + 40 * (1 - coverage) + 5
+        low = ts.fit(full.hold_out(["f7", "f8"], probes), "completion", 0.7)
+        high = Model(*low._parts()._replace(coverage=0.9))  # The same trials are calibrated again.
+        for pct, model in zip(held, (low, high), strict=True):
+            held[pct].append(model.evaluate(full).bounds().coverage_pct[0])
+    for pct, found in held.items():
+        assert pct - 5 < np.mean(found) < pct + 0.4 * (100 - pct) + 5
+
+
+def test_the_bundled_model_predicts_the_unseen_llms():
+    evaluation = ts.fit(ts.datasets.bundled(), "xgboost").evaluate(ts.datasets.bundled(llms=True))
+    errors = evaluation.to_frame().set_index("predictor").error_pct
+    assert set(evaluation.families().family) == {"gpt", "lora"}
+    assert errors.xgboost < errors["median"] / 2
+    assert evaluation.bounds().coverage_pct[0] > 80
 
 
 def test_jobs_with_no_probes_get_a_wider_bound():
@@ -213,7 +233,8 @@ def test_too_little_data_gives_unknown(table, coverage, tmp_path):
     assert guessed[["slowdown", "upper"]].isna().all(axis=None)
     assert "too little data" in repr(model.explain(guessed.job.iloc[0], guessed.partner.iloc[0]))
     assert "too little data" in repr(model)
-    assert model.evaluate()._repr_html_()
+    assert model.evaluate().bounds().coverage_pct.isna().all()
+    assert "on made-up" in model.evaluate()._repr_html_()
 
 
 def test_a_pair_that_does_not_fit_gets_no_estimate():
@@ -268,7 +289,7 @@ def test_names_stay_text_in_html():
 
 
 def test_bad_arguments_name_the_cause(monkeypatch):
-    model = ts.fit(SEEN, "completion")
+    model = fitted("completion")
     monkeypatch.setattr(fitting, "MOST_MEASURED_JOBS", 27)
     calls = {
         "Unknown model 'forest'. Choose from": lambda: ts.fit(SEEN, "forest"),
@@ -298,7 +319,9 @@ def test_any_pattern_of_measurements_gives_sound_estimates(seed, families, jobs,
     assert (frame.source == "measured").sum() == len(pairs)
     assert ((known.slowdown >= 1) & (known.slowdown < known.upper) & np.isfinite(known.upper)).all()
     assert frame.drop(known.index).upper.isna().all()
-    assert repr(model.evaluate())
+    scored = model.evaluate().predictions()
+    assert np.isfinite(scored.slowdown).all()
+    assert not (scored.upper <= scored.slowdown).any()
 
 
 def test_the_probes_are_found_from_what_was_measured():

@@ -60,9 +60,8 @@ def test_timings_pool_with_co_runs_and_either_outranks_an_import():
     imported, timed = Timing("test", "a", "b", 3.0, None), Timing("test", "a", "b", 1.6, 10)
 
     def estimate(coruns, timings):
-        return SlowdownPredictor([profile("a"), profile("b")], coruns, timings).predict("test", [("a", "b")])[
-            0
-        ]
+        predictor = SlowdownPredictor([profile("a"), profile("b")], coruns, timings)
+        return predictor.predict("test", [("a", "b")])[0]
 
     assert (estimate([], [imported]).slowdown, estimate([], [imported]).basis) == (3.0, "imported")
     assert estimate([], [imported, timed]).slowdown == 1.6

@@ -1,13 +1,16 @@
 import json
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import logged, rows
 
 import tensorshare as ts
+from tensorshare.workloads import gpu_probes
 from tensorshare.workloads.__main__ import main
 from tensorshare.workloads.catalogue import MODELS
 from tensorshare.workloads.training import train
@@ -15,17 +18,30 @@ from tensorshare.workloads.training import train
 
 def test_the_names_are_the_models():
     assert {*ts.workloads.NAMES, *ts.workloads.PROBES} == set(MODELS)
-    with pytest.raises(ts.InputError, match="Choose from: cnn"):
-        ts.workloads.job("bert")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"model": "bert"}, "Choose from: cnn"),
+        ({"size": 0.5}, "size must"),
+        ({"input_wait_s": "1"}, "input_wait_s must"),
+    ],
+)
+def test_a_wrong_argument_is_named(options, cause):
+    with pytest.raises(ts.InputError, match=cause):
+        ts.workloads.job(**{"model": "cnn"} | options)
 
 
 @pytest.mark.parametrize("name", ts.workloads.NAMES)
 def test_a_model_learns_and_grows_with_size(name):
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    model, larger = MODELS[name](1), MODELS[name](2)
-    losses = [model.train_step().item() for _ in range(400 if name == "gan" else 80)]
-    assert sum(losses[-10:]) < 0.9 * sum(losses[:10])
+    model, larger, losses = MODELS[name](1), MODELS[name](2), []
+    while len(losses) < 12 or sum(losses[-6:]) > 0.9 * sum(losses[:6]):
+        losses.append(model.train_step().item())
+        assert math.isfinite(losses[-1])
+        assert len(losses) < (400 if name == "gan" else 80), "the loss does not fall"
     assert larger.train_step().isfinite()
     assert sum(p.numel() for p in larger.parameters()) > 1.5 * sum(p.numel() for p in model.parameters())
 
@@ -61,42 +77,65 @@ def test_training_meets_no_denormal_numbers_which_would_slow_its_later_steps():
 
 def test_the_probes_on_a_core_keep_the_keys_of_the_bundled_table_and_those_on_a_gpu_have_new_ones():
     bundled = {row.workload for row in ts.datasets.bundled().solo}
-    assert {job.workload for job in ts.workloads.probes(on_gpu=False)} <= bundled
-    for job in ts.workloads.probes(on_gpu=True):
+    on_core, on_gpu = ts.workloads.probes(on_gpu=False), ts.workloads.probes(on_gpu=True)
+    assert [job.workload in bundled for job in on_core] == [True] * 3
+    assert tuple(job.family for job in on_gpu) == ts.workloads.PROBES
+    for job in on_gpu:
         assert job.workload != ts.workloads.job(job.name, size=ts.workloads.GPU_SIZE).workload
-        assert job.family in ts.workloads.PROBES
+
+
+@pytest.mark.parametrize(
+    ("name", "share"), [("probe-light", 0.26), ("probe-medium", 0.59), ("probe-heavy", 1)]
+)
+@pytest.mark.parametrize("kernel_s", [0.0002, 0.03])
+def test_a_gpu_probe_sizes_itself_to_a_fast_and_a_slow_card(name, share, kernel_s, monkeypatch):
+    clock = SimpleNamespace(now=0.0, busy_s=0.0, monotonic=lambda: clock.now)
+
+    def kernel():
+        clock.busy_s += kernel_s
+        clock.sleep(kernel_s * (3 if clock.now < 0.2 else 1))  # At first another job is on the card.
+
+    class Event:
+        def __init__(self, enable_timing): ...
+
+        def record(self):
+            self.at = clock.now
+
+        def synchronize(self): ...
+
+        def elapsed_time(self, end):
+            return 1000 * (end.at - self.at)
+
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(gpu_probes, "time", clock)
+    monkeypatch.setitem(gpu_probes._LOADS, name, (lambda size: kernel, gpu_probes._LOADS[name][1]))
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    probe = gpu_probes.GpuProbe(name, 1)
+    began, clock.busy_s = clock.now, 0.0
+    probe.step()
+    assert clock.busy_s / (clock.now - began) == pytest.approx(share)
+    assert clock.now - began == pytest.approx(max(gpu_probes.STEP_S, kernel_s / share), rel=0.05)
 
 
 # This runs the probes' own commands in one process. The stand-in does their arithmetic on the CPU, so they
-# are made small. That arithmetic must still outrun the pretend kernels while the probes time them.
+# are made small.
 PROBING = """if True:
-    import json, sys, torch, strict_cuda, tensorshare as ts
-    from tensorshare.workloads import __main__
-    found, train = {}, __main__.train
-    def watched(step, steps, device, wait_s, idle_s):
-        launched, launch = [], strict_cuda.Card.launch
-        strict_cuda.Card.launch = lambda card, count=1: launched.append(count) or launch(card, count)
-        train(step, steps, device, wait_s, idle_s)
-        strict_cuda.Card.launch = launch
-        busy_s = sum(launched) * strict_cuda.card().spec["kernel_s"] / steps
-        found[job.name] = {"share": busy_s / (busy_s + idle_s), "step_s": busy_s + idle_s}
-    __main__.train = watched
+    import sys, tensorshare as ts
+    from tensorshare.workloads import __main__, gpu_probes
+    gpu_probes._CALIBRATE_S = 0
     for job in ts.workloads.probes(on_gpu=True):
-        sys.argv = ["probe", *job.cmd[3:], "--size", "1", "--steps", "5"]
+        sys.argv = ["probe", *job.cmd[3:], "--size", "1", "--steps", "2"]
         __main__.main()
-    print(json.dumps(found))
 """
 
 
-@pytest.mark.quiet
-@pytest.mark.parametrize("kernel_s", [0.002, 0.03])
-def test_the_gpu_probes_size_themselves_to_a_fast_and_a_slow_card(fake_cuda, kernel_s, monkeypatch):
+def test_the_gpu_probes_commands_run_on_cuda(fake_cuda, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    fake_cuda([{"uuid": "GPU-a", "kernel_s": kernel_s}])
-    found = json.loads(subprocess.check_output([sys.executable, "-c", PROBING]).splitlines()[-1])
-    assert [probe["share"] for probe in found.values()] == pytest.approx([0.26, 0.59, 1.0], abs=0.05)
-    if kernel_s < 0.01:
-        assert [probe["step_s"] for probe in found.values()] == pytest.approx([0.012] * 3, rel=0.35)
+    fake_cuda([{"uuid": "GPU-a", "kernel_s": 0.001}])
+    accounts = map(json.loads, subprocess.check_output([sys.executable, "-c", PROBING]).splitlines())
+    waits = [(each["device"], each["steps"], each["input_wait_s"] > 0) for each in accounts]
+    assert waits == [("cuda", 2, True), ("cuda", 2, True), ("cuda", 2, False)]
 
 
 @pytest.mark.parametrize(("model", "cause"), [("probe-heavy", "needs a GPU"), ("cnn", "is for the probes")])
