@@ -1,7 +1,6 @@
 """`ts.read_gpu_log`, which puts the GPUs of one or more logs side by side on one clock."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -85,18 +84,13 @@ def _read(
     layout = layout_of(field)
     grid = split(name, without_cut_line(text), layout.rate, fields)
     if fields or layout.rate(grid.header)[0] == 0:
-        log = Log(grid, field, locale)
-        frame, doubts = _side_by_side(log.readings(gpus)), log.doubts
-    elif wide := read_wide(name, text, UNITS[field], locale):
-        frame, doubts = wide
-    else:
-        raise NeedsArgument(
-            f"{name} has no header with {field}; it starts {text.lstrip()[:80].splitlines()[0]!r}. "
-            f'If it has no header, give what followed --query-gpu, as in fields="{_QUERY}".'
-        )
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
-    return frame
+        return _side_by_side(Log(grid, field, locale).readings(gpus))
+    if (wide := read_wide(name, text, UNITS[field], locale)) is not None:
+        return wide
+    raise NeedsArgument(
+        f"{name} has no header with {field}; it starts {text.lstrip()[:80].splitlines()[0]!r}. "
+        f'If it has no header, give what followed --query-gpu, as in fields="{_QUERY}".'
+    )
 
 
 def _named(source: Any) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """`ts.pack`, which checks its arguments and hands the jobs to one of the packing methods."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tensorshare.core.arguments import check_flag, check_positive, is_number
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.power import Power, power_of
 from tensorshare.packing import rules
 from tensorshare.packing.bounded import bounded
@@ -76,7 +75,7 @@ def pack(
     options = {"max_overload": max_overload, "max_correlation": max_correlation, "check_means": check_means}
     packing, doubts = pack_quietly(series, method, memory, device_memory_mib, gpu_cost, power_w, **options)
     for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+        warn_caller(doubt)
     return packing
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.sheets.cells import MIB, PERCENT, Quantity, Scale, is_missing
 from tensorshare.sheets.grid import Grid, Record
 from tensorshare.sheets.sheet import Layout, Locale, NeedsArgument, Row, Sheet
@@ -53,15 +53,10 @@ def without_cut_line(text: str) -> str:
 
 
 class Log:
-    """One parsed log, from which one field is read.
-
-    Attributes:
-        doubts: Warnings for the user that say which rows and GPUs were left out.
-    """
+    """One parsed log, from which one field is read. Rows and GPUs that are left out bring a warning."""
 
     def __init__(self, grid: Grid, field: str, locale: Locale) -> None:
         self.name, self._field = grid.name, field
-        self.doubts: list[str] = []
         self._odd: list[Record] = []  # These rows are no readings.
         self._restarts: list[int] = []  # In these rows a new log begins, after a line that was cut short.
         self._sheet = sheet = Sheet(grid._replace(rows=self._whole_rows(grid)), layout_of(field), locale)
@@ -74,7 +69,7 @@ class Log:
             raise InputError(f"{grid.place} {number}: {len(cells)} cells for {grid.width} fields ({fields}).")
         if len(odd) > 1 or (odd and odd[0][0] < sheet.row_numbers[-1]):  # The last line may just be cut.
             left_out = _first_few([number for number, _ in odd])
-            self.doubts.append(f"{self.name}: rows that are no readings, left out: {left_out}.")
+            warn_caller(f"{self.name}: rows that are no readings, left out: {left_out}.")
         self._cells = pd.DataFrame(sheet.columns, sheet.row_numbers)
 
     def readings(self, gpus: int | None) -> dict[str, pd.Series]:
@@ -91,7 +86,7 @@ class Log:
         found = {}
         for gpu, gpu_values in values.groupby(self._gpus(times, gpus), sort=False):
             if gpu_values.isna().all():
-                self.doubts.append(f"{self.name} has no {self._field} for {gpu}, which is left out.")
+                warn_caller(f"{self.name} has no {self._field} for {gpu}, which is left out.")
             elif times is None:
                 found[str(gpu)] = gpu_values.reset_index(drop=True)
             else:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.sheets.cells import PERCENT, Quantity, Scale, is_missing, number_of
 from tensorshare.sheets.grid import Grid, split
 from tensorshare.sheets.sheet import Layout, Locale, Row, Sheet
@@ -44,8 +44,8 @@ class Tidy(NamedTuple):
     suspicions: list[str]
 
 
-def read_wide(name: str, text: str, kind: Quantity, locale: Locale) -> tuple[pd.DataFrame, list[str]] | None:
-    """Return a wide table of readings of some kind and the warnings about it, or None if it is not one."""
+def read_wide(name: str, text: str, kind: Quantity, locale: Locale) -> pd.DataFrame | None:
+    """Return a wide table of one kind of reading, or None if the text is no such table."""
     grid = split(name, text, _rate)
     keys = ["_".join(cell.casefold().split()) for cell in grid.header]
     if _rate(grid.header)[0] or any(map(_NOT_A_JOB.fullmatch, keys)):
@@ -54,14 +54,13 @@ def read_wide(name: str, text: str, kind: Quantity, locale: Locale) -> tuple[pd.
     if not sheet:
         raise InputError(f"{name} has a header and no readings.")
     columns: dict[str, Any] = {}
-    doubts = []
     for column, texts in sheet.columns.items():
         if column.startswith("Unnamed: ") and not any(texts):
             continue
         words = [cell for cell in set(texts) if not is_missing(cell)]
         is_job, timed = column in sheet.layout.numbers, any(map(_is_time, texts[:2]))
         if is_job and words and all(cell[0].isalpha() for cell in words):
-            doubts.append(f"{name}: the column {column!r} holds words, and is left out.")
+            warn_caller(f"{name}: the column {column!r} holds words, and is left out.")
         elif is_job:
             columns[column] = sheet.numbers(column)
         elif _key(column) in _SECONDS_IN and not timed:
@@ -73,7 +72,9 @@ def read_wide(name: str, text: str, kind: Quantity, locale: Locale) -> tuple[pd.
                 raise InputError(f"{row.where}{column} must be a date and a time, not {row.text(column)!r}.")
             columns[column] = texts if None in times else pd.to_datetime(pd.Series(times))
     frame, _, suspicions = tidy(pd.DataFrame(columns), name, percent=kind == PERCENT)
-    return (frame, doubts + suspicions) if len(frame.columns) else None
+    for suspicion in suspicions:
+        warn_caller(suspicion)
+    return frame if len(frame.columns) else None
 
 
 def _sheet(grid: Grid, kind: Quantity, locale: Locale) -> Sheet:

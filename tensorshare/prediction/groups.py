@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorshare.core.records import PRIOR, Estimate, GroupRun, Profile
 from tensorshare.prediction import prior
 from tensorshare.prediction.queueing import MEDIAN_RATIO, PARTNER_SPREAD, crowding, error_weight
-from tensorshare.scheduling.budget.ledger import disagree
+from tensorshare.scheduling.budget.step_time import disagree
 
 TRUSTED_AFTER_S = 1.0  # A group's timings count once they add up to this long.
 MEMORY_S = 120.0  # A group's earlier timings never weigh more than this many seconds, or five times the new.

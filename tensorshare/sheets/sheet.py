@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,7 @@ from itertools import compress
 from operator import eq, itemgetter
 from typing import NamedTuple
 
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.spreadsheets import FORMULA
 from tensorshare.sheets.cells import (
     OTHER_MARK,
@@ -263,10 +262,10 @@ class Sheet:
                 dropped.add(at)
                 if not label.plain:
                     doubt = "is left out, as it sums up other rows. If it is data, rename it."
-                    warnings.warn(f"{where}{label.text!r} {doubt}", stacklevel=2)
+                    warn_caller(f"{where}{label.text!r} {doubt}")
             elif label.total and label.plain:
                 doubt = "is read as data, as its sums are off. If it is a total, delete it."
-                warnings.warn(f"{where}{label.text!r} {doubt}", stacklevel=2)
+                warn_caller(f"{where}{label.text!r} {doubt}")
         return dropped
 
     def _has_units(self) -> bool:

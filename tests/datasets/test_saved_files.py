@@ -90,8 +90,9 @@ def test_a_job_may_have_the_name_of_a_summary():
     ]
     with pytest.warns(UserWarning, match="row 5: 'Total for Ann' is left out"):
         assert read(TRACE + "3000,87060,Total for Ann\n") == read(TRACE)
-    with pytest.warns(UserWarning, match="row 5: 'Total' is read as data"):
+    with pytest.warns(UserWarning, match="row 5: 'Total' is read as data") as warned:
         assert read(TRACE + "1900,70,Total\n")["name"][-1] == "Total"
+    assert warned[0].filename == __file__
 
 
 @pytest.mark.parametrize(
