@@ -10,6 +10,17 @@ from tensorshare.runtime.environment import helper_environment
 
 LOCK = "supervisor.lock"  # The supervisor locks this file, and writes its process id in it.
 LOG = "supervisor.log"
+# A process that an upgrade has overtaken starts the new supervisor, so this name and its arguments must stay.
+SUPERVISOR = "tensorshare.runtime.supervisor"
+
+
+def is_held(path: Path) -> bool:
+    """Tell whether a process holds this file's lock, which a supervisor or a keeper does while it lives."""
+    if not path.exists():
+        return False
+    if (lock := try_lock(path)) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def ensure_running(lab: Path) -> bool:
@@ -22,7 +33,7 @@ def ensure_running(lab: Path) -> bool:
         with (lab / LOG).open("ab") as log:
             # The supervisor inherits the lock, so there is no moment in which a second one could start.
             subprocess.run(
-                [sys.executable, "-m", "tensorshare.runtime.supervisor", lab, str(lock)],
+                [sys.executable, "-m", SUPERVISOR, lab, str(lock)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

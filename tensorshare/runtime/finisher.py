@@ -18,6 +18,7 @@ from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log, try_lock
 from tensorshare.core.job import Job, Word
 from tensorshare.core.records import State
+from tensorshare.runtime.control import is_held
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.keeper.inheritance import own_settings, take_on
 from tensorshare.runtime.keeper.launch import prepare, shell
@@ -49,12 +50,8 @@ class OnFinish:
             raise InputError(
                 "on_finish takes a command, such as 'python notify.py', since it runs outside the notebook."
             )
-        try:
-            job = Job(command, "on_finish")
-            prepare(job, dry_run=False)
-        except InputError as error:
-            cause = str(error).removeprefix("Job 'on_finish': ")
-            raise InputError(f"on_finish cannot be used: {cause}") from None
+        job = Job(command, "on_finish")
+        prepare(job, dry_run=False)
         argv = [shell(), "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
         return cls(argv, str(job.cwd), dict(os.environ), own_settings())
 
@@ -100,12 +97,7 @@ class Finishers:
 
 def is_running(store: Store, run: int) -> bool:
     """Tell whether a run's command has started, and its finisher is still waiting for it."""
-    lock_file = run_folder(store.folder, run) / _LOCK
-    if store.finisher(run) != (True, None) or not lock_file.exists():
-        return False
-    if (lock := try_lock(lock_file)) is not None:
-        os.close(lock)
-    return lock is None
+    return store.finisher(run) == (True, None) and is_held(run_folder(store.folder, run) / _LOCK)
 
 
 def notes(store: Store, run: int) -> list[str]:

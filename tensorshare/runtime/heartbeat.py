@@ -32,8 +32,8 @@ class Heartbeat:
                 os.pwrite(self._descriptor, record, 0)
 
 
-def is_held(lab: Path) -> bool:
-    """Tell whether a supervisor that keeps a heartbeat is alive. Those of the first release keep none."""
+def _is_held(lab: Path) -> bool:
+    """Tell whether the supervisor that keeps the heartbeat is alive."""
     import fcntl
 
     try:
@@ -72,7 +72,7 @@ def _stale_record(lab: Path) -> tuple[float, int, str] | None:
     try:
         at, since, pid, doing = _RECORD.unpack(before := (lab / BEAT).read_bytes())
         # It is read again, since a new supervisor may have taken the lock in the meantime.
-        if time.monotonic() > at + STALLED_AFTER_S and is_held(lab) and (lab / BEAT).read_bytes() == before:
+        if time.monotonic() > at + STALLED_AFTER_S and _is_held(lab) and (lab / BEAT).read_bytes() == before:
             return since, pid, doing.rstrip(b"\0").decode(errors="ignore")
     except (OSError, struct.error):
         pass

@@ -24,3 +24,8 @@ def installed() -> int | None:
         return int(Path(__file__).read_text().partition("\nPROTOCOL = ")[2].partition("\n")[0])
     except (OSError, ValueError):
         return None
+
+
+def is_superseded() -> bool:
+    """Tell whether a package of another protocol has been installed in the place of this process's."""
+    return installed() not in (PROTOCOL, None)

@@ -1,17 +1,17 @@
-"""What a client does in the place of a supervisor that has stalled, or is too old for a request."""
+"""What a client does in the place of a supervisor that has stalled, so that cancelling always works."""
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.files import try_lock
-from tensorshare.core.records import Status
 from tensorshare.runtime import control, heartbeat
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.process import JobProcess, condition_of, end_parked
@@ -21,17 +21,6 @@ from tensorshare.runtime.store.database import PATIENCE_S
 _POLL_S = 0.05
 _DYING_S = 3.0  # A supervisor that outlives SIGKILL by this long is stuck in the kernel, and will never act.
 _ENDING_S = 30.0  # Jobs that take longer than this to end are left to the next supervisor.
-_MODULE, _RELEASED_MODULE = "tensorshare.runtime.supervisor", "tensorshare.supervisor"
-
-
-def replace_outdated(lab: Path) -> None:
-    """Replace a supervisor of the first release, which can read neither new runs nor new requests."""
-    with suppress(OSError, ValueError):
-        process = _supervisor(lab, int((lab / control.LOCK).read_text()), [_RELEASED_MODULE])
-        if process and not heartbeat.is_held(lab):
-            if (lock := _kill(lab, process)) is not None:
-                os.close(lock)
-            control.ensure_running(lab)
 
 
 def unlock_store(store: Store) -> None:
@@ -70,16 +59,11 @@ def cancel_requested(store: Store) -> None:
 
 
 def _stalled(lab: Path) -> psutil.Process | None:
-    pid = heartbeat.stalled_process(lab)
-    return _supervisor(lab, pid, [_MODULE, _RELEASED_MODULE]) if pid else None
-
-
-def _supervisor(lab: Path, pid: int, modules: Sequence[str]) -> psutil.Process | None:
-    """Return the process that has this id, but only if its command line is that of this lab's supervisor."""
-    with suppress(psutil.Error):
-        words = (process := psutil.Process(pid)).cmdline()
-        if any(words[-4:-1] == ["-m", module, str(lab)] for module in modules):
-            return process
+    """Return the process that has stalled, but only if its command line is that of this lab's supervisor."""
+    if pid := heartbeat.stalled_process(lab):
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).cmdline()[-4:-1] == ["-m", control.SUPERVISOR, str(lab)]:
+                return process
     return None
 
 
@@ -94,48 +78,33 @@ def _kill(lab: Path, process: psutil.Process) -> int | None:
 
 
 def _cancel(store: Store, rows: Sequence[JobRow]) -> None:
-    on_cluster = {run: bool(store.run(run).devices[0].cluster) for run in {row.run for row in rows}}
-    ended: list[tuple[JobRow, Status]] = []
-    stopping: list[tuple[JobRow, Callable[[], Status | None]]] = []
+    stopping: list[tuple[JobRow, JobProcess]] = []
     for row in rows:
         folder = JobFolder.of(store.folder, row.id)
         if not (folder.device.exists() or row.status.device):
-            ended.append((row, Status("cancelled", wait_s=max(0.0, time.time() - row.submitted_at))))
-        elif not on_cluster[row.run]:
-            stopping.append((row, _stop(row, folder)))
+            _end(store, row, state="cancelled", wait_s=max(0.0, time.time() - row.submitted_at))
+        elif store.run(row.run).devices[0].cluster:
+            continue
+        elif condition_of(folder) != "traceable":
+            _end(store, row, state="cancelled", stopped=True)
+        elif (end := folder.read_exit()) and end.code == 0:  # It finished while the supervisor was stalled.
+            _end(store, row, state="done", exit_code=0)
+        else:
+            (process := JobProcess(folder)).stop(time.monotonic(), abruptly=False)
+            stopping.append((row, process))
     give_up_at = time.monotonic() + _ENDING_S
-    while True:
-        _record(store, ended)
-        if not stopping or time.monotonic() > give_up_at:
-            return
-        time.sleep(_POLL_S)
-        ended = [(row, status) for row, poll in stopping if (status := poll())]
-        gone = {row.id for row, _ in ended}
-        stopping = [(row, poll) for row, poll in stopping if row.id not in gone]
+    for row, process in stopping:
+        while not (end := process.poll(time.monotonic(), False).exit) and time.monotonic() < give_up_at:
+            time.sleep(_POLL_S)
+        if end:
+            _end(store, row, state="cancelled", stopped=True, exit_code=end.code)
 
 
-def _stop(row: JobRow, folder: JobFolder) -> Callable[[], Status | None]:
-    """Tell a job that has been started to end. Return a function that gives its status once it has."""
-    cancelled = replace(row.status, state="cancelled", stopped=True)
-    if condition_of(folder) != "traceable":
-        return lambda: cancelled
-    if (end := folder.read_exit()) and end.code == 0:  # It finished while the supervisor was stalled.
-        return lambda: replace(row.status, state="done", exit_code=0)
-    process = JobProcess(folder)
-    process.stop(time.monotonic(), abruptly=False)
-
-    def poll() -> Status | None:
-        end = process.poll(time.monotonic(), False).exit
-        return replace(cancelled, exit_code=end.code) if end else None
-
-    return poll
-
-
-def _record(store: Store, ended: Sequence[tuple[JobRow, Status]]) -> None:
+def _end(store: Store, row: JobRow, **changes: Any) -> None:
+    """Record a job's end, with these changes to its status, and clean up after it."""
+    status = replace(row.status, **changes)
     with store.transaction():
-        for row, status in ended:
-            store.set_status(row.id, status)
-            store.add_event(row.id, time.time(), "ended", status.state)
-    for row, status in ended:
-        end_parked(folder := JobFolder.of(store.folder, row.id))
-        folder.close(done=status.state == "done")
+        store.set_status(row.id, status)
+        store.add_event(row.id, time.time(), "ended", status.state)
+    end_parked(folder := JobFolder.of(store.folder, row.id))
+    folder.close(done=status.state == "done")

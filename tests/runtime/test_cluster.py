@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import loopback_ray
 import pytest
@@ -13,8 +14,9 @@ import tensorshare as ts
 from tensorshare.core.device import DeviceSample, Exit, JobSample
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime import protocol
 from tensorshare.runtime.cluster import portable
-from tensorshare.runtime.cluster.actor import Reply
+from tensorshare.runtime.cluster.actor import DeviceActor, Reply
 from tensorshare.runtime.cluster.fleet import Fleet
 from tensorshare.runtime.cluster.remote import RemoteDevice
 from tensorshare.runtime.keeper.folder import JobFolder
@@ -22,40 +24,22 @@ from tensorshare.runtime.keeper.folder import JobFolder
 LEASE = "TENSORSHARE_NODE_LEASE_S"
 
 
-def on_ray(script, folder, lease_s):
-    """Run a script that starts a cluster, cut off from the network, and return its output."""
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("script", ["on_ray", "on_ray_gpus", "on_ray_mps", "on_ray_faults"])
+def test_on_a_real_cluster_that_is_cut_off_from_the_network(script, tmp_path):
+    """Each script tells in its functions' names what it checks."""
     if not loopback_ray.possible() or len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs a network namespace and two cores")
     paths = [TESTS, TESTS.parent / "scripts", *filter(None, [os.environ.get("PYTHONPATH")])]
     done = subprocess.run(
-        [*loopback_ray.ISOLATED, sys.executable, TESTS / "scripts" / script, folder],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), LEASE: str(lease_s)},
+        [*loopback_ray.ISOLATED, sys.executable, TESTS / "scripts" / f"{script}.py", tmp_path],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), LEASE: "10"},
         capture_output=True,
         text=True,
         timeout=380,
         check=False,
     )
-    return done.stdout + done.stderr
-
-
-@pytest.mark.timeout(400)
-def test_a_paired_batch_survives_its_supervisor_and_a_machine_and_every_job_is_done_once(tmp_path):
-    assert "all is well" in (output := on_ray("on_ray.py", tmp_path, 12)), output
-
-
-@pytest.mark.timeout(400)
-def test_an_actor_drives_the_gpu_that_ray_gave_it_and_its_jobs_have_no_workers_settings(tmp_path):
-    assert "all is well" in (output := on_ray("on_ray_gpus.py", tmp_path, 12)), output
-
-
-@pytest.mark.timeout(400)
-def test_a_cluster_runs_jobs_under_mps_and_then_without_on_the_same_actor(tmp_path):
-    assert "all is well" in (output := on_ray("on_ray_mps.py", tmp_path, 12)), output
-
-
-@pytest.mark.timeout(400)
-def test_a_job_never_runs_twice_at_once_when_its_keeper_or_its_machine_is_lost(tmp_path):
-    assert "all is well" in (output := on_ray("on_ray_faults.py", tmp_path, 8)), output
+    assert "all is well" in done.stdout, done.stdout + done.stderr
 
 
 def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_end(tmp_path, monkeypatch):
@@ -64,7 +48,7 @@ def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_
         closed.bind(("127.0.0.1", 0))
         info = DeviceInfo("a", "CPU-0@m", "test", machine="m", cluster=f"127.0.0.1:{closed.getsockname()[1]}")
         device = (fleet := Fleet(info, tmp_path, str)).open(info)
-        assert fleet.condition_of(1, info.address) == "traceable"
+        assert device.condition_of(1) == "traceable"
         device.adopt(1)
         fleet.tick(later := time.monotonic() + 3600)
         assert "Cannot join" in device.poll(later).hold
@@ -75,14 +59,34 @@ def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_
         (suspended := JobFolder.of(tmp_path, 2)).path.mkdir(parents=True)
         suspended.make_room_for_exit()
         suspended.write_exit(0.0, None, suspended="checkpoint")
-        assert fleet.condition_of(2, info.address) == "suspended"
+        assert device.condition_of(2) == "suspended"
         fleet.close()
+
+
+def remote_device(lab, start):
+    """Return a device with no cluster behind it, on which every start has the outcome `start`."""
+    starter = SimpleNamespace(start=lambda job, infos: start)
+    return RemoteDevice(DeviceInfo("a", "a@m", "test", machine="m"), lab, starter)
+
+
+def test_no_job_starts_on_a_cluster_once_the_supervisors_package_has_been_upgraded(tmp_path, monkeypatch):
+    device = remote_device(tmp_path, Future())
+    device.actor = object()
+    device.receive(Reply(1.0, DeviceSample(None, {}), {}), now=1.0)
+    assert device.poll(1.0).hold == ""
+    monkeypatch.setattr(protocol, "installed", lambda: protocol.PROTOCOL + 1)
+    assert device.poll(1.0).hold == protocol.UPGRADED
+
+
+def test_an_actor_refuses_a_supervisor_of_another_protocol():
+    with pytest.raises(ts.DeviceError, match="Install the same version on each machine"):
+        DeviceActor(protocol.PROTOCOL + 1, [], "key", None)
 
 
 @pytest.mark.parametrize("running", [True, False])
 def test_after_a_start_that_failed_only_the_machine_says_that_the_job_is_not_running(tmp_path, running):
     (start := Future()).set_exception(ts.DeviceError("its actor died"))
-    device = RemoteDevice(DeviceInfo("a", "a@m", "test", machine="m"), tmp_path, lambda *_: start, str)
+    device = remote_device(tmp_path, start)
     device.actor = object()
     device.start(Task(1, "job", "w", 2.0, None, (), ""), 0.0)
     assert device.poll(1.0).jobs[1].exit is None
@@ -137,7 +141,7 @@ def test_a_job_travels_with_only_its_own_env_and_finds_its_files_in_the_copy(tmp
 
 
 def test_another_machines_times_are_put_on_our_clock_and_told_once(tmp_path):
-    device = RemoteDevice(DeviceInfo("a", "a@m", "test", machine="m"), tmp_path, lambda *_: Future(), str)
+    device = remote_device(tmp_path, Future())
     device.start(Task(1, "job", "w", 2.0, None, (), ""), 0.0)
     sample = DeviceSample(None, {1: JobSample(2, 5000.0, 5001.0, step_ends=[5000.0, 5001.0])})
     device.receive(Reply(5002.0, sample, {}), now=12.0)

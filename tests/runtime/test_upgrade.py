@@ -1,140 +1,176 @@
-"""A lab that the last release left in mid-run opens whole and carries on, once the package is upgraded."""
+"""What a release has stored opens whole, and an upgrade loses nothing of a lab that is at work."""
 
+import io
 import os
+import pickle
+import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 import pytest
-from helpers import STEPPER, TESTS, alive, rows, supervisor_of, until
+from helpers import TESTS, rows, until
 
 import tensorshare as ts
-from tensorshare.core.released import unpickle
+from tensorshare.core.files import try_lock
+from tensorshare.runtime import protocol
+from tensorshare.runtime.store import Store, database
+from tensorshare.runtime.store.pickles import _Unpickler, unpickle
 
-RELEASE = "ed6f3e6"
+PACKAGE = Path(ts.__file__).parent
+
+
+@pytest.fixture(scope="module", params=["ed6f3e6", "b56bbcc"])
+def release(request, tmp_path_factory):
+    """Return the package of each release in turn."""
+    command = ["git", "archive", request.param, "tensorshare"]
+    if (archive := subprocess.run(command, cwd=TESTS.parent, capture_output=True)).returncode:
+        pytest.skip(f"needs the commit {request.param} in the git history")
+    subprocess.run(["tar", "-x"], cwd=(folder := tmp_path_factory.mktemp("release")), input=archive.stdout)
+    return folder / "tensorshare"
+
+
+def run_script(name, site, cwd):
+    env = os.environ | {"PYTHONPATH": str(site)}
+    return subprocess.check_output([sys.executable, TESTS / "scripts" / name], env=env, cwd=cwd, timeout=150)
+
+
+def version_of(lab):
+    with closing(sqlite3.connect(lab / "lab.sqlite")) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def refusal(lab):
+    """Return why a lab cannot be opened, or "" if it can."""
+    try:
+        Store(lab)
+    except ts.TensorShareError as error:
+        return str(error)
+    return ""
 
 
 @pytest.fixture
-def installed(tmp_path, request):
-    """Return the path of a package that is a release, until the test points it at this checkout."""
-    release = getattr(request, "param", RELEASE)
-    archive = subprocess.run(
-        ["git", "archive", release, "tensorshare"], cwd=TESTS.parent, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip(f"needs the commit {release} in the git history")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+def no_patience(monkeypatch):
+    monkeypatch.setattr(database, "_EXITING_S", 0.0)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Return a folder to install a package in. Its lab's supervisor and jobs end with the test."""
     (tmp_path / "site").mkdir()
-    (link := tmp_path / "site" / "tensorshare").symlink_to(tmp_path / "tensorshare")
-    return link
+    yield tmp_path / "site"
+    for name in ("suspended", "running", "timed"):
+        (tmp_path / f"end-{name}").touch()
+    with suppress(OSError, ValueError, psutil.Error):
+        supervisor = psutil.Process(int((tmp_path / "lab/supervisor.lock").read_text()))
+        if str(tmp_path / "lab") in supervisor.cmdline():
+            supervisor.kill()
 
 
-def test_a_lab_with_a_service_several_workers_a_suspended_job_and_a_policy_carries_on(
-    installed, fake_gpus, open_lab, tmp_path
-):
-    fake_gpus([{"uuid": f"GPU-{n}", "bus": n} for n in range(6)])
-    (tmp_path / "orders").write_text("1")
-    env = os.environ | {"PYTHONPATH": f"{installed.parent}{os.pathsep}{TESTS / 'fakes'}"}
-    script = [sys.executable, TESTS / "scripts/released_lab.py", tmp_path]
-    left = subprocess.run(script, env=env, cwd=tmp_path, timeout=150)
+@pytest.mark.usefixtures("no_patience")
+def test_a_released_lab_with_a_waiting_and_a_suspended_job_carries_on(release, site, open_lab, tmp_path):
+    (installed := site / "tensorshare").symlink_to(release)
+    run_script("released_lab.py", site, tmp_path)
     installed.unlink()
-    installed.symlink_to(Path(ts.__file__).parent)
+    installed.symlink_to(PACKAGE)
 
-    lab = open_lab(None)  # The fixture ends the lab's jobs, should the test fail.
-    assert left.returncode == 0
-    served, run = lab.runs()
-    before, windows = rows(run), served.status().services().windows_met[0]
-    assert before.state.tolist() == ["suspended", "running", "running", "queued"]
+    # The lab is left alone for as long as the release's processes are at work, and the user is told why.
+    version = version_of(folder := tmp_path / "lab")
+    supervisor, keeper = (psutil.Process(int(pid)) for pid in re.findall(r"`kill (\d+)`", refusal(folder)))
+    assert str(folder / "jobs/3") in keeper.cmdline()
+    supervisor.terminate()
+    until(lambda: "supervisor" not in refusal(folder).replace(str(folder), ""))
+    assert "Wait for job 'running' to end" in refusal(folder)
+    assert version_of(folder) == version < protocol.PROTOCOL
+    (tmp_path / "end-running").touch()
+    until(lambda: not refusal(folder))
 
-    # The release's supervisor is still at work, and starts a keeper of ours.
-    supervisor = supervisor_of(lab)
-    assert "tensorshare.supervisor" in supervisor.cmdline()
+    lab = open_lab()
+    run, last = lab.runs()
+    before = rows(run).loc["suspended"]
+    assert before.state == "suspended"
+    (tmp_path / "end-suspended").touch()
     run.resume("suspended")
-    until(lambda: rows(run).steps_done.suspended > before.steps_done.suspended + 5, 60)
-    assert alive(supervisor)
-
-    # It could not read a new run, so one of ours takes its place.
-    assert rows(lab.run(ts.Job("true", "new")).wait(60)).state.new == "done"
-    assert not alive(supervisor)
-    assert "Traceback" not in (lab.path / "supervisor.log").read_text()
-
-    # One of the release's keepers starts a supervisor of ours, which adopts every job.
-    (supervisor := supervisor_of(lab)).kill()
-    until(lambda: not alive(supervisor))
-    (tmp_path / "end-first").touch()
-    until(lambda: (lab.path / "supervisor.lock").read_text() not in ("", str(supervisor.pid)))
-    until(lambda: (rows(run).steps_done[:2] > before.steps_done[:2] + 30).all(), 60)
-    until(lambda: served.status().services().windows_met[0] > windows + 4)
-    for name in ("end-suspended", "end-ranks"):
-        (tmp_path / name).touch()
-    (tmp_path / "next").write_text("end")
-    (tmp_path / "next").replace(tmp_path / "orders")
-
-    report = run.wait(60)
-    after = rows(report)
-    assert (after.error.tolist(), set(after.state), set(after.attempt)) == ([""] * 4, {"done"}, {1})
-    assert after.suspensions.tolist() == [1, 0, 0, 0]
-    assert report.stays().name.tolist() == ["suspended", "suspended", "ranks", "ranks", "first", "later"]
-    assert rows(served.wait(60)).state.service == "done"
+    after = rows(run.wait(120))
+    assert after[["state", "attempt", "error"]].to_numpy().tolist() == [["done", 1, ""]] * 3
+    assert after.suspensions.tolist() == [1, 0, 0]
+    assert after.steps_done.suspended >= before.steps_done > 20  # Started afresh, it would take 9 steps.
+    assert after.steps_done.waiting == 5
+    assert rows(last.wait(120)).state["last"] == "done"
+    if version > 1:
+        assert last.result("last") == 42
+    until(lambda: not lab._store.open_count(), 120)
+    meter = lab._store.job_with_id(5)
+    assert (meter.name, meter.status.state, meter.status.error) == ("meter", "done", "")
+    assert "Traceback" not in (folder / "supervisor.log").read_text()
 
 
-SWEEP = """
-import sys, tensorshare as ts
-command = [sys.executable, sys.argv[1], "--until", "go"]
-ts.Lab("lab", "cpu:0", max_jobs_per_device=2).run([ts.Job(command, n, 9, workload="w") for n in "abc"])
-"""
-
-
-@pytest.mark.parametrize("installed", ["b56bbcc"], indirect=True)
-def test_a_pair_that_a_supervisor_of_store_2_started_is_adopted(installed, open_lab, tmp_path):
-    env = os.environ | {"PYTHONPATH": str(installed.parent)}
-    subprocess.run([sys.executable, "-c", SWEEP, STEPPER], env=env, cwd=tmp_path, check=True)
-    until((tmp_path / "lab/jobs/2/began").exists, 60)
-    installed.unlink()
-    installed.symlink_to(Path(ts.__file__).parent)
-    lab = open_lab()
-    [run], later = lab.runs(), lab.run(ts.Job("true", "later"))
-    until(lambda: rows(run).steps_done.b > 20, 60)
-    (supervisor := supervisor_of(lab)).kill()
-    until(lambda: not alive(supervisor))
-    until(lambda: rows(run).reason.c == "max_jobs_per_device is 2", 60)
-    (tmp_path / "go").touch()
-    assert rows(run.wait(60))[["state", "attempt"]].to_numpy().tolist() == [["done", 1]] * 3
-    assert rows(later.wait(60)).state.later == "done"
-    assert "Traceback" not in (lab.path / "supervisor.log").read_text()
-
-
-HELD_BY_A_POLICY = """
-import pickle, sys, tensorshare as ts
-table = ts.datasets.bundled()
-model = ts.fit(table.hold_out(table.families[table.jobs[0]], []), "completion")
-sys.stdout.buffer.write(pickle.dumps((model, model.predict().to_frame().upper.tolist(), ts.Job("true"))))
-"""
-
-
-def test_a_model_and_a_job_that_the_release_pickled_are_as_they_were(installed, tmp_path, monkeypatch):
+def test_all_that_a_released_policy_could_have_pickled_still_loads(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    env = os.environ | {"PYTHONPATH": str(installed.parent)}
-    model, bounds, job = unpickle(subprocess.check_output([sys.executable, "-c", HELD_BY_A_POLICY], env=env))
-    assert model.predict().to_frame().upper.tolist() == pytest.approx(bounds, nan_ok=True)
-    assert ts.fit(model.table, "completion").predict().to_frame().upper.tolist() != pytest.approx(
-        bounds, nan_ok=True
-    )
-    assert job == ts.Job("true")
+    paths, held = pickle.loads(run_script("released_names.py", release.parent, tmp_path))
+    assert {"Lab", "Run", "Report", "Model", "Simulation", "match"} <= {name for _, name in paths}
+    missing = set(paths)
+    for path in paths:
+        with suppress(ImportError, AttributeError):
+            _Unpickler(io.BytesIO()).find_class(*path)
+            missing.remove(path)
+    assert not missing
+    model, estimates, bounds, records = unpickle(held)
+    for each in (model.predict(), estimates):
+        assert each.to_frame().upper.tolist() == pytest.approx(bounds, nan_ok=True)
+    assert records == [ts.Job("true"), ts.Objective(0.1), ts.Placement("a")]
 
 
-def test_the_releases_supervisor_is_replaced_for_a_request_that_it_would_ignore(
-    installed, open_lab, tmp_path
-):
-    job = "echo pid $$; until [ -e go ]; do sleep 0.05; done"
-    code = f"import tensorshare as ts; ts.Lab('lab', 'cpu:0').run(ts.Job({job!r}, 'a'))"
-    env = os.environ | {"PYTHONPATH": str(installed.parent)}
-    subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, check=True)
-    until((tmp_path / "lab/jobs/1/began").exists)
-    lab = open_lab()
-    [run], supervisor = lab.runs(), supervisor_of(lab)
-    until(lambda: rows(run).state.a == "running")
-    assert not lab.drain("cpu:0").free
-    assert not alive(supervisor)
-    (tmp_path / "go").touch()
-    assert rows(run.wait(60)).loc["a", ["state", "attempt"]].tolist() == ["done", 1]
+def stored(folder, version, *statements):
+    """Make a lab's store from the sample of a released schema."""
+    with closing(sqlite3.connect(folder / "lab.sqlite")) as db:
+        db.executescript(";".join([(TESTS / f"data/store-v{version}.sql").read_text(), *statements]))
+
+
+@pytest.mark.usefixtures("no_patience")
+def test_a_job_that_a_release_has_suspended_in_memory_is_not_waited_for_in_vain(tmp_path):
+    stored(tmp_path, 2, "UPDATE jobs SET state = 'suspended' WHERE id = 1")
+    (job := tmp_path / "jobs/1").mkdir(parents=True)
+    (job / "parked").touch()
+    lock = try_lock(job / "keeper.lock")
+    assert f"let it finish with `rm {job}/leave`" in refusal(tmp_path)
+    os.close(lock)
+    assert (refusal(tmp_path), version_of(tmp_path)) == ("", protocol.PROTOCOL)
+
+
+def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
+    stored(tmp_path, 1)
+    run, served = ts.Lab(tmp_path, "cpu:0").runs()
+    assert served.status().services().windows_met[0] == served.status().latencies().latency_s.count() > 0
+    report, predictor = run.status(), Store(tmp_path).predictor()
+    frame = rows(report)
+    assert frame.state.to_dict() == {"a": "done", "b": "done", "dropped": "failed", "flaky": "failed"}
+    assert (frame.partners.a, frame.attempt.flaky, frame.steps_done.b) == (["b"], 2, 200)
+    assert frame.error.flaky.endswith("loss is <NaN>")
+    assert len(report.history("a")) > 3
+    assert report.coruns().slowdown.notna().tolist() == [True, True]
+    assert {"started", "ended", "retried"} <= set(run.events().event)
+    assert predictor.profile("CPU core", "w").step_s == pytest.approx(0.022, abs=0.005)
+    assert predictor.measured("CPU core").keys() == {("w", "w")}
+    assert run._store.described(run._store.job(run.id, "dropped").id)[0].after == ("flaky",)
+    assert version_of(tmp_path) == protocol.PROTOCOL
+
+
+def test_a_stored_lab_of_schema_2_opens_whole(tmp_path):
+    memory = '{"jobs":2,"reason":"memory: 9 of 8 GiB","passing":false,"looser_limit":null}'
+    stored(tmp_path, 2, f"INSERT INTO bottlenecks VALUES (1, 'CPU-1', 0, '{memory}')")
+    [run] = ts.Lab(tmp_path, "cpu:0").runs()
+    report, store, kind = run.status(), Store(tmp_path), "CPU core (AMD EPYC)"
+    frame = rows(report)
+    assert frame[["state", "steps_done", "put_back_s"]].to_numpy().tolist() == [["done", 600, 0]] * 5
+    assert (frame.partners["seed 4"], frame.slowdown.round(2)["seed 4"]) == (["seed 2", "seed 3"], 1.04)
+    assert report.group_notes == [
+        "cpu:0: up to 3 jobs at once. At 3 jobs, the next one waited: max_jobs_per_device is 3."
+    ]
+    assert [refusal.cause for refusal in store.refusals(1)["CPU-1"]] == ["memory"]
+    assert (len(run.events()), store.predictor().timed_size(kind, "w")) == (16, 3)
+    assert not store.predictor().profile(kind, "w").own_clock
+    assert version_of(tmp_path) == protocol.PROTOCOL

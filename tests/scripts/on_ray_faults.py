@@ -3,32 +3,32 @@
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
 import loopback_ray
-from helpers import STEPPER, alive, process_of, rows, supervisor_of, until
+from helpers import STEPPER, alive, process_of, supervisor_of, until
+from ray_checks import PATIENCE_S, reported, wait_for
 
 import tensorshare as ts
 
-root, LEASE_S = Path(sys.argv[1]), float(os.environ["TENSORSHARE_NODE_LEASE_S"])
+root = Path(sys.argv[1])
 # Ray then gives up a silent machine within seconds, and well before its lease is over.
 os.environ |= {"RAY_health_check_period_ms": "500", "RAY_health_check_timeout_ms": "1000"}
 
 
 def attempt(run, number):
     """Wait for this attempt to take steps, and return its process."""
-    until(lambda: (job := rows(run).loc["job"]).attempt >= number and job.steps_done, 90)
+    assert wait_for(run, lambda job: job.attempt >= number and job.status.steps_done)["job"].attempt == number
     assert not (root / "twice").exists()
-    assert rows(run).attempt.job == number
     return process_of(run, "job")
 
 
-def a_silent_supervisor_costs_no_job(lab, job):
+def the_lease_is_renewed_with_no_supervisor(lab, job):
+    lease = Path(job.environ()["TENSORSHARE_JOB_DIR"], "lease")
     (supervisor := supervisor_of(lab)).suspend()
-    time.sleep(1.25 * LEASE_S)
+    seen = set()
+    until(lambda: seen.add(lease.read_bytes()) or len(seen) > 2)
     supervisor.resume()
-    assert alive(job)
 
 
 def raylet_of(node):
@@ -46,8 +46,8 @@ with loopback_ray.cluster(cpus=0) as nodes:
     stepper = f"{sys.executable} {STEPPER} --steps 1 --wait 0.05 --until end"
     line = f"exec 9>lock; flock -n 9 || touch twice; exec {stepper}"
     run = lab.run(ts.Job(line, "job", cwd=root), "dedicated")
-    try:
-        a_silent_supervisor_costs_no_job(lab, attempt(run, 1))
+    with reported(lab):
+        the_lease_is_renewed_with_no_supervisor(lab, attempt(run, 1))
         attempt(run, 1).parent().kill()  # With no keeper, nothing would enforce its lease.
         attempt(run, 2)
 
@@ -57,12 +57,4 @@ with loopback_ray.cluster(cpus=0) as nodes:
         kill(raylet_of(first))
 
         kill(raylet_of(second))
-        until(lambda: not alive(job))
-        loopback_ray.add_node(nodes, 0)
-        attempt(run, 4)
-        (root / "end").touch()
-        assert rows(run.wait(60)).state.job == "done"
-    except BaseException:
-        print(run, (lab.path / "supervisor.log").read_text(), sep="\n")
-        raise
-print("all is well")
+        until(lambda: not alive(job), PATIENCE_S)

@@ -6,10 +6,15 @@ import sys
 from pathlib import Path
 
 import loopback_ray
+import pytest
 import ray
-from helpers import STEPPER, TESTS, alive, process_of, rows, supervisor_of, until
+from helpers import STEPPER, TESTS, alive, process_of, until
+from ray_checks import PATIENCE_S, jobs_of, outcomes, replace_supervisor, reported, wait_for
 
 import tensorshare as ts
+from tensorshare.core.files import try_lock
+from tensorshare.runtime.cluster.actor_pool import OUTDATED, UNRESERVED
+from tensorshare.runtime.cluster.places import lab_key, node_folder
 
 root = Path(sys.argv[1])
 CARDS = ["GPU-a", "GPU-b", "GPU-c", "GPU-d"]
@@ -36,8 +41,11 @@ def card_of(process):
 
 
 def stepping(run):
-    frame = rows(run)
-    return frame.index[(frame.state == "running") & (frame.steps_done > 0)].tolist()
+    return [name for name, job in jobs_of(run).items() if job.status.on_device and job.status.steps_done]
+
+
+def is_held(run, reason):
+    return reason in run._store.holds().values()
 
 
 def our_actors():
@@ -49,32 +57,46 @@ def actor_on(card):
     return next(actor for actor in actors if ray.get(actor.address.remote()).startswith(card))
 
 
+def leave_an_earlier_release_at_work(lab):
+    """Stand in for its actor and for a keeper, and return the actor's name and the keeper's lock."""
+    key, machine = lab_key(lab.path), ray.nodes()[0]["NodeID"]
+    name = f"{key}-gpu0@{machine}"
+    OtherUser.options(name=name, namespace="tensorshare", lifetime="detached", num_gpus=0).remote()
+    (job := node_folder(key, machine) / "jobs/99").mkdir(parents=True)
+    return name, try_lock(job / "keeper.lock")
+
+
+def its_actor_is_ended_only_after_its_job(run, name, lock):
+    until(lambda: is_held(run, OUTDATED), PATIENCE_S)
+    assert our_actors() == [name]
+    os.close(lock)
+    until(lambda: name not in our_actors(), PATIENCE_S)
+
+
 def jobs_keep_off_another_users_gpu(run, other):
     taken = ray.get(other.card.remote())
-    until(lambda: len(stepping(run)) == 2, 90)
+    until(lambda: len(stepping(run)) == 2, PATIENCE_S)
     assert {card_of(process_of(run, name)) for name in stepping(run)} == {"GPU-a", "GPU-b"}
     assert taken == "GPU-d"
-    until(lambda: "another Ray job" in str(run.status().holds))
+    until(lambda: is_held(run, UNRESERVED))
     ray.kill(other)
-    until(lambda: len(stepping(run)) == 3, 90)
-    until(lambda: ray.available_resources().get("GPU") == 1)  # The lab may not use GPU-c, so it lets that go.
+    until(lambda: len(stepping(run)) == 3, PATIENCE_S)
+    until(lambda: ray.available_resources().get("GPU") == 1, PATIENCE_S)  # The lab lets go of GPU-c.
     assert ray.get(OtherUser.remote().card.remote()) == "GPU-c"
 
 
 def jobs_have_the_environment_of_ray_start(run):
-    job = process_of(run, until(lambda: stepping(run), 90)[0])
+    job = process_of(run, until(lambda: stepping(run), PATIENCE_S)[0])
     assert "OMP_NUM_THREADS" not in job.parent().environ()  # So the job gets the device's own default.
     assert not job.environ().keys() & {"RAY_JOB_ID", "RAY_RAYLET_PID", "LD_PRELOAD"}
     assert job.environ()["SET_BEFORE_RAY_START"] == "1"
 
 
 def a_new_supervisor_finds_the_same_actors(run, lab):
-    before, steps = {name: ray.get_actor(name, "tensorshare") for name in our_actors()}, rows(run).steps_done
-    (supervisor := supervisor_of(lab)).kill()
-    until(lambda: not alive(supervisor))
-    until(lambda: (rows(run).steps_done > steps + 50).all() and not run.status().holds, 90)
+    before = {name: ray.get_actor(name, "tensorshare") for name in our_actors()}
+    assert {job.attempt for job in replace_supervisor(lab, run).values()} == {1}
+    until(lambda: not run._store.holds(), PATIENCE_S)
     assert {name: ray.get_actor(name, "tensorshare") for name in our_actors()} == before
-    assert rows(run).attempt.tolist() == [1] * 3
 
 
 def a_job_outlives_its_actor_until_its_gpu_is_anothers(run):
@@ -83,12 +105,13 @@ def a_job_outlives_its_actor_until_its_gpu_is_anothers(run):
     rivals = [OtherUser.remote()]
     assert ray.get(rivals[0].card.remote()) == "GPU-c"
     rivals.append(OtherUser.remote())  # This one waits for the next GPU that is free.
-    ray.kill(actor_on(card))
-    assert ray.get(rivals[1].card.remote()) == card
+    ray.kill(actor := actor_on(card))
+    with pytest.raises(ray.exceptions.RayActorError):
+        until(lambda: not ray.get(actor.address.remote()))
     assert alive(keeper)
-    until(lambda: rows(run).attempt.a == 2, 90)
+    assert ray.get(rivals[1].card.remote()) == card
+    assert wait_for(run, lambda row: row.attempt == 2, "a")["a"].status.state == "queued"
     assert not alive(job)
-    assert rows(run).state.a == "queued"
     return rivals
 
 
@@ -96,19 +119,16 @@ with loopback_ray.cluster(gpus=4, devices="cuda:0 cuda:2 cuda:3") as nodes:
     lab = ts.Lab(root / "lab", cluster=nodes.address, shared=root)
     ray.init(nodes.address, log_to_driver=False)
     ray.get((other := OtherUser.remote()).card.remote())
+    earlier = leave_an_earlier_release_at_work(lab)
     line = f"exec {sys.executable} {STEPPER} --steps 1 --wait 0.05 --until end"
     run = lab.run([ts.Job(line, name, cwd=root) for name in "abc"], "dedicated")
-    try:
+    with reported(lab):
+        its_actor_is_ended_only_after_its_job(run, *earlier)
         jobs_keep_off_another_users_gpu(run, other)
         jobs_have_the_environment_of_ray_start(run)
         a_new_supervisor_finds_the_same_actors(run, lab)
         rivals = a_job_outlives_its_actor_until_its_gpu_is_anothers(run)
         (root / "end").touch()
-        assert rows(run.wait(60)).state.tolist() == ["done"] * 3
+        assert sorted(outcomes(run)) == [("done", 1), ("done", 1), ("done", 2)]
         until(lambda: not our_actors())  # Not even the one that was waiting for its GPU is left.
-    except BaseException:
-        print(run, (lab.path / "supervisor.log").read_text(), sep="\n")
-        raise
-    finally:
-        ray.shutdown()
-print("all is well")
+    ray.shutdown()

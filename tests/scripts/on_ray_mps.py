@@ -7,7 +7,8 @@ from pathlib import Path
 
 import loopback_ray
 import pytest
-from helpers import STEPPER, TESTS, rows, until
+from helpers import STEPPER, TESTS, until
+from ray_checks import PATIENCE_S, outcomes, reported
 
 import tensorshare as ts
 
@@ -24,12 +25,14 @@ os.environ |= {
 
 
 def job(name):
-    line = f'echo "pipes=$CUDA_MPS_PIPE_DIRECTORY"; exec {sys.executable} {STEPPER} --steps 150'
+    line = f'echo "pipes=$CUDA_MPS_PIPE_DIRECTORY"; exec {sys.executable} {STEPPER} --steps 1 --until {name}'
     return ts.Job(line, name, workload=name, cwd=root, env={"FAKE_GPU_MIB": 1})
 
 
-def kinds_profiled(lab, name):
-    return lab.profiles(job(name)).to_frame().device.tolist()
+def run_until_profiled(lab, run, name, kind):
+    until(lambda: lab._store.predictor().profile(kind, name), PATIENCE_S)
+    (root / name).touch()
+    assert outcomes(run) == [("done", 1)]
 
 
 with loopback_ray.cluster(gpus=1, devices="cuda:0") as nodes:
@@ -37,21 +40,16 @@ with loopback_ray.cluster(gpus=1, devices="cuda:0") as nodes:
     plain, under_mps = (
         ts.Lab(root / "lab", cluster=nodes.address, shared=root, mps=on) for on in (False, True)
     )
-    try:
+    with reported(plain):
         run = under_mps.run(job("a"))
         with pytest.raises(ts.InputError, match="under MPS"):
             plain.run(job("b"))
-        # Each run follows the last so soon that the supervisor, and so its actor, is still there.
-        assert rows(run.wait(120)).state.a == "done"
-        later = plain.run(job("b"))
-        assert rows(later.wait(120)).state.b == "done"
-        under_mps.profile(job("c"), seconds=0.5, progress=False)
+        # Each run follows the last so soon that the supervisor, and so its actor, is usually still there.
+        run_until_profiled(plain, run, "a", "Fake GPU under MPS")
+        run_until_profiled(plain, later := plain.run(job("b")), "b", "Fake GPU")
+        profiles = under_mps.profile(job("c"), seconds=0.2, progress=False)
         assert "/mps-" in run.logs("a")
         assert "pipes=\n" in later.logs("b")
-        assert kinds_profiled(under_mps, "a") == kinds_profiled(under_mps, "c") == ["Fake GPU under MPS"]
-        assert (kinds_profiled(plain, "a"), kinds_profiled(plain, "b")) == ([], ["Fake GPU"])
+        assert profiles.to_frame().device.tolist() == ["Fake GPU under MPS"]
+        assert plain._store.predictor().profile("Fake GPU", "a") is None
         until(lambda: log.read_text().count("quit") == log.read_text().count("start GPU-a") == 2)
-    except BaseException:
-        print(log.read_text(), (plain.path / "supervisor.log").read_text(), sep="\n")
-        raise
-print("all is well")

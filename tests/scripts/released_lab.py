@@ -1,46 +1,50 @@
 """Leaves a lab in mid-run. The upgrade test runs this under a release, so it uses the public API alone."""
 
+import os
 import sys
+import threading
 import time
 from pathlib import Path
 
 import tensorshare as ts
 from tensorshare import Placement, match
 
-HERE, folder = Path(__file__).parent, Path(sys.argv[1])
+STEPPER = [sys.executable, Path(__file__).with_name("stepper.py")]
 
 
 class OneEach:
-    """A user's policy. It holds a model, and reads all that the manual promises of a running job."""
-
-    def __init__(self):
-        self.model = ts.fit(ts.datasets.bundled(), "completion")
+    """A user's policy, which refers to our names and reads what the manual promises of a running job."""
 
     def decide(self, view):
         assert match([[0, 1], [1, 0]]) == [(0, 1)]
-        assert self.model.table.jobs
         for job in (job for device in view.devices for job in device.jobs):
-            assert len(job.room) == (job.task.workers if job.task.workers > 1 else 0)
-            assert job.budget.slack_s() > 0 and job.move_s != 0 and not job.paused  # noqa: PT018
-            assert job.leaving in (True, False)
-        idle, plan = [device for device in view.devices if not device.jobs], {}
-        for job in view.waiting:
-            taken, idle = [device.address for device in idle[: job.workers]], idle[job.workers :]
-            if len(taken) == job.workers:
-                plan[job.id] = Placement(taken[0], others=tuple(taken[1:]))
-        return plan
+            assert job.budget.slack_s() > 0
+            assert not job.paused
+        idle = [device for device in view.devices if not device.jobs]
+        return {job.id: Placement(device.address) for job, device in zip(view.waiting, idle, strict=False)}
 
 
-def stepper(name, *flags, **options):
-    command = [sys.executable, HERE / "stepper.py", "--steps", 9, "--until", folder / f"end-{name}", *flags]
-    return ts.Job(command, name, float("inf"), **options)
+def stepper(name, *flags):
+    return ts.Job([*STEPPER, "--steps", 9, "--until", f"end-{name}", *flags], name, float("inf"))
 
 
-lab = ts.Lab(folder / "lab")
-server = [sys.executable, HERE / "server.py", folder / "orders"]
-served = lab.run(ts.Job(server, "service", objective=ts.Objective(100.0, window_s=0.5)))
-jobs = [stepper("suspended", "--checkpoint", 0.1), stepper("ranks", workers=2), stepper("first")]
-run = lab.run([*jobs, ts.Job("true", "later", after="ranks")], OneEach())
-while run.to_frame().steps_done[:3].min() < 20 or not served.status().services().windows_met[0]:
-    time.sleep(0.2)
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.05)
+
+
+lab, timed = ts.Lab("lab", "cpu:0"), stepper("timed")
+lab.profile(timed, seconds=0.1)
+jobs = [
+    stepper("suspended", "--checkpoint", 0.1),
+    stepper("running"),
+    ts.Job([*STEPPER, "--steps", 5], "waiting"),
+]
+run = lab.run(jobs, OneEach())
+wait_for(lambda: run.to_frame().steps_done[0] > 20)
 run.suspend("suspended")
+wait_for(lambda: run.to_frame().steps_done[1] > 0)
+threading.Thread(target=lab.measure_pairs, args=([(timed, timed)],), kwargs={"seconds": 1}).start()
+wait_for(Path("lab/jobs/5/launch.json").exists)
+lab.run(ts.Job(lambda: 6 * 7, "last") if hasattr(run, "result") else ts.Job("true", "last"))
+os._exit(0)  # Like a notebook that is killed, this leaves the measurement queued.

@@ -12,23 +12,21 @@ from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignmen
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
-from tensorshare.core.released import pickled_as
 from tensorshare.runtime.cluster import connection, environment
 from tensorshare.runtime.cluster.lease import Renewer
 from tensorshare.runtime.cluster.places import as_local, node_folder
 from tensorshare.runtime.cluster.portable import unpacked
+from tensorshare.runtime.control import is_held
 from tensorshare.runtime.hardware.cards import visible_gpus
 from tensorshare.runtime.hardware.discovery import open_device
 from tensorshare.runtime.hardware.local import free_port
 from tensorshare.runtime.keeper.folder import JobFolder, Launch, Stop
-from tensorshare.runtime.keeper.process import JobCondition, condition_of
 from tensorshare.runtime.keeper.secrets import secrets_in
 
 LOG_BYTES = 2**20  # One reply carries at most this much of each job's log.
 _UNCONFIRMED = "its machine cannot reach the head of the cluster"
 
 
-@pickled_as("tensorshare.cluster.station", "Wish")
 class DesiredState(NamedTuple):
     """All that the supervisor wants of a job. It is sent whole each time, so no request can get lost.
 
@@ -65,12 +63,14 @@ class DeviceActor:
     """The Ray actor that runs jobs on one device, on the supervisor's behalf.
 
     It drives the one of `candidates` that Ray has reserved for it, or none if Ray chose another GPU. With no
-    `lease_s` it serves a single `visit`, and so reserves nothing and renews no lease.
-
-    No method may be removed or renamed. Ray makes the handle to an earlier release's actor from this class.
+    `lease_s` it serves a single `visit`, and so reserves nothing and renews no lease. It refuses to start if
+    its machine has another `protocol` than the supervisor.
     """
 
-    def __init__(self, candidates: Sequence[DeviceInfo], key: str, lease_s: float | None) -> None:
+    def __init__(
+        self, protocol: int, candidates: Sequence[DeviceInfo], key: str, lease_s: float | None
+    ) -> None:
+        connection.check_protocol(protocol)
         self._info = _reserved(candidates) if lease_s and candidates[0].core is None else candidates[0]
         environment.restore()
         if self._info is None:
@@ -88,13 +88,10 @@ class DeviceActor:
         """Return the address of the device that this actor drives, or None if it drives none."""
         return self._info.address if self._info else None
 
-    def port(self) -> int:
-        """Return a free port of this machine, at which the ranks of a multi-worker job can meet."""
-        return free_port()
-
-    def fate(self, job: int) -> JobCondition:
-        """Return the condition of a job that may have been started on this machine."""
-        return self._device.condition_of(job)
+    def meeting_place(self) -> dict[str, str]:
+        """Return the environment variables that have a job's ranks meet at a free port of this machine."""
+        place = {"ADDR": connection.library().util.get_node_ip_address(), "PORT": str(free_port())}
+        return {f"{pet}MASTER_{name}": value for name, value in place.items() for pet in ("", "PET_")}
 
     def start(
         self,
@@ -160,7 +157,7 @@ class DeviceActor:
         self._device.info, jobs = as_local(info), {}
         for job, desired in desired_states.items():
             if desired.started and job not in self._applied:  # An earlier actor started this job.
-                if self.fate(job) in ("traceable", "suspended"):
+                if self._device.condition_of(job) in ("traceable", "suspended"):
                     self._device.adopt(job, None, _local(desired.assignment))
                     self._applied[job] = DesiredState()
                     with suppress(OSError):  # Then the lease lapses, and the job is queued again.
@@ -213,18 +210,18 @@ class DeviceActor:
         shutil.rmtree(self._folder / "jobs", ignore_errors=True)
 
 
-def visit(info: DeviceInfo, key: str, desired_states: Mapping[int, DesiredState]) -> Reply:
+def visit(protocol: int, info: DeviceInfo, key: str, desired_states: Mapping[int, DesiredState]) -> Reply:
     """Poll the jobs of a device that has no actor. This task can stop them, but not pause them."""
     stops = {
         job: DesiredState(desired.assignment, desired.started, stop=desired.stop, log_at=desired.log_at)
         for job, desired in desired_states.items()
     }
-    return DeviceActor([info], key, None).poll(info, stops, ())
+    return DeviceActor(protocol, [info], key, None).poll(info, stops, ())
 
 
-def fate_here(key: str, machine: str, job: int) -> JobCondition:
-    """Return a job's condition from its folder. This runs as a task on the job's machine, with no actor."""
-    return condition_of(JobFolder.of(node_folder(key, machine), job))
+def has_keepers(key: str, machine: str) -> bool:
+    """Tell whether any of a lab's keepers is alive. This runs as a task on their machine."""
+    return any(is_held(JobFolder(path).lock) for path in node_folder(key, machine).glob("jobs/*"))
 
 
 def _reserved(candidates: Sequence[DeviceInfo]) -> DeviceInfo | None:

@@ -3,6 +3,7 @@
 Ray lets nobody ask for a particular GPU. So an actor asks for any one, and drives the one that it is given.
 """
 
+import fnmatch
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,12 +11,14 @@ from typing import Any
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.cluster import connection
-from tensorshare.runtime.cluster.actor import DeviceActor
+from tensorshare.runtime.cluster.actor import DeviceActor, has_keepers
 from tensorshare.runtime.cluster.remote import RemoteDevice
+from tensorshare.runtime.protocol import PROTOCOL
 
 # A spare holds a GPU that the lab does not use, so that Ray must give the next actor another one.
 KEEP_SPARES_S, ASK_AGAIN_S = 60.0, 300.0
 UNRESERVED = "Ray has not given us this GPU yet: another Ray job may be holding it"
+OUTDATED = "jobs that another version of tensorshare started still run on its machine, and must end first"
 
 
 class ActorPool:
@@ -27,22 +30,35 @@ class ActorPool:
 
     def __init__(self, key: str, machine: str, gpus: int, lease_s: float) -> None:
         self._key, self._machine, self._slots, self._lease_s = key, machine, range(gpus), lease_s
+        self._prefix, self._taken_over = f"{key}-protocol{PROTOCOL}-", False
         self._actors: dict[int, Any] = {}
         self._asked: dict[int, Any] = {}  # By slot, the call that will say which device its actor drives.
         self._driving: dict[int, RemoteDevice] = {}
         self._spares: set[int] = set()
+        self._trouble = UNRESERVED  # This says why a GPU has no actor.
         self._spare_since, self._ask_at = math.inf, 0.0
+
+    def take_over(self) -> bool:
+        """End the machine's actors of any other protocol, and tell whether it is free of them.
+
+        They are left alone for as long as any of their jobs runs, since they renew its lease.
+        """
+        if not self._taken_over:
+            ray, key, machine = connection.library(), self._key, self._machine
+            names = fnmatch.filter(ray.util.list_named_actors(), f"{key}-*@{machine}")
+            others = [name for name in names if not name.startswith(self._prefix)]
+            if others and connection.answer(connection.call_on(machine, has_keepers, key, machine)):
+                return False
+            for actor in filter(None, map(_find, others)):
+                ray.kill(actor)
+            self._taken_over = True
+        return True
 
     def staff(self, devices: Sequence[RemoteDevice], now: float) -> None:
         """Give each of the machine's devices an actor, as far as Ray allows for now."""
-        for device in [device for device in devices if device.actor is None]:
-            # A core's actor has its device's name, as a GPU's has if an earlier release started it.
-            name = f"{self._key}-{device.info.address}"
-            if device.info.core is not None:
-                device.actor = self._start(name, [device], gpus=0)
-            else:
-                device.actor = _find(name)
-        gpus = [device for device in devices if device.info.core is None]
+        for core in [device for device in devices if device.actor is None and device.info.core is not None]:
+            core.actor = self._start(self._prefix + core.info.address, [core], gpus=0)
+        gpus, self._trouble = [device for device in devices if device.info.core is None], UNRESERVED
         for slot in [slot for slot, device in self._driving.items() if device.actor is None]:
             del self._driving[slot], self._actors[slot]  # If it is still alive, it is found again.
         if any(device.actor is None for device in gpus):
@@ -50,7 +66,7 @@ class ActorPool:
             self._match(gpus, now)
         lacking = [device for device in gpus if device.actor is None]
         for device in lacking:
-            device.trouble = UNRESERVED
+            device.trouble = self._trouble
         if not lacking or now > self._spare_since + KEEP_SPARES_S:
             self._ask_at = now + ASK_AGAIN_S if lacking else 0.0
             self.dismiss_unmatched()
@@ -74,8 +90,9 @@ class ActorPool:
         for slot in [slot for slot, call in self._asked.items() if call in ready]:
             try:
                 address = connection.answer(self._asked.pop(slot))
-            except DeviceError:
+            except DeviceError as error:
                 del self._actors[slot]
+                self._trouble = str(error)
                 continue
             if device := next((d for d in gpus if d.info.address == address and d.actor is None), None):
                 self._driving[slot], device.actor = device, self._actors[slot]
@@ -90,7 +107,7 @@ class ActorPool:
         self._asked, self._spares, self._spare_since = {}, set(), math.inf
 
     def _name(self, slot: int) -> str:
-        return f"{self._key}-gpu{slot}@{self._machine}"
+        return f"{self._prefix}gpu{slot}@{self._machine}"
 
     def _start(self, name: str, candidates: Sequence[RemoteDevice], gpus: int) -> Any:
         options = {"name": name, "lifetime": "detached", "get_if_exists": True, "num_gpus": gpus}
@@ -98,7 +115,8 @@ class ActorPool:
             connection.library().remote(DeviceActor).options(**options, **connection.placed_on(self._machine))
         )
         with suppress(ValueError):  # The last actor of that name is just dying.
-            return actor_class.remote([device.info for device in candidates], self._key, self._lease_s)
+            infos = [device.info for device in candidates]
+            return actor_class.remote(PROTOCOL, infos, self._key, self._lease_s)
         return None
 
 

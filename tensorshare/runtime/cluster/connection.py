@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from tensorshare.core.errors import DeviceError, InputError
+from tensorshare.runtime.protocol import PROTOCOL
 
 PATIENCE_S = 60.0  # A machine that is alive has this long to answer a call.
 _EXPECTED_TERMINATION = 1  # This is Ray's NodeDeathInfo.Reason for a raylet that has shut itself down.
@@ -94,6 +95,15 @@ def placed_on(machine: str) -> dict[str, Any]:
     return {"num_cpus": 0, "scheduling_strategy": strategy(machine, soft=False)}
 
 
+def check_protocol(callers: int) -> None:
+    """Raise DeviceError unless this machine has its caller's protocol. A remote call begins with this."""
+    if callers != PROTOCOL:
+        raise DeviceError(
+            f"This machine's tensorshare has protocol {PROTOCOL}, and the lab's has {callers}. "
+            "Install the same version on each machine."
+        )
+
+
 def call_on(machine: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Start a function on a machine without waiting, and return the call to pass to `answer`."""
     return library().remote(function).options(**placed_on(machine), max_retries=0).remote(*arguments)
@@ -109,10 +119,10 @@ def answer(call: Any, timeout_s: float | None = PATIENCE_S) -> Any:
     errors = library().exceptions
     try:
         return library().get(call, timeout=timeout_s)
-    except errors.RayTaskError as error:
-        if isinstance(error.cause, InputError | DeviceError):
-            raise error.cause from None
+    except errors.RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), InputError | DeviceError):
+            raise cause from None
+        if not (isinstance(error, errors.RayTaskError) or getattr(error, "actor_init_failed", False)):
+            raise DeviceError(f"A machine does not answer: {type(error).__name__}") from error
         last = str(error).strip().splitlines()[-1]
         raise DeviceError(f"A machine failed: {last} Each needs this version of tensorshare.") from error
-    except errors.RayError as error:
-        raise DeviceError(f"A machine does not answer: {type(error).__name__}") from error

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,14 +13,16 @@ from tensorshare.core.device import DeviceSample, Exit, JobSample, RankAssignmen
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime import protocol
 from tensorshare.runtime.cluster.actor import DesiredState, Reply
+from tensorshare.runtime.cluster.starter import Starter
 from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.process import JobCondition
 from tensorshare.runtime.keeper.secrets import scrub, secrets_in
 
 SILENT_S = 5.0  # No job starts on a device that has not answered for this long.
 DRIFT = 1e-4  # One machine's clock drifts from another's by at most this many seconds per second.
 _GONE = "its machine has left the cluster"
-_UNRECORDED = "it has only just joined"
 
 
 @dataclass
@@ -43,42 +45,28 @@ class _Job:
 class RemoteDevice:
     """A cluster's device, which sends desired states to its actor and reports the actor's latest reply.
 
-    Args:
-        launch: Starts a job on all of its devices, in the background.
-        checkpoints: Returns the folder in which a job's checkpoints are kept, or "" if there is none.
-
     Attributes:
         actor: The handle to the device's `DeviceActor`, or None while it has none.
         asked: The poll that is under way, if any.
         trouble: Why the device has no actor.
+        reachable: Whether its machine can be asked anything, as far as the latest look at the cluster tells.
         gone: True once its machine has left for good.
         ended_by: When its jobs are sure to have ended, if its machine is gone.
-        unreachable_by: When a cancel stops waiting for an answer, if the cluster cannot be reached.
+        unreachable_by: When a cancel stops waiting for an answer, while it cannot be reached.
         recorded: Whether the store knows of the device. Until then, a new supervisor would miss a job on it.
     """
 
-    def __init__(
-        self,
-        info: DeviceInfo,
-        lab: Path,
-        launch: Callable[[Task, tuple[DeviceInfo, ...]], "Future[None]"],
-        checkpoints: Callable[[int], str],
-    ) -> None:
-        self.info, self._lab, self._launch, self._checkpoints = info, lab, launch, checkpoints
+    def __init__(self, info: DeviceInfo, lab: Path, starter: Starter) -> None:
+        self.info, self._lab, self._starter = info, lab, starter
         self.actor: Any = None
         self.asked: Any = None
-        self.trouble, self.gone, self.recorded = "", False, True
+        self.trouble, self.reachable, self.gone, self.recorded = "", False, False, True
         self.ended_by = self.unreachable_by = math.inf
         self._jobs: dict[int, _Job] = {}
         self._detailed: list[int] = []
         self._sample = DeviceSample(None, {})
         self._heard_at, self._offset_s = -math.inf, math.inf
         self._told_mps = info.mps  # The actor starts jobs under MPS or not, as its latest poll has said.
-
-    @property
-    def unheard(self) -> bool:
-        """Whether the device has adopted a job on which its machine has not reported yet."""
-        return any(job.starting is None and not job.answered for job in self._jobs.values())
 
     @property
     def has_jobs(self) -> bool:
@@ -89,21 +77,24 @@ class RemoteDevice:
         """Begin to start a job in the background. If that fails, a later poll reports it as an exit."""
         self.adopt(task.id, None, assignment)
         job = self._jobs[task.id]
-        job.desired, job.starting = (
-            job.desired._replace(started=False),
-            self._launch(task, assignment.devices if assignment else (self.info,)),
-        )
+        job.desired = job.desired._replace(started=False)
+        job.starting = self._starter.start(task.id, assignment.devices if assignment else (self.info,))
 
     def adopt(
         self, job: int, objective: Objective | None = None, assignment: RankAssignment | None = None
     ) -> None:
         """Follow a job that has been started, and fetch its log from where the lab's copy ends."""
         offset_file = self._log_offset_file(job)
-        self._jobs[job] = _Job(
-            DesiredState(
-                assignment, True, log_at=int(offset_file.read_text() or 0) if offset_file.exists() else 0
-            )
-        )
+        log_at = int(offset_file.read_text() or 0) if offset_file.exists() else 0
+        self._jobs[job] = _Job(DesiredState(assignment, started=True, log_at=log_at))
+
+    def condition_of(self, job: int) -> JobCondition:
+        """Return the condition of a job that an earlier supervisor set out to start, by the lab's files.
+
+        The job keeps its place until its machine says that it has ended or vanished, or its lease runs out.
+        """
+        end = JobFolder.of(self._lab, job).read_exit()
+        return "suspended" if end and end.suspended else "traceable"
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """Ask the actor to pause a job, or to let it go on."""
@@ -195,11 +186,19 @@ class RemoteDevice:
             job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)
             if job.sample.exit:
                 del self._jobs[number]
-        silent = (self.trouble or "its machine has yet to answer") * (
-            now > self._heard_at + SILENT_S or not self.actor or self._told_mps != self.info.mps
-        )
-        hold = _GONE if self.gone else (silent or self._sample.hold) if self.recorded else _UNRECORDED
-        return self._sample._replace(jobs=samples, hold=hold)
+        return self._sample._replace(jobs=samples, hold=self._hold(now))
+
+    def _hold(self, now: float) -> str:
+        """Return why the device takes no job for now, or ""."""
+        if self.gone:
+            return _GONE
+        if protocol.installed() != protocol.PROTOCOL:
+            return protocol.UPGRADED
+        if not self.recorded:
+            return "it has only just joined"
+        if now > self._heard_at + SILENT_S or not self.actor or self._told_mps != self.info.mps:
+            return self.trouble or "its machine has yet to answer"
+        return self._sample.hold
 
     def _finish(self, job: int, desired: DesiredState, end: Exit) -> None:
         """Mask the secrets in an ended job's log, and record its exit in the lab's folder.
@@ -218,5 +217,5 @@ class RemoteDevice:
             if end.suspended and launch.portable:
                 restarts = {"restarts": launch.portable["restarts"] + 1}
                 folder.write_launch(launch.replace(portable=launch.portable | restarts))
-            elif end.code == 0 and not desired.stop and (checkpoints := self._checkpoints(job)):
-                shutil.rmtree(checkpoints, ignore_errors=True)
+            elif end.code == 0 and not desired.stop and self.info.shared:
+                shutil.rmtree(self._starter.checkpoints(job, self.info), ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tensorshare.runtime.cluster.lease import lease_s
 from tensorshare.runtime.cluster.places import as_local, lab_key, node_folder
 from tensorshare.runtime.hardware import occupancy
 from tensorshare.runtime.hardware.discovery import find_devices, under_mps
+from tensorshare.runtime.protocol import PROTOCOL
 
 SLOW_CALL_S = 300.0
 
@@ -68,7 +70,7 @@ def _ask(
 ) -> list[tuple[Node, Any]]:
     """Call a function on those of these machines that offer a device, and return each with its answer."""
     offering, answers = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}], []
-    calls = [connection.call_on(node["NodeID"], _as_at_ray_start, function, *arguments) for node in offering]
+    calls = [connection.call_on(node["NodeID"], _run, PROTOCOL, function, *arguments) for node in offering]
     for node, call in zip(offering, calls, strict=True):
         try:
             answers.append((node, connection.answer(call, timeout_s)))
@@ -81,7 +83,8 @@ def _label(node: Node) -> str:
     return f"{node['NodeManagerHostname']}-{node['NodeID'][:4]}"
 
 
-def _as_at_ray_start(function: Callable[..., Any], *arguments: Any) -> Any:
+def _run(protocol: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    connection.check_protocol(protocol)
     environment.restore()  # Ray may hide the GPUs from a task that has asked for none.
     return function(*arguments)
 
@@ -104,10 +107,8 @@ def read(
         }
         found: dict[str, Occupancy] = {}
         for call in calls.values():
-            try:
+            with suppress(DeviceError):  # The other machines may still answer.
                 found |= connection.answer(call, seconds + connection.PATIENCE_S)
-            except DeviceError:  # The other machines may still answer.
-                continue
     return [found.get(info.address, Occupancy(note="its machine does not answer")) for info in infos]
 
 

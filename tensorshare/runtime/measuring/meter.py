@@ -14,7 +14,8 @@ from tensorshare.core.queue import DryRun, Task
 from tensorshare.core.records import Timing
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
 from tensorshare.prediction.predictor import SlowdownPredictor
-from tensorshare.scheduling.budget.ledger import CHECK_STEPS, WARM_UP_STEPS
+from tensorshare.scheduling.budget.checks import CHECK_STEPS
+from tensorshare.scheduling.budget.ledger import WARM_UP_STEPS
 from tensorshare.scheduling.budget.step_time import StepTime, is_gap
 from tensorshare.scheduling.engine import Engine
 from tensorshare.scheduling.engine.profiler import WARM_UP_S
@@ -71,13 +72,9 @@ class _Interrupted(Exception):
 class _Disturbed(Exception):
     """Another program is using the device, so timings would mean nothing."""
 
-    pass
-
 
 class _OutOfTime(Exception):
     """The series has used up its budget of time."""
-
-    pass
 
 
 def takes_s(a: Subject, b: Subject, seconds: float) -> float:

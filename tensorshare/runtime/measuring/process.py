@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.records import DeviceInfo
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime.hardware.discovery import open_device
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.measuring.meter import Failure, Meter, Subject

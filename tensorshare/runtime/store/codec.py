@@ -1,6 +1,9 @@
 """Converts between records and what the store keeps of them.
 
 `_FORMATS` defines the stored format. A field can be renamed freely: give it its stored key there.
+
+cattrs has been tried in the place of `_decoder`. It adds 2 MB and 35 ms to every supervisor and command, and
+it converts or refuses values by their declared types, where a stored value must come back as it was.
 """
 
 import functools

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import TensorShareError
-from tensorshare.runtime.store import schema
+from tensorshare.runtime.protocol import PROTOCOL
+from tensorshare.runtime.store import migrations, schema
 from tensorshare.runtime.store.locks import FileLocks
 
 PATIENCE_S = 60.0  # A write waits this long for another writer to finish.
+_EXITING_S = 2.0  # A migration waits this long for processes that may be on their way out.
 _RESERVE_BYTES = 2**20
+
+
+class StoreBusy(TensorShareError):
+    """Another connection has kept this one from writing."""
 
 
 class Database:
@@ -39,7 +46,7 @@ class Database:
         weakref.finalize(self, locks.close, self._db)
         if (version := self._version()) == 0:
             self._create()
-        elif version < schema.VERSION:
+        elif version < PROTOCOL:
             self._migrate()
         # With a write-ahead log, a reader never delays the supervisor. Switching to it needs the file
         # to itself and does not wait, so whoever finds it in use leaves that to the next one in.
@@ -61,10 +68,10 @@ class Database:
 
     def _version(self) -> int:
         version = int(self._rows("PRAGMA user_version")[0][0])
-        if version > schema.VERSION:
+        if version > PROTOCOL:
             raise TensorShareError(
-                f"{self._file} has schema version {version}, and this tensorshare reads up to "
-                f"{schema.VERSION}. Upgrade tensorshare."
+                f"{self._file} has schema version {version}, and this tensorshare reads up to {PROTOCOL}. "
+                "Upgrade tensorshare or, if you have, restart this program or the notebook's kernel."
             )
         return version
 
@@ -77,14 +84,29 @@ class Database:
             if self._rows("PRAGMA journal_mode") != [("wal",)]:
                 # A deleted store may have left the index of its log, and a program may still have it locked.
                 Path(f"{self._file}-shm").unlink(missing_ok=True)
-            for statement in (*schema.TABLES, f"PRAGMA user_version = {schema.VERSION}"):
+            for statement in (*schema.TABLES, f"PRAGMA user_version = {PROTOCOL}"):
                 self._rows(statement)
 
     def _migrate(self) -> None:
+        give_up_at = time.monotonic() + _EXITING_S
+        while obstacle := self._try_to_migrate():
+            if time.monotonic() > give_up_at:
+                raise TensorShareError(obstacle)
+            time.sleep(0.1)
+
+    def _try_to_migrate(self) -> str:
+        """Bring the lab up to this protocol, or else say why that cannot be done yet."""
         with self.transaction():
-            for version in range(self._version(), schema.VERSION):  # Someone else may have been quicker.
+            if (stored := self._version()) == PROTOCOL:  # Another process has been quicker.
+                return ""
+            open_jobs = dict(self._rows(f"SELECT id, name FROM jobs WHERE {schema.OPEN}"))
+            if obstacle := migrations.obstacle(self.folder, open_jobs):
+                return obstacle
+            migrations.update_launches(self.folder, open_jobs)
+            for version in range(stored, PROTOCOL):
                 for statement in (*schema.MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
                     self._rows(statement)
+            return ""
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -95,7 +117,9 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             full = self.folder.is_dir() and shutil.disk_usage(self.folder).free < _RESERVE_BYTES
             cause = f"its disk is full ({error})" if full else error
-            raise TensorShareError(f"Cannot use the lab's store {self._file}: {cause}.") from error
+            busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            kind = StoreBusy if busy else TensorShareError
+            raise kind(f"Cannot use the lab's store {self._file}: {cause}.") from error
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
         with self._lock, self._explained():
@@ -109,6 +133,7 @@ class Database:
         """Commit all of the writes in the block together, or none of them if it raises."""
         with self._lock, self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            self._version()  # A newer tensorshare may have migrated the store since it was opened.
             yield
 
     @contextmanager
@@ -127,7 +152,7 @@ class Database:
                 with self.transaction():
                     return False
             except TensorShareError as error:
-                return "locked" in str(error)
+                return isinstance(error, StoreBusy)
 
     def version_of_others(self) -> int:
         """Return a number that changes whenever another connection has written."""

@@ -21,8 +21,9 @@ class ReasonStore(Database):
         """Return by address why a device takes no job, as the supervisor last saw it."""
         return dict(self._rows("SELECT address, reason FROM holds"))
 
-    def change_reasons(self, before: Mapping[int, str], reasons: Mapping[int, str]) -> None:
-        """Replace the record of why each job waits, by id, which is now `before`."""
+    def set_reasons(self, reasons: Mapping[int, str]) -> None:
+        """Replace the record of why each job waits, by id. Only what has changed is written."""
+        before = self.reasons()
         for job in before.keys() - reasons.keys():
             self._rows("DELETE FROM reasons WHERE job = ?", job)
         for job, reason in reasons.items() - before.items():

@@ -1,10 +1,8 @@
-"""The store's tables. Changing them takes a new VERSION and a migration from every released one."""
+"""The store's tables. Changing them takes a new `PROTOCOL`, and a migration from the last released one."""
 
-VERSION = 3
 _SINCE_2 = (
     "ALTER TABLE jobs ADD COLUMN steps_learned INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE jobs ADD COLUMN digest TEXT",  # It is of the command, cwd and env, and NULL in older rows.
-    # `runs` can take no new column, since a supervisor of version 1 may still be reading all of them.
     """CREATE TABLE run_options (
         run INTEGER PRIMARY KEY REFERENCES runs,
         max_jobs_per_device INTEGER, -- NULL leaves the size limit to the policy

@@ -18,7 +18,8 @@ from tensorshare.core.errors import PolicyError
 from tensorshare.core.scheduling import ClusterView, Plan, Policy
 from tensorshare.runtime import control
 from tensorshare.runtime.heartbeat import Heartbeat
-from tensorshare.scheduling.policies.custom import unpacked
+from tensorshare.runtime.store.pickles import unpickle
+from tensorshare.scheduling.policies.custom import Custom
 
 LOADING_S = 60.0  # Loading a policy may import large libraries.
 GRACE_S = 3.0  # A policy has this long to give way to the interrupt, before the supervisor exits.
@@ -62,7 +63,7 @@ class Deadlines:
             with suppress(OSError):
                 self._prepare_exit()
         error = f"The policy took over {LOADING_S:g} s to load."
-        policy = self._call(run, LOADING_S, error, partial(unpacked, pickled))
+        policy = self._call(run, LOADING_S, error, partial(_unpacked, pickled))
         error = (
             f"The policy {policy.name} took over {policy.deadline_s:g} s to decide. "
             "If it needs longer, give it an attribute deadline_s."
@@ -106,6 +107,14 @@ class Deadlines:
         if where:  # The policy caught the interrupt, and would stall the lab again at every tick.
             raise PolicyError(error + where[0])
         return result
+
+
+def _unpacked(pickled: bytes) -> Custom:
+    try:
+        return Custom(unpickle(pickled))
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise PolicyError(f"The supervisor cannot load the policy: {cause}") from error
 
 
 @dataclass(frozen=True)

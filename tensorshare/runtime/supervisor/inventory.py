@@ -96,23 +96,12 @@ class Inventory:
         # A device is unknown if it had only just joined when the earlier supervisor ended.
         if not all(address in self._engine.devices for address in addresses):
             return "vanished"
-        if addresses[0] in self._local:
-            return self._local[addresses[0]].condition_of(job)
-        fleet = self._fleets[self._remote[addresses[0]].info.cluster]
-        conditions = {fleet.condition_of(job, address) for address in addresses}
-        return (
-            conditions.pop()
-            if len(conditions) == 1
-            else "traceable"
-            if "traceable" in conditions
-            else "vanished"
-        )
+        return self._device(addresses[0]).condition_of(job)
 
     def adopt(self, task: Task, addresses: Sequence[str]) -> None:
         """Tell each of these devices to take over a job that an earlier supervisor started on it."""
-        for address, assignment in zip(
-            addresses, assign_ranks([self._device(address).info for address in addresses]), strict=True
-        ):
+        assignments = assign_ranks([self._device(address).info for address in addresses])
+        for address, assignment in zip(addresses, assignments, strict=True):
             self._device(address).adopt(task.id, task.objective, assignment)
 
     def tick(self, now: float) -> None:

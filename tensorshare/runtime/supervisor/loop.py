@@ -1,15 +1,18 @@
 """The supervisor's loop, which steps the engine on the real clock and is the only writer of run state."""
 
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from tensorshare.core.errors import TensorShareError
 from tensorshare.core.files import try_lock
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, DeviceView
-from tensorshare.runtime.control import LOCK
+from tensorshare.runtime import protocol
+from tensorshare.runtime.control import LOCK, ensure_running
 from tensorshare.runtime.finisher import Finishers
 from tensorshare.runtime.heartbeat import Heartbeat
 from tensorshare.runtime.store import Store
@@ -25,20 +28,31 @@ IDLE_EXIT_S = 1.0
 
 def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
     """Supervise a lab until it has no job left. `held` is the descriptor of the lab's lock, already taken."""
-    store, deadlines = Store(lab), Deadlines(lab, heartbeat)
-    finishers = Finishers(store)
-    lock: int | None = held
-    while lock is not None:
-        with suppress(OSError):  # Whoever reads the process id checks that it is still a supervisor's.
-            os.ftruncate(lock, 0)
-            os.pwrite(lock, str(os.getpid()).encode(), 0)
+    _sign(held)
+    try:
+        store = Store(lab)
+    except TensorShareError as error:
+        sys.exit(str(error))
+    deadlines, finishers = Deadlines(lab, heartbeat), Finishers(store)
+    while True:
         with store.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store, heartbeat, deadlines, finishers).run_until_idle()
         store.forget_ended_policies()
-        os.close(lock)
+        os.close(held)
+        if protocol.is_superseded():
+            ensure_running(lab)
+            return
         finishers.start_due()
         # A client may have queued a job just now, seen the lock held, and trusted us with it.
-        lock = try_lock(lab / LOCK) if store.open_count() else None
+        if not store.open_count() or (lock := try_lock(lab / LOCK)) is None:
+            return
+        _sign(held := lock)
+
+
+def _sign(lock: int) -> None:
+    with suppress(OSError):  # Whoever reads the process id checks that it is still a supervisor's.
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, str(os.getpid()).encode(), 0)
 
 
 class Supervisor:
@@ -54,7 +68,10 @@ class Supervisor:
         self._recorder = Recorder(store, scheduler, self._intake)
 
     def run_until_idle(self) -> None:
-        """Tick until the engine has been idle for `IDLE_EXIT_S` and every event has been stored."""
+        """Tick until the engine has been idle for `IDLE_EXIT_S` and every event has been stored.
+
+        After an upgrade the devices take no job, and it is enough that the running ones have ended.
+        """
         busy_at, engine, inventory = time.monotonic(), self._engine, self._intake.inventory
         while (now := time.monotonic()) < busy_at + IDLE_EXIT_S or not engine.idle or self._recorder.pending:
             self._heartbeat.beat()
@@ -62,6 +79,8 @@ class Supervisor:
             inventory.tick(now)
             events += engine.step(time.monotonic())
             self._recorder.record(events, now)
+            if not (engine.running or self._recorder.pending) and protocol.is_superseded():
+                return
             self._fail_unplanned(now)
             self._finishers.tick(now)
             inventory.release_idle()
@@ -73,7 +92,10 @@ class Supervisor:
     def _fail_unplanned(self, now: float) -> None:
         """Fail the waiting jobs whose policy has failed. Jobs that have already started run on freely."""
         failures = self._policies.failures
-        for task in [task for task in self._engine.waiting if task.policy in failures] if failures else ():
+        # After an upgrade, a policy may have failed only because it imported the new version's modules.
+        if not failures or protocol.installed() != protocol.PROTOCOL:
+            return
+        for task in [task for task in self._engine.waiting if task.policy in failures]:
             self._engine.drop(task, Status("failed", error=f"never started. {failures[task.policy]}"), now)
 
 

@@ -40,7 +40,7 @@ def write_reasons(store: Store, scheduler: Scheduler, intake: Intake) -> None:
             )
             name = engine.devices[tracker.addresses[0]].info.name
             reasons[job] = f"put back on {name}: {next(lasting, tracker.put_backs.reason)}"
-    store.change_reasons(store.reasons(), reasons)
+    store.set_reasons(reasons)
 
 
 def _nearness(found: tuple[object, Refusal]) -> tuple[bool, float]:

@@ -15,6 +15,7 @@ from tensorshare.core.scheduling import Event
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.keeper.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
+from tensorshare.runtime.store.database import StoreBusy
 from tensorshare.runtime.supervisor.intake import Intake, clock_offset
 from tensorshare.runtime.supervisor.reasons import write_reasons
 from tensorshare.scheduling.engine.tracker import Tracker
@@ -52,21 +53,16 @@ class Recorder:
         While there are no events and no device's hold changes, statuses are saved every `SAVE_EVERY_S`.
         """
         self.pending += events
-        due = (
-            self._engine.running or self._engine.suspended.trackers
-        ) and now >= self._saved_at + SAVE_EVERY_S
-        urgent = any(not isinstance(event.record, GroupRun) for event in self.pending)
-        if not (
-            urgent or due or (self.pending and self._engine.idle) or self._holds != self._scheduler.holds
-        ):
+        if not self._is_due(now):
             return
         try:
             with self._store.transaction():
                 ended = self._write(now)
         except TensorShareError as error:
-            if str(error) != self._logged_error and "locked" not in str(error):
+            if str(error) != self._logged_error and not isinstance(error, StoreBusy):
                 self._logged_error = str(error)
-                _log_error(error)
+                with suppress(OSError):  # The log is on the same disk as the store, which may be full.
+                    print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
             return
         self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
         self._intake.inventory.unrecorded.clear()
@@ -80,6 +76,14 @@ class Recorder:
             self._engine.fail_fast.discard(row.id)
             if not retried:
                 self._intake.on_end(row, now)
+
+    def _is_due(self, now: float) -> bool:
+        engine = self._engine
+        if self._holds != self._scheduler.holds:
+            return True
+        if any(engine.idle or not isinstance(event.record, GroupRun) for event in self.pending):
+            return True
+        return bool(engine.running or engine.suspended.trackers) and now >= self._saved_at + SAVE_EVERY_S
 
     def _write(self, now: float) -> list[tuple[JobRow, bool]]:
         """Write all that is pending. Return the jobs that ended, each with whether it is queued again."""
@@ -99,35 +103,52 @@ class Recorder:
             self._explained_at = now
             write_reasons(store, self._scheduler, self._intake)
         for event in self.pending:
-            if isinstance(event.record, GroupRun):  # These come too often to be listed among a run's events.
-                store.set_group_run(event.record)
-                continue
-            if isinstance(event.record, WholeRun):
-                store.add_whole_run(event.record)
-                continue
-            store.add_event(event.job, event.at + offset, event.kind, event.detail)
-            if event.kind in ("held", "released") and event.job not in known:
-                store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))
-            match event.record:
-                case Profile() as profile:
-                    store.add_profile(profile)
-                case CoRun() as corun:
-                    store.add_corun(corun)
-                case Peak() as peak:
-                    store.raise_peak(peak)
-                case OomPair() as oom_pair:
-                    store.add_oom_pair(oom_pair)
-                case Status() as status:
-                    folder = JobFolder.of(store.folder, event.job)
-                    self._save(
-                        event.job, replace(status, error=status.error and folder.explain(status.error))
-                    )
-                    row = store.job_with_id(event.job)
-                    ended.append((row, self._try_again(row, folder, event.at + offset)))
+            self._add(event, event.at + offset, tracked=event.job in known)
+            if isinstance(event.record, Status):
+                ended.append(self._end(event.job, event.record, event.at + offset))
         for row in (row for row, retried in ended if not retried):
             self._fail_fast(row)
         store.forget_moves_made()
         return ended
+
+    def _add(self, event: Event, at: float, tracked: bool) -> None:
+        """Store an event that happened at the Unix time `at`, with any measurement that it brings.
+
+        Args:
+            tracked: Whether the event's job has a tracker, from which its status has been saved already.
+        """
+        store = self._store
+        if not isinstance(event.record, GroupRun | WholeRun):  # These come too often to be listed.
+            store.add_event(event.job, at, event.kind, event.detail)
+        if event.kind in ("held", "released") and not tracked:
+            store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))
+        match event.record:
+            case GroupRun() as group_run:
+                store.set_group_run(group_run)
+            case WholeRun() as whole_run:
+                store.add_whole_run(whole_run)
+            case Profile() as profile:
+                store.add_profile(profile)
+            case CoRun() as corun:
+                store.add_corun(corun)
+            case Peak() as peak:
+                store.raise_peak(peak)
+            case OomPair() as oom_pair:
+                store.add_oom_pair(oom_pair)
+
+    def _end(self, job: int, status: Status, at: float) -> tuple[JobRow, bool]:
+        """Store a job's last status, and queue any further attempt. Return its row, and whether one was."""
+        store, folder = self._store, JobFolder.of(self._store.folder, job)
+        self._save(job, replace(status, error=status.error and folder.explain(status.error)))
+        row = store.job_with_id(job)
+        launch = folder.read_launch() if folder.launch.exists() else self._newcomers.get(job)
+        if launch is None or (options := _next_attempt(row, launch.keep, job in self._newcomers)) is None:
+            return row, False
+        number = store.add_attempt(job, at, options)
+        (again := JobFolder.of(store.folder, number)).prepare(launch)
+        again.inherit(folder)
+        store.add_event(number, at, "retried", status.error.partition("\n")[0])
+        return row, True
 
     def _fail_fast(self, row: JobRow) -> None:
         """Cancel the rest of the run if this job calls for that. One that never got a device does not."""
@@ -145,20 +166,6 @@ class Recorder:
                 self._histories[job] = self._store.job_with_id(job).history()
             self._histories[job].add(status)
             self._store.set_history(job, self._histories[job])
-
-    def _try_again(self, row: JobRow, folder: JobFolder, at: float) -> bool:
-        """Queue another attempt of an ended job if one is due, and return whether that was done."""
-        launch = folder.read_launch() if folder.launch.exists() else self._newcomers.get(row.id)
-        options = _next_attempt(row, bool(launch and launch.keep), row.id in self._newcomers)
-        if options is None or launch is None:
-            return False
-        number = self._store.add_attempt(row.id, at, options)
-        (again := JobFolder.of(self._store.folder, number)).prepare(launch)
-        again.inherit(folder)
-        self._store.add_event(
-            number, at, "retried", row.status.error.partition("\n")[0].removesuffix(" Last output:")
-        )
-        return True
 
 
 def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str, Any] | None:
@@ -187,10 +194,3 @@ def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str
     if status.crowded_out:
         return {**options, "alone": True}
     return {**options, "retries": options["retries"] - 1} if options.get("retries") else None
-
-
-def _log_error(error: Exception) -> None:
-    try:
-        print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
-    except OSError:  # The log is on the same disk as the store, which may be full.
-        return

@@ -7,7 +7,6 @@ from typing import Any
 
 from tensorshare.core.arguments import check_positive
 from tensorshare.core.errors import InputError, PolicyError
-from tensorshare.core.released import unpickle
 from tensorshare.core.scheduling import ClusterView, Placement, Plan, Policy, check_plan
 from tensorshare.scheduling.policies import POLICIES
 
@@ -55,16 +54,6 @@ def packed(policy: Any) -> bytes:
             return bytes(cloudpickle.dumps(policy))
     except Exception as error:
         raise InputError(f"The policy {name_of(policy)} cannot be sent to the supervisor: {error}") from error
-
-
-def unpacked(data: bytes) -> "Custom":
-    """Load a policy that `packed` has pickled, or raise PolicyError if that fails."""
-    try:
-        return Custom(unpickle(data))
-    except Exception as error:
-        raise PolicyError(
-            f"The supervisor cannot load the policy: {type(error).__name__}: {error}"
-        ) from error
 
 
 class Custom:
