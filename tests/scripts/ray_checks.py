@@ -10,7 +10,7 @@ PATIENCE_S = 120
 
 def jobs_of(run):
     """Return a run's rows by name. Unlike a report, they take next to no time to poll."""
-    run._open_ids()  # This starts a supervisor if there is none.
+    _ = run.finished  # Asking this starts a supervisor if there is none.
     return {job.name: job for job in run._store.jobs(run.id)}
 
 
