@@ -29,6 +29,7 @@ COMMAND = "command"  # The text is the whole command line.
 STDERR = "stderr"  # The text is the size that a file had when it became the script's stderr, and its path.
 RAISED = "raised"  # The text is an exception that ended the script, or a Python process that it started.
 UNSEEN = "unseen"  # The script's exit code cannot be recorded, or it has become another program.
+UNHEARD = "unheard"  # The script runs in a pipe or in the background, where a shell drops exit codes.
 _RECORD_VARIABLE = "TENSORSHARE_SCRIPT"
 _PROT_READ_WRITE, _MAP_SHARED = 3, 1
 
@@ -62,6 +63,8 @@ def _begin(record: str) -> None:
     if name == "-m" and name in words:
         name = words[words.index(name) + 1]
     lines = [(STARTED, f"{started} {time.monotonic()}"), (NAME, name), (COMMAND, " ".join(words))]
+    if _is_unheard():
+        lines.append((UNHEARD, ""))
     stderr = os.fstat(2)
     if stat.S_ISREG(stderr.st_mode):
         lines.append((STDERR, f"{stderr.st_size} {os.readlink('/proc/self/fd/2')}"))
@@ -74,6 +77,18 @@ def _begin(record: str) -> None:
             os.write(descriptor, _line(UNSEEN, ""))
     finally:
         os.close(descriptor)
+
+
+def _is_unheard() -> bool:
+    """Tell whether the output goes to a pipe that is not the parent's, or SIGINT is ignored, as after `&`."""
+    signals = sys.modules["_signal"]  # Python has loaded this already, unlike `signal`.
+    try:
+        output = os.fstat(1)
+        if stat.S_ISFIFO(output.st_mode) and output.st_ino != os.stat(f"/proc/{os.getppid()}/fd/1").st_ino:
+            return True
+    except OSError:
+        pass
+    return bool(signals.getsignal(signals.SIGINT) == signals.SIG_IGN)
 
 
 def _record_exit_code(descriptor: int) -> None:

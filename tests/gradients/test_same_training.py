@@ -9,7 +9,7 @@ import pytest
 from helpers import TESTS
 
 import tensorshare as ts
-from tensorshare.runtime.hardware.local import free_port
+from tensorshare.runtime.hardware.binding import free_port
 
 pytestmark = pytest.mark.timeout(480)  # Three ranks on two busy cores take minutes over all the cases.
 

@@ -11,8 +11,8 @@ from helpers import profiled, rows, stepper, until
 import tensorshare as ts
 from tensorshare.runtime.hardware import cgroups, host
 from tensorshare.runtime.hardware.discovery import find_devices, open_device
-from tensorshare.runtime.hardware.foreign_processes import QUIET_S, Strangers
-from tensorshare.runtime.hardware.local import HostUse
+from tensorshare.runtime.hardware.foreign_processes import QUIET_S, ForeignProcesses
+from tensorshare.runtime.hardware.job_monitor import HostUse
 
 A = {"uuid": "GPU-a"}
 SLICES = [A | {"mig": True}, *({"uuid": f"MIG-{n}", "parent": "GPU-a", "total_mib": 5000} for n in (1, 2))]
@@ -128,17 +128,17 @@ def test_an_idle_notebook_with_a_hosts_process_id_lets_the_queue_go_on(fake_gpus
 
 
 def test_a_process_of_unknown_owner_counts_until_it_has_been_quiet():
-    strangers = Strangers()
+    foreign = ForeignProcesses()
     looks = [(0, ()), (QUIET_S - 1, [ON_THE_HOST]), (QUIET_S + 1, ()), (2 * QUIET_S, ()), (99, [ON_THE_HOST])]
-    held = [bool(strangers.in_the_way([ON_THE_HOST], working, now)) for now, working in looks]
+    held = [bool(foreign.in_the_way([ON_THE_HOST], working, now)) for now, working in looks]
     assert held == [True, True, True, False, True]
 
 
 def test_another_users_idle_process_always_counts(monkeypatch):
     another = os.getuid() + 1
     monkeypatch.setattr(os, "getuid", lambda: another)
-    strangers = Strangers()
-    assert all(strangers.in_the_way([os.getpid()], (), now) for now in (0, 1000))
+    foreign = ForeignProcesses()
+    assert all(foreign.in_the_way([os.getpid()], (), now) for now in (0, 1000))
 
 
 def test_on_a_slice_the_users_own_process_counts_only_while_it_uses_the_cpu(fake_gpus, open_lab):

@@ -13,7 +13,7 @@ from helpers import TESTS, python, rows, stepper, until
 import tensorshare as ts
 from tensorshare.core.queue import Task
 from tensorshare.runtime.hardware.discovery import find_devices, open_device
-from tensorshare.runtime.hardware.local import HostUse
+from tensorshare.runtime.hardware.job_monitor import HostUse
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.launch import prepare
 

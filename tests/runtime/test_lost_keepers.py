@@ -65,7 +65,7 @@ def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
         "done": [sys.executable, "-c", script % 0],
         "crashes": [sys.executable, "-c", script % 3],
         "piped": f"{WAITS}; false | cat",
-        "unknown": WAITS,
+        "unknown": ["sh", "-c", WAITS],
     }
     jobs = [ts.Job(command, name, retries=1) for name, command in commands.items()]
     run = open_lab(max_jobs_per_device=4).run(
@@ -84,7 +84,7 @@ def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
 
 @pytest.mark.parametrize(("python", "state"), [(True, "done"), (False, "interrupted")])
 def test_a_job_that_ends_with_neither_keeper_nor_supervisor_is_not_repeated(lab, tmp_path, python, state):
-    given = stepper("job", 1, until="go", tally="tally") if python else ts.Job(WAITS, "job")
+    given = stepper("job", 1, until="go", tally="tally") if python else ts.Job(["sh", "-c", WAITS], "job")
     run = lab.run(replace(given, retries=1))
     job = process_of(run, "job")
     kill(supervisor_of(lab), job.parent())

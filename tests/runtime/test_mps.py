@@ -18,13 +18,13 @@ from tensorshare.core.queue import Task
 from tensorshare.runtime.hardware.discovery import find_devices, open_device
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.launch import prepare
-from tensorshare.runtime.mps import daemon as mps
+from tensorshare.runtime.mps.daemon import CONTROL, PIPE_VARIABLE, MpsDaemon
 
 
 @pytest.fixture
 def daemon():
     with tempfile.TemporaryDirectory() as short:
-        yield mps.Mps(Path(short, "mps"))
+        yield MpsDaemon(Path(short, "mps"))
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def fake_mps(tmp_path, monkeypatch):
     log.touch()
     monkeypatch.setenv("PATH", f"{TESTS / 'fakes'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("FAKE_MPS_LOG", str(log))
-    monkeypatch.setattr(mps, "TIMEOUT_S", 60)
+    monkeypatch.setattr("tensorshare.runtime.mps.daemon.TIMEOUT_S", 60)
     return lambda: log.read_text().splitlines()
 
 
@@ -75,14 +75,14 @@ def test_a_termination_that_fails_says_so(daemon, fake_mps, client, monkeypatch)
     with pytest.raises(DeviceError, match="answered '1'"):
         daemon.terminate({pid})
     monkeypatch.setenv("FAKE_MPS", "hung")
-    monkeypatch.setattr(mps, "TIMEOUT_S", 0.1)
+    monkeypatch.setattr("tensorshare.runtime.mps.daemon.TIMEOUT_S", 0.1)
     with pytest.raises(DeviceError, match="gave no answer"):
         daemon.terminate({pid})
 
 
 def test_a_daemon_that_cannot_start_says_why(daemon, fake_mps, monkeypatch, tmp_path):
     with pytest.raises(DeviceError, match="too long"):
-        mps.Mps(tmp_path / ("x" * 80)).start("GPU-a")
+        MpsDaemon(tmp_path / ("x" * 80)).start("GPU-a")
     monkeypatch.setenv("FAKE_MPS", "broken")
     with pytest.raises(DeviceError, match="-d failed"):
         daemon.start("GPU-a")
@@ -142,7 +142,7 @@ def terminated(fake_mps):
 @pytest.mark.parametrize("in_line", [False, True], ids=["in its env", "in its shell line"])
 def test_a_possible_client_is_never_paused_by_signal_even_as_it_starts(on_gpu, foreign, tmp_path, in_line):
     (tmp_path / "starting").touch()
-    assignment = f"{mps.PIPE_VARIABLE}={foreign[mps.PIPE_VARIABLE]}"
+    assignment = f"{PIPE_VARIABLE}={foreign[PIPE_VARIABLE]}"
     job = on_gpu({}, line=f"{assignment} {{}}; true") if in_line else on_gpu(foreign)
     job.device.set_paused(1, True, began := time.monotonic())
     while time.monotonic() < began + 1.5:
@@ -216,7 +216,7 @@ while True:
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which(mps.CONTROL), reason="needs NVIDIA's MPS")
+@pytest.mark.skipif(not shutil.which(CONTROL), reason="needs NVIDIA's MPS")
 def test_a_real_daemon_caps_a_client_and_outlives_its_end(daemon, client):
     gpu = find_devices(None)[0]
     if gpu.core is not None:

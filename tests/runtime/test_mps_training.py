@@ -17,11 +17,11 @@ from tensorshare.core.device import Exit, JobSample
 from tensorshare.core.queue import Task
 from tensorshare.runtime.hardware.discovery import find_devices, open_device, under_mps
 from tensorshare.runtime.hardware.gpu import BY_GPM
-from tensorshare.runtime.hardware.local import HostUse
+from tensorshare.runtime.hardware.job_monitor import HostUse
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.launch import prepare
-from tensorshare.runtime.mps import daemon as mps
 from tensorshare.runtime.mps.attachment import PATIENCE_S, Attachment
+from tensorshare.runtime.mps.daemon import CONTROL, PIPE_VARIABLE, private_folder
 
 CARD, ON_GPU, MISSING = {"uuid": "GPU-a"}, {"FAKE_GPU_MIB": 100}, "was not found among the clients of MPS"
 
@@ -83,7 +83,7 @@ def test_a_job_that_has_not_attached_teaches_nothing_and_is_named(labs):
     lab, line = labs[0], f"{sys.executable} {STEPPER} --steps 100"
     jobs = [
         ts.Job(f"{prefix} {line}", name, env=ON_GPU)
-        for name, prefix in (("outside", f"exec env -u {mps.PIPE_VARIABLE}"), ("inside", "exec"))
+        for name, prefix in (("outside", f"exec env -u {PIPE_VARIABLE}"), ("inside", "exec"))
     ]
     report = lab.run(jobs, "dedicated").wait(60)
     assert rows(report).steps_done.tolist() == [100, 100]
@@ -116,14 +116,14 @@ def test_a_device_changes_between_mps_and_none_only_once_no_job_wants_it(labs, t
     earlier = other.run(python("pass", "earlier"))
     earlier.wait(60)
     run = lab.run(endless("a", tmp_path))
-    assert (mps.PIPE_VARIABLE in process_of(run, "a").environ()) == run.mps == (not first)
+    assert (PIPE_VARIABLE in process_of(run, "a").environ()) == run.mps == (not first)
     job = python("pass")
     for queue in (other.run, other.profile, earlier.add):
         with pytest.raises(ts.InputError, match=f"Run 2 .* cuda:0 {'without' if first else 'under'} MPS"):
             queue(job)
     run.cancel()
     earlier.add(endless("b", tmp_path))
-    assert (mps.PIPE_VARIABLE in process_of(earlier, "b").environ()) == bool(first)
+    assert (PIPE_VARIABLE in process_of(earlier, "b").environ()) == bool(first)
 
 
 def test_runs_with_and_without_mps_go_on_together_on_different_devices(
@@ -131,7 +131,7 @@ def test_runs_with_and_without_mps_go_on_together_on_different_devices(
 ):
     fake_gpus([CARD, {"uuid": "GPU-b"}])
     runs = [open_lab([f"cuda:{at}"], mps=not at).run(endless("a", tmp_path)) for at in range(2)]
-    assert [mps.PIPE_VARIABLE in process_of(run, "a").environ() for run in runs] == [True, False]
+    assert [PIPE_VARIABLE in process_of(run, "a").environ() for run in runs] == [True, False]
 
 
 def test_the_daemon_outlasts_a_job_whose_keeper_was_killed_and_is_then_stopped(labs, fake_mps, tmp_path):
@@ -147,10 +147,10 @@ def test_the_daemon_outlasts_a_job_whose_keeper_was_killed_and_is_then_stopped(l
 
 
 @pytest.mark.parametrize("pipes", ["ours", "another's"])
-def test_our_own_server_is_no_stranger_on_the_card(fake_gpus, client, tmp_path, pipes):
+def test_our_own_server_is_no_foreign_process_on_the_card(fake_gpus, client, tmp_path, pipes):
     (server := tmp_path / "nvidia-cuda-mps-server").symlink_to(shutil.which("sh"))
-    folder = mps.private_folder("GPU-a") if pipes == "ours" else tmp_path
-    pid = client({mps.PIPE_VARIABLE: str(folder)}, [server, "-c", "echo; kill -STOP $$"]).pid
+    folder = private_folder("GPU-a") if pipes == "ours" else tmp_path
+    pid = client({PIPE_VARIABLE: str(folder)}, [server, "-c", "echo; kill -STOP $$"]).pid
     fake_gpus([CARD | {"processes": [[1, 1], [pid, 1]], "samples": [[pid, 50]]}])
     others = open_device(find_devices(None)[0], tmp_path).others({1}, False, time.monotonic())
     assert bool(others) == (pipes != "ours")
@@ -175,7 +175,7 @@ def test_what_cannot_run_under_mps_is_refused(open_lab, fake_gpus, fake_mps, tmp
     monkeypatch.setenv("FAKE_MPS", "broken")
     assert "-d failed" in rows(lab.run(python("pass")).wait(60)).error.job
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ts.DeviceError, match=f"{mps.CONTROL}, which is not on the PATH"):
+    with pytest.raises(ts.DeviceError, match=f"{CONTROL}, which is not on the PATH"):
         open_lab(None, mps=True)
 
 

@@ -4,16 +4,19 @@ import sys
 
 import pytest
 from helpers import rows
+from on_device import Jobs
 
 import tensorshare as ts
 from tensorshare.core.files import read_log
 from tensorshare.runtime.keeper.command import Command
+from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.shell import reporting_command
 
 SCRIPTS = {
     "ok.py": "print('fine')",
     "crash.py": "raise ValueError('bad batch')",
     "quits.py": "raise SystemExit(3)",
-    "leaves.py": "import os; os._exit(4)",
+    "leaves.py": "import os, sys; os._exit(int(sys.argv[1]))",
     "killed.py": "import os; os.kill(os.getpid(), 9)",
     "becomes.py": "import os; os.execlp('true', 'true')",
     "trains.py": "import tensorshare as ts; ts.step()",
@@ -25,29 +28,44 @@ SCRIPTS = {
     "launcher.py": "import os, sys; os.system(f'{sys.executable} oom.py'); print('rank\\n' * 30); exit(1)",
     "pipe.sh": "python crash.py 2>&1 | tee log\necho finished",
     "tests.sh": "if ! python crash.py; then\n  echo so be it\nfi\npython ok.py",
+    "echoes.sh": "set -u\npython quits.py\necho finished",
+    "detaches.sh": "python slow.py woke 6 &",
+    "later.sh": "sleep 1.5; python quits.py",
 }
 # Each line has its exit code. A job with any but 0 has failed.
 LINES = {
     "python crash.py | tee log": 1,
     "python ok.py | tee log": 0,
     "python quits.py 2>&1 | tee log && echo finished": 3,
-    "python leaves.py; echo finished": 4,
     "python killed.py | tee log": 137,
+    "python leaves.py 4 | tee log": 4,
+    "python leaves.py 0 | tee log; mkdir .; echo finished": 0,
     "sh -c 'exit 7' |& tee log  # no Python": 7,
+    "python killed.py; echo finished": 137,
     "python crash.py; python ok.py": 1,
+    "python crash.py; python ok.py; (absent) || true": 1,
     "for n in 1 2; do python quits.py $n; done; echo $?": 3,
     "python crash.py & python ok.py & wait": 1,
     "bash pipe.sh": 1,
-    "nohup python slow.py slept 0 >out 2>&1 &": 0,
-    "python slow.py woke 6 & echo started": 6,
+    "bash echoes.sh": 3,
+    "bash echoes.sh | tee log": 3,
+    "bash -c 'python quits.py; true'": 3,
     "yes | python ok.py | grep absent | cat": 0,
     "yes | head -1 && exit 8": 8,
+    "if false | grep absent; then echo found; fi": 0,
     "python crash.py || true": 0,
-    "bash tests.sh": 0,
-    "for n in 1 2; do python flaky.py && break; done": 0,
+    "bash tests.sh | tee log": 0,
+    "timeout 0.5 python slow.py never 0; python ok.py": 0,
+    "for n in 1 2; do python flaky.py; done": 0,
     "python -c 'import absent'; python trains.py": 0,
     "python forks.py; python becomes.py; python driver.py; echo finished": 0,
     "mkdir .; python ok.py > log": 0,
+    "cat <<END | cat\nunfinished": 0,
+    "nohup python slow.py slept 0 >out 2>&1 &": 0,
+    "python slow.py woke 6 & echo started": 6,
+    "bash detaches.sh": 6,
+    "bash later.sh &": 3,
+    "python -c 'import time; time.sleep(600)' & python ok.py": 0,
 }
 
 
@@ -59,26 +77,28 @@ def _scripts(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
 
 
-def test_a_failure_that_the_shell_drops_fails_the_job_and_one_that_it_handles_does_not(open_lab, tmp_path):
-    report = open_lab().run([ts.Job(line) for line in LINES], "blind").wait()
-    frame = rows(report)
-    assert frame.exit_code.to_dict() == LINES
-    assert frame.state.to_dict() == {line: "failed" if code else "done" for line, code in LINES.items()}
+def test_a_failure_that_the_shell_drops_fails_the_job_and_one_that_it_handles_does_not(tmp_path):
+    with Jobs(tmp_path) as jobs:
+        ended = {line: jobs.start(ts.Job(line)).wait() for line in LINES}
+    assert {line: sample.exit.code for line, sample in ended.items()} == LINES
     assert (tmp_path / "slept").exists()
-    assert frame.error["python crash.py | tee log"].endswith("ValueError: bad batch")
-    assert "python crash.py || true is done, though crash.py exited with code 1." in report.notes
-    assert any("failed since crash.py exited with code 1, though its shell" in note for note in report.notes)
+    assert ended["python crash.py || true"].notes == ("is done, though crash.py exited with code 1",)
+    assert ended["bash pipe.sh"].notes[0].startswith("failed since crash.py exited with code 1, though its")
 
 
-def test_work_that_is_ended_unfinished_is_not_done(lab):
-    lines = {"killed": "python killed.py; echo finished", "left": "sleep 600 & python slow.py woke 0 &"}
-    frame = rows(lab.run([ts.Job(line, name) for name, line in lines.items()], "blind").wait())
-    assert frame.state.tolist() == ["failed", "failed"]
-    assert "killed by a signal" in frame.error.killed
-    assert "End the line with `wait`" in frame.error.left
+def test_the_users_own_bash_env_still_runs(tmp_path):
+    (tmp_path / "my env").write_text("greet() { echo hello; }")
+    with Jobs(tmp_path) as jobs:
+        job = jobs.start(ts.Job("greet; bash echoes.sh", env={"BASH_ENV": "$PWD/my env"}))
+        assert (job.wait().exit.code, job.log()) == (3, "hello\nfinished\n")
 
 
-def test_running_out_of_memory_is_known_wherever_the_message_went(lab, tmp_path):
+def test_a_line_that_can_drop_nothing_is_left_for_bash_to_replace_itself_with(tmp_path):
+    words = ["bash", "-c", "cd x && python a.py > log 2>&1"]
+    assert reporting_command(JobFolder(tmp_path), Command(words, "/")) == words
+
+
+def test_running_out_of_memory_is_known_wherever_the_message_went(tmp_path):
     (tmp_path / "old.log").write_text("CUDA out of memory\n")
     lines = [
         "python oom.py > train.log 2>&1",
@@ -89,10 +109,11 @@ def test_running_out_of_memory_is_known_wherever_the_message_went(lab, tmp_path)
         "python launcher.py",
         "python crash.py >> old.log 2>&1",
     ]
-    errors = rows(lab.run([ts.Job(line) for line in lines], "dedicated").wait()).error
-    assert [error.startswith("ran out of memory") for error in errors] == [True] * 6 + [False]
-    assert errors.iloc[0].endswith("Tried to allocate 2.00 GiB")
-    assert errors.iloc[-1].endswith("ValueError: bad batch")
+    with Jobs(tmp_path) as jobs:
+        started = [jobs.start(ts.Job(line)) for line in lines]
+        assert [job.wait().exit.out_of_memory for job in started] == [True] * 6 + [False]
+    assert started[0].log().endswith("Tried to allocate 2.00 GiB\n")
+    assert started[-1].log().endswith("ValueError: bad batch\n")
 
 
 def test_a_redirected_job_that_is_crowded_out_runs_again_alone_and_its_secrets_are_masked(lab, tmp_path):
@@ -109,11 +130,6 @@ def test_a_redirected_job_that_is_crowded_out_runs_again_alone_and_its_secrets_a
     frame = rows(lab.run(jobs, "blind").wait())
     assert frame.loc["big", ["state", "attempt", "partners"]].tolist() == ["done", 2, []]
     assert (lab.path / "jobs/2/output.log").read_text().endswith("MemoryError: ***************\n")
-
-
-@pytest.mark.parametrize("line", ["cd x && python a.py", "python a.py |", "echo 'a | b'", "cat <<A | b\nc"])
-def test_a_line_that_bash_could_replace_itself_with_or_that_is_unfinished_is_left_alone(line):
-    assert Command(["bash", "-c", line], "/").watched() == ["bash", "-c", line]
 
 
 BARS = {

@@ -13,7 +13,8 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.latencies import Throttle
 from tensorshare.hook import _tensorshare_serving as serving
 from tensorshare.hook._tensorshare_yielding import Yielder
-from tensorshare.runtime.hardware import requests
+from tensorshare.runtime.keeper import requests
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.workloads import load
 
 FOR_EVER = 1e18
@@ -22,10 +23,10 @@ FOR_EVER = 1e18
 @pytest.fixture
 def service(tmp_path, monkeypatch):
     """This process, as a service."""
-    folder = tmp_path / "service"
-    folder.mkdir()
+    folder = JobFolder(tmp_path / "service")
+    folder.path.mkdir()
     requests.make_service(folder)
-    monkeypatch.setenv("TENSORSHARE_JOB_DIR", str(folder))
+    monkeypatch.setenv("TENSORSHARE_JOB_DIR", str(folder.path))
     monkeypatch.setattr(serving, "_reporter", serving._Reporter())
     return folder
 
@@ -37,7 +38,7 @@ class Trainer:
         self.folder, self.told = folder, []
         requests.set_beside(folder, service)
         requests.write_throttle(folder, throttle, FOR_EVER)
-        self.yielder = Yielder(str(folder), self.told.append)
+        self.yielder = Yielder(str(folder.path), self.told.append)
 
     def step(self, work=None):
         self.told.clear()
@@ -57,7 +58,7 @@ def beside(tmp_path, service):
     made = []
 
     def make(**throttle):
-        made.append(Trainer(tmp_path, service, Throttle(**throttle)))
+        made.append(Trainer(JobFolder(tmp_path), service, Throttle(**throttle)))
         return made[-1]
 
     yield make
@@ -96,7 +97,7 @@ def test_the_record_does_not_grow_with_the_traffic(service, monkeypatch):
         for seconds in batch:
             serving.report_latency(seconds)
         assert reports.read(time.monotonic()).latencies.total_s == sum(kept)
-    [file] = (service / "requests").iterdir()
+    [file] = service.requests.iterdir()
     assert file.stat().st_size == serving.TALLY.size + 8 * serving.LATENCY.size
 
 
@@ -138,7 +139,7 @@ def test_a_service_that_dies_in_a_request_frees_the_trainer(beside, service):
         server.kill()
     assert ends(step)
     requests.RequestReports(service, 0.0).read(time.monotonic())
-    assert not list((service / "requests").iterdir())
+    assert not list(service.requests.iterdir())
 
 
 @pytest.mark.parametrize("throttle", [{"yields": True}, {"sleep_s": 1e6}, {"share": 0.0}])

@@ -13,7 +13,7 @@ import tensorshare as ts
 from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.scheduling.budget.ledger import Ledger
 
-STRANGER = [2**22 + 7, 2**30]  # no process has this id
+FOREIGN = [2**22 + 7, 2**30]  # no process has this id
 A, B = {"uuid": "GPU-a"}, {"uuid": "GPU-b"}
 
 
@@ -36,10 +36,10 @@ def test_a_script_that_parses_the_device_can_have_its_number(fake_gpus, open_lab
 
 
 def test_jobs_keep_clear_of_other_peoples_and_say_why_they_wait(fake_gpus, open_lab, tmp_path):
-    fake_gpus([A | {"processes": [STRANGER], "busy_pct": 60}, B])
+    fake_gpus([A | {"processes": [FOREIGN], "busy_pct": 60}, B])
     assert rows(open_lab(None).run(ts.Job("true", "job")).wait()).device.job.startswith("cuda:1")
     run = open_lab("cuda:0").run(ts.Job("true", "job"))
-    assert f"another program is on it (process {STRANGER[0]})" in until(lambda: run.status().holds)[0]
+    assert f"another program is on it (process {FOREIGN[0]})" in until(lambda: run.status().holds)[0]
     assert rows(run).state.job == "queued"
     bold = ts.Lab(tmp_path / "bold", "cuda:0", beside_others=True)
     assert rows(bold.run(ts.Job("true", "job")).wait(20)).state.job == "done"
@@ -73,7 +73,7 @@ def test_a_disturbed_profile_is_discarded_and_taken_again(fake_gpus, open_lab):
     with ThreadPoolExecutor(1) as pool:
         profiles = pool.submit(lab.profile, stepper("job", 10**5), seconds=1.5)
         pid = int(until(lambda: list(lab.path.glob("jobs/1/steps/*")))[0].name)
-        fake_gpus([A | {"processes": [[pid, 2**30], STRANGER], "busy_pct": 95}])
+        fake_gpus([A | {"processes": [[pid, 2**30], FOREIGN], "busy_pct": 95}])
         until((lab.path / "jobs/2/launch.json").exists)
         assert lab.profiles(stepper("job")).to_frame().empty
         fake_gpus([A | {"busy_pct": 20}])

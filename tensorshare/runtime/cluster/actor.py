@@ -17,9 +17,9 @@ from tensorshare.runtime.cluster.lease import Renewer
 from tensorshare.runtime.cluster.places import as_local, node_folder
 from tensorshare.runtime.cluster.portable import unpacked
 from tensorshare.runtime.control import is_held
+from tensorshare.runtime.hardware.binding import free_port
 from tensorshare.runtime.hardware.cards import visible_gpus
 from tensorshare.runtime.hardware.discovery import open_device
-from tensorshare.runtime.hardware.local import free_port
 from tensorshare.runtime.keeper.folder import JobFolder, Launch, Stop
 from tensorshare.runtime.keeper.secrets import secrets_in
 
@@ -77,7 +77,7 @@ class DeviceActor:
             return
         self._folder = node_folder(key, self._info.machine)
         self._device = open_device(as_local(self._info), self._folder)
-        self._device.lifeline = os.getppid()
+        self._device.raylet = os.getppid()
         self._renewer = Renewer(self._info.machine, lease_s) if lease_s else None
         if lease_s:
             self._device.take_turns_with_other_labs()
@@ -166,7 +166,7 @@ class DeviceActor:
                     jobs[job] = JobSample(exit=Exit(time.monotonic(), None, "has vanished", lost=True))
         self.steer(desired_states)
         sample = self._device.poll(time.monotonic(), detailed)
-        if os.getppid() != self._device.lifeline:
+        if os.getppid() != self._device.raylet:
             # The jobs have ended because Ray has stopped, so their exits must not be reported.
             raise DeviceError("Ray has stopped on this machine")
         jobs |= sample.jobs

@@ -9,6 +9,7 @@ import psutil
 from tensorshare.core.device import CoreUse
 
 _NS = 1e-9
+_TICK_S = 0.01  # The kernel counts a core's time in these units.
 
 
 class CoreWaits:
@@ -52,18 +53,25 @@ class CoreWaits:
 
 
 class BusyCores:
-    """Counts how many of some CPU cores are busy, with any program's work."""
+    """Counts how many of some CPU cores are busy, with any program's work.
+
+    Attributes:
+        steal_ratio: The time that a hypervisor took from them between the last two calls, per busy second.
+    """
 
     def __init__(self, cores: Sequence[int]) -> None:
-        self._cores = cores
-        self._last: tuple[float, float] | None = None
+        self._cores, self.steal_ratio = set(cores), 0.0
+        self._last: tuple[float, float, float] | None = None
 
-    def since_last(self, now: float) -> float:
-        """Return the mean number of busy cores since the last call, or 0 at the first."""
-        each = psutil.cpu_times(percpu=True)
-        busy_s = sum(each[at].user + each[at].nice + each[at].system for at in self._cores if at < len(each))
-        last, self._last = self._last, (now, busy_s)
-        return (busy_s - last[1]) / (now - last[0]) if last and now > last[0] else 0.0
+    def since_last(self, now: float) -> float | None:
+        """Return the mean number of busy cores since the last call, or None at the first."""
+        ours = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores]
+        busy_s = sum(times.user + times.nice + times.system for times in ours)
+        stolen_s = sum(getattr(times, "steal", 0.0) for times in ours)  # Only Linux counts this.
+        then, busy_before_s, stolen_before_s = self._last or (now, 0.0, 0.0)
+        self._last = (now, busy_s, stolen_s)
+        self.steal_ratio = (stolen_s - stolen_before_s) / max(_TICK_S, busy_s - busy_before_s)
+        return (busy_s - busy_before_s) / (now - then) if now > then else None
 
 
 def _run_and_wait_s(path: str) -> tuple[float, float] | None:

@@ -19,7 +19,8 @@ from tensorshare.runtime.hardware.host import (
     taken_by,
     usable_cores,
 )
-from tensorshare.runtime.hardware.local import HostUse, LocalDevice
+from tensorshare.runtime.hardware.job_monitor import HostUse
+from tensorshare.runtime.hardware.local import LocalDevice
 
 
 def visible_cores() -> list[DeviceInfo]:
@@ -35,17 +36,15 @@ def visible_cores() -> list[DeviceInfo]:
 class CpuDevice(LocalDevice):
     """One CPU core to which jobs are pinned. The host's memory stands in for a GPU's."""
 
-    # This holds when the core's counters were last read, and its busy and stolen ticks at that time.
-    _last_ticks = (0.0, 0.0, 0.0)
-    _steal_ratio = 0.0
-    _allowed_share = 1.0  # A CPU quota may allow only a part of the core.
-    # This holds when occupancy was last read, the core's idle seconds, our pids and their CPU seconds.
-    _last_occupancy: tuple[float, float, frozenset[int], float] | None = None
+    def __init__(self, info: DeviceInfo, lab: Path) -> None:
+        super().__init__(info, lab)
+        self._allowed_share = min(1.0, usable_cores())  # A CPU quota may allow only a part of the core.
+        # This holds when occupancy was last read, our pids and their CPU seconds.
+        self._last_occupancy = (0.0, frozenset[int](), 0.0)
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Return no defaults, and overrides that hide all GPUs and give numerical libraries one thread."""
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        return {}, {**threads, "CUDA_VISIBLE_DEVICES": ""}
+        """Return no defaults, and overrides that give numerical libraries one thread."""
+        return {}, dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
     def free_mib(self) -> float:
         """Return the host's available memory."""
@@ -53,10 +52,7 @@ class CpuDevice(LocalDevice):
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
         """Return a job's use of the core, with an estimate of the time that a hypervisor took from it."""
-        if host.until != self._last_ticks[0]:
-            self._read_ticks(host.until)
-            self._allowed_share = min(1.0, usable_cores())
-        stolen_s = self._steal_ratio * host.cores * (host.until - host.since)
+        stolen_s = self._busy_cores.steal_ratio * host.cores * (host.until - host.since)
         busy_share = host.cores / self._allowed_share
         return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
 
@@ -74,24 +70,13 @@ class CpuDevice(LocalDevice):
 
     def occupancy(self, ours: Ours) -> Occupancy:
         """Return how busy the core has been since the last call, and how much host memory is in use."""
-        times = psutil.cpu_times(percpu=True)[self.info.core or 0]
-        idle_s = times.idle + getattr(times, "iowait", 0.0)
         pids, our_s, *_ = taken_by(self.working_here(ours.get(self.info.address, ())))
-        now, busy, our_busy = time.monotonic(), None, None
-        if self._last_occupancy:
-            then, idle_before_s, pids_before, our_before_s = self._last_occupancy
-            busy = min(1.0, max(0.0, 1 - (idle_s - idle_before_s) / (now - then)))
+        now, our_busy = time.monotonic(), None
+        (then, pids_before, our_before_s), self._last_occupancy = self._last_occupancy, (now, pids, our_s)
+        if (busy := self._busy_cores.since_last(now)) is not None:
+            busy = min(1.0, busy)
             if pids >= pids_before:  # A process that has ended takes its count with it.
                 our_busy = min(busy, max(0.0, (our_s - our_before_s) / (now - then)))
-        self._last_occupancy = (now, idle_s, pids, our_s)
         return Occupancy(
             busy, our_busy, *host_memory(ours), "a core stands in for a GPU, with the host's memory"
         )
-
-    def _read_ticks(self, now: float) -> None:
-        line = re.search(rf"^cpu{self.info.core} (.+)$", Path("/proc/stat").read_text(), re.MULTILINE)
-        if line:
-            user, nice, system, _, _, _, _, stolen = map(float, line[1].split()[:8])
-            _, busy_before, stolen_before = self._last_ticks
-            self._steal_ratio = (stolen - stolen_before) / max(1.0, user + nice + system - busy_before)
-            self._last_ticks = (now, user + nice + system, stolen)

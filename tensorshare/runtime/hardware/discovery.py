@@ -13,7 +13,7 @@ from tensorshare.runtime.hardware.cards import visible_gpus
 from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
 from tensorshare.runtime.hardware.gpu import GpuDevice
 from tensorshare.runtime.hardware.local import LocalDevice
-from tensorshare.runtime.mps import daemon as mps
+from tensorshare.runtime.mps.daemon import CONTROL
 
 ALLOWED_VARIABLE = "TENSORSHARE_ALLOWED_DEVICES"
 
@@ -74,7 +74,7 @@ def under_mps(devices: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
     """
     if any(info.core is None for info in devices) and not has_mps():
         raise DeviceError(
-            f"MPS needs {mps.CONTROL}, which is not on the PATH. It comes with NVIDIA's driver "
+            f"MPS needs {CONTROL}, which is not on the PATH. It comes with NVIDIA's driver "
             "(on Ubuntu, in nvidia-compute-utils). Install it, or leave mps out."
         )
     return tuple(
@@ -85,7 +85,7 @@ def under_mps(devices: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
 
 def has_mps() -> bool:
     """Tell whether MPS's control program is on this machine's PATH."""
-    return shutil.which(mps.CONTROL) is not None
+    return shutil.which(CONTROL) is not None
 
 
 def open_device(info: DeviceInfo, lab: Path) -> LocalDevice:

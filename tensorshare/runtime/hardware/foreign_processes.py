@@ -13,7 +13,7 @@ QUIET_S = 5.0
 _WORKING_CORES = 0.1
 
 
-class Strangers:
+class ForeignProcesses:
     """Follows the processes from outside the lab that are on one GPU, and tells which are in the way.
 
     Another user's process always counts. The user's own, such as a notebook, counts only while it works.

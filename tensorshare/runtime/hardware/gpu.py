@@ -13,12 +13,13 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import DeviceInfo, Occupancy
 from tensorshare.runtime.hardware import cards, nvml
-from tensorshare.runtime.hardware.foreign_processes import Strangers
+from tensorshare.runtime.hardware.foreign_processes import ForeignProcesses
 from tensorshare.runtime.hardware.gpm import SmActivity
 from tensorshare.runtime.hardware.host import MIB, Ours, host_free_mib, host_memory, usable_cores
-from tensorshare.runtime.hardware.local import HostUse, LocalDevice
-from tensorshare.runtime.mps import daemon as mps
+from tensorshare.runtime.hardware.job_monitor import HostUse
+from tensorshare.runtime.hardware.local import LocalDevice
 from tensorshare.runtime.mps.client import stop_if_unused
+from tensorshare.runtime.mps.daemon import MpsDaemon, is_private_server, private_folder
 
 CONTEXT_MIB = 800.0  # This is allowed for a process's CUDA context, which torch's count leaves out.
 BY_GPM = "its busy share is the card's SM activity, by GPM"
@@ -43,7 +44,7 @@ class GpuDevice(LocalDevice):
         self._total_mib: float | None = None
         # This holds when energy was last read, and the card's count in mJ at that time.
         self._metered: tuple[float, int | None] | None = None
-        self._strangers, self._sm_activity = Strangers(), SmActivity()
+        self._foreign, self._sm_activity = ForeignProcesses(), SmActivity()
         self._used_at = -math.inf  # Our jobs were last known to be on the card at this time.
 
     def _query(self, function: str, *arguments: object) -> Any:
@@ -60,14 +61,14 @@ class GpuDevice(LocalDevice):
         return answer
 
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Return defaults for the job's threads and CUDA's device order, and the override for its card."""
+        """Return defaults for the job's threads and CUDA's device order, and no overrides."""
         # A job gets as many threads alone as in any group, or its profile would not describe the run.
         defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (PAIR * self._gpu_count)))}
         # Otherwise idle OpenMP threads spin, which takes cores from other jobs and looks like a need.
         defaults["OMP_WAIT_POLICY"] = "PASSIVE"
-        if cards.index_is_unambiguous(self.info):  # The keeper then gives the index, which launchers parse.
+        if cards.index_is_unambiguous(self.info):  # The job then gets the index, which launchers parse.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        return defaults, {"CUDA_VISIBLE_DEVICES": self.info.address}
+        return defaults, {}
 
     def free_mib(self) -> float | None:
         """Return the card's free memory, or the host's if they share it, or None if NVML hides the figure."""
@@ -143,9 +144,9 @@ class GpuDevice(LocalDevice):
     def tidy(self) -> None:
         """Stop the card's private MPS daemon if that is still running, as when its last keeper was killed."""
         with suppress(DeviceError, OSError):
-            if (folder := mps.private_folder(self.info.address)).exists():
+            if (folder := private_folder(self.info.address)).exists():
                 # The control program can take seconds, which is too long for a poll.
-                threading.Thread(target=stop_if_unused, args=[mps.Mps(folder)]).start()
+                threading.Thread(target=stop_if_unused, args=[MpsDaemon(folder)]).start()
 
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
         """Return a phrase that names the outside processes that keep jobs off the card, or else ""."""
@@ -153,22 +154,22 @@ class GpuDevice(LocalDevice):
         listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
         # Our MPS server can be on the card before any keeper has told us its process id.
         address = self.info.address
-        strangers = [pid for pid in listed if pid not in ours and not mps.is_private_server(pid, address)]
+        foreign = [pid for pid in listed if pid not in ours and not is_private_server(pid, address)]
         # If none is known to be ours while our jobs run, NVML may just have other ids for those.
-        unsure = not idle and len(strangers) == len(listed)
-        working = () if unsure or not strangers else self._working(strangers, now)
-        found = self._strangers.in_the_way(strangers, working, now)
+        unsure = not idle and len(foreign) == len(listed)
+        working = () if unsure or not foreign else self._working(foreign, now)
+        found = self._foreign.in_the_way(foreign, working, now)
         if unsure or not found:
             return ""
         return f"another program is on it (process {', '.join(map(str, found[:3]))})"
 
-    def _working(self, strangers: list[int], now: float) -> Container[int] | None:
+    def _working(self, foreign: list[int], now: float) -> Container[int] | None:
         """Return the processes that are working on the card, or None if it reports no utilisation."""
         if samples := self._samples():
             return {sample.pid for sample in samples if sample.smUtil >= _WORKING_PCT}
         if (rates := self._query("DeviceGetUtilizationRates")) is None:
             return None
-        return strangers if rates.gpu >= _WORKING_PCT and now > self._used_at + _LAG_S else ()
+        return foreign if rates.gpu >= _WORKING_PCT and now > self._used_at + _LAG_S else ()
 
     def _samples(self) -> Any:
         return self._query("DeviceGetProcessUtilization", int((time.time() - 1) * 1e6)) or ()

@@ -2,11 +2,10 @@
 
 import contextlib
 import shutil
-import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -17,55 +16,37 @@ from tensorshare.core.latencies import Throttle
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Occupancy
+from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
+from tensorshare.runtime import protocol
+from tensorshare.runtime.hardware.binding import ranks_of
 from tensorshare.runtime.hardware.booking import Booking
-from tensorshare.runtime.hardware.core_waits import BusyCores, CoreWaits
+from tensorshare.runtime.hardware.core_waits import BusyCores
 from tensorshare.runtime.hardware.host import MIB, Ours, host_cores, taken_by
-from tensorshare.runtime.hardware.measurement_warnings import Doubts
+from tensorshare.runtime.hardware.job_monitor import HostUse, JobMonitor
 from tensorshare.runtime.hardware.service_link import ServiceLink
-from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.process import LEASE_S, JobCondition, JobProcess, condition_of
+from tensorshare.runtime.keeper.folder import JobFolder, Setup
+from tensorshare.runtime.keeper.process import LEASE_S, JobCondition, condition_of
 from tensorshare.runtime.keeper.process_tree import ProcessTree
-from tensorshare.runtime.mps.attachment import Attachment
+from tensorshare.runtime.mps.daemon import MpsDaemon, private_folder
 
 LEAST_DISK_MIB = 4
 READ_EVERY_S = 2.0
 READ_IN_DETAIL_EVERY_S = 0.2
 
 
-@dataclass(frozen=True)
-class HostUse:
-    """What one job's processes took of the machine between two readings."""
-
-    since: float
-    until: float
-    pids: frozenset[int]
-    cores: float
-    resident_mib: float | None
-    reported_gpu_mib: Sequence[float]
-    largest_mib: float | None = None  # This is the resident memory of the largest process.
-
-
 class LocalDevice(ABC):
     """A device that starts, steers and polls jobs on this machine. A subclass supplies its figures.
 
     Attributes:
-        lifeline: On a cluster, the id of the process without which no job may go on running.
+        raylet: On a cluster, the id of the process without which no job may go on running.
     """
 
     def __init__(self, info: DeviceInfo, lab: Path) -> None:
         self.info, self._lab = info, lab
-        self.lifeline: int | None = None
-        self._jobs: dict[int, JobProcess] = {}
-        # This holds when each job was last read, and its CPU seconds at that time.
-        self._cpu: dict[int, tuple[float, float]] = {}
-        self._core_waits: dict[int, CoreWaits] = {}
+        self.raylet: int | None = None
+        self._jobs: dict[int, JobMonitor] = {}
         self._busy_cores = BusyCores(host_cores() if info.core is None else [info.core])
-        self._device_use: dict[int, float | None] = {}
-        self._doubts: dict[int, Doubts] = {}
-        self._attachments: dict[int, Attachment] = {}  # Only a device under MPS has any.
         self._tidied = False  # True once `tidy` has been called since the device last had a job.
-        self._memory_mib: dict[int, float] = {}
-        self._host_mib: dict[int, float] = {}
         self._reading = DeviceSample(None, {})  # This holds the latest figures for memory.
         self._fault = self._others = ""
         self._booking: Booking | None = None
@@ -144,16 +125,28 @@ class LocalDevice(ABC):
     def start(self, task: Task, now: float, assignment: RankAssignment | None = None) -> None:
         """Start a job under a keeper. Of a job's devices on one machine, only the first starts anything."""
         self.adopt(task.id, task.objective, assignment)
-        self._cpu[task.id] = (now, 0.0)
-        if self._jobs[task.id].watching:
-            return
-        defaults, overrides = self.environment()
-        port = str(free_port())  # Otherwise two torchrun jobs would both want port 29500.
-        defaults |= {"MASTER_PORT": port, "PET_MASTER_PORT": port}
-        if assignment:
-            defaults["MASTER_ADDR"] = "127.0.0.1"
+        job = self._jobs[task.id]
+        job.cpu = (now, 0.0)
+        if not job.process.watching:
+            addresses = [each.address for each in (assignment.devices if assignment else [self.info])]
+            job.process.start(addresses, lambda: self._set_up(job.folder, assignment))
+
+    def _set_up(self, folder: JobFolder, assignment: RankAssignment | None) -> Setup:
+        info, (defaults, overrides) = self.info, self.environment()
+        overrides[FOLDER_VARIABLE] = str(folder.path)
+        mps_pct = (self._service.prepare(folder) if self._service else None) or (100 if info.mps else None)
+        if mps_pct:
+            overrides |= MpsDaemon(private_folder(info.address)).environment(mps_pct)
+            info = replace(info, index=0)  # The daemon sees one GPU, so that is its clients' number 0.
         booking = self._booking.descriptor if self._booking else None
-        self._jobs[task.id].start(self.info, defaults, overrides, booking, self._service, self.lifeline)
+        return Setup(
+            ranks=ranks_of(folder.read_launch(), info, assignment, defaults, overrides),
+            driver="" if assignment or self.raylet else info.driver,
+            booking=booking,
+            more_bookings=[each.address for each in assignment.here[1:]] if assignment and booking else [],
+            mps_address=info.address if mps_pct else "",
+            raylet=self.raylet,
+        )
 
     def condition_of(self, job: int) -> JobCondition:
         """Return the condition of a job that an earlier supervisor set out to start."""
@@ -165,30 +158,24 @@ class LocalDevice(ABC):
         """Begin to follow a job without starting it. A job with an `objective` is a service."""
         if objective:
             self._service = ServiceLink(self._lab, job, objective, time.monotonic())
-        folder, booked = JobFolder.of(self._lab, job), assignment.here if assignment else [self.info]
-        self._jobs[job], self._tidied = JobProcess(folder, assignment), False
-        if self.info.mps:
-            self._attachments[job] = Attachment(folder)
-        self._core_waits[job] = CoreWaits()
-        if assignment is None or assignment.leads:
-            renumbered = self.info.mps or self._service is not None
-            self._doubts[job] = Doubts(folder.remarks, booked, renumbered)
+        folder, self._tidied = JobFolder.of(self._lab, job), False
+        self._jobs[job] = JobMonitor(folder, self.info, assignment, beside_service=self._service is not None)
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """Pause a job, or let it go on. A pause lapses unless `poll` keeps being called."""
-        self._jobs[job].set_paused(paused, now)
+        self._jobs[job].process.set_paused(paused, now)
 
     def hold_from(self, job: int, step: int, now: float) -> None:
         """Let each rank of a paused job go on until it has taken `step` steps."""
-        self._jobs[job].hold_from(step, now)
+        self._jobs[job].process.hold_from(step, now)
 
     def stop(self, job: int, now: float, abruptly: bool = False) -> None:
         """Have a job's keeper end it. `abruptly` gives the job no chance to save anything."""
-        self._jobs[job].stop(now, abruptly)
+        self._jobs[job].process.stop(now, abruptly)
 
     def suspend(self, job: int, now: float) -> None:
         """Request a job's suspension. Later polls report whether it has happened."""
-        self._jobs[job].suspend(now)
+        self._jobs[job].process.suspend(now)
 
     def steer_trainer(self, throttle: Throttle, thread_pct: int, now: float) -> None:
         """Throttle the job beside the device's service. The throttle lapses unless this keeps being called.
@@ -204,25 +191,15 @@ class LocalDevice(ABC):
         Memory and usage are read on some polls only. The usage of the `detailed` jobs is read more often,
         and their samples also say when each step ended.
         """
-        samples = {
-            job: process.poll(now, job in detailed)._replace(
-                core_use=self._core_waits[job].read(), device_use=self._device_use.get(job)
-            )
-            for job, process in self._jobs.items()
-        }
+        samples = {job: monitor.poll(now, job in detailed) for job, monitor in self._jobs.items()}
         if service := self._service:
             samples[service.job] = samples[service.job]._replace(traffic=service.traffic(self._jobs, now))
             if samples[service.job].exit:
                 service.close()
                 self._service = None
         ended = [job for job, sample in samples.items() if sample.exit]
-        samples |= {job: doubts.added_to(samples[job]) for job, doubts in self._doubts.items()}
-        samples |= {job: each.applied_to(samples[job], now) for job, each in self._attachments.items()}
         for job in ended:
-            for table in (self._jobs, self._doubts, self._cpu, self._memory_mib, self._host_mib):
-                table.pop(job, None)
-            for readings in (self._attachments, self._core_waits, self._device_use):
-                readings.pop(job, None)
+            del self._jobs[job]
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = max(READ_EVERY_S, 500 * self._read_cost_s)
         in_detail = [job for job in self._jobs if job in detailed]
@@ -252,6 +229,8 @@ class LocalDevice(ABC):
 
     def _hold(self) -> str:
         """Return why the device takes no job for now, or "". This also books the device if need be."""
+        if protocol.installed() != protocol.PROTOCOL:
+            return protocol.UPGRADED
         if self._booking and not self._booking.hold(already_ours=bool(self._jobs)):
             return "another lab of yours is using it"
         if self._lab.is_dir() and shutil.disk_usage(self._lab).free < LEAST_DISK_MIB * MIB:
@@ -260,22 +239,24 @@ class LocalDevice(ABC):
 
     def _read_usage(self, jobs: Iterable[int], now: float, samples: dict[int, JobSample]) -> None:
         self._usage_read_at = now
-        if self._jobs:
-            self._tree.refresh()
-        all_cores = self._busy_cores.since_last(now) if self._jobs else 0.0
+        if not self._jobs:
+            return
+        self._tree.refresh()
+        all_cores = self._busy_cores.since_last(now) or 0.0
         for job in jobs:
-            if host := self._host_use(job, now):
-                self._core_waits[job].survey(host.pids, now - host.since, host.cores, all_cores)
+            monitor = self._jobs[job]
+            processes = monitor.process.processes(self._tree)
+            taken = taken_by(self.working_here(processes) if monitor.assignment else processes)
+            self._pids |= dict.fromkeys(taken.pids)
+            if host := monitor.host_use(taken, all_cores, now):
                 # One device cannot speak for all ranks of a job.
-                one_of_several = len(self._jobs) > 1 and not self._jobs[job].assignment
-                self._device_use[job] = self.device_use(host) if one_of_several else None
+                one_of_several = len(self._jobs) > 1 and not monitor.assignment
+                monitor.device_use = self.device_use(host) if one_of_several else None
                 usage = self.usage(host, all(samples[at].standing_still for at in self._jobs if at != job))
                 samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:
-                    self._memory_mib[job] = usage.memory_mib
-                self._host_mib[job] = usage.host_memory_mib or 0.0
-                if job in self._doubts:
-                    self._doubts[job].look_elsewhere(host.pids)
+                    monitor.memory_mib = usage.memory_mib
+                monitor.host_mib = usage.host_memory_mib or 0.0
 
     def _read(self, now: float, samples: dict[int, JobSample]) -> None:
         self._read_usage(self._jobs, now, samples)
@@ -283,28 +264,14 @@ class LocalDevice(ABC):
             samples |= {
                 job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
             }
-        servers = (JobFolder.of(self._lab, job).read_mps_server() for job in self._jobs)
+        jobs = self._jobs.values()
         # NVML may list an MPS server in place of its clients.
-        self._pids |= dict.fromkeys(filter(None, servers))
+        self._pids |= dict.fromkeys(filter(None, (job.folder.read_mps_server() for job in jobs)))
         free_mib = self.free_mib()
         self._pids = dict.fromkeys(list(self._pids)[-1000:])
         self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
-        available_mib = None if free_mib is None else free_mib + sum(self._memory_mib.values())
-        self._reading = self.with_memory(DeviceSample(available_mib, {}), sum(self._host_mib.values()))
-
-    def _host_use(self, job: int, now: float) -> HostUse | None:
-        assignment, processes = self._jobs[job].assignment, self._jobs[job].processes(self._tree)
-        pids, cpu_s, resident_mib, largest_mib = taken_by(
-            self.working_here(processes) if assignment else processes
-        )
-        self._pids |= dict.fromkeys(pids)
-        since, cpu_before_s = self._cpu.get(job, (now, 0.0))
-        self._cpu[job] = (now, cpu_s)
-        if now <= since or not pids:
-            return None
-        cores = max(0.0, cpu_s - cpu_before_s) / (now - since)
-        reported = self._jobs[job].reports.gpu_memory_mib(assignment.rank if assignment else None)
-        return HostUse(since, now, pids, cores, resident_mib or None, reported, largest_mib or None)
+        available_mib = None if free_mib is None else free_mib + sum(job.memory_mib for job in jobs)
+        self._reading = self.with_memory(DeviceSample(available_mib, {}), sum(job.host_mib for job in jobs))
 
 
 def _excused(sample: JobSample, fault: str) -> JobSample:
@@ -313,10 +280,3 @@ def _excused(sample: JobSample, fault: str) -> JobSample:
         return sample
     error = f"was interrupted: it {sample.exit.explained} as its device stopped answering ({fault})"
     return sample._replace(exit=replace(sample.exit, error=error, lost=True, out_of_memory=False))
-
-
-def free_port() -> int:
-    """Return a TCP port that is free on this machine at the moment. It is not reserved."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

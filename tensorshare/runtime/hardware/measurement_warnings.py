@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
@@ -19,8 +20,8 @@ _UNCOUNTABLE = "has steps that cannot be counted, since {}. It runs alone: to le
 _FAULT = "met an error in tensorshare's hook ({}). It runs alone, and nothing is learned from it"
 
 
-class Doubts:
-    """The reasons for doubt that have been found about one job on one machine.
+class MeasurementWarnings:
+    """The warnings and notes that have been found for one job on one machine.
 
     Args:
         remarks: The file to which the job's hook adds lines.
@@ -32,10 +33,8 @@ class Doubts:
         self._remarks, self._booked, self._renumbered = remarks, booked, renumbered
         self._on_gpu = all(info.core is None for info in booked)
         self._read_bytes = 0
-        self._doubt: Doubt | None = None
-        self._notes: tuple[str, ...] = ()
-        self._edits: tuple[Edit, ...] = ()
-        self._spins = self._uses_ddp = self._card_known = False
+        self._found: dict[str, Any] = {}  # These are fields of the job's sample, by name.
+        self._card_known = False
         self._elsewhere: list[cards.Card] | None = None
 
     def added_to(self, sample: JobSample) -> JobSample:
@@ -43,15 +42,7 @@ class Doubts:
         # After an error, the next poll reads the remarks again.
         with suppress(OSError, DeviceError):
             self._read()
-        if not (self._doubt or self._spins or self._uses_ddp or self._notes or self._edits):
-            return sample
-        return sample._replace(
-            doubt=self._doubt,
-            waits_spin=self._spins,
-            uses_ddp=self._uses_ddp,
-            notes=self._notes,
-            edits=self._edits,
-        )
+        return sample._replace(**self._found) if self._found else sample
 
     def look_elsewhere(self, pids: Collection[int]) -> None:
         """Ask NVML whether these processes are on another card. That finds jobs that the hook cannot see."""
@@ -74,27 +65,30 @@ class Doubts:
             return
         data = self._remarks.read_bytes()
         for line in data[self._read_bytes : data.rfind(b"\n") + 1].decode(errors="replace").splitlines():
-            kind, _, text = line.partition(" ")
-            if kind == NCCL:
-                self._spins = True
-            elif kind == DDP:
-                self._uses_ddp = True
-            elif kind == NOTE:
-                self._notes += (text,)
-            elif kind == EDITED:
-                at, _, path = text.partition(" ")
-                with suppress(ValueError):  # A full disk may have cut a line short.
-                    self._edits += (Edit(path, float(at)),)
-            elif kind == CARD:
-                self._card_known = True
-                self._check_uuid(text)
-            elif kind == VISIBLE and self._on_gpu:
-                self._check_entry(text.partition(",")[0].strip())
-            elif kind == UNCOUNTABLE and self._doubt is None:
-                self._doubt = Doubt("uncountable", _UNCOUNTABLE.format(text))
-            elif kind == FAULT and (self._doubt is None or self._doubt.kind == "uncountable"):
-                self._doubt = Doubt("hook", _FAULT.format(text))
+            self._take(*line.partition(" ")[::2])
         self._read_bytes = data.rfind(b"\n") + 1
+
+    def _take(self, kind: str, text: str) -> None:
+        found = self._found
+        if kind == NCCL:
+            found["waits_spin"] = True
+        elif kind == DDP:
+            found["uses_ddp"] = True
+        elif kind == NOTE:
+            found["notes"] = (*found.get("notes", ()), text)
+        elif kind == EDITED:
+            at, _, path = text.partition(" ")
+            with suppress(ValueError):  # A full disk may have cut a line short.
+                found["edits"] = (*found.get("edits", ()), Edit(path, float(at)))
+        elif kind == CARD:
+            self._card_known = True
+            self._check_uuid(text)
+        elif kind == VISIBLE and self._on_gpu:
+            self._check_entry(text.partition(",")[0].strip())
+        elif kind == UNCOUNTABLE:
+            found.setdefault("doubt", Doubt("uncountable", _UNCOUNTABLE.format(text)))
+        elif kind == FAULT and ("doubt" not in found or found["doubt"].kind == "uncountable"):
+            found["doubt"] = Doubt("hook", _FAULT.format(text))
 
     def _check_uuid(self, uuid: str) -> None:
         """Check a card that torch has named. For a MIG slice, torch may give the UUID of the whole card."""
@@ -123,7 +117,7 @@ class Doubts:
 
     def _strayed(self, used: str) -> None:
         booked = " and ".join(info.name if info.core is not None else _label(info) for info in self._booked)
-        self._doubt = Doubt("strayed", _STRAYED.format(used=used, booked=booked))
+        self._found["doubt"] = Doubt("strayed", _STRAYED.format(used=used, booked=booked))
 
 
 def _label(info: DeviceInfo) -> str:

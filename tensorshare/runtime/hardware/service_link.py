@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.objective import Objective
-from tensorshare.runtime.hardware import requests
+from tensorshare.runtime.keeper import requests
 from tensorshare.runtime.keeper.folder import JobFolder
 
 # A Prometheus page is read `SCRAPES` times in an objective's window, unless that would be too often.
@@ -18,7 +18,7 @@ class ServiceLink:
 
     def __init__(self, lab: Path, job: int, objective: Objective, now: float) -> None:
         self.job, self.folder, self._lab, self._mps = job, JobFolder.of(lab, job), lab, objective.mps
-        self._reports, self._scraper = requests.RequestReports(self.folder.path, now), None
+        self._reports, self._scraper = requests.RequestReports(self.folder, now), None
         self._thread_pct = 100
         if objective.metrics_url and objective.metric:
             # This is imported late because few supervisors need HTTP.
@@ -30,9 +30,9 @@ class ServiceLink:
     def prepare(self, folder: JobFolder) -> int | None:
         """Set up the folder of the service or a trainer before it starts, and return any MPS percentage."""
         if folder.path == self.folder.path:
-            requests.make_service(folder.path)
+            requests.make_service(folder)
         else:
-            requests.set_beside(folder.path, self.folder.path)
+            requests.set_beside(folder, self.folder)
         return self._thread_pct if self._mps else None
 
     def traffic(self, jobs: Iterable[int], now: float) -> Traffic:
@@ -50,7 +50,7 @@ class ServiceLink:
             if job != self.job:
                 # If the write fails, the lease lapses and the job runs on.
                 with contextlib.suppress(OSError):
-                    requests.write_throttle(JobFolder.of(self._lab, job).path, throttle, until)
+                    requests.write_throttle(JobFolder.of(self._lab, job), throttle, until)
 
     def close(self) -> None:
         """Stop reading the service's Prometheus page, if it has one."""

@@ -1,7 +1,7 @@
 """Runs NVIDIA's `cuda-checkpoint` on one process, with a time limit on every call."""
 
+import contextlib
 import math
-import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping
@@ -62,19 +62,19 @@ class CudaCheckpoint:
     def _run(self, *words: object) -> str:
         arguments, deadline = [str(word) for word in words], time.monotonic() + self._timeout_s
         what = f"cuda-checkpoint {' '.join(arguments)}"
-        with os.fdopen(os.memfd_create("output"), "w+", errors="replace") as output:
-            try:
-                call = subprocess.Popen([self._tool, *arguments], env=self._env, stdout=output, stderr=output)
-            except OSError as error:
-                raise DeviceError(f"cuda-checkpoint cannot be run: {error.strerror}") from error
-            while call.poll() is None:
-                if (late := time.monotonic() > deadline) or self._cancelled():
-                    call.kill()  # It is not waited for, since it may be stuck in the driver.
-                    why = f"timed out after {self._timeout_s:g} s" if late else "was cut short by a cancel"
-                    raise DeviceError(f"{what} {why}")
-                time.sleep(_POLL_S)
-            output.seek(0)
-            answer = output.read().strip()
+        try:
+            call = subprocess.Popen(
+                [self._tool, *arguments], env=self._env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            )
+        except OSError as error:
+            raise DeviceError(f"cuda-checkpoint cannot be run: {error.strerror}") from error
+        while call.returncode is None:
+            if (late := time.monotonic() > deadline) or self._cancelled():
+                call.kill()  # It is not waited for, since it may be stuck in the driver.
+                why = f"timed out after {self._timeout_s:g} s" if late else "was cut short by a cancel"
+                raise DeviceError(f"{what} {why}")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                answer = call.communicate(timeout=_POLL_S)[0].decode(errors="replace").strip()
         if call.returncode:
             raise DeviceError(f"{what} failed: {answer or f'exit code {call.returncode}'}")
         return answer

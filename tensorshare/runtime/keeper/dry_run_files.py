@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorshare.core.files import read_log
+from tensorshare.hook._tensorshare_files import DRY_RUN_VARIABLE
 from tensorshare.hook._tensorshare_remarks import MADE
 from tensorshare.runtime import control
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import QUOTED_LINES, JobFolder, Launch, ran_out_of_memory
 
-LEFTOVERS = "dry-run-files"  # This file of the lab has one `Leftover` on each line.
+_LIST = "dry-run-files"  # This file of the lab has one `MadeFile` on each line.
 _LATEST = 2000  # A job looks at only this many.
 _MOST_NAMED = 3
 
 
-class Leftover(NamedTuple):
+class MadeFile(NamedTuple):
     """A file or folder that a dry run made.
 
     Attributes:
@@ -36,7 +37,7 @@ class Leftover(NamedTuple):
     stepped: bool
 
 
-class Leftovers:
+class DryRunFiles:
     """One job's dealings with what dry runs leave. Make it before the job starts."""
 
     def __init__(self, folder: JobFolder, launch: Launch, command: Command) -> None:
@@ -44,13 +45,13 @@ class Leftovers:
         # The jobs that a meter times have their folders within its own.
         labs = (path for path in folder.path.parents if (path / control.LOCK).exists())
         self._lab = next(labs, folder.path.parents[1])
-        self._dry_run = "TENSORSHARE_PROFILING" in launch.env
+        self._dry_run = DRY_RUN_VARIABLE in launch.env
         named = command.paths(command.words) if self._dry_run else []
         self._absent = [os.path.normpath(path) for path in named if _inode(path) is None]
         self._found = []
-        for line in read_log(self._lab / LEFTOVERS, _LATEST).split("\n"):
+        for line in read_log(self._lab / _LIST, _LATEST).split("\n"):
             with contextlib.suppress(ValueError):  # The file is empty, or a full disk has cut a line short.
-                each = Leftover(*json.loads(line))
+                each = MadeFile(*json.loads(line))
                 self._found += [each] * (each.cwd == launch.cwd and _inode(each.path) == each.inode)
 
     def on_end(self, failed: bool, done: bool) -> None:
@@ -65,7 +66,7 @@ class Leftovers:
             if self._dry_run:
                 self._record(stepped)
 
-    def _explain(self, own: list[Leftover]) -> None:
+    def _explain(self, own: list[MadeFile]) -> None:
         tail = read_log(self._folder.log, QUOTED_LINES)
         if ran_out_of_memory(tail):
             return
@@ -73,7 +74,7 @@ class Leftovers:
         blamed = [path for path, name in names.items() if re.search(rf"(?<![\w.-]){name}(?![\w-])", tail)]
         if paths := blamed or [each.path for each in own]:
             self._folder.note(_found(paths))
-            self._folder.say(f"tensorshare: the job {_found(paths)}.")
+            self._folder.say(f"the job {_found(paths)}.")
 
     def _record(self, stepped: bool) -> None:
         launch, remarks = self._launch, map(str.split, read_log(self._folder.remarks).split("\n"))
@@ -84,14 +85,14 @@ class Leftovers:
             if {*map(str, Path(path).parents)}.isdisjoint([*paths, str(self._lab)]):
                 named = any(Path(each).is_relative_to(path) for each in self._absent)
                 output = named or Path(path).is_relative_to(launch.cwd)
-                made.append(Leftover(path, inode, launch.cwd, launch.digest * output, stepped))
+                made.append(MadeFile(path, inode, launch.cwd, launch.digest * output, stepped))
         if outputs := [each.path for each in made if each.digest]:
             self._folder.note(
                 f"made {_listed(outputs)} in its dry run, and its real run will find that there"
             )
         if made:
-            (self._lab / LEFTOVERS).touch(0o600)
-            with (self._lab / LEFTOVERS).open("a") as file:
+            (self._lab / _LIST).touch(0o600)
+            with (self._lab / _LIST).open("a") as file:
                 file.write("".join(json.dumps(each) + "\n" for each in made))
 
 

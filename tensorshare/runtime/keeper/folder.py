@@ -8,9 +8,8 @@ import time
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from tensorshare.core.deferred import Deferred
 from tensorshare.core.files import read_log
 from tensorshare.hook._tensorshare_files import (
     CALL_PREFIX,
@@ -24,17 +23,10 @@ from tensorshare.hook._tensorshare_files import (
 from tensorshare.hook._tensorshare_remarks import NOTE, line_of
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
-    import shutil
-
     from tensorshare.core.device import Exit
     from tensorshare.core.records import SuspendMethod
-else:
-    shutil = Deferred("shutil")
 
 QUOTED_LINES = 15  # An error quotes this many of the log's last lines.
-# An error that begins so is no fault of the job's, which may therefore be started again.
-INTERRUPTED = "was interrupted"
-# An error that ends so keeps the job from being started again.
 MAY_HAVE_FINISHED = "It may have finished, so it runs again only if you retry it by name"
 _OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.
 _CALL_FILES = f"{CALL_PREFIX}*"
@@ -50,6 +42,40 @@ class Stop(IntEnum):
     NO = 0
     GENTLY = 1
     NOW = 2
+
+
+class Ending(NamedTuple):
+    """How a job has ended, as its keeper records that. The fields are those of `Exit`."""
+
+    code: int | None
+    error: str = ""
+    suspended: "SuspendMethod" = ""
+    lost: bool = False
+    may_have_finished: bool = False
+
+
+# A rank is given by the variables that it gets on top of the job's own, and by the cores to pin it to.
+Rank = tuple[dict[str, str], list[int]]
+
+
+class Setup(NamedTuple):
+    """What a keeper is told of the devices on which it starts its job.
+
+    Attributes:
+        ranks: The processes to start. There is one, unless the job has several workers.
+        driver: The GPU driver's version if the job may be parked, or else "".
+        booking: The descriptor of the first device's lock, which the keeper inherits.
+        more_bookings: The addresses of the job's other devices, which the keeper books too.
+        mps_address: The address of the GPU whose private MPS daemon the job is to join, or "".
+        raylet: On a cluster, the id of the process without which the job must end.
+    """
+
+    ranks: list[Rank]
+    driver: str
+    booking: int | None
+    more_bookings: list[str]
+    mps_address: str
+    raylet: int | None
 
 
 class Launch:
@@ -131,7 +157,7 @@ class JobFolder(JobFiles):
         if self.device.exists():  # A deleted store left this folder, which must not pass for this job's.
             self.path.rename(f"{self.path}-replaced-{time.time_ns()}")
         elif exists(self.out_entry) or exists(self.products_link):
-            shutil.rmtree(self.path)  # A submission that was undone left this folder.
+            remove_tree(self.path)  # A submission that was undone left this folder.
         for folder in (self.path.parent, self.path):
             folder.mkdir(mode=0o700, exist_ok=True)
         if launch.portable and launch.portable.get("products"):
@@ -153,9 +179,7 @@ class JobFolder(JobFiles):
 
     def write_launch(self, launch: Launch) -> None:
         """Write the launch to a file that only the user can read, with the job's output folder filled in."""
-        # Empty values are left out, since an earlier release's supervisor cannot read the newer ones.
-        stored = {name: value for name, value in vars(launch).items() if name != "files" and value}
-        stored |= {"argv": launch.argv, "env": launch.env}
+        stored = {name: value for name, value in vars(launch).items() if name != "files"}
         if not launch.portable:
             out = str(self.out)
             stored["env"] = launch.env | {OUT_VARIABLE: out}
@@ -171,16 +195,19 @@ class JobFolder(JobFiles):
         """
         for path in (self.journal, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.mps_server, self.remarks, self.frozen, self.raised):
+        for path in (self.beside, self.may_use_mps, self.mps_server, self.remarks, self.frozen, self.raised):
             path.unlink(missing_ok=True)
         for folder in (self.steps, self.scripts):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
+            folder.mkdir(exist_ok=True)
 
     def inherit(self, attempt: "JobFolder") -> None:
         """Link an earlier attempt's checkpoints, function and output folder into this prepared folder.
 
         That attempt keeps them if this is undone.
         """
+        import shutil
+
         if not any(self.products.glob(_CALL_FILES)):
             for file in attempt.products.glob(_CALL_FILES):
                 try:
@@ -198,9 +225,9 @@ class JobFolder(JobFiles):
     def close(self, done: bool) -> None:
         """Clean up after a job that has ended. Unless it is `done`, it keeps what a retry needs."""
         self.discard_launch()
-        shutil.rmtree(self.scripts, ignore_errors=True)  # An exception's text may hold a secret.
+        remove_tree(self.scripts)  # An exception's text may hold a secret.
         if done:
-            shutil.rmtree(self.checkpoints, ignore_errors=True)
+            remove_tree(self.checkpoints)
             with suppress(OSError):
                 for file in self.products.glob(_CALL_FILES):
                     file.unlink()
@@ -236,11 +263,11 @@ class JobFolder(JobFiles):
             file.write(line_of(kind, text, 2000))
 
     def say(self, text: str) -> None:
-        """Add some lines to the log of a job that has ended."""
-        with self.log.open("ab+") as log:
+        """Add a message of ours to the job's log, on a line of its own, unless the disk is full."""
+        with suppress(OSError), self.log.open("ab+") as log:
             size = log.tell()
             whole = not size or os.pread(log.fileno(), 1, size - 1) == b"\n"
-            log.write(b"\n" * (not whole) + text.encode(errors="replace") + b"\n")
+            log.write(b"\n" * (not whole) + f"tensorshare: {text}\n".encode(errors="replace"))
 
     def note(self, text: str) -> None:
         """Have the job's report say this, in words that follow the job's name."""
@@ -255,33 +282,22 @@ class JobFolder(JobFiles):
             stop: Whether the keeper is to end the job, and how.
             from_step: The first step after which the hook is to sleep.
         """
-        # The file is written in place and never truncated, since the hook keeps it open.
-        descriptor = os.open(self.control, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.pwrite(descriptor, CONTROL.pack(sleep_until, frozen_until, stop, from_step), 0)
-        finally:
-            os.close(descriptor)
+        overwrite(self.control, CONTROL.pack(sleep_until, frozen_until, stop, from_step))
+
+    def read_stop(self) -> Stop:
+        """Return the stop that the supervisor has requested, which is `Stop.NO` if there is none."""
+        return Stop(CONTROL.unpack(self.control.read_bytes())[2])
 
     def mark_frozen(self, frozen: bool) -> None:
         """Tell the hook that the job is about to be stopped by signal, or continued, for its timeouts."""
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self.frozen, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
-        ):
-            total_s, since = FROZEN.unpack(file.read(FROZEN.size).ljust(FROZEN.size, b"\0"))
-            now = time.monotonic()
-            os.pwrite(file.fileno(), FROZEN.pack(total_s + now - (since or now), now * frozen), 0)
+        with suppress(OSError):
+            before = self.frozen.read_bytes() if exists(self.frozen) else b""
+            (total_s, since), now = FROZEN.unpack(before.ljust(FROZEN.size, b"\0")), time.monotonic()
+            overwrite(self.frozen, FROZEN.pack(total_s + now - (since or now), now * frozen))
 
-    def open_control(self) -> int:
-        """Open the control file for reading, and return its descriptor."""
-        return os.open(self.control, os.O_RDONLY)
-
-    def write_exit(
-        self, at: float, code: int | None, error: str = "", suspended: "SuspendMethod" = ""
-    ) -> None:
-        """Record how the job ended or was suspended. `make_room_for_exit` must have been called first."""
-        with self.exit.open("r+") as file:  # This overwrites the reserved space, since the disk may be full.
-            file.write(json.dumps({"at": at, "code": code, "error": error, "suspended": suspended}))
+    def write_exit(self, at: float, *ending: Any, **named: Any) -> None:
+        """Record the time and the fields of the job's `Ending`, after a call of `make_room_for_exit`."""
+        overwrite(self.exit, json.dumps({"at": at, **Ending(*ending, **named)._asdict()}).encode())
 
     def make_room_for_exit(self) -> None:
         """Reserve disk space for the record of the job's exit, and blank any earlier record."""
@@ -290,22 +306,23 @@ class JobFolder(JobFiles):
     def read_exit(self) -> "Exit | None":
         """Return how the job ended or was suspended, or None if its keeper has not recorded that."""
         try:
-            return self.exit_of(**json.loads(self.exit.read_text()))
+            fields = json.loads(self.exit.read_text())
         except (FileNotFoundError, json.JSONDecodeError):
             return None
+        # A record of the first two releases lacks these fields. With no exit code, its outcome is in doubt.
+        fields = dict.fromkeys(("lost", "may_have_finished"), fields["code"] is None) | fields
+        return self.exit_of(fields.pop("at"), Ending(**fields))
 
-    def exit_of(self, at: float, code: int | None, error: str, suspended: "SuspendMethod") -> "Exit":
-        """Return the exit that these values of `write_exit` stand for."""
+    def exit_of(self, at: float, ending: Ending) -> "Exit":
+        """Return the exit of a job that ended in this way."""
         from tensorshare.core.device import Exit
 
-        if suspended:
-            return Exit(at, code, error, suspended=suspended)
+        if ending.suspended:
+            return Exit(at, ending.code, ending.error, suspended=ending.suspended)
         if self.at_checkpoint.exists():
             return Exit(at, 0, note="ended just before it would have touched a checkpoint")
-        unknown = error.endswith(MAY_HAVE_FINISHED)
-        full = bool(code and ran_out_of_memory(read_log(self.log, QUOTED_LINES)))
-        lost = unknown or error.startswith(INTERRUPTED)
-        return Exit(at, code, error, out_of_memory=full, lost=lost, may_have_finished=unknown)
+        full = bool(ending.code and ran_out_of_memory(read_log(self.log, QUOTED_LINES)))
+        return Exit(at, out_of_memory=full, **ending._asdict())
 
     def explain(self, error: str) -> str:
         """Return an error as a sentence, followed by the job's last output if that is safe to quote."""
@@ -319,6 +336,22 @@ class JobFolder(JobFiles):
 def ran_out_of_memory(text: str) -> bool:
     """Tell whether some text holds an out-of-memory error."""
     return bool(re.search(_OUT_OF_MEMORY, text))
+
+
+def overwrite(path: Path, data: bytes) -> None:
+    """Write over the start of a file. That needs no new disk space, and a reader may keep the file open."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.write(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    """Delete a folder and its contents, as far as they can be deleted."""
+    import shutil  # Most keepers never need this module.
+
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def exists(path: Path) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +13,11 @@ from tensorshare.runtime.keeper.process_tree import Process
 COMMAND = "command"  # The values are the machine's `boot_mark`, the job's words and its working folder.
 STARTED = "started"  # The values are those of the `Process` of a rank.
 ENDED = "ended"  # The values are a process's id and its exit code.
-SHELL = "shell"  # A shell adds its id, its exit code, and the code of each command of its last pipe.
+UNTESTED = "untested"  # A shell adds the exit code of a command that failed where nothing tested that.
+SHELL = "shell"  # The job's own shell adds its id, its exit code, and that of each command of its last pipe.
 SIGNALLED = "signalled"  # The values are those of a `Process` that is to save and exit.
 STOPPED = "stopped"  # The keeper has begun to end the job, so later exit codes are not the job's own.
-JUDGED = "judged"  # The values are the job's exit code and error, found before its leftovers were ended.
+JUDGED = "judged"  # The values are the job's `Ending`, found before what it left running was ended.
 
 
 class Script(NamedTuple):
@@ -26,7 +26,9 @@ class Script(NamedTuple):
     Attributes:
         began_at: The monotonic time at which Python started. A shell may have had the process before.
         code: Its exit code, or None if it still runs, was killed, or could not record that.
-        killed: True if it is gone with no exit code though it could have recorded one.
+        killed: True if it is gone with no exit code though it could have recorded one. `os._exit` and
+            `exec` look the same.
+        unheard: True if it ran in a pipe or in the background, where a shell drops exit codes.
         stderr: The file to which its errors went, if any, and the size that this had at the start.
         raised: The uncaught exceptions in it and in its own Python processes.
     """
@@ -38,12 +40,18 @@ class Script(NamedTuple):
     code: int | None
     stepped: bool
     killed: bool
+    unheard: bool
     stderr: tuple[Path, int] | None
     raised: list[str]
 
+    @property
+    def label(self) -> str:
+        """The script's name in a message."""
+        return "its Python code" if self.name in ("-c", "-", "") else Path(self.name).name
+
 
 class Journal:
-    """The file `began`, in which each line has a kind of event and its values, and the scripts' records."""
+    """The journal's file, in which each line has a kind of event and its values, and the scripts' records."""
 
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
@@ -65,14 +73,12 @@ class Journal:
             file.write(text)
 
     def read(self, kind: str) -> list[list[Any]]:
-        """Return the values of each event of this kind. An earlier release's keeper has recorded none."""
+        """Return the values of each event of this kind."""
         found: list[list[Any]] = []
         with contextlib.suppress(OSError):
             for line in self._folder.journal.read_text(errors="replace").split("\n")[:-1]:
                 first, _, text = line.partition(" ")
-                if first == kind == SHELL:
-                    found.append([int(number) for number in re.findall(r"\d+", text)])
-                elif first == kind:
+                if first == kind:
                     with contextlib.suppress(ValueError):  # A full disk has cut the line short.
                         found.append(json.loads(text))
         return found
@@ -98,7 +104,9 @@ class Journal:
         for path in self._folder.scripts.glob("*"):
             with contextlib.suppress(OSError, ValueError, KeyError):  # The record is still being written.
                 found.append(self._script(path, reaped.get(int(path.name))))
-        return sorted(found, key=lambda script: script.began_at)
+        # Scripts that start together reach the hook in any order. A rank's own process runs its last one.
+        ranks = [pid for pid, _ in self.read(STARTED)]
+        return sorted(found, key=lambda s: (s.process.pid in ranks, s.process.started, s.process.pid))
 
     def _script(self, path: Path, code: int | None) -> Script:
         now = Process.of(int(path.name))
@@ -119,6 +127,7 @@ class Journal:
             code,
             exists(self._folder.steps / path.name),
             gone and code is None and ending.UNSEEN not in fields,
+            ending.UNHEARD in fields,
             (Path(stderr), int(size)) if stderr else None,
             [text for kind, text in pairs if kind == ending.RAISED],
         )

@@ -13,9 +13,8 @@ from tensorshare import hook
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Call
 from tensorshare.core.job import Job
-from tensorshare.hook._tensorshare_call import ARGUMENTS, FUNCTION
 from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
-from tensorshare.hook._tensorshare_hook import SUSPEND_VARIABLE
+from tensorshare.hook._tensorshare_files import ARGUMENTS, DRY_RUN_VARIABLE, FUNCTION_PREFIX, SUSPEND_VARIABLE
 from tensorshare.runtime.keeper import sources
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch
@@ -30,7 +29,7 @@ _DEFAULTS = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
 }
 _DRY_RUN = {
-    "TENSORSHARE_PROFILING": "1",
+    DRY_RUN_VARIABLE: "1",
     "WANDB_MODE": "disabled",
     "COMET_MODE": "offline",
     "COMET_DISABLE_AUTO_LOGGING": "1",
@@ -97,7 +96,7 @@ def files_of(job: Job) -> dict[str, str]:
     """Return the `Launch.files` of a job. Only a function that was given in this process has any."""
     if not isinstance(job.cmd, Call):
         return {}
-    return {FUNCTION + job.cmd.function_digest: job.cmd.function, ARGUMENTS: job.cmd.arguments}
+    return {FUNCTION_PREFIX + job.cmd.function_digest: job.cmd.function, ARGUMENTS: job.cmd.arguments}
 
 
 @functools.lru_cache(maxsize=16)

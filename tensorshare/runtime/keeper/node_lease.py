@@ -5,15 +5,13 @@ process, and a lease in its folder, which its actor renews for as long as Ray co
 """
 
 import contextlib
-import os
 import struct
 import time
 
-from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.folder import Ending, JobFolder, overwrite
 from tensorshare.runtime.keeper.process_tree import Process
 
-CUT_OFF = "was interrupted: its machine lost touch with the cluster"
-_LEASE = "lease"
+CUT_OFF = Ending(None, "was interrupted: its machine lost touch with the cluster", lost=True)
 _UNTIL = struct.Struct("<d")
 
 
@@ -23,20 +21,20 @@ def lease_clock() -> float:
 
 
 def renew(folder: JobFolder, until: float) -> None:
-    """Extend a job's lease until a time on `lease_clock`. It is written in place, to need no disk space."""
-    with os.fdopen(os.open(folder.path / _LEASE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lease:
-        lease.write(_UNTIL.pack(until))
+    """Extend a job's lease until a time on `lease_clock`."""
+    overwrite(folder.lease, _UNTIL.pack(until))
 
 
-class Lifeline:
-    """A keeper's view of the two things on which its job depends: the lease and the raylet's process."""
+class NodeLease:
+    """A keeper's view of its job's lease. `lapsed` is the latest answer of `has_lapsed`."""
 
     def __init__(self, folder: JobFolder, raylet: int) -> None:
-        self._lease, self._raylet = folder.path / _LEASE, Process.of(raylet)
+        self._lease, self._raylet, self.lapsed = folder.lease, Process.of(raylet), False
 
-    def is_cut(self) -> bool:
+    def has_lapsed(self) -> bool:
         """Tell whether the lease has run out or the raylet has died, so that the job must end."""
-        with contextlib.suppress(OSError, struct.error):  # An actor of an earlier release grants no lease.
-            if _UNTIL.unpack(self._lease.read_bytes())[0] < lease_clock():
-                return True
-        return not self._raylet.is_alive()
+        until = 0.0  # A lease that cannot be read is not being renewed either.
+        with contextlib.suppress(OSError, struct.error):
+            [until] = _UNTIL.unpack(self._lease.read_bytes())
+        self.lapsed = until < lease_clock() or not self._raylet.is_alive()
+        return self.lapsed

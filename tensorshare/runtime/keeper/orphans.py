@@ -9,10 +9,10 @@ import psutil
 
 from tensorshare.core.device import Exit
 from tensorshare.core.records import SuspendMethod
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.command import Command
-from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, JobFolder
+from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 from tensorshare.runtime.keeper.secrets import scrub, secrets_in
@@ -20,8 +20,15 @@ from tensorshare.runtime.keeper.verdict import LINGER_S, Verdict
 from tensorshare.runtime.mps.guard import MpsGuard
 
 VANISHED = "was interrupted: the machine restarted, or all of its processes were killed"
-_UNKNOWN = f"lost its keeper process, which was killed, so its exit code is unknown. {MAY_HAVE_FINISHED}"
-_ENDED_BY_US = "was interrupted: its keeper process was killed, and it could not go on without that"
+_UNKNOWN = Ending(
+    None,
+    f"lost its keeper process, which was killed, so its exit code is unknown. {MAY_HAVE_FINISHED}",
+    lost=True,
+    may_have_finished=True,
+)
+_ENDED_BY_US = Ending(
+    None, "was interrupted: its keeper process was killed, and it could not go on without that", lost=True
+)
 
 
 class Orphans:
@@ -35,12 +42,12 @@ class Orphans:
         self._folder, self._journal = folder, Journal(folder)
         self._ranks = self._journal.processes(journal.STARTED)
         self._may_run_on = may_run_on and not folder.parked.exists()  # Only its keeper can wake a parked job.
-        # An earlier release's keeper has recorded no command.
+        # A journal that the first release wrote is empty.
         _, argv, cwd = [*self._journal.read(journal.COMMAND), ("", [""], "/")][0]
-        self._command = Command(argv, cwd)
-        self._verdict = Verdict(folder, self._command)
-        self._outcome: tuple[int | None, str] | None = None
-        self._ending: threading.Thread | None = None
+        self._verdict = Verdict(folder, Command(argv, cwd))
+        self._killer: threading.Thread | None = None
+        self._outcome: Ending | None = None
+        self._in_background = False  # True if the command has ended, and its work goes on.
         self._over_at: float | None = None  # This is when the command was first seen to have ended.
         self._secrets: list[bytes] | None = None
 
@@ -67,7 +74,9 @@ class Orphans:
         elif self._over_at is None:
             self._over_at = now
         elif now > self._over_at + LINGER_S:
-            self._end()
+            self._in_background = not self._has_failed() and self._verdict.goes_on(self._over_at)
+            if not self._in_background:
+                self._end()
         return None
 
     def processes(self) -> list[Process]:
@@ -88,47 +97,43 @@ class Orphans:
     def _is_over(self) -> bool:
         """Tell whether a rank has failed or all have ended, so that only what they left running remains."""
         gone = [not rank.is_alive() for rank in self._ranks]
-        if not any(gone):
-            return False
-        background = self._command.background()
-        failed = any(self._journal.rank_codes()) or self._was_killed()
-        return failed or (all(gone) and not (background and all(background)))
+        return any(gone) and (self._has_failed() or (all(gone) and not self._in_background))
+
+    def _has_failed(self) -> bool:
+        return any(self._journal.rank_codes()) or self._was_killed()
 
     def _was_killed(self) -> bool:
         return any(script.killed and script.process in self._ranks for script in self._journal.scripts())
 
     def _end(self) -> None:
         if self._outcome is None:
-            self._outcome = self._judge() if self._is_over() else (None, _ENDED_BY_US)
+            self._outcome = self._judge() if self._is_over() else _ENDED_BY_US
             self._journal.add(journal.JUDGED, *self._outcome)
-        if not (self._ending and self._ending.is_alive()):
-            self._ending = threading.Thread(target=self.kill)
-            self._ending.start()
+        if not (self._killer and self._killer.is_alive()):
+            self._killer = threading.Thread(target=self.kill)
+            self._killer.start()
 
-    def _judge(self) -> tuple[int | None, str]:
+    def _judge(self) -> Ending:
         codes = self._journal.rank_codes()
-        for code, error in self._journal.read(journal.JUDGED):
-            return code, error
+        for values in self._journal.read(journal.JUDGED):
+            return Ending(*values)
         if self._journal.read(journal.STOPPED):
-            return None, _UNKNOWN if 0 in codes else _ENDED_BY_US
+            return _UNKNOWN if 0 in codes else _ENDED_BY_US
         if any(codes) or (codes and None not in codes):
             return self._verdict.of(next(filter(None, codes), 0))
-        return None, VANISHED if self._was_killed() else _UNKNOWN
+        return Ending(None, VANISHED, lost=True) if self._was_killed() else _UNKNOWN
 
     def _exit(self, now: float) -> Exit:
         folder, method = self._folder, self._suspended_by()
-        code, error = (None, "") if method else self._outcome or self._judge()
+        ending = Ending(None, suspended=method) if method else self._outcome or self._judge()
+        # A recorded exit lets errors quote the log, so there is none unless its secrets could be masked.
         with contextlib.suppress(OSError):
-            if self._secrets is None:
-                self._secrets = secrets_in(folder.read_launch().env)
-        with contextlib.suppress(OSError):
-            # A recorded exit lets errors quote the log, so there is none unless its secrets could be masked.
-            if self._secrets is not None:
-                if code != 0 and not method:
-                    self._verdict.quote_errors()
-                scrub(folder.log, self._secrets)
-                folder.write_exit(now, code, error, method)
-        return folder.read_exit() or folder.exit_of(now, code, error, method)
+            secrets = secrets_in(folder.read_launch().env) if self._secrets is None else self._secrets
+            if ending.code != 0 and not method:
+                self._verdict.quote_errors()
+            scrub(folder.log, secrets)
+            folder.write_exit(now, *ending)
+        return folder.exit_of(now, ending)
 
     def _suspended_by(self) -> SuspendMethod:
         folder = self._folder

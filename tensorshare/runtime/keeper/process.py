@@ -7,29 +7,28 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import psutil
 
 from tensorshare.core.device import Exit, JobSample, RankAssignment
+from tensorshare.core.errors import DeviceError
 from tensorshare.core.files import hold_lock, try_lock
-from tensorshare.core.records import DeviceInfo, SuspendMethod
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.core.records import SuspendMethod
+from tensorshare.runtime import protocol
 from tensorshare.runtime.environment import helper_environment
-from tensorshare.runtime.hardware.service_link import ServiceLink
-from tensorshare.runtime.keeper import journal, ranks
-from tensorshare.runtime.keeper.folder import JobFolder, Stop, exists
+from tensorshare.runtime.keeper import journal
+from tensorshare.runtime.keeper.folder import JobFolder, Setup, Stop, exists
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.orphans import Orphans, marked_processes
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 from tensorshare.runtime.keeper.reports import StepReports
-from tensorshare.runtime.mps.guard import never_frozen
 
 LEASE_S = 2.0  # A pause outlives the supervisor by this long.
 PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
 SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
-_NEVER_BEGAN = "was interrupted before it began: its keeper process was killed"
+_NEVER_BEGAN = "was interrupted before it began: its keeper process was killed, or was being upgraded"
 _SENT_BY_HAND = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
@@ -44,7 +43,7 @@ class JobProcess:
     """
 
     def __init__(self, folder: JobFolder, assignment: RankAssignment | None = None) -> None:
-        self._folder, self.assignment = folder, assignment
+        self._folder, self._multi_worker = folder, assignment is not None
         self.watching = bool(assignment and not assignment.leads)
         self._from_step = 0
         self.reports = StepReports(folder.steps)
@@ -59,72 +58,40 @@ class JobProcess:
         self._orphans: Orphans | None = None  # This is set once the job's keeper has died.
         self._processes: dict[Process, psutil.Process] = {}
 
-    def start(
-        self,
-        info: DeviceInfo,
-        defaults: Mapping[str, str],
-        overrides: Mapping[str, str],
-        booking: int | None,
-        service: ServiceLink | None,
-        lifeline: int | None,
-    ) -> None:
+    def start(self, addresses: list[str], set_up: Callable[[], Setup]) -> None:
         """Start the job's keeper, or wake the job if it is parked. If that fails, the next poll says so.
 
         Args:
-            info: The device on which the job starts.
-            defaults: The variables that the job gets unless it sets them itself.
-            overrides: The variables that replace the job's own.
-            booking: The descriptor of the device's lock, which the keeper inherits.
-            service: The link to the service on the device, which may be this very job.
-            lifeline: On a cluster, the id of the process without which the job must end.
+            addresses: The addresses of all of the job's devices.
+            set_up: A function that adds the device's own files to the cleared folder, and returns the setup.
         """
         folder = self._folder
         if folder.parked.exists():  # If its keeper has died, the next poll ends it.
             folder.woken.write_text(json.dumps([self.reports.read(False).steps, None]))
             folder.leave.unlink(missing_ok=True)
             return
-        setup = {
-            "driver": info.driver,
-            "booking": booking,
-            "core": info.core,
-            "index": info.index,
-            "seat": self.assignment and ranks.described(self.assignment),
-            "lifeline": lifeline,
-            "defaults": defaults,
-            "overrides": {**overrides, FOLDER_VARIABLE: str(folder.path)},
-        }
         try:
             folder.clear_last_segment()
-            folder.steps.mkdir(exist_ok=True)
-            folder.scripts.mkdir(exist_ok=True)
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
-            mps_pct = (service.prepare(folder) if service else None) or (100 if info.mps else None)
-            setup |= {"address": info.address, "mps_pct": mps_pct}
+            setup = set_up()
+            # The environment has the whole path, so `site`, which may import anything, is left out.
+            keeper = [sys.executable, "-S", "-m", "tensorshare.runtime.keeper.main"]
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
                 hold_lock(lock.fileno())  # The keeper inherits the lock.
-                folder.device.write_text(
-                    " ".join(i.address for i in (self.assignment.devices if self.assignment else [info]))
-                )
+                folder.device.write_text(" ".join(addresses))
                 self._keeper = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-S",  # The environment has the whole path, and `site` may import anything.
-                        "-m",
-                        "tensorshare.runtime.keeper.main",
-                        folder.path,
-                        json.dumps(setup),
-                    ],
+                    [*keeper, str(folder.path), str(protocol.PROTOCOL), json.dumps(setup)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd="/",
                     env=helper_environment(),
-                    pass_fds=[lock.fileno(), *filter(None, [booking])],
+                    pass_fds=[lock.fileno(), *filter(None, [setup.booking])],
                     start_new_session=True,
                 )
-        except OSError as error:
-            self._failure = Exit(float("inf"), None, f"could not start: {error}")
+        except (OSError, ValueError, DeviceError) as error:
+            self._failure = Exit(math.inf, None, f"could not start: {error}")
 
     def set_paused(self, paused: bool, now: float) -> None:
         """Pause the job, or let it go on. A pause is a lease, which each poll renews."""
@@ -161,8 +128,8 @@ class JobProcess:
         # A job that is starting up, or validating, has no step boundary in sight.
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
         # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
-        among_ranks = (self.assignment or sample.ranks) and not self._stop
-        self._frozen = awake and overdue and not (among_ranks or self._orphans or never_frozen(self._folder))
+        among_ranks = (self._multi_worker or sample.ranks) and not self._stop
+        self._frozen = awake and overdue and not (among_ranks or self._orphans or _may_use_mps(self._folder))
         stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # If the write fails, the lease lapses and the job runs on.
@@ -235,16 +202,15 @@ class JobProcess:
             return self._failure
         if _parked(self._folder):
             return Exit(now, None, suspended="cuda-checkpoint")
-        if self._keeper is not None and self._keeper.poll() is None:
-            return None
-        if _keeper_alive(self._folder):
+        if (self._keeper is not None and self._keeper.poll() is None) or _keeper_alive(self._folder):
             return None
         if end := self._folder.read_exit():
             return end
         if self.watching:  # The job's first device stands in for the keeper, and tells how the job ended.
             return None if self._marked() else Exit(now, 0)
         if not exists(self._folder.journal):
-            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
+            upgraded = protocol.installed() != protocol.PROTOCOL
+            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND or upgraded:
                 return Exit(now, None, _NEVER_BEGAN, lost=True, never_began=True)
             return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
         self._orphans = self._orphans or Orphans(self._folder, not _detached_keeper(self._folder))
@@ -286,6 +252,10 @@ def condition_of(folder: JobFolder) -> JobCondition:
     if record.same_boot or (0 in record.rank_codes() and not record.read(journal.STOPPED)):
         return "traceable"
     return "unstarted" if folder.launch.exists() and not folder.journal.exists() else "vanished"
+
+
+def _may_use_mps(folder: JobFolder) -> bool:
+    return exists(folder.may_use_mps) or exists(folder.mps_server)
 
 
 def _parked(folder: JobFolder) -> bool:

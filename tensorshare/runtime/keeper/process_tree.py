@@ -1,4 +1,9 @@
-"""Finds and signals processes through /proc. It stands in for psutil, which is too large for a keeper."""
+"""Finds and signals processes through /proc.
+
+psutil does not serve here. Importing it adds 1.6 MB and 11 ms to each keeper. And it reads every process
+again to list one job's, which takes 2.3 ms among 100 processes, where a `ProcessTree` takes 0.1 ms for all
+jobs (psutil 7.2, Python 3.11). The supervisor uses psutil for all else that it reads of a process.
+"""
 
 import contextlib
 import os
@@ -29,6 +34,10 @@ class Process(NamedTuple):
                 os.kill(self.pid, number)
                 return True
         return False
+
+    def name(self) -> str:
+        """Return the first 15 bytes of the program's name, or "" if the process is gone."""
+        return os.fsdecode(_read(f"/proc/{self.pid}/comm")).strip()
 
     def environ(self) -> dict[str, str]:
         """Return the variables with which the process was started, or none if they cannot be read."""
@@ -76,6 +85,13 @@ class ProcessTree:
 def own_descendants() -> list[Process]:
     """List all that descend from this process now."""
     return ProcessTree().refresh().descendants(os.getpid())
+
+
+def signal_descendants(*signals: int) -> None:
+    """Signal all that descend from this process. A process group would miss torchrun's ranks."""
+    for process in own_descendants():
+        for number in signals:
+            process.send_signal(number)
 
 
 class _Stat(NamedTuple):

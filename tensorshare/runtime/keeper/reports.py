@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorshare.core.device import JobSample, RankSample
-from tensorshare.hook._tensorshare_hook import REPORT, STEP_END, TIMED_STEPS, TOTAL, TOTAL_AT
+from tensorshare.hook._tensorshare_files import REPORT, STEP_END, TIMED_STEPS, TOTAL, TOTAL_AT
 
 
 class _Report(NamedTuple):

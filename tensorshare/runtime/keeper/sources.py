@@ -6,7 +6,6 @@ import functools
 import os
 import re
 import time
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -59,12 +58,12 @@ def check(folder: JobFolder, sources: dict[str, Any]) -> dict[str, str]:
     return {SOURCES_VARIABLE: os.pathsep.join([str(sources["at"]), *modules])}
 
 
-def wait_for_own_second(folder: JobFolder, command: Command, give_up: Callable[[], object]) -> None:
+def wait_for_own_second(folder: JobFolder, command: Command) -> None:
     """Start over a second apart from the lab's other jobs, if this one may name its output by the second."""
     code = (source_of(path).decode(errors="replace") for path in named_files(command))
     if any(map(_BY_THE_SECOND.search, [" ".join(command.argv), *code])):
         second = claim(str(folder.path), "start", int(time.time()), span=2)
-        while time.time() < second and not give_up():
+        while time.time() < second and not folder.read_stop():
             time.sleep(_POLL_S)
 
 

@@ -3,18 +3,18 @@
 import contextlib
 import os
 import re
+import shlex
 import signal
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, SAVED
 from tensorshare.runtime.keeper.cuda_checkpoint import CudaCheckpoint
-from tensorshare.runtime.keeper.folder import JobFolder, Launch, exists
+from tensorshare.runtime.keeper.folder import JobFolder, Launch, Setup, exists
 from tensorshare.runtime.keeper.journal import SIGNALLED, Journal
-from tensorshare.runtime.keeper.process_tree import Process, ProcessTree, own_descendants
-from tensorshare.runtime.mps.guard import MpsGuard, ordered_stop
+from tensorshare.runtime.keeper.process_tree import Process, ProcessTree, signal_descendants
+from tensorshare.runtime.mps.guard import MpsGuard
 
 if TYPE_CHECKING:  # Keepers import this module, and must stay small.
     from tensorshare.core.records import SuspendMethod
@@ -23,27 +23,22 @@ RESTARTS_VARIABLE = "TENSORSHARE_RESTARTS"
 LEAST_DRIVER = 550  # This is the oldest driver that cuda-checkpoint supports.
 _UNDO_EVERY_S = (1.0, 60.0)  # The interval starts at the first, and doubles up to the second.
 # This script stands in for Slurm's scontrol, which would requeue any allocation that the lab runs in.
-_SCONTROL = f"""#!/bin/sh
+_SCONTROL = """#!/bin/sh
 [ "$1" = requeue ] || {{ echo "tensorshare's scontrol knows only requeue" >&2; exit 1; }}
-: >"${FOLDER_VARIABLE}/{SAVED}"
+: >{saved}
 exec sleep 60
 """
 
 
-def suspender(folder: JobFolder, launch: Launch, setup: dict[str, Any], guard: MpsGuard) -> "Suspender":
+def suspender(folder: JobFolder, launch: Launch, setup: Setup, guard: MpsGuard) -> "Suspender":
     """Choose how a keeper suspends its job: by signal, by cuda-checkpoint, or only through `Checkpoint`."""
     if launch.suspend not in (None, "never"):
         return BySignal(folder, launch, guard)
     tool = _find_program("cuda-checkpoint", launch.env)
-    driver = int(setup["driver"].partition(".")[0] or 0)
-    if (
-        tool
-        and launch.suspend is None
-        and not (setup["seat"] or setup["lifeline"])
-        and driver >= LEAST_DRIVER
-    ):
-        program = CudaCheckpoint(tool, driver, launch.env, lambda: bool(ordered_stop(folder)))
-        return ByCudaCheckpoint(folder, launch, guard, program, setup["booking"])
+    driver = int(setup.driver.partition(".")[0] or 0)
+    if tool and launch.suspend is None and driver >= LEAST_DRIVER:
+        program = CudaCheckpoint(tool, driver, launch.env, lambda: bool(folder.read_stop()))
+        return ByCudaCheckpoint(folder, launch, guard, program, setup.booking)
     return Suspender(folder, launch)
 
 
@@ -127,9 +122,9 @@ class BySignal(Suspender):
         """Under suspend="slurm", write a stand-in for scontrol, and return variables that imitate Slurm's."""
         if not self._slurm:
             return {}
-        env, tools = self._launch.env, self._folder.path / "bin"
+        env, tools = self._launch.env, self._folder.tools
         tools.mkdir(exist_ok=True)
-        (tools / "scontrol").write_text(_SCONTROL)
+        (tools / "scontrol").write_text(_SCONTROL.format(saved=shlex.quote(str(self._folder.saved))))
         (tools / "scontrol").chmod(0o700)
         return dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0") | {
             "PATH": f"{tools}{os.pathsep}{env.get('PATH', os.defpath)}",
@@ -156,10 +151,10 @@ class BySignal(Suspender):
         stepping = self._stepping()
         if catching := [process for process in stepping if _catches(process, self._signal)]:
             return catching
-        # Otherwise the command itself gets it, as a batch script with a trap or a script that shows no steps.
-        # A worker, such as a loader's, never does.
-        job = self._tree.children(os.getpid())
-        return [process for process in job if _catches(process, self._signal)][:1]
+        # Otherwise a batch script with a trap gets it, or a script that shows no steps. A worker, such as a
+        # loader's, never does.
+        job = self._tree.children(os.getpid()) + [each.process for each in Journal(self._folder).scripts()]
+        return [process for process in job if process.is_alive() and _catches(process, self._signal)][:1]
 
     def _send(self, targets: list[Process]) -> None:
         # Parents are stopped first, or the shell of `train && evaluate` would take the exit for the end of
@@ -216,14 +211,14 @@ class ByCudaCheckpoint(Suspender):
         try:
             self._tool.checkpoint(process.pid)
         except DeviceError as error:
-            say(f"{error}. The job is not suspended.")
+            self._folder.say(f"{error}. The job is not suspended.")
             self._failed = process
             self._offer("")
             self._folder.leave.unlink(missing_ok=True)
             return
         self._parked = process
         self._folder.mark_frozen(True)
-        _signal_all(signal.SIGSTOP)
+        signal_descendants(signal.SIGSTOP)
         if self._booking is not None:  # Otherwise the device would stay booked while the job is suspended.
             os.close(self._booking)
             self._booking = None
@@ -232,13 +227,13 @@ class ByCudaCheckpoint(Suspender):
     def _wake(self, process: Process) -> bool:
         """Continue a parked job, restore its GPU state, and tell whether it can go on."""
         self._folder.mark_frozen(False)
-        _signal_all(signal.SIGCONT)
+        signal_descendants(signal.SIGCONT)
         self._parked = None
         self._folder.parked.unlink()
         try:
             self._tool.restore(process.pid)
         except DeviceError as error:
-            say(f"{error}. The job cannot go on without its GPU state.")
+            self._folder.say(f"{error}. The job cannot go on without its GPU state.")
             return False
         return True
 
@@ -251,25 +246,14 @@ class ByCudaCheckpoint(Suspender):
             return True
         try:
             if self._tool.undo(process.pid) == "failed":
-                say("The driver reports that the checkpoint has destroyed the job's GPU state.")
+                self._folder.say("The driver reports that the checkpoint has destroyed the job's GPU state.")
                 return False
         except DeviceError as error:
             if not self._undo_at:
-                say(f"{error}. If the job stands still, cancel it.")
+                self._folder.say(f"{error}. If the job stands still, cancel it.")
         self._undo_at = time.monotonic() + self._undo_every_s
         self._undo_every_s = min(2 * self._undo_every_s, _UNDO_EVERY_S[1])
         return True
-
-
-def say(message: str) -> None:
-    """Write a line from the keeper to the job's log."""
-    with contextlib.suppress(OSError):  # The disk may be full.
-        os.write(2, f"tensorshare: {message}\n".encode())
-
-
-def _signal_all(number: int) -> None:
-    for process in own_descendants():
-        process.send_signal(number)
 
 
 def _catches(process: Process, number: int) -> bool:

@@ -1,16 +1,19 @@
-"""Finds out whether a job has done its work, where a shell around its scripts would hide a failure."""
+"""Decides from exit codes whether a job has done its work, where a shell would hide a script's failure."""
 
 import contextlib
+import signal
 from pathlib import Path
 
 from tensorshare.core.files import read_log
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.command import Command
-from tensorshare.runtime.keeper.folder import QUOTED_LINES, JobFolder, ran_out_of_memory
+from tensorshare.runtime.keeper.folder import QUOTED_LINES, Ending, JobFolder, ran_out_of_memory
 from tensorshare.runtime.keeper.journal import Journal, Script
 
 LINGER_S = 1.0  # Helper processes have this long to exit by themselves after the command has ended.
-_CUT_SHORT = "ended while {} still ran in the background, so that was ended too. End the line with `wait`"
+# A script that has run in the background for longer than this, and has taken no step, is only a helper.
+_JUST_STARTED_S = 3.0
+_BY_SIGNAL = 128  # A shell adds this to the number of the signal that has killed a program.
 
 
 class Verdict:
@@ -20,39 +23,45 @@ class Verdict:
         self._folder, self._command, self._journal = folder, command, Journal(folder)
         self._before = {path: _state(path) for path in command.error_files()}
 
-    def of(self, code: int | None) -> tuple[int | None, str]:
-        """Return the job's exit code and error, given its command's code, and note why if they differ.
+    def goes_on(self, ended_at: float) -> bool:
+        """Tell whether a command that ended at this time has left its work running, as `train &` does."""
+        for last in self._journal.scripts()[-1:]:
+            if last.process.is_alive() and (last.stepped or last.began_at > ended_at - _JUST_STARTED_S):
+                return True
+        return self._command.line.rstrip().endswith("&")  # Its script may have yet to start.
+
+    def of(self, code: int | None) -> Ending:
+        """Return how the job has ended, given its command's exit code, and note why if the two differ.
 
         Call this before ending what the command has left running.
         """
         if code != 0:
-            return code, ""
+            return Ending(code)
         if failure := self.hidden_failure():
             name, code = failure
             self._folder.note(f"failed since {_ending(name, code)}, though its shell went on and gave 0")
-            return code, "" if code else "was killed by a signal"
-        scripts = self._journal.scripts()
-        left = [script for script in scripts if script.process.is_alive()]
-        main_work = not any(script.code == 0 for script in scripts) and any(each.stepped for each in left)
-        if main_work or not all(self._command.background()):
-            return None, _CUT_SHORT.format(_label(left[-1]) if left else "a script")
-        for script in scripts:
+            return Ending(code)
+        for script in self._journal.scripts():
             if script.code or script.killed:
-                self._folder.note(f"is done, though {_ending(_label(script), script.code)}")
-            elif script in left:
-                self._folder.note(f"left {_label(script)} running, so that was ended")
-        return 0, ""
+                self._folder.note(f"is done, though {_ending(script.label, script.code)}")
+            elif script.process.is_alive():
+                self._folder.note(f"left {script.label} running, so that was ended")
+        return Ending(0)
 
-    def hidden_failure(self) -> tuple[str, int | None] | None:
-        """Return the name and exit code of a program whose failure the shell has ignored, if there is one."""
-        for _, _, *codes in self._journal.read(journal.SHELL):
-            if failure := self._command.failure_in_pipe(codes):
-                return f"`{failure[0][:100]}`" if failure[0] else "a command in its pipe", failure[1]
-        scripts = self._journal.scripts()
+    def hidden_failure(self) -> tuple[str, int] | None:
+        """Return the name and exit code of a program whose failure no shell has tested, if there is one."""
+        scripts, untested = self._journal.scripts(), [code for [code] in self._journal.read(journal.UNTESTED)]
+        by_signal = next((code for code in untested if code > _BY_SIGNAL), None)
         for at, script in enumerate(scripts):
-            failed = (script.code or script.killed) and not _made_good(script, scripts[at + 1 :])
-            if failed and self._command.ignores_failure_of(script.name, script.killed):
-                return _label(script), script.code
+            # Only its shell knows the exit code of a script that was killed.
+            code = by_signal if script.killed and not script.unheard else script.code
+            if code and (script.unheard or code in untested) and not _made_good(script, scripts[at + 1 :]):
+                return script.label, code
+        for _, _, *earlier, last in self._journal.read(journal.SHELL):
+            for place, code in enumerate(earlier if last == 0 else ()):
+                # A writer gets SIGPIPE once its reader has had enough. A filter gives 1 if it finds nothing.
+                if code not in (0, _BY_SIGNAL + signal.SIGPIPE) and (place == 0 or code != 1):
+                    return f"command {place + 1} of its last pipe", code
         return None
 
     def quote_errors(self) -> None:
@@ -67,11 +76,11 @@ class Verdict:
                 # A file that has not grown was overwritten, so all of it is new.
                 since = files[path] if self._appends(path, files[path]) else 0
                 if tail := read_log(path, QUOTED_LINES - 3, since):
-                    self._folder.say(f"tensorshare: the end of {path}:\n{tail}")
+                    self._folder.say(f"the end of {path}:\n{tail}")
             raised = next((script.raised for script in reversed(failed) if script.raised), [])
             for error in [*filter(ran_out_of_memory, raised), *raised[-1:]][:1]:
                 if error.partition(" ... ")[0] not in read_log(self._folder.log, QUOTED_LINES):
-                    self._folder.say(f"tensorshare: the script raised {error}")
+                    self._folder.say(f"the script raised {error}")
 
     def _appends(self, path: Path, size: int) -> bool:
         return _state(path)[1] >= size and any(">>" in text for text in self._command.texts)
@@ -86,12 +95,10 @@ def _made_good(failed: Script, later: list[Script]) -> bool:
     return False
 
 
-def _label(script: Script) -> str:
-    return "its Python code" if script.name in ("-c", "-", "") else Path(script.name).name
-
-
 def _ending(name: str, code: int | None) -> str:
-    return f"{name} exited with code {code}" if code and code > 0 else f"{name} was killed"
+    if code is None:
+        return f"{name} left no exit code, and may have been killed"
+    return f"{name} exited with code {code}" if code > 0 else f"{name} was killed"
 
 
 def _state(path: Path) -> tuple[int, int]:

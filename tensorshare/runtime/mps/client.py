@@ -1,14 +1,13 @@
 """A keeper's part in MPS. The first keeper on a GPU starts the daemon, and the last to leave stops it."""
 
 import contextlib
-import os
 import time
-from collections.abc import Iterator
+from typing import BinaryIO
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.process_tree import own_descendants
-from tensorshare.runtime.mps.daemon import Mps, private_folder
+from tensorshare.runtime.mps.daemon import MpsDaemon, private_folder
 
 # Each check runs the control program, and dozens of jobs may be starting at once. The second interval is for
 # a job that has been slow to attach.
@@ -21,16 +20,13 @@ class MpsClient:
 
     def __init__(self, folder: JobFolder, address: str) -> None:
         """Join the GPU's daemon, and start it if need be. Raise DeviceError if there can be none."""
-        import fcntl
-
-        self.daemon, self._folder = Mps(private_folder(address)), folder
+        self._daemon, self._folder = MpsDaemon(private_folder(address)), folder
         self._began_at, self._stepping = time.monotonic(), False
         self._check_at = self._began_at
-        self._share = _open_lock(self.daemon, "lock")
-        fcntl.flock(self._share, fcntl.LOCK_SH)
+        self._share = _lock(self._daemon, "lock", shared=True)
         # Keepers take turns here, since a second daemon for the same folder would refuse to start.
-        with _locked(self.daemon, "start", fcntl.LOCK_EX):
-            self.daemon.start(address)
+        with _lock(self._daemon, "start"):
+            self._daemon.start(address)
 
     def check(self) -> None:
         """Leave word for the supervisor once one of the job's processes has attached.
@@ -43,44 +39,34 @@ class MpsClient:
             now, was_stepping = time.monotonic(), self._stepping
             self._stepping = was_stepping or any(self._folder.steps.iterdir())
             if now >= self._check_at or self._stepping != was_stepping:
-                self._check_at, ours = now + CHECK_EVERY_S[now > self._began_at + _SLOW_S], _descendants()
-                for server in {server for pid, server in self.daemon.clients().items() if pid in ours}:
+                self._check_at = now + CHECK_EVERY_S[now > self._began_at + _SLOW_S]
+                ours = {process.pid for process in own_descendants()}
+                for server in {server for pid, server in self._daemon.clients().items() if pid in ours}:
                     self._folder.mps_server.write_text(str(server))
 
     def leave(self) -> None:
         """Give up this keeper's share, and stop the daemon if nobody else needs it."""
-        os.close(self._share)
-        stop_if_unused(self.daemon, unless_clients=True)
+        self._share.close()
+        stop_if_unused(self._daemon, unless_clients=True)
 
 
-def stop_if_unused(daemon: Mps, unless_clients: bool = False) -> None:
+def stop_if_unused(daemon: MpsDaemon, unless_clients: bool = False) -> None:
     """Stop a private daemon if no keeper has a share in it. A failure is passed over.
 
     Args:
         unless_clients: Also leave it running if it has a client, as a job is whose keeper has been killed.
     """
-    import fcntl
-
-    with contextlib.suppress(DeviceError, OSError), _locked(daemon, "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+    with contextlib.suppress(DeviceError, OSError), _lock(daemon, "lock", wait=False):
         if not (unless_clients and daemon.clients()):
             daemon.stop()
 
 
-def _open_lock(daemon: Mps, suffix: str) -> int:
-    return os.open(f"{daemon.folder}.{suffix}", os.O_RDWR | os.O_CREAT, 0o600)
-
-
-@contextlib.contextmanager
-def _locked(daemon: Mps, suffix: str, operation: int) -> Iterator[None]:
+def _lock(daemon: MpsDaemon, suffix: str, shared: bool = False, wait: bool = True) -> BinaryIO:
+    """Return a file beside the daemon's folder, which stays locked until it is closed."""
     import fcntl
 
-    lock = _open_lock(daemon, suffix)
-    try:
-        fcntl.flock(lock, operation)
-        yield
-    finally:
-        os.close(lock)
-
-
-def _descendants() -> set[int]:
-    return {process.pid for process in own_descendants()}
+    with contextlib.ExitStack() as unless_locked:
+        file = unless_locked.enter_context(daemon.folder.with_suffix(f".{suffix}").open("ab+"))
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        unless_locked.pop_all()
+    return file

@@ -3,23 +3,16 @@
 Only clients that are given its pipe folder use it, and no setting of the GPU is changed.
 """
 
+import binascii
 import os
 import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tensorshare.core.deferred import Deferred
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.hardware import booking
-
-if TYPE_CHECKING:  # Every keeper imports this module, and only those under MPS need these.
-    import hashlib
-    import shutil
-
-    import psutil
-else:
-    hashlib, shutil, psutil = map(Deferred, ("hashlib", "shutil", "psutil"))
+from tensorshare.runtime.keeper.folder import remove_tree
+from tensorshare.runtime.keeper.process_tree import Process
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
@@ -40,20 +33,22 @@ def pipe_folder(env: Mapping[str, str]) -> Path:
 
 def private_folder(address: str) -> Path:
     """Return the pipe folder of our own daemon for the GPU with this address."""
-    return booking.folder() / f"mps-{hashlib.sha256(address.encode()).hexdigest()[:8]}"
+    return booking.folder() / f"mps-{binascii.crc32(address.encode()):08x}"
 
 
 def is_private_server(pid: int, address: str) -> bool:
     """Tell whether a process is the server of our own daemon for the GPU with this address."""
     try:
-        process = psutil.Process(pid)
-        is_server = process.name().startswith("nvidia-cuda-mps")
-        return is_server and pipe_folder(process.environ()) == private_folder(address)
-    except (DeviceError, psutil.Error):
+        return _is_server(pid) and pipe_folder(Process.of(pid).environ()) == private_folder(address)
+    except DeviceError:
         return False
 
 
-class Mps:
+def _is_server(pid: int) -> bool:
+    return Process.of(pid).name().startswith("nvidia-cuda-mps")
+
+
+class MpsDaemon:
     """The MPS daemon that listens in one pipe folder.
 
     Every call to the daemon waits for the control program, and raises DeviceError if that fails.
@@ -78,15 +73,11 @@ class Mps:
         """Return the variables that make a process a client. Its percentage is fixed when it starts."""
         return {PIPE_VARIABLE: str(self.folder), "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(thread_pct)}
 
-    def is_ours(self) -> bool:
-        """Tell whether this is one of tensorshare's private daemons."""
-        return self.folder.parent == booking.folder()
-
     def has_our_process_ids(self) -> bool:
-        """Tell whether the daemon numbers processes as we do. In a container, an id may name a stranger."""
+        """Tell whether the daemon numbers processes as we do. One outside our container does not."""
         try:
-            return all(psutil.Process(pid).name().startswith("nvidia-cuda-mps") for pid in self.servers())
-        except (DeviceError, psutil.Error):
+            return self.folder.parent == booking.folder() or all(map(_is_server, self.servers()))
+        except DeviceError:
             return False
 
     def servers(self) -> list[int]:
@@ -116,7 +107,7 @@ class Mps:
     def stop(self) -> None:
         """Shut the daemon down, and delete its pipe folder."""
         self._ask("quit")
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove_tree(self.folder)
 
     def _ids(self, command: str) -> list[int]:
         return [int(line) for line in map(str.strip, self._ask(command).splitlines()) if line.isdecimal()]

@@ -5,31 +5,17 @@ any daemon, whether it is ours or someone else's.
 """
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.hook._tensorshare_hook import CONTROL
-from tensorshare.runtime.keeper.folder import JobFolder, Stop, exists
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.process_tree import Process
-from tensorshare.runtime.mps import daemon as mps
+from tensorshare.runtime.mps.daemon import TIMEOUT_S, MpsDaemon, may_attach, pipe_folder
 
 DRAIN_S = 5.0  # A job has this long to reach the end of its step.
 _POLL_S = 0.05
-_MARK = "may-use-mps"
-
-
-def never_frozen(folder: JobFolder) -> bool:
-    """Tell whether the job's keeper has found that it must not pause the job by signal."""
-    return exists(folder.path / _MARK) or exists(folder.mps_server)
-
-
-def ordered_stop(folder: JobFolder) -> Stop:
-    """Return the stop that the supervisor has requested, which is `Stop.NO` if there is none."""
-    with os.fdopen(folder.open_control(), "rb") as control:
-        return Stop(CONTROL.unpack(control.read(CONTROL.size))[2])
 
 
 class MpsGuard:
@@ -49,20 +35,18 @@ class MpsGuard:
         self._terminated: set[int] = set()
 
     def may_be_client(self) -> bool:
-        """Tell whether any process of the job could reach a daemon. Once true, this stays true."""
+        """Tell whether any process of the job could reach a daemon. Once true, this stays true.
+
+        A mark then tells the supervisor not to count on SIGSTOP.
+        """
         # A shell line may name a daemon of its own.
         environments = [self._env, *(process.environ() for process in self._processes())]
         on_gpu = (env for env in environments if env and env.get("CUDA_VISIBLE_DEVICES") != "")
-        self._pipes |= {mps.pipe_folder(env) for env in on_gpu if mps.may_attach(env)}
-        if self._pipes and not never_frozen(self._folder):
+        self._pipes |= {pipe_folder(env) for env in on_gpu if may_attach(env)}
+        if self._pipes:
             with contextlib.suppress(OSError):  # The disk may be full.
-                (self._folder.path / _MARK).touch()
+                self._folder.may_use_mps.touch()
         return bool(self._pipes)
-
-    def begin_segment(self) -> None:
-        """Leave word for the supervisor before the job starts, so that it never counts on SIGSTOP."""
-        (self._folder.path / _MARK).unlink(missing_ok=True)
-        self.may_be_client()
 
     def can_freeze(self, process: Process) -> bool:
         """Tell whether a process may get SIGSTOP. One that has not loaded CUDA, like a shell, always may."""
@@ -94,7 +78,7 @@ class MpsGuard:
             if sample.standing_still and len({rank.steps for rank in sample.ranks}) <= 1:
                 break
             time.sleep(_POLL_S)
-        self._pause_for(DRAIN_S + 3 * mps.TIMEOUT_S)  # The block may have to wait for the daemon.
+        self._pause_for(DRAIN_S + 3 * TIMEOUT_S)  # The block may have to wait for the daemon.
         try:
             yield
         finally:
@@ -105,11 +89,10 @@ class MpsGuard:
         pids = {process.pid for process in self._processes()} - self._terminated
         for pipes in self._pipes:
             try:
-                if (daemon := mps.Mps(pipes)).is_ours() or daemon.has_our_process_ids():
+                if (daemon := MpsDaemon(pipes)).has_our_process_ids():
                     self._terminated.update(daemon.terminate(pids))
             except DeviceError as error:
-                with contextlib.suppress(OSError), self._folder.log.open("a") as log:
-                    print(f"tensorshare: {error}. Other jobs under MPS may hang.", file=log)
+                self._folder.say(f"{error}. Other jobs under MPS may hang.")
 
     def _stepping(self) -> bool:
         folder = self._folder
@@ -119,4 +102,4 @@ class MpsGuard:
 
     def _pause_for(self, seconds: float, from_step: int = 0) -> None:
         with contextlib.suppress(OSError):  # The lab may have been deleted.
-            self._folder.write_control(time.monotonic() + seconds, 0.0, ordered_stop(self._folder), from_step)
+            self._folder.write_control(time.monotonic() + seconds, 0.0, self._folder.read_stop(), from_step)

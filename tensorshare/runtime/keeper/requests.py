@@ -2,43 +2,37 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import psutil
 
 from tensorshare.core.latencies import Latencies, Throttle, Traffic
-from tensorshare.hook._tensorshare_serving import IN_FLIGHT, LATENCY, REQUESTS, RING, TALLY
-from tensorshare.hook._tensorshare_yielding import BESIDE, THROTTLE, THROTTLE_FILE
+from tensorshare.hook._tensorshare_files import LATENCY, RING, TALLY, THROTTLE
+from tensorshare.runtime.keeper.folder import JobFolder, overwrite
 
 
-def make_service(folder: Path) -> None:
+def make_service(folder: JobFolder) -> None:
     """Create the folder and the pipe through which a service reports its requests, before it starts."""
-    (folder / REQUESTS).mkdir(exist_ok=True)
+    folder.requests.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        os.mkfifo(folder / IN_FLIGHT, 0o600)
+        os.mkfifo(folder.in_flight, 0o600)
 
 
-def set_beside(folder: Path, service: Path) -> None:
+def set_beside(folder: JobFolder, service: JobFolder) -> None:
     """Link a job that is about to start to the service to which it must give way."""
     write_throttle(folder, Throttle(), 0.0)
-    (folder / BESIDE).symlink_to(service / IN_FLIGHT)
+    folder.beside.symlink_to(service.in_flight)
 
 
-def write_throttle(folder: Path, throttle: Throttle, until: float) -> None:
+def write_throttle(folder: JobFolder, throttle: Throttle, until: float) -> None:
     """Tell a trainer's hook how to give way, until a time on the monotonic clock."""
-    # The file is written in place and never truncated, since the hook keeps it open.
-    descriptor = os.open(folder / THROTTLE_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        os.pwrite(descriptor, THROTTLE.pack(until, *throttle), 0)
-    finally:
-        os.close(descriptor)
+    overwrite(folder.throttle, THROTTLE.pack(until, *throttle))
 
 
 class RequestReports:
     """Reads the reports of the requests that a service's processes end after the time `since`."""
 
-    def __init__(self, folder: Path, since: float) -> None:
-        self._folder, self._since = folder / REQUESTS, since
+    def __init__(self, folder: JobFolder, since: float) -> None:
+        self._folder, self._since = folder.requests, since
         # This holds each file's count of requests, and its seconds in flight, at the last reading.
         self._seen: dict[str, tuple[int, float]] = {}
         self._marks_in_flight = False
