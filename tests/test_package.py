@@ -25,7 +25,10 @@ def test_importing_loads_nothing_else_of_ours_and_no_library():
 
 
 def test_every_export_resolves_and_nothing_else_does():
-    assert all(getattr(ts, name) for name in ts.__all__)
+    typed = {}
+    [block] = (node for node in ast.parse(inspect.getsource(ts)).body if isinstance(node, ast.If))
+    exec(ast.unparse(block.body), {}, typed)
+    assert {name: getattr(ts, name) for name in ts.__all__} == typed
     assert not hasattr(ts, "Engine")
 
 

@@ -23,7 +23,7 @@ OPTIONS: dict[str, type] = {
     **dict.fromkeys(("name", "workload", "family", "cwd", "after", "suspend", "owner"), str),
     **dict.fromkeys(("max_slowdown", "time_limit_s", "memory_cap_mib"), float),
     **dict.fromkeys(("steps", "priority", "retries", "workers"), int),
-    **dict.fromkeys(("alone", "restartable", "device_as_number", "spawns"), bool),
+    **dict.fromkeys(("alone", "restartable", "device_as_number", "spawns", "fail_fast", "stops_early"), bool),
 }
 # These arguments of `Objective` can be given in the same way.
 _OBJECTIVE_OPTIONS: dict[str, type] = {
@@ -33,14 +33,13 @@ _OBJECTIVE_OPTIONS: dict[str, type] = {
 OPTIONS |= _OBJECTIVE_OPTIONS
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
 _OPAQUE = re.compile(rf"{QUOTED}|`[^`]*`|\$\{{[^{{}}]*\}}|(?<=[$=])\([^()]*\)|(?<=[<>])&")
+# These commands change only their own shell. So do assignments, and the definition of a function.
 _SETUP = (
-    "cd|pushd|popd|export|unset|declare|typeset|readonly|local|alias|set|shopt|ulimit|umask|trap|module|ml"
-    r"|workon|deactivate|(conda|mamba|micromamba|pyenv|spack) (env )?(activate|deactivate|shell|load)"
+    "cd|pushd|popd|export|unset|declare|typeset|readonly|local|alias|set|shopt|ulimit|umask|trap|source|[.]"
+    r"|module|ml|workon|deactivate|eval _+\w*(conda|mamba|pyenv)\w*"
+    "|(conda|mamba|micromamba|pyenv|spack) (env )?(activate|deactivate|shell|load)"
 )
 _SETS_UP = re.compile(rf"(\w+\+?=\S*(\s+|$))*(({_SETUP})(\s.*)?)?")
-_SOURCES = re.compile(r"(source|\.)\s.*")
-_LOADS_ENVIRONMENT = re.compile(r"(source|\.|eval)\s.*(activate|rc\b|env\b|profile|conda|hook|init).*")
-_DOES_NOTHING = re.compile(r"(exit|return|true|:|echo)(\s[^>]*)?")
 _FUNCTION = re.compile(r"(function\s+[\w-]+\s*(\(\))?|[\w-]+\s*\(\))\s*\{[^{}]*\}\s*;?")
 _KEY = re.compile(rf"{QUOTED}|(?:^|[,;]?\s+)-*(?P<key>[A-Za-z][\w-]*)\s*(?P<sign>[=:])\s*")
 # To drop one of these without a word could harm a job, so anything like one is read or refused.
@@ -152,17 +151,17 @@ def _commands(text: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _only_sets_up(command: str) -> bool:
-    """Tell whether a line only changes its own shell, as `cd`, `export` and assignments do."""
+    """Tell whether every command of a line only changes its own shell, as `cd` and `export` do.
+
+    The shell cannot be asked without running the line. The answer only ever refuses a list, in which later
+    lines would silently run in the wrong folder or environment. It decides nothing about a job.
+    """
     masked, hidden = command, 1
-    while hidden:  # What is quoted or substituted holds no separators, but may show what is sourced.
+    while hidden:  # What is quoted or substituted holds no separators.
         masked, hidden = _OPAQUE.subn(lambda found: re.sub(r"\W", "_", found[0]), masked)
-    parts = list(filter(None, map(str.strip, re.split(r"[;&|]", masked))))
-    if _FUNCTION.fullmatch(masked) or (len(parts) == 1 and _SOURCES.fullmatch(masked)):
-        return True
-    setup = [bool(_SETS_UP.fullmatch(part) or _LOADS_ENVIRONMENT.fullmatch(part)) for part in parts]
-    # In `cd runs || exit`, the second part does no work either.
-    idle = [bool(_DOES_NOTHING.fullmatch(part)) and "||" in masked for part in parts]
-    return any(setup) and all(map(max, setup, idle))
+    # What follows `||` only handles a failure, as in `cd runs || exit`.
+    parts = re.split(r"[;&|]", re.sub(r"\|\|[^;&|]*", "", masked))
+    return bool(_FUNCTION.fullmatch(masked)) or all(_SETS_UP.fullmatch(part.strip()) for part in parts)
 
 
 def _check_syntax(label: str, lines: Sequence[tuple[int, str, str]]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tensorshare.hook._tensorshare_metrics import METRICS, MOST_CHARACTERS, RETURNED
+from tensorshare.hook._tensorshare_metrics import MOST_CHARACTERS, RETURNED
 
 _CHUNK = 2**22  # So many bytes are read at a time. A longer line is skipped.
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -42,7 +42,7 @@ class JobMetrics:
     """The metrics of one attempt of a job.
 
     Args:
-        products, log: The paths of the job's folder of products, and of its log.
+        logged, log: The paths of the file to which `ts.log` writes, and of the job's log.
         patterns: By a metric's name, the regular expression that finds it in the log.
         keep_points: Whether to keep every value, and not just the last of each metric.
 
@@ -52,8 +52,8 @@ class JobMetrics:
         curves: By metric, the steps and values of those points that can be drawn, alternately.
     """
 
-    def __init__(self, products: str, log: str, patterns: Mapping[str, str], keep_points: bool) -> None:
-        self._logged, self._printed = _Tail(f"{products}/{METRICS}", b"\n"), _Tail(log, b"\n\r")
+    def __init__(self, logged: str, log: str, patterns: Mapping[str, str], keep_points: bool) -> None:
+        self._logged, self._printed = _Tail(logged, b"\n"), _Tail(log, b"\n\r")
         self._patterns = {metric: re.compile(pattern) for metric, pattern in patterns.items()}
         self._keep_points, self._complete = keep_points, False
         self._counts: Counter[str] = Counter()

@@ -124,7 +124,7 @@ class RunMetrics:
         if (reader := self._readers.get((row.id, keep_points))) is None:
             folder = JobFolder.of(self._lab, row.id)
             reader = JobMetrics(
-                str(folder.products), str(folder.log), row.options.get("metrics", {}), keep_points
+                str(folder.metrics), str(folder.log), row.options.get("metrics", {}), keep_points
             )
             self._readers[row.id, keep_points] = reader
         if row.status.state != "queued" or row.status.on_device:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -101,27 +101,19 @@ def compare(
     max_slowdown: float | Iterable[float] = 1.3,
     seed: int | Iterable[int] = 0,
     *,
-    max_jobs_per_device: int | None = None,
-    hide_lengths: bool = False,
-    imperfect: bool | Imperfections = True,
-    poll_s: float = math.inf,
-    suspendable: bool | None = None,
-    per_machine: int = 8,
-    series: Any = None,
-    memory: Any = None,
-    device_memory_mib: float | None = None,
-    power_w: tuple[float, float] = Power(),
     processes: int = 1,
     cluster: str | None = None,
     progress: Progress = True,
+    **options: Any,
 ) -> Comparison:
     """Simulate each combination of `devices`, `policy`, `max_slowdown` and `seed`, which all take lists.
 
-    The result has a row for each simulation. The arguments are those of `ts.simulate`, and these two.
+    The result has a row for each simulation. The other arguments are those of `ts.simulate`.
 
     Args:
         processes: How many of this machine's cores to spread the simulations over.
         cluster: The address of a Ray cluster to spread them over instead, or "auto".
+        options: Any keyword argument of `ts.simulate`, such as `max_jobs_per_device` or `hide_lengths`.
 
     Example:
         >>> trace, truth = ts.synthetic_trace(jobs=30), ts.datasets.gavel("v100")
@@ -132,20 +124,7 @@ def compare(
     settings = list(itertools.product(*(listed(name, value) for name, value in values.items())))
     for setting in settings:
         check_setting(*setting)
-    given = Given(series, memory, device_memory_mib)
-    scenario = Scenario(
-        trace,
-        truth,
-        predictor,
-        hide_lengths,
-        imperfect,
-        poll_s,
-        suspendable,
-        per_machine,
-        given,
-        power_w,
-        max_jobs_per_device,
-    )
+    scenario = Scenario(trace, truth, predictor, **_scenario_arguments(options))
     with _counting(len(scenario) * len(settings), progress) as on_end:
         results = play_all(scenario, settings, int(processes), cluster, on_end)
         return Comparison("Simulated", results, _dedicated_hours(scenario, results))
@@ -160,22 +139,13 @@ def devices_needed(
     seed: int = 0,
     *,
     p95_wait_s: float = 600.0,
-    max_jobs_per_device: int | None = None,
-    hide_lengths: bool = False,
-    imperfect: bool | Imperfections = True,
-    poll_s: float = math.inf,
-    suspendable: bool | None = None,
-    per_machine: int = 8,
-    series: Any = None,
-    memory: Any = None,
-    device_memory_mib: float | None = None,
-    power_w: tuple[float, float] = Power(),
     progress: Progress = True,
+    **options: Any,
 ) -> Comparison:
     """Find, for each policy, the fewest devices on which 95% of jobs take a first step within `p95_wait_s`.
 
-    The search bisects, so it assumes that more devices never mean more waiting. The other arguments are
-    those of `ts.simulate`, and `policy` takes a list.
+    The search bisects, so it assumes that more devices never mean more waiting. The other arguments and
+    `options` are those of `ts.simulate`, and `policy` takes a list.
 
     Raises:
         InputError: If no number of devices is enough, as when start-up alone takes longer than that.
@@ -188,23 +158,7 @@ def devices_needed(
     check_positive(p95_wait_s=p95_wait_s)
     for each in policies:
         check_setting(each, 1, max_slowdown, seed)
-    given = Given(series, memory, device_memory_mib)
-    scenario, results = (
-        Scenario(
-            trace,
-            truth,
-            predictor,
-            hide_lengths,
-            imperfect,
-            poll_s,
-            suspendable,
-            per_machine,
-            given,
-            power_w,
-            max_jobs_per_device,
-        ),
-        [],
-    )
+    scenario, results = Scenario(trace, truth, predictor, **_scenario_arguments(options)), []
     most = min(max(1, len(scenario)) * scenario.most_workers, MOST_DEVICES)
     with _counting(None, progress) as on_end:
         for each in policies:
@@ -224,6 +178,16 @@ def devices_needed(
         return Comparison(heading, results, _dedicated_hours(scenario, results))
 
 
+def _scenario_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn keyword arguments of `simulate` into those of `Scenario`, with the former's defaults."""
+    defaults = {name: value for name, value in (simulate.__kwdefaults__ or {}).items() if name != "progress"}
+    for name in options.keys() - defaults:
+        raise InputError(f"Unknown argument {name!r}. The options are {', '.join(defaults)}.")
+    arguments = defaults | dict(options)
+    given = Given(*map(arguments.pop, ("series", "memory", "device_memory_mib")))
+    return arguments | {"given": given}
+
+
 def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[int, float]:
     """Return the GPU-hours under "dedicated" for each seed, simulating any that `results` lacks.
 
@@ -232,9 +196,8 @@ def _dedicated_hours(scenario: Scenario, results: Iterable[Simulation]) -> dict[
     hours = {r.setting.seed: r.summary()["gpu_hours"] for r in results if r.setting.policy == "dedicated"}
     for _, devices, limit, seed in (result.setting for result in results):
         if seed not in hours:
-            hours[seed] = scenario.play("dedicated", devices, limit, seed, lambda: None).summary()[
-                "gpu_hours"
-            ]
+            alone = scenario.play("dedicated", devices, limit, seed, lambda: None)
+            hours[seed] = alone.summary()["gpu_hours"]
     return hours
 
 

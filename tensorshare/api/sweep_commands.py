@@ -8,7 +8,7 @@ from typing import Any
 from tensorshare.api.script_options import declared_options
 from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.job import Job
-from tensorshare.hook._tensorshare_metrics import OUT_MARK, OUT_VARIABLE
+from tensorshare.hook._tensorshare_files import OUT_MARK, OUT_VARIABLE
 from tensorshare.runtime.keeper.launch import QUOTED
 
 OUT = "{out}"

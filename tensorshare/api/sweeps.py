@@ -14,7 +14,7 @@ from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function, plain
 from tensorshare.core.job import Job, Word, as_batch
-from tensorshare.hook._tensorshare_metrics import OUT_MARK
+from tensorshare.hook._tensorshare_files import OUT_MARK
 
 # A parameter with one of these words in its name is taken to change a job's speed, memory or length.
 _CHANGES_THE_WORK = frozenset(

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tensorshare.cli.output import BAD_INPUT, FAILED, INTERRUPTED
+from tensorshare.cli.output import BAD_INPUT, FAILED, INTERRUPTED, OK, Answer, printable
 from tensorshare.cli.parser import parser
 from tensorshare.core.errors import DeviceError, InputError, TensorShareError
 
@@ -17,7 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"tensorshare: {message}", file=sys.stderr)
-            code: int = args.action(args)
+            answer: Answer | None = args.action(args)  # It is None if the command has printed as it went.
+        if answer:
+            print(json.dumps(answer.data, default=str) if args.json else printable(answer.text))
         sys.stdout.flush()
     except TensorShareError as error:
         print(f"tensorshare: {error}", file=sys.stderr)
@@ -32,4 +34,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader of the output has gone, as happens under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    return code
+    return answer.code if answer else OK

@@ -1,5 +1,6 @@
 """The `doctor` command, which checks what works on this machine and says how to fix what does not."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -14,12 +15,10 @@ from pathlib import Path
 import psutil
 
 import tensorshare as ts
-from tensorshare.cli.checkup import checkup
 from tensorshare.cli.findings import Finding
-from tensorshare.cli.output import FAILED, OK, emit, rows
-from tensorshare.cli.trials import jobs_python
+from tensorshare.cli.output import FAILED, OK, Answer, rows
 from tensorshare.cli.watching import lab_of
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime import heartbeat
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.hardware.discovery import has_mps
@@ -30,11 +29,11 @@ from tensorshare.runtime.store import Store
 
 LOW_DISK_GIB = 1.0
 _NETWORK = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|sshfs")
-_TRAINING = """import torch
+_TRAINING = """import json, torch
 optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
 for _ in range(3):
     optimizer.step()
-print(torch.__version__, "with CUDA" if torch.cuda.is_available() else "without CUDA")"""
+print(json.dumps([torch.__version__, torch.cuda.is_available()]))"""
 _LIBRARIES = {
     "scipy": "learned predictions",
     "xgboost": "boosted models",
@@ -43,15 +42,22 @@ _LIBRARIES = {
 }
 
 
-def doctor(args: Namespace) -> int:
+def doctor(args: Namespace) -> Answer:
     """Say what works on this machine, and how to fix what does not."""
     if args.full:
-        return checkup(args, partial(_findings, args))
+        from tensorshare.cli.checkup.command import checkup  # No other command needs to load it.
+
+        return checkup(args, partial(_findings, args), _jobs_python())
     if args.report is not None:
         raise ts.InputError("--report goes with --full.")
     findings = list(_findings(args))
-    emit(args, {"findings": [finding._asdict() for finding in findings]}, "\n".join(map(str, findings)))
-    return FAILED if any(finding.state == "fault" for finding in findings) else OK
+    code = FAILED if any(finding.state == "fault" for finding in findings) else OK
+    return Answer({"findings": [each._asdict() for each in findings]}, "\n".join(map(str, findings)), code)
+
+
+def _jobs_python() -> str:
+    """Return the path of the interpreter that a command such as `python train.py` would get."""
+    return str(Path(shutil.which("python") or sys.executable).absolute())
 
 
 def _findings(args: Namespace) -> Iterator[Finding]:
@@ -66,8 +72,9 @@ def _findings(args: Namespace) -> Iterator[Finding]:
         yield from _folder(lab)
         yield from _supervisor(lab)
         yield from _devices(lab)
-        yield from _mps(lab, args)
-        yield from _trials(lab, args.cluster)
+        with_gpus = {info.name.partition("@")[2] for info in lab._devices if info.core is None}
+        yield from _mps(with_gpus, args)
+        yield from _trials(with_gpus, args.cluster)
     except ts.TensorShareError as error:
         yield Finding("lab", "fault", str(error), "Mend that, or choose others with --lab and --devices.")
 
@@ -95,16 +102,15 @@ def _folder(lab: ts.Lab) -> Iterator[Finding]:
 
 def _supervisor(lab: ts.Lab) -> Iterator[Finding]:
     if stall := heartbeat.stall(lab.path):
-        detail, _, fix = stall.removeprefix("The supervisor has been ").partition(". ")
-        yield Finding("supervisor", "fault", detail, fix)
+        yield Finding("supervisor", "fault", "stalled", stall)
     for name in lab.drained:
         yield Finding(f"drain of {name}", "warning", "no job starts there", f"tensorshare undrain {name}")
 
 
 def _devices(lab: ts.Lab) -> Iterator[Finding]:
-    if "no GPU: " in (about := repr(lab)):
+    if (first := lab._devices[0]).core is not None and first.note:  # The note says why there is no GPU.
         fix = "See that nvidia-smi works. Until then a CPU core stands in, and simulation works."
-        yield Finding("GPU", "warning", about.partition("no GPU: ")[2].splitlines()[0], fix)
+        yield Finding("GPU", "warning", first.note, fix)
     for device in rows(lab.usage(0.2)):
         name, kind = device["device"], device["kind"]
         if device["busy_share"] is None:
@@ -114,9 +120,8 @@ def _devices(lab: ts.Lab) -> Iterator[Finding]:
             yield Finding(name, "ok", f"{kind}, {device['busy_share']:.0%} busy")
 
 
-def _mps(lab: ts.Lab, args: Namespace) -> Iterator[Finding]:
-    """Recommend MPS if it is not in use, and every machine with one of the lab's GPUs has it."""
-    machines = {name.partition("@")[2] for name in lab.devices if name.startswith("cuda")}
+def _mps(machines: set[str], args: Namespace) -> Iterator[Finding]:
+    """Recommend MPS if it is not in use, and each of the machines with the lab's GPUs has it."""
     if args.mps or not machines:
         return
     installed = {"": has_mps()} if args.cluster is None else survey.on_each(args.cluster, has_mps)
@@ -130,11 +135,10 @@ def _mps(lab: ts.Lab, args: Namespace) -> Iterator[Finding]:
         )
 
 
-def _trials(lab: ts.Lab, cluster: str | None) -> Iterator[Finding]:
+def _trials(with_gpus: set[str], cluster: str | None) -> Iterator[Finding]:
     if cluster is None:
-        yield _trial(lab.devices[0].startswith("cuda"))
+        yield _trial(bool(with_gpus))
         return
-    with_gpus = {name.partition("@")[2] for name in lab.devices if name.startswith("cuda")}
     for machine, finding in survey.on_each(cluster, partial(_trial, bool(with_gpus))).items():
         if machine in with_gpus or not with_gpus:  # If any machine has a GPU, no job runs on the others.
             yield finding._replace(check=f"steps on {machine}")
@@ -145,20 +149,22 @@ def _trial(on_gpu: bool) -> Finding:
 
     The check needs no free device.
     """
-    python = jobs_python()
+    python = _jobs_python()
     launch = prepare(ts.Job([python, "-c", _TRAINING]), dry_run=False)
     with tempfile.TemporaryDirectory(prefix="tensorshare-doctor-") as path:
         folder, env = JobFolder(Path(path)), launch.env | {FOLDER_VARIABLE: path}
         folder.steps.mkdir()
         folder.write_control(0.0, 0.0, Stop.NO)
         trained = subprocess.run(launch.argv, env=env, capture_output=True, text=True, check=False)
-        counted, version = StepReports(folder.steps).read(False).steps, trained.stdout.strip()
+        counted = StepReports(folder.steps).read(False).steps
     if trained.returncode:
         detail = f"{python} cannot train with torch: {' '.join(trained.stderr.splitlines()[-1:])}"
         return Finding(
             "steps", "warning", detail, "Install torch 2 there, or call ts.step() after each step."
         )
-    if on_gpu and "without CUDA" in version:
+    number, has_cuda = json.loads(trained.stdout.splitlines()[-1])
+    version = f"{number} {'with' if has_cuda else 'without'} CUDA"
+    if on_gpu and not has_cuda:
         return Finding("steps", "fault", f"{python} has torch {version}", "Install a CUDA build of torch.")
     if counted != 3:
         return Finding(

@@ -1,11 +1,10 @@
 """What the commands print, and how they exit."""
 
-import json
 import math
 import re
 import sys
 from argparse import Namespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorshare.api.results.report import Report
 from tensorshare.core.progress import Progress
@@ -14,6 +13,14 @@ from tensorshare.core.table import Table
 
 OK, FAILED, BAD_INPUT, OVER_LIMIT, NOT_ENDED, INTERRUPTED = 0, 1, 2, 3, 4, 130
 _INFINITE = (math.inf, -math.inf)
+
+
+class Answer(NamedTuple):
+    """What a command has to say: `data` under `--json` and otherwise `text`, and its exit code."""
+
+    data: object
+    text: object
+    code: int = OK
 
 
 def rows(table: Table) -> list[dict[str, Any]]:
@@ -33,10 +40,9 @@ def described(table: Table, key: str, **more: object) -> dict[str, Any]:
     return {**more, "heading": table.heading, key: rows(table), "notes": list(table.notes)}
 
 
-def emit(args: Namespace, data: object, text: object) -> None:
-    """Print `data` as JSON if `--json` was given, and otherwise print `text`."""
-    plain = printable(text).replace("rows are in .to_frame()", "rows are in --json")
-    print(json.dumps(data, default=str) if args.json else plain)
+def shown(table: Table, key: str, **more: object) -> Answer:
+    """Return the answer of a command that shows one table."""
+    return Answer(described(table, key, **more), table)
 
 
 def printable(text: object) -> str:
@@ -59,6 +65,5 @@ def verdict(report: Report) -> int:
         return FAILED
     if any(job["state"] != "done" for job in jobs):
         return NOT_ENDED
-    return (
-        OVER_LIMIT if any((job["slowdown"] or 0) > (job["max_slowdown"] or math.inf) for job in jobs) else OK
-    )
+    is_over = any((job["slowdown"] or 0) > (job["max_slowdown"] or math.inf) for job in jobs)
+    return OVER_LIMIT if is_over else OK

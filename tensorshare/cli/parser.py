@@ -21,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=tensorshare.__version__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(action: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+    def command(action: Callable[[argparse.Namespace], object]) -> argparse.ArgumentParser:
         about = action.__doc__
         sub = commands.add_parser(action.__name__, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(action=action)
@@ -51,22 +51,22 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--probes", action="store_true", help="also time each job beside three probes")
 
     _with_run(command(watching.status), "every run that has not ended, else the latest")
-    sub = _with_run(command(watching.logs), "the latest that has such a job")
+    sub = _with_run(command(watching.logs))
     sub.add_argument("name", help="the job's")
     sub.add_argument("-n", "--lines", type=int, help="only the last so many")
     sub.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
-    sub = _with_run(command(watching.cancel), "the latest that has such a job")
+    sub = _with_run(command(watching.cancel))
     sub.add_argument("names", nargs="*", metavar="NAME")
     sub.add_argument("--all", action="store_true", help="every job of the run, or with no --run of the lab")
-    sub = _with_run(command(watching.retry), "the latest that has such a job")
+    sub = _with_run(command(watching.retry))
     sub.add_argument("names", nargs="*", metavar="NAME", help="default: every job of the run that failed")
-    sub = _with_run(command(watching.update), "the latest that has such a job")
+    sub = _with_run(command(watching.update))
     sub.add_argument("names", nargs="*", metavar="NAME")
     sub.add_argument("--all", action="store_true", help="every job of the run that has not ended")
     sub.add_argument("--max-slowdown", type=float)
     sub.add_argument("--priority", type=int)
     for steer in (watching.suspend, watching.resume, watching.migrate):
-        sub = _with_run(command(steer), "the latest that has such a job")
+        sub = _with_run(command(steer))
         sub.add_argument("name", help="the job's")
         if steer is watching.migrate:
             sub.add_argument("device", help="one of the run's, such as cuda:1")
@@ -111,7 +111,9 @@ def _commas(text: str) -> list[str]:
     return text.split(",")
 
 
-def _with_run(sub: argparse.ArgumentParser, default: str) -> argparse.ArgumentParser:
+def _with_run(
+    sub: argparse.ArgumentParser, default: str = "the latest that has such a job"
+) -> argparse.ArgumentParser:
     sub.add_argument("--run", type=int, help=f"default: {default}")
     return sub
 
@@ -128,13 +130,10 @@ def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sweep.add_argument("--lists", action="append", metavar="NAME", help="[8,8] is passed as --NAME 8 8")
     sweep.add_argument("--profile-by", action="append", metavar="NAME", help="each value gets a profile")
     options = sub.add_argument_group("as in ts.Job and, for a service, ts.Objective")
-    options.add_argument("--fail-fast", action="store_true", default=None, help=_FAIL_FAST)
     for name, kind in OPTIONS.items():
-        flag = f"--{name.replace('_', '-')}"
-        if name in ("mps", "fail_fast"):  # These have their flags already.
-            continue
-        if kind is bool:
-            options.add_argument(flag, action="store_true", default=None)
-        else:
+        flag, about = f"--{name.replace('_', '-')}", _FAIL_FAST if name == "fail_fast" else None
+        if kind is not bool:
             options.add_argument(flag, type=kind, action="append" if name == "after" else "store")
+        elif name != "mps":  # The lab's own flag serves for this.
+            options.add_argument(flag, action="store_true", default=None, help=about)
     return sub

@@ -9,39 +9,36 @@ import tensorshare as ts
 from tensorshare.api.commands import OPTIONS, with_objective
 from tensorshare.api.run import Run
 from tensorshare.cli import sweeping
-from tensorshare.cli.output import FAILED, OK, described, emit, progress, rows
-from tensorshare.cli.watching import lab_of, lab_under_mps, run_of, show_report, waited
+from tensorshare.cli.output import FAILED, OK, Answer, described, progress, rows, shown
+from tensorshare.cli.watching import lab_of, lab_under_mps, reported, run_of, waited
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> Answer:
     """Queue jobs, wait for their run to end, and report."""
     queued, _ = _queue(args)
     print(f"Run {queued.id}. Its jobs go on if this command is interrupted.", file=sys.stderr)
-    return show_report(args, queued, waited(args, queued))
+    return reported(queued, waited(args, queued))
 
 
-def submit(args: Namespace) -> int:
+def submit(args: Namespace) -> Answer:
     """Queue jobs and return at once."""
     queued, jobs = _queue(args)
-    emit(
-        args,
-        {"run": queued.id, "jobs": [job.name for job in jobs]},
-        f"Run {queued.id}: {len(jobs):,} queued.",
+    return Answer(
+        {"run": queued.id, "jobs": [job.name for job in jobs]}, f"Run {queued.id}: {len(jobs):,} queued."
     )
-    return OK
 
 
-def profile(args: Namespace) -> int:
+def profile(args: Namespace) -> Answer:
     """Run each job alone for a few seconds, and keep its speed and memory."""
     options = _given(args, ["seconds", "timeout_s", "refresh", "probes"])
     jobs = _jobs(args)
     profiles = lab_of(args).profile(jobs, progress=progress(args), **options)
-    emit(args, described(profiles, "profiles"), profiles)
     complete = {row["name"] for row in rows(profiles)} >= {job.name for job in jobs if not job.objective}
-    return OK if complete and all(row["step_s"] for row in rows(profiles)) else FAILED
+    code = OK if complete and all(row["step_s"] for row in rows(profiles)) else FAILED
+    return Answer(described(profiles, "profiles"), profiles, code)
 
 
-def simulate(args: Namespace) -> int:
+def simulate(args: Namespace) -> Answer:
     """Compare policies on a simulated cluster."""
     if "," in args.speeds:
         truth = ts.read_measurements(*args.speeds.split(",", 1))
@@ -57,8 +54,7 @@ def simulate(args: Namespace) -> int:
     comparison = ts.compare(
         trace, truth, model, *setting, max_jobs_per_device=args.max_jobs_per_device, progress=progress(args)
     )
-    emit(args, described(comparison, "simulations"), comparison)
-    return OK
+    return shown(comparison, "simulations")
 
 
 def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
@@ -83,7 +79,7 @@ def _jobs(args: Namespace) -> list[ts.Job]:
     """Build the jobs from `--file`, or from the command and any `--grid`."""
     if "=" in (args.metric or "") and args.latency_s is None:
         raise ts.InputError("--metric is for a service. To read a metric from the log, write --metrics.")
-    names = [name for name in (*OPTIONS, "fail_fast") if name != "mps" or not lab_under_mps(args)]
+    names = [name for name in OPTIONS if name != "mps" or not lab_under_mps(args)]
     options, words = with_objective(_given(args, names)), args.command[args.command[:1] == ["--"] :]
     if args.metrics:
         options["metrics"] = _patterns(args.metrics)

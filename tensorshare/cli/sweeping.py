@@ -1,5 +1,6 @@
 """Turns the flags that describe a sweep into the arguments of `ts.sweep`."""
 
+import math
 import re
 import shlex
 from argparse import Namespace
@@ -40,10 +41,7 @@ def sweep(args: Namespace, command: str | list[str], options: dict[str, Any]) ->
     listed, grid = list(map(_configuration, args.configuration or [""])), _grid(args.grid or [])
     for name in (name for configuration in listed for name in configuration if name in grid):
         raise ts.InputError(f"{name} is both in a --grid and in a --configuration.")
-    count = len(listed)
-    for values in grid.values():
-        count *= len(values)
-    check_queue_size(count)
+    check_queue_size(len(listed) * math.prod(map(len, grid.values())))
     configurations: list[dict[str, Any]] = [
         {**own, **dict(zip(grid, values, strict=True))}
         for own in listed

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import tensorshare as ts
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
-from tensorshare.cli.output import OK, described, emit, progress, rows, verdict
+from tensorshare.cli.output import Answer, described, progress, rows, shown, verdict
 from tensorshare.core.files import replace_files
 from tensorshare.core.progress import reporting
 from tensorshare.core.records import ENDED
@@ -18,14 +18,11 @@ from tensorshare.core.spreadsheets import text_of
 _EVERY_S = 0.5
 
 
-def status(args: Namespace) -> int:
+def status(args: Namespace) -> Answer:
     """Show where the jobs stand."""
     lab = lab_of(args)
-    runs = lab.runs()
-    shown = (
-        [run_of(lab, args.run)] if args.run is not None else [r for r in runs if not r.finished] or runs[-1:]
-    )
-    reports = {run.id: run.status() for run in shown}
+    runs = lab.runs() if args.run is None else [run_of(lab, args.run)]
+    reports = {run.id: run.status() for run in [run for run in runs if not run.finished] or runs[-1:]}
     data = [
         described(
             report, "jobs", run=n, left_s=report.left_s, groups=report.group_notes, stalled=report.stalled
@@ -37,25 +34,23 @@ def status(args: Namespace) -> int:
     text = text or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`."
     if lab.drained:
         text += f"\nDrained: {', '.join(lab.drained)}."
-    emit(args, {"runs": data, "drained": lab.drained}, text)
-    return OK
+    return Answer({"runs": data, "drained": lab.drained}, text)
 
 
-def logs(args: Namespace) -> int:
+def logs(args: Namespace) -> Answer | None:
     """Print a job's output."""
     run = run_of(lab_of(args), args.run, args.name)
     if not args.follow:
         text = run.logs(args.name, args.lines)
-        emit(args, {"run": run.id, "name": args.name, "log": text}, text)
-        return OK
+        return Answer({"run": run.id, "name": args.name, "log": text}, text)
     if args.json:
         raise ts.InputError("--follow does not go with --json.")
     for text in run.follow(args.name, 10 if args.lines is None else args.lines):
         print(text, end="", flush=True)
-    return OK
+    return None
 
 
-def cancel(args: Namespace) -> int:
+def cancel(args: Namespace) -> Answer:
     """End jobs, with all that they started."""
     if bool(args.names) == args.all:
         raise ts.InputError("Give the names of the jobs to cancel, or --all.")
@@ -67,20 +62,18 @@ def cancel(args: Namespace) -> int:
     # The latest run is cancelled first, or its jobs would start as those of the earlier runs end.
     for run, name in reversed(wanted):
         cancelled += [{"run": run.id, "name": ended} for ended in run.cancel(name)]
-    emit(args, {"cancelled": cancelled}, f"{len(cancelled):,} cancelled.")
-    return OK
+    return Answer({"cancelled": cancelled}, f"{len(cancelled):,} cancelled.")
 
 
-def retry(args: Namespace) -> int:
+def retry(args: Namespace) -> Answer:
     """Queue again the named jobs, or all that failed."""
     run = run_of(lab_of(args), args.run, next(iter(args.names), None))
     names = run.retry(args.names or None)
     outcome = f"{len(names):,} queued" if names else "no job has failed"
-    emit(args, {"run": run.id, "jobs": names}, f"Run {run.id}: {outcome}.")
-    return OK
+    return Answer({"run": run.id, "jobs": names}, f"Run {run.id}: {outcome}.")
 
 
-def update(args: Namespace) -> int:
+def update(args: Namespace) -> Answer:
     """Change the limit or the priority of jobs that have not ended."""
     if bool(args.names) == args.all:
         raise ts.InputError("Give the names of the jobs to update, or --all.")
@@ -89,33 +82,31 @@ def update(args: Namespace) -> int:
         raise ts.InputError(f"Run {run.id} has no job named {name!r}.")
     values = {"max_slowdown": args.max_slowdown, "priority": args.priority}
     names = [updated for name in args.names or [None] for updated in run.update(name, **values)]
-    emit(args, {"run": run.id, "jobs": names}, f"Run {run.id}: {len(names):,} updated.")
-    return OK
+    return Answer({"run": run.id, "jobs": names}, f"Run {run.id}: {len(names):,} updated.")
 
 
-def suspend(args: Namespace) -> int:
+def suspend(args: Namespace) -> Answer:
     """Have a job save and free its device, until it is resumed."""
     return _steer(args, Run.suspend, "is suspended")
 
 
-def resume(args: Namespace) -> int:
+def resume(args: Namespace) -> Answer:
     """Put a suspended job back in the queue."""
     return _steer(args, Run.resume, "is back in the queue")
 
 
-def migrate(args: Namespace) -> int:
+def migrate(args: Namespace) -> Answer:
     """Suspend a job, and resume it on another device."""
     return _steer(args, lambda run, name: run.migrate(name, args.device), f"goes to {args.device}")
 
 
-def _steer(args: Namespace, action: Callable[[Run, str], None], outcome: str) -> int:
+def _steer(args: Namespace, action: Callable[[Run, str], None], outcome: str) -> Answer:
     run = run_of(lab_of(args), args.run, args.name)
     action(run, args.name)
-    emit(args, {"run": run.id, "jobs": [args.name]}, f"Run {run.id}: {args.name} {outcome}.")
-    return OK
+    return Answer({"run": run.id, "jobs": [args.name]}, f"Run {run.id}: {args.name} {outcome}.")
 
 
-def report(args: Namespace) -> int:
+def report(args: Namespace) -> Answer:
     """Show a run's outcome, and export it."""
     run = run_of(lab_of(args), args.run)
     outcome = waited(args, run) if args.wait else run.status()
@@ -123,10 +114,10 @@ def report(args: Namespace) -> int:
         outcome.to_csv(args.csv)
     if args.html:
         ts.widgets.save_report(outcome, args.html)
-    return show_report(args, run, outcome)
+    return reported(run, outcome)
 
 
-def results(args: Namespace) -> int:
+def results(args: Namespace) -> Answer:
     """Show each job's parameters, last metrics and output folder, or only the best job's."""
     if args.mode and not args.best:
         raise ts.InputError("--mode needs --best, with the name of a metric.")
@@ -136,14 +127,13 @@ def results(args: Namespace) -> int:
     table = run._results_table(args.best, args.mode)
     if args.csv:
         replace_files([(args.csv, text_of(*table.cells()).encode("utf-8-sig"))])
-    emit(args, described(table, "jobs", run=run.id), table)
-    return OK
+    return shown(table, "jobs", run=run.id)
 
 
-def show_report(args: Namespace, run: Run, outcome: Report) -> int:
-    """Print a run's report, and return the exit code that it calls for."""
-    emit(args, described(outcome, "jobs", run=run.id, stalled=outcome.stalled), f"Run {run.id}: {outcome}")
-    return verdict(outcome)
+def reported(run: Run, outcome: Report) -> Answer:
+    """Return a run's report, with the exit code that it calls for."""
+    data = described(outcome, "jobs", run=run.id, stalled=outcome.stalled)
+    return Answer(data, f"Run {run.id}: {outcome}", verdict(outcome))
 
 
 def waited(args: Namespace, run: Run) -> Report:

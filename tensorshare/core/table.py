@@ -61,7 +61,7 @@ class Table:
 
     def _footnotes(self) -> list[str]:
         hidden = len(self._rows) - MOST_ROWS_SHOWN
-        more = [f"{hidden:,} more rows are in .to_frame()."] if hidden > 0 else []
+        more = [f"{hidden:,} more rows are in .to_frame() or --json."] if hidden > 0 else []
         return [*more, *self.notes[:MOST_ROWS_SHOWN]]
 
     def __repr__(self) -> str:

@@ -67,7 +67,7 @@ def test_an_option_is_read_however_it_is_spelt(comment):
     [
         'LR=0.1 DATA="/my data" python a.py',
         "cd /tmp && conda activate x && python a.py",
-        "cd /tmp && source train.sh",
+        "cd /tmp || exit; bash train.sh",
         "export A=1; ./setup",
         "python a.py # name: to be decided",
         "python a.py # it's worse with steps=500, I think",
@@ -97,6 +97,7 @@ def test_a_command_may_go_on_over_lines_and_reading_runs_nothing(tmp_path):
         ("LR=0.1 BS=32", "shell of its own"),
         ("cd /tmp && conda activate x", "shell of its own"),
         ("cd /tmp; source 'my env/bin/activate'", "shell of its own"),
+        ("cd runs && source setup.sh", "shell of its own"),
         ("cd runs || exit 1", "shell of its own"),
         ('export A="x;y" NOW=$(date +%s | cut -c1-5)', "shell of its own"),
         ("RATES=(0.1 0.01)", "shell of its own"),

@@ -100,6 +100,8 @@ def test_other_bad_arguments(lab):
         lab.run([]).logs("x")
     with pytest.raises(ts.InputError, match="limit is 1,000"):
         lab.predict([ts.Job("true", str(n)) for n in range(1001)])
+    with pytest.raises(ts.InputError, match=r"Unknown argument 'hide'\. The options are .*hide_lengths"):
+        ts.compare(ts.synthetic_trace(2), ts.datasets.bundled(), hide=True)
     with pytest.raises(ts.InputError, match="lab's folder"):
         ts.Lab(sys.executable, ["cpu:0"])
 

@@ -183,8 +183,10 @@ def test_a_bad_sweep_is_refused(arguments, cause):
 
 
 def test_a_list_of_commands_can_carry_chores():
-    [job] = ts.read_jobs(io.StringIO(f"true # {shlex.join(['after=a,b c', 'alone=True', 'priority=-2'])}"))
-    assert (job.after, job.alone, job.priority) == (("a", "b c"), True, -2)
+    [job] = ts.read_jobs(
+        io.StringIO(f"true # {shlex.join(['after=a,b c', 'fail_fast=True', 'priority=-2'])}")
+    )
+    assert (job.after, job.fail_fast, job.priority) == (("a", "b c"), True, -2)
 
 
 def test_a_full_queue_and_a_huge_log_are_refused_at_once(lab, monkeypatch):

@@ -23,7 +23,9 @@ from tensorshare.runtime.keeper.folder import JobFolder
 def reader(tmp_path, monkeypatch):
     """Makes a reader of the metrics that this process logs, as if it were a job."""
     monkeypatch.setenv("TENSORSHARE_JOB_DIR", str(tmp_path))
-    return lambda **patterns: JobMetrics(str(tmp_path), str(tmp_path / "log"), patterns, True)
+    return lambda **patterns: JobMetrics(
+        str(tmp_path / "metrics.jsonl"), str(tmp_path / "log"), patterns, True
+    )
 
 
 def points(metrics, has_ended=False):
@@ -149,6 +151,6 @@ def test_on_a_cluster_a_function_goes_through_the_shared_folder(tmp_path):
     subprocess.run(
         made.argv, cwd=made.cwd, env=made.env | {"TENSORSHARE_JOB_DIR": str(node.path)}, check=True
     )
-    metrics = JobMetrics(str(head.products), "", {}, False)
+    metrics = JobMetrics(str(head.metrics), "", {}, False)
     metrics.update(True)
     assert (metrics.last, made.env["TENSORSHARE_OUT"]) == ({"result": 7}, str(head.out))

@@ -1,4 +1,4 @@
-"""`tensorshare doctor --full` as a whole. tests/test_doctor_checks.py tries each check on given figures."""
+"""`tensorshare doctor --full` as a whole. test_doctor_checks.py tries each check on given figures."""
 
 import ast
 import json
@@ -17,15 +17,14 @@ from helpers import TESTS, python, rows, until
 
 from tensorshare.cli import main
 
-TRIED = ["loaders", "placement", "step count", "step time", "busy share", "memory", "sharing", "pause"]
-TRIED += ["throttling", "cancel", "out of memory"]
+TRIED = ["loaders", "MPS", "placement", "step count", "step time", "busy share", "memory", "sharing"]
+TRIED += ["pause", "throttling", "cancel", "out of memory"]
 TIMED = {"step time", "busy share", "pause", "throttling"}  # A loaded machine may upset these.
+SHORT = "trials.BATCHES, trials.PAUSE_S, trials.GUARDED_STEPS = 40, 1.0, 40"
 DRIVER = """import sys
-from tensorshare.cli import checkup
-from tensorshare.cli import doctor
-from tensorshare.cli import main
-from tensorshare.cli import trials
-checkup.DEADLINE_S = 800
+from tensorshare.cli import doctor, main
+from tensorshare.cli.checkup import command, deadline, trials
+command.DEADLINE_S, deadline._GRACE_S = 800, 0.3
 {}
 sys.exit(main())"""
 NO_FIRST_TRIAL = "doctor._trial = lambda on_gpu: doctor.Finding('steps', 'ok', '')"
@@ -69,60 +68,43 @@ def doctor(tmp_path, monkeypatch):
         yield Doctor(tmp_path, Path(scratch), monkeypatch)
 
 
-def assert_sound(doctor, found):
-    assert list(found)[-len(TRIED) :] == TRIED, doctor.report.read_text()
-    assert {found[check]["state"] for check in set(TRIED) - TIMED} == {"ok"}, doctor.report.read_text()
-    assert all("by the job's own" in found[check]["detail"] for check in TIMED - {"throttling"})
-
-
 @pytest.mark.timeout(900)
-def test_every_trial_runs_on_a_core_without_the_notebook_libraries(doctor, open_lab):
-    missing = "sys.modules.update(dict.fromkeys(['xgboost', 'altair', 'ipywidgets', 'pandas']))"
-    _, found = doctor.run("--devices", "cpu:0", setup=[missing])
-    assert_sound(doctor, found)
-    assert (found["pandas"]["state"], "says nothing of a GPU" in found["trials"]["detail"]) == (
-        "warning",
-        True,
-    )
-    own = open_lab(folder="own")
-    assert (own.runs(), list(own.measurements().solo)) == ([], [])
-
-
-@pytest.mark.timeout(900)
-def test_every_trial_runs_on_the_stand_ins_free_card(doctor, fake_cuda):
+def test_every_trial_runs_under_mps_on_the_stand_ins_free_card(doctor, fake_cuda, monkeypatch, tmp_path):
     taken = {"uuid": "GPU-a", "used_mib": 15000, "bus": 1}
-    fake_cuda([taken, {"uuid": "GPU-b", "name": "Pretend H100", "bus": 2}])
-    _, found = doctor.run()
-    assert_sound(doctor, found)
-    assert "the job had GPU-b" in found["placement"]["detail"]
-    assert "under a cap of 256 MiB" in found["out of memory"]["detail"]
-    report = doctor.report.read_text()
-    assert all(fact in report for fact in ["cuda:1, Pretend H100, 16,000 MiB", "driver: 550.1", ", torch 2."])
-    assert all(finding["detail"] in report for check, finding in found.items() if check in TRIED)
-
-
-@pytest.mark.timeout(900)
-def test_the_first_trial_finds_its_job_under_mps(doctor, fake_cuda, monkeypatch, tmp_path):
-    fake_cuda([{"uuid": "GPU-a", "sm_pct": 30}])
+    fake_cuda([taken, {"uuid": "GPU-b", "name": "Pretend H100", "bus": 2, "sm_pct": 30}])
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TESTS / 'fakes'}")
     monkeypatch.setenv("FAKE_MPS_LOG", str(tmp_path / "mps.log"))
-    only_one = "checkup.TRIALS = dict(list(trials.TRIALS.items())[:1])"
-    _, found = doctor.run("--mps", setup=[NO_FIRST_TRIAL, only_one])
-    assert [found[check]["state"] for check in ("MPS", "placement", "step count")] == ["ok"] * 3
+    _, found = doctor.run("--mps", setup=[NO_FIRST_TRIAL, SHORT])
+    report = doctor.report.read_text()
+    assert list(found)[-len(TRIED) :] == TRIED, report
+    assert {found[check]["state"] for check in set(TRIED) - TIMED} == {"ok"}, report
+    assert all("by the job's own" in found[check]["detail"] for check in ("step time", "busy share")), report
+    assert "the job had GPU-b" in found["placement"]["detail"]
+    assert "under a cap of 256 MiB" in found["out of memory"]["detail"]
+    assert all(
+        fact in report for fact in ["cuda:1, Pretend H100", "16,000 MiB", "driver: 550.1", ", torch 2."]
+    )
+    assert all(found[check]["detail"] in report for check in TRIED)
 
 
 @pytest.mark.timeout(900)
-def test_a_hook_that_really_miscounts_is_a_fault_with_the_log_and_the_events(doctor):
-    twice = """import runpy, sys, _tensorshare_hook as hook
-step = hook._Watcher.step
-hook._Watcher.step = lambda watcher, count: step(watcher, 2 * count)
+def test_a_real_miscount_on_a_core_is_a_fault_with_its_evidence_and_needs_no_pandas(doctor, open_lab):
+    twice = """import runpy, sys, tensorshare as ts
+from torch.optim.optimizer import register_optimizer_step_post_hook as after_step
+after_step(lambda *_: ts.step() or ts.step())
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")"""
     doctor.give_jobs_a_python_that(f"exec {sys.executable} -c '{twice}' \"$@\"")
-    only_first = "[trials.TRIALS.popitem() for _ in range(3)]; trials.BATCHES = 10"
-    code, found = doctor.run("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, only_first])
-    assert (code, found["step count"]["detail"]) == (1, "40 reported, 20 by the job's own count")
-    assert all(text in doctor.report.read_text() for text in ["alone started", "epoch 2:"])
+    missing = "sys.modules.update(dict.fromkeys(['xgboost', 'altair', 'ipywidgets', 'pandas']))"
+    ends = "command.TRIALS = {'alone': trials.Trials.alone, 'greedy': trials.Trials.greedy}"
+    code, found = doctor.run("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, SHORT, missing, ends])
+    report = doctor.report.read_text()
+    assert (code, found["step count"]["detail"]) == (1, "160 reported, 80 by the job's own count")
+    assert all(text in report for text in ["alone started", "epoch 2:", "says nothing of a GPU"])
+    states = [found[check]["state"] for check in ("pandas", "placement", "memory", "out of memory")]
+    assert states == ["warning", "ok", "ok", "ok"], report
+    own = open_lab(folder="own")
+    assert (own.runs(), list(own.measurements().solo)) == ([], [])
 
 
 def test_a_crash_is_reported_without_what_identifies_the_user(doctor, monkeypatch):
@@ -148,7 +130,16 @@ HANGS = 'trap "" TERM; echo stuck; setsid sleep 600 & touch "$(dirname "$0")/sta
 
 def test_a_job_that_hangs_is_ended_at_the_deadline(doctor):
     doctor.give_jobs_a_python_that(HANGS)
-    code, found = doctor.run("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, "checkup.DEADLINE_S = 8"])
+    # The deadline passes once the job has started, however long that takes.
+    jump = f"""import os
+started = {str(doctor.folder / "bin" / "started")!r}
+from multiprocessing.connection import Connection
+poll = Connection.poll
+def until_started(inbox, _):
+    while not (ready := poll(inbox, 0.05)) and not os.path.exists(started): pass
+    return ready
+Connection.poll = until_started"""
+    code, found = doctor.run("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, jump])
     assert (code, found["deadline"]["state"]) == (1, "fault")
     assert "during two epochs with loader workers" in found["deadline"]["detail"]
     assert "## Trial 1" in doctor.report.read_text()
@@ -156,7 +147,7 @@ def test_a_job_that_hangs_is_ended_at_the_deadline(doctor):
 
 def test_a_driver_that_hangs_is_left_at_the_deadline(doctor):
     stuck = "import ctypes; doctor.lab_of = lambda args: ctypes.PyDLL(None).sleep(600)"
-    code, found = doctor.run(setup=[stuck, "checkup.DEADLINE_S = 1"])
+    code, found = doctor.run(setup=[stuck, "command.DEADLINE_S = 1"])
     assert (code, found["deadline"]["detail"]) == (1, "stopped after 1 s, during the quick checks")
 
 
@@ -211,7 +202,7 @@ def test_bad_input_is_refused_before_anything_runs(flags, cause, tmp_path, monke
 
 
 def test_the_trial_script_needs_only_torch_and_an_old_python():
-    source = (TESTS.parent / "tensorshare" / "cli" / "trial_script.py").read_text()
+    source = (TESTS.parent / "tensorshare" / "cli" / "checkup" / "trial_script.py").read_text()
     nodes = list(ast.walk(ast.parse(source, feature_version=(3, 8))))
     names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from tensorshare.cli import trial_checks as checks
-from tensorshare.cli.trial_checks import Account, Outcome, Step
-from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.hardware.gpu import BY_GPM
+from tensorshare.cli.checkup import checks
+from tensorshare.cli.checkup.checks import Account, Outcome, Step
+from tensorshare.core.records import DeviceInfo, Status
 from tensorshare.runtime.mps.attachment import UNATTACHED
 
 CARD, CORE = DeviceInfo("cuda:0", "GPU-a", "Fake GPU"), DeviceInfo("cpu:0", "CPU-3", "CPU core")
-PROFILE = {"step_s": 0.041, "busy_share": 0.42, "peak_memory_mib": 1200.0, "note": ""}
-OOM = "ran out of memory. Last output:\ntorch.OutOfMemoryError: CUDA out of memory."
+PROFILE = {"step_s": 0.041, "busy_share": 0.42, "peak_memory_mib": 1200.0}
 
 
 def steps(since=0.0, until=10.0, step_s=0.04, still=(0.0, 0.0)):
@@ -31,9 +29,9 @@ TWO_EPOCHS = replace(OWN, steps=[*steps(0, 1), *(step._replace(epoch=2) for step
 REFUSED = Account(granted_mib=128, refused_mib=512)
 
 
-def job(own=OWN, **row):
-    sound = {"name": "a", "state": "done", "error": "", "steps_done": len(own.steps), "partners": ["a"]}
-    return Outcome(sound | {"paused_s": 4.0, "slowdown": 1.05, "max_slowdown": 1.15} | row, own)
+def job(own=OWN, **changes):
+    sound = Status("done", steps_done=len(own.steps), partners=("a",), paused_s=4.0, slowdown=1.05)
+    return Outcome("a", replace(sound, **changes), own)
 
 
 def crashed(own=OWN, error="exited with code 1. Last output:\nTraceback\nRuntimeError: worker killed"):
@@ -43,7 +41,7 @@ def crashed(own=OWN, error="exited with code 1. Last output:\nTraceback\nRuntime
 CASES = [
     ("ok", "2 of 2", checks.loaders, job(), 2),
     ("fault", "worker killed", checks.loaders, crashed(), 2),
-    ("fault", "--shm-size", checks.loaders, crashed(error="Bus error: out of shared memory"), 2),
+    ("fault", "--shm-size", checks.loaders, crashed(), 2),
     ("fault", "1 of 2", checks.loaders, job(replace(OWN, validations=1)), 2),
     ("fault", "0 loader workers", checks.loaders, job(replace(OWN, pids=[1])), 2),
     ("ok", "had GPU-a", checks.placement, OWN, CARD),
@@ -64,17 +62,17 @@ CASES = [
     ("warning", "52.0 ms", checks.step_time, {"step_s": 0.052}, OWN),
     ("fault", "20.0 ms", checks.step_time, {"step_s": 0.02}, OWN),
     ("fault", "none reported", checks.step_time, {}, OWN),
-    ("ok", "42% reported, 40%", checks.busy_share, PROFILE, OWN),
-    ("warning", "100% reported", checks.busy_share, {"busy_share": 1.0}, OWN),
-    ("warning", "5% reported", checks.busy_share, {"busy_share": 0.05}, OWN),
-    ("ok", "5% reported", checks.busy_share, {"busy_share": 0.05, "note": BY_GPM}, OWN),
-    ("ok", "was a client", checks.attachment, []),
-    ("fault", "not found", checks.attachment, [f"alone {UNATTACHED.reason}."]),
-    ("warning", "none reported", checks.busy_share, {}, OWN),
+    ("ok", "42% reported, 40%", checks.busy_share, PROFILE, OWN, False),
+    ("warning", "100% reported", checks.busy_share, {"busy_share": 1.0}, OWN, False),
+    ("warning", "5% reported", checks.busy_share, {"busy_share": 0.05}, OWN, False),
+    ("ok", "5% reported", checks.busy_share, {"busy_share": 0.05}, OWN, True),
+    ("ok", "was a client", checks.attachment, job()),
+    ("fault", "not found", checks.attachment, job(doubt=UNATTACHED.reason)),
+    ("warning", "none reported", checks.busy_share, {}, OWN, False),
     ("ok", "1,200 MiB reported, 600 MiB", checks.memory, PROFILE, OWN),
     ("fault", "500 MiB reported", checks.memory, {"peak_memory_mib": 500}, OWN),
     ("fault", "3,000 MiB reported", checks.memory, {"peak_memory_mib": 3000}, OWN),
-    ("ok", "3,000", checks.memory, {"peak_memory_mib": 3000, "note": "so host memory is the pool"}, OWN),
+    ("ok", "3,000", checks.memory, {"peak_memory_mib": 3000}, replace(OWN, unified=True)),
     ("fault", "none reported", checks.memory, {}, OWN),
     ("ok", "1,000 with its workers", checks.memory, PROFILE, ON_CORE),
     ("fault", "100 MiB reported", checks.memory, {"peak_memory_mib": 100}, ON_CORE),
@@ -90,29 +88,22 @@ CASES = [
     ("fault", "no step afterwards", checks.pause, job(replace(OWN, steps=steps(0, 2))), job(), 2, 6),
     ("fault", "no step afterwards", checks.pause, crashed(Account()), job(), 2, 6),
     ("fault", "partner stood still", checks.pause, job(PAUSED), job(PAUSED), 2, 6),
-    ("ok", "1.05x reported, 1.00x", checks.throttling, job(), job(PAUSED), 0.04),
-    ("fault", "stood still for 0.0 s", checks.throttling, job(SLOWED), job(), 0.04),
-    ("ok", "1.00x by", checks.throttling, job(SLOWED), job(PAUSED), 0.04),  # The machine has slowed.
-    ("warning", "1.41x by", checks.throttling, job(CROWDED), job(PAUSED), 0.04),
-    ("warning", "2.00x reported", checks.throttling, job(slowdown=2.0), job(PAUSED), 0.04),
-    ("fault", "no slowdown reported", checks.throttling, job(slowdown=None), job(PAUSED), 0.04),
-    ("warning", "not tried", checks.throttling, job(), job(Account()), 0.04),
-    ("fault", "worker killed", checks.throttling, crashed(), job(), 0.04),
+    ("ok", "1.05x reported, 1.00x", checks.throttling, job(), job(PAUSED), 1.15, 0.04),
+    ("fault", "stood still for 0.0 s", checks.throttling, job(SLOWED), job(), 1.15, 0.04),
+    ("ok", "1.00x by", checks.throttling, job(SLOWED), job(PAUSED), 1.15, 0.04),  # The machine has slowed.
+    ("warning", "1.41x by", checks.throttling, job(CROWDED), job(PAUSED), 1.15, 0.04),
+    ("warning", "2.00x reported", checks.throttling, job(slowdown=2.0), job(PAUSED), 1.15, 0.04),
+    ("fault", "no slowdown reported", checks.throttling, job(slowdown=None), job(PAUSED), 1.15, 0.04),
+    ("warning", "not tried", checks.throttling, job(), job(Account()), 1.15, 0.04),
+    ("fault", "worker killed", checks.throttling, crashed(), job(), 1.15, 0.04),
     ("ok", "0 of its 3", checks.cancel, job(state="cancelled"), 0, 0.5),
     ("fault", "2 of its 3", checks.cancel, job(state="cancelled"), 2, 0.5),
     ("fault", "worker killed", checks.cancel, crashed(), 0, 0.5),
-    ("ok", "refused 512 MiB", checks.out_of_memory, crashed(REFUSED, OOM), 128, 256),
-    ("fault", "got 512 MiB", checks.out_of_memory, job(Account(granted_mib=512)), 128, 256),
-    ("fault", "got 0 MiB", checks.out_of_memory, crashed(Account(refused_mib=128), OOM), 128, 256),
-    (
-        "fault",
-        "exited with code 1",
-        checks.out_of_memory,
-        crashed(REFUSED, "exited with code 1.\n" + OOM),
-        128,
-        256,
-    ),
-    ("fault", "reported as done", checks.out_of_memory, job(REFUSED), 128, None),
+    ("ok", "refused 512 MiB", checks.out_of_memory, crashed(REFUSED), True, 128, 256),
+    ("fault", "got 512 MiB", checks.out_of_memory, job(Account(granted_mib=512)), False, 128, 256),
+    ("fault", "got 0 MiB", checks.out_of_memory, crashed(Account(refused_mib=128)), True, 128, 256),
+    ("fault", "no lack of memory", checks.out_of_memory, crashed(REFUSED), False, 128, 256),
+    ("fault", "reported as done", checks.out_of_memory, job(REFUSED), True, 128, None),
 ]
 
 

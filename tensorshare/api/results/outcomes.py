@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import JobFailed
-from tensorshare.hook._tensorshare_call import RAISED, RETURNED
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
@@ -22,8 +21,8 @@ def outcome(lab: Path, row: JobRow) -> Any:
     """
     from tensorshare.core.pickling import unpacked
 
-    status, job = row.status, f"Job {row.name!r}"
-    file = JobFolder.of(lab, row.id).products / (RETURNED if status.state == "done" else RAISED)
+    status, job, folder = row.status, f"Job {row.name!r}", JobFolder.of(lab, row.id)
+    file = folder.returned if status.state == "done" else folder.raised
     if status.state == "done" and not file.exists():
         if not file.parent.exists():
             raise JobFailed(f"{job} is done, but its folder {file.parent} has been deleted.")

@@ -42,7 +42,8 @@ class Trial:
         print(about, "on", self.device, flush=True)
         self.note(about=about, cores=sorted(os.sched_getaffinity(0)))
         if self.on_gpu:
-            cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+            cards = list(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
+            self.note(unified=any(getattr(card, "is_integrated", False) for card in cards))
             self.note(cards=[str(getattr(card, "uuid", "")) for card in cards])
 
     def allocate(self) -> None:

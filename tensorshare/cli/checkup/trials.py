@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,12 +13,13 @@ import psutil
 
 import tensorshare as ts
 from tensorshare.api.run import Run
-from tensorshare.cli import trial_checks as checks
+from tensorshare.cli.checkup import checks
+from tensorshare.cli.checkup.checks import Account, Outcome
 from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import rows
-from tensorshare.cli.trial_checks import Account, Outcome
 from tensorshare.core.records import ENDED, DeviceInfo
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
+from tensorshare.runtime.keeper.folder import JobFolder
 
 LAB, STOP = "lab", "stop"  # These are in the trials' folder. Every job ends at its next step after STOP.
 HELD_S = 10.0  # The trials are given up once the device has had a hold for this long.
@@ -43,8 +43,8 @@ class Trials:
         solo: The first job's account, or None until that job has trained to its end.
     """
 
-    def __init__(self, folder: Path, device: DeviceInfo, beside_others: bool, mps: bool) -> None:
-        self._folder, self._device, self._python = folder, device, jobs_python()
+    def __init__(self, folder: Path, device: DeviceInfo, python: str, beside_others: bool, mps: bool) -> None:
+        self._folder, self._device, self._python = folder, device, python
         self._lab = ts.Lab(folder / LAB, [device.name], beside_others=beside_others, mps=mps)
         # Beside the original, this package's modules would hide those of the same name from the script.
         self._script = shutil.copy(Path(__file__).with_name("trial_script.py"), folder)
@@ -63,11 +63,12 @@ class Trials:
             return
         self.solo, profile = outcome.own, next(iter(rows(self._lab.profiles(job))), {})
         if run.mps:
-            yield checks.attachment(run.status().notes)
+            yield checks.attachment(outcome)
         yield checks.placement(self.solo, self._device)
         yield checks.step_count(outcome)
-        for check in (checks.step_time, checks.busy_share):
-            yield check(profile, self.solo.profiled(profile.get("steps")))
+        profiled = self.solo.profiled(profile.get("steps"))
+        yield checks.step_time(profile, profiled)
+        yield checks.busy_share(profile, profiled, run.mps)
         yield checks.memory(profile, self.solo)
 
     def together(self) -> Iterator[Finding]:
@@ -104,7 +105,8 @@ class Trials:
         job = self._job("guarded", "--batches", GUARDED_STEPS, steps=GUARDED_STEPS, max_slowdown=LIMIT)
         run = self._lab.run([job, self._job("hog", "--wait-s", 0, max_slowdown=math.inf)])
         self._wait(run, lambda: False, "guarded")
-        yield checks.throttling(self._outcome(run, "guarded"), self._outcome(run, "hog"), self.solo.step_s)
+        guarded, hog = self._outcome(run, "guarded"), self._outcome(run, "hog")
+        yield checks.throttling(guarded, hog, LIMIT, self.solo.step_s)
         self._wait(run, lambda: bool(self._account("hog").pids), "hog")
         processes, began = _alive(self._account("hog").pids), time.monotonic()
         run.cancel()
@@ -120,7 +122,9 @@ class Trials:
         amounts = (CAP_MIB // 2, 2 * CAP_MIB if cap_mib else _IMPOSSIBLE_MIB)
         run = self._lab.run(self._job("greedy", "--allocate", *amounts, memory_cap_mib=cap_mib))
         self._wait(run, lambda: False)
-        yield checks.out_of_memory(self._outcome(run, "greedy"), amounts[0], cap_mib)
+        end = JobFolder.of(self._lab.path, run._handle.job("greedy").id).read_exit()
+        recognised = bool(end and end.out_of_memory)
+        yield checks.out_of_memory(self._outcome(run, "greedy"), recognised, amounts[0], cap_mib)
 
     def _job(self, name: str, *flags: object, **options: Any) -> ts.Job:
         load = ["--load", *self.solo.load] if self.solo else []
@@ -132,19 +136,18 @@ class Trials:
         return Account.read(self._folder / f"{name}.jsonl")
 
     def _outcome(self, run: Run, name: str) -> Outcome:
-        return Outcome(next(row for row in rows(run.status()) if row["name"] == name), self._account(name))
+        return Outcome(name, run._handle.job(name).status, self._account(name))
 
     def _wait(self, run: Run, done: Callable[[], bool], *names: str) -> None:
         """Wait until `done`, or until the run or one of the named jobs has ended."""
         free_at = time.monotonic()
         while not (done() or run.finished):
-            report = run.status()
-            if any(row["name"] in names and row["state"] in ENDED for row in rows(report)):
+            if any(run._handle.job(name).status.state in ENDED for name in names):
                 return
-            if not report.holds:
+            if not (holds := run.status().holds):
                 free_at = time.monotonic()
             elif time.monotonic() > free_at + HELD_S:
-                raise DeviceHeld(report.holds[0])
+                raise DeviceHeld(holds[0])
             time.sleep(_POLL_S)
 
 
@@ -155,11 +158,6 @@ TRIALS: dict[str, Callable[[Trials], Iterator[Finding]]] = {
     "a slowdown limit, and a cancel": Trials.guarded,
     "an out-of-memory error": Trials.greedy,
 }
-
-
-def jobs_python() -> str:
-    """Return the path of the interpreter that a command such as `python train.py` would get."""
-    return str(Path(shutil.which("python") or sys.executable).absolute())
 
 
 def _pausing_while(flag: Path, name: str) -> Callable[[ClusterView], Plan]:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorshare.cli.findings import Finding
-from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.hardware.gpu import BY_GPM
+from tensorshare.core.records import DeviceInfo, Status
 from tensorshare.runtime.mps.attachment import UNATTACHED
 from tensorshare.scheduling.engine.profiler import WARM_UP_S
 
@@ -47,6 +46,7 @@ class Account:
     Attributes:
         about: The job's versions of Python, torch and CUDA.
         cards: The UUID of each card that torch sees. It is empty in releases of torch that give none.
+        unified: True if the card has no memory of its own, and uses the host's.
         load: The matrix width, and the number of matrix products in a step.
         pids: The ids of the main process, and then of each loader worker.
         resident_mib: The resident memory of each process in `pids`.
@@ -59,6 +59,7 @@ class Account:
     about: str = ""
     cores: Sequence[int] = ()
     cards: Sequence[str] = ()
+    unified: bool = False
     load: Sequence[int] = ()
     validations: int = 0
     pids: Sequence[int] = ()
@@ -110,18 +111,18 @@ class Account:
 
 
 class Outcome(NamedTuple):
-    """One job's row in its run's report, and its own account."""
+    """What tensorshare reports of one job, and the job's own account."""
 
-    row: Row
+    name: str
+    status: Status
     own: Account
 
     @property
     def ending(self) -> str:
         """The job's state, and the first and last lines of its error."""
-        lines = (self.row["error"] or "").strip().splitlines()
-        return " ".join([f"{self.row['name']}: {self.row['state']},", *lines[:1], *lines[1:][-1:]]).rstrip(
-            ","
-        )
+        lines = self.status.error.strip().splitlines()
+        error = " ".join([*lines[:1], *lines[1:][-1:]])
+        return f"{self.name}: {self.status.state}" + (f", {error}" if error else "")
 
 
 def _judged(check: str, passed: bool, detail: str) -> Finding:
@@ -132,9 +133,8 @@ def loaders(job: Outcome, epochs: int) -> Finding:
     """Check that the job ended well, with loader workers and a validation pass in every epoch."""
     workers = max(0, len(job.own.pids) - 1)
     detail = f"{job.own.validations} of {epochs} epochs were validated, with {workers} loader workers"
-    if job.row["state"] != "done":
-        shared_memory = "shared memory" in (job.row["error"] or "") or "shm" in (job.row["error"] or "")
-        fix = "Loader workers need room in /dev/shm. In Docker, raise --shm-size." if shared_memory else ""
+    if job.status.state != "done":
+        fix = "If the workers lack shared memory, make room in /dev/shm. In Docker, raise --shm-size."
         return Finding("loaders", "fault", f"{detail}; {job.ending}", fix)
     return _judged("loaders", job.own.validations == epochs and workers > 0, detail)
 
@@ -157,7 +157,7 @@ def placement(own: Account, booked: DeviceInfo) -> Finding:
 
 def step_count(job: Outcome) -> Finding:
     """Check that tensorshare counted exactly as many steps as the job took."""
-    counted, taken = job.row["steps_done"], len(job.own.steps)
+    counted, taken = job.status.steps_done, len(job.own.steps)
     return _judged("step count", counted == taken > 0, f"{counted} reported, {taken} by the job's own count")
 
 
@@ -180,14 +180,14 @@ def step_time(profile: Row, own: Account) -> Finding:
     return _judged("step time", error <= TIME_TOLERANCE, detail)
 
 
-def attachment(notes: Sequence[str]) -> Finding:
-    """Check, by the notes of its report, that a job under MPS was found among the daemon's clients."""
-    if any(UNATTACHED.reason in note for note in notes):
+def attachment(job: Outcome) -> Finding:
+    """Check that a job under MPS was found among the daemon's clients."""
+    if job.status.doubt == UNATTACHED.reason:
         return Finding("MPS", "fault", "the job was not found among the daemon's clients", "Leave mps out.")
     return Finding("MPS", "ok", "the job was a client of the private daemon")
 
 
-def busy_share(profile: Row, own: Account) -> Finding:
+def busy_share(profile: Row, own: Account, under_mps: bool) -> Finding:
     """Check the profile's busy share against the job's own timing.
 
     A wrong share only misleads the first prediction for a pair, so it is a warning and not a fault.
@@ -197,8 +197,8 @@ def busy_share(profile: Row, own: Account) -> Finding:
     if reported is None:
         return Finding("busy share", "warning", f"none reported, {by_job}")
     detail = f"{reported:.0%} reported, {by_job}"
-    by_gpm = BY_GPM in (profile.get("note") or "")  # A job that fills few SMs rightly reads far lower.
-    if (reported - share if by_gpm else abs(reported - share)) > BUSY_TOLERANCE:
+    # Under MPS the figure may be the SMs' activity, which is rightly far lower for a job that fills few.
+    if (reported - share if under_mps else abs(reported - share)) > BUSY_TOLERANCE:
         return Finding("busy share", "warning", detail, _NOISE)
     return Finding("busy share", "ok", detail)
 
@@ -210,8 +210,7 @@ def memory(profile: Row, own: Account) -> Finding:
         least, most = 0.8 * own.resident_mib[0], 1.25 * resident
         by_job = f"{own.resident_mib[0]:,.0f} MiB resident in the job, and {resident:,.0f} with its workers"
     else:
-        unified = "host memory" in (profile.get("note") or "")
-        least, most = own.reserved_mib, own.reserved_mib + MOST_CONTEXT_MIB + 1.25 * resident * unified
+        least, most = own.reserved_mib, own.reserved_mib + MOST_CONTEXT_MIB + 1.25 * resident * own.unified
         by_job = f"{own.reserved_mib:,.0f} MiB by torch's count, which leaves out the CUDA context"
     if reported is None:
         return Finding("memory", "fault", f"none reported, {by_job}")
@@ -221,11 +220,11 @@ def memory(profile: Row, own: Account) -> Finding:
 def sharing(first: Outcome, second: Outcome) -> Finding:
     """Check that two jobs overlapped, were reported as partners, and had their steps counted exactly."""
     pair = (first, second)
-    if failed := [job.ending for job in pair if job.row["state"] != "done" or not job.own.steps]:
+    if failed := [job.ending for job in pair if job.status.state != "done" or not job.own.steps]:
         return Finding("sharing", "fault", "; ".join(failed))
     overlap_s = min(job.own.ends[-1] for job in pair) - max(job.own.ends[0] for job in pair)
-    counted, taken = [job.row["steps_done"] for job in pair], [len(job.own.steps) for job in pair]
-    partners = all(b.row["name"] in a.row["partners"] for a, b in (pair, pair[::-1]))
+    counted, taken = [job.status.steps_done for job in pair], [len(job.own.steps) for job in pair]
+    partners = all(b.name in a.status.partners for a, b in (pair, pair[::-1]))
     detail = (
         f"two jobs overlapped for {max(0.0, overlap_s):.1f} s; {counted[0]} and {counted[1]} steps reported, "
         f"{taken[0]} and {taken[1]} by their own counts"
@@ -236,7 +235,7 @@ def sharing(first: Outcome, second: Outcome) -> Finding:
 
 def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding:
     """Check that a job that was paused from `since` to `until` stood still, while its partner went on."""
-    asked_s, reported_s, ends = until - since, job.row["paused_s"], job.own.ends
+    asked_s, reported_s, ends = until - since, job.status.paused_s, job.own.ends
     still_s = max((b - a for a, b in pairwise(ends) if a < until and b > since), default=0.0)
     detail = f"{asked_s:.1f} s asked for, {reported_s:.1f} s reported"
     if not ends or ends[-1] < until:
@@ -248,13 +247,13 @@ def pause(job: Outcome, partner: Outcome, since: float, until: float) -> Finding
     return _judged("pause", agreed, detail)
 
 
-def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
+def throttling(job: Outcome, partner: Outcome, limit: float, solo_step_s: float) -> Finding:
     """Check that the guard held `job` to its limit by pausing `partner`.
 
     Args:
         solo_step_s: The step time in the first trial, where a job ran alone.
     """
-    if job.row["state"] != "done" or len(job.own.steps) < 2:
+    if job.status.state != "done" or len(job.own.steps) < 2:
         return Finding("throttling", "fault", job.ending)
     since, *_, until = job.own.ends
     if not any(at < until for at in partner.own.ends):
@@ -264,7 +263,7 @@ def throttling(job: Outcome, partner: Outcome, solo_step_s: float) -> Finding:
     # Steps that the job took while its partner stood still are a fresher measure of its speed alone.
     solo = [b - a for a, b in pairwise(job.own.ends) if any(x <= a and b <= y for x, y in standstills)]
     slowdown = job.own.pace_s / (statistics.fmean(solo) if len(solo) >= _LEAST_SOLO_STEPS else solo_step_s)
-    limit, reported = job.row["max_slowdown"], job.row["slowdown"]
+    reported = job.status.slowdown
     detail = (
         f"under a limit of {limit:.2f}x, {f'{reported:.2f}x' if reported else 'no slowdown'} reported, "
         f"{slowdown:.2f}x by the job's own clock; its partner stood still for {still_s:.1f} s"
@@ -284,19 +283,19 @@ def cancel(job: Outcome, left: int, seconds: float) -> Finding:
         left: How many of the job's processes were still alive when the cancel returned.
         seconds: How long the cancel took.
     """
-    if job.row["state"] != "cancelled" or not job.own.pids:
+    if job.status.state != "cancelled" or not job.own.pids:
         return Finding("cancel", "fault", f"a running job was to be cancelled; {job.ending}")
     return _judged(
         "cancel", not left, f"{left} of its {len(job.own.pids)} processes left after {seconds:.1f} s"
     )
 
 
-def out_of_memory(job: Outcome, fitting_mib: int, cap_mib: int | None) -> Finding:
-    """Check that the job got `fitting_mib`, was refused more, and was reported as out of memory."""
+def out_of_memory(job: Outcome, recognised: bool, fitting_mib: int, cap_mib: int | None) -> Finding:
+    """Check that the job got `fitting_mib`, was refused more, and was `recognised` as out of memory."""
     own, under = job.own, f"under a cap of {cap_mib:,} MiB, " if cap_mib else ""
     if not own.refused_mib or own.granted_mib != fitting_mib:
         detail = f"{under}the job got {own.granted_mib:,} MiB, and was to get {fitting_mib:,}; {job.ending}"
         return Finding("out of memory", "fault", detail)
-    said = (job.row["error"] or "").partition("\n")[0].removesuffix(" Last output:")
-    detail = f"{under}the job was refused {own.refused_mib:,} MiB; reported as {job.row['state']}: {said}"
-    return _judged("out of memory", job.row["state"] == "failed" and "out of memory" in said, detail)
+    cause = "out of memory" if recognised else "no lack of memory was seen"
+    detail = f"{under}the job was refused {own.refused_mib:,} MiB; reported as {job.status.state}: {cause}"
+    return _judged("out of memory", job.status.state == "failed" and recognised, detail)

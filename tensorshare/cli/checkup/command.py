@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tensorshare as ts
-from tensorshare.cli import bug_report
-from tensorshare.cli.deadline import Child, interrupted_once
+from tensorshare.cli.checkup import bug_report
+from tensorshare.cli.checkup.deadline import Child, interrupted_once
+from tensorshare.cli.checkup.trials import LAB, STOP, TRIALS, DeviceHeld, Trials
 from tensorshare.cli.findings import Finding
-from tensorshare.cli.output import FAILED, INTERRUPTED, OK, emit, printable, rows
-from tensorshare.cli.trials import LAB, STOP, TRIALS, DeviceHeld, Trials
+from tensorshare.cli.output import FAILED, INTERRUPTED, OK, Answer, printable, rows
 from tensorshare.cli.watching import lab_of
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.hardware.discovery import find_devices
 
 DEADLINE_S = 165.0  # Clearing up may take 10 s more.
 _LONGEST_TMPDIR = 70  # Loader workers make sockets in it, whose paths are limited to 107 bytes.
 
 QuickChecks = Callable[[], Iterator[Finding]]
+Facts = dict[str, str]  # These are named lines for the head of the report.
 
 
 class Stage(NamedTuple):
@@ -39,12 +39,6 @@ class Stage(NamedTuple):
     run: int | None = None
 
 
-class Facts(NamedTuple):
-    """A message that carries named lines for the head of the report."""
-
-    by_name: dict[str, str]
-
-
 class Checkup:
     """The findings and facts gathered so far. Without `--json`, each finding is printed as it comes.
 
@@ -56,13 +50,13 @@ class Checkup:
     def __init__(self, args: Namespace) -> None:
         self._quiet, self.stage = args.json, Stage("the quick checks")
         self.findings: list[Finding] = []
-        self.facts: dict[str, str] = {}
+        self.facts: Facts = {}
         self.suspects: dict[int, str] = {}
 
     def take(self, message: object) -> None:
         """Record a `Finding`, `Stage` or `Facts` message, and print it if it is a finding or a stage."""
-        if isinstance(message, Facts):
-            self.facts |= message.by_name
+        if isinstance(message, dict):
+            self.facts |= message
         elif isinstance(message, Stage):
             self.stage = message
             self._say(f"Trial {message.run} of {len(TRIALS)}: {message.title}")
@@ -78,8 +72,8 @@ class Checkup:
                 print(printable(text), flush=True)
 
 
-def checkup(args: Namespace, quick: QuickChecks) -> int:
-    """Run every check, write the report, and return the exit code."""
+def checkup(args: Namespace, quick: QuickChecks, python: str) -> Answer:
+    """Run the quick checks, and then the trials in `python`, and write the report."""
     if args.cluster is not None:
         raise ts.InputError(
             "--full tries a device of this machine. Run it on each machine, without --cluster. "
@@ -91,7 +85,7 @@ def checkup(args: Namespace, quick: QuickChecks) -> int:
     with interrupted_once() as ignore_interrupts, bug_report.create(args.report) as file:
         folder = Path(tempfile.mkdtemp(prefix="ts-doctor-"))
         try:
-            child = Child(lambda: _examine(args, quick, folder), mark=str(folder))
+            child = Child(lambda: _examine(args, quick, folder, python), mark=str(folder))
             try:
                 finished = _follow(child, found, began + DEADLINE_S)
             finally:
@@ -102,23 +96,22 @@ def checkup(args: Namespace, quick: QuickChecks) -> int:
                 found.take(
                     Finding("clean-up", "fault", detail, "They may be stuck in the driver. See dmesg.")
                 )
-            seconds, path = time.monotonic() - began, Path(file.name)
+            seconds = time.monotonic() - began
             evidence = bug_report.evidence(folder / LAB, found.suspects)
             bug_report.write(file, found.facts | {"took": f"{seconds:.0f} s"}, found.findings, evidence)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
     faults, warnings = (sum(f.state == state for f in found.findings) for state in ("fault", "warning"))
-    emit(
-        args,
-        {
-            "findings": [f._asdict() for f in found.findings],
-            "report": str(path),
-            "seconds": round(seconds, 1),
-        },
+    data = {
+        "findings": [f._asdict() for f in found.findings],
+        "report": file.name,
+        "seconds": round(seconds, 1),
+    }
+    text = (
         f"Faults: {faults}. Warnings: {warnings}. It took {seconds:.0f} s.\n"
-        f"The report is in {path}. Read it through before you attach it to a bug.",
+        f"The report is in {file.name}. Read it through before you attach it to a bug."
     )
-    return INTERRUPTED if not finished else FAILED if faults else OK
+    return Answer(data, text, INTERRUPTED if not finished else FAILED if faults else OK)
 
 
 def _follow(child: Child, found: Checkup, deadline: float) -> bool:
@@ -137,17 +130,19 @@ def _follow(child: Child, found: Checkup, deadline: float) -> bool:
     return True
 
 
-def _examine(args: Namespace, quick: QuickChecks, folder: Path) -> Iterator[Finding | Stage | Facts]:
+def _examine(
+    args: Namespace, quick: QuickChecks, folder: Path, python: str
+) -> Iterator[Finding | Stage | Facts]:
     """Run the quick checks and then the trials, and yield their messages. This runs in the child process."""
     if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:  # A job that is killed leaves its temporary files.
         os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     try:
-        passed = set()
+        can_train = False
         for finding in quick():
-            passed |= {finding.check} if finding.state == "ok" else set()
+            can_train |= (finding.check, finding.state) == ("steps", "ok")
             yield finding
-        if "steps" in passed:
-            yield from _trials(args, folder)
+        if can_train:
+            yield from _trials(args, folder, python)
         else:
             fix = (
                 "Mend what is listed above. The trials need a device, and torch in the `python` on the PATH."
@@ -157,24 +152,24 @@ def _examine(args: Namespace, quick: QuickChecks, folder: Path) -> Iterator[Find
         fix = "Try again later, or choose another with --devices. --beside-others joins other programs."
         yield Finding("trials", "fault", f"the device is not free. {held}", fix)
     except Exception as error:
-        yield Facts({"traceback": traceback.format_exc()})
+        yield {"traceback": traceback.format_exc()}
         yield Finding("trials", "fault", f"stopped by {type(error).__name__}: {error}")
 
 
-def _trials(args: Namespace, folder: Path) -> Iterator[Finding | Stage | Facts]:
+def _trials(args: Namespace, folder: Path, python: str) -> Iterator[Finding | Stage | Facts]:
     device, total_mib = _least_used(lab_of(args))
     about = f"{device.name}, {device.kind}" + (f", {total_mib:,.0f} MiB" if total_mib else "")
-    yield Facts({"device": about, "driver": device.driver or "none"})
+    yield {"device": about, "driver": device.driver or "none"}
     where = "a CPU core, which says nothing of a GPU" if device.core is not None else device.kind
     yield Finding("trials", "ok", f"they run in a temporary lab on {device.name}, {where}")
-    trials = Trials(folder, device, args.beside_others, bool(args.mps))
+    trials = Trials(folder, device, python, args.beside_others, bool(args.mps))
     for run, (title, trial) in enumerate(TRIALS.items(), 1):
         yield Stage(title, run)
         yield from trial(trials)
         if trials.solo is None:
             yield Finding("trials", "fault", "the others were not run, since a job did not train alone")
             return
-        yield Facts({"in the jobs": trials.solo.about})
+        yield {"in the jobs": trials.solo.about}
 
 
 def _least_used(lab: ts.Lab) -> tuple[DeviceInfo, float | None]:
@@ -185,4 +180,4 @@ def _least_used(lab: ts.Lab) -> tuple[DeviceInfo, float | None]:
         return lost, round(row["busy_share"] or 0.0, 1), round(row["memory_mib"] or 0.0, -2)
 
     best = min(rows(lab.usage(0.2)), key=use)
-    return find_devices([best["device"]])[0], best["total_memory_mib"]
+    return lab._device(best["device"]), best["total_memory_mib"]
