@@ -226,21 +226,13 @@ class Queue:
         }
         return [(key[1], self._lines[key]) for key in sorted(turns, key=turns.__getitem__)]
 
-    def _indexed(self) -> OrderedDict[Hashable, _Kind]:
+    def heads(self, taken: Container[int] = ()) -> Iterator[tuple[Task, Task]]:
+        """Yield the oldest and the shortest job of each kind, passing over the ids in `taken`."""
         if self._kinds is None:
             self._kinds = OrderedDict()
             for task in self:
                 _index(self._kinds, task)
-        return self._kinds
-
-    def heads(self, taken: Container[int] = (), like: Task | None = None) -> Iterator[tuple[Task, Task]]:
-        """Yield the oldest and the shortest job of each kind.
-
-        Args:
-            taken: The ids of jobs to pass over.
-            like: A waiting job. If it is given, only its kind is read.
-        """
-        for kind in [self._indexed()[_kind(like)]] if like else self._indexed().values():
+        for kind in self._kinds.values():
             for oldest in kind.by_age.values():
                 if oldest.id not in taken:
                     yield oldest, next(kind.by_age[job] for _, job in kind.by_steps if job not in taken)

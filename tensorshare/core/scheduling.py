@@ -14,6 +14,7 @@ from tensorshare.core.latencies import Throttle
 from tensorshare.core.lengths import WholeRun
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.phases import Phase
+from tensorshare.core.predictor import Predictor
 from tensorshare.core.queue import PAIR, Queue, Task
 from tensorshare.core.records import (
     CoRun,
@@ -138,44 +139,6 @@ class DeviceView(NamedTuple):
     def free(self) -> Memory:
         """The memory that other programs leave for our jobs."""
         return Memory(self.memory_mib, self.host_mib)
-
-
-class Predictor(Protocol):
-    """The source of a policy's profiles and slowdown estimates.
-
-    Attributes:
-        oom_pairs: The known OOM pairs, each as a device kind and two workloads that ran out of memory on it.
-    """
-
-    oom_pairs: set[tuple[str, str, str]]
-
-    def profile(self, device_kind: str, workload: str) -> Profile | None:
-        """Return a workload's profile on this kind of device, or None if it has none."""
-
-    def predict(self, device_kind: str, pairs: Sequence[tuple[str, str]]) -> list[Estimate]:
-        """Return, for each pair of a workload and its partner, the workload's estimated slowdown."""
-
-    def predict_group(self, device_kind: str, workload: str, partners: tuple[str, ...]) -> Estimate:
-        """Return a workload's estimated slowdown beside all of `partners`, which are in sorted order."""
-
-    def timed_size(self, device_kind: str, workload: str) -> int:
-        """Return the size of the largest group in which a workload has been timed. Alone counts as 1."""
-
-    def ran_out(self, device_kind: str, workloads: Sequence[str]) -> bool:
-        """Tell whether a job has run out of memory in a group of three or more of these workloads."""
-
-
-class LearningPredictor(Predictor, Protocol):
-    """A predictor that the engine can tell what it has measured."""
-
-    def add(self, record: Profile | CoRun | Peak | OomPair) -> None:
-        """Take note of a new measurement."""
-
-    def add_group_run(self, run: GroupRun) -> GroupRun:
-        """Take note of a timing in a group, and return all that is now known of that group."""
-
-    def retime(self, device_kind: str, workload: str, step_s: float, seconds: float) -> None:
-        """Correct a profile with a step time that was measured over `seconds` alone."""
 
 
 def _no_devices(task: Task) -> Container[str]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from tensorshare.core.predictor import LearningPredictor
 from tensorshare.core.records import Refusal
-from tensorshare.core.scheduling import LearningPredictor, Policy
+from tensorshare.core.scheduling import Policy
 from tensorshare.scheduling.engine import Engine
 from tensorshare.scheduling.policies import POLICIES
 from tensorshare.scheduling.policies.beside_services import BesideServices

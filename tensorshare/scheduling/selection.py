@@ -9,8 +9,8 @@ import rustworkx
 
 from tensorshare.core.budget import Budget
 from tensorshare.core.memory import Memory, check_memory
+from tensorshare.core.predictor import Predictor
 from tensorshare.core.records import DeviceInfo, Estimate, Profile
-from tensorshare.core.scheduling import Predictor
 from tensorshare.scheduling.budget.feasibility import (
     Side,
     can_share_throughout,

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Placement, Plan
 from tensorshare.packing import rules
-from tensorshare.scheduling.policies.device_sets import cheapest_devices, placed_in
-from tensorshare.scheduling.policies.placing import idle_devices
+from tensorshare.scheduling.policies.placing import idle_devices, start_on_several
 from tensorshare.simulation.loads import Loads
 
 GPUCOLO = "gpucolo"
@@ -74,14 +73,9 @@ class Packer:
         plan: Plan = {}
         for task in view.waiting if idle else ():
             if task.workers > 1:
-                addresses = cheapest_devices(view, task, {device.address: 0.0 for device in idle})
                 # No later job may take an idle device before this one, or it might never start.
-                if addresses is None:
+                if not start_on_several(view, task, idle, plan):
                     break
-                plan[task.id], idle = (
-                    placed_in(addresses, ""),
-                    [d for d in idle if d.address not in addresses],
-                )
             elif not self._join(view, task, hosts, plan):
                 hosts.append(_Host(idle.pop(0), (task,)))
                 plan[task.id] = Placement(hosts[-1].device.address)

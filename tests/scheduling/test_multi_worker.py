@@ -14,7 +14,7 @@ from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.core.scheduling import ClusterView, DeviceView
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.scheduling.engine.multi_worker import Ranks
-from tensorshare.scheduling.policies.device_sets import cheapest_devices
+from tensorshare.scheduling.policies.placing import cheapest_devices
 from tensorshare.scheduling.selection import Candidate, judge
 
 SLOWDOWNS = {("big", "big"): 1.2, ("big", "small"): 1.1, ("small", "big"): 1.2, ("small", "small"): 1.9}

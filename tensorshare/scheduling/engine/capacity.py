@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Hashable, Mapping, Sequence
 
+from tensorshare.core.predictor import Predictor
 from tensorshare.core.queue import Task
-from tensorshare.core.scheduling import DeviceView, Predictor
+from tensorshare.core.scheduling import DeviceView
 
 LEAST_MIB = 1024.0  # A CUDA context and the smallest model need this much. A smaller difference is noise.
 # A job of unknown size avoids a card whose available memory is under this share of the best of its kind.

@@ -5,18 +5,10 @@ from dataclasses import replace
 
 from tensorshare.core.device import Device, Exit, assign_ranks
 from tensorshare.core.phases import Phase
+from tensorshare.core.predictor import LearningPredictor
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Status
-from tensorshare.core.scheduling import (
-    Event,
-    LearningPredictor,
-    Placement,
-    Plan,
-    Policy,
-    PutBack,
-    ServicePlacement,
-    check_plan,
-)
+from tensorshare.core.scheduling import Event, Placement, Plan, Policy, PutBack, ServicePlacement, check_plan
 from tensorshare.scheduling.engine.clock import Clock
 from tensorshare.scheduling.engine.controls import Controls
 from tensorshare.scheduling.engine.groups import Groups

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.budget import TIMED_S
+from tensorshare.core.predictor import LearningPredictor
 from tensorshare.core.records import CoRun, GroupRun, OomPair
-from tensorshare.core.scheduling import Event, LearningPredictor
+from tensorshare.core.scheduling import Event
 from tensorshare.scheduling.budget.step_time import StepTime, disagree
 from tensorshare.scheduling.engine.company import Meeting
 from tensorshare.scheduling.engine.groups import Groups

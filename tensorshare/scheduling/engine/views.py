@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from tensorshare.core.budget import TIMED_S
 from tensorshare.core.device import DeviceSample
 from tensorshare.core.phases import Phase
+from tensorshare.core.predictor import Predictor
 from tensorshare.core.queue import Queue, Task
 from tensorshare.core.records import Refusal
-from tensorshare.core.scheduling import ClusterView, DeviceView, Predictor, RunningJob
+from tensorshare.core.scheduling import ClusterView, DeviceView, RunningJob
 from tensorshare.scheduling.engine.capacity import Capacity
 from tensorshare.scheduling.engine.drains import Drains
 from tensorshare.scheduling.engine.faults import Faults

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tensorshare.core.lengths import LEAST_LENGTH_S, WholeRun
+from tensorshare.core.predictor import LearningPredictor
 from tensorshare.core.records import Peak, Profile, State
-from tensorshare.core.scheduling import Event, LearningPredictor
+from tensorshare.core.scheduling import Event
 from tensorshare.scheduling.engine import profiler
 from tensorshare.scheduling.engine.put_backs import CUT_SHORT, Finish
 from tensorshare.scheduling.engine.siblings import Siblings

@@ -6,12 +6,7 @@ from collections.abc import Callable, Container, Sequence
 
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
 from tensorshare.scheduling.policies.baselines.claims import Claim
-from tensorshare.scheduling.policies.device_sets import (
-    Addresses,
-    cheapest_devices,
-    machines_needed,
-    placed_in,
-)
+from tensorshare.scheduling.policies.placing import Addresses, cheapest_devices, placed_in
 
 # This tells whether a running job, the first argument, may be suspended for the second.
 MayEvict = Callable[[Claim, Claim], bool]
@@ -116,7 +111,7 @@ class Allocation:
         This applies when enough devices can be had, but they are spread over several machines.
         """
         view, workers = self._view, claim.task.workers
-        if workers == 1 or len(costs) < workers or machines_needed(view, workers) > 1:
+        if workers == 1 or len(costs) < workers or max(_machine_sizes(view).values()) < workers:
             return False
         machine_of = {address: device.info.machine for address, device in view.by_address.items()}
         for machine, have in Counter(machine_of[address] for address in costs).most_common():
@@ -147,9 +142,13 @@ class Allocation:
     def _nearest_machines(self, claim: Claim) -> set[str]:
         """Return the open devices of those machines on which the job lacks the fewest devices."""
         view = self._view
-        sizes = Counter(device.info.machine for device in view.by_address.values())
-        count = machines_needed(view, claim.task.workers)
+        sizes = _machine_sizes(view)
+        count = math.ceil(claim.task.workers / max(sizes.values()))
         free = Counter(view.by_address[address].info.machine for address in self._open)
         large = [machine for machine in sizes if sizes[machine] * count >= claim.task.workers]
         chosen = sorted(large, key=lambda machine: -free[machine])[:count]
         return {address for address in self._open if view.by_address[address].info.machine in chosen}
+
+
+def _machine_sizes(view: ClusterView) -> Counter[str]:
+    return Counter(device.info.machine for device in view.by_address.values())

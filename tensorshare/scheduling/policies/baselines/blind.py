@@ -4,7 +4,8 @@ from itertools import islice
 
 from tensorshare.core.queue import PAIR, Task
 from tensorshare.core.scheduling import ClusterView, Placement, Plan
-from tensorshare.scheduling.policies.placing import MOST_KINDS, fill_idle, hosts, pair_up
+from tensorshare.scheduling.policies.baselines.pairs import in_pairs
+from tensorshare.scheduling.policies.placing import MOST_KINDS
 
 
 class Blind:
@@ -31,13 +32,6 @@ class Blind:
             else:
                 del groups[address]
         return plan
-
-
-def in_pairs(view: ClusterView) -> Plan:
-    """Fill the idle devices, and then give each job that runs alone the oldest partner that fits."""
-    plan = fill_idle(view)
-    pair_up(view, plan, hosts(view, plan), lambda host, task: 0.0)
-    return plan
 
 
 def _oldest_that_fits(view: ClusterView, address: str, group: list[Task], taken: Plan) -> Task | None:

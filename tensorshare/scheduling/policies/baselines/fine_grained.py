@@ -9,7 +9,7 @@ from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.baselines.allocation import Allocation
 from tensorshare.scheduling.policies.baselines.claims import Claim
 from tensorshare.scheduling.policies.baselines.preemptive import Preemptive, outgrown_at
-from tensorshare.scheduling.policies.device_sets import Addresses
+from tensorshare.scheduling.policies.placing import Addresses
 
 # A job is overdue once it has waited this many times the longest wait that first come, first served would
 # have caused so far.

@@ -8,8 +8,9 @@ import functools
 import statistics
 
 from tensorshare.core.queue import Task
-from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.scheduling.policies.placing import MOST_KINDS, Host, fill_idle, hosts, pair_up
+from tensorshare.core.scheduling import ClusterView, DeviceView, Plan
+from tensorshare.scheduling.policies.baselines.pairs import in_pairs
+from tensorshare.scheduling.policies.placing import MOST_KINDS
 
 SPEEDS = (0.95, 0.85)  # These are the least mean speeds for a score of 0 and for a score of 1.
 
@@ -31,10 +32,8 @@ class Lucid:
             speeds = [1 / estimate.slowdown for estimate in estimates if estimate.slowdown]
             return sum(not speeds or statistics.fmean(speeds) < least for least in SPEEDS)
 
-        def score(host: Host, task: Task) -> float | None:
-            total = sum(points(host.device.info.kind, job.workload) for job in (host.task, task))
+        def score(device: DeviceView, host: Task, task: Task) -> float | None:
+            total = sum(points(device.info.kind, job.workload) for job in (host, task))
             return 0.0 if total <= 2 else None
 
-        plan = fill_idle(view)
-        pair_up(view, plan, hosts(view, plan), score)
-        return plan
+        return in_pairs(view, score)

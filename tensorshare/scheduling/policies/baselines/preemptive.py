@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tensorshare.core.scheduling import ClusterView, Plan
 from tensorshare.scheduling.policies.baselines.allocation import Allocation
 from tensorshare.scheduling.policies.baselines.claims import Claim, claims
-from tensorshare.scheduling.policies.device_sets import Addresses
+from tensorshare.scheduling.policies.placing import Addresses
 
 LEASE_S = 600.0
 # A running job keeps its devices against one that is only this factor ahead, or they would swap for ever.

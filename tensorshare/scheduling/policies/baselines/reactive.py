@@ -6,7 +6,7 @@ The jobs are separated in time, which needs no checkpoint: the one with more lef
 import math
 
 from tensorshare.core.scheduling import ClusterView, Placement, Plan, RunningJob
-from tensorshare.scheduling.policies.baselines.blind import in_pairs
+from tensorshare.scheduling.policies.baselines.pairs import in_pairs
 
 
 class Reactive:

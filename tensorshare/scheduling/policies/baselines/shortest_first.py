@@ -3,8 +3,7 @@
 import math
 
 from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.scheduling.policies.device_sets import cheapest_devices, placed_in
-from tensorshare.scheduling.policies.placing import idle_devices
+from tensorshare.scheduling.policies.placing import cheapest_devices, idle_devices, placed_in
 
 
 class ShortestFirst:

@@ -15,7 +15,7 @@ from tensorshare.scheduling.policies.baselines.allocation import Allocation
 from tensorshare.scheduling.policies.baselines.auction import auction
 from tensorshare.scheduling.policies.baselines.claims import Claim
 from tensorshare.scheduling.policies.baselines.preemptive import INCUMBENCY, LEASE_S, Preemptive, next_round
-from tensorshare.scheduling.policies.device_sets import Addresses
+from tensorshare.scheduling.policies.placing import Addresses
 
 BIDDING = 0.2  # This share of the owners, the worst off, may bid. It is 1 - f in the paper.
 LEAST_S = 10.0  # Every job is taken to have at least this long left, even a new one of unknown length.

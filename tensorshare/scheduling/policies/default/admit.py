@@ -13,8 +13,7 @@ from tensorshare.scheduling.policies.default.group import Group
 from tensorshare.scheduling.policies.default.looks import Looks, StaleTimings
 from tensorshare.scheduling.policies.default.member import Member
 from tensorshare.scheduling.policies.default.turns import Turns
-from tensorshare.scheduling.policies.device_sets import placed_in
-from tensorshare.scheduling.policies.placing import fill_idle
+from tensorshare.scheduling.policies.placing import fill_idle, placed_in
 
 MOST_LONG_SHOTS = 2  # For one place, only so many jobs are judged whose pairs say that they will not fit.
 

@@ -12,7 +12,7 @@ from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Plan, RunningJob
 from tensorshare.scheduling.policies.default.delays import DEFAULT_DELAY
 from tensorshare.scheduling.policies.default.group import Group, groups_on
-from tensorshare.scheduling.policies.placing import MOST_KINDS
+from tensorshare.scheduling.policies.placing import MOST_KINDS, heads_for
 
 MOST_JUDGED = 8  # Only so many jobs are judged for one place, and so many places for one new job.
 
@@ -87,10 +87,9 @@ def places_for(
 
 def _heads(group: Group, taken: Plan) -> Iterable[Task]:
     """Return the first waiting job, any that is pinned here, and the oldest and the shortest of each kind."""
-    waiting, address = group.view.waiting, group.addresses[0]
+    waiting = group.view.waiting
     pinned = (waiting.get(member.task.pinned) for member in group.members if member.task.pinned is not None)
-    heads = islice((pair for pair in waiting.heads(taken) if address in pair[0].devices), MOST_KINDS)
-    tasks = (*islice(waiting, 1), *filter(None, pinned), *(task for pair in heads for task in pair))
+    tasks = (*islice(waiting, 1), *filter(None, pinned), *heads_for(group.view, group.addresses[0], taken))
     return {task.id: task for task in tasks}.values()
 
 

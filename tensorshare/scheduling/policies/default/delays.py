@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
 
+from tensorshare.core.predictor import Predictor
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Estimate
-from tensorshare.core.scheduling import Predictor
 from tensorshare.scheduling.policies.default.member import Member
 
 DEFAULT_DELAY = 0.3  # A job that cannot be predicted is taken to add this to a partner's slowdown.
