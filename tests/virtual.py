@@ -1,5 +1,6 @@
 """A device on a virtual clock, to drive the real engine through minutes of work in milliseconds."""
 
+import json
 import math
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from tensorshare.core.device import DeviceSample, Exit, JobSample, Usage
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo, Status
 from tensorshare.prediction.predictor import SlowdownPredictor
+from tensorshare.runtime.store.codec import decode_tracker, to_json
 from tensorshare.scheduling.scheduler import Scheduler
 
 TICK_S, GRAIN_S = 0.1, 0.02
@@ -178,6 +180,17 @@ class Cluster:
     def said(self, kind):
         """The name and the reason of each event of this kind."""
         return [(self.sims[event.job].name, event.detail) for event in self.events if event.kind == kind]
+
+    def restart(self):
+        """Carry on as a new supervisor does, from nothing but the stored trackers."""
+        trackers, self.scheduler = self.engine.running.values(), Scheduler(self.predictor)
+        self.engine = self.scheduler.engine
+        for device in self.devices:
+            self.engine.add_device(device)
+        for tracker in trackers:
+            restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
+            self.engine.adopt(tracker.task, tracker.addresses, restored, self.now)
+        return self
 
     def run(self, until=1e4):
         while not self.engine.idle and self.now < until:

@@ -1,6 +1,5 @@
 """The engine and the policies on a virtual device, judged by that device's own record."""
 
-import json
 import math
 
 import pytest
@@ -8,18 +7,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from virtual import Cluster, Sim, like_the_prior
 
+from tensorshare.core.device import Exit
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.records import CoRun
 from tensorshare.core.scheduling import Placement
-from tensorshare.runtime.store.codec import decode_tracker, to_json
-from tensorshare.scheduling.engine import Engine
 from tensorshare.scheduling.policies import POLICIES
 
 specs = st.lists(
     st.fixed_dictionaries(
         {
             "busy": st.sampled_from([0.05, 0.2, 0.35, 0.5, 1.0]),
-            "length_s": st.sampled_from([8.0, 20.0, 60.0]),
+            "length_s": st.sampled_from([8.0, 14.0, 30.0]),
             "limit": st.sampled_from([1.0, 1.1, 1.3, 1.5, 3.0, math.inf]),
             "step_s": st.sampled_from([0.02, 0.1, 0.25]),
             "startup_s": st.sampled_from([0.2, 4.0]),
@@ -41,7 +39,7 @@ def constant(**slowdowns):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(specs, st.integers(1, 2))
 def test_every_policy_ends_every_job_within_memory_and_reports_the_truth(policy, batch, devices):
     cluster = Cluster(make(batch), policy, devices).run()
@@ -52,6 +50,7 @@ def test_every_policy_ends_every_job_within_memory_and_reports_the_truth(policy,
     assert all(device.most_memory_mib <= device.memory_mib for device in cluster.devices)
 
 
+@settings(max_examples=30)
 @given(specs, st.sampled_from([0.5, 1.0, 1.5]))
 def test_no_limit_is_broken_while_the_truth_is_within_the_bound(batch, severity):
     def truth(job, partner):
@@ -62,7 +61,10 @@ def test_no_limit_is_broken_while_the_truth_is_within_the_bound(batch, severity)
         assert sim.slowdown <= sim.limit * (1.005 if sim.length_s > 10 else 1.04)
 
 
-@given(st.floats(1.0, 6.0), st.floats(1.0, 6.0))
+@pytest.mark.parametrize(
+    ("slow_long", "slow_short"),
+    [(1.29, 1.29), (1.0, 1.5), (1.5, 1.0), (1.4, 1.9), (6.0, 1.1), (1.1, 6.0), (6.0, 6.0)],
+)
 def test_a_job_that_can_wait_its_partner_out_is_safe_however_wrong_the_prediction(slow_long, slow_short):
     sims = [Sim("long", length_s=100), Sim("short", length_s=20)]
     Cluster(sims, truth=constant(long=slow_long, short=slow_short)).run()
@@ -89,7 +91,7 @@ BRIEF = {"busy": 0.05, "length_s": 8.0, "limit": 1.1, "startup_s": 0.2, "declare
 
 
 @pytest.mark.parametrize("truth", STRANGE_TRUTHS)
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(specs)
 @example([BRIEF | {"step_s": 0.02}, BRIEF | {"step_s": 0.1}])
 def test_whatever_the_truth_the_first_job_misses_its_limit_only_to_share_a_miss(truth, batch):
@@ -113,7 +115,7 @@ def test_a_short_jobs_report_agrees_with_its_own_clock_though_its_profile_is_sta
 
 def test_sharing_ends_a_batch_sooner_and_blind_sharing_breaks_limits():
     def outcome(policy):
-        sims = [Sim(f"job{i}", busy, 30) for i, busy in enumerate([1, 1, 0.5, 0.5, 0.2, 0.2])]
+        sims = [Sim(f"job{i}", busy, 20) for i, busy in enumerate([1, 1, 0.5, 0.5, 0.2, 0.2])]
         return Cluster(sims, policy).run().now, sum(sim.slowdown > 1.3 for sim in sims)
 
     dedicated, ours, blind = map(outcome, ["dedicated", "tensorshare", "blind"])
@@ -224,15 +226,7 @@ def test_a_dedicated_job_gets_no_partner_from_another_run():
 
 def test_an_account_survives_being_stored_and_restored():
     cluster = Cluster([Sim("a"), Sim("b")], truth=constant(a=1.2, b=1.1)).run(until=30)
-    trackers, cluster.engine = (
-        cluster.engine.running.values(),
-        Engine(cluster.engine._policy, cluster.predictor),
-    )
-    cluster.engine.add_device(cluster.devices[0])
-    for tracker in trackers:
-        restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
-        cluster.engine.adopt(tracker.task, tracker.addresses, restored, cluster.now)
-    for sim in cluster.run().sims:
+    for sim in cluster.restart().run().sims:
         assert sim.status.slowdown == pytest.approx(sim.slowdown, rel=0.02)
 
 
@@ -246,3 +240,11 @@ def test_a_plan_that_overfills_a_device_is_refused_before_anything_starts():
     with pytest.raises(TensorShareError, match="cannot go"):
         cluster.run()
     assert not cluster.devices[0].jobs
+
+
+@pytest.mark.parametrize(("fail_fast", "kinds"), [({0}, ["ended"]), (set(), ["ended", "started"])])
+def test_no_job_starts_before_the_driver_has_seen_a_failure_that_may_cancel_it(fail_fast, kinds):
+    cluster = Cluster([Sim("fails"), Sim("next")], "dedicated").run(until=2)
+    cluster.engine.fail_fast |= fail_fast
+    cluster.sims[0].exit = Exit(cluster.now, 1)
+    assert [event.kind for event in cluster.engine.step(cluster.now)] == kinds

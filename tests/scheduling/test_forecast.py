@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tensorshare.core.budget import Budget
@@ -85,5 +85,5 @@ def test_pauses_never_leave_the_worst_off_job_worse_off(specs):
 )
 def test_a_pair_that_select_pairs_allows_to_wait_is_one_that_a_run_keeps(first_s, second_s, first, second):
     pair = group((first_s, first, 1.3), (second_s, second, 1.3))
-    if can_finish_first(*(Side(entry.budget, entry.slowdown) for entry in pair)):
-        assert best_plan(pair).keeps()
+    assume(can_finish_first(*(Side(entry.budget, entry.slowdown) for entry in pair)))
+    assert best_plan(pair).keeps()

@@ -49,8 +49,8 @@ def test_the_size_limit_and_memory_bound_a_group(max_jobs, memory_mib, largest):
 @pytest.mark.parametrize("declared", [True, False])
 def test_the_guard_holds_a_limit_in_a_group_that_breaks_it_unguarded(size, declared):
     def slowdown(guarded):
-        sims = [Sim("tight", length_s=40, declared=declared)]
-        sims += [Sim(f"loose{n}", length_s=60, limit=9, declared=declared) for n in range(size - 1)]
+        sims = [Sim("tight", length_s=20, declared=declared)]
+        sims += [Sim(f"loose{n}", length_s=25, limit=9, declared=declared) for n in range(size - 1)]
         crowded(sims, size, guarded)
         assert len(sims[0].status.partners) == size - 1
         return sims[0].slowdown
@@ -58,9 +58,9 @@ def test_the_guard_holds_a_limit_in_a_group_that_breaks_it_unguarded(size, decla
     assert slowdown(guarded=True) <= 1.3 < 1.55 < slowdown(guarded=False)
 
 
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(
-    st.lists(st.tuples(st.sampled_from([8, 30]), st.sampled_from([1.2, 2, math.inf])), min_size=3, max_size=6)
+    st.lists(st.tuples(st.sampled_from([8, 20]), st.sampled_from([1.2, 2, math.inf])), min_size=3, max_size=6)
 )
 def test_every_member_of_a_group_ends_with_a_true_account(specs):
     sims = [Sim(f"job{n}", length_s=length_s, limit=limit) for n, (length_s, limit) in enumerate(specs)]

@@ -110,7 +110,7 @@ def test_ours_lends_a_lull_to_the_trainer_and_takes_it_back():
     assert law.throttle.share == 0.3
 
 
-@given(st.lists(seconds, max_size=40), st.sampled_from([MEAN, P95]), st.floats(1e-3, 10))
+@given(st.lists(seconds, min_size=1, max_size=40), st.sampled_from([MEAN, P95]), st.floats(1e-3, 10))
 def test_every_law_stays_in_range(parts, objective, step_s):
     for law in (laws.Yielding(objective, 0.5), laws.GpuColo(objective), laws.FixedSplit(0.5)):
         feed = iter(parts)

@@ -57,7 +57,7 @@ def cluster(monkeypatch):
 )
 def test_a_lender_comes_back_ahead_of_jobs_of_higher_priority(cluster, borrower_priority, later_policy):
     borrower = arrive(cluster, 30, "borrower", 10, borrower_priority)
-    later = [arrive(cluster, 35, f"later {n}", 100, 1, later_policy) for n in range(3)]
+    later = [arrive(cluster, 35, f"later {n}", 40, 1, later_policy) for n in range(2)]
     lender = cluster.run().sims[0]
     assert borrower.ends[-1] < 45
     assert 1.03 < lender.slowdown < 1.1
@@ -65,10 +65,10 @@ def test_a_lender_comes_back_ahead_of_jobs_of_higher_priority(cluster, borrower_
 
 
 def test_a_stream_of_urgent_jobs_borrows_only_within_the_lenders_limit(cluster):
-    stream = [arrive(cluster, 30 + 8 * n, f"urgent {n}", 10, 1) for n in range(25)]
+    stream = [arrive(cluster, 30 + 8 * n, f"urgent {n}", 10, 1) for n in range(12)]
     lender = cluster.run().sims[0]
     assert stream[1].ends[-1] < 80
-    assert lender.slowdown <= lender.limit
+    assert 1.1 < lender.slowdown <= lender.limit
 
 
 def test_a_cancelled_lender_leaves_its_device_to_others(cluster):

@@ -105,8 +105,3 @@ def test_a_played_schedule_has_the_formulas_bubble(p, groups, v, backward):
     passes = schedule.to_frame()
     assert len(passes.drop_duplicates(["stage", "chunk", "microbatch", "direction"])) == 2 * p * m * v
     assert not (passes.start < passes.groupby("stage").end.shift()).any()
-
-
-def test_a_sweep_on_two_cores_gives_what_one_does():
-    sweep = (ts.synthetic_trace(10), TRUTH, None, [1, 2], ["dedicated", "blind"])
-    assert ts.compare(*sweep, processes=2).to_frame().equals(ts.compare(*sweep).to_frame())

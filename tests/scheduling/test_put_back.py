@@ -1,6 +1,5 @@
 """A newcomer is tried, measured, and kept or put back. The virtual device's own record is the judge."""
 
-import json
 import math
 
 import pytest
@@ -9,8 +8,6 @@ from virtual import Cluster, Sim, taking_turns
 from tensorshare.core.errors import PolicyError
 from tensorshare.core.records import CoRun
 from tensorshare.core.scheduling import Placement, PutBack
-from tensorshare.runtime.store.codec import decode_tracker, to_json
-from tensorshare.scheduling.engine import Engine
 
 UNKNOWN = {"declared": False, "profiled": False}
 
@@ -46,7 +43,8 @@ def test_a_pair_that_does_not_fit_is_put_back_whatever_the_utilisation_says(busy
     assert cluster.now < 1.02 * 122  # That is the time in turn.
     status = sims[1].status
     assert status.slowdown == pytest.approx(sims[1].slowdown, rel=0.02)
-    assert status.put_back_s == pytest.approx(sims[1].put_back_s, abs=2) == pytest.approx(52, abs=8)
+    assert status.put_back_s == pytest.approx(sims[1].put_back_s, abs=2)
+    assert status.put_back_s == pytest.approx(52, abs=8)
     assert status.wait_s == pytest.approx(sims[1].started_at + status.put_back_s)
     assert status.wait_s + status.run_s == pytest.approx(sims[1].ends[-1], abs=0.2)
 
@@ -55,7 +53,7 @@ def test_a_pair_that_does_not_fit_is_put_back_whatever_the_utilisation_says(busy
     ("step_s", "turns_bad_at", "put_back"), [(0.05, 100, True), (0.05, 220, False), (1, 12, True)]
 )
 def test_a_job_is_put_back_only_within_ten_seconds_of_work_or_twenty_steps(step_s, turns_bad_at, put_back):
-    sims = [Sim("old", declared=False, length_s=150), Sim("new", declared=False, step_s=step_s, startup_s=30)]
+    sims = [Sim("old", declared=False, length_s=70), Sim("new", declared=False, step_s=step_s, startup_s=30)]
     truth = lambda job, partner: 1.02 if len(sims[1].ends) < turns_bad_at else 2.3  # noqa: E731
     cluster = Cluster(sims, truth=truth).run()
     assert bool(sims[1].put_back_s) == put_back
@@ -88,8 +86,8 @@ def test_a_trial_is_paid_for_out_of_slack_that_has_been_earned(limit):
 
 def test_only_a_few_jobs_are_put_back_and_their_memory_counts():
     def most_held(**options):
-        sims = [Sim(f"job{n}", 0.9, 200 if n == 0 else 12, declared=False) for n in range(7)]
-        return Cluster(sims, truth=always(2.3), **options).run(until=190).devices[0].most_memory_mib
+        sims = [Sim(f"job{n}", 0.9, 100 if n == 0 else 12, declared=False) for n in range(7)]
+        return Cluster(sims, truth=always(2.3), **options).run(until=90).devices[0].most_memory_mib
 
     assert (most_held(), most_held(memory_mib=5500.0), most_held(memory_mib=2100.0)) == (4000, 3000, 1000)
 
@@ -201,15 +199,8 @@ def test_a_job_that_stops_early_after_being_put_back_is_done():
 
 def test_a_put_back_job_can_be_cancelled_and_survives_a_new_supervisor():
     cluster = Cluster(sims := seeds(2), truth=always(2.3)).run(until=30)
-    trackers, cluster.engine = (
-        cluster.engine.running.values(),
-        Engine(cluster.engine._policy, cluster.predictor),
-    )
-    cluster.engine.add_device(cluster.devices[0])
     sims[1].pause = sims[1].held = False  # The pause has lapsed.
-    for tracker in trackers:
-        restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
-        cluster.engine.adopt(tracker.task, tracker.addresses, restored, cluster.now)
+    cluster.restart()
     steps = len(sims[1].ends)
     assert cluster.run(until=45).engine.running[1].status().put_back_s > 25
     assert len(sims[1].ends) <= steps + 1

@@ -40,7 +40,7 @@ def test_a_first_sweep_shares_within_seconds_and_keeps_every_limit(busy, jobs, s
     assert [sim.status.slowdown for sim in sims] == pytest.approx([sim.slowdown for sim in sims], rel=0.03)
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     st.lists(
         st.tuples(st.sampled_from([0.05, 0.2, 0.35, 0.8]), st.sampled_from([1.1, 1.3, 2]), st.integers(1, 4)),

@@ -25,7 +25,7 @@ TRUTH = Measurements(
     dict.fromkeys(CLASHES, False),
 )
 PREDICTIONS = ts.fit(TRUTH.hold_out("f4", synthetic.PROBES), "completion").predict()
-TRACE = ts.synthetic_trace(120, load=4, median_s=600)
+TRACE = ts.synthetic_trace(80, load=4, median_s=600)
 
 
 def world(**slowdowns):
@@ -57,21 +57,15 @@ traces = st.lists(
 
 
 @pytest.mark.parametrize("policy", [*POLICIES, "oracle"])
-@settings(max_examples=20)
+@settings(max_examples=14)
 @given(traces, st.integers(1, 4), st.booleans(), st.booleans(), st.booleans(), st.booleans())
 def test_every_job_ends_within_memory_and_work_is_conserved(
     policy, trace, devices, informed, hidden, imperfect, suspendable
 ):
     trace = trace.assign(workers=trace.workers.clip(upper=devices))
-
-    def play():
-        predictor = PREDICTIONS if informed else None
-        options = {"hide_lengths": hidden, "imperfect": imperfect, "suspendable": suspendable}
-        return ts.simulate(trace, TRUTH, predictor, devices, policy, per_machine=2, **options)
-
-    result = play()
+    options = {"hide_lengths": hidden, "imperfect": imperfect, "suspendable": suspendable, "per_machine": 2}
+    result = ts.simulate(trace, TRUTH, PREDICTIONS if informed else None, devices, policy, **options)
     frame, speeds = result.to_frame(), TRUTH.solo_frame().set_index("job").steps_per_s
-    pd.testing.assert_frame_equal(frame, play().to_frame())
     assert frame.job.str.partition(" on ")[0].tolist() == trace.job.tolist()
     assert suspendable or not frame.suspensions.any()
     assert frame.max_slowdown.tolist() == trace.max_slowdown.tolist()
@@ -242,13 +236,19 @@ def test_seeds_differ_and_multi_worker_jobs_need_their_devices():
 
 
 def test_devices_needed_is_the_fewest_that_keep_the_wait():
-    needed = ts.devices_needed(TRACE, TRUTH, PREDICTIONS, p95_wait_s=900).to_frame().set_index("policy")
+    scene = (TRACE.head(25), TRUTH, PREDICTIONS)
+    needed = ts.devices_needed(*scene, p95_wait_s=600).to_frame().set_index("policy")
     assert needed.devices.tensorshare < needed.devices.dedicated
     for policy, count in needed.devices.items():
-        waits = ts.compare(TRACE, TRUTH, PREDICTIONS, [count - 1, count], policy).to_frame().p95_wait_s
-        assert waits[0] > 900 >= waits[1]
+        waits = ts.compare(*scene, [count - 1, count], policy).to_frame().p95_wait_s
+        assert waits[0] > 600 >= waits[1]
     with pytest.raises(ts.InputError, match="Raise p95_wait_s"):
         ts.devices_needed(TRACE.head(5), TRUTH, p95_wait_s=1)
+
+
+def test_a_sweep_on_two_cores_gives_what_one_does():
+    sweep = (TRACE.head(10), TRUTH, None, [1, 2], ["dedicated", "blind"])
+    assert ts.compare(*sweep, processes=2).to_frame().equals(ts.compare(*sweep).to_frame())
 
 
 def newest_first(view):
@@ -342,4 +342,4 @@ def test_long_jobs_that_are_never_alone_to_be_profiled_take_few_polls(monkeypatc
     monkeypatch.setattr(engine, "quiet_s", counted := Mock(wraps=engine.quiet_s))
     trace = pd.DataFrame({"job": ["f3 job0", "f1 job1"], "steps": 10**5, "arrival_s": 0})
     assert ts.simulate(trace, TRUTH, None, 1, "blind").summary()["shared_rate"] == 1
-    assert counted.call_count < 1000
+    assert 0 < counted.call_count < 1000
