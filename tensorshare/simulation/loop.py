@@ -79,9 +79,8 @@ def play(
 
     def task_of(job: int) -> Task:
         task = cluster.jobs[job].task
-        return replace(
-            task, id=job, steps=None if hide_lengths else task.steps, devices=addresses, policy=_POLICY
-        )
+        steps = None if hide_lengths else task.steps
+        return replace(task, id=job, steps=steps, devices=addresses, policy=_POLICY)
 
     arrivals = [*(job.task.submitted_at for job in cluster.jobs), math.inf]
     now, arrived, stalled_s, retry_at = arrivals[0], 0, 0.0, math.inf

@@ -63,13 +63,11 @@ class Packer:
         idle = idle_devices(view)
         hosts = [_Host(d, tuple(job.task for job in d.jobs)) for d in view.devices if d.jobs]
         hosts = [host for host in hosts if host.has_room]
-        seen, self._seen = (
-            self._seen,
-            (len(view.waiting), len(idle), [t.id for host in hosts for t in host.group]),
-        )
+        state = (len(view.waiting), len(idle), [task.id for host in hosts for task in host.group])
         # If nothing has changed, all of these hosts have already refused the waiting jobs.
-        if seen == self._seen and not view.arrived:
+        if state == self._seen and not view.arrived:
             return {}
+        self._seen = state
         plan: Plan = {}
         for task in view.waiting if idle else ():
             if task.workers > 1:

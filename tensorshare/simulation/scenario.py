@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from random import Random
 from typing import Any
 
 from tensorshare.core.arguments import check_count, check_flag, check_limit, check_positive
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.power import power_of
 from tensorshare.core.queue import PAIR, Task, check_size_limit, size_limit
 from tensorshare.datasets.tables.measurements import Measurements, Pair, checked
@@ -104,7 +103,7 @@ class Scenario:
             self._notes.append(
                 f"The predictor is for {self._beliefs.device}, and the truth is from {truth.device}."
             )
-            warnings.warn(self._notes[-1], stacklevel=2)
+            warn_caller(self._notes[-1])
 
     def __len__(self) -> int:
         return len(self._arrivals)
@@ -128,7 +127,7 @@ class Scenario:
         if name == GPUCOLO and jobs and not services:
             caveats.append(f'"{name}" shares only with services. Mark some in the trace\'s column service.')
         for text in caveats:
-            warnings.warn(text, stacklevel=4)
+            warn_caller(text)
         return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), caveats
 
     def _add_multi_worker_jobs(self, truth: Measurements) -> None:

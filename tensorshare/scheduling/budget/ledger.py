@@ -5,10 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tensorshare.core.budget import ALLOWANCE_S, ALLOWANCE_STEPS, SWITCHING, Budget
-from tensorshare.scheduling.budget.checks import CHECK_STEPS as CHECK_STEPS
 from tensorshare.scheduling.budget.checks import OVERDUE_CHECKS, PROFILE_WEIGHT_S, Checks, check_s
-from tensorshare.scheduling.budget.step_time import StepTime, is_gap
-from tensorshare.scheduling.budget.step_time import disagree as disagree
+from tensorshare.scheduling.budget.step_time import StepTime, disagree, is_gap
 
 # Time is "shared" while the job and its partners take steps, and "mixed" in any other company.
 Mode = Literal["alone", "shared", "mixed", "paused"]

@@ -69,13 +69,8 @@ class Timings:
 
     def _report(self, tracker: Tracker, now: float) -> None:
         """Record a job's pace in its group, or in its pair."""
-        ledger, company, meeting, job = (
-            tracker.ledger,
-            tracker.company,
-            tracker.company.meeting,
-            tracker.task.id,
-        )
-        shared, before = ledger.shared, meeting.reported
+        ledger, company, job = tracker.ledger, tracker.company, tracker.task.id
+        meeting, shared, before = company.meeting, ledger.shared, company.meeting.reported
         if meeting.workloads:
             pace = StepTime(shared.steps - before.steps, shared.seconds - before.seconds)
             if slowdown := ledger.slowdown_at(pace):

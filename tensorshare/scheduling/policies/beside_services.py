@@ -168,10 +168,8 @@ def _refusal(
         return f"{name} misses its objective even alone"
     budget = task.resume_state.budget_at(view.now) if task.resume_state else Budget(task.max_slowdown, None)
     budget = budget._replace(remaining_s=view.length_s(device, task))
-    share, yields = (
-        objective.split or _first_share(objective, service),
-        service.marks_requests and not objective.split,
-    )
+    share = objective.split or _first_share(objective, service)
+    yields = service.marks_requests and not objective.split
     bound = laws.trainer_bound(share, service.busy_share, yields)
     if not can_share_throughout(Side(budget, bound), caution=0.0):
         return (

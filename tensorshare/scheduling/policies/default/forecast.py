@@ -271,10 +271,8 @@ def _speeds(
     helping, standing = [at for at in present if at in helpers], NO_HELPERS
     workers = [jobs[at].entry.workers for at in present]
     if sum([count * speeds[at] for at, count in zip(present, workers, strict=True)]) < max(workers):
-        speeds, standing = (
-            {at: jobs[at].speed_beside(helping) * (at in helpers) for at in present},
-            frozenset(helped),
-        )
+        speeds = {at: jobs[at].speed_beside(helping) * (at in helpers) for at in present}
+        standing = frozenset(helped)
     if all(jobs[at].slack_s > _TINY for at in helped):
         return speeds, standing
     spared, share = {at: jobs[at].speed_beside(helped) for at in helped}, 1.0
