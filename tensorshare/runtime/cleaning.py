@@ -18,7 +18,7 @@ _TRASH = "tensorshare-trash-"  # A folder whose name begins so holds the files o
 
 def old_runs(store: Store, before: float) -> list[EndedRun]:
     """Return the runs that ended before this Unix time, and whose `on_finish` command is over too."""
-    return [run for run in store.runs_ended_before(before) if not finisher.is_running(store, run.id)]
+    return [run for run in store.past.runs_ended_before(before) if not finisher.is_running(store, run.id)]
 
 
 def folders_of(lab: Path, run: EndedRun) -> list[Path]:
@@ -50,7 +50,7 @@ def delete(store: Store, runs: Sequence[EndedRun], before: float) -> tuple[list[
         with store.transaction():
             still_old = {run.id: run for run in old_runs(store, before)}
             runs = [run for run in runs if still_old.get(run.id) == run]
-            store.delete_runs([run.id for run in runs])
+            store.past.delete_runs([run.id for run in runs])
             if paths := [path for run in runs for path in folders_of(lab, run)]:
                 trash = Path(tempfile.mkdtemp(prefix=_TRASH, dir=lab))
                 for path in paths:

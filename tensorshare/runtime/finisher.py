@@ -60,7 +60,7 @@ class OnFinish:
 
         The environment may hold secrets, so it waits in a private file, and never reaches the store.
         """
-        store.add_finisher(run)
+        store.finishers.add(run)
         folder = run_folder(store.folder, run)
         for each in (folder.parent, folder):
             each.mkdir(mode=0o700, exist_ok=True)
@@ -85,7 +85,7 @@ class Finishers:
         """Start the finishers that are due. One that has crashed is left to the next supervisor."""
         self._started = {run: process for run, process in self._started.items() if process.poll() != 0}
         with suppress(OSError, TensorShareError):  # The next look tries again.
-            for run in (run for run in self._store.finishers_due() if run not in self._started):
+            for run in (run for run in self._store.finishers.due() if run not in self._started):
                 self._started[run] = subprocess.Popen(
                     [sys.executable, "-m", __name__, self._store.folder, str(run)],
                     stdin=subprocess.DEVNULL,
@@ -97,14 +97,15 @@ class Finishers:
 
 def is_running(store: Store, run: int) -> bool:
     """Tell whether a run's command has started, and its finisher is still waiting for it."""
-    return store.finisher(run) == (True, None) and is_held(run_folder(store.folder, run) / _LOCK)
+    return store.finishers.progress(run) == (True, None) and is_held(run_folder(store.folder, run) / _LOCK)
 
 
 def notes(store: Store, run: int) -> list[str]:
     """Return what a run's report should say of its command, which is nothing if all is well."""
-    if not store.finisher(run)[0] or is_running(store, run):
+    if not store.finishers.progress(run)[0] or is_running(store, run):
         return []
-    error, log = store.finisher(run)[1], run_folder(store.folder, run) / _LOG
+    # This is read again, since the command may have ended just before its lock was looked at.
+    error, log = store.finishers.progress(run)[1], run_folder(store.folder, run) / _LOG
     if error is None:
         return [f"on_finish was interrupted, and is not run again. Its output is in {log}."]
     output = read_log(log, 15) if error else ""
@@ -129,15 +130,15 @@ def main(lab: Path, run: int) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if try_lock(folder / _LOCK) is None:
         return
-    states = store.states(run)
+    states = store.past.states(run)
     about = {
         "TENSORSHARE_RUN": str(run),
         "TENSORSHARE_LAB": str(lab),
         "TENSORSHARE_OUTCOME": outcome(states),
         "TENSORSHARE_SUMMARY": f"Run {run}: {summary(states)}",
     }
-    if store.claim_finisher(run):
-        store.end_finisher(run, _run(folder, about))
+    if store.finishers.claim(run):
+        store.finishers.end(run, _run(folder, about))
 
 
 def _run(folder: Path, about: dict[str, str]) -> str:

@@ -26,7 +26,7 @@ _ENDING_S = 30.0  # Jobs that take longer than this to end are left to the next 
 def unlock_store(store: Store) -> None:
     """Wait until the store can be written. If a supervisor has stalled in the middle of a write, end it."""
     give_up_at = time.monotonic() + PATIENCE_S
-    while store.is_locked(1.0) and time.monotonic() < give_up_at:
+    while store.db.is_locked(1.0) and time.monotonic() < give_up_at:
         if (process := _stalled(store.folder)) and (lock := _kill(store.folder, process)) is not None:
             os.close(lock)
 
@@ -51,7 +51,7 @@ def cancel_requested(store: Store) -> None:
     if lock is None and not heartbeat.stall(store.folder):
         return  # Another client has started a new supervisor already.
     try:
-        _cancel(store, [store.job_with_id(job) for job in store.cancel_requests()])
+        _cancel(store, [store.job_with_id(job) for job in store.requests.cancels()])
     finally:
         if lock is not None:
             os.close(lock)

@@ -183,7 +183,9 @@ def test_bad_arguments_start_nothing(lab):
 def test_the_bundled_probes_run_from_light_to_heavy(lab):
     job = endless("job", busy=0.01, wait=0)
     for a, b in itertools.permutations(ts.workloads.probes(on_gpu=False), 2):  # these take longest
-        Store(lab.path).add_timing(Timing(lab.measurements().device, a.profile_key, b.profile_key, 1.5, 2.0))
+        Store(lab.path).measurements.add_timing(
+            Timing(lab.measurements().device, a.profile_key, b.profile_key, 1.5, 2.0)
+        )
     lab.profile(job, seconds=0.5, probes=True)
     light, _, heavy = (lab.measurements().slowdowns["job", probe] for probe in ts.workloads.PROBES)
     assert light + 0.3 < heavy

@@ -176,7 +176,7 @@ FULL_DISK = """if True:
     until(lambda: not is_held(pathlib.Path("lab/jobs/1/keeper.lock")))
     print("status:", status(), "started:", os.path.exists("lab/jobs/2/began"))
     os.remove("ballast")
-    print([row[1:3] for row in run.wait().cells()[1]], len(lab.runs()), lab._store.faults())
+    print([row[1:3] for row in run.wait().cells()[1]], len(lab.runs()), lab._store.db.faults())
     until(lambda: not is_held(pathlib.Path("lab/supervisor.lock")))
     subprocess.run(["cp", "-r", "lab", "copy"], check=True)
     fill()

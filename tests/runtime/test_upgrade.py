@@ -145,7 +145,7 @@ def test_a_stored_lab_of_schema_1_opens_whole(tmp_path):
     stored(tmp_path, 1)
     run, served = ts.Lab(tmp_path, "cpu:0").runs()
     assert served.status().services().windows_met[0] == served.status().latencies().latency_s.count() > 0
-    report, predictor = run.status(), Store(tmp_path).predictor()
+    report, predictor = run.status(), Store(tmp_path).measurements.predictor()
     frame = rows(report)
     assert frame.state.to_dict() == {"a": "done", "b": "done", "dropped": "failed", "flaky": "failed"}
     assert (frame.partners.a, frame.attempt.flaky, frame.steps_done.b) == (["b"], 2, 200)
@@ -170,7 +170,7 @@ def test_a_stored_lab_of_schema_2_opens_whole(tmp_path):
     assert report.group_notes == [
         "cpu:0: up to 3 jobs at once. At 3 jobs, the next one waited: max_jobs_per_device is 3."
     ]
-    assert [refusal.cause for refusal in store.refusals(1)["CPU-1"]] == ["memory"]
-    assert (len(run.events()), store.predictor().timed_size(kind, "w")) == (16, 3)
-    assert not store.predictor().profile(kind, "w").own_clock
+    assert [refusal.cause for refusal in store.waits.refusals(1)["CPU-1"]] == ["memory"]
+    assert (len(run.events()), store.measurements.predictor().timed_size(kind, "w")) == (16, 3)
+    assert not store.measurements.predictor().profile(kind, "w").own_clock
     assert version_of(tmp_path) == protocol.PROTOCOL

@@ -45,7 +45,7 @@ def stepping(run):
 
 
 def is_held(run, reason):
-    return reason in run._store.holds().values()
+    return reason in run._store.waits.holds().values()
 
 
 def our_actors():
@@ -95,7 +95,7 @@ def jobs_have_the_environment_of_ray_start(run):
 def a_new_supervisor_finds_the_same_actors(run, lab):
     before = {name: ray.get_actor(name, "tensorshare") for name in our_actors()}
     assert {job.attempt for job in replace_supervisor(lab, run).values()} == {1}
-    until(lambda: not run._store.holds(), PATIENCE_S)
+    until(lambda: not run._store.waits.holds(), PATIENCE_S)
     assert {name: ray.get_actor(name, "tensorshare") for name in our_actors()} == before
 
 

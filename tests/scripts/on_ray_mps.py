@@ -30,7 +30,7 @@ def job(name):
 
 
 def run_until_profiled(lab, run, name, kind):
-    until(lambda: lab._store.predictor().profile(kind, name), PATIENCE_S)
+    until(lambda: lab._store.measurements.predictor().profile(kind, name), PATIENCE_S)
     (root / name).touch()
     assert outcomes(run) == [("done", 1)]
 
@@ -51,5 +51,5 @@ with loopback_ray.cluster(gpus=1, devices="cuda:0") as nodes:
         assert "/mps-" in run.logs("a")
         assert "pipes=\n" in later.logs("b")
         assert profiles.to_frame().device.tolist() == ["Fake GPU under MPS"]
-        assert plain._store.predictor().profile("Fake GPU", "a") is None
+        assert plain._store.measurements.predictor().profile("Fake GPU", "a") is None
         until(lambda: log.read_text().count("quit") == log.read_text().count("start GPU-a") == 2)

@@ -80,7 +80,7 @@ def main() -> None:
             continue
         with store.transaction():
             for timing in outcome:
-                store.add_timing(timing, int(folder.path.name))
+                store.measurements.add_timing(timing, int(folder.path.name))
 
 
 if __name__ == "__main__":

@@ -41,9 +41,11 @@ class Database:
             if hasattr(os, "getuid") and self._file.stat().st_uid != os.getuid():
                 raise TensorShareError(f"{self._file} is another user's. Each user needs a lab of their own.")
             self._maintain_reserve()
-            self._db = sqlite3.connect(self._file, PATIENCE_S, isolation_level=None, check_same_thread=False)
+            self.connection = sqlite3.connect(
+                self._file, PATIENCE_S, isolation_level=None, check_same_thread=False
+            )
             locks = FileLocks.join(self._file)
-        weakref.finalize(self, locks.close, self._db)
+        weakref.finalize(self, locks.close, self.connection)
         if (version := self._version()) == 0:
             self._create()
         elif version < PROTOCOL:
@@ -51,10 +53,10 @@ class Database:
         # With a write-ahead log, a reader never delays the supervisor. Switching to it needs the file
         # to itself and does not wait, so whoever finds it in use leaves that to the next one in.
         with suppress(sqlite3.OperationalError):
-            self._db.execute("PRAGMA journal_mode = WAL")
-        self._rows("PRAGMA synchronous = NORMAL")
+            self.connection.execute("PRAGMA journal_mode = WAL")
+        self.rows("PRAGMA synchronous = NORMAL")
         self._version()  # The first read after the switch opens the log.
-        if self._rows("PRAGMA journal_mode") == [("wal",)]:
+        if self.rows("PRAGMA journal_mode") == [("wal",)]:
             locks.hold(self._file)
 
     def _maintain_reserve(self) -> None:
@@ -67,7 +69,7 @@ class Database:
             reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # A file of zeros might take up no space.
 
     def _version(self) -> int:
-        version = int(self._rows("PRAGMA user_version")[0][0])
+        version = self.number("PRAGMA user_version")
         if version > PROTOCOL:
             raise TensorShareError(
                 f"{self._file} has schema version {version}, and this tensorshare reads up to {PROTOCOL}. "
@@ -79,13 +81,13 @@ class Database:
         with self.transaction():
             if self._version() != 0:  # Another process has just created the tables.
                 return
-            if self._rows("SELECT 1 FROM sqlite_master"):
+            if self.rows("SELECT 1 FROM sqlite_master"):
                 raise TensorShareError(f"{self._file} is another program's database. Choose another folder.")
-            if self._rows("PRAGMA journal_mode") != [("wal",)]:
+            if self.rows("PRAGMA journal_mode") != [("wal",)]:
                 # A deleted store may have left the index of its log, and a program may still have it locked.
                 Path(f"{self._file}-shm").unlink(missing_ok=True)
             for statement in (*schema.TABLES, f"PRAGMA user_version = {PROTOCOL}"):
-                self._rows(statement)
+                self.rows(statement)
 
     def _migrate(self) -> None:
         give_up_at = time.monotonic() + _EXITING_S
@@ -99,13 +101,13 @@ class Database:
         with self.transaction():
             if (stored := self._version()) == PROTOCOL:  # Another process has been quicker.
                 return ""
-            open_jobs = dict(self._rows(f"SELECT id, name FROM jobs WHERE {schema.OPEN}"))
+            open_jobs = dict(self.rows(f"SELECT id, name FROM jobs WHERE {schema.OPEN}"))
             if obstacle := migrations.obstacle(self.folder, open_jobs):
                 return obstacle
             migrations.update_launches(self.folder, open_jobs)
             for version in range(stored, PROTOCOL):
                 for statement in (*schema.MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
-                    self._rows(statement)
+                    self.rows(statement)
             return ""
 
     @contextmanager
@@ -121,29 +123,39 @@ class Database:
             kind = StoreBusy if busy else TensorShareError
             raise kind(f"Cannot use the lab's store {self._file}: {cause}.") from error
 
-    def _rows(self, sql: str, *values: object) -> list[Any]:
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        """Run one statement, and return its rows."""
         with self._lock, self._explained():
-            return self._db.execute(sql, values).fetchall()
+            return self.connection.execute(sql, values).fetchall()
 
-    def _last_id(self) -> int:
-        return int(self._rows("SELECT last_insert_rowid()")[0][0])
+    def column(self, sql: str, *values: object) -> list[Any]:
+        """Run a query of one column, and return its values."""
+        return [value for (value,) in self.rows(sql, *values)]
+
+    def number(self, sql: str) -> int:
+        """Run a query whose result is one whole number, and return that."""
+        return int(self.rows(sql)[0][0])
+
+    def last_id(self) -> int:
+        """Return the id of the row that was inserted last."""
+        return self.number("SELECT last_insert_rowid()")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Commit all of the writes in the block together, or none of them if it raises."""
-        with self._lock, self._explained(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        with self._lock, self._explained(), self.connection:
+            self.connection.execute("BEGIN IMMEDIATE")
             self._version()  # A newer tensorshare may have migrated the store since it was opened.
             yield
 
     @contextmanager
     def impatient(self, seconds: float) -> Iterator[None]:
         """Within the block, wait only so many seconds for another writer before failing."""
-        self._rows(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
+        self.rows(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
         try:
             yield
         finally:
-            self._rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
+            self.rows(f"PRAGMA busy_timeout = {round(1000 * PATIENCE_S)}")
 
     def is_locked(self, seconds: float) -> bool:
         """Tell whether another connection keeps this one from writing for so many seconds."""
@@ -156,8 +168,8 @@ class Database:
 
     def version_of_others(self) -> int:
         """Return a number that changes whenever another connection has written."""
-        return int(self._rows("PRAGMA data_version")[0][0])
+        return self.number("PRAGMA data_version")
 
     def faults(self) -> list[str]:
         """Return the faults that SQLite's own integrity check finds."""
-        return [fault for (fault,) in self._rows("PRAGMA integrity_check") if fault != "ok"]
+        return [fault for fault in self.column("PRAGMA integrity_check") if fault != "ok"]

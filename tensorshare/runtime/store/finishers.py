@@ -6,28 +6,31 @@ from tensorshare.runtime.store.schema import OPEN
 _DUE = f"NOT started AND run NOT IN (SELECT run FROM jobs WHERE {OPEN})"
 
 
-class FinisherStore(Database):
+class FinisherRecords:
     """Reads and writes whether each `on_finish` command has started, and how it ended."""
 
-    def add_finisher(self, run: int) -> None:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, run: int) -> None:
         """Record that a run has a command to start at its end."""
-        self._rows("INSERT INTO finishers (run) VALUES (?)", run)
+        self._db.rows("INSERT INTO finishers (run) VALUES (?)", run)
 
-    def finishers_due(self) -> list[int]:
+    def due(self) -> list[int]:
         """Return the runs that have ended, and whose command has yet to start."""
-        return [run for (run,) in self._rows(f"SELECT run FROM finishers WHERE {_DUE}")]
+        return self._db.column(f"SELECT run FROM finishers WHERE {_DUE}")
 
-    def claim_finisher(self, run: int) -> bool:
+    def claim(self, run: int) -> bool:
         """Mark a run's command as started if it is due, and tell whether the caller may start it."""
-        with self.transaction():
-            self._rows(f"UPDATE finishers SET started = 1 WHERE run = ? AND {_DUE}", run)
-            return bool(self._rows("SELECT changes()")[0][0])
+        with self._db.transaction():
+            self._db.rows(f"UPDATE finishers SET started = 1 WHERE run = ? AND {_DUE}", run)
+            return self._db.number("SELECT changes()") > 0
 
-    def end_finisher(self, run: int, error: str) -> None:
+    def end(self, run: int, error: str) -> None:
         """Record how a run's command ended. `error` is empty if it succeeded."""
-        self._rows("UPDATE finishers SET error = ? WHERE run = ?", error, run)
+        self._db.rows("UPDATE finishers SET error = ? WHERE run = ?", error, run)
 
-    def finisher(self, run: int) -> tuple[bool, str | None]:
+    def progress(self, run: int) -> tuple[bool, str | None]:
         """Return whether a run has started a command and, once that has ended, its error or ""."""
-        rows = self._rows("SELECT started, error FROM finishers WHERE run = ?", run)
+        rows = self._db.rows("SELECT started, error FROM finishers WHERE run = ?", run)
         return (bool(rows[0][0]), rows[0][1]) if rows else (False, None)

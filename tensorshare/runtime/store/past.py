@@ -43,12 +43,15 @@ class EndedRun(NamedTuple):
     jobs: list[int]
 
 
-class PastStore(Database):
+class PastRecords:
     """Reads the runs of the past, and deletes them without losing what was learned from them."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
 
     def attempts(self) -> Iterator[Attempt]:
         """Yield every attempt of every job but those of dry runs, oldest first."""
-        for run, command, at, retried, state, status in self._rows(
+        for run, command, at, retried, state, status in self._db.rows(
             "SELECT run, command, jobs.submitted_at, retried, state, status "
             "FROM jobs JOIN runs ON runs.id = run WHERE dry_run IS NULL ORDER BY jobs.id"
         ):
@@ -59,7 +62,7 @@ class PastStore(Database):
     def states(self, run: int) -> Counter[State]:
         """Count a run's jobs by the state of their latest attempts."""
         sql = "SELECT state, count(*) FROM jobs WHERE run = ? AND NOT retried GROUP BY state ORDER BY min(id)"
-        return Counter(dict(self._rows(sql, run)))
+        return Counter(dict(self._db.rows(sql, run)))
 
     def lengths(self, workload: str, most: int) -> list[tuple[str | None, int]]:
         """Return the `Job.digest` and the number of steps of a workload's latest `most` jobs, newest first.
@@ -69,12 +72,12 @@ class PastStore(Database):
         A job that an earlier release queued has no digest if it had an `env`.
         """
         found = self._lengths("workload = ?", workload, most)
-        found += self._rows("SELECT * FROM kept_lengths WHERE workload = ?", workload)
+        found += self._db.rows("SELECT * FROM kept_lengths WHERE workload = ?", workload)
         return [(digest, steps) for _, _, digest, steps in sorted(found, reverse=True)[:most]]
 
     def _lengths(self, condition: str, value: object, most: int) -> list[tuple[int, str, str | None, int]]:
         """Return the id, workload, digest and steps of the latest jobs that meet a condition."""
-        rows = self._rows(
+        rows = self._db.rows(
             "SELECT jobs.id, workload, digest, command, cwd, env_names, "
             "CASE WHEN json_extract(status, '$.ended_short') OR json_extract(options, '$.stops_early') "
             "THEN 0 ELSE json_extract(status, '$.steps_done') END "
@@ -93,7 +96,7 @@ class PastStore(Database):
 
         Such a command may have left a checkpoint, from which it will go on.
         """
-        rows = self._rows(
+        jobs = self._db.column(
             f"WITH new AS (SELECT id, workload, digest FROM jobs WHERE {OPEN} AND id > ?) "
             "SELECT id FROM new WHERE digest IN (SELECT digest FROM jobs JOIN runs ON runs.id = run "
             f"WHERE workload IN (SELECT workload FROM new) AND NOT {OPEN} AND dry_run IS NULL "
@@ -101,11 +104,11 @@ class PastStore(Database):
             "HAVING max(jobs.id) = max(CASE WHEN state != 'done' THEN jobs.id END))",
             after,
         )
-        return {job for (job,) in rows}
+        return set(jobs)
 
     def runs_ended_before(self, at: float) -> list[EndedRun]:
         """Return the runs that had ended by this Unix time, less those whose `on_finish` has yet to start."""
-        rows = self._rows(
+        rows = self._db.rows(
             "SELECT id, dry_run IS NOT NULL, coalesce((SELECT max(at) FROM events JOIN jobs ON jobs.id = job "
             "WHERE run = runs.id), submitted_at) AS ended_at, "
             "(SELECT json_group_array(jobs.id) FROM jobs WHERE run = runs.id) FROM runs "
@@ -121,20 +124,20 @@ class PastStore(Database):
 
         Measurements stay, under the ids of jobs that no longer exist.
         """
-        self._rows(
+        self._db.rows(
             "UPDATE used_ids SET last_job = max(last_job, coalesce((SELECT max(id) FROM jobs), 0)), "
             "last_run = max(last_run, coalesce((SELECT max(id) FROM runs), 0)), "
             "last_dry_run = min(last_dry_run, coalesce((SELECT min(id) FROM runs), 0))"
         )
         for run in runs:
             for length in self._lengths("run = ?", run, -1):
-                self._rows("INSERT INTO kept_lengths VALUES (?, ?, ?, ?)", *length)
+                self._db.rows("INSERT INTO kept_lengths VALUES (?, ?, ?, ?)", *length)
             for table in ("events", "reasons"):
-                self._rows(f"DELETE FROM {table} WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
+                self._db.rows(f"DELETE FROM {table} WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
             for table in ("jobs", "bottlenecks", "finishers", "run_options"):
-                self._rows(f"DELETE FROM {table} WHERE run = ?", run)
-            self._rows("DELETE FROM runs WHERE id = ?", run)
-        self._rows(
+                self._db.rows(f"DELETE FROM {table} WHERE run = ?", run)
+            self._db.rows("DELETE FROM runs WHERE id = ?", run)
+        self._db.rows(
             "DELETE FROM kept_lengths WHERE job IN (SELECT job FROM (SELECT job, row_number() OVER "
             "(PARTITION BY workload ORDER BY job DESC) AS place FROM kept_lengths) WHERE place > ?)",
             _MOST_LENGTHS_KEPT,

@@ -1,9 +1,10 @@
-"""The part of the store that keeps runs, jobs, users' requests and events."""
+"""The store, which keeps runs, jobs and events itself, and has a part for each other kind of record."""
 
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import InputError
@@ -13,12 +14,13 @@ from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
 from tensorshare.runtime.store.codec import decode, to_json
-from tensorshare.runtime.store.finishers import FinisherStore
-from tensorshare.runtime.store.measurements import MeasurementStore
-from tensorshare.runtime.store.past import PastStore
-from tensorshare.runtime.store.reasons import ReasonStore
-from tensorshare.runtime.store.requests import RequestStore
+from tensorshare.runtime.store.database import Database
+from tensorshare.runtime.store.finishers import FinisherRecords
+from tensorshare.runtime.store.measurements import MeasurementRecords
+from tensorshare.runtime.store.past import PastRecords
+from tensorshare.runtime.store.requests import RequestRecords
 from tensorshare.runtime.store.schema import OPEN
+from tensorshare.runtime.store.waits import WaitRecords
 from tensorshare.scheduling.engine.tracker import Tracker
 
 # These columns are the same in each attempt of a job.
@@ -117,11 +119,79 @@ def _options(text: str) -> dict[str, Any]:
     return {name: decode(Objective, v) if name == "objective" else v for name, v in json.loads(text).items()}
 
 
-class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStore):
+class Store:
     """All that a lab keeps in its SQLite file. Clients and the supervisor talk only through it.
 
     Times are in Unix time. A job is *open* while it is queued, running or suspended.
+
+    Attributes:
+        transaction: A context in which the writes of the store and of all its parts are committed together.
     """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.db = folder, Database(folder)
+        self.transaction = self.db.transaction
+        self.measurements = MeasurementRecords(self.db)
+        self.requests = RequestRecords(self.db)
+        self.waits = WaitRecords(self.db)
+        self.finishers = FinisherRecords(self.db)
+        self.past = PastRecords(self.db)
+        # BEGIN ALIASES
+        self.add_profile = self.measurements.add_profile
+        self.raise_peak = self.measurements.raise_peak
+        self.add_oom_pair = self.measurements.add_oom_pair
+        self.note_driver = self.measurements.note_driver
+        self.add_whole_run = self.measurements.add_whole_run
+        self.drift = self.measurements.drift
+        self.paces = self.measurements.paces
+        self.add_corun = self.measurements.add_corun
+        self.set_group_run = self.measurements.set_group_run
+        self.coruns = self.measurements.coruns
+        self.add_timing = self.measurements.add_timing
+        self.timings = self.measurements.timings
+        self.name_workload = self.measurements.name_workload
+        self.workloads = self.measurements.workloads
+        self.add_imported = self.measurements.add_imported
+        self.imported = self.measurements.imported
+        self.predictor = self.measurements.predictor
+        self.set_estimates = self.measurements.set_estimates
+        self.estimates = self.measurements.estimates
+        self.abort = self.requests.abort
+        self.aborted_ids = self.requests.aborted_ids
+        self.forget_moves_made = self.requests.forget_moves_made
+        self.updates = self.requests.updates
+        self.drain = self.requests.drain
+        self.undrain = self.requests.undrain
+        self.drains = self.requests.drains
+        self.request_cancel = self.requests.cancel
+        self.cancel_requests = self.requests.cancels
+        self.set_request = self.requests.place
+        self.request_update = self.requests.update
+        self.set_holds = self.waits.set_holds
+        self.holds = self.waits.holds
+        self.set_reasons = self.waits.set_reasons
+        self.reasons = self.waits.reasons
+        self.set_refusal = self.waits.set_refusal
+        self.forget_overtaken_refusals = self.waits.forget_overtaken_refusals
+        self.refusals = self.waits.refusals
+        self.add_finisher = self.finishers.add
+        self.finishers_due = self.finishers.due
+        self.claim_finisher = self.finishers.claim
+        self.end_finisher = self.finishers.end
+        self.finisher = self.finishers.progress
+        self.attempts = self.past.attempts
+        self.states = self.past.states
+        self.lengths = self.past.lengths
+        self.may_resume = self.past.may_resume
+        self.runs_ended_before = self.past.runs_ended_before
+        self.delete_runs = self.past.delete_runs
+        self.impatient = self.db.impatient
+        self.is_locked = self.db.is_locked
+        self.version_of_others = self.db.version_of_others
+        self.faults = self.db.faults
+        self._rows = self.db.rows
+        self._db = self.db.connection
+        # END ALIASES
 
     def add_run(
         self,
@@ -135,19 +205,21 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
     ) -> int:
         """Store a new run, and return its id."""
         values = (at, policy, to_json(devices), dry_run and to_json(dry_run), own_policy)
-        self._rows(f"INSERT INTO runs VALUES ({_NEXT_DRY_RUN if dry_run else _NEXT_RUN}, ?,?,?,?,?)", *values)
-        number = self._last_id()
-        self._rows("INSERT INTO run_options VALUES (?, ?, ?)", number, max_jobs_per_device, fail_fast)
+        self.db.rows(
+            f"INSERT INTO runs VALUES ({_NEXT_DRY_RUN if dry_run else _NEXT_RUN}, ?,?,?,?,?)", *values
+        )
+        number = self.db.last_id()
+        self.db.rows("INSERT INTO run_options VALUES (?, ?, ?)", number, max_jobs_per_device, fail_fast)
         return number
 
     def add_job(
         self, run: int, job: Job, at: float, pinned: str | None, apart: Iterable[str], attempt: int = 1
     ) -> int:
         """Queue a job in a run, and return its id. An attempt after the first supersedes the earlier ones."""
-        self.name_workload(job.profile_key, job.name, job.family)
+        self.measurements.name_workload(job.profile_key, job.name, job.family)
         if attempt > 1:
-            self._rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
-        self._rows(
+            self.db.rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
+        self.db.rows(
             f"INSERT INTO jobs (id, {_GIVEN}, pinned, options, submitted_at, attempt) "
             f"VALUES ({_NEXT_JOB},?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
@@ -162,29 +234,29 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
                 attempt,
             ),
         )
-        return self._last_id()
+        return self.db.last_id()
 
     def add_attempt(self, job: int, at: float, options: Mapping[str, Any]) -> int:
         """Queue the next attempt of a job with these options, and return the new attempt's id."""
-        self._rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
-        self._rows(
+        self.db.rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
+        self.db.rows(
             f"INSERT INTO jobs (id, {_GIVEN}, hold, options, submitted_at, attempt) "
             f"SELECT {_NEXT_JOB}, {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
             *(to_json(options), at, job),
         )
-        return self._last_id()
+        return self.db.last_id()
 
     def set_parameters(self, run: int, name: str, parameters: Mapping[str, Any]) -> None:
         """Replace the parameters of a job's latest attempt, for a job that learns them only as it runs."""
         which = "run = ? AND name = ? AND NOT retried"
         with self.transaction():
-            for (text,) in self._rows(f"SELECT options FROM jobs WHERE {which}", run, name):
+            for (text,) in self.db.rows(f"SELECT options FROM jobs WHERE {which}", run, name):
                 options = to_json(json.loads(text) | {"parameters": parameters})
-                self._rows(f"UPDATE jobs SET options = ? WHERE {which}", options, run, name)
+                self.db.rows(f"UPDATE jobs SET options = ? WHERE {which}", options, run, name)
 
     def described(self, job: int) -> tuple[Job, list[str]]:
         """Return a job as it was given, and the names in its `env`. The values are never stored."""
-        [(command, name, limit, steps, workload, cwd, family, options, env_names)] = self._rows(
+        [(command, name, limit, steps, workload, cwd, family, options, env_names)] = self.db.rows(
             "SELECT command, jobs.name, max_slowdown, CASE WHEN NOT steps_learned THEN steps END, workload, "
             "cwd, family, options, env_names FROM jobs JOIN workloads USING (workload) WHERE id = ?",
             job,
@@ -194,11 +266,11 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
 
     def run_ids(self) -> list[int]:
         """Return the ids of all runs but dry runs, oldest first."""
-        return [run for (run,) in self._rows("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")]
+        return self.db.column("SELECT id FROM runs WHERE dry_run IS NULL ORDER BY id")
 
     def run(self, run: int) -> RunRow:
         """Return the run that has this id, or raise `InputError` if it has been deleted."""
-        rows = self._rows(
+        rows = self.db.rows(
             "SELECT runs.*, max_jobs_per_device, coalesce(fail_fast, 0) "
             "FROM runs LEFT JOIN run_options ON run = id WHERE id = ?",
             run,
@@ -213,21 +285,21 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
         """Add to a run the devices that have joined its cluster, unless the run has been deleted."""
-        if not self._rows("SELECT 1 FROM runs WHERE id = ?", run):
+        if not self.db.rows("SELECT 1 FROM runs WHERE id = ?", run):
             return
         devices = to_json([*self.run(run).devices, *joined])
-        self._rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
+        self.db.rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
 
     def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
         """Store the pickle of a user's own policy for a run."""
-        self._rows("UPDATE runs SET own_policy = ? WHERE id = ?", own_policy, run)
+        self.db.rows("UPDATE runs SET own_policy = ? WHERE id = ?", own_policy, run)
 
     def forget_ended_policies(self) -> None:
         """Delete the pickled policies of the runs that have ended.
 
         Whatever a user's policy refers to was pickled with it, and may be large or secret.
         """
-        self._rows(
+        self.db.rows(
             "UPDATE runs SET own_policy = NULL "
             f"WHERE own_policy IS NOT NULL AND id NOT IN (SELECT run FROM jobs WHERE {OPEN})"
         )
@@ -260,21 +332,21 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
 
     def open_workloads(self) -> list[str]:
         """Return the workloads that have an open job."""
-        return [key for (key,) in self._rows(f"SELECT DISTINCT workload FROM jobs WHERE {OPEN}")]
+        return self.db.column(f"SELECT DISTINCT workload FROM jobs WHERE {OPEN}")
 
     def open_runs(self) -> list[RunRow]:
         """Return the runs that have an open job, dry runs included."""
-        return [self.run(run) for (run,) in self._rows(f"SELECT DISTINCT run FROM jobs WHERE {OPEN}")]
+        return [self.run(run) for run in self.db.column(f"SELECT DISTINCT run FROM jobs WHERE {OPEN}")]
 
     def open_count(self) -> int:
         """Count the open jobs of all runs."""
-        return int(self._rows(f"SELECT count(*) FROM jobs WHERE {OPEN}")[0][0])
+        return self.db.number(f"SELECT count(*) FROM jobs WHERE {OPEN}")
 
     def _jobs(self, condition: str, *values: object) -> list[JobRow]:
         return list(map(_job_row, self._stored_jobs(condition, *values)))
 
     def _stored_jobs(self, condition: str, *values: object) -> list[Stored]:
-        return self._rows(
+        return self.db.rows(
             "SELECT id, run, name, workload, max_slowdown, steps, steps_learned, pinned, submitted_at, "
             "attempt, cancel, aborted, hold, move_to, apart, options, state, status, memo, history "
             f"FROM jobs WHERE {condition} ORDER BY id",
@@ -283,24 +355,24 @@ class Store(MeasurementStore, RequestStore, ReasonStore, FinisherStore, PastStor
 
     def open_ids(self, run: int) -> set[int]:
         """Return the ids of a run's open jobs."""
-        return {job for (job,) in self._rows(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run)}
+        return set(self.db.column(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run))
 
     def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
         """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker."""
         values = (status.state, to_json(status), tracker and to_json(tracker), job)
-        self._rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
+        self.db.rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
 
     def set_history(self, job: int, history: History) -> None:
         """Replace a job's stored history."""
-        self._rows("UPDATE jobs SET history = ? WHERE id = ?", to_json(history), job)
+        self.db.rows("UPDATE jobs SET history = ? WHERE id = ?", to_json(history), job)
 
     def add_event(self, job: int, at: float, kind: str, detail: str) -> None:
         """Append to a job's events one that happened at the Unix time `at`."""
-        self._rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", job, at, kind, detail)
+        self.db.rows("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", job, at, kind, detail)
 
     def events(self, run: int) -> list[tuple[float, str, str, str]]:
         """Return the Unix time, job name, kind and detail of each of a run's events, in the order stored."""
-        return self._rows(
+        return self.db.rows(
             "SELECT at, name, kind, detail FROM events JOIN jobs ON jobs.id = job "
             "WHERE run = ? ORDER BY events.id",
             run,

@@ -49,19 +49,19 @@ class Intake:
             The events of jobs that the engine never sees: those that vanished under an earlier supervisor,
             and those that are put on hold or released while they are blocked.
         """
-        version = self._store.version_of_others()
+        version = self._store.db.version_of_others()
         if version == self._seen_version:
             return []
         self._seen_version = version
         rows = self._store.open_jobs(after=self._seen_job)
         runs = {run: self._store.run(run) for run in {row.run for row in rows}}
         if rows:
-            self._predictor.adopt(self._store.estimates())
-            self._predictor.set_timings(self._store.timings())
+            self._predictor.adopt(self._store.measurements.estimates())
+            self._predictor.set_timings(self._store.measurements.timings())
         oldest_first = sorted(runs.values(), key=lambda run: run.submitted_at)
         devices = {run.id: self.inventory.open_for(run) for run in oldest_first}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
-        events, may_resume = [], self._store.may_resume(after=self._seen_job) if rows else set()
+        events, may_resume = [], self._store.past.may_resume(after=self._seen_job) if rows else set()
         for row in rows:
             task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
             if row.id in may_resume:  # A learned length is the whole command's, and may be far too long.
@@ -71,18 +71,18 @@ class Intake:
                 self._engine.fail_fast.add(row.id)
             events += self._take(row, task, now)
             self._seen_job = row.id
-        for job in self._store.cancel_requests():
+        for job in self._store.requests.cancels():
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
         self._pass_on_updates()
-        self._engine.drains.replace_all(self._store.drains())
-        hold, move = self._store.requests()
+        self._engine.drains.replace_all(self._store.requests.drains())
+        hold, move = self._store.requests.places()
         self._engine.suspended.set_requests(hold, move)
         return events + self._hold_blocked(hold, now)
 
     def _pass_on_updates(self) -> None:
-        updates = self._store.updates()
+        updates = self._store.requests.updates()
         for job, values in updates.items() - self._updates.items():
             if job in self._blocked:
                 task, awaited = self._blocked[job]

@@ -35,7 +35,7 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
         sys.exit(str(error))
     deadlines, finishers = Deadlines(lab, heartbeat), Finishers(store)
     while True:
-        with store.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
+        with store.db.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store, heartbeat, deadlines, finishers).run_until_idle()
         store.forget_ended_policies()
         os.close(held)
@@ -62,7 +62,7 @@ class Supervisor:
         self, store: Store, heartbeat: Heartbeat, deadlines: Deadlines, finishers: Finishers
     ) -> None:
         self._heartbeat, self._finishers = heartbeat, finishers
-        scheduler = Scheduler(predictor := store.predictor())
+        scheduler = Scheduler(predictor := store.measurements.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
         self._intake = Intake(store, scheduler, predictor, deadlines)
         self._recorder = Recorder(store, scheduler, self._intake)

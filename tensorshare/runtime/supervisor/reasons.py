@@ -20,11 +20,11 @@ def write_reasons(store: Store, scheduler: Scheduler, intake: Intake) -> None:
         by_address[address].append((job, refusal))
     for address, device in engine.polled.items():
         if kept := [job for job in device.jobs if not job.allowance_s]:
-            store.forget_overtaken_refusals(kept[-1].task.id, address, len(kept))
+            store.waits.forget_overtaken_refusals(kept[-1].task.id, address, len(kept))
         # A pause keeps every job out for a moment, which would hide what bounds the group's size.
         if address in by_address and all(job.phase is Phase.RUNNING for job in device.jobs):
             job, refusal = min(by_address[address], key=_nearness)
-            store.set_refusal(job, address, refusal)
+            store.waits.set_refusal(job, address, refusal)
 
     reasons = intake.reasons()
     for job, refusals in by_job.items():
@@ -40,7 +40,7 @@ def write_reasons(store: Store, scheduler: Scheduler, intake: Intake) -> None:
             )
             name = engine.devices[tracker.addresses[0]].info.name
             reasons[job] = f"put back on {name}: {next(lasting, tracker.put_backs.reason)}"
-    store.set_reasons(reasons)
+    store.waits.set_reasons(reasons)
 
 
 def _nearness(found: tuple[object, Refusal]) -> tuple[bool, float]:

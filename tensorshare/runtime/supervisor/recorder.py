@@ -89,7 +89,7 @@ class Recorder:
         """Write all that is pending. Return the jobs that ended, each with whether it is queued again."""
         store, offset, ended = self._store, clock_offset(), []
         if self._holds != self._scheduler.holds:
-            store.set_holds(self._scheduler.holds)
+            store.waits.set_holds(self._scheduler.holds)
         for run, joined in self._intake.inventory.unrecorded.items():
             store.add_devices(run, joined)
         for tracker in self._engine.suspended.trackers.values():
@@ -108,7 +108,7 @@ class Recorder:
                 ended.append(self._end(event.job, event.record, event.at + offset))
         for row in (row for row, retried in ended if not retried):
             self._fail_fast(row)
-        store.forget_moves_made()
+        store.requests.forget_moves_made()
         return ended
 
     def _add(self, event: Event, at: float, tracked: bool) -> None:
@@ -124,17 +124,17 @@ class Recorder:
             store.set_status(event.job, Status("suspended" if event.kind == "held" else "queued"))
         match event.record:
             case GroupRun() as group_run:
-                store.set_group_run(group_run)
+                store.measurements.set_group_run(group_run)
             case WholeRun() as whole_run:
-                store.add_whole_run(whole_run)
+                store.measurements.add_whole_run(whole_run)
             case Profile() as profile:
-                store.add_profile(profile)
+                store.measurements.add_profile(profile)
             case CoRun() as corun:
-                store.add_corun(corun)
+                store.measurements.add_corun(corun)
             case Peak() as peak:
-                store.raise_peak(peak)
+                store.measurements.raise_peak(peak)
             case OomPair() as oom_pair:
-                store.add_oom_pair(oom_pair)
+                store.measurements.add_oom_pair(oom_pair)
 
     def _end(self, job: int, status: Status, at: float) -> tuple[JobRow, bool]:
         """Store a job's last status, and queue any further attempt. Return its row, and whether one was."""
@@ -154,7 +154,7 @@ class Recorder:
         """Cancel the rest of the run if this job calls for that. One that never got a device does not."""
         status, store = row.status, self._store
         failed = status.state == "failed" and status.device and row.id in self._engine.fail_fast
-        if failed and (count := store.abort(row.run)):
+        if failed and (count := store.requests.abort(row.run)):
             others = f"{count:,} other job{'s' * (count > 1)}"
             store.set_status(row.id, replace(status, note=f"failed, so fail_fast ended {others}"))
 

@@ -8,39 +8,42 @@ from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.database import Database
 
 
-class ReasonStore(Database):
+class WaitRecords:
     """Reads and writes each queued job's reason, and what keeps the next job off each device."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
 
     def set_holds(self, holds: Mapping[str, str]) -> None:
         """Replace the devices' holds, which say by address why a device takes no job."""
-        self._rows("DELETE FROM holds")
+        self._db.rows("DELETE FROM holds")
         for address, reason in holds.items():
-            self._rows("INSERT INTO holds VALUES (?, ?)", address, reason)
+            self._db.rows("INSERT INTO holds VALUES (?, ?)", address, reason)
 
     def holds(self) -> dict[str, str]:
         """Return by address why a device takes no job, as the supervisor last saw it."""
-        return dict(self._rows("SELECT address, reason FROM holds"))
+        return dict(self._db.rows("SELECT address, reason FROM holds"))
 
     def set_reasons(self, reasons: Mapping[int, str]) -> None:
         """Replace the record of why each job waits, by id. Only what has changed is written."""
         before = self.reasons()
         for job in before.keys() - reasons.keys():
-            self._rows("DELETE FROM reasons WHERE job = ?", job)
+            self._db.rows("DELETE FROM reasons WHERE job = ?", job)
         for job, reason in reasons.items() - before.items():
-            self._rows("REPLACE INTO reasons VALUES (?, ?)", job, reason)
+            self._db.rows("REPLACE INTO reasons VALUES (?, ?)", job, reason)
 
     def reasons(self) -> dict[int, str]:
         """Return by id why each queued job waits, where that has been recorded."""
-        return dict(self._rows("SELECT job, reason FROM reasons"))
+        return dict(self._db.rows("SELECT job, reason FROM reasons"))
 
     def set_refusal(self, job: int, address: str, refusal: Refusal) -> None:
         """Record, for the run of a waiting job, what keeps that job off a device."""
         values = (address, refusal.passing, to_json(refusal), job)
-        self._rows("REPLACE INTO bottlenecks SELECT run, ?, ?, ? FROM jobs WHERE id = ?", *values)
+        self._db.rows("REPLACE INTO bottlenecks SELECT run, ?, ?, ? FROM jobs WHERE id = ?", *values)
 
     def forget_overtaken_refusals(self, job: int, address: str, size: int) -> None:
         """Delete the refusals of a job's run that a device has proved wrong by keeping so many jobs."""
-        self._rows(
+        self._db.rows(
             "DELETE FROM bottlenecks WHERE run = (SELECT run FROM jobs WHERE id = ?) AND address = ? "
             "AND json_extract(bottleneck, '$.jobs') < ?",
             *(job, address, size),
@@ -53,6 +56,6 @@ class ReasonStore(Database):
             "SELECT address, bottleneck FROM bottlenecks "
             "WHERE run = ? AND address NOT IN (SELECT address FROM drains) ORDER BY rowid"
         )
-        for address, text in self._rows(sql, run):
+        for address, text in self._db.rows(sql, run):
             found.setdefault(address, []).append(decode(Refusal, json.loads(text)))
         return found
