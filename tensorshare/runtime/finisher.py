@@ -50,8 +50,11 @@ class OnFinish:
             raise InputError(
                 "on_finish takes a command, such as 'python notify.py', since it runs outside the notebook."
             )
-        job = Job(command, "on_finish")
-        prepare(job, dry_run=False)
+        try:
+            job = Job(command, "on_finish")
+            prepare(job, dry_run=False)
+        except InputError as error:
+            raise InputError(f"on_finish cannot be used. {error}") from None
         argv = [shell(), "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
         return cls(argv, str(job.cwd), dict(os.environ), own_settings())
 

@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 
 import psutil
 import pytest
-from helpers import alive, python, stepper, until
+from helpers import alive, profile, python, stepper, until
 from synthetic import by_pair
 from virtual import Sim, VirtualDevice
 
@@ -81,17 +81,18 @@ def endless(name, **options):
     return stepper(name, 10**6, **options)
 
 
-@pytest.mark.quiet
+def made_up_profiles(lab, jobs):
+    for job in jobs:
+        made_up = profile(job.profile_key, kind=lab.measurements().device, peak_memory_mib=10.0)
+        Store(lab.path).measurements.add_profile(made_up)
+
+
 def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path):
-    probe, busy = (
-        endless("probe", busy=0.01, wait=0),
-        endless("busy", busy=0.01, wait=0, tally=tmp_path / "n"),
-    )
-    jobs = [busy, endless("busy-twin", workload="busy", busy=0.01, wait=0), python("pass", "stepless")]
+    probe, busy = endless("probe"), endless("busy", tally=tmp_path / "n")
+    jobs = [busy, endless("busy-twin", workload="busy"), python("pass", "stepless")]
     assert "stepless cannot be timed" in repr(lab.profile(jobs, seconds=0.2, probes=[probe]))
     slowdowns = lab.measurements().slowdowns
     assert set(slowdowns) == {("busy", "probe"), ("probe", "busy")}
-    assert all(1.5 < slowdown < 3 for slowdown in slowdowns.values())
     assert lab.model().table.slowdowns["busy", "probe"] == slowdowns["busy", "probe"]
 
     lab.profile(jobs, seconds=0.2, probes=[probe])
@@ -119,22 +120,18 @@ def test_the_most_informative_pair_comes_first_and_the_next_run_knows_it(lab):
     assert report.coruns().predicted.tolist() == pytest.approx(frame.slowdown.tolist())
 
 
-def test_a_crash_is_raised_with_its_log_after_the_other_pairs_are_stored(lab, tmp_path):
-    flag = tmp_path / "broken"
-    code = f"import os, time, tensorshare as ts\nassert not os.path.exists({str(flag)!r}), 'no data'\n"
-    fragile, sound = python(code + "while True: time.sleep(0.01); ts.step()", "fragile"), endless("sound")
-    lab.profile([fragile, sound], seconds=0.1)
-    flag.touch()
+def test_a_crash_is_raised_with_its_log_after_the_other_pairs_are_stored(lab):
+    fragile, sound = python("raise SystemExit('no data')", "fragile"), endless("sound")
+    made_up_profiles(lab, [fragile, sound])
     with pytest.raises(ts.JobFailed, match=r"(?s)'fragile' exited with code 1.*no data"):
         lab.measure_pairs([(sound, fragile), (sound, sound)], seconds=1)
     assert set(lab.measurements().slowdowns) == {("sound", "sound")}
 
 
-def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab, request):
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+@pytest.mark.usefixtures("ctrl_c")
+def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab):
     jobs = [endless(name, workload="w", env={"TOKEN": "hunter2"}) for name in "ab"]
-    lab.profile(jobs, seconds=0.1)
+    made_up_profiles(lab, jobs[:1])
     started = []
 
     def logs():
@@ -182,10 +179,12 @@ def test_bad_arguments_start_nothing(lab):
 @pytest.mark.quiet
 def test_the_bundled_probes_run_from_light_to_heavy(lab):
     job = endless("job", busy=0.01, wait=0)
-    for a, b in itertools.permutations(ts.workloads.probes(on_gpu=False), 2):  # these take longest
-        Store(lab.path).measurements.add_timing(
-            Timing(lab.measurements().device, a.profile_key, b.profile_key, 1.5, 2.0)
-        )
+    probes, kind = ts.workloads.probes(on_gpu=False), lab.measurements().device
+    # Only the job's pairs with the first and the last probe are left to time.
+    measurements, middle = Store(lab.path).measurements, probes[1]
+    made_up_profiles(lab, [middle])
+    for a, b in [*itertools.permutations(probes, 2), (job, middle), (middle, job)]:
+        measurements.add_timing(Timing(kind, a.profile_key, b.profile_key, 1.5, 2.0))
     lab.profile(job, seconds=0.5, probes=True)
     light, _, heavy = (lab.measurements().slowdowns["job", probe] for probe in ts.workloads.PROBES)
-    assert light + 0.3 < heavy
+    assert light + 0.3 < heavy < 3

@@ -1,6 +1,6 @@
 """A policy that hangs is given up on, a stalled supervisor shows, and cancelling works all the same."""
 
-import signal
+import os
 import time
 from contextlib import suppress
 
@@ -34,21 +34,29 @@ def test_a_policy_that_hangs_fails_its_own_jobs_and_the_lab_goes_on_unwatched(la
         lab.run(ts.Job("true"), policy)
 
 
+def date_back(lab):
+    with (lab.path / heartbeat.BEAT).open("r+b") as file:
+        at, *rest = heartbeat._RECORD.unpack(file.read())
+        os.pwrite(file.fileno(), heartbeat._RECORD.pack(at - heartbeat.STALLED_AFTER_S, *rest), 0)
+    assert heartbeat.stall(lab.path)
+
+
 @pytest.fixture
-def stop_supervisor(lab, monkeypatch):
+def stop_supervisor(lab):
+    """Return a function that stops the supervisor. Its last beat is dated back, so nothing is waited for."""
     stopped = []
 
     def stop():
-        stopped.append(supervisor_of(lab))
-        stopped[0].send_signal(signal.SIGSTOP)
-        monkeypatch.setattr(heartbeat, "STALLED_AFTER_S", 2.0)
-        until(lambda: heartbeat.stall(lab.path))
-        return stopped[0]
+        stopped.append(supervisor := supervisor_of(lab))
+        supervisor.suspend()
+        until(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+        date_back(lab)
+        return supervisor
 
     yield stop
     for process in stopped:
         with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGCONT)
+            process.resume()
 
 
 def test_a_stall_shows_everywhere_and_cancelling_works(lab, stop_supervisor, capsys, tmp_path):
@@ -75,7 +83,7 @@ def test_a_stall_shows_everywhere_and_cancelling_works(lab, stop_supervisor, cap
     assert not list(lab.path.glob("jobs/[12]/launch.json"))
 
 
-def test_cancelling_works_while_a_stalled_supervisor_has_the_store_locked(lab, monkeypatch, tmp_path):
+def test_cancelling_works_while_a_stalled_supervisor_has_the_store_locked(lab, tmp_path):
     def policy(view):
         from tensorshare.runtime.store import Store
 
@@ -86,7 +94,7 @@ def test_cancelling_works_while_a_stalled_supervisor_has_the_store_locked(lab, m
     policy.deadline_s = 100
     run = lab.run(ts.Job("true"), policy)
     until((tmp_path / "locked").exists)
-    monkeypatch.setattr(heartbeat, "STALLED_AFTER_S", 2.0)
+    date_back(lab)
     assert "in the policy of run 1" in until(lambda: run.status().holds)[0]
     assert run.cancel() == ["true"]
     assert rows(run).state.true == "cancelled"
