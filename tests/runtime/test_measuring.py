@@ -82,9 +82,10 @@ def endless(name, **options):
 
 
 def made_up_profiles(lab, jobs):
+    measurements, kind = Store(lab.path).measurements, lab.measurements().device
     for job in jobs:
-        made_up = profile(job.profile_key, kind=lab.measurements().device, peak_memory_mib=10.0)
-        Store(lab.path).measurements.add_profile(made_up)
+        measurements.name_workload(job.profile_key, job.name, job.family)
+        measurements.add_profile(profile(job.profile_key, kind=kind, peak_memory_mib=10.0))
 
 
 def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path):

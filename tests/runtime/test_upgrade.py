@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import TESTS, rows, until
+from helpers import TESTS, alive, process_of, rows, supervisor_of, until
 
 import tensorshare as ts
 from tensorshare.core.files import try_lock
@@ -122,6 +123,30 @@ def test_all_that_a_released_policy_could_have_pickled_still_loads(release, tmp_
     for each in (model.predict(), estimates):
         assert each.to_frame().upper.tolist() == pytest.approx(bounds, nan_ok=True)
     assert records == [ts.Job("true"), ts.Objective(0.1), ts.Placement("a")]
+
+
+def test_an_upgrade_under_a_supervisor_leaves_waiting_jobs_to_its_successor(site, lab, tmp_path, monkeypatch):
+    shutil.copytree(PACKAGE, runtime := site / "tensorshare", symlinks=True)
+    runtime /= "runtime"
+    monkeypatch.syspath_prepend(site)  # The supervisor is started from the copy.
+    first = ts.Job("echo pid $$; until [ -e end-running ]; do sleep 0.05; done", "first", cwd=tmp_path)
+    run = lab.run([first, ts.Job("true", "second")], "dedicated")
+    process_of(run, "first")
+    supervisor, store, text = supervisor_of(lab), Store(lab.path), (runtime / "protocol.py").read_text()
+
+    (runtime / "protocol.py").unlink()  # pip first takes the old files away.
+    until(lambda: protocol.UPGRADED in store.waits.holds().values())
+    with (runtime / "store/schema.py").open("a") as schema:
+        print(f"MIGRATIONS[{protocol.PROTOCOL}] = ()", file=schema)
+    newer = re.sub(r"(?m)^PROTOCOL = \d+", f"PROTOCOL = {protocol.PROTOCOL + 1}", text)
+    (runtime / "protocol.py").write_text(newer)
+    (tmp_path / "end-running").touch()
+    until(lambda: not store.open_count(), 60)
+    assert [(job.status.state, job.attempt) for job in store.jobs(run.id)] == [("done", 1)] * 2
+    assert version_of(lab.path) == protocol.PROTOCOL + 1
+    until(lambda: not alive(supervisor))
+    with pytest.raises(ts.TensorShareError, match="restart this program"):
+        lab.run(ts.Job("true"))
 
 
 def stored(folder, version, *statements):
