@@ -8,7 +8,7 @@ from tensorshare.runtime.cluster import connection
 from tensorshare.simulation.result import Simulation
 from tensorshare.simulation.scenario import Scenario
 
-Setting = tuple[Any, ...]  # A setting holds the policy, the number of devices, the limit and the seed.
+Setting = tuple[Any, int, float, int]  # These are the policy, the number of devices, the limit and the seed.
 
 
 def play_all(
@@ -22,14 +22,17 @@ def play_all(
 
     `on_end` is called once for each simulated job. In parallel, the calls come as each result arrives.
     """
-    if processes == 1 and cluster is None:
-        return [
-            scenario.play(policy, devices, limit, seed, on_end) for policy, devices, limit, seed in settings
-        ]
+    if cluster is not None:
+        played = _on_ray(scenario, settings, cluster)
+    elif processes > 1:
+        from joblib import Parallel, delayed
+
+        parallel = Parallel(min(processes, len(settings)), return_as="generator")
+        played = parallel(delayed(_play)(scenario, setting) for setting in settings)
+    else:
+        return [scenario.play(*setting, on_end) for setting in settings]
     results = []
-    for result in (
-        _on_cores(scenario, settings, processes) if cluster is None else _on_ray(scenario, settings, cluster)
-    ):
+    for result in played:
         results.append(result)
         for _ in range(len(scenario)):
             on_end()
@@ -37,15 +40,7 @@ def play_all(
 
 
 def _play(scenario: Scenario, setting: Setting) -> Simulation:
-    policy, devices, limit, seed = setting
-    return scenario.play(policy, devices, limit, seed, lambda: None)
-
-
-def _on_cores(scenario: Scenario, settings: Sequence[Setting], processes: int) -> Iterator[Simulation]:
-    from joblib import Parallel, delayed
-
-    parallel = Parallel(min(processes, len(settings)), return_as="generator")
-    yield from parallel(delayed(_play)(scenario, setting) for setting in settings)
+    return scenario.play(*setting, lambda: None)
 
 
 def _on_ray(scenario: Scenario, settings: Sequence[Setting], cluster: str) -> Iterator[Simulation]:

@@ -148,13 +148,12 @@ class Job:
             name = line
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"A job's name must be text that is not blank, not {name!r}.")
-        check_limit(max_slowdown, f"Job {name!r}: ")
-        if steps is not None and not (is_number(steps) and 1 <= steps < 2**63 and steps == int(steps)):
-            raise InputError(f"Job {name!r}: steps must be a whole number of at least 1, not {steps!r}.")
         for argument, text in (("workload", workload), ("family", family), ("owner", owner)):
             if text is not None and (not isinstance(text, str) or not text.strip()):
                 raise InputError(f"Job {name!r}: {argument} must be text that is not blank, not {text!r}.")
         try:
+            check_limit(max_slowdown)
+            check_count(1, 2**63 - 1, steps=1 if steps is None else steps)
             check_count(-(10**6), 10**6, priority=priority)
             check_count(0, 1000, retries=retries)
             amounts = {"time_limit_s": time_limit_s, "memory_cap_mib": memory_cap_mib}
@@ -281,7 +280,7 @@ def _suspend(name: str, given: object) -> str | None:
 
 
 def _names(name: str, after: object) -> tuple[str, ...]:
-    jobs = list(after) if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+    jobs = as_list(after)
     if not all(isinstance(job, Job | str) for job in jobs):
         raise InputError(f"Job {name!r}: after takes jobs or their names, not {after!r}.")
     return tuple(dict.fromkeys(job.name if isinstance(job, Job) else str(job) for job in jobs))

@@ -28,6 +28,7 @@ def test_submit_map_and_callbacks(lab):
         assert list(executor.map(divmod, [7, 9], [2, 4, 6])) == [(3, 1), (2, 1)]
         assert set(futures.as_completed([good, bad])) == {good, bad}
         assert list(executor.map(abs, [])) == []
+        until(lambda: seen)
     assert (good.result(), type(bad.exception()), seen[0].result(0)) == (32, ValueError, 1)
     assert executor.run.results().loc[0, ["name", "base", "exp", "result"]].tolist() == ["pow-0", 2, 5, 32]
     assert lab.history().to_frame().commands[0][0] == "pow(base=2, exp=5)"

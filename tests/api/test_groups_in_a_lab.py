@@ -30,8 +30,8 @@ def test_a_sweep_with_nothing_declared_fills_a_device_and_says_what_stops_it(tmp
     assert now_s + left_s == pytest.approx(rows(report).end_s.max(), rel=0.25)
     assert report.groups().most_jobs.tolist() == [4]
     assert report.group_notes[0].startswith("cpu:0: up to 4 jobs at once. At 4 jobs, the next one waited")
-    for times in (logged(run, name) for name in rows(report).index):
-        assert times["ended"] - times["began"] < 1.3 * 400 * 0.021
+    times = [logged(run, name) for name in rows(report).index]
+    assert max(each["ended"] - each["began"] for each in times) < 1.3 * 400 * 0.021
 
 
 def test_a_stranger_that_finds_no_memory_for_its_first_step_runs_again_alone(lab, tmp_path):

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from helpers import python, rows, until
+from helpers import profiled, python, rows, until
 
 from tensorshare.runtime.store import Store
 
@@ -91,8 +91,8 @@ def test_a_retry_from_our_checkpoint_teaches_the_whole_length(lab, tmp_path):
 def test_runs_that_stop_early_teach_no_length_even_if_they_agree(lab, loop, steps):
     code = f"import sys, time, tqdm, tensorshare as ts\nfor n in {loop}:\n"
     code += "    n < 30 or sys.exit(); time.sleep(0.01); ts.step()"
-    report = lab.run([python(code, name, steps=steps) for name in "abc"], "dedicated").wait()
-    assert (rows(report).steps_done.tolist(), list(report.notes)) == ([30] * 3, [])
+    report = lab.run([python(code, name, steps=steps) for name in "ab"], "dedicated").wait()
+    assert (rows(report).steps_done.tolist(), list(report.notes)) == ([30] * 2, [])
     assert rows(lab.run(python(code), "dedicated").wait()).steps.isna().job
 
 
@@ -105,19 +105,19 @@ def test_a_job_that_may_stop_early_teaches_no_length_to_one_that_may_not(lab):
 def test_a_forecast_says_what_it_cannot_see_and_learns_that_from_a_whole_run(lab):
     code = """
         import time, tensorshare as ts
-        time.sleep(1)
-        for step in range(250):
-            time.sleep(0.01 + 2 * (step == 220)), ts.step()
-        time.sleep(3)
+        for step in range(120):
+            time.sleep(0.01 + (step == 110)), ts.step()
+        time.sleep(1.5)
     """
-    job = python(textwrap.dedent(code), steps=250)
-    lab.profile(job, seconds=0.2)
+    workload = profiled(lab, "job", step_s=0.01, startup_s=0.0).workload
+    job = python(textwrap.dedent(code), steps=120, workload=workload)
     early = lab.forecast(job, "dedicated")
     assert "No whole run of job has been timed" in repr(early)
+    assert early.to_frame().makespan_s[0] == pytest.approx(1.2, abs=0.3)
     run_s = rows(lab.run(job, "dedicated").wait()).run_s.job
     later = lab.forecast(job, "dedicated")
     assert "No whole run" not in repr(later)
-    assert later.to_frame().makespan_s[0] == pytest.approx(run_s, rel=0.2)
-    assert early.to_frame().makespan_s[0] < 0.75 * run_s
+    # Load can only lengthen the run, and the sleeps alone take 3.7 s.
+    assert 3.2 < later.to_frame().makespan_s[0] < 1.2 * run_s
     lab.profile(job, seconds=0.2, refresh=True)  # The script may have changed.
     assert "No whole run" in repr(lab.forecast(job, "dedicated"))

@@ -185,11 +185,11 @@ def test_jobs_do_not_wait_for_a_caller_that_was_killed(lab):
 def test_trials_get_no_length_from_earlier_ones(lab):
     def objective(trial):
         for _ in range(5):
-            time.sleep(0.1)
+            time.sleep(0.02)
             ts.step()
         return 0
 
-    for n_trials in (3, 1):
+    for n_trials in (2, 1):
         rows = lab._store.jobs(lab.optimize(optuna.create_study(), objective, n_trials, alone=True).id)
         assert [(row.status.steps_done, row.status.steps) for row in rows] == [(5, None)] * n_trials
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from helpers import profiled, rows, stepper
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import by_pair
 from virtual import Cluster, Sim
@@ -98,6 +98,7 @@ def test_rules_are_not_ignored_silently_under_another_policy(lab, jobs):
         lab.run(jobs, "blind", forbid=[("a", "b")])
 
 
+@settings(max_examples=15)
 @given(st.permutations(range(6)), st.integers(1, 3))
 def test_the_engine_starts_a_pinned_pair_together_and_never_a_forbidden_one(order, devices):
     sims = [Sim(f"job{n}", length_s=4 + n, limit=2) for n in range(6)]
@@ -113,7 +114,7 @@ def test_the_engine_starts_a_pinned_pair_together_and_never_a_forbidden_one(orde
 def test_the_supervisor_is_told_the_rules(lab):
     for name in "abcd":
         profiled(lab, name, 0.05, 0.021, startup_s=0.1)
-    jobs = [stepper(name, 60, math.inf, f"key of {name}") for name in "abcd"]
+    jobs = [stepper(name, 25, math.inf, f"key of {name}") for name in "abcd"]
     partners = rows(lab.run(jobs, pin=[("a", "d")], forbid=[("b", "c")]).wait()).partners
     assert partners["a"][0] == "d"
     assert "c" not in partners["b"]

@@ -18,7 +18,12 @@ def order(report):
 
 def test_priority_goes_first_across_runs_and_added_jobs_join_a_run_that_is_going(lab):
     run = lab.run(
-        [stepper("first", 10**5), ts.Job("true", "low", priority=-1), ts.Job("true", "plain")], "dedicated"
+        [
+            ts.Job("echo pid $$; sleep 600", "first"),
+            ts.Job("true", "low", priority=-1),
+            ts.Job("true", "plain"),
+        ],
+        "dedicated",
     )
     process_of(run, "first")
     run.add([ts.Job("true", "high", priority=2)])
@@ -33,8 +38,9 @@ def test_priority_goes_first_across_runs_and_added_jobs_join_a_run_that_is_going
     assert not list(lab.path.glob("jobs/*/launch.json"))
 
 
-def test_a_job_that_runs_alone_shares_with_nobody_even_blindly(lab):
-    jobs = [ts.Job("sleep 0.5", "solo", alone=True), *(ts.Job("sleep 0.5", name) for name in "ab")]
+def test_a_job_that_runs_alone_shares_with_nobody_even_blindly(lab, tmp_path):
+    meet = "touch {}; until [ -e a ] && [ -e b ]; do sleep 0.05; done"
+    jobs = [ts.Job("sleep 0.3", "solo", alone=True), *(ts.Job(meet.format(n), n, cwd=tmp_path) for n in "ab")]
     assert rows(lab.run(jobs, "blind").wait()).partners.tolist() == [[], ["b"], ["a"]]
 
 
@@ -52,8 +58,8 @@ def test_selection_knows_of_alone_and_of_dependencies_through_others(lab):
     }
 
 
-def test_a_job_waits_for_those_it_comes_after_and_fails_with_them(lab):
-    slow, bad = ts.Job("sleep 1", "slow"), ts.Job("exit 3", "bad")
+def test_a_job_waits_for_those_it_comes_after_and_fails_with_them(lab, tmp_path):
+    slow, bad = ts.Job("until [ -e go ]; do sleep 0.05; done", "slow", cwd=tmp_path), ts.Job("exit 3", "bad")
     jobs = [
         ts.Job("true", "last", after=[slow, "middle"]),
         ts.Job("true", "middle", after=slow),
@@ -65,6 +71,7 @@ def test_a_job_waits_for_those_it_comes_after_and_fails_with_them(lab):
     ]
     run = lab.run(jobs, "blind")
     run.cancel("dropped")
+    (tmp_path / "go").touch()
     frame = rows(run.wait())
     assert frame.state.tolist() == ["done"] * 3 + ["failed"] * 3 + ["cancelled"]
     assert frame.end_s.slow <= frame.launch_s.middle < frame.end_s.middle <= frame.launch_s["last"]

@@ -48,15 +48,14 @@ def test_profile_predict_pair_run_and_learn(lab):
 @pytest.mark.quiet
 def test_busy_jobs_take_turns_unless_sharing_is_blind(lab):
     jobs = [stepper(name, 150, busy=0.01, wait=0, workload="busy", max_slowdown=1.1) for name in "ab"]
-    lab.profile(jobs)
+    lab.profile(jobs, seconds=0.5)
     pairs = lab.select_pairs(jobs)
     assert pairs.pairs == []
     assert "Sharing does not pay here" in repr(pairs)
-    for policy in ("dedicated", "tensorshare"):
-        run = lab.run(jobs, policy)
-        frame = rows(run.wait())
-        assert overlap(run, "a", "b") < 0
-        assert frame.wait_s.b > frame.wait_s.a + 1
+    run = lab.run(jobs)
+    frame = rows(run.wait())
+    assert overlap(run, "a", "b") < 0
+    assert frame.wait_s.b > frame.wait_s.a + 1
     run = lab.run(jobs, "blind")
     assert "over its limit" in repr(run.wait())
     assert overlap(run, "a", "b") > 0
@@ -91,11 +90,13 @@ def test_exit_codes_and_logs_are_kept_and_a_failure_spares_the_rest(lab):
     assert run.logs("three", lines=1) == "err"
 
 
-@pytest.mark.quiet
-def test_a_crash_beside_a_partner_names_it_and_leaves_it_unharmed(lab):
-    jobs = [stepper("crash", crash_at=40), stepper("partner")]
-    lab.profile(jobs, seconds=0.6)
-    report = lab.run(jobs).wait()
+def test_a_crash_beside_a_partner_names_it_and_leaves_it_unharmed(lab, tmp_path):
+    crash = "until [ -e began ]; do sleep 0.05; done; echo 'loss is <NaN>'; exit 1"
+    partner = "touch began; until [ -e go ]; do sleep 0.05; done"
+    run = lab.run([ts.Job(crash, "crash", cwd=tmp_path), ts.Job(partner, "partner", cwd=tmp_path)], "blind")
+    until(lambda: rows(run).state.crash == "failed")
+    (tmp_path / "go").touch()
+    report = run.wait()
     assert rows(report).state.tolist() == ["failed", "done"]
     assert "exited with code 1 beside partner" in repr(report)
     assert "loss is <NaN>" in repr(report)

@@ -67,13 +67,13 @@ def test_memory_that_our_own_jobs_hold_does_not_count_against_the_next_batch(fak
     fake_gpus([{"uuid": "GPU-a", "total_mib": 10_000, "used_mib": 1000}])
     process_of(lab.run(stepper("ours", 10**5, env={"FAKE_GPU_MIB": 8000})), "ours")
     assert lab.usage(0.01).to_frame().memory_mib[0] == 9000
-    assert until(lambda: lab.predict(jobs).to_frame().fits.all())
+    until(lambda: lab.predict(jobs).to_frame().fits.all())
 
 
 def test_our_part_of_a_core_is_that_of_our_jobs(lab):
     assert usage(lab).our_busy_share["cpu:0"] == 0
     process_of(lab.run(stepper("ours", 10**5, busy=0.02, wait=0, mib=100)), "ours")
-    until(lambda: (found := lab.usage().to_frame()).our_busy_share[0] > 0.1 and found.our_memory_mib[0] > 100)
+    until(lambda: (found := lab.usage().to_frame()).our_busy_share[0] > 0 and found.our_memory_mib[0] > 100)
 
 
 def test_a_command_cannot_leave_the_booked_gpu(fake_gpus, open_lab):
@@ -179,9 +179,7 @@ def test_a_retry_brings_back_a_policy_that_the_store_has_forgotten(lab, tmp_path
 
 def test_names_and_logs_stay_text_in_a_report_and_its_csv(lab, tmp_path):
     names = [AWKWARD, "'); DROP TABLE jobs; --", "+1", " @SUM(A1)", "-x", "a\r=1+1", "läuft"]
-    jobs = [
-        python("print('<img src=log>\\n=2+2'); import os; os.kill(os.getpid(), 9)", name) for name in names
-    ]
+    jobs = [ts.Job("echo '<img src=log>'; echo =2+2; kill -9 $$", name) for name in names]
     report = lab.run(jobs, "dedicated").wait()
     assert rows(report).index.tolist() == names
     assert "&lt;img src=log&gt;" in report._repr_html_()

@@ -56,7 +56,7 @@ def test_a_broken_limit_has_an_exit_code_of_its_own(cli, lab, tmp_path):
 
 
 def test_a_queue_is_filled_watched_cancelled_and_reported(cli, tmp_path):
-    (tmp_path / "jobs.txt").write_text("echo one; sleep 1; echo two # name=a\nsleep 60 # name=b\n")
+    (tmp_path / "jobs.txt").write_text("echo one; sleep 0.3; echo two # name=a\nsleep 60 # name=b\n")
     assert cli("submit", "--json", "--file", tmp_path / "jobs.txt") == (0, {"run": 1, "jobs": ["a", "b"]})
     assert cli("submit", "--to", 1, "--name", "c", "--after", "b", "--priority", 3, "true")[0] == 0
     assert cli("logs", "--follow", "a") == (0, "one\ntwo\n")

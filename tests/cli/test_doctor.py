@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -141,7 +142,7 @@ def until_started(inbox, _):
 Connection.poll = until_started"""
     code, found = doctor.run("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, jump])
     assert (code, found["deadline"]["state"]) == (1, "fault")
-    assert "during two epochs with loader workers" in found["deadline"]["detail"]
+    assert "during Trial 1 of 4: two epochs with loader workers" in found["deadline"]["detail"]
     assert "## Trial 1" in doctor.report.read_text()
 
 
@@ -155,7 +156,7 @@ def test_a_driver_that_hangs_is_left_at_the_deadline(doctor):
 def test_an_interrupt_leaves_a_report_and_nothing_else(doctor, number):
     doctor.give_jobs_a_python_that(HANGS)
     handled = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    process = doctor.start("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, handled])
+    process = doctor.start("--devices", "cpu:0", setup=[NO_FIRST_TRIAL, handled, "deadline._GRACE_S = 3"])
     until((doctor.folder / "bin" / "started").exists, 60)
     os.killpg(process.pid, number)
     until(lambda: "interrupted during" in process.stdout.readline())
@@ -211,6 +212,7 @@ def test_the_trial_script_needs_only_torch_and_an_old_python():
 
 def test_the_campaign_goes_on_only_once_the_doctor_has_passed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(TESTS.parent / "benchmarks")
+    monkeypatch.setitem(sys.modules, "torch", Mock())  # It says that there is a GPU.
     campaign, codes, ran = runpy.run_module("campaign"), [1, 0, 5, 5], []
 
     def run(command, **_):
@@ -219,7 +221,6 @@ def test_the_campaign_goes_on_only_once_the_doctor_has_passed(tmp_path, monkeypa
             Path(command[-1]).write_text("found")
         return subprocess.CompletedProcess(command, codes.pop(0))
 
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr(subprocess, "run", run)
     monkeypatch.setattr(sys, "argv", ["campaign.py", str(tmp_path)])
     assert [campaign["main"]() for _ in range(3)] == [1, 5, 5]

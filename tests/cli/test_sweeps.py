@@ -2,11 +2,13 @@
 
 import csv
 import json
+import subprocess
 import sys
 
 import pytest
 
-from tensorshare.cli import main
+from tensorshare.cli import main, queueing
+from tensorshare.cli.parser import parser
 
 SCRIPT = """
 import argparse, json
@@ -29,16 +31,17 @@ def cli(lab, capsys):
     return call
 
 
-def printed_by(lab):
-    run = lab.runs()[-1]
-    return [run.logs(name).strip() for name in run.results().name]
+def printed_by(*words):
+    """Return what each job of this `submit` prints, without queueing any."""
+    jobs = queueing._jobs(parser().parse_args(["submit", *words]))
+    return [subprocess.check_output(j.cmd, shell=isinstance(j.cmd, str), text=True).strip() for j in jobs]
 
 
-def test_flags_and_lists_reach_a_script_as_it_declares_them(cli, lab, tmp_path):
+def test_flags_and_lists_reach_a_script_as_it_declares_them(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     grid = ["--grid", "amp=true,False", "--grid", "layers=[64,64],[128]"]
-    assert cli("run", *grid, "--", sys.executable, str(tmp_path / "train.py"))[0] == 0
-    assert list(map(json.loads, printed_by(lab))) == [
+    printed = printed_by(*grid, "--", sys.executable, str(tmp_path / "train.py"))
+    assert list(map(json.loads, printed)) == [
         {"amp": amp, "layers": layers} for amp in (True, False) for layers in ([64, 64], [128])
     ]
 
@@ -46,7 +49,7 @@ def test_flags_and_lists_reach_a_script_as_it_declares_them(cli, lab, tmp_path):
 @pytest.mark.parametrize(
     ("words", "printed"),
     [
-        (["--grid", "x=1e-3,007,1.50,[a]"], ["--x 1e-3", "--x 007", "--x 1.50", "--x [a]"]),
+        (["--lists", "", "--grid", "x=1e-3,007,1.50,[a]"], ["--x 1e-3", "--x 007", "--x 1.50", "--x [a]"]),
         (["--style", "equals", "--grid", "x=-1"], ["--x=-1"]),
         (["--style", "hydra", "--grid", "a.b=[1,2],a b"], ["a.b=[1,2]", "a.b='a b'"]),
         (
@@ -59,13 +62,12 @@ def test_flags_and_lists_reach_a_script_as_it_declares_them(cli, lab, tmp_path):
         ),
     ],
 )
-def test_values_are_passed_as_they_were_typed(cli, lab, words, printed):
-    assert cli("run", *words, "--", "/bin/echo")[0] == 0
-    assert printed_by(lab) == printed
+def test_values_are_passed_as_they_were_typed(words, printed):
+    assert printed_by(*words, "--", "/bin/echo") == printed
 
 
 def test_a_doubtful_flag_is_told_of_in_one_line(cli):
-    code, text = cli("run", "--grid", "amp=True", "--", "echo")
+    code, text = cli("submit", "--grid", "amp=True", "--", "echo")
     assert code == 0
     assert "tensorshare: The sweep passes --amp True or False." in text
 

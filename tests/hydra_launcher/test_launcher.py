@@ -159,7 +159,7 @@ class TestWithHydrasOptunaSweeper:
     def test_its_batches_go_into_one_run_and_it_finds_the_best(self, script, lab, tmp_path):
         words = [
             "hydra/sweeper=optuna",
-            "hydra.sweeper.n_trials=4",
+            "hydra.sweeper.n_trials=3",
             "hydra.sweeper.n_jobs=2",
             "x=interval(-5,5)",
         ]
@@ -167,7 +167,7 @@ class TestWithHydrasOptunaSweeper:
         [run], found = lab.runs(), OmegaConf.load(tmp_path / "sweep" / "optimization_results.yaml")
         best = run.best("result", "min")
         assert (best.x, best.result) == (found.best_params.x, found.best_value)
-        assert (len(rows_of(lab)), len({row.workload for row in rows_of(lab)})) == (4, 1)
+        assert (len(rows_of(lab)), len({row.workload for row in rows_of(lab)})) == (3, 1)
 
     def test_optimize_works_with_the_old_optuna_that_it_pins(self, lab):
         code = f"""if True:

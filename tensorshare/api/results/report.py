@@ -191,10 +191,9 @@ class Report(Table):
         Example:
             >>> run.wait().to_csv("report.csv")
         """
-        table = self.to_frame().astype(object)
-        rows = table.where(table.notna(), None).to_numpy().tolist()
+        header, rows = self.cells()
         cells = ([", ".join(v) if isinstance(v, list) else v for v in row] for row in rows)
-        replace_files([(path, text_of(list(table.columns), cells).encode("utf-8-sig"))])
+        replace_files([(path, text_of(header, cells).encode("utf-8-sig"))])
 
     def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
         """Return `projected_slowdown` and `paused_s` over time, for jobs that have shared or been suspended.

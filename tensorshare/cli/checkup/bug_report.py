@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -94,17 +94,17 @@ def _version(library: str) -> str:
         return "missing"
 
 
-def evidence(lab: Path, titles: Mapping[int, str]) -> str:
-    """Return the events and log tails of the runs in `titles`, which maps a run's number to its title."""
-    if not titles:
+def evidence(lab: Path, titles: Iterable[str]) -> str:
+    """Return the events and log tails of the trials that have run, given the titles of all in order."""
+    if not lab.exists():
         return ""
     parts = []
     try:
         store = Store(lab)
-        for run in (run for run in store.run_ids() if run in titles):
+        for run, title in zip(store.run_ids(), titles, strict=False):
             began = store.run(run).submitted_at
             events = [f"{at - began:7.2f} s  {' '.join(rest)}".rstrip() for at, *rest in store.events(run)]
-            parts += [f"## Trial {run}: {titles[run]}", _section("Events", "\n".join(events[-_MOST_EVENTS:]))]
+            parts += [f"## Trial {run}: {title}", _section("Events", "\n".join(events[-_MOST_EVENTS:]))]
             for job in store.jobs(run):
                 log = read_log(JobFolder.of(lab, job.id).log, _LOG_LINES)
                 parts.append(_section(f"The end of the log of {job.name} ({job.status.state})", log))

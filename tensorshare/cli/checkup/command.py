@@ -10,7 +10,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import tensorshare as ts
 from tensorshare.cli.checkup import bug_report
@@ -26,50 +25,33 @@ _LONGEST_TMPDIR = 70  # Loader workers make sockets in it, whose paths are limit
 
 QuickChecks = Callable[[], Iterator[Finding]]
 Facts = dict[str, str]  # These are named lines for the head of the report.
-
-
-class Stage(NamedTuple):
-    """A message that names what the following findings are about.
-
-    Attributes:
-        run: The number of the trial's run in the temporary lab, or None for the quick checks.
-    """
-
-    title: str
-    run: int | None = None
+Message = Finding | Facts | str
 
 
 class Checkup:
     """The findings and facts gathered so far. Without `--json`, each finding is printed as it comes.
 
     Attributes:
-        suspects: The title, by run number, of each trial with a warning or a fault. Their events and logs
-            go into the report.
+        stage: What is being checked now.
     """
 
     def __init__(self, args: Namespace) -> None:
-        self._quiet, self.stage = args.json, Stage("the quick checks")
+        self._quiet, self.stage = args.json, "the quick checks"
         self.findings: list[Finding] = []
         self.facts: Facts = {}
-        self.suspects: dict[int, str] = {}
 
     def take(self, message: object) -> None:
-        """Record a `Finding`, `Stage` or `Facts` message, and print it if it is a finding or a stage."""
+        """Record a finding, some facts, or the title of the stage that begins."""
         if isinstance(message, dict):
             self.facts |= message
-        elif isinstance(message, Stage):
-            self.stage = message
-            self._say(f"Trial {message.run} of {len(TRIALS)}: {message.title}")
-        elif isinstance(message, Finding):
+            return
+        if isinstance(message, Finding):
             self.findings.append(message)
-            if message.state != "ok" and self.stage.run:
-                self.suspects[self.stage.run] = self.stage.title
-            self._say(message)
-
-    def _say(self, text: object) -> None:
+        else:
+            self.stage = str(message)
         if not self._quiet:
             with suppress(OSError):  # The report is written even if the terminal has gone.
-                print(printable(text), flush=True)
+                print(printable(message), flush=True)
 
 
 def checkup(args: Namespace, quick: QuickChecks, python: str) -> Answer:
@@ -97,7 +79,8 @@ def checkup(args: Namespace, quick: QuickChecks, python: str) -> Answer:
                     Finding("clean-up", "fault", detail, "They may be stuck in the driver. See dmesg.")
                 )
             seconds = time.monotonic() - began
-            evidence = bug_report.evidence(folder / LAB, found.suspects)
+            is_sound = all(finding.state == "ok" for finding in found.findings)
+            evidence = "" if is_sound else bug_report.evidence(folder / LAB, TRIALS)
             bug_report.write(file, found.facts | {"took": f"{seconds:.0f} s"}, found.findings, evidence)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -120,19 +103,17 @@ def _follow(child: Child, found: Checkup, deadline: float) -> bool:
         for message in child.messages(deadline):
             found.take(message)
     except TimeoutError:
-        detail = f"stopped after {DEADLINE_S:g} s, during {found.stage.title}"
+        detail = f"stopped after {DEADLINE_S:g} s, during {found.stage}"
         found.take(Finding("deadline", "fault", detail, "Something hangs, or the machine is overloaded."))
     except EOFError:
-        found.take(Finding("trials", "fault", f"the doctor's own process died during {found.stage.title}"))
+        found.take(Finding("trials", "fault", f"the doctor's own process died during {found.stage}"))
     except KeyboardInterrupt:
-        found.take(Finding("trials", "warning", f"interrupted during {found.stage.title}"))
+        found.take(Finding("trials", "warning", f"interrupted during {found.stage}"))
         return False
     return True
 
 
-def _examine(
-    args: Namespace, quick: QuickChecks, folder: Path, python: str
-) -> Iterator[Finding | Stage | Facts]:
+def _examine(args: Namespace, quick: QuickChecks, folder: Path, python: str) -> Iterator[Message]:
     """Run the quick checks and then the trials, and yield their messages. This runs in the child process."""
     if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:  # A job that is killed leaves its temporary files.
         os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
@@ -156,7 +137,7 @@ def _examine(
         yield Finding("trials", "fault", f"stopped by {type(error).__name__}: {error}")
 
 
-def _trials(args: Namespace, folder: Path, python: str) -> Iterator[Finding | Stage | Facts]:
+def _trials(args: Namespace, folder: Path, python: str) -> Iterator[Message]:
     device, total_mib = _least_used(lab_of(args))
     about = f"{device.name}, {device.kind}" + (f", {total_mib:,.0f} MiB" if total_mib else "")
     yield {"device": about, "driver": device.driver or "none"}
@@ -164,7 +145,7 @@ def _trials(args: Namespace, folder: Path, python: str) -> Iterator[Finding | St
     yield Finding("trials", "ok", f"they run in a temporary lab on {device.name}, {where}")
     trials = Trials(folder, device, python, args.beside_others, bool(args.mps))
     for run, (title, trial) in enumerate(TRIALS.items(), 1):
-        yield Stage(title, run)
+        yield f"Trial {run} of {len(TRIALS)}: {title}"
         yield from trial(trials)
         if trials.solo is None:
             yield Finding("trials", "fault", "the others were not run, since a job did not train alone")

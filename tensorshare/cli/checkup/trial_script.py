@@ -81,22 +81,21 @@ class Trial:
         matrix = torch.randn(width, width, device=device)
         model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 2)).to(device)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        training, validation, meter = _loader(args.batches), _loader(4), BusyMeter(self.on_gpu)
+        training, validation = _loader(args.batches), _loader(4)
         for epoch in range(1, args.epochs + 1):
             for batch, (inputs, labels) in enumerate(training):
                 time.sleep(args.wait_s)
                 inputs, labels = inputs.to(device), labels.to(device)
-                meter.start()
+                began_at = time.monotonic()
                 for _ in range(passes):
                     matrix @ matrix
                 optimizer.zero_grad()
                 loss = nn.functional.cross_entropy(model(inputs), labels)
                 loss.backward()
-                meter.stop()
                 optimizer.step()
                 ended_at = time.monotonic()
-                loss.item()
-                self.note(step=[ended_at, meter.seconds(), epoch])
+                loss.item()  # This waits for the device, which the products have kept busy until now.
+                self.note(step=[ended_at, time.monotonic() - began_at, epoch])
                 if batch == 5:
                     self.note_memory()
                 if any(path.exists() for path in args.until) or not Path(f"/proc/{args.doctor}").exists():
@@ -118,32 +117,6 @@ class Trial:
             resident_mib=[count * os.sysconf("SC_PAGE_SIZE") / MIB for count in pages],
             reserved_mib=torch.cuda.max_memory_reserved() / MIB if self.on_gpu else None,
         )
-
-
-class BusyMeter:
-    """A timer of the device's work in one step. It uses CUDA events on a GPU, and all CPU time on a core."""
-
-    def __init__(self, on_gpu: bool) -> None:
-        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if on_gpu else []
-        self._cpu_s = time.process_time()
-
-    def start(self) -> None:
-        """Mark the start of a step's work on the GPU. On a core this does nothing."""
-        if self._events:
-            self._events[0].record()
-
-    def stop(self) -> None:
-        """Mark the end of a step's work on the GPU. On a core this does nothing."""
-        if self._events:
-            self._events[1].record()
-
-    def seconds(self) -> float:
-        """Return the GPU's time from `start` to `stop`, or on a core the CPU time since the last call."""
-        if not self._events:
-            before_s, self._cpu_s = self._cpu_s, time.process_time()
-            return self._cpu_s - before_s
-        self._events[1].synchronize()
-        return float(self._events[0].elapsed_time(self._events[1])) / 1000
 
 
 def _loader(batches: int) -> Any:
