@@ -282,7 +282,7 @@ class Run:
         """
         if lines is not None:
             check_count(least=0, lines=lines)
-        return read_log(JobFolder.of(self._store.folder, self._job(name).id).log, lines)
+        return read_log(JobFolder.of(self._store.folder, self._handle.job(name).id).log, lines)
 
     def follow(self, name: str, lines: int = 10) -> Iterator[str]:
         """Yield the last `lines` of a job's output, and then the rest as it comes, until this attempt ends.
@@ -330,9 +330,6 @@ class Run:
     def _group_outlook(self) -> GroupOutlook:
         return outlook_of(self._store, self.id, self._handle.rows())
 
-    def _job(self, name: str) -> JobRow:
-        return self._handle.job(name)
-
     def _queue(self, batch: list[Job], is_retry: bool) -> None:
         run = self._store.run(self.id)
         submission = Submission(run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy)
@@ -341,7 +338,7 @@ class Run:
 
     def _original_job(self, name: str) -> Job:
         """Return a stored job as the user gave it, or raise `InputError` if its `env` is no longer known."""
-        row = self._job(name)
+        row = self._handle.job(name)
         stored, env_names = self._store.described(row.id)
         if not env_names:
             return stored
