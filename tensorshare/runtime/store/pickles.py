@@ -26,6 +26,8 @@ MOVED = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that follows `MOVED`."""
+
     def find_class(self, module: str, name: str) -> Any:
         """Return the class or function of this path, wherever it has moved."""
         for old, new in MOVED.items():
