@@ -11,6 +11,7 @@ import json
 import os
 import struct
 import time
+from contextlib import suppress
 from pathlib import Path
 
 MIB = 2**20
@@ -62,19 +63,23 @@ def hold(card, mib):
 
 def holders(card):
     """The MiB of each live process on a card. One with no torch can claim some by setting FAKE_GPU_MIB."""
-    import psutil
-
     held = {int(path.name): float(path.read_text()) for path in _folder(card).glob("[0-9]*")}
     found = {}
-    for process in psutil.process_iter(["environ"]):
-        env = process.info["environ"] or {}  # A process that has ended has none.
-        if env.get("FAKE_NVML") != os.environ["FAKE_NVML"]:
-            continue
-        if process.pid in held:
-            found[process.pid] = held[process.pid]
+    for pid, env in _our_processes():
+        if pid in held:
+            found[pid] = held[pid]
         elif "FAKE_GPU_MIB" in env and [card] == visible(env)[:1]:
-            found[process.pid] = float(env["FAKE_GPU_MIB"])
+            found[pid] = float(env["FAKE_GPU_MIB"])
     return found
+
+
+def _our_processes():
+    """The id and environment of each live process that has these cards. This is far quicker than psutil."""
+    mark = os.fsencode(f"FAKE_NVML={os.environ['FAKE_NVML']}\0")
+    for pid in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
+            if mark in (data := file.read()):
+                yield int(pid), dict(entry.partition("=")[::2] for entry in os.fsdecode(data).split("\0"))
 
 
 def free_mib(card):

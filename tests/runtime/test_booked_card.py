@@ -5,6 +5,7 @@ import os
 import pandas
 import pytest
 from helpers import STEPPER, profile, profiled, python, rows, until
+from on_device import Jobs
 
 import tensorshare as ts
 from tensorshare.cli import main
@@ -106,11 +107,12 @@ def test_no_job_waits_for_ever_or_for_an_empty_card():
     ],
 )
 @pytest.mark.filterwarnings("ignore:GPU 0 is left out")
-def test_a_job_gets_an_index_wherever_that_is_unambiguous(fake_gpus, open_lab, cards, env, expected):
+def test_a_job_gets_an_index_wherever_that_is_unambiguous(fake_gpus, tmp_path, cards, env, expected):
     fake_gpus(cards)
-    run = open_lab("GPU-b").run(ts.Job("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER", "job", env=env))
-    run.wait()
-    assert run.logs("job") == expected
+    with Jobs(tmp_path, "GPU-b") as jobs:
+        job = jobs.start(ts.Job("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER", env=env))
+        job.wait()
+    assert job.log() == f"{expected}\n"
 
 
 def test_a_job_of_several_workers_gets_indices_too(fake_gpus, open_lab):
@@ -159,8 +161,8 @@ def test_a_pair_is_not_measured_beside_a_job_that_is_elsewhere(fake_gpus, open_l
     assert timings.notes[0].startswith("1 used GPU 1")
 
 
-def test_nvml_finds_a_stray_job_that_has_no_hook(fake_gpus, open_lab, tmp_path):
+def test_nvml_finds_a_stray_job_that_has_no_hook(fake_gpus, tmp_path):
     fake_gpus([A, B])
-    command = ["env", "CUDA_VISIBLE_DEVICES=1", "FAKE_GPU_MIB=900", "sleep", "60"]
-    run = open_lab("cuda:0").run(ts.Job(command, "job"))
-    assert until(lambda: run.status().notes)[0].startswith("job used GPU 1")
+    with Jobs(tmp_path, "cuda:0") as jobs:
+        job = jobs.start(ts.Job(["env", "CUDA_VISIBLE_DEVICES=1", "FAKE_GPU_MIB=900", "sleep", "60"]))
+        assert until(lambda: job.poll().doubt).reason.startswith("used GPU 1")

@@ -9,13 +9,12 @@ import time
 import pandas
 import pytest
 from helpers import TESTS, python, rows, stepper, until
+from on_device import Jobs
 
 import tensorshare as ts
-from tensorshare.core.queue import Task
 from tensorshare.runtime.hardware.discovery import find_devices, open_device
 from tensorshare.runtime.hardware.job_monitor import HostUse
-from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.process import LEASE_S
 
 A, B, C = "GPU-aaaa-1111", "GPU-bbbb-2222", "GPU-bbcc-3333"
 NOT_SUPPORTED, LOST = 3, 15
@@ -24,24 +23,18 @@ NOT_SUPPORTED, LOST = 3, 15
 @pytest.mark.parametrize("name", ["cpu:0", "cuda:0"])
 def test_a_device_starts_pauses_resumes_and_stops_a_job(name, fake_gpus, tmp_path):
     fake_gpus([{"uuid": A}])
-    device = open_device(find_devices(name)[0], tmp_path)
-    JobFolder.of(tmp_path, 1).prepare(prepare(stepper("job", 3000), dry_run=False))
-
-    def poll():
-        return device.poll(time.monotonic()).jobs[1]
-
-    device.start(Task(1, "job", "job", 1.3, None, (), ""), time.monotonic())
-    until(lambda: poll().steps > 2)
-    device.set_paused(1, True, time.monotonic())
-    until(lambda: poll().standing_still)
-    steps, deadline = poll().steps, time.monotonic() + 2.5  # past a lease, which polling renews
-    until(lambda: poll().steps != steps or time.monotonic() > deadline)
-    assert poll().steps == steps
-    device.set_paused(1, False, time.monotonic())
-    until(lambda: poll().steps > steps)
-    device.stop(1, time.monotonic())
-    assert until(lambda: poll().exit).code == -15
-    assert device.poll(time.monotonic()).jobs == {}
+    with Jobs(tmp_path, name) as jobs:
+        job = jobs.start(stepper("job", 3000))
+        until(lambda: job.poll().steps > 2)
+        job.set_paused(True)
+        until(lambda: job.poll().standing_still)
+        steps, past_a_lease = job.poll().steps, time.monotonic() + LEASE_S + 0.5  # Each poll renews it.
+        until(lambda: job.poll().steps != steps or time.monotonic() > past_a_lease)
+        assert job.poll().steps == steps
+        job.set_paused(False)
+        until(lambda: job.poll().steps > steps)
+        assert job.end().code == -15
+        assert jobs.poll() == {}
 
 
 def test_the_fake_has_only_names_and_codes_that_the_real_nvml_has():
@@ -108,7 +101,8 @@ def test_gpu_jobs_are_profiled_by_nvml_and_paired_only_if_they_fit(fake_gpus, op
     fake_gpus([{"uuid": A, "busy_pct": 30, "total_mib": 16000, "used_mib": 4000}])
     lab = open_lab(None)
     jobs = [
-        stepper(name, env={"FAKE_GPU_MIB": mib}) for name, mib in (("big", 9000), ("a", 3000), ("b", 3000))
+        stepper(name, 10**5, env={"FAKE_GPU_MIB": mib})
+        for name, mib in (("big", 9000), ("a", 3000), ("b", 3000))
     ]
     profiles = rows(lab.profile(jobs, seconds=0.5))
     assert profiles.busy_share.tolist() == pytest.approx([0.3] * 3)
@@ -116,7 +110,8 @@ def test_gpu_jobs_are_profiled_by_nvml_and_paired_only_if_they_fit(fake_gpus, op
     pairs = lab.select_pairs(jobs)
     assert pairs.pairs == [("a", "b")]
     assert pairs.to_frame().reason[1] == "memory: 13,200 MiB with headroom, 12,000 MiB free"
-    assert rows(lab.run(jobs[1:]).wait()).partners.tolist() == [["b"], ["a"]]
+    run = lab.run(jobs[1:])
+    until(lambda: rows(run).partners.tolist() == [["b"], ["a"]])
     assert set(open_lab(["cpu:0"]).predict(jobs).to_frame().source) == {"unknown"}
 
 

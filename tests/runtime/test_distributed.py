@@ -4,7 +4,6 @@ import json
 import math
 import os
 import sys
-import time
 
 import pytest
 from helpers import TESTS, alive, drawn, profile, python, rows, supervisor_of, until
@@ -17,6 +16,11 @@ from tensorshare.runtime.store import Store
 CORES = sorted(os.sched_getaffinity(0))
 pytestmark = pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
 TORCHRUN = ["-m", "torch.distributed.run"]
+
+CRASHES = """import os, sys, time, tensorshare as ts
+while not (os.environ["RANK"] == "1" and os.path.exists("crash")):
+    time.sleep(0.05), ts.step()
+sys.exit("rank 1 has a bad batch")"""
 
 
 @pytest.fixture
@@ -38,7 +42,7 @@ def test_two_jobs_share_both_devices_and_one_ranks_failure_spares_the_other_job(
     go, crash = tmp_path / "go", tmp_path / "crash"
     jobs = [
         ranked("by torchrun", "--steps", 2000, "--until", go, launcher=TORCHRUN),
-        ranked("plain", "--steps", 2000, "--until", go, "--crash-on", crash),
+        python(CRASHES, "plain", max_slowdown=math.inf, workload="ddp", workers=2, cwd=tmp_path),
     ]
     kind = lab.measurements().device
     Store(lab.path).add_profile(profile(jobs[0].profile_key, 0.05, 0.1, kind, peak_memory_mib=10.0))
@@ -64,6 +68,26 @@ def test_two_jobs_share_both_devices_and_one_ranks_failure_spares_the_other_job(
     assert "cpu:1" in drawn(ts.widgets.run_timeline(report))
 
 
+def undisturbed_weights(steps):
+    """Train as the two ranks of ranked.py do, in this one process."""
+    import torch
+
+    with torch.random.fork_rng():
+        nets, generators = [], []
+        for rank in range(2):
+            torch.manual_seed(rank)
+            nets.append(torch.nn.Linear(4, 1))
+            generators.append(torch.Generator().set_state(torch.get_rng_state()))
+    net = nets[0]
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        for generator in generators:
+            (net(torch.randn(8, 4, generator=generator)).square().mean() / 2).backward()
+        optimizer.step()
+    return net.weight.tolist()
+
+
 @pytest.mark.parametrize("wrapper", [(), ("--scheduled",)], ids=["DDP", "schedule_gradients"])
 def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_weights(lab, tmp_path, wrapper):
     go, hold = tmp_path / "go", tmp_path / "hold"
@@ -75,7 +99,7 @@ def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_we
         return plan | {job.task.id: ts.Placement(room[0], hold.exists()) for job in view.devices[0].jobs}
 
     flags = ("--steps", 400, "--until", go, "--checkpoint", "--timeout-s", 4, *wrapper)
-    run = lab.run([ranked("disturbed", *flags), ranked("left alone", "--steps", 400)], policy)
+    run = lab.run(ranked("disturbed", *flags), policy)
     until(lambda: rows(run).steps_done["disturbed"] > 3, 120)
     hold.touch()
     until(lambda: rows(run).paused_s["disturbed"] > 5)
@@ -84,9 +108,9 @@ def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_we
     go.touch()
     run.resume("disturbed")
     ended = rows(run.wait(180))
-    assert (ended.state.tolist(), ended.steps_done.tolist()) == (["done"] * 2, [400] * 2)
-    resumed, expected = ranks_of(run, "disturbed"), ranks_of(run, "left alone")
-    assert [rank["weights"] for rank in resumed] == [rank["weights"] for rank in expected]
+    assert (ended.state.tolist(), ended.steps_done.tolist()) == (["done"], [400])
+    resumed = ranks_of(run, "disturbed")
+    assert [rank["weights"] for rank in resumed] == [undisturbed_weights(400)] * 2
     assert resumed[0]["taken"] == resumed[1]["taken"] < 400
 
 
@@ -113,8 +137,7 @@ def test_a_job_takes_all_of_its_devices_or_none_and_is_not_overtaken(lab, tmp_pa
     waits = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)"
     says = "import os; os.write(1, b'%s of %s\\n' % (os.environb[b'RANK'], os.environb[b'WORLD_SIZE']))"
     run = lab.run([python(waits, "first"), python(says, "large", workers=2), python("", "last")], "dedicated")
-    until(lambda: rows(run).state["first"] == "running")
-    time.sleep(0.5)
+    until(lambda: rows(run).run_s["first"] > 0.5)
     assert rows(run).state.tolist() == ["running", "queued", "queued"]
     (tmp_path / "go").touch()
     assert rows(run.wait()).state.tolist() == ["done"] * 3

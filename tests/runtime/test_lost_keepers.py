@@ -1,5 +1,6 @@
 """A job outlives its keeper, ends with its true outcome, and is never repeated if it may have finished."""
 
+import shlex
 import sys
 import time
 from dataclasses import replace
@@ -7,12 +8,11 @@ from dataclasses import replace
 import psutil
 import pytest
 from helpers import alive, process_of, rows, stepper, supervisor_of, until
+from on_device import Jobs
 
 import tensorshare as ts
-from tensorshare.core.queue import Task
-from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
+from tensorshare.runtime import protocol
 from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.launch import prepare
 
 WAITS = "echo pid $$; echo launched >>tally; until [ -e go ]; do sleep 0.05; done"
 SAVES = """import os, signal, sys, time, tensorshare as ts
@@ -47,13 +47,18 @@ def test_a_job_that_is_stopped_by_signal_goes_on_and_keeps_its_slot(lab, tmp_pat
             job.task.id: ts.Placement(device.address, (tmp_path / "pause").exists()) for job in device.jobs
         }
 
-    run = lab.run([stepper("orphan", 50, start_up=1), stepper("next", 1)], policy)
+    orphan = stepper("orphan", 50)
+    run = lab.run(
+        [replace(orphan, cmd=["sh", "-c", f'{WAITS}; exec "$@"', "sh", *orphan.cmd]), stepper("next", 1)],
+        policy,
+    )
     job = process_of(run, "orphan")
     (tmp_path / "pause").touch()
     until(lambda: job.status() == psutil.STATUS_STOPPED)
     kill(job.parent())
     until(lambda: job.status() != psutil.STATUS_STOPPED)
     (tmp_path / "pause").unlink()
+    (tmp_path / "go").touch()
     frame = rows(run.wait())
     assert frame.loc["orphan", ["state", "exit_code", "steps_done"]].tolist() == ["done", 0, 50]
     assert frame.launch_s["next"] >= frame.end_s.orphan - 0.01
@@ -65,7 +70,7 @@ def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
         "done": [sys.executable, "-c", script % 0],
         "crashes": [sys.executable, "-c", script % 3],
         "piped": f"{WAITS}; false | cat",
-        "unknown": ["sh", "-c", WAITS],
+        "unknown": [sys.executable, "-c", script.replace("sys.exit(", "os.kill(os.getpid(), ") % 9],
     }
     jobs = [ts.Job(command, name, retries=1) for name, command in commands.items()]
     run = open_lab(max_jobs_per_device=4).run(
@@ -143,13 +148,33 @@ def test_a_suspension_that_is_under_way_is_completed(lab, tmp_path):
 
 
 def test_a_job_that_has_saved_goes_on_if_nothing_could_start_it_again(tmp_path):
-    device, folder = CpuDevice(visible_cores()[0], tmp_path), JobFolder.of(tmp_path, 1)
-    folder.prepare(prepare(stepper("job", 1, checkpoint=600, until="go"), dry_run=False))
-    device.start(Task(1, "", "", 1.0, None, (), ""), time.monotonic())
-    until(lambda: folder.read_offer().get("open"))
-    kill(psutil.Process(int(folder.log.read_text().split()[1])).parent())
-    folder.leave.touch()
-    until(folder.saved.exists)
-    (tmp_path / "go").touch()
-    end = until(lambda: device.poll(time.monotonic()).jobs[1].exit)
+    with Jobs(tmp_path) as jobs:
+        job = jobs.start(stepper("job", 1, checkpoint=600, until="go"))
+        until(lambda: job.folder.read_offer().get("open"))
+        kill(job.process().parent())
+        job.folder.leave.touch()
+        until(job.folder.saved.exists)
+        (tmp_path / "go").touch()
+        end = job.wait().exit
     assert (end.code, end.suspended) == (0, "")
+
+
+def test_work_in_the_background_outlives_the_keeper_too(tmp_path):
+    (tmp_path / "run.sh").write_text(f"{shlex.join(stepper('job', 1, until='go').cmd)} &")
+    with Jobs(tmp_path) as jobs:
+        job = jobs.start(ts.Job("bash run.sh; true"))
+        until(lambda: job.poll().steps and "waiting for all" in job.log())
+        kill(psutil.Process(int(next(job.folder.steps.iterdir()).name)).parent())
+        until(lambda: job.poll().steps > 100 or job.poll().exit)
+        (tmp_path / "go").touch()
+        assert job.wait().exit.code == 0
+    assert '"ended"' in job.log()
+
+
+def test_no_job_starts_under_a_package_of_another_protocol(tmp_path, monkeypatch):
+    monkeypatch.setattr(protocol, "PROTOCOL", protocol.PROTOCOL - 1)
+    with Jobs(tmp_path) as jobs:
+        assert jobs.device.poll(time.monotonic()).hold == protocol.UPGRADED
+        job = jobs.start(ts.Job("touch ran"))
+        assert job.wait().exit.never_began
+    assert (job.folder.launch.exists(), (tmp_path / "ran").exists()) == (True, False)

@@ -15,6 +15,7 @@ VICTIM = """if True:
     while not os.path.exists("grown"):
         time.sleep(0.02), ts.step()
     if not os.path.exists("gone"):
+        open("raised", "w")
         raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 """
 GROWER = """if True:
@@ -24,6 +25,8 @@ GROWER = """if True:
         time.sleep(0.02), ts.step()
         if step == 30:
             pathlib.Path("grown").touch()
+        while step == 40 and not pathlib.Path("raised").exists():
+            time.sleep(0.02), ts.step()
     pathlib.Path("gone").touch()
 """
 

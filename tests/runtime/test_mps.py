@@ -10,14 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import TESTS, alive, until
+from helpers import TESTS, until
+from on_device import Jobs
 
 import tensorshare as ts
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.queue import Task
-from tensorshare.runtime.hardware.discovery import find_devices, open_device
-from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.hardware.discovery import find_devices
 from tensorshare.runtime.mps.daemon import CONTROL, PIPE_VARIABLE, MpsDaemon
 
 
@@ -91,26 +89,6 @@ def test_a_daemon_that_cannot_start_says_why(daemon, fake_mps, monkeypatch, tmp_
         daemon.start("GPU-a")
 
 
-class OnGpu:
-    """One job on a fake GPU, steered as the supervisor would steer it."""
-
-    def __init__(self, lab, line, env, suspend):
-        self.device, self.folder = open_device(find_devices(None)[0], lab), JobFolder.of(lab, 1)
-        job = ts.Job(line, cwd=lab, env=env | {"FAKE_GPU_MIB": 1}, suspend=suspend)
-        self.folder.prepare(prepare(job, dry_run=False))
-        self.device.start(Task(1, "job", "w", 2.0, None, (), ""), time.monotonic())
-        self.process = psutil.Process(int(until(lambda: self.folder.log.read_text().split()[1:])[0]))
-        ours = psutil.Process().children(recursive=True)
-        self.family = [self.process, *(parent for parent in self.process.parents() if parent in ours)]
-
-    def poll(self):
-        return self.device.poll(time.monotonic()).jobs[1]
-
-    def end(self, abruptly=False):
-        self.device.stop(1, time.monotonic(), abruptly)
-        return until(lambda: self.poll().exit, 20)
-
-
 @pytest.fixture
 def foreign(daemon, fake_mps, client, tmp_path, monkeypatch):
     """The environment for a client of someone else's daemon, whose server is a process that we can see."""
@@ -123,16 +101,16 @@ def foreign(daemon, fake_mps, client, tmp_path, monkeypatch):
 @pytest.fixture
 def on_gpu(fake_gpus, tmp_path):
     fake_gpus([{"uuid": "GPU-a"}])
-    jobs = []
 
     def start(env, step_s=0.5, line="exec {}", suspend=None):
         command = shlex.join([sys.executable, str(TESTS / "scripts" / "in_flight.py"), str(step_s)])
-        jobs.append(OnGpu(tmp_path, line.format(command), env, suspend))
-        return jobs[-1]
+        job = jobs.start(
+            ts.Job(line.format(command), cwd=tmp_path, env=env | {"FAKE_GPU_MIB": 1}, suspend=suspend)
+        )
+        return job, job.process()
 
-    yield start
-    for process in (process for job in jobs for process in job.family if alive(process)):
-        process.kill()
+    with Jobs(tmp_path, "cuda:0") as jobs:
+        yield start
 
 
 def terminated(fake_mps):
@@ -143,11 +121,12 @@ def terminated(fake_mps):
 def test_a_possible_client_is_never_paused_by_signal_even_as_it_starts(on_gpu, foreign, tmp_path, in_line):
     (tmp_path / "starting").touch()
     assignment = f"{PIPE_VARIABLE}={foreign[PIPE_VARIABLE]}"
-    job = on_gpu({}, line=f"{assignment} {{}}; true") if in_line else on_gpu(foreign)
-    job.device.set_paused(1, True, began := time.monotonic())
+    job, process = on_gpu({}, line=f"{assignment} {{}}; true") if in_line else on_gpu(foreign)
+    job.set_paused(True)
+    began = time.monotonic()
     while time.monotonic() < began + 1.5:
         job.poll()
-        assert job.process.status() != psutil.STATUS_STOPPED
+        assert process.status() != psutil.STATUS_STOPPED
         time.sleep(0.05)
     until(lambda: not job.poll().standing_still)
     (tmp_path / "starting").unlink()
@@ -156,30 +135,27 @@ def test_a_possible_client_is_never_paused_by_signal_even_as_it_starts(on_gpu, f
 
 @pytest.mark.parametrize("how", ["gently", "abruptly", "with its keeper dead"])
 def test_a_client_ends_its_step_and_is_terminated_before_any_signal(on_gpu, foreign, fake_mps, tmp_path, how):
-    job = on_gpu(foreign, step_s=2)
+    job, process = on_gpu(foreign, step_s=2)
     until(lambda: job.poll().steps and (tmp_path / "in-flight").exists())
     if how == "with its keeper dead":
-        job.process.parent().kill()
+        process.parent().kill()
     job.end(abruptly=how == "abruptly")
     assert not (tmp_path / "in-flight").exists()
-    assert terminated(fake_mps) == [job.process.pid]
+    assert terminated(fake_mps) == [process.pid]
 
 
 def test_an_abrupt_stop_ends_a_client_that_never_ends_its_step(on_gpu, foreign, fake_mps):
-    job = on_gpu(foreign, step_s=600)
-    job.folder.mps_server.write_text(
-        os.environ["FAKE_MPS_SERVER"]
-    )  # The keeper of our own daemon writes this.
+    job, process = on_gpu(foreign, step_s=600)
     until(lambda: job.poll().steps)
     assert job.end(abruptly=True).code == -9
-    assert terminated(fake_mps) == [job.process.pid]
+    assert terminated(fake_mps) == [process.pid]
 
 
 def test_a_daemon_with_other_process_ids_is_told_to_end_nobody(
     on_gpu, foreign, fake_mps, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("FAKE_MPS_SERVER")
-    job = on_gpu(foreign)
+    job, _ = on_gpu(foreign)
     until(lambda: job.poll().steps and (tmp_path / "in-flight").exists())
     job.end()
     assert not (tmp_path / "in-flight").exists()
@@ -197,11 +173,13 @@ time.sleep(600)
 def test_a_suspension_by_signal_stops_no_client_and_comes_between_steps(on_gpu, foreign, fake_mps, tmp_path):
     (tmp_path / "libcuda.so.1").write_bytes(b"0")
     (tmp_path / "launcher.py").write_text(LAUNCHER)
-    job = on_gpu(foreign, line=f"{sys.executable} launcher.py {{}}; touch evaluated", suspend="SIGUSR1")
-    launcher = job.process.parent()
+    job, process = on_gpu(
+        foreign, line=f"{sys.executable} launcher.py {{}}; touch evaluated", suspend="SIGUSR1"
+    )
+    launcher = process.parent()
     until(lambda: job.poll().steps and job.poll().suspend_method and (tmp_path / "in-flight").exists())
-    job.device.suspend(1, time.monotonic())
-    assert until(lambda: job.poll().exit).suspended == "signal"
+    job.suspend()
+    assert job.wait().exit.suspended == "signal"
     assert f"terminate_client {os.environ['FAKE_MPS_SERVER']} {launcher.pid} A" in fake_mps()
     assert not (tmp_path / "in-flight").exists()
     assert not (tmp_path / "evaluated").exists()

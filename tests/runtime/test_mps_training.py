@@ -8,18 +8,17 @@ from dataclasses import replace
 
 import pytest
 from helpers import STEPPER, process_of, python, rows, stepper, supervisor_of, until
+from on_device import Jobs
 from test_mps import client as client
 from test_mps import fake_mps as fake_mps
 
 import tensorshare as ts
 from tensorshare.cli import doctor, main
 from tensorshare.core.device import Exit, JobSample
-from tensorshare.core.queue import Task
 from tensorshare.runtime.hardware.discovery import find_devices, open_device, under_mps
 from tensorshare.runtime.hardware.gpu import BY_GPM
 from tensorshare.runtime.hardware.job_monitor import HostUse
 from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.mps.attachment import PATIENCE_S, Attachment
 from tensorshare.runtime.mps.daemon import CONTROL, PIPE_VARIABLE, private_folder
 
@@ -56,37 +55,27 @@ def test_jobs_that_start_at_once_share_one_daemon_until_the_last_has_ended(
 ):
     fake_gpus([CARD])
     monkeypatch.setenv("FAKE_MPS", "slow")
-    device, numbers, exits = open_device(under_mps(find_devices(None))[0], tmp_path), range(5), {}
-
-    def poll():
-        samples = device.poll(time.monotonic()).jobs
-        exits.update({job: sample.exit for job, sample in samples.items() if sample.exit})
-        assert not any(sample.doubt for sample in samples.values())
-        return samples.values()
-
-    try:
-        for job in numbers:
-            JobFolder.of(tmp_path, job).prepare(prepare(endless("job", tmp_path), dry_run=False))
-            device.start(Task(job, "job", "w", 2.0, None, (), ""), time.monotonic())
-        until(lambda: all(sample.steps for sample in poll()), 60)
-        device.stop(0, time.monotonic())
-        until(lambda: len(poll()) == 4)
+    with Jobs(tmp_path, under_mps(find_devices(None))[0]) as jobs:
+        first, *others = started = [jobs.start(endless("job", tmp_path)) for _ in range(5)]
+        until(lambda: all(sample.steps for sample in jobs.poll().values()), 60)
+        assert first.end().code == -15
         assert "quit" not in fake_mps()
-    finally:
         (tmp_path / "end").touch()
-    until(lambda: not poll())
-    assert [exits[job].code for job in numbers] == [-15, 0, 0, 0, 0]
+        assert [job.wait().exit.code for job in others] == [0] * 4
+        assert [job.poll().doubt for job in started] == [None] * 5
     assert [line for line in fake_mps() if "terminate" not in line] == ["start GPU-a", "quit"]
 
 
 def test_a_job_that_has_not_attached_teaches_nothing_and_is_named(labs):
     lab, line = labs[0], f"{sys.executable} {STEPPER} --steps 100"
     jobs = [
-        ts.Job(f"{prefix} {line}", name, env=ON_GPU)
-        for name, prefix in (("outside", f"exec env -u {PIPE_VARIABLE}"), ("inside", "exec"))
+        ts.Job(f"exec env -u {PIPE_VARIABLE} {line}", "outside", env=ON_GPU),
+        ts.Job(
+            f"{line} --until $TENSORSHARE_JOB_DIR/{JobFolder(lab.path).mps_server.name}", "inside", env=ON_GPU
+        ),
     ]
     report = lab.run(jobs, "dedicated").wait(60)
-    assert rows(report).steps_done.tolist() == [100, 100]
+    assert rows(report).steps_done.outside == 100 <= rows(report).steps_done.inside
     assert [note.split()[0] for note in report.notes if MISSING in note] == ["outside"]
     assert rows(lab.profiles(jobs)).index.tolist() == ["inside"]
     # This profile would be complete long before the daemon is given up on.

@@ -37,6 +37,7 @@ items, event, ended = queue.Queue(), threading.Event(), []
 print(int(next(iter(torch.utils.data.DataLoader(Slow(), num_workers=1, timeout=4)))))
 began = time.monotonic()
 assert not threading.Event().wait(0.3) and 0.29 < time.monotonic() - began < 4"""
+TIMES_OUT = "trap 'exit 124' CONT; echo pid $$; while :; do sleep 0.05; done"
 REFUSES = """import os, sys, time, tensorshare as ts
 if os.path.exists("results") and sys.argv[1] == "skip":
     sys.exit()
@@ -72,7 +73,7 @@ def test_a_pause_runs_out_no_timeout_of_a_loader_a_queue_an_event_or_a_child(lab
 
 
 def test_a_timeout_that_a_pause_does_run_out_is_explained(lab, tmp_path):
-    run = lab.run(ts.Job("echo pid $$; timeout 3 sleep 600", "job"), paused_once(tmp_path, 3))
+    run = lab.run(ts.Job(TIMES_OUT, "job"), paused_once(tmp_path, 3))
     job = process_of(run, "job")
     (tmp_path / "pause").touch()
     until(lambda: job.status() == psutil.STATUS_STOPPED)

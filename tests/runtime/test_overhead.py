@@ -8,29 +8,24 @@ import time
 
 import pytest
 from helpers import python, until
+from on_device import Jobs
 
-from tensorshare.core.queue import Task
-from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
 from tensorshare.runtime.keeper import process_tree
 from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 
 
 @pytest.fixture
 def device(tmp_path, monkeypatch):
     """A device with jobs 1 and 2 on it, whose keepers log what they import."""
-    device, code = CpuDevice(visible_cores()[0], tmp_path), "import time; time.sleep(60)"
-    launch = prepare(python(code), dry_run=False)
+    job = python("import time; time.sleep(60)", env={"PYTHONPROFILEIMPORTTIME": ""})
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    for job in (1, 2):
-        JobFolder.of(tmp_path, job).prepare(launch)
-        device.start(Task(job, "", "", 1.0, None, (), ""), time.monotonic())
-    until(lambda: all(sample.usage for sample in device.poll(time.monotonic(), [1, 2]).jobs.values()))
-    yield device
-    for job in device.poll(time.monotonic()).jobs:
-        device.stop(job, time.monotonic())
-    until(lambda: not device.poll(time.monotonic()).jobs)
+    with Jobs(tmp_path) as jobs:
+        jobs.start(job), jobs.start(job)
+        until(
+            lambda: all(sample.usage for sample in jobs.device.poll(time.monotonic(), [1, 2]).jobs.values())
+        )
+        yield jobs.device
 
 
 def test_a_keeper_loads_nothing_large_to_start_pause_and_end_its_job(device, tmp_path):

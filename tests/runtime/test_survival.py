@@ -125,6 +125,8 @@ def test_after_a_reboot_jobs_are_marked_interrupted_and_restartable_ones_start_a
     for process in everything:
         process.kill()
     until(lambda: not any(map(alive, everything)))
+    for journal in (JobFolder.of(lab.path, job).journal for job in (1, 2)):
+        journal.write_text(journal.read_text().replace('command ["', 'command ["before the reboot '))
     until(lambda: len((tmp_path / "tally").read_text().split()) == 2 or run.finished)
     frame = rows(run)
     assert (frame.state.plain, frame.attempt.again) == ("interrupted", 2)

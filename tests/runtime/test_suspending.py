@@ -5,13 +5,13 @@ import os
 import shlex
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 import psutil
 import pytest
 from helpers import TESTS, alive, process_of, python, rows, stepper, supervisor_of, until
+from on_device import Jobs
 
 import tensorshare as ts
 from tensorshare.cli import main
@@ -132,11 +132,8 @@ def test_a_script_that_saves_on_a_signal_is_suspended_by_it(lab, tmp_path, suspe
     assert run.logs("job").splitlines()[1:] == [f"start {(tmp_path / 'at').read_text()} 1", "evaluated"]
 
 
-@pytest.mark.parametrize(
-    ("flags", "suspend"), [({}, None), ({}, "SIGUSR1"), ({"checkpoint": 600}, "never")], ids=str
-)
-def test_a_job_with_no_means_is_never_evicted(lab, tmp_path, flags, suspend):
-    run = lab.run(replace(endless(tmp_path, **flags), suspend=suspend), policy="shortest-remaining")
+def test_a_job_with_no_means_is_never_evicted(lab, tmp_path):
+    run = lab.run(endless(tmp_path), policy="shortest-remaining")
     process = process_of(run, "job")
     run.add(stepper("short", 1))
     with pytest.raises(ts.InputError, match="cannot be suspended, and runs on"):
@@ -147,12 +144,27 @@ def test_a_job_with_no_means_is_never_evicted(lab, tmp_path, flags, suspend):
     assert rows(run.wait()).suspensions.tolist() == [0, 0]
 
 
-def test_a_workers_handler_is_not_taken_for_the_scripts(lab):
-    worker = "import signal, time; signal.signal(signal.SIGTERM, print); time.sleep(99)"
-    start = f"subprocess.Popen([sys.executable, '-c', {worker!r}])"
-    code = f"import subprocess, sys, time, tensorshare as ts; {start}"
-    run = lab.run(python(f"{code}\nwhile True: time.sleep(0.02); ts.step()", suspend="SIGTERM"))
-    assert goes_on(run, more=60).suspends_by == ""
+WORKER_CATCHES = """import os, signal, time, tensorshare as ts
+if not os.fork():
+    signal.signal(signal.SIGTERM, print), time.sleep(99)
+while True:
+    time.sleep(0.02), ts.step()"""
+
+
+def test_a_signal_is_offered_only_where_the_script_itself_catches_it_and_never_is_obeyed(tmp_path):
+    catches = "import signal, time; signal.signal(signal.SIGUSR1, print); time.sleep(99)"
+    with Jobs(tmp_path) as jobs:
+        without = [
+            jobs.start(replace(endless(tmp_path), suspend="SIGUSR1")),
+            jobs.start(replace(endless(tmp_path, checkpoint=600), suspend="never")),
+            jobs.start(python(WORKER_CATCHES, suspend="SIGTERM")),
+        ]
+        stepless = jobs.start(
+            ts.Job(f"cd .; {shlex.join([sys.executable, '-c', catches])}", suspend="SIGUSR1")
+        )
+        until(lambda: stepless.poll().suspend_method == "signal")
+        until(lambda: all(job.poll().steps > 60 for job in without))
+        assert [job.poll().suspend_method for job in without] == [""] * 3
 
 
 def test_a_short_job_takes_the_device_of_a_long_one_whose_slowdown_shows_it(lab, tmp_path):
@@ -205,18 +217,30 @@ def test_a_save_that_fails_leaves_the_job_running(lab, tmp_path):
 
 
 @pytest.fixture
-def checkpointable(fake_gpus, open_lab, tmp_path, monkeypatch):
-    """Call it to start a job with the fake cuda-checkpoint on its PATH."""
+def checkpointable(fake_gpus, tmp_path, monkeypatch):
+    """Call it for a job that has the fake cuda-checkpoint on its PATH."""
 
-    def start(driver, fault="", offered=True, **env):
+    def make(driver, fault="", **env):
         fake_gpus([{"uuid": "GPU-a"}, {"uuid": "GPU-b"}])
         monkeypatch.setenv("FAKE_DRIVER", f"{driver}.1")
         env |= {"PATH": f"{TESTS / 'fakes'}:{os.environ['PATH']}", "FAKE_CHECKPOINT": tmp_path / "calls"}
-        run = open_lab(None).run(endless(tmp_path, env=env | {"FAKE_CHECKPOINT_FAULT": fault}))
-        until(lambda: not offered or row(run).suspends_by == "cuda-checkpoint")
-        return run
+        return endless(tmp_path, env=env | {"FAKE_CHECKPOINT_FAULT": fault})
 
-    return start
+    return make
+
+
+@contextmanager
+def asked_to_suspend(job, tmp_path):
+    with Jobs(tmp_path, "cuda:0") as jobs:
+        started = jobs.start(job)
+        until(lambda: started.poll().suspend_method == "cuda-checkpoint")
+        started.suspend()
+        yield started
+
+
+def steps_on(job):
+    before = job.poll().steps
+    return until(lambda: (sample := job.poll()).steps > before and sample)
 
 
 def checkpoint_calls(tmp_path, process):
@@ -228,18 +252,12 @@ LOCK, CHECKPOINT, RESTORE, UNLOCK = (
 )
 
 
-@pytest.mark.parametrize(
-    ("driver", "fault", "calls"),
-    [
-        (550, "", ["--toggle"] * 3),
-        (570, "", [LOCK, CHECKPOINT, RESTORE, UNLOCK, LOCK, CHECKPOINT]),
-        (570, "old", ["--toggle"] * 3),
-    ],
-)
 def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(
-    checkpointable, tmp_path, driver, fault, calls
+    checkpointable, open_lab, tmp_path
 ):
-    process = process_of(run := checkpointable(driver, fault), "job")
+    job = checkpointable(570)
+    process = process_of(run := open_lab(None).run(job), "job")
+    until(lambda: row(run).suspends_by == "cuda-checkpoint")
     with pytest.raises(ts.InputError, match="resumes only where it was"):
         run.migrate("job", "cuda:1")
     run.suspend("job")
@@ -247,12 +265,19 @@ def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(
     run.resume("job")
     assert goes_on(run, more=5).device.startswith("cuda:0")
     run.suspend("job")
-    assert checkpoint_calls(tmp_path, process) == calls
+    assert checkpoint_calls(tmp_path, process) == [LOCK, CHECKPOINT, RESTORE, UNLOCK, LOCK, CHECKPOINT]
     run.cancel()
     until(lambda: not alive(process))
 
 
-@pytest.mark.timeout(60)
+@pytest.mark.parametrize(("driver", "fault"), [(550, ""), (570, "old")])
+def test_an_old_driver_or_program_is_toggled(checkpointable, tmp_path, driver, fault):
+    with asked_to_suspend(checkpointable(driver, fault), tmp_path) as job:
+        assert job.wait().exit.suspended == "cuda-checkpoint"
+        steps_on(job.start())
+        until(lambda: checkpoint_calls(tmp_path, job.process()) == ["--toggle"] * 2)
+
+
 @pytest.mark.parametrize(
     ("driver", "fault", "words", "last_call"),
     [
@@ -265,41 +290,44 @@ def test_cuda_checkpoint_parks_an_unmodified_job_which_resumes_where_it_was(
 def test_a_job_runs_on_if_cuda_checkpoint_fails_or_times_out(
     checkpointable, tmp_path, driver, fault, words, last_call
 ):
-    run = checkpointable(driver, fault, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S=2)
-    process, state = process_of(run, "job"), tmp_path / "calls.state"
-    with pytest.raises(ts.InputError, match="could not be suspended"):
-        run.suspend("job")
-    assert words in run.logs("job")
-    until(lambda: state.read_text() == "running\n" if state.exists() else fault == "busy")
-    assert checkpoint_calls(tmp_path, process)[-1] == last_call
-    assert goes_on(run).suspends_by == ""
-    assert alive(process)
+    given, state = (
+        checkpointable(driver, fault, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S=2),
+        tmp_path / "calls.state",
+    )
+    with asked_to_suspend(given, tmp_path) as job:
+        until(lambda: "The job is not suspended" in job.log())
+        assert words in job.log()
+        until(lambda: state.read_text() == "running\n" if state.exists() else fault == "busy")
+        assert checkpoint_calls(tmp_path, job.process())[-1] == last_call
+        sample = steps_on(job)
+        assert (sample.suspend_method, sample.exit) == ("", None)
 
 
-def test_a_job_that_cuda_checkpoint_has_broken_fails_and_says_why(checkpointable):
-    run = checkpointable(570, "fatal")
-    with suppress(ts.InputError):
-        run.suspend("job")
-    assert "destroyed the job's GPU state" in rows(run.wait(30)).error.job
+def test_a_job_that_cuda_checkpoint_has_broken_fails_and_says_why(checkpointable, tmp_path):
+    with asked_to_suspend(checkpointable(570, "fatal"), tmp_path) as job:
+        assert job.wait().exit.code == -9
+    assert "destroyed the job's GPU state" in job.log()
 
 
-@pytest.mark.timeout(60)
 def test_a_cancel_does_not_wait_for_cuda_checkpoint(checkpointable, tmp_path):
-    run = checkpointable(550, "busy")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: ts.Lab(tmp_path / "lab").runs()[-1].suspend("job"))
+    with asked_to_suspend(checkpointable(550, "busy"), tmp_path) as job:
         until((tmp_path / "calls").exists)
-        assert run.cancel() == ["job"]
+        assert job.end().code == -15
+    assert "was cut short by a cancel" in job.log()
 
 
 def test_cuda_checkpoint_is_never_used_under_mps(checkpointable, tmp_path):
-    run = checkpointable(570, offered=False, CUDA_MPS_PIPE_DIRECTORY=tmp_path / "pipes")
-    goes_on(run)
-    with pytest.raises(ts.InputError, match="cannot be suspended"):
-        run.suspend("job")
+    given = checkpointable(570, CUDA_MPS_PIPE_DIRECTORY=tmp_path / "pipes")
+    with Jobs(tmp_path, "cuda:0") as jobs:
+        job = jobs.start(given)
+        until(lambda: job.poll().steps)
+        job.suspend()
+        until(lambda: job.poll().steps > 50)
+        assert job.poll().suspend_method == ""
     assert not (tmp_path / "calls").exists()
 
 
-def test_a_bad_timeout_for_cuda_checkpoint_is_refused(checkpointable):
-    run = checkpointable(570, offered=False, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S="soon")
-    assert "must be a positive number" in rows(run.wait(30)).error.job
+def test_a_bad_timeout_for_cuda_checkpoint_is_refused(checkpointable, tmp_path):
+    given = checkpointable(570, TENSORSHARE_CUDA_CHECKPOINT_TIMEOUT_S="soon")
+    with Jobs(tmp_path, "cuda:0") as jobs:
+        assert "must be a positive number" in jobs.start(given).wait().exit.error

@@ -1,13 +1,12 @@
 """Lists this machine's NVIDIA cards and their MIG slices, and tells how CUDA numbers them."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tensorshare.core.errors import DeviceError
+from tensorshare.core.errors import DeviceError, warn_caller
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.hardware import nvml
 
@@ -56,7 +55,7 @@ def all_cards(warn: bool = False) -> list[Card | None]:
         except DeviceError as error:
             cards.append(None)
             if warn:
-                warnings.warn(f"GPU {index} is left out: {error}", stacklevel=5)
+                warn_caller(f"GPU {index} is left out: {error}")
     return cards
 
 
@@ -117,9 +116,8 @@ def _slices(handle: Any) -> tuple[DeviceInfo, ...]:
 def _warn_of_unlike(cards: Sequence[Card | None]) -> None:
     kinds = {card.info.kind for card in cards if card}
     if len(kinds) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        warnings.warn(
+        warn_caller(
             "CUDA and nvidia-smi may number this machine's unlike GPUs differently. "
             "CUDA_VISIBLE_DEVICES is read as nvidia-smi numbers them. "
-            "To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
-            stacklevel=5,
+            "To be sure, give UUIDs or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
         )

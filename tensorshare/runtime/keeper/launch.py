@@ -6,11 +6,10 @@ import re
 import shlex
 import shutil
 import subprocess
-import warnings
 from pathlib import Path
 
 from tensorshare import hook
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.functions import Call
 from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
@@ -61,10 +60,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     # The variable is renamed rather than removed, so that the rest of the line parses as it did.
     on_booked = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], line)
     if "CUDA_VISIBLE_DEVICES" in job.env or on_booked != line:
-        warnings.warn(
-            f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).",
-            stacklevel=4,
-        )
+        warn_caller(f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).")
     env = {**_DEFAULTS, **os.environ, **job.env, **(_DRY_RUN if dry_run else {})}
     env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
     if "MASTER_PORT" not in job.env:  # An inherited port would be the same for every job.

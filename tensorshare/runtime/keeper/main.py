@@ -107,7 +107,7 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_BLOCK, _WAKERS)
         self._obey(until=lambda: self._code is not None)
         if not self._stop and not self._gone_within(LINGER_S):
-            if self._code == 0 and self._verdict.goes_on(self._ended_at):
+            if self._code == 0 and self._verdict.goes_on(self._ended_at, own_descendants()):
                 self._folder.say("the command has ended; waiting for all that it started in the background")
                 self._obey(until=lambda: False)
                 self._ended_at = time.monotonic()

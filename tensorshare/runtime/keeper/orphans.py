@@ -74,7 +74,7 @@ class Orphans:
         elif self._over_at is None:
             self._over_at = now
         elif now > self._over_at + LINGER_S:
-            self._in_background = not self._has_failed() and self._verdict.goes_on(self._over_at)
+            self._in_background = not self._has_failed() and self._verdict.goes_on(self._over_at, processes)
             if not self._in_background:
                 self._end()
         return None
@@ -100,10 +100,8 @@ class Orphans:
         return any(gone) and (self._has_failed() or (all(gone) and not self._in_background))
 
     def _has_failed(self) -> bool:
-        return any(self._journal.rank_codes()) or self._was_killed()
-
-    def _was_killed(self) -> bool:
-        return any(script.killed and script.process in self._ranks for script in self._journal.scripts())
+        killed = any(script.killed and script.process in self._ranks for script in self._journal.scripts())
+        return killed or any(self._journal.rank_codes())
 
     def _end(self) -> None:
         if self._outcome is None:
@@ -119,9 +117,8 @@ class Orphans:
             return Ending(*values)
         if self._journal.read(journal.STOPPED):
             return _UNKNOWN if 0 in codes else _ENDED_BY_US
-        if any(codes) or (codes and None not in codes):
-            return self._verdict.of(next(filter(None, codes), 0))
-        return Ending(None, VANISHED, lost=True) if self._was_killed() else _UNKNOWN
+        known = any(codes) or (codes and None not in codes)
+        return self._verdict.of(next(filter(None, codes), 0)) if known else _UNKNOWN
 
     def _exit(self, now: float) -> Exit:
         folder, method = self._folder, self._suspended_by()

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from tensorshare.core.device import JobSample, RankSample
 from tensorshare.hook._tensorshare_files import REPORT, STEP_END, TIMED_STEPS, TOTAL, TOTAL_AT
 
+_MOST_READS = 5  # A busy service may never let two reads agree.
+
 
 class _Report(NamedTuple):
     """One process's latest report, with its fields in the order of the hook's `REPORT`.
@@ -90,7 +92,7 @@ class StepReports:
     def _read(self, pid: str) -> _Report | None:
         file = os.open(f"{self._folder}/{pid}", os.O_RDONLY)  # This costs far less than a file object.
         try:
-            data, total = _settled(file, REPORT.size, 0), _settled(file, TOTAL.size, TOTAL_AT)
+            data, total = read_settled(file, REPORT.size, 0), read_settled(file, TOTAL.size, TOTAL_AT)
         finally:
             os.close(file)
         if len(data) < REPORT.size:
@@ -107,11 +109,12 @@ class StepReports:
         return [end for (end,) in STEP_END.iter_unpack(data)]
 
 
-def _settled(file: int, size: int, offset: int) -> bytes:
+def read_settled(file: int, size: int, offset: int) -> bytes:
     """Read from a file that is being written. A read can overlap a write, but two that agree did not."""
     data = os.pread(file, size, offset)
-    while data and data != (again := os.pread(file, size, offset)):
-        data = again
+    for _ in range(_MOST_READS if data else 0):
+        if data == (data := os.pread(file, size, offset)):
+            break
     return data
 
 

@@ -8,6 +8,7 @@ import psutil
 from tensorshare.core.latencies import Latencies, Throttle, Traffic
 from tensorshare.hook._tensorshare_files import LATENCY, RING, TALLY, THROTTLE
 from tensorshare.runtime.keeper.folder import JobFolder, overwrite
+from tensorshare.runtime.keeper.reports import read_settled
 
 
 def make_service(folder: JobFolder) -> None:
@@ -54,12 +55,7 @@ class RequestReports:
 
     def _read(self, name: str, file: int, now: float, seconds: list[float]) -> float:
         """Add one file's new latencies to `seconds`, and return its new time with a request in flight."""
-        data = os.pread(file, TALLY.size, 0)
-        # A read can overlap a write, but two reads that agree did not. A busy service may never let two
-        # agree, so the tries are limited.
-        for _ in range(5):
-            if data == (data := os.pread(file, TALLY.size, 0)):
-                break
+        data = read_settled(file, TALLY.size, 0)
         if len(data) < TALLY.size:
             return 0.0
         count, busy_s, busy_since = TALLY.unpack(data)

@@ -9,6 +9,7 @@ from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import QUOTED_LINES, Ending, JobFolder, ran_out_of_memory
 from tensorshare.runtime.keeper.journal import Journal, Script
+from tensorshare.runtime.keeper.process_tree import Process
 
 LINGER_S = 1.0  # Helper processes have this long to exit by themselves after the command has ended.
 # A script that has run in the background for longer than this, and has taken no step, is only a helper.
@@ -23,12 +24,17 @@ class Verdict:
         self._folder, self._command, self._journal = folder, command, Journal(folder)
         self._before = {path: _state(path) for path in command.error_files()}
 
-    def goes_on(self, ended_at: float) -> bool:
-        """Tell whether a command that ended at this time has left its work running, as `train &` does."""
+    def goes_on(self, ended_at: float, left: list[Process]) -> bool:
+        """Tell whether a command that ended at this time has left its work running, as `train &` does.
+
+        Args:
+            left: The job's processes that still run.
+        """
+        if self._command.line.rstrip().endswith("&"):
+            return True
         for last in self._journal.scripts()[-1:]:
-            if last.process.is_alive() and (last.stepped or last.began_at > ended_at - _JUST_STARTED_S):
-                return True
-        return self._command.line.rstrip().endswith("&")  # Its script may have yet to start.
+            return last.process in left and (last.stepped or last.began_at > ended_at - _JUST_STARTED_S)
+        return any(process.name().startswith("python") for process in left)  # It has yet to load the hook.
 
     def of(self, code: int | None) -> Ending:
         """Return how the job has ended, given its command's exit code, and note why if the two differ.
