@@ -1,5 +1,6 @@
 """A job is "done" or "failed" as its script is, whatever the shell does around that."""
 
+import json
 import sys
 
 import pytest
@@ -84,6 +85,20 @@ def test_a_failure_that_the_shell_drops_fails_the_job_and_one_that_it_handles_do
     assert (tmp_path / "slept").exists()
     assert ended["python crash.py || true"].notes == ("is done, though crash.py exited with code 1",)
     assert ended["bash pipe.sh"].notes[0].startswith("failed since crash.py exited with code 1, though its")
+
+
+def test_a_failure_that_another_shell_drops_is_only_noted(tmp_path):
+    with Jobs(tmp_path) as jobs:
+        sample = jobs.start(ts.Job(["sh", "echoes.sh"])).wait()
+    assert (sample.exit.code, sample.notes) == (0, ("is done, though quits.py exited with code 3",))
+
+
+@pytest.mark.parametrize(("code", "in_doubt"), [(None, True), (1, False)])
+def test_an_exit_that_a_release_recorded_is_in_doubt_only_without_a_code(tmp_path, code, in_doubt):
+    folder = JobFolder(tmp_path)
+    folder.exit.write_text(json.dumps({"at": 1.0, "code": code, "error": "", "suspended": ""}))
+    end = folder.read_exit()
+    assert (end.code, end.lost, end.may_have_finished) == (code, in_doubt, in_doubt)
 
 
 def test_the_users_own_bash_env_still_runs(tmp_path):
