@@ -15,6 +15,7 @@ import time
 import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -25,14 +26,7 @@ from tensorshare.checkpoint.agreement import find_ranks
 from tensorshare.core.arguments import check_positive
 from tensorshare.core.errors import InputError
 from tensorshare.hook import installed
-from tensorshare.hook._tensorshare_hook import (
-    CHECKPOINTS,
-    FOLDER_VARIABLE,
-    LEAVE,
-    OFFER,
-    SAVED,
-    SUSPEND_VARIABLE,
-)
+from tensorshare.hook._tensorshare_files import DRY_RUN_VARIABLE, SUSPEND_VARIABLE, JobFiles, this_job
 
 FORMAT = 1
 LOOK_EVERY_S = 0.05
@@ -97,13 +91,13 @@ class Checkpoint:
                 )
         self._parts = [part for part in parts if not randomness.is_generator(part)]
         self._generators = [part for part in parts if randomness.is_generator(part)]
-        dry_run, folder = "TENSORSHARE_PROFILING" in os.environ, os.environ.get(FOLDER_VARIABLE)
+        dry_run, job = DRY_RUN_VARIABLE in os.environ, this_job()
         rank, self._ranks = find_ranks()
-        self._path = None if dry_run else _file(path, folder, rank)
+        self._path = None if dry_run else _file(path, job, rank)
         # The first rank on each machine writes the offer for all of the ranks there.
         self._writes_offer = int(os.environ.get("LOCAL_RANK", rank)) == 0
         suspendable = os.environ.get(SUSPEND_VARIABLE) != "never"
-        self._folder = Path(folder) if folder and suspendable and not dry_run else None
+        self._job = job if job.path and suspendable and not dry_run else None
         self._every_s, self._saved_at, self._looked_at = every_s, time.monotonic(), 0.0
         self._asked = False
         # The first position stands for the script itself, and the others for the loops that it is in.
@@ -182,7 +176,7 @@ class Checkpoint:
         if self._path is None:
             return
         if (now := time.monotonic()) >= self._looked_at + LOOK_EVERY_S:
-            self._looked_at, self._asked = now, self._folder is not None and (self._folder / LEAVE).exists()
+            self._looked_at, self._asked = now, self._job is not None and Path(self._job.leave).exists()
         asked, due = self._asked, now >= self._saved_at + self._every_s
         if self._ranks:
             asked, due = self._ranks.any(asked, due)
@@ -195,12 +189,12 @@ class Checkpoint:
         except (OSError, RuntimeError) as error:  # A full disk is a RuntimeError in torch.
             print(f"tensorshare: no checkpoint was saved, and training goes on: {error}", file=sys.stderr)
             self._update_offer(saving=False, open=False)
-            if self._folder:
-                (self._folder / LEAVE).unlink(missing_ok=True)
+            if self._job:
+                Path(self._job.leave).unlink(missing_ok=True)
         else:
             if asked:
                 sys.stdout.flush()
-                installed().leave(SAVED)
+                installed().leave(this_job().saved, may_be_withdrawn=True)
             self._update_offer(saving=False, open=True, save_s=time.monotonic() - now)
         self._saved_at = time.monotonic()
 
@@ -209,7 +203,7 @@ class Checkpoint:
         state = {
             "format": FORMAT,
             "number": self._number + 1,
-            "steps": self._offer["steps"] + installed().steps_taken(),
+            "steps": self._offer["steps"] + installed().watcher.steps,
             "kinds": [type(part).__name__ for part in self._parts],
             "parts": [part.state_dict() if hasattr(part, "state_dict") else part for part in self._parts],
             "random": randomness.state(own),
@@ -250,19 +244,17 @@ class Checkpoint:
     def _update_offer(self, **changes: Any) -> None:
         """Rewrite the file `offer`, which says whether the job can be suspended and how its saving stands."""
         self._offer |= changes
-        if self._folder and self._writes_offer:
-            try:
-                (draft := self._folder / f"{OFFER}.new").write_text(json.dumps(self._offer))
-                draft.replace(self._folder / OFFER)
-            except OSError:  # A full disk or a deleted lab must not end the training.
-                return
+        if self._job and self._writes_offer:
+            with suppress(OSError):  # A full disk or a deleted lab must not end the training.
+                (draft := Path(self._job.offer_draft)).write_text(json.dumps(self._offer))
+                draft.replace(self._job.offer)
 
 
 def _partial(path: Path) -> Path:
     return path.with_name(f"{path.name}.partial")
 
 
-def _file(path: str | os.PathLike[str] | None, folder: str | None, rank: int) -> Path | None:
+def _file(path: str | os.PathLike[str] | None, job: JobFiles, rank: int) -> Path | None:
     """Return the path of this rank's checkpoint, or None outside a run if the user gave no `path`."""
     if path is not None:
         given = Path(path).expanduser().resolve()
@@ -271,7 +263,7 @@ def _file(path: str | os.PathLike[str] | None, folder: str | None, rank: int) ->
     # The working folder is left out of it, since that may differ between machines.
     words = [word.replace(str(Path.cwd()), ".") for word in sys.argv]
     name = hashlib.sha256(json.dumps([*words, rank]).encode()).hexdigest()[:16]
-    return Path(folder, CHECKPOINTS, name) if folder else None
+    return Path(job.checkpoints, name) if job.path else None
 
 
 def _read(path: Path) -> dict[str, Any]:

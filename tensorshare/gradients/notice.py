@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from tensorshare.hook import installed
+from tensorshare.hook._tensorshare_remarks import NOTE, remark
 
 _OURS, _TORCH = str(Path(__file__).parent), str(Path(torch.__file__).parent) + "/"
 
@@ -26,9 +26,7 @@ class Notice:
             self._said = True
             text = f"{cause}, so each step waits for its gradients, as under DistributedDataParallel"
             print(f"tensorshare: {text}.", file=sys.stderr)
-            installed().remarks.remark(
-                installed().remarks.NOTE, f"gains little from schedule_gradients: {text}"
-            )
+            remark(NOTE, f"gains little from schedule_gradients: {text}")
 
     def waited(self, cause: Callable[[], str]) -> None:
         """Take note that this step has waited."""

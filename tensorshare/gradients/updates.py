@@ -19,9 +19,8 @@ def why_not_separable(optimizer: torch.optim.Optimizer) -> str:
     """Return what stops the optimizer from updating one layer at a time, or "" if nothing does."""
     if type(optimizer) not in [getattr(torch.optim, name) for name in _SEPARABLE]:
         return f"{type(optimizer).__name__} may need every gradient at once"
-    if (
-        len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks) > 2
-    ):  # 2 are ours.
+    hooks = len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks)
+    if hooks > 2:  # Two are the scheduler's.
         return "A hook on the optimizer's step may need every gradient at once"
     for option in ("capturable", "differentiable"):
         if any(group.get(option) for group in optimizer.param_groups):

@@ -1,6 +1,15 @@
-"""The hook, which watches an unmodified script from inside. This folder goes on the job's `PYTHONPATH`."""
+"""The hook, which watches an unmodified script from inside.
+
+This folder goes on the job's `PYTHONPATH`, so its modules have names that no script uses. They run in the
+job's own Python, which may be 3.7. They use the standard library alone. Every Python process of a job pays
+for their imports, so they leave slow modules such as `typing`, `re` and `weakref` unloaded at start-up.
+
+`sitecustomize.py` starts the hook, `_tensorshare_patches.py` lists all that it changes, and
+`_tensorshare_hook.py` counts the steps.
+"""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 
@@ -18,10 +27,8 @@ def step() -> None:
 
 
 def installed() -> Any:
-    """Return the copy of the hook's module that counts this process's steps."""
-    hook = sys.modules.get("_tensorshare_hook")
-    if hook is None:  # The script runs outside tensorshare, or under `python -I`, which ignores PYTHONPATH.
-        from tensorshare.hook import _tensorshare_hook
+    """Return the copy of `_tensorshare_hook` that counts this process's steps.
 
-        hook = sys.modules["_tensorshare_hook"] = _tensorshare_hook
-    return hook
+    Python has loaded none at start-up outside a job, or under `python -I`, which ignores PYTHONPATH.
+    """
+    return sys.modules.get("_tensorshare._tensorshare_hook") or import_module("._tensorshare_hook", __name__)

@@ -1,4 +1,4 @@
-"""Counts backward passes, in a torch script that updates its weights by hand. Standard library only.
+"""Counts backward passes, in a torch script that updates its weights by hand.
 
 Passes count only once the weights have changed between two of them, since a script may warm up or score its
 weights before it makes an optimizer. When it makes one, torch's own function is put back.
@@ -8,19 +8,16 @@ from __future__ import annotations
 
 import sys
 import time
+from _weakref import ref
 from collections import deque
 
+from . import _tensorshare_cuda as cuda
+from . import _tensorshare_patching as patching
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_hook import watcher
+from ._tensorshare_precedence import BACKWARD, OPTIMIZER, sources
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_cuda as cuda
-    from . import _tensorshare_patching as patching
-    from . import _tensorshare_precedence as precedence
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_cuda as cuda
-    import _tensorshare_patching as patching
-    import _tensorshare_precedence as precedence
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from typing import Any
 
@@ -45,7 +42,7 @@ class _Passes:
         if accumulates and not self._accumulates:
             self._accumulates, self._uncounted = True, 0
         if self._trains:
-            precedence.sources.count(precedence.BACKWARD)
+            watcher.count(BACKWARD)
             return
         self._uncounted += 1
         if self._uncounted == 1:
@@ -54,17 +51,13 @@ class _Passes:
         if (early or not self._uncounted % _EARLY_PASSES) and self._weights_changed(outputs):
             self._trains, self._readings = True, {}
             steps, span_s = (self._uncounted, time.monotonic() - self._first_at) if early else (1, 0.0)
-            precedence.sources.count(precedence.BACKWARD, steps, span_s)
+            watcher.count(BACKWARD, steps, span_s)
 
     def _weights_changed(self, outputs: Any) -> bool:
-        if cuda.cards.capturing():
-            return False
-        try:
-            now = {id(weight): (_identity(weight), _values(weight)) for weight in _weights(outputs)}
-        except Exception as error:  # Some tensors have no values to read, as under `vmap`.
-            if remarks.from_signal_handler(error):
-                raise
-            return False
+        now = {}
+        if not cuda.cards.capturing():
+            with remarks.ignoring(Exception):  # Some tensors have no values to read, as under `vmap`.
+                now = {id(weight): (_identity(weight), _values(weight)) for weight in _weights(outputs)}
         # A GAN's passes reach its networks in turn, so a few earlier readings are kept.
         before = self._readings if len(self._readings) < _EARLY_PASSES * _MOST_WEIGHTS else {}
         self._readings = {**before, **now}
@@ -98,7 +91,7 @@ def _identity(weight: Any) -> Any:
     Each input with a gradient is a new leaf, which often has the last one's id. A parameter is taken to live
     on, since a weak reference to it would break `swap_tensors`.
     """
-    return sys.modules["weakref"].ref(weight) if type(weight) is sys.modules["torch"].Tensor else lambda: True
+    return ref(weight) if type(weight) is sys.modules["torch"].Tensor else lambda: True
 
 
 def _values(weight: Any) -> str:
@@ -109,42 +102,40 @@ def _values(weight: Any) -> str:
     return str(weight.detach().flatten()[:: weight.numel() // _MOST_VALUES | 1].tolist())
 
 
-def watch(optim: Any) -> None:
-    """Patch torch's backward pass, until an optimizer or another stronger source appears."""
-    torch = sys.modules["torch"]
-    if not hasattr(torch._C, "_current_graph_task_id"):
-        return
-    autograd, passes = sys.modules["torch.autograd"], _Passes()
-    # Both `backward` and `grad` call the first of these, where torch has it. TorchScript and the compiler
-    # know the public functions by their identity, so those are best left alone.
-    name = "_engine_run_backward" if hasattr(autograd, "_engine_run_backward") else "backward"
-    run, init = getattr(autograd, name), optim.Optimizer.__init__
+def counting_passes(run: Any) -> Any:
+    """Wrap torch's `_engine_run_backward`, which both `backward` and `grad` call.
 
+    TorchScript and the compiler know the public functions by their identity, so those are best left alone.
+    """
+    passes = _Passes()
+
+    @patching.never_compiled
     @remarks.harmless
     def on_pass(outputs: Any, accumulates: bool) -> None:
-        if precedence.sources.allows(precedence.BACKWARD):
+        if sources.allows(BACKWARD):
             passes.add(outputs, accumulates)
         else:
-            stop_counting()
+            patching.undo(counting_passes, counting_passes_in_old_torch)
+
+    wrap = patching.after(lambda tensors, *_, **more: on_pass(tensors, more.get("accumulate_grad", True)))
+    return wrap(run)
+
+
+def counting_passes_in_old_torch(backward: Any) -> Any:
+    """Wrap `backward` itself, in a torch that has no `_engine_run_backward` but can tell nested passes."""
+    torch = sys.modules["torch"]
+    needed = hasattr(torch._C, "_current_graph_task_id") and not hasattr(
+        torch.autograd, "_engine_run_backward"
+    )
+    return counting_passes(backward) if needed else backward
+
+
+def noting_optimizers(init: Any) -> Any:
+    """Wrap `Optimizer.__init__`, so that the first optimizer ends the watch on backward passes."""
 
     @remarks.harmless
     def on_optimizer(*_: Any, **__: Any) -> None:
-        precedence.sources.expect(precedence.OPTIMIZER)
-        stop_counting()
-        if optim.Optimizer.__init__ is noting_init:
-            optim.Optimizer.__init__ = init
+        sources.expect(OPTIMIZER)
+        patching.undo(counting_passes, counting_passes_in_old_torch, noting_optimizers)
 
-    def stop_counting() -> None:
-        if getattr(autograd, name) is counting_run:  # Another library may have wrapped it since.
-            setattr(autograd, name, run)
-
-    plain = patching.never_compiled(on_pass)
-    patching.after(
-        autograd, name, lambda tensors, *_, **more: plain(tensors, more.get("accumulate_grad", True))
-    )
-    patching.after(optim.Optimizer, "__init__", on_optimizer)
-    counting_run, noting_init = getattr(autograd, name), optim.Optimizer.__init__
-
-
-# By a module's name, this has the function that patches it once the script has imported it.
-CHANGES = {"torch.optim": watch}
+    return patching.after(on_optimizer)(init)

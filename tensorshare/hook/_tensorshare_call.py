@@ -17,49 +17,52 @@ import pickle
 import sys
 import traceback
 import types
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
+    from . import _tensorshare_files as files
     from . import _tensorshare_metrics as metrics
-else:
-    import _tensorshare_metrics as metrics
+else:  # The job runs this file as `python -m _tensorshare_call`.
+    from _tensorshare import _tensorshare_files as files
+    from _tensorshare import _tensorshare_metrics as metrics
 if TYPE_CHECKING:
     from typing import Any
 
-FUNCTION, ARGUMENTS, RETURNED, RAISED = "call-function-", "call-arguments", "returned", "raised"
 MOST_RETURNED_METRICS = 200  # A larger dict is taken for data, and gives `run.results()` no columns.
 
 
 def main(name: str) -> int:
     """Call the job's function, and return the exit code."""
-    folder = metrics.products()
+    job = files.this_job()
     sys.argv = [name]
     sys.modules["__main__"] = types.ModuleType("__main__")  # It stands for the notebook.
     try:
-        function, args, kwargs = _load_call(folder)
+        function, args, kwargs = _load_call(job.products)
         value = function(*args, **kwargs)
     except Exception as error:
         inner = error.__traceback__ and error.__traceback__.tb_next
         text = "".join(traceback.format_exception(type(error), error, inner))
         # The traceback ends the log, from which running out of memory is recognised.
         print(text, end="", file=sys.stderr, flush=True)
-        if not os.path.exists(os.path.join(folder, RAISED)):  # The first rank to fail has the cause.
-            _store(folder, RAISED, text, _pickled_error(error))
+        if not os.path.exists(job.raised):  # The first rank to fail has the cause.
+            with suppress(OSError):  # The job fails anyway, and its log must end with its own error.
+                _store(job.raised, text, _pickled_error(error))
         return 1
     if not metrics.rank():
-        _store_value(folder, value)
+        _store_value(job.returned, value)
     return 0
 
 
 def _load_call(folder: str) -> tuple[Any, Any, dict[str, Any]]:
-    names = [name for name in os.listdir(folder) if name.startswith(FUNCTION)]
+    names = [name for name in os.listdir(folder) if name.startswith(files.FUNCTION_PREFIX)]
     if not names:
         raise FileNotFoundError("The job's function is no longer stored. Make the job again from it.")
     function = _load(os.path.join(folder, names[0]))
-    args, kwargs = _load(os.path.join(folder, ARGUMENTS))
+    args, kwargs = _load(os.path.join(folder, files.ARGUMENTS))
     for key, value in kwargs.items():
-        if isinstance(value, str) and metrics.OUT_MARK in value:
-            kwargs[key] = value.replace(metrics.OUT_MARK, os.environ[metrics.OUT_VARIABLE])
+        if isinstance(value, str) and files.OUT_MARK in value:
+            kwargs[key] = value.replace(files.OUT_MARK, os.environ[files.OUT_VARIABLE])
     return function, args, kwargs
 
 
@@ -78,7 +81,7 @@ def _load(path: str) -> Any:
     return loaded
 
 
-def _store_value(folder: str, value: Any) -> None:
+def _store_value(path: str, value: Any) -> None:
     """Store a return value, and its numbers as metrics. The work is done even if the value has no pickle."""
     named = list(metrics.flattened(value)) if isinstance(value, dict) else [("result", value)]
     if len(named) <= MOST_RETURNED_METRICS:
@@ -89,18 +92,14 @@ def _store_value(folder: str, value: Any) -> None:
     except Exception as error:
         text, data = f"returned a value that cannot be pickled: {error}", None
         print("tensorshare: the function", text, file=sys.stderr)
-    _store(folder, RETURNED, text, data)
+    _store(path, text, data)
 
 
-def _store(folder: str, name: str, text: str, data: bytes | None) -> None:
-    draft = os.path.join(folder, f"{name}.{os.getpid()}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            pickle.dump((text, data), file)
-        os.replace(draft, os.path.join(folder, name))
-    except OSError:
-        if name == RETURNED:  # A job that has raised fails anyway, and its log must end with that error.
-            raise
+def _store(path: str, text: str, data: bytes | None) -> None:
+    draft = f"{path}.{os.getpid()}"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        pickle.dump((text, data), file)
+    os.replace(draft, path)
 
 
 def pickled(value: Any) -> bytes:

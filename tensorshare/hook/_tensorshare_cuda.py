@@ -1,4 +1,4 @@
-"""Makes all of the hook's CUDA calls. Standard library only.
+"""Makes all of the hook's CUDA calls.
 
 The hook touches only cards on which the script holds memory, since touching any other would open a
 context there. It waits asleep, and it makes no call while a graph is being captured or after a fork.
@@ -11,15 +11,13 @@ import sys
 import time
 from collections import deque
 
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import CAP_VARIABLE
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from typing import Any
 
-CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
 _SURVEY_EVERY_S = 1.0
 
 
@@ -107,25 +105,31 @@ class Cards:
         """Keep an event for the next `record`, since none is ever freed."""
         self._spare[index, timed].append(event)
 
-    def synchronize(self) -> None:
-        """Wait until no stream of any card in use has work left."""
-        for index in self.indices:
-            _started().synchronize(index)
-
 
 class Backlog:
     """Limits how far the script runs ahead of its cards. Kernels run later than they are queued."""
 
     def __init__(self) -> None:
         self._marks: deque[list[tuple[Any, int]]] = deque()
-        if hasattr(os, "register_at_fork"):  # A child cannot wait for its parent's events.
-            os.register_at_fork(after_in_child=self._marks.clear)
 
-    def mark(self) -> None:
-        """Mark the end of the work that has been queued so far."""
+    @remarks.harmless
+    def keep_up(self, behind: int) -> None:
+        """Mark the end of the queued work, and sleep until the cards have passed all but `behind` marks."""
         indices = cards.in_use()
         if indices:
             self._marks.append([(cards.record(index), index) for index in indices])
+            self.wait(keep=behind)
+
+    @remarks.harmless
+    def drain(self) -> None:
+        """Wait for all queued work. Most of the wait is spent asleep, and the rest is for other streams."""
+        self.wait(keep=0)
+        for index in cards.indices:
+            _started().synchronize(index)
+
+    def forget(self) -> None:
+        """Drop all marks. A forked child does so, since it cannot wait for its parent's events."""
+        self._marks.clear()
 
     def wait(self, keep: int) -> None:
         """Sleep until the cards have passed all but the latest `keep` marks."""
@@ -145,7 +149,7 @@ def _started() -> Any:
     return cuda if hasattr(cuda, "is_initialized") and cuda.is_initialized() else None
 
 
-def watch_start(cuda: Any) -> None:
+def listen(cuda: Any) -> None:
     """Have `Cards.on_start` run when the script itself starts CUDA.
 
     If the hook started CUDA any sooner, the script could not fork workers that use CUDA.
@@ -153,13 +157,4 @@ def watch_start(cuda: Any) -> None:
     cuda._lazy_call(remarks.harmless(lambda: cards.on_start(cuda)))
 
 
-cards = Cards()
-
-
-def _reset_after_fork() -> None:
-    global cards
-    cards = Cards()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
+cards = Cards()  # A forked child gets a new one.

@@ -1,4 +1,4 @@
-"""Keeps a script that is only being profiled away from its checkpoints. Standard library only.
+"""Keeps a script that is only being profiled away from its checkpoints.
 
 `torch.save` to a path is skipped. Anything else that would touch a checkpoint ends the dry run just
 before. Until the first step, new files are let through: they are caches, not checkpoints.
@@ -7,16 +7,14 @@ All that is made is remarked on, since the real run may trip over it.
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import sys
 
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import FOLDER_VARIABLE
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -54,7 +52,7 @@ class Shield:
 
     def _note_if_new(self, path: str) -> None:
         """Remark on a path that is about to be made, unless it is inside one that has been."""
-        if not path or "__pycache__" in path or path.startswith(os.environ.get(remarks.FOLDER_VARIABLE, "/")):
+        if not path or "__pycache__" in path or path.startswith(os.environ.get(FOLDER_VARIABLE, "/")):
             return
         inside = any((path + os.sep).startswith(made + os.sep) for made in self._made)
         new = not inside and not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
@@ -62,11 +60,9 @@ class Shield:
             self._made.append(path)
             remarks.remark(remarks.MADE, path)
 
-    def patch(self, serialization: Any) -> None:
+    def skipping_saves(self, save: Callable[..., None]) -> Callable[..., None]:
         """Make `torch.save` skip a path that exists, and any path once the script has taken a step."""
-        save = serialization.save
 
-        @functools.wraps(save)
         def save_unless_guarded(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
             path = _path(f)
             if path and self._guards(path):
@@ -74,7 +70,7 @@ class Shield:
             else:
                 save(obj, f, *args, **kwargs)
 
-        serialization.save = save_unless_guarded
+        return save_unless_guarded
 
     def _guards(self, path: str) -> bool:
         return self._stepping() or os.path.exists(path)

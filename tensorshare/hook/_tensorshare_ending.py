@@ -1,8 +1,9 @@
-"""Records how a script ends, since a shell around it may hide that. Standard library only.
+"""Records how a script ends, since a shell around it may hide that.
 
 A script is a Python process of a job that no other Python process of that job has started. Each has a file
 `scripts/<pid>` in the job's folder. That begins with `RUNNING`, whose first two bytes both become the exit
-code. Lines follow, each with a kind, a space, and some text.
+code. Lines follow, each with a kind, a space, and some text. A script that ends through `os._exit`, or that
+becomes another program, leaves no code.
 """
 
 from __future__ import annotations
@@ -13,30 +14,23 @@ import stat
 import sys
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_remarks as remarks
-if TYPE_CHECKING:
-    from typing import Any
+from . import _tensorshare_remarks as remarks
 
-SCRIPTS = "scripts"
 RUNNING = b"01--\n"  # A forked child writes its own exit code over the dashes.
 STARTED = "started"  # The text is the process's start time, as in /proc/<pid>/stat, and the monotonic time.
 NAME = "name"  # The text is the script's file or module, or "-c".
 COMMAND = "command"  # The text is the whole command line.
 STDERR = "stderr"  # The text is the size that a file had when it became the script's stderr, and its path.
 RAISED = "raised"  # The text is an exception that ended the script, or a Python process that it started.
-UNSEEN = "unseen"  # The script's exit code cannot be recorded, or it has become another program.
+UNSEEN = "unseen"  # The script's exit code cannot be recorded.
 UNHEARD = "unheard"  # The script runs in a pipe or in the background, where a shell drops exit codes.
 _RECORD_VARIABLE = "TENSORSHARE_SCRIPT"
 _PROT_READ_WRITE, _MAP_SHARED = 3, 1
 
 
-def install(folder: str) -> None:
+def install(scripts: str) -> None:
     """Begin this process's record if it is a script, and arrange for an uncaught exception to be noted."""
-    scripts, record = os.path.join(folder, SCRIPTS), os.environ.get(_RECORD_VARIABLE, "")
+    record = os.environ.get(_RECORD_VARIABLE, "")
     own = os.path.join(scripts, str(os.getpid()))
     if record == own or os.path.dirname(record) != scripts:  # The first holds after an `exec`.
         try:
@@ -44,8 +38,6 @@ def install(folder: str) -> None:
         except OSError:  # A full disk or a deleted lab is no fault of the hook.
             return
         os.environ[_RECORD_VARIABLE] = record = own
-        for name in ("execv", "execve"):  # The other forms of `exec` call these.
-            setattr(os, name, _noting_exec(getattr(os, name), own))
     atexit.register(_note_exception, record)
 
 
@@ -109,23 +101,6 @@ def _record_exit_code(descriptor: int) -> None:
     on_exit(libc.fputc, stream)
     on_exit(libc.fputc, stream)
     os.register_at_fork(after_in_child=lambda: libc.fseek(stream, ctypes.c_long(2), os.SEEK_SET))
-    pid, exit_now = os.getpid(), os._exit
-
-    def record_and_exit(status: int) -> Any:
-        if os.getpid() == pid and isinstance(status, int):
-            ctypes.memset(memory, status & 0xFF, 2)
-        exit_now(status)
-
-    os._exit = record_and_exit
-
-
-def _noting_exec(execute: Any, record: str) -> Any:
-    def note_and_execute(*args: Any, **kwargs: Any) -> Any:
-        if os.path.basename(record) == str(os.getpid()):
-            _append(record, UNSEEN, "")
-        return execute(*args, **kwargs)
-
-    return note_and_execute
 
 
 @remarks.harmless
@@ -139,15 +114,8 @@ def _note_exception(record: str) -> None:
         rows = []
     # A loader's or a rank's error quotes a traceback, which has the cause in its last line.
     text = " ... ".join(rows[:1] + rows[1:][-1:])
-    _append(record, RAISED, type(error).__name__ + (": " + text if text else ""))
-
-
-def _append(record: str, kind: str, text: str) -> None:
-    try:
-        with open(os.open(record, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            file.write(_line(kind, text))
-    except OSError:
-        pass
+    with remarks.ignoring(OSError), open(os.open(record, os.O_WRONLY | os.O_APPEND), "wb") as file:
+        file.write(_line(RAISED, type(error).__name__ + (": " + text if text else "")))
 
 
 def _line(kind: str, text: str) -> bytes:

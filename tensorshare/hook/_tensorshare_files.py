@@ -23,6 +23,9 @@ DRY_RUN_VARIABLE = "TENSORSHARE_PROFILING"
 SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # In a multi-worker job, its value is "rank" or "launcher".
 CORES_VARIABLE = "TENSORSHARE_CORES"  # It lists the cores that stand in for the job's GPUs on this machine.
+CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
+# This holds when the job was queued, and then the files that its keeper has checked for edits already.
+SOURCES_VARIABLE = "TENSORSHARE_SOURCES"
 OUT_VARIABLE = "TENSORSHARE_OUT"
 OUT_MARK = "{TENSORSHARE_OUT}"  # This stands for the output folder where no shell would expand the variable.
 
@@ -134,3 +137,8 @@ class JobFiles:
     def products(self) -> Any:
         """The folder of the job's function, outcome, metrics and output. Off a cluster, that is its own."""
         return self.products_link if os.access(self.products_link, os.F_OK) else self.path
+
+
+def this_job() -> JobFiles:
+    """Return the files of the job to which this process belongs. Outside a job, their `path` is empty."""
+    return JobFiles(os.environ.get(FOLDER_VARIABLE, ""))

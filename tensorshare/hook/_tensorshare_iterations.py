@@ -1,4 +1,4 @@
-"""Decides which optimizer calls are training iterations. Standard library only.
+"""Decides which optimizer calls are training iterations.
 
 An iteration may make many calls: one for each network of a GAN, for each parameter group under DeepSpeed
 ZeRO, or for each parameter. So calls are told apart by the parameters that they update, and only one kind

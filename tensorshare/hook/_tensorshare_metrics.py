@@ -1,4 +1,4 @@
-"""`ts.log`, which appends metrics to a file of the job's. Standard library only.
+"""`ts.log`, which appends metrics to a file of the job's.
 
 Each line of the file is JSON: `[step, {name: value}]`. The step is null if none was given, and `RETURNED` for
 the values that a function has returned.
@@ -9,20 +9,15 @@ from __future__ import annotations
 import os
 import sys
 
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import FOLDER_VARIABLE, this_job
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from ._tensorshare_remarks import FOLDER_VARIABLE, from_signal_handler
-else:
-    from _tensorshare_remarks import FOLDER_VARIABLE, from_signal_handler
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
     from typing import Any
 
-OUT_VARIABLE = "TENSORSHARE_OUT"
-OUT_MARK = "{TENSORSHARE_OUT}"  # This stands for the output folder where no shell would expand the variable.
-# On a cluster, this link in the job's folder leads to the folder that keeps what the job produces.
-PRODUCTS = "products"
-METRICS, RETURNED = "metrics.jsonl", "returned"
+RETURNED = "returned"
 MOST_CHARACTERS = 1000  # Longer text is cut.
 _MOST_NESTING = 4
 
@@ -66,23 +61,19 @@ def append(step: object, values: Mapping[str, object]) -> None:
     """Add a line to the job's metrics, in one write, so that the lines of two processes never mix."""
     import json
 
-    if not values:
+    if not (values and FOLDER_VARIABLE in os.environ):
         return
-    try:
-        file = os.open(os.path.join(products(), METRICS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    with remarks.ignoring(OSError):
+        file = os.open(this_job().metrics, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             os.write(file, (json.dumps([step, values]) + "\n").encode())
         finally:
             os.close(file)
-    except OSError as error:  # A full disk or a deleted lab must not end the training.
-        if from_signal_handler(error):
-            raise
 
 
 def products() -> str:
     """Return the folder that keeps this job's function, its outcome and its metrics."""
-    link = os.path.join(os.environ[FOLDER_VARIABLE], PRODUCTS)
-    return link if os.access(link, os.F_OK) else os.environ[FOLDER_VARIABLE]
+    return str(this_job().products)
 
 
 def rank() -> int:

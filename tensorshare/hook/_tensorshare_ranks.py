@@ -1,4 +1,4 @@
-"""The hook's part in a multi-worker job: it steers torchrun, and times waits. Standard library only."""
+"""The hook's part in a multi-worker job: it finds a process's rank, steers torchrun, and times waits."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ import sys
 import time
 from collections import deque
 
+from . import _tensorshare_cuda as cuda
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import CORES_VARIABLE, ROLE_VARIABLE
+from ._tensorshare_patching import compiling
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_cuda as cuda
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_cuda as cuda
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from typing import Any
 
-_BLOCKING = (
+BLOCKING_CALLS = (
     *("all_reduce", "reduce", "broadcast", "barrier", "send", "recv", "gather", "scatter"),
     *("all_gather", "all_gather_into_tensor", "reduce_scatter", "reduce_scatter_tensor"),
-    *("all_to_all", "all_to_all_single"),
+    *("all_to_all", "all_to_all_single", "Work.wait"),
 )
 _NESTED = (
     "tensorshare: this job's command was started once for each worker, but it starts ranks of its own. "
@@ -29,39 +28,50 @@ _NESTED = (
 )
 
 
-def refuse_launcher(api: Any) -> None:
-    """Make torch's launcher exit with advice, in a command that was already started once for each worker."""
-    api.LaunchConfig.__post_init__ = lambda config: sys.exit(_NESTED)
+def join() -> tuple[int, int]:
+    """Return this process's rank and the number of ranks, as it takes its first step."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        if "LOCAL_RANK" not in os.environ:  # The script has spawned this rank itself.
+            pin_to_core(distributed.get_rank())
+        backends = getattr(distributed, "get_backend_config", distributed.get_backend)()
+        if cuda.cards.indices and "nccl" in str(backends):
+            remarks.remark(remarks.NCCL)
+        return distributed.get_rank(), distributed.get_world_size()
+    if ROLE_VARIABLE in os.environ:
+        return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    return 0, 1
 
 
-def direct_launcher(api: Any) -> None:
+@remarks.harmless
+def pin_to_core(local_rank: int) -> None:
+    """Keep this process to the CPU core that stands in for its GPU, if there is one."""
+    cores = [int(core) for core in os.environ.get(CORES_VARIABLE, "").split(",") if core]
+    if local_rank < len(cores):
+        os.sched_setaffinity(0, {cores[local_rank]})
+
+
+def refuse_launch(config: Any) -> None:
+    """Exit with advice, in a command that was already started once for each worker."""
+    sys.exit(_NESTED)
+
+
+def direct_launch(config: Any) -> None:
     """Override torchrun's settings with the supervisor's, for a job on several machines.
 
     The command's own flags cannot know how many ranks each machine has, or where the ranks meet.
     """
-    check, env = api.LaunchConfig.__post_init__, os.environ
-
-    def configure(config: Any) -> None:
-        check(config)
-        config.min_nodes = config.max_nodes = int(env["PET_NNODES"])
-        config.nproc_per_node = int(env["PET_NPROC_PER_NODE"])
-        config.rdzv_backend, config.run_id = "static", "tensorshare"
-        config.rdzv_endpoint = f"{env['PET_MASTER_ADDR']}:{env['PET_MASTER_PORT']}"
-        config.rdzv_configs["rank"] = int(env["PET_NODE_RANK"])
-
-    api.LaunchConfig.__post_init__ = configure
+    env = os.environ
+    config.min_nodes = config.max_nodes = int(env["PET_NNODES"])
+    config.nproc_per_node = int(env["PET_NPROC_PER_NODE"])
+    config.rdzv_backend, config.run_id = "static", "tensorshare"
+    config.rdzv_endpoint = f"{env['PET_MASTER_ADDR']}:{env['PET_MASTER_PORT']}"
+    config.rdzv_configs["rank"] = int(env["PET_NODE_RANK"])
 
 
-def watch_ddp(distributed: Any) -> None:
-    """Have `DistributedDataParallel` make a remark, so that a profile knows what its ranks wait for."""
-    wrap = distributed.DistributedDataParallel.__init__
-
-    @functools.wraps(wrap)
-    def init(*args: Any, **kwargs: Any) -> None:
-        remarks.remark(remarks.DDP)
-        wrap(*args, **kwargs)
-
-    distributed.DistributedDataParallel.__init__ = init
+def ddp_made(*_: Any, **__: Any) -> None:
+    """Remark on `DistributedDataParallel`, so that a profile knows what its ranks wait for."""
+    remarks.remark(remarks.DDP)
 
 
 class Waits:
@@ -100,10 +110,11 @@ class Waits:
         elif began is not None:
             self._queued.append((*began, cuda.cards.record(began[0], timed=True)))
 
-    def _timed(self, call: Any) -> Any:
-        @functools.wraps(call)
+    def timing_call(self, call: Any) -> Any:
+        """Wrap a blocking call of `torch.distributed`, so that it is timed."""
+
         def timed(*args: Any, **kwargs: Any) -> Any:
-            if _compiling() or self._inside:
+            if compiling() or self._inside:
                 return call(*args, **kwargs)
             self._inside, began = True, self._begin()
             try:
@@ -114,35 +125,21 @@ class Waits:
 
         return timed
 
-    def watch_collectives(self, distributed: Any) -> None:
-        """Patch `torch.distributed` so that its blocking calls are timed."""
-        for name in _BLOCKING:
-            if hasattr(distributed, name):
-                setattr(distributed, name, self._timed(getattr(distributed, name)))
-        if hasattr(distributed, "Work"):
-            distributed.Work.wait = self._timed(distributed.Work.wait)
-
-    def watch_backward(self, autograd: Any) -> None:
-        """Patch `torch.autograd.backward` so that the wait for gradients is timed.
+    def timing_backward(self, backward: Any) -> Any:
+        """Wrap `torch.autograd.backward`, so that the wait for gradients is timed.
 
         DDP waits in a callback at the end of the pass. One of our callbacks comes before that, and one after.
         """
-        backward, queue = autograd.backward, autograd.Variable._execution_engine.queue_callback
+        queue = sys.modules["torch.autograd"].Variable._execution_engine.queue_callback
 
         def computed() -> None:
             queue(functools.partial(self._end, self._begin()))
 
-        @functools.wraps(backward)
         def timed(tensors: Any, *args: Any, **kwargs: Any) -> Any:
             first = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
-            if _compiling() or getattr(first, "grad_fn", None) is None:
+            if compiling() or getattr(first, "grad_fn", None) is None:
                 return backward(tensors, *args, **kwargs)
             with first.grad_fn.register_prehook(lambda gradients: queue(computed)):
                 return backward(tensors, *args, **kwargs)
 
-        autograd.backward = timed
-
-
-def _compiling() -> bool:
-    compiler: Any = sys.modules.get("torch.compiler")
-    return bool(hasattr(compiler, "is_compiling") and compiler.is_compiling())
+        return timed

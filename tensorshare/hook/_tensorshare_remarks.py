@@ -1,19 +1,17 @@
 """Tells the supervisor what the hook has noticed, and keeps the hook's errors away from the script.
 
-A remark is a line in the job's `remarks` file: a kind, a space, and some text. Standard library only.
+A remark is a line in the job's `remarks` file: a kind, a space, and some text.
 """
 
 from __future__ import annotations
 
-import os
+from ._tensorshare_files import this_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-FOLDER_VARIABLE = "TENSORSHARE_JOB_DIR"
-REMARKS = "remarks"
 CARD = "card"  # The text is the UUID of a card on which torch holds memory.
 VISIBLE = "visible"  # The text is CUDA_VISIBLE_DEVICES, in a process whose cards torch cannot name.
 NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
@@ -25,7 +23,7 @@ MADE = "made"  # The text is the path of a file or folder that a dry run is abou
 NOTE = "note"  # The text is for the report, in which it follows the job's name.
 _MOST_REMARKS = 64  # One process makes no more remarks than this.
 
-_folder = os.environ.get(FOLDER_VARIABLE)
+_job = this_job()
 _made: set[str] = set()
 
 
@@ -37,32 +35,51 @@ def line_of(kind: str, text: str, longest: int = 300) -> str:
 def remark(kind: str, text: str = "") -> None:
     """Add a line to the job's remarks, unless this process has added it before."""
     line = line_of(kind, text)
-    if _folder is None or line in _made or len(_made) >= _MOST_REMARKS:
+    if not _job.path or line in _made or len(_made) >= _MOST_REMARKS:
         return
     _made.add(line)
-    try:
-        with open(os.path.join(_folder, REMARKS), "a", encoding="utf-8", errors="replace") as file:
-            file.write(line)
-    except OSError:
-        pass  # A full disk or a deleted lab must not end the training.
+    with ignoring(OSError), open(_job.remarks, "a", encoding="utf-8", errors="replace") as file:
+        file.write(line)
 
 
-def harmless(function: Callable[..., Any]) -> Callable[..., Any]:
+def _remark_on_fault(error: Exception) -> None:
+    remark(FAULT, type(error).__name__ + ": " + str(error).partition("\n")[0])
+
+
+def harmless(
+    function: Callable[..., Any], on_error: Callable[[Exception], None] = _remark_on_fault
+) -> Callable[..., Any]:
     """Wrap a part of the hook, so that an error in it becomes a remark and the call returns None."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if from_signal_handler(error):
+            if _from_signal_handler(error):
                 raise
-            remark(FAULT, type(error).__name__ + ": " + str(error).partition("\n")[0])
+            on_error(error)
             return None
 
     return call
 
 
-def from_signal_handler(error: BaseException) -> bool:
+class ignoring:
+    """Like `contextlib.suppress`, but an error from the script's own signal handler gets through.
+
+    The hook ignores OSError wherever it writes, since a full disk or a deleted lab must not end the training.
+    """
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        return isinstance(error, self._kinds) and not _from_signal_handler(error)
+
+
+def _from_signal_handler(error: BaseException) -> bool:
     """Tell whether the script's own signal handler raised the error, while the hook happened to be running.
 
     Such an error is the script's, and must reach it. A handler is known by its argument: the frame that

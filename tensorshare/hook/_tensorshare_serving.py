@@ -1,38 +1,31 @@
 """A service's side of the hook: it reports latencies, and says when requests are in flight.
 
-Standard library only. It talks through the job's folder, with times from the monotonic clock:
-
-- `in_flight`, a named pipe that carries no data. It is open for writing exactly while a request is in
-  flight. So the kernel counts for all of a service's processes, and forgets one that dies.
-- `requests/<pid>-<n>`, one for each process: a `TALLY`, then a ring of the latest `LATENCY` records.
+The named pipe `in_flight` carries no data. It is open for writing exactly while a request is in flight. So
+the kernel counts for all of a service's processes, and forgets one that dies.
 """
 
 from __future__ import annotations
 
 import os
-import struct
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 TYPE_CHECKING = False
+if TYPE_CHECKING or __package__:
+    from ._tensorshare_files import LATENCY, RING, TALLY, this_job
+else:  # A service that lacks tensorshare imports this file as `_tensorshare_serving`.
+    from _tensorshare_files import LATENCY, RING, TALLY, this_job
 if TYPE_CHECKING:
     from collections.abc import Iterator
-
-IN_FLIGHT, REQUESTS = "in_flight", "requests"
-# A tally holds: the number of requests, the seconds with a request in flight until the service was last idle,
-# and since when one has been in flight (0 while the service is idle).
-TALLY = struct.Struct("<qdd")
-LATENCY = struct.Struct("<dd")  # A record holds when a request ended, and its latency in seconds.
-RING = 2**16
 
 
 class _Reporter:
     """Writes this process's requests to the job's folder, and keeps the pipe open while one is in flight."""
 
     def __init__(self) -> None:
-        folder = os.environ.get("TENSORSHARE_JOB_DIR", "")
-        self.folder = folder if folder and os.path.exists(os.path.join(folder, IN_FLIGHT)) else ""
+        self.job = this_job()
+        self.in_service = bool(self.job.path) and os.path.exists(self.job.in_flight)
         self.lock = threading.RLock()
         self.file = self.pipe = -1
         self.count = self.in_flight = 0
@@ -43,10 +36,8 @@ class _Reporter:
             self.in_flight += 1
             if self.in_flight == 1:
                 self.busy_since = time.monotonic()
-                try:
-                    self.pipe = os.open(os.path.join(self.folder, IN_FLIGHT), os.O_RDWR)
-                except OSError:
-                    pass  # A deleted lab must not end the service.
+                with suppress(OSError):  # A deleted lab must not end the service.
+                    self.pipe = os.open(self.job.in_flight, os.O_RDWR)
                 self.write(None)
 
     def end(self, seconds: float) -> None:
@@ -64,17 +55,15 @@ class _Reporter:
             os.close(pipe)
 
     def write(self, seconds: float | None) -> None:
-        try:
+        with suppress(OSError):  # A full disk or a deleted lab must not end the service.
             if self.file < 0:
-                path = os.path.join(self.folder, REQUESTS, f"{os.getpid()}-{time.monotonic_ns()}")
+                path = os.path.join(self.job.requests, f"{os.getpid()}-{time.monotonic_ns()}")
                 self.file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             if seconds is not None:
                 offset = TALLY.size + LATENCY.size * (self.count % RING)
                 os.pwrite(self.file, LATENCY.pack(time.monotonic(), seconds), offset)
                 self.count += 1
             os.pwrite(self.file, TALLY.pack(self.count, self.busy_s, self.busy_since), 0)
-        except OSError:
-            pass  # A full disk or a deleted lab must not end the service.
 
 
 _reporter = _Reporter()
@@ -117,12 +106,12 @@ def request(waited_s: float = 0.0) -> Iterator[None]:
         ...         return model(batch)
     """
     reporter, arrived_at = _reporter, time.monotonic() - _seconds("waited_s", waited_s)
-    if reporter.folder:
+    if reporter.in_service:
         reporter.begin()
     try:
         yield
     finally:
-        if reporter.folder and reporter is _reporter:
+        if reporter.in_service and reporter is _reporter:
             reporter.end(time.monotonic() - arrived_at)
 
 
@@ -136,6 +125,6 @@ def report_latency(seconds: float) -> None:
         >>> ts.report_latency(0.012)
     """
     seconds = _seconds("A latency", seconds)
-    if _reporter.folder:
+    if _reporter.in_service:
         with _reporter.lock:
             _reporter.write(seconds)

@@ -1,4 +1,4 @@
-"""Keeps jobs that name their output by the second from choosing the same name. Standard library only.
+"""Keeps jobs that name their output by the second from choosing the same name.
 
 Started by hand, they would be seconds apart. So the first time that a script formats the present time as a
 name, its job claims that second. If another job has it, the script waits for a free one, and gets that.
@@ -9,11 +9,10 @@ from __future__ import annotations
 import os
 import time
 
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import this_job
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -22,7 +21,7 @@ SECONDS = "seconds"  # This folder of the lab has a link for each claim, which n
 _FURTHEST_S = 300  # No claim lies further ahead than this, and those that are this old are deleted.
 _MOST_FORMATS = 8
 
-_strftime, _localtime, _gmtime, _time = time.strftime, time.localtime, time.gmtime, time.time
+_localtime, _gmtime, _time = time.localtime, time.gmtime, time.time
 
 
 def claim(folder: str, kind: str, second: int, span: int = 1) -> int:
@@ -60,16 +59,16 @@ def claim(folder: str, kind: str, second: int, span: int = 1) -> int:
 class Stamper:
     """Stands in for `time.strftime`, which `datetime` calls too."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, strftime: Callable[..., str]) -> None:
+        self._strftime, self._folder = strftime, this_job().path
         self._formats: set[str] = set()
         # By a time that was asked for, this has the later one that is given in its place.
         self._moved: dict[tuple[int, ...], time.struct_time] = {}
 
     def __call__(self, pattern: Any, *moment: Any) -> str:
-        text = _strftime(pattern, *moment)
+        text = self._strftime(pattern, *moment)
         later = self._later(pattern, *moment) if _is_name(pattern) else None
-        return _strftime(pattern, later) if later else text
+        return self._strftime(pattern, later) if later else text
 
     def __reduce__(self) -> str:
         return "strftime"
@@ -89,9 +88,6 @@ class Stamper:
                     self._moved[asked] = clock(given)
                 break
         return self._moved.get(asked)
-
-
-Stamper.__module__ = "time"  # It is then pickled as the function that it stands in for.
 
 
 def _is_name(pattern: str) -> bool:

@@ -1,9 +1,7 @@
-"""Makes a trainer give way to the service beside it. Standard library only.
+"""Makes a trainer give way to the service beside it.
 
-It is loaded only in a job that starts beside a service, whose folder then holds:
-
-- `throttle`, which the supervisor writes. It is a lease: unless that is renewed, the job runs freely.
-- `beside`, a link to the service's `in_flight` pipe.
+It is loaded only in a job that starts beside a service. The throttle that the supervisor writes is a lease:
+unless that is renewed, the job runs freely.
 
 The job gives way at gates: after each torch module, forward and backward, after each step, and, while
 it starts up, before each import.
@@ -17,21 +15,16 @@ import struct
 import sys
 import time
 
+from . import _tensorshare_cuda as cuda
+from . import _tensorshare_remarks as remarks
+from ._tensorshare_files import THROTTLE, JobFiles
+from ._tensorshare_patching import compiling
+
 TYPE_CHECKING = False
-if TYPE_CHECKING or __package__:
-    from . import _tensorshare_cuda as cuda
-    from . import _tensorshare_remarks as remarks
-else:
-    import _tensorshare_cuda as cuda
-    import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-THROTTLE_FILE, BESIDE = "throttle", "beside"
-# The throttle file holds: when the lease ends, the seconds to sleep after each step, the job's share of the
-# time, and whether it yields to requests.
-THROTTLE = struct.Struct("<ddd?")
 _READ_EVERY_S = 0.05
 # The job works this long between two rests, which is so short that every request meets the same load.
 _SLICE_S = 0.002
@@ -49,12 +42,13 @@ class Yielder:
         on.
         """
         self._publish = publish
-        self._throttle = os.open(os.path.join(folder, THROTTLE_FILE), os.O_RDONLY)
-        self._pipe = os.open(os.path.join(folder, BESIDE), os.O_RDONLY | os.O_NONBLOCK)
+        self._throttle = os.open(JobFiles(folder).throttle, os.O_RDONLY)
+        self._pipe = os.open(JobFiles(folder).beside, os.O_RDONLY | os.O_NONBLOCK)
         self._sleep_s, self._share, self._yields = 0.0, 1.0, False
         self._read_at, self._working_since = -_READ_EVERY_S, time.monotonic()
         self._hook: Any = None
         self._backlog = cuda.Backlog()
+        os.register_at_fork(after_in_child=self._backlog.forget)
         self._stepped = False
 
     @remarks.harmless
@@ -72,8 +66,7 @@ class Yielder:
             self._stand_still(lambda: began + self._sleep_s - time.monotonic())
 
     def _after_module(self, module: Any, inputs: Any, output: Any) -> None:
-        compiling = getattr(getattr(sys.modules["torch"], "compiler", None), "is_compiling", None)
-        if compiling is None or not compiling():  # Compiled code has no gates inside.
+        if not compiling():  # Compiled code has no gates inside.
             self._after_forward(output)
 
     @remarks.harmless
@@ -87,8 +80,7 @@ class Yielder:
     def _between_layers(self, gradients: Any = None) -> None:
         if not cuda.cards.capturing():
             # Kernels that are queued cannot be called back, so keep the queue short, but never empty.
-            self._backlog.mark()
-            self._backlog.wait(keep=_QUEUED_LAYERS)
+            self._backlog.keep_up(behind=_QUEUED_LAYERS)
             self._gate()
 
     def _gate(self) -> None:
@@ -105,16 +97,12 @@ class Yielder:
 
     def _stand_still(self, left_s: Callable[[], float], *wakers: int) -> None:
         began, told = time.monotonic(), False
-        for wait_s in iter(lambda: max(0.0, left_s()), 0.0):
-            try:
+        with remarks.ignoring(OSError, ValueError):  # The script may have closed the pipe.
+            for wait_s in iter(lambda: max(0.0, left_s()), 0.0):
                 select.select(wakers, (), (), min(wait_s, _READ_EVERY_S))
-            except (OSError, ValueError) as error:
-                if remarks.from_signal_handler(error):
-                    raise
-                break
-            if self._refresh() >= began + _READ_EVERY_S and not told:
-                told = True
-                self._publish(True)
+                if self._refresh() >= began + _READ_EVERY_S and not told:
+                    told = True
+                    self._publish(True)
         if told:
             self._publish(False)
         self._working_since = time.monotonic()

@@ -4,7 +4,6 @@ import os
 import sys
 from importlib import import_module
 from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
 
 
 def _run_hidden() -> None:
@@ -14,11 +13,14 @@ def _run_hidden() -> None:
     later = [folder for folder in folders[folders.index(here) :] if folder != here]
     spec = PathFinder.find_spec("sitecustomize", later)
     if spec is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
 
 
 if __name__ == "sitecustomize":
-    if sys.hexversion >= 0x03070000:  # A job may also call system tools that run on an older Python.
-        import_module("_tensorshare_hook").install()
+    # A job may call system tools that run on an older Python, and its path may have a second hook.
+    if sys.hexversion >= 0x03070000 and "_tensorshare" not in sys.modules:
+        import_module("_tensorshare._tensorshare_patches").install()
     _run_hidden()

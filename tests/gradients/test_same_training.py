@@ -1,17 +1,16 @@
 """`schedule_gradients` beside DDP, in real gloo processes."""
 
 import json
-import os
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
 from helpers import TESTS
 
 import tensorshare as ts
-from tensorshare.runtime.hardware.binding import free_port
 
-pytestmark = pytest.mark.timeout(480)  # Three ranks on two busy cores take minutes over all the cases.
+pytestmark = pytest.mark.timeout(480)  # Ranks on two busy cores take minutes over all the cases.
 
 CROSSING = [
     *("SGD", "momentum", "Adam", "AdamW in two groups", "fused AdamW", "learning-rate schedule"),
@@ -28,48 +27,42 @@ WAITING = {
     "TorchScript": "cannot be seen",
     "torch.compile": "torch.compile",
 }
+# In these cases the ranks differ, or their number enters the arithmetic. So three ranks try them too.
+WITH_THREE = ["SGD", "unused parameters", "buffers", "looking", "GradScaler"]
 
 
-def start_ranks(count, script, *args):
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    command = [sys.executable, TESTS / "scripts" / script, *map(str, args)]
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return [
-        subprocess.Popen(command, env=shared | {"RANK": str(rank), "WORLD_SIZE": str(count)}, **output)
-        for rank in range(count)
-    ]
-
-
-def outputs(ranks, timeout_s=220):
-    try:
-        return [rank.communicate(timeout=timeout_s)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-
-
-@pytest.fixture(scope="module", params=[2, 3], ids=["two ranks", "three ranks"])
-def found(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    said = outputs(ranks := start_ranks(request.param, "beside_ddp.py", folder), timeout_s=450)
-    assert [rank.returncode for rank in ranks] == [0] * request.param, "\n".join(said)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(request.param)]
+    subprocess.run([sys.executable, TESTS / "scripts/beside_ddp.py", folder, *WITH_THREE], check=True)
+    return folder
+
+
+def read(folder, group, ranks):
+    return [json.loads((folder / f"{group}-{rank}").read_text()) for rank in ranks]
+
+
+def groups(folder, case):
+    """Return what each rank found of a case, for each group of ranks that has tried it."""
+    sizes = {"two": 2, "three": 3} if case in (*WITH_THREE, "refused") else {"two": 2}
+    return [[rank[case] for rank in read(folder, group, range(size))] for group, size in sizes.items()]
 
 
 @pytest.mark.parametrize("case", CROSSING)
-def test_the_barrier_is_crossed_without_a_word_and_the_weights_are_ddps(found, case):
-    for rank in found:
-        assert rank[case]["off"] < 1e-9
-        assert rank[case]["crossed"] >= 14  # Looking, and a skipped step, leave nothing pending.
-        assert rank[case]["said"] == ""
+def test_the_barrier_is_crossed_without_a_word_and_the_weights_are_ddps(folder, case):
+    for rank in chain(*groups(folder, case)):
+        assert rank["off"] < 1e-9
+        assert rank["crossed"] >= 14  # Looking, and a skipped step, leave nothing pending.
+        assert rank["said"] == ""
 
 
 @pytest.mark.parametrize(("case", "cause"), WAITING.items())
-def test_what_needs_all_gradients_gets_them_and_rank_0_says_so_once(found, case, cause):
-    assert all(rank[case]["off"] < 1e-9 for rank in found)
-    [line] = "".join(rank[case]["said"] for rank in found).splitlines()
-    assert cause in line
-    assert "each step waits for its gradients" in line
+def test_what_needs_all_gradients_gets_them_and_rank_0_says_so_once(folder, case, cause):
+    for ranks in groups(folder, case):
+        assert all(rank["off"] < 1e-9 for rank in ranks)
+        [line] = "".join(rank["said"] for rank in ranks).splitlines()
+        assert cause in line
+        assert "each step waits for its gradients" in line
 
 
 @pytest.mark.parametrize(
@@ -83,16 +76,12 @@ def test_what_needs_all_gradients_gets_them_and_rank_0_says_so_once(found, case,
         ("no timeline yet", "two steps"),
     ],
 )
-def test_every_rank_refuses_what_cannot_be_scheduled(found, case, words):
-    assert all(words in rank["refused"][case] for rank in found)
+def test_every_rank_refuses_what_cannot_be_scheduled(folder, case, words):
+    assert all(words in rank[case] for rank in chain(*groups(folder, "refused")))
 
 
-def test_a_rank_that_dies_gives_the_others_an_error():
-    flags = ("--scheduled", "--steps", 10**6, "--crash-after", 20)
-    said = outputs(ranks := start_ranks(3, "ranked.py", *flags))
-    assert [rank.returncode for rank in ranks] == [1, -9, 1]
-    assert "RuntimeError" in said[0]
-    assert "RuntimeError" in said[2]
+def test_a_rank_that_dies_gives_the_others_an_error(folder):
+    assert all(error.startswith("RuntimeError") for error in read(folder, "dying", [0, 2]))
 
 
 def test_a_script_with_no_process_group_is_told_what_to_call():

@@ -1,71 +1,67 @@
 """Scripts as people write them: frameworks, mixed precision, validation and checkpoints."""
 
 import shlex
-import subprocess
 import sys
-import time
 from bisect import bisect
-from importlib.util import find_spec
 
 import pytest
 from helpers import TESTS, python, rows
+from hooked import Forked, Outcome
 
 import tensorshare as ts
 from tensorshare.core.device import JobSample
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
-from tensorshare.runtime.keeper.folder import JobFolder, Stop
-from tensorshare.runtime.keeper.launch import prepare
-from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.scheduling.budget.ledger import Ledger
 from tensorshare.scheduling.engine.profiler import Profiler
 
-SEEDED = """if True:
-    import hashlib, random, time, torch
-    torch.manual_seed(0), random.seed(0)
-    net = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
-    optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler("cpu")
-    for batch in range(120):
-        overflow = float("inf") if batch in (0, 50) else 1
-        scaler.scale(net(torch.randn(4, 8)).square().mean() * random.random() * overflow).backward()
-        if batch % 2:
-            scaler.step(optimizer), scaler.update(), optimizer.zero_grad(), time.sleep(0.02)
-    print(hashlib.sha256(str([weights.tolist() for weights in net.parameters()]).encode()).hexdigest())
-"""
+# Each case has the folder in which it trains, its arguments, and its steps, which are also its total.
+FRAMEWORKS = {
+    "fit": ("lightning", "lightning", 12),
+    "resumed": ("lightning", "lightning, max_epochs=5, resumed='out/last.ckpt'", 8),
+    "max_steps": ("other", "lightning, max_steps=7", 7),
+    "two_optimizers": ("other", "lightning, calls=1, optimizers=2", 24),
+    "trainer": ("transformers", "transformers", 12),
+}
+SEVERAL_STEPS_A_BATCH = {"several": ("other", "lightning, calls=3", 72)}
 
 
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    return tmp_path_factory.mktemp("projects")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, projects):
+    codes = {}
+    for name, (folder, arguments, _) in (FRAMEWORKS | SEVERAL_STEPS_A_BATCH).items():
+        (projects / folder).mkdir(exist_ok=True)
+        codes[name] = f"os.chdir({str(projects / folder)!r}); print('\\n', set(totals_during({arguments})))"
+    setup = "import os\nfrom frameworks import *\n"
+    imports = "lightning transformers.trainer"
+    return Forked(tmp_path_factory.mktemp("cases"), imports, setup, codes, paths=[TESTS / "scripts"])
+
+
+@pytest.mark.parametrize("case", FRAMEWORKS)
+def test_a_frameworks_steps_are_counted_and_its_total_is_known_from_the_first(trained, case):
+    steps = FRAMEWORKS[case][2]
+    assert trained.outcome(case) == Outcome(steps, steps)
+    assert trained.output(case).strip() == str({steps})
+
+
+def test_the_total_follows_a_script_that_takes_several_steps_for_each_batch(trained):
+    assert trained.outcome("several") == Outcome(72, pytest.approx(74, abs=2))  # It errs high by a batch.
+
+
+@pytest.mark.usefixtures("trained")
 @pytest.mark.parametrize("framework", ["lightning", "transformers"])
-def test_a_frameworks_steps_are_counted_and_a_dry_run_spares_its_checkpoints(lab, tmp_path, framework):
-    if find_spec(framework) is None:
-        pytest.skip(f"needs {framework}")
-    job = ts.Job([sys.executable, TESTS / "scripts/frameworks.py", framework], "job", cwd=tmp_path)
-    run = lab.run(job, "dedicated")
-    assert (rows(run.wait()).steps_done.job, run.logs("job", 1)) == (12, "steps: 12 of 12")
-
+def test_a_dry_run_spares_a_frameworks_checkpoints(lab, projects, framework):
     def saved():
-        return {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*")}
+        return {path: path.stat().st_mtime_ns for path in (projects / framework / "out").rglob("*")}
 
-    before = saved()
-    assert "touched a checkpoint" in rows(lab.profile(job, refresh=True)).note.job
+    before, command = saved(), [sys.executable, TESTS / "scripts/frameworks.py", framework]
+    assert (
+        "touched a checkpoint" in rows(lab.profile(ts.Job(command, "job", cwd=projects / framework))).note.job
+    )
     assert saved() == before != {}
-
-
-def test_accumulated_and_skipped_steps_count_once_and_throttling_changes_no_weight(lab, tmp_path):
-    run = lab.run(python(SEEDED))
-    assert rows(run.wait()).steps_done.job == 60
-
-    folder, launch = JobFolder(tmp_path), prepare(python(SEEDED), dry_run=False)
-    folder.steps.mkdir()
-    folder.write_control(0, 0, Stop.NO)
-    env, held = launch.env | {FOLDER_VARIABLE: str(tmp_path), "OMP_NUM_THREADS": "1"}, 0
-    with subprocess.Popen(launch.argv, env=env, stdout=subprocess.PIPE, text=True) as throttled:
-        reports = StepReports(folder.steps)
-        while throttled.poll() is None:
-            folder.write_control(time.monotonic() + 0.2, 0, Stop.NO)
-            time.sleep(0.15)
-            held += reports.read(False).standing_still
-            time.sleep(0.2)
-        assert throttled.stdout.read().strip() == run.logs("job", 1)
-    assert held > 1
 
 
 def test_a_dry_run_skips_torch_save_but_for_new_caches(lab, tmp_path):

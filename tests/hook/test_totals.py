@@ -9,12 +9,13 @@ import time
 
 import pytest
 from helpers import TESTS, until
+from hooked import job_folder, start
 
 import tensorshare as ts
 from tensorshare.core.queue import Task
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE, REPORT, TOTAL, TOTAL_AT
+from tensorshare.hook._tensorshare_files import REPORT, TOTAL, TOTAL_AT
 from tensorshare.runtime.hardware.cpu import CpuDevice, visible_cores
-from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.keeper.process import JobProcess
 
@@ -41,11 +42,8 @@ TOTALS = {
 
 
 def test_totals_are_read_from_bars(tmp_path):
-    folder = JobFolder(tmp_path)
-    folder.steps.mkdir()
-    folder.write_control(0, 0, Stop.NO)
-    launch = prepare(ts.Job([sys.executable, TESTS / "scripts/bars.py", *TOTALS]), dry_run=False)
-    output = subprocess.check_output(launch.argv, env=launch.env | {FOLDER_VARIABLE: str(tmp_path)})
+    folder, command = job_folder(tmp_path), [sys.executable, TESTS / "scripts/bars.py", *TOTALS]
+    output, _ = start(command, folder, stdout=subprocess.PIPE).communicate()
     assert dict(map(json.loads, output.splitlines())) == TOTALS
     assert not folder.remarks.exists()
 
@@ -56,7 +54,7 @@ def test_any_rank_may_give_the_total_and_a_woken_job_counts_from_its_segment(tmp
     for rank, pid in enumerate((os.getpid(), os.getppid())):
         (folder.steps / str(pid)).write_bytes(REPORT.pack(30, 1 + rank, 9, False, 0, rank, 2, -1))
     job = JobProcess(folder)
-    assert job.poll(10, False).total_steps is None  # An earlier release's hook writes no more than this.
+    assert job.poll(10, False).total_steps is None
     with (folder.steps / str(os.getppid())).open("r+b") as report:
         os.pwrite(report.fileno(), TOTAL.pack(100), TOTAL_AT)
     assert job.poll(10, False).total_steps == 100
@@ -71,7 +69,7 @@ def test_a_device_reports_the_total_of_the_whole_command(tmp_path, first, total)
         return shlex.join([sys.executable, "-c", code])
 
     line = script(f"{first}(3): ts.step(); time.sleep(0.1)") + " && "
-    line += script("trange(100): ts.step(); time.sleep(0.1 if n < 2 else 60)")
+    line += script("trange(100): ts.step(); time.sleep(0.1 if n < 2 else 600)")
     JobFolder.of(tmp_path, 1).prepare(prepare(ts.Job(line), dry_run=False))
     device = CpuDevice(visible_cores()[0], tmp_path)
     device.start(Task(1, "", "", 1.0, None, (), ""), time.monotonic())

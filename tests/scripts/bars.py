@@ -11,9 +11,10 @@ from tqdm import tqdm, trange
 from tqdm.auto import tqdm as auto
 
 import tensorshare as ts
+from tensorshare.hook import installed
 from tensorshare.runtime.keeper.reports import StepReports
 
-sys.modules["_tensorshare_hook"]._REPORT_EVERY_S = 0
+installed()._REPORT_EVERY_S = 0
 FOLDER = Path(os.environ["TENSORSHARE_JOB_DIR"], "steps")
 totals = []
 

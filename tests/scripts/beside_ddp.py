@@ -1,9 +1,15 @@
-"""Trains each case under DDP and under `schedule_gradients`, and writes how far the two ended apart."""
+"""Trains each case under DDP and under `schedule_gradients`, and writes how far the two ended apart.
+
+The ranks are forks of this process, so that torch is imported once.
+"""
 
 import copy
+import gc
 import io
 import json
+import multiprocessing
 import os
+import signal
 import sys
 import warnings
 from contextlib import nullcontext, redirect_stderr
@@ -11,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import torch._dynamo
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -24,8 +31,7 @@ torch.set_num_threads(1)
 warnings.simplefilter("ignore")
 # Under this policy a thread that wakes preempts none, and ranks that share cores take a fifth less CPU time.
 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-dist.init_process_group("gloo")
-RANK = dist.get_rank()
+FOLDER = Path(sys.argv[1])
 
 
 def stack(*middle):
@@ -54,7 +60,7 @@ class Branching(nn.Module):
 
     def forward(self, x):
         self.calls += 1
-        x = self.in_turn(x) if self.calls % dist.get_world_size() == RANK else x
+        x = self.in_turn(x) if self.calls % dist.get_world_size() == dist.get_rank() else x
         return self.always(self.seldom(x).tanh() if self.calls % 4 == 0 else x)
 
 
@@ -129,7 +135,7 @@ def looking(model, optimizer, step, seen):
         seen += torch.load(io.BytesIO(file.getvalue()))
     elif way == 11:
         seen += [parameter.grad.clone() for parameter in model.parameters()]
-    elif way == 13 and RANK == 0:
+    elif way == 13 and dist.get_rank() == 0:
         with torch.no_grad():
             seen.append(model.module(torch.ones(2, WIDTH)))
 
@@ -158,7 +164,7 @@ def clipping(model, optimizer, step, seen):
 def scaling(model, optimizer, step, seen):
     scaler = vars(optimizer).setdefault("scaler", torch.amp.GradScaler("cpu"))
     optimizer.zero_grad()
-    overflow = float("inf") if step == 7 and RANK == 1 else 1.0
+    overflow = float("inf") if step == 7 and dist.get_rank() == 1 else 1.0
     scaler.scale(loss_of(model) * overflow).backward()
     scaler.step(optimizer)
     scaler.update()
@@ -214,7 +220,7 @@ CASES = {
 
 def train(wrap, model=stack, optimizer=ADAM, step=plain, schedule=False, assigned=True, compiled=False):
     """Return the final state with all that was seen on the way, and how many steps left updates pending."""
-    torch.manual_seed(RANK)
+    torch.manual_seed(dist.get_rank())
     net, seen, crossed = model(), [], 0
     optimizer = optimizer(net.parameters())
     wrapped = wrap(net, optimizer)
@@ -244,16 +250,57 @@ REFUSED = {
     "wrapped": lambda: schedule(DistributedDataParallel(stack())),
     "twice": lambda: schedule(schedule(stack())),
     "another optimizer": lambda: schedule(stack(), stack()),
-    "different models": lambda: schedule(nn.Linear(2, 2 + RANK)),
+    "different models": lambda: schedule(nn.Linear(2, 2 + dist.get_rank())),
     "sparse": lambda: schedule(nn.Embedding(4, 4, sparse=True))(torch.tensor([1])).sum().backward(),
     "no timeline yet": lambda: schedule(stack()).timeline(),
 }
 
-found = {}
-for name, case in CASES.items():
-    expected, _ = train(lambda net, _: DistributedDataParallel(net, find_unused_parameters=True), **case)
-    with redirect_stderr(io.StringIO()) as said:
-        got, crossed = train(ts.schedule_gradients, **case)
-    found[name] = {"off": (got - expected).abs().max().item(), "crossed": crossed, "said": said.getvalue()}
-found["refused"] = {name: refusal(call) for name, call in REFUSED.items()}
-Path(sys.argv[1], f"{RANK}.json").write_text(json.dumps(found))
+
+def compare(names):
+    found = {}
+    for name in names:
+        expected, _ = train(
+            lambda net, _: DistributedDataParallel(net, find_unused_parameters=True), **CASES[name]
+        )
+        with redirect_stderr(io.StringIO()) as said:
+            got, crossed = train(ts.schedule_gradients, **CASES[name])
+        found[name] = {
+            "off": (got - expected).abs().max().item(),
+            "crossed": crossed,
+            "said": said.getvalue(),
+        }
+    return found | {"refused": {name: refusal(call) for name, call in REFUSED.items()}}
+
+
+def lose_rank_1():
+    """Return the error that this rank meets."""
+
+    def step(model, optimizer, number, seen):
+        if number == 10 and dist.get_rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        plain(model, optimizer, number, seen)
+
+    try:
+        train(ts.schedule_gradients, step=step)
+    except RuntimeError as error:
+        return repr(error)
+
+
+def on_ranks(name, count, work):
+    """Run `work` on each rank of a new group, and write what it returns to the file `<name>-<rank>`."""
+
+    def run(rank):
+        dist.init_process_group("gloo", f"file://{FOLDER / name}", rank=rank, world_size=count)
+        (FOLDER / f"{name}-{rank}").write_text(json.dumps(work()))
+
+    ranks = [multiprocessing.get_context("fork").Process(target=run, args=[rank]) for rank in range(count)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+
+
+gc.freeze()
+on_ranks("two", 2, partial(compare, CASES))
+on_ranks("three", 3, partial(compare, sys.argv[2:]))
+on_ranks("dying", 3, lose_rank_1)

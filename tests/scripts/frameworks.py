@@ -1,7 +1,4 @@
-"""Twelve steps under a framework, with accumulation, mixed precision, validation and checkpoints.
-
-It prints the totals that the hook gives along the way.
-"""
+"""Twelve steps under a framework, with accumulation, mixed precision, validation and checkpoints."""
 
 import sys
 
@@ -11,28 +8,32 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 DATA = [{"x": torch.ones(2) * n} for n in range(16)]
 
 
-def lightning():
+def lightning(calls=0, optimizers=1, resumed=None, **options):
+    """With `calls`, the optimization is manual, and each batch calls each optimizer that often."""
     import lightning
 
     class Net(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.layer = torch.nn.Linear(2, 1)
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(2, 1) for _ in range(optimizers))
+            self.automatic_optimization = not calls
 
-        def training_step(self, batch, _):
-            return self.layer(batch["x"]).square().mean()
+        def validation_step(self, batch, _):
+            return self.layers[0](batch["x"]).square().mean()
 
-        validation_step = training_step
+        def training_step(self, batch, index):
+            for optimizer in self.trainer.strategy._lightning_optimizers * calls:
+                optimizer.step()
+            return self.validation_step(batch, index)
 
         def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters())
+            return [torch.optim.Adam(layer.parameters()) for layer in self.layers]
 
     loader = torch.utils.data.DataLoader(DATA, batch_size=2)
     saving = lightning.pytorch.callbacks.ModelCheckpoint("out", save_last=True)
-    options = {"accumulate_grad_batches": 2, "precision": "bf16-mixed", "logger": False, "callbacks": saving}
-    trainer = lightning.Trainer(max_epochs=3, **options)
-    trainer.fit(Net(), loader, loader)
-    return trainer.global_step
+    usual = {"max_epochs": 3, "accumulate_grad_batches": 1 if calls else 2, "precision": "bf16-mixed"}
+    trainer = lightning.Trainer(logger=False, callbacks=saving, **usual | options)
+    trainer.fit(Net(), loader, loader, ckpt_path=resumed)
 
 
 def transformers():
@@ -45,14 +46,16 @@ def transformers():
     batches = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "num_train_epochs": 3}
     phases = {"eval_strategy": "epoch", "save_strategy": "epoch", "report_to": "none"}
     options = transformers.TrainingArguments("out", use_cpu=True, bf16=True, **batches, **phases)
-    return transformers.Trainer(Net(2, 1), options, train_dataset=DATA, eval_dataset=DATA).train().global_step
+    transformers.Trainer(Net(2, 1), options, train_dataset=DATA, eval_dataset=DATA).train()
 
 
-def note_total(*_):
-    totals.add(sys.modules["_tensorshare_totals"].progress.total())
+def totals_during(train, **options):
+    """Return the total that the hook gives at each call of an optimizer."""
+    progress, totals = sys.modules["_tensorshare._tensorshare_totals"].progress, []
+    register_optimizer_step_post_hook(lambda *_: totals.append(progress.total()))
+    train(**options)
+    return totals
 
 
-totals = set()
-register_optimizer_step_post_hook(note_total)
-steps = {"lightning": lightning, "transformers": transformers}[sys.argv[1]]()
-print("\nsteps:", steps, "of", *totals)
+if __name__ == "__main__":
+    {"lightning": lightning, "transformers": transformers}[sys.argv[1]]()

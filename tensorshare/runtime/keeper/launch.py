@@ -12,8 +12,13 @@ from tensorshare import hook
 from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.functions import Call
 from tensorshare.core.job import Job
-from tensorshare.hook._tensorshare_cuda import CAP_VARIABLE
-from tensorshare.hook._tensorshare_files import ARGUMENTS, DRY_RUN_VARIABLE, FUNCTION_PREFIX, SUSPEND_VARIABLE
+from tensorshare.hook._tensorshare_files import (
+    ARGUMENTS,
+    CAP_VARIABLE,
+    DRY_RUN_VARIABLE,
+    FUNCTION_PREFIX,
+    SUSPEND_VARIABLE,
+)
 from tensorshare.runtime.keeper import sources
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from tensorshare.hook._tensorshare_edits import SOURCES_VARIABLE
+from tensorshare.hook._tensorshare_files import SOURCES_VARIABLE
 from tensorshare.hook._tensorshare_remarks import EDITED
 from tensorshare.hook._tensorshare_stamps import claim
 from tensorshare.runtime.keeper.command import Command, source_of
