@@ -124,10 +124,9 @@ def counting_passes(run: Any) -> Any:
 def counting_passes_in_old_torch(backward: Any) -> Any:
     """Wrap `backward` itself, in a torch that has no `_engine_run_backward` but can tell nested passes."""
     torch = sys.modules["torch"]
-    needed = hasattr(torch._C, "_current_graph_task_id") and not hasattr(
-        torch.autograd, "_engine_run_backward"
-    )
-    return counting_passes(backward) if needed else backward
+    if hasattr(torch.autograd, "_engine_run_backward") or not hasattr(torch._C, "_current_graph_task_id"):
+        return backward
+    return counting_passes(backward)
 
 
 def noting_optimizers(init: Any) -> Any:

@@ -156,11 +156,8 @@ def on_estimator(estimator: Any) -> None:
     """Hear of an estimator's first `partial_fit`, in which scikit-learn validates its parameters."""
     caller = sys._getframe(4)  # The frames between are those of the decorator, `harmless` and the patch.
     method = getattr(caller.f_locals.get("fit_method"), "__name__", caller.f_code.co_name)
-    if (
-        method == "partial_fit"
-        and ".preprocessing." not in type(estimator).__module__
-        and _estimators_train()
-    ):
+    prepares_data = ".preprocessing." in type(estimator).__module__
+    if method == "partial_fit" and not prepares_data and _estimators_train():
         chooser.on_training()
 
 

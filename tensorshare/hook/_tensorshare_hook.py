@@ -107,9 +107,8 @@ class Watcher:
         if self._control < 0:
             self._control = os.open(_job.control, os.O_RDONLY)
         if self._report < 0:
-            self._report = os.open(
-                os.path.join(_job.steps, str(os.getpid())), os.O_WRONLY | os.O_CREAT, 0o600
-            )
+            path = os.path.join(_job.steps, str(os.getpid()))
+            self._report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             self._rank, self._ranks = ranks.join()
         if self._paused():
             self._backlog.drain()

@@ -157,9 +157,8 @@ def _shell_texts() -> Iterator[str]:
 
 def _own_code() -> str:
     """Return the user's code: the imported modules, the running functions' files or cells, and any `-c`."""
-    running = {
-        frame.f_code.co_filename for frame in _frames() if not _module_of(frame).startswith("tensorshare")
-    }
+    frames = [frame for frame in _frames() if not _module_of(frame).startswith("tensorshare")]
+    running = {frame.f_code.co_filename for frame in frames}
     cached = getattr(sys.modules.get("linecache"), "cache", {})  # A notebook's cells are only there.
     texts = [
         "".join(cached[path][2]) if len(cached.get(path, ())) > 2 else _read(path)

@@ -44,9 +44,8 @@ def start(command, folder, paths=(), env=None, dry_run=False, **options):
 
 def outcome(folder):
     sample = StepReports(folder.steps).read(False)
-    return Outcome(
-        sample.steps, sample.total_steps, folder.remarks.read_text() if folder.remarks.exists() else ""
-    )
+    remarks = folder.remarks.read_text() if folder.remarks.exists() else ""
+    return Outcome(sample.steps, sample.total_steps, remarks)
 
 
 def write_scripts(path, setup, codes):

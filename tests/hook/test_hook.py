@@ -23,10 +23,8 @@ model.fit(range(20), range(20), batch_size=2, epochs=3), report_latency(0.1)
 
 def test_steps_are_counted_in_an_environment_that_lacks_tensorshare(lab, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
-    command = [tmp_path / "env/bin/python", "-c", TRAINING]
-    job = rows(lab.run(ts.Job(command, "job", cwd=tmp_path, env={"PYTHONPATH": str(LIBRARIES)})).wait()).loc[
-        "job"
-    ]
+    command, env = [tmp_path / "env/bin/python", "-c", TRAINING], {"PYTHONPATH": str(LIBRARIES)}
+    job = rows(lab.run(ts.Job(command, "job", cwd=tmp_path, env=env)).wait()).loc["job"]
     assert (job.state, job.error, job.steps_done) == ("done", "", 30)
 
 

@@ -132,9 +132,9 @@ def test_a_job_that_passes_its_memory_cap_has_run_out_of_memory(fake_cuda, open_
 def test_an_error_in_the_hook_is_reported_and_never_reaches_the_script(on_cuda, fake_gpus, open_lab):
     assert on_cuda.outcome("fault").steps == 5
     fake_gpus([A])
-    lab, job = open_lab(None), remarking_as(on_cuda.outcome("fault"))
+    lab, job = open_lab(None), remarking_as(on_cuda.outcome("fault"), steps=100)
     assert "job met an error in tensorshare's hook (ZeroDivisionError" in lab.run(job).wait().notes[0]
-    assert lab.profiles(job).to_frame().empty
+    assert lab.profiles(job).to_frame().empty  # So many steps would otherwise give one.
 
 
 def test_an_error_from_the_scripts_own_signal_handler_still_reaches_it(on_cuda):

@@ -58,9 +58,8 @@ def test_a_dry_run_spares_a_frameworks_checkpoints(lab, projects, framework):
         return {path: path.stat().st_mtime_ns for path in (projects / framework / "out").rglob("*")}
 
     before, command = saved(), [sys.executable, TESTS / "scripts/frameworks.py", framework]
-    assert (
-        "touched a checkpoint" in rows(lab.profile(ts.Job(command, "job", cwd=projects / framework))).note.job
-    )
+    profile = lab.profile(ts.Job(command, "job", cwd=projects / framework))
+    assert "touched a checkpoint" in rows(profile).note.job
     assert saved() == before != {}
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import signal
 import sys
 import time
 from datetime import timedelta
@@ -17,7 +16,6 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=60)
 parser.add_argument("--until", help="wait at each step, for as long as this file is missing")
 parser.add_argument("--crash-on", help="rank 1 fails once this file exists")
-parser.add_argument("--crash-after", type=int, help="rank 1 is killed after this many steps")
 parser.add_argument("--scheduled", action="store_true", help="use schedule_gradients in place of DDP")
 parser.add_argument("--timeout-s", type=float, default=60.0, help="of a collective")
 parser.add_argument("--checkpoint", action="store_true")
@@ -40,8 +38,6 @@ for _ in ts.Checkpoint(net, optimizer).loop(steps) if args.checkpoint else steps
         time.sleep(0.03 * (1 + 2 * rank))  # so rank 0 waits for rank 1
     if rank == 1 and args.crash_on and os.access(args.crash_on, os.F_OK):
         sys.exit("rank 1 has a bad batch")
-    if rank == 1 and taken == args.crash_after:
-        os.kill(os.getpid(), signal.SIGKILL)
     optimizer.zero_grad()
     model(torch.randn(8, 4)).square().mean().backward()
     optimizer.step()
