@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import signal
 import subprocess
 import sys
@@ -14,9 +13,9 @@ import psutil
 
 from tensorshare.core.device import Exit, JobSample, RankAssignment
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.files import hold_lock, try_lock
+from tensorshare.core.files import hold_lock
 from tensorshare.core.records import SuspendMethod
-from tensorshare.runtime import protocol
+from tensorshare.runtime import control, protocol
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.folder import JobFolder, Setup, Stop, exists
@@ -272,8 +271,4 @@ def _detached_keeper(folder: JobFolder) -> int | None:
 
 def _keeper_alive(folder: JobFolder) -> bool:
     """Tell whether the job's keeper is alive, which it is for as long as it holds its lock."""
-    if not folder.lock.exists():
-        return False
-    if (lock := try_lock(folder.lock)) is not None:
-        os.close(lock)
-    return lock is None
+    return control.is_held(folder.lock)
