@@ -2,6 +2,10 @@
 
 Latency and training are judged from what the two log for themselves, never from the scheduler's accounts.
 Run it on a quiet machine. It exits non-zero if a target is missed.
+
+The core's speed drifts, so the latency alone is that of the same run's queue, replayed with each request's
+own CPU time. The trainer's work is the lower of two counts: its steps, and its CPU time. The bursts are four
+minutes of Azure's LLM trace, squeezed into the run.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """Jobs of several workers: live on two devices, through Ray, and simulated. Takes about 20 minutes.
 
 Run it on a quiet machine. It exits non-zero if a target is missed.
+
+A slowdown comes from the ranks' own logs: wall / (CPU time + input wait), shared over alone.
 """
 
 import argparse

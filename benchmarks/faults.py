@@ -1,4 +1,8 @@
-"""Real jobs under seeded faults, and a queue of 10,000. Everything is measured here, on CPU devices."""
+"""Real jobs under seeded faults, and a queue of 10,000. Everything is measured here, on CPU devices.
+
+The faults are kills of the client, the supervisor, keepers and jobs, stalls of the supervisor, policies that
+hang, and suspensions. Each job keeps its own record of its starts, its end and its longest pause.
+"""
 
 import argparse
 import os

@@ -2,6 +2,9 @@
 
 It takes about 20 minutes on a quiet machine, and exits non-zero if a target is missed. The loopback's rate
 is limited with `tc`, inside a private network namespace. Where that is not allowed, it says so.
+
+The times are medians of seven interleaved runs of five steps. One method's runs differ by 10% or more on a
+small virtual machine, which favours DDP's best of five bucket sizes.
 """
 
 import argparse

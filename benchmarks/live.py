@@ -2,6 +2,10 @@
 
 Slowdowns are judged from what the jobs log for themselves, never from the scheduler's accounts.
 Run it on a quiet machine. It exits non-zero if a target is missed.
+
+The machine's speed can drift by 30% between batches, so the CPU time of all steps is printed too. The
+simulation replays the pairs as measured afterwards, and leaves out the time that a process takes to exit. The
+bundled table holds these models, so this is no test of the predictor.
 """
 
 import argparse

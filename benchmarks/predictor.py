@@ -2,6 +2,11 @@
 
 Takes about 20 minutes on one core, and exits non-zero if a target is missed. It downloads Gavel's and
 Lucid's tables, unless TENSORSHARE_DATA names a local copy.
+
+The probes are the jobs of three other families at a sixth, a half and five sixths of the way from lightest to
+heaviest, judged without the held-out family. Lucid's NeuMF was only measured beside itself, so it has none.
+One configuration serves all tables. It was chosen by scoring a fixed third of the pairs, and the other two
+thirds are of the same jobs. A pair is chosen if it is in the best matching of the admitted ones.
 """
 
 import os

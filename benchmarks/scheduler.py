@@ -2,6 +2,16 @@
 
 Takes about an hour on two cores, and exits non-zero if a target is missed. It downloads the public
 data, unless TENSORSHARE_DATA names a local copy.
+
+The predictor starts from all slowdowns among ResNet-18, LM and Transformer, and every job's beside three
+probes. It learns from a crash which other pairs do not fit, since the table has no memory figures. The
+table's median pair has a throughput of 1.37, against 1.13 on the P100 and 1.06 on the K80, which suggests
+that it was measured under MPS. The oracle keeps no margin for a pair's noise, so it can break limits. A job's
+completion time (JCT) runs from its arrival to its end.
+
+These rules of the default policy answer faults that were seen on the Philly traces: a check must time real
+steps, checks correct a profile, a job may stake only so much on trials, and a job near the end of its
+allowance keeps its baseline.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 Takes about a minute, and exits non-zero if a target is missed. It downloads Lucid's measurements, unless
 TENSORSHARE_DATA names a local copy.
+
+A workload of Lucid's pairs well if its own pair is within 1.24, and badly if that is over 1.3. Each figure
+for the made-up seeds of an hour is the mean of 24 simulations.
 """
 
 import statistics

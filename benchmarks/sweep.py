@@ -2,6 +2,9 @@
 
 It takes about 50 minutes on a quiet machine, and exits non-zero if a target is missed. Slowdowns are judged
 from what the jobs log for themselves, as wall / (CPU time + input wait).
+
+Time put back is left out only as far as a job's own log shows such gaps within its first 10 s of work. A
+slowdown may pass the limit by 3%, for noise.
 """
 
 import argparse

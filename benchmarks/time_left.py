@@ -1,6 +1,9 @@
 """How often the stated range of a job's time left holds, and how wide it is, on real runs in a new lab.
 
 Takes about 10 minutes, and exits non-zero if a target is missed.
+
+Four bundled models run in four shapes. No two runs share a workload, so only the machine's drift carries
+over. The method was designed on made-up step times.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 It takes about 40 minutes on a quiet machine, and exits non-zero if a target is missed. A job's slowdown is
 its own time from first step to finish, over that of a run alone.
+
+The scripts' disk is simulated, and the language model updates its weights by hand. A sweep's time in turn is
+six times that of two of its jobs.
 """
 
 import sys
