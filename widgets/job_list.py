@@ -8,6 +8,7 @@ from typing import Any
 
 import ipywidgets
 
+from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.widgets import markup
@@ -104,7 +105,10 @@ def _value(field: str, text: str) -> Any:
     if not text:
         return None if field == "steps" else math.inf
     try:
-        return float(text) if field == "max_slowdown" or "e" in text.lower() else int(text)
+        value = float(text) if field == "max_slowdown" or "e" in text.lower() else int(text)
     except ValueError:
         example = "5000" if field == "steps" else "1.3"
         raise InputError(f"The {_HEADER[field]} must be a number such as {example}, not {text!r}.") from None
+    if field == "max_slowdown":
+        check_limit(value, name="The limit")
+    return value

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from tensorshare import workloads
 from tensorshare.api.commands import read_jobs, unused
 from tensorshare.api.lab import Lab
+from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
 from tensorshare.widgets import markup
@@ -54,7 +55,7 @@ class JobsPanel(Panel):
         adding = row(
             self._button("Add jobs", self._add_pasted, button_style="primary", icon="plus"),
             self._limit,
-            self._button("Add examples", lambda: self._add(workloads.examples(self._limit.value))),
+            self._button("Add examples", lambda: self._add(workloads.examples(self._checked_limit()))),
         )
         self._batch.observe(self._request, ["jobs", "learned"])
         self._lay_out(
@@ -71,8 +72,12 @@ class JobsPanel(Panel):
         """
         return list(self._batch.jobs)
 
+    def _checked_limit(self) -> float:
+        check_limit(self._limit.value, name="The limit")
+        return float(self._limit.value)
+
     def _add_pasted(self) -> None:
-        jobs = read_jobs(io.StringIO(self._text.value), max_slowdown=self._limit.value)
+        jobs = read_jobs(io.StringIO(self._text.value), max_slowdown=self._checked_limit())
         if not jobs:
             raise InputError("There is no command in the box. Paste one on each line.")
         self._add(jobs)

@@ -12,6 +12,7 @@ from tensorshare.api.lab import Lab
 from tensorshare.api.results.pairs import Pairs
 from tensorshare.core.job import Job
 from tensorshare.prediction.estimates import Estimates
+from tensorshare.prediction.prior import NOT_PROFILED
 from tensorshare.widgets import markup
 from tensorshare.widgets.activity import Activity
 from tensorshare.widgets.batch import NO_JOBS, Batch
@@ -145,7 +146,7 @@ class HeatmapPanel(Panel):
                 )
             )
             self._drawn = view
-        lacking = (predictions.frame.basis == "not profiled").any()
+        lacking = (predictions.frame.basis == NOT_PROFILED).any()
         hint = " Profile the jobs to fill in the unknown cells." if lacking else ""
         self._status.value = markup.words(f"{predictions.pairs.heading}.{hint}")
 

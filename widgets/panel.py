@@ -1,11 +1,10 @@
 """The base of all panels, which work in the background, show their errors, and leave nothing behind."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import ipywidgets
 from IPython.core.getipython import get_ipython
@@ -37,8 +36,6 @@ class Panel(ipywidgets.VBox):
 
     _live = False  # A live panel tries again by itself after an error.
     _works_hidden = False  # If this is true, the panel refreshes even while its tab is hidden.
-    # By the name of an argument, this has the label of the box that gives it, for use in errors.
-    _labels: ClassVar[dict[str, str]] = {"max_slowdown": "The limit"}
 
     def __init__(self, subject: Hashable) -> None:
         super().__init__()
@@ -171,8 +168,6 @@ class Panel(ipywidgets.VBox):
             yield
         except Exception as error:  # A thread's traceback would land in some other cell.
             text = str(error) if isinstance(error, TensorShareError) else f"{type(error).__name__}: {error}"
-            for argument, label in self._labels.items():
-                text = re.sub(rf"(^|(?<=: )){argument}(?= (must|is) )", label, text)
             where.value = markup.warning(text)
 
     def _take_over(self, subject: Hashable) -> None:

@@ -8,6 +8,7 @@ import ipywidgets
 
 from tensorshare import datasets
 from tensorshare.api.lab import Lab
+from tensorshare.core.arguments import check_count, check_limit
 from tensorshare.core.errors import InputError
 from tensorshare.datasets.public_traces import PHILLY
 from tensorshare.datasets.tables.measurements import Measurements
@@ -51,8 +52,6 @@ class SimulatorPanel(Panel):
         >>> ts.widgets.SimulatorPanel()
     """
 
-    _labels = Panel._labels | {"devices": "The number of GPUs"}
-
     def __init__(self, lab: Lab | None = None) -> None:
         self._tables = _TABLES if lab is None else _TABLES | {"this lab's": checked(lab).measurements}
         super().__init__(lab and lab.path)
@@ -95,6 +94,8 @@ class SimulatorPanel(Panel):
         policies = [box.description for box in self._policies if box.value]
         if not policies:
             raise InputError("Tick at least one policy.")
+        check_count(**{"The number of GPUs": self._gpus.value})
+        check_limit(self._limit.value, name="The limit")
         if self._trace.value == _FILE and not self._path.value.strip():
             raise InputError("Give the path of the trace.")
         with self._activity.running(self._compare, "Cancelled.") as progress:
