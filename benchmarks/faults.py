@@ -63,7 +63,7 @@ def faults(folder: Path, seed: int, jobs: int) -> list[bool]:
             at_most=5,
         ),
         check("processes left", len(campaign.processes()), "", at_most=0),
-        check("faults in the store", len(campaign.store.faults()), "", at_most=0),
+        check("faults in the store", len(campaign.store.db.faults()), "", at_most=0),
     ]
 
 

@@ -19,7 +19,7 @@ import psutil
 
 import tensorshare as ts
 from tensorshare.core.scheduling import ClusterView, Plan
-from tensorshare.hook._tensorshare_hook import FOLDER_VARIABLE
+from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store

@@ -98,9 +98,9 @@ def _profiled_lab(folder: Path, jobs: int) -> str:
     lab, random = ts.Lab(folder / "lab", "cpu:0"), Random(0)
     kind, store = lab.usage(0.01).to_frame().kind[0], Store(lab.path)
     for n in range(jobs):
-        store.name_workload(f"w{n}", f"job-{n}", f"family {n % 10}")
+        store.measurements.name_workload(f"w{n}", f"job-{n}", f"family {n % 10}")
         step_s, busy = random.uniform(0.02, 0.15), random.uniform(0.1, 1)
-        store.add_profile(Profile(f"w{n}", kind, 100, step_s, 0.001, busy, None, 300.0, 1, 4.0))
+        store.measurements.add_profile(Profile(f"w{n}", kind, 100, step_s, 0.001, busy, None, 300.0, 1, 4.0))
     return kind
 
 
@@ -169,9 +169,9 @@ def made_up_sweep(folder: Path, waves: int = 28) -> Run:
     number = store.add_run(0.0, "tensorshare", [device], None, None)
     jobs = ts.sweep("python train.py", {"seed": range(100), "lr": [1, 0.1, 0.01, 0.001, 0.0001]}, steps=1000)
     key = jobs[0].profile_key
-    store.add_profile(Profile(key, device.kind, 100, 0.05, 0.001, 0.06, None, 300.0, 1, 4.0))
+    store.measurements.add_profile(Profile(key, device.kind, 100, 0.05, 0.001, 0.06, None, 300.0, 1, 4.0))
     for size, slowdown in ((4, 1.01), (8, 1.04), (16, 1.24)):
-        store.set_group_run(GroupRun(device.kind, key, (key,) * (size - 1), slowdown, 60.0))
+        store.measurements.set_group_run(GroupRun(device.kind, key, (key,) * (size - 1), slowdown, 60.0))
     with store.transaction():
         for at, job in enumerate(jobs):
             row, wave = store.add_job(number, job, 0.0, None, ()), at // 16

@@ -39,8 +39,10 @@ def profile(workload, busy=0.2, step_s=0.02, kind="test", **changes):
 def profiled(lab, name, busy=0.3, step_s=0.02, family=None, steps=None, limit=1.3, **changes):
     """A job that does nothing, with a made-up profile in the lab."""
     store, job = Store(lab.path), ts.Job("true", name, limit, steps, f"key of {name}", family=family or name)
-    store.name_workload(job.profile_key, job.name, job.family)
-    store.add_profile(profile(job.profile_key, busy, step_s, lab.measurements().device, **changes))
+    store.measurements.name_workload(job.profile_key, job.name, job.family)
+    store.measurements.add_profile(
+        profile(job.profile_key, busy, step_s, lab.measurements().device, **changes)
+    )
     return job
 
 
@@ -59,10 +61,10 @@ def logged(run, name):
 
 
 def until(condition, timeout=30):
-    deadline = time.monotonic() + timeout
+    deadline, rest_s = time.monotonic() + timeout, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(rest_s := min(0.15, 1.2 * rest_s))  # Most conditions build a DataFrame.
     return value
 
 

@@ -43,7 +43,7 @@ def stored_profiles(
     store: Store, devices: Sequence[DeviceInfo], batch: Sequence[Job], notes: Sequence[str] = ()
 ) -> Profiles:
     """Return the profiles that the jobs have on each kind of device."""
-    predictor, wanted = store.predictor(), product(planning.by_kind(devices), batch)
+    predictor, wanted = store.measurements.predictor(), product(planning.by_kind(devices), batch)
     found = ((job.name, predictor.profile(kind, job.profile_key)) for kind, job in wanted)
     return Profiles([(name, profile) for name, profile in found if profile], notes)
 
@@ -138,7 +138,7 @@ class DryRuns:
 
     def _unmeasured(self, kind: str, pairs: Iterable[Pair]) -> list[Pair]:
         """Return one pair of jobs for each pair of workloads that lacks a measurement in either direction."""
-        measured, wanted = self._store.predictor().measured(kind), dict[frozenset[str], Pair]()
+        measured, wanted = self._store.measurements.predictor().measured(kind), dict[frozenset[str], Pair]()
         for a, b in pairs:
             keys = (a.profile_key, b.profile_key)
             if keys not in measured or keys[::-1] not in measured:
@@ -151,7 +151,7 @@ class DryRuns:
         Raises:
             JobFailed: If a job crashes. The other jobs' profiles are stored first.
         """
-        predictor, stale_keys = self._store.predictor(), {job.profile_key for job in stale}
+        predictor, stale_keys = self._store.measurements.predictor(), {job.profile_key for job in stale}
         batches = []
         for kind, jobs in work.items():
             needed: dict[str, Job] = {}
@@ -185,7 +185,7 @@ class DryRuns:
         Raises:
             JobFailed: If a job or the meter crashes. The other pairs are stored first.
         """
-        store, devices, predictor = self._store, self._kinds[kind], self._store.predictor()
+        store, devices, predictor = self._store, self._kinds[kind], self._store.measurements.predictor()
         jobs = {job.profile_key: job for pair in reversed(pairs) for job in pair}
         subjects = {key: s for key in jobs if (s := _subject(predictor.profile(kind, key)))}
         possible, notes = _timeable_pairs(
@@ -204,13 +204,13 @@ class DryRuns:
 
         def on_poll(meters: Sequence[JobRow]) -> None:
             doing = self._why_waiting() if meters[0].status.state == "queued" else "Timing pairs"
-            self._report(len(store.timings(meters[0].id)) // 2, len(possible), doing)
+            self._report(len(store.measurements.timings(meters[0].id)) // 2, len(possible), doing)
 
         submission = self._submission(kind, DryRun(seconds, self._timeout_s, meter=True))
         run = store_batch(store, Prepared([Job(command, "meter")], [launch]), submission)
         [meter] = self._wait_for([run], on_poll)
         self._tell_failures(meter, jobs)
-        return store.timings(meter.id)
+        return store.measurements.timings(meter.id)
 
     def _tell_failures(self, meter: JobRow, jobs: Mapping[str, Job]) -> None:
         """Note the jobs that the meter could not time, and raise `JobFailed` if it or a job has crashed."""
@@ -231,7 +231,7 @@ class DryRuns:
 
     def _submission(self, kind: str, dry_run: DryRun) -> Submission:
         """Return the settings of a dry run on a kind of device, unless every such device is drained."""
-        devices, drained = self._kinds[kind], self._store.drains()
+        devices, drained = self._kinds[kind], self._store.requests.drains()
         if all(device.address in drained for device in devices):
             names = ", ".join(device.name for device in devices)
             raise DeviceError(f"Nothing can be measured while {names} is drained. Use lab.undrain() first.")
@@ -254,7 +254,7 @@ class DryRuns:
     def _why_waiting(self) -> str:
         if stall := heartbeat.stall(self._store.folder):
             return stall
-        return ": ".join(["Waiting for a free device", *list(self._store.holds().values())[:1]])
+        return ": ".join(["Waiting for a free device", *list(self._store.waits.holds().values())[:1]])
 
 
 def _subject(profile: Profile | None) -> Subject | None:

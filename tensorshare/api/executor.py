@@ -44,7 +44,7 @@ class JobFuture(Future[Value]):
                 self.leave_pending()
         if not super().cancel():
             return False
-        self._run.store.request_cancel(self._run.id, self.name)
+        self._run.store.requests.cancel(self._run.id, self.name)
         self.leave_pending()
         return True
 

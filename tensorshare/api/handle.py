@@ -47,7 +47,7 @@ class RunHandle:
     def open_ids(self) -> set[int]:
         """Return the ids of the jobs that have not ended. If their supervisor has died, start another."""
         open_ids, lab = self.store.open_ids(self.id), self.store.folder
-        if not open_ids and self.id in self.store.finishers_due():
+        if not open_ids and self.id in self.store.finishers.due():
             control.ensure_running(lab)
         elif open_ids and control.ensure_running(lab):
             now = time.monotonic()

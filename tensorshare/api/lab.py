@@ -103,7 +103,7 @@ class Lab:
         self._max_jobs = max_jobs_per_device and int(max_jobs_per_device)
         self._store = Store(_private_folder(path))
         for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
-            self._store.note_driver(kind, driver)
+            self._store.measurements.note_driver(kind, driver)
         self._runs: dict[int, Run] = {}  # These objects hold what a retry needs and the store does not keep.
 
     @property
@@ -504,10 +504,10 @@ class Lab:
     @property
     def drained(self) -> list[str]:
         """The names of the devices that are drained."""
-        return [name for name, _ in self._store.drains().values()]
+        return [name for name, _ in self._store.requests.drains().values()]
 
     def __repr__(self) -> str:
-        drained = dict.fromkeys(self._store.drains(), "drained")
+        drained = dict.fromkeys(self._store.requests.drains(), "drained")
         about = {d.name: filter(None, [d.kind, drained.get(d.address), d.note]) for d in self._devices}
         lines = [f"  {name}: {'; '.join(parts)}" for name, parts in about.items()]
         return "\n".join([f"Lab at {self.path}", *lines])

@@ -36,9 +36,9 @@ class LabTables:
 
     def __init__(self, store: Store, predictor: SlowdownPredictor, device: DeviceInfo) -> None:
         self._device, self._predictor, kind = device, predictor, device.kind
-        self._imported = imported = store.imported(kind)
+        self._imported = imported = store.measurements.imported(kind)
         self.solo: dict[str, Solo] = {}
-        for workload, (name, family) in store.workloads().items():
+        for workload, (name, family) in store.measurements.workloads().items():
             profile = predictor.profile(kind, workload)
             if profile and profile.step_s:
                 self.solo[workload] = Solo(name, family, solo_figures(profile), workload)
@@ -134,13 +134,13 @@ def import_table(store: Store, table: Measurements, device_kind: str) -> None:
     """Store a table's solo figures and slowdowns under `device_kind`, in one transaction."""
     keys = {row.job: row.workload or row.job for row in table.solo}
     with store.transaction():
-        named = store.workloads()
+        named = store.measurements.workloads()
         for row in table.solo:
             if keys[row.job] not in named:
-                store.name_workload(keys[row.job], row.job, row.family)
-            store.add_imported(device_kind, keys[row.job], table.device, row.figures)
+                store.measurements.name_workload(keys[row.job], row.job, row.family)
+            store.measurements.add_imported(device_kind, keys[row.job], table.device, row.figures)
         for (job, partner), slowdown in table.slowdowns.items():
-            store.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
+            store.measurements.add_timing(Timing(device_kind, keys[job], keys[partner], slowdown, None))
 
 
 def _without_memory(figures: Mapping[str, float]) -> dict[str, float]:

@@ -54,12 +54,12 @@ def tables(store: Store, device: DeviceInfo, predictor: SlowdownPredictor | None
     """Return the lab's measurements on a kind of device. This raises ImportError without numpy and scipy."""
     from tensorshare.api.learning import LabTables
 
-    return LabTables(store, predictor or store.predictor(), device)
+    return LabTables(store, predictor or store.measurements.predictor(), device)
 
 
 def learned_for(store: Store, device: DeviceInfo, workloads: Sequence[str]) -> LearnedEstimates:
     """Return the lab's estimates for every pair of these workloads on a kind of device."""
-    predictor = store.predictor()
+    predictor = store.measurements.predictor()
     return LearnedEstimates(
         predictor, device.kind, workloads, lambda keys: tables(store, device, predictor).model_of(keys)
     )
@@ -112,7 +112,7 @@ def forecast(
     device, batch = devices[0], with_lengths(store, batch)
     check_pins(store, device, batch, pairing)
     predictor = learned_for(store, device, _modelled(job.profile_key for job in batch)).predictor
-    paces, free = store.paces(device.kind), free_memory(store, device)
+    paces, free = store.measurements.paces(device.kind), free_memory(store, device)
     return simulate(batch, policies, predictor, paces, devices, free, pairing, max_jobs_per_device)
 
 
@@ -122,7 +122,9 @@ def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:
     Such a job gets the fewest steps of its workload's last three runs, if those agree. A single run counts
     only if it had the same command, folder and `env`, since the next job of a sweep may well be shorter.
     """
-    earlier = {key: store.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}}
+    earlier = {
+        key: store.past.lengths(key, 3) for key in {job.profile_key for job in batch if job.steps is None}
+    }
 
     def learned(job: Job) -> Job:
         runs = [] if job.steps or job.stops_early else earlier[job.profile_key]

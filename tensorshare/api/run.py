@@ -144,7 +144,7 @@ class Run:
             >>> run.retry(ts.Job("python finetune.py --batch-size 16", name="lm"))
         """
         if job is None:
-            self._handle.wait_until(self._store.aborted_ids(self.id).isdisjoint)
+            self._handle.wait_until(self._store.requests.aborted_ids(self.id).isdisjoint)
             given = [row.name for row in self._handle.rows() if _needs_retry(row)]
         else:
             given = as_list(job)
@@ -368,7 +368,7 @@ def warner(run: Run) -> Callable[[set[int]], None]:
             warn_caller(told_stall := stall)
         if ran_at == math.inf:
             return
-        if not store.holds() or any(job.id in open_ids for job in store.running()):
+        if not store.waits.holds() or any(job.id in open_ids for job in store.running()):
             ran_at = time.monotonic()
         elif time.monotonic() > ran_at + _TELL_HOLDS_AFTER_S and (holds := run.status().holds):
             warn_caller(f"{' '.join(holds)} The jobs stay queued.")

@@ -46,7 +46,10 @@ def with_shared_profiles(store: Store, devices: Iterable[DeviceInfo], batch: Seq
     if not sweeps:
         return list(batch)
     kinds = {device.kind for device in devices}
-    profiled, used = {key for kind in kinds for key in store.paces(kind)}, store.workloads()
+    profiled, used = (
+        {key for kind in kinds for key in store.measurements.paces(kind)},
+        store.measurements.workloads(),
+    )
     shared: dict[str, str] = {}
     for key, jobs in sweeps.items():
         own_keys = dict.fromkeys(job.profile_key for job in jobs)

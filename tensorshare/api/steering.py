@@ -27,7 +27,7 @@ def cancel(run: RunHandle, name: str | None = None) -> list[str]:
     if not run.store.open_ids(run.id):
         return []
     takeover.unlock_store(run.store)
-    jobs = run.store.request_cancel(run.id, name)
+    jobs = run.store.requests.cancel(run.id, name)
 
     def ended(open_ids: set[int]) -> bool:
         if open_ids.isdisjoint(jobs):
@@ -57,7 +57,7 @@ def update(run: RunHandle, name: str | None, max_slowdown: float | None, priorit
             if max_slowdown is not None and "objective" in row.options:
                 raise InputError(f"Job {row.name!r} is a service, which has no max_slowdown to change.")
             limit = None if max_slowdown is None else float(max_slowdown)
-            store.request_update(row.id, limit, None if priority is None else int(priority))
+            store.requests.update(row.id, limit, None if priority is None else int(priority))
             store.add_event(row.id, time.time(), "updated", change)
     run.open_ids()
     return [row.name for row in rows]
@@ -73,7 +73,7 @@ def resume(run: RunHandle, name: str) -> None:
     row = _open_job(run, name, "resumed")
     if not row.hold and row.status.state != "suspended":
         raise InputError(f"Job {name!r} is {row.status.state}, not suspended.")
-    run.store.set_request(row.id, False, row.move_to)
+    run.store.requests.place(row.id, False, row.move_to)
     run.open_ids()
 
 
@@ -84,7 +84,7 @@ def migrate(run: RunHandle, name: str, device: str) -> None:
         raise InputError(f"This run has no device {device!r}. It has {', '.join(addresses)}.")
     if run.job(name).options.get("workers", 1) > 1:
         raise InputError(f"Job {name!r} has several workers, so it cannot go to one device. Suspend it.")
-    if (to := addresses[device]) in run.store.drains():
+    if (to := addresses[device]) in run.store.requests.drains():
         raise InputError(f"{device} is drained, so no job can go there.")
     _request(run, name, False, to, lambda row: not row.status.on_device or row.status.device == to)
 
@@ -108,21 +108,21 @@ def _request(
         row, now = run.store.job_with_id(row.id), time.monotonic()
         status, already_there = row.status, row.status.device == move_to
         if move_to and status.suspends_by == "cuda-checkpoint" and not already_there:
-            run.store.set_request(row.id, row.hold, None)
+            run.store.requests.place(row.id, row.hold, None)
             raise InputError(f"Job {name!r} cannot move: with cuda-checkpoint it resumes only where it was.")
         if status.stepping and not stepped:  # The shorter wait for a suspend method begins only now.
             stepped, no_method_since = True, math.inf
         if not status.on_device or status.suspends_by or (move_to and already_there):
             no_method_since = math.inf
             if not asked:
-                run.store.set_request(row.id, hold, move_to)
+                run.store.requests.place(row.id, hold, move_to)
                 asked = True
             if is_met(row):
                 return
         elif now > (no_method_since := min(no_method_since, now)) + (
             _METHOD_WAIT_STEPPING_S if status.stepping else _METHOD_WAIT_STARTING_S
         ):
-            run.store.set_request(row.id, False, None)
+            run.store.requests.place(row.id, False, None)
             raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
         if stall := heartbeat.stall(run.store.folder):
             raise TensorShareError(f"{stall} {'The request stands.' if asked else 'Nothing has changed.'}")

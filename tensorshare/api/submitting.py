@@ -102,7 +102,7 @@ def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
     with store.transaction():
         check_queue_size(len(batch.jobs), store.open_count())
         check_mps_agrees(store, submission.devices)
-        store.set_estimates(batch.estimates)
+        store.measurements.set_estimates(batch.estimates)
         at, pairing = time.time(), submission.pairing
         run = _open_run(store, submission, at)
         try:

@@ -22,7 +22,7 @@ _ANSWER_S = 15.0  # The supervisor has this long to show that it knows of a drai
 def history(store: Store) -> PastRuns:
     """Return the table of the lab's runs."""
     _keep_going(store)
-    return PastRuns([store.run(run) for run in store.run_ids()], list(store.attempts()))
+    return PastRuns([store.run(run) for run in store.run_ids()], list(store.past.attempts()))
 
 
 def clean(store: Store, older_than_days: float, delete: bool) -> Cleanup:
@@ -46,12 +46,12 @@ def drain(store: Store, devices: Sequence[DeviceInfo], device: str, suspend: boo
     """Mark a device as drained, wait until the supervisor knows, and return the jobs that are still on it."""
     check_flag(suspend=suspend)
     address = _address(store, devices, device)
-    store.drain(address, device, bool(suspend))
+    store.requests.drain(address, device, bool(suspend))
     give_up_at = time.monotonic() + _ANSWER_S
     # Until the supervisor has seen the drain, it may yet start a job there.
     while (
         any(info.address == address for run in store.open_runs() for info in run.devices)
-        and store.holds().get(address) != DRAINED
+        and store.waits.holds().get(address) != DRAINED
         and time.monotonic() < give_up_at
         and not heartbeat.stall(store.folder)
     ):
@@ -63,10 +63,10 @@ def drain(store: Store, devices: Sequence[DeviceInfo], device: str, suspend: boo
 
 def undrain(store: Store, devices: Sequence[DeviceInfo], device: str | None) -> list[str]:
     """Undo the drain of a device, or of all, and return the names of those that were drained."""
-    drains = store.drains()
+    drains = store.requests.drains()
     addresses = list(drains if device is None else drains.keys() & {_address(store, devices, device)})
     for address in addresses:
-        store.undrain(address)
+        store.requests.undrain(address)
     _keep_going(store)
     return [drains[address][0] for address in addresses]
 
@@ -78,7 +78,7 @@ def _keep_going(store: Store) -> None:
 
 def _address(store: Store, devices: Sequence[DeviceInfo], device: str) -> str:
     """Return a device's address. It need not be one of `devices`, since another notebook may use it."""
-    known = {name: address for address, (name, _) in store.drains().items()}
+    known = {name: address for address, (name, _) in store.requests.drains().items()}
     known |= {info.name: info.address for info in devices}
     if isinstance(device, str):
         with suppress(DeviceError):

@@ -80,7 +80,7 @@ def _findings(args: Namespace) -> Iterator[Finding]:
 
 
 def _folder(lab: ts.Lab) -> Iterator[Finding]:
-    faults, free_gib = Store(lab.path).faults(), shutil.disk_usage(lab.path).free / 2**30
+    faults, free_gib = Store(lab.path).db.faults(), shutil.disk_usage(lab.path).free / 2**30
     if faults:
         yield Finding("store", "fault", faults[0], f"Move {lab.path} aside. Its logs stay readable.")
     else:

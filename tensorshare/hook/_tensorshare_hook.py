@@ -28,7 +28,6 @@ _LONGEST_LEAVING_S = 60
 _NO_PATTERN = "its optimizers are called in no regular order"
 _HIDDEN_GRAPH = "they are captured in a CUDA graph whose replays cannot be seen"
 
-FOLDER_VARIABLE = files.FOLDER_VARIABLE
 _job = files.this_job()
 
 

@@ -22,7 +22,9 @@ def gpu_lab(fake_gpus, open_lab):
 def ran_together(lab, jobs, truth):
     store, kind = Store(lab.path), lab.measurements().device
     for (i, a), (j, b) in permutations(enumerate(jobs), 2):
-        store.add_corun(CoRun(i, j, kind, a.profile_key, b.profile_key, truth(a, b), 30, None, None))
+        store.measurements.add_corun(
+            CoRun(i, j, kind, a.profile_key, b.profile_key, truth(a, b), 30, None, None)
+        )
 
 
 def test_a_new_cpu_lab_predicts_from_the_bundled_table_and_says_so(lab):
@@ -117,8 +119,8 @@ def test_another_devices_table_is_imported_only_when_told_and_stays_labelled(gpu
 def test_jobs_of_one_name_stay_apart_in_a_table(gpu_lab):
     store = Store(gpu_lab.path)
     for key in "xy":
-        store.name_workload(key, "train", "f")
-        store.add_profile(profile(key, kind="Fake GPU"))
+        store.measurements.name_workload(key, "train", "f")
+        store.measurements.add_profile(profile(key, kind="Fake GPU"))
     assert gpu_lab.measurements().jobs == ["train", "train (2)"]
 
 

@@ -29,7 +29,7 @@ def resumable(folder, name="job", **options):
 
 
 def learned(lab, job):
-    return [steps for _, steps in Store(lab.path).lengths(job.profile_key, 3)]
+    return [steps for _, steps in Store(lab.path).past.lengths(job.profile_key, 3)]
 
 
 def test_a_retry_that_goes_on_from_its_own_checkpoint_teaches_no_length(lab, tmp_path):

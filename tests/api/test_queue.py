@@ -155,7 +155,7 @@ def test_a_learned_length_is_marked_and_needs_the_same_env(lab):
     assert "[(2, True)]" in seen(job("first secret"))
     assert "[(None, False)]" in seen(job("second secret"))
     assert "[(2, False)]" in seen(job("first secret", steps=2))
-    assert "first secret" not in "".join(lab._store._db.iterdump())
+    assert "first secret" not in "".join(lab._store.db.connection.iterdump())
 
 
 def test_a_sweep_shares_one_profile_but_for_the_parameters_that_change_it():

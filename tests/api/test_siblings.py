@@ -13,7 +13,7 @@ def keys(lab, jobs):
 
 
 def add_profile(lab, key, step_s):
-    Store(lab.path).add_profile(profile(key, 0.1, step_s, lab.measurements().device))
+    Store(lab.path).measurements.add_profile(profile(key, 0.1, step_s, lab.measurements().device))
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_an_update_reaches_waiting_blocked_and_running_jobs_and_their_retries(la
 def test_a_job_with_an_infinite_parameter_can_be_updated(lab, tmp_path):
     run = lab.run(gated(tmp_path / "go", "a", parameters={"max_norm": math.inf}))
     run.update(max_slowdown=2, priority=3)
-    assert list(lab._store.updates().values()) == [(2, 3)]
+    assert list(lab._store.requests.updates().values()) == [(2, 3)]
     assert run.results().max_norm.item() == math.inf
 
 
@@ -149,7 +149,7 @@ def test_on_finish_runs_once_as_its_submitter_would_with_no_notebook_and_a_new_s
     until(lambda: not alive(first))
     run.status()  # The next supervisor has this process's environment, which lacks the token.
     (tmp_path / "go").touch()
-    until(lambda: lab._store.finisher(run.id)[1])
+    until(lambda: lab._store.finishers.progress(run.id)[1])
     assert run.status().notes[0] == "on_finish exited with code 3. Last output:\n***********"
     assert (tmp_path / "ended").stat().st_mode & 0o777 == 0o640
     assert not [
@@ -171,9 +171,9 @@ def test_on_finish_waits_for_the_end_follows_a_cancel_and_is_checked_first(lab, 
             lab.run(ts.Job("true"), on_finish=command)
     assert not lab.runs()
     run = lab.run(ts.Job("sleep 60"), on_finish=f"echo $TENSORSHARE_OUTCOME >> {tmp_path}/ended")
-    assert not lab._store.claim_finisher(run.id)
+    assert not lab._store.finishers.claim(run.id)
     run.cancel()
-    until(lambda: lab._store.finisher(run.id) == (True, ""))
+    until(lambda: lab._store.finishers.progress(run.id) == (True, ""))
     assert ((tmp_path / "ended").read_text(), run.status().notes) == ("cancelled\n", [])
 
 

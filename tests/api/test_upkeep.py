@@ -118,10 +118,18 @@ def test_a_released_store_keeps_its_numbers_and_its_measurements_through_a_clean
     store, history = lab._store, lab.history().to_frame()
     assert (history.run.tolist(), history.jobs[1]) == ([3, 2], "2 done, 2 failed")
     assert history.gpu_hours_saved[1] > 0
-    learned = (store.lengths("w", 3), store.predictor().measured("CPU core"), store.paces("CPU core"))
+    learned = (
+        store.past.lengths("w", 3),
+        store.measurements.predictor().measured("CPU core"),
+        store.measurements.paces("CPU core"),
+    )
     assert all(learned)
     assert lab.clean(delete=True).to_frame().run.tolist() == [2, 3]
-    assert (store.lengths("w", 3), store.predictor().measured("CPU core"), store.paces("CPU core")) == learned
+    assert (
+        store.past.lengths("w", 3),
+        store.measurements.predictor().measured("CPU core"),
+        store.measurements.paces("CPU core"),
+    ) == learned
     run = lab.run(ts.Job("true"))
     until(lambda: run.finished)
-    assert (run.id, [job.id for job in store.jobs(run.id)], store.faults()) == (4, [8], [])
+    assert (run.id, [job.id for job in store.jobs(run.id)], store.db.faults()) == (4, [8], [])

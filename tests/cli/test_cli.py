@@ -128,7 +128,7 @@ def test_a_week_of_use(cli, lab, tmp_path):
     assert cli("undrain", "--json") == (0, {"undrained": ["cpu:0"]})
     jobs = cli("report", "--json", "--wait")[1]["jobs"]
     assert [(job["state"], job["max_slowdown"]) for job in jobs] == [("cancelled", 2), ("failed", 2)]
-    until(lambda: lab._store.finisher(1) == (True, "") and ended.exists())
+    until(lambda: lab._store.finishers.progress(1) == (True, "") and ended.exists())
     (tmp_path / "mended").touch()
     assert cli("retry") == (0, "Run 1: 2 queued.\n")
     assert cli("report", "--wait")[0] == 0

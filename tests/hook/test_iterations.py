@@ -79,6 +79,6 @@ def test_a_forecast_counts_the_rollouts_between_bursts_of_steps(lab):
     job = python("", steps=600)
     profiler = Profiler(job.profile_key, lab.measurements().device, 0.0, 4.0)
     profiler.add(JobSample(len(ends), ends[0], ends[-1], step_ends=ends))
-    Store(lab.path).add_profile(profiler.profile())
+    Store(lab.path).measurements.add_profile(profiler.profile())
     assert "long gaps between steps" in rows(lab.profiles(job)).note.job
     assert lab.forecast(job, "dedicated").to_frame().makespan_s[0] == pytest.approx(13.5, rel=0.15)

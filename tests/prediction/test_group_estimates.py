@@ -67,8 +67,8 @@ def test_running_out_of_memory_rules_out_that_group_and_all_larger_ones():
 def test_a_lab_keeps_its_timed_groups_until_one_of_their_workloads_is_profiled_again(tmp_path):
     store = Store(tmp_path)
     for name in "vw":
-        store.add_profile(profile(name))
-    store.set_group_run(GroupRun("test", "w", ("v", "w"), 1.2, 30.0))
-    assert store.predictor().predict_group("test", "w", ("v", "w")).slowdown == 1.2
-    store.add_profile(profile("v"))
-    assert store.predictor().timed_size("test", "w") == 1
+        store.measurements.add_profile(profile(name))
+    store.measurements.set_group_run(GroupRun("test", "w", ("v", "w"), 1.2, 30.0))
+    assert store.measurements.predictor().predict_group("test", "w", ("v", "w")).slowdown == 1.2
+    store.measurements.add_profile(profile("v"))
+    assert store.measurements.predictor().timed_size("test", "w") == 1

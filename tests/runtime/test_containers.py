@@ -111,7 +111,9 @@ def test_jobs_on_a_gpu_share_only_if_host_memory_holds_both(fake_gpus, open_lab)
     fake_gpus([A])
     lab = open_lab(None)
     lab.profile(job := stepper("measured", 1000, mib=200), seconds=0.5)
-    assert 200 < lab._store.predictor().profile("Fake GPU", job.profile_key).host_memory_mib < 300
+    assert (
+        200 < lab._store.measurements.predictor().profile("Fake GPU", job.profile_key).host_memory_mib < 300
+    )
     key = profiled(lab, "large", 0.1, host_memory_mib=0.6 * host.host_memory({})[2]).workload
     jobs = [stepper(name, 20, workload=key, max_slowdown=10) for name in "ab"]
     assert lab.select_pairs(jobs).to_frame().reason[0].startswith("host memory: ")

@@ -45,7 +45,9 @@ def test_two_jobs_share_both_devices_and_one_ranks_failure_spares_the_other_job(
         python(CRASHES, "plain", max_slowdown=math.inf, workload="ddp", workers=2, cwd=tmp_path),
     ]
     kind = lab.measurements().device
-    Store(lab.path).add_profile(profile(jobs[0].profile_key, 0.05, 0.1, kind, peak_memory_mib=10.0))
+    Store(lab.path).measurements.add_profile(
+        profile(jobs[0].profile_key, 0.05, 0.1, kind, peak_memory_mib=10.0)
+    )
     run = lab.run(jobs)
     until(lambda: (rows(run).steps_done > 5).all(), 120)
     assert rows(run).partners.tolist() == [["plain"], ["by torchrun"]]

@@ -38,7 +38,9 @@ def server(tmp_path):
 
 
 def trainer(lab, name="trainer", limit=float("inf"), **options):
-    Store(lab.path).add_profile(profile(name, kind=lab.measurements().device, peak_memory_mib=10.0))
+    Store(lab.path).measurements.add_profile(
+        profile(name, kind=lab.measurements().device, peak_memory_mib=10.0)
+    )
     return stepper(name, 10**6, limit, **options)
 
 

@@ -106,8 +106,11 @@ def test_the_range_of_a_slowed_job_reaches_down_to_its_time_alone():
 def test_a_lab_follows_the_recent_runs_of_each_kind_of_device(tmp_path):
     store = Store(tmp_path)
     for miss in [0.5] * 40 + [0.02] * 40:
-        store.add_whole_run(WholeRun("a", "w", 0.1, 1.0, (miss,) * 4))
+        store.measurements.add_whole_run(WholeRun("a", "w", 0.1, 1.0, (miss,) * 4))
     for _ in range(50):  # These were too short to be scored.
-        store.add_whole_run(WholeRun("a", "w", 0.1, 7.0))
-    assert (store.drift("a"), store.drift("b")) == (Drift((0.02,) * 4, 1.0, 0.0), Drift())
-    assert store._rows("SELECT count(*) FROM whole_runs") == [(43,)]
+        store.measurements.add_whole_run(WholeRun("a", "w", 0.1, 7.0))
+    assert (store.measurements.drift("a"), store.measurements.drift("b")) == (
+        Drift((0.02,) * 4, 1.0, 0.0),
+        Drift(),
+    )
+    assert store.db.rows("SELECT count(*) FROM whole_runs") == [(43,)]

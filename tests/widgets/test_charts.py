@@ -250,7 +250,7 @@ def test_group_sizes_follow_the_limit_the_timings_and_the_cap(open_lab):
     job = profiled(lab, "w", 0.12)
     (run := lab.run([ts.Job("true", f"job{n}", 1.05, workload=job.workload) for n in range(12)])).wait()
     timing = GroupRun(lab.measurements().device, job.workload, (job.workload,) * 3, 1.2, 100.0)
-    Store(lab.path).set_group_run(timing)
+    Store(lab.path).measurements.set_group_run(timing)
     chart = ts.widgets.group_sizes(run)
     measured = {row["jobs"]: row["slowdown"] for row in values(chart, "measured") if row["measured"]}
     assert measured == {1: 1.0, 4: 1.2}

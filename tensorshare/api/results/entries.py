@@ -105,8 +105,11 @@ def stays_of(status: Status) -> Sequence[tuple[str, float, float]]:
 
 def entries_of(store: Store, run: RunRow, rows: Sequence[JobRow]) -> list[Entry]:
     """Return an entry for each of a run's jobs."""
-    paces, drift = store.paces(run.devices[0].kind), store.drift(run.devices[0].kind)
-    likely_steps, reasons = _likely_steps(rows), store.reasons()
+    paces, drift = (
+        store.measurements.paces(run.devices[0].kind),
+        store.measurements.drift(run.devices[0].kind),
+    )
+    likely_steps, reasons = _likely_steps(rows), store.waits.reasons()
     return [
         Entry(
             job.name,

@@ -98,10 +98,10 @@ def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
     about = store.run(run)
     device, rows = about.devices[0], [row for row in rows if not row.options.keys() & _NEVER_IN_GROUPS]
     ordered = sorted(rows, key=lambda row: (row.status.state in ENDED, row.status.device != device.address))
-    (predictor := store.predictor()).adopt(store.estimates())
+    (predictor := store.measurements.predictor()).adopt(store.measurements.estimates())
     sizes = group_sizes(predictor, device.kind, [row.workload for row in ordered])
     caps = [(most, f"max_jobs_per_device is {most}") for most in [about.max_jobs_per_device] if most]
-    for found in store.refusals(run).get(device.address, ()):
+    for found in store.waits.refusals(run).get(device.address, ()):
         if found.cause in ("memory", "host cores") and not found.passing:
             caps.append((found.jobs, f"it is short of {found.reason}"))
     limit = min((row.max_slowdown for row in rows), default=math.inf)

@@ -81,8 +81,8 @@ def report_of(handle: RunHandle) -> "Report":
     stall = heartbeat.stall(store.folder) if handle.open_ids() else ""
     run, rows = store.run(number), handle.rows()
     entries, run_notes = entries_of(store, run, rows), finisher.notes(store, number) + edits.notes(rows)
-    coruns, refusals = store.coruns(number), store.refusals(number)
-    return Report(run.policy, run.devices, entries, coruns, store.holds(), refusals, stall, run_notes)
+    coruns, refusals = store.measurements.coruns(number), store.waits.refusals(number)
+    return Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
 
 
 class Report(Table):

@@ -141,7 +141,7 @@ class Search:
                     else:  # Someone has retried a job whose trial is over.
                         connection.close()
                 for name in filter(self._is_unwanted, self._open):
-                    self._store.request_cancel(self._run.id, name)
+                    self._store.requests.cancel(self._run.id, name)
                 report(self._finished, n_trials, f"{len(self._trials)} trials running")
         except BaseException:
             shared.stopped = self._interrupted = True

@@ -136,62 +136,6 @@ class Store:
         self.waits = WaitRecords(self.db)
         self.finishers = FinisherRecords(self.db)
         self.past = PastRecords(self.db)
-        # BEGIN ALIASES
-        self.add_profile = self.measurements.add_profile
-        self.raise_peak = self.measurements.raise_peak
-        self.add_oom_pair = self.measurements.add_oom_pair
-        self.note_driver = self.measurements.note_driver
-        self.add_whole_run = self.measurements.add_whole_run
-        self.drift = self.measurements.drift
-        self.paces = self.measurements.paces
-        self.add_corun = self.measurements.add_corun
-        self.set_group_run = self.measurements.set_group_run
-        self.coruns = self.measurements.coruns
-        self.add_timing = self.measurements.add_timing
-        self.timings = self.measurements.timings
-        self.name_workload = self.measurements.name_workload
-        self.workloads = self.measurements.workloads
-        self.add_imported = self.measurements.add_imported
-        self.imported = self.measurements.imported
-        self.predictor = self.measurements.predictor
-        self.set_estimates = self.measurements.set_estimates
-        self.estimates = self.measurements.estimates
-        self.abort = self.requests.abort
-        self.aborted_ids = self.requests.aborted_ids
-        self.forget_moves_made = self.requests.forget_moves_made
-        self.updates = self.requests.updates
-        self.drain = self.requests.drain
-        self.undrain = self.requests.undrain
-        self.drains = self.requests.drains
-        self.request_cancel = self.requests.cancel
-        self.cancel_requests = self.requests.cancels
-        self.set_request = self.requests.place
-        self.request_update = self.requests.update
-        self.set_holds = self.waits.set_holds
-        self.holds = self.waits.holds
-        self.set_reasons = self.waits.set_reasons
-        self.reasons = self.waits.reasons
-        self.set_refusal = self.waits.set_refusal
-        self.forget_overtaken_refusals = self.waits.forget_overtaken_refusals
-        self.refusals = self.waits.refusals
-        self.add_finisher = self.finishers.add
-        self.finishers_due = self.finishers.due
-        self.claim_finisher = self.finishers.claim
-        self.end_finisher = self.finishers.end
-        self.finisher = self.finishers.progress
-        self.attempts = self.past.attempts
-        self.states = self.past.states
-        self.lengths = self.past.lengths
-        self.may_resume = self.past.may_resume
-        self.runs_ended_before = self.past.runs_ended_before
-        self.delete_runs = self.past.delete_runs
-        self.impatient = self.db.impatient
-        self.is_locked = self.db.is_locked
-        self.version_of_others = self.db.version_of_others
-        self.faults = self.db.faults
-        self._rows = self.db.rows
-        self._db = self.db.connection
-        # END ALIASES
 
     def add_run(
         self,
