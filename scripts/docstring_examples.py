@@ -1,6 +1,8 @@
-"""An extension for Griffe, with which the site shows each docstring's "Example:" as code."""
+"""An extension for Griffe, with which the site lists the exports and shows each "Example:" as code."""
 
 import griffe
+
+import tensorshare
 
 
 class Examples(griffe.Extension):
@@ -9,3 +11,7 @@ class Examples(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
         if obj.docstring:
             obj.docstring.value = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
+
+    def on_module_members(self, *, mod: griffe.Module, **_: object) -> None:
+        if mod.path == "tensorshare":  # Its `__all__` is computed, which Griffe cannot follow.
+            mod.exports = list(tensorshare.__all__)
