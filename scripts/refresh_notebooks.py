@@ -1,4 +1,7 @@
-"""Run the tutorials, and store what GitHub can show of their outputs: text, tables and pictures."""
+"""Run the tutorials, and store what GitHub can show of their outputs: text, tables and pictures.
+
+The tests compare the stored outputs only of the cells that are tagged `nbval-check-output`.
+"""
 
 import sys
 import time

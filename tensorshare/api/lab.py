@@ -355,7 +355,8 @@ class Lab:
         """Do as `study.optimize` does, with each trial as a job, and as many at once as the devices can take.
 
         The study stays in this process, and a trial is sampled only once its job runs. The call returns the
-        run when all trials have ended. An interrupt fails the running trials, and cancels every job.
+        run when all trials have ended. An interrupt fails the running trials, and cancels every job. If this
+        process is killed, a stored study keeps those trials as running, unless its storage has a heartbeat.
 
         Args:
             n_trials: How many trials to run. By default they go on until `timeout`, or until the study stops.

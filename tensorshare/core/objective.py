@@ -25,7 +25,8 @@ class Objective:
         window_s: How long each window is.
         metrics_url: A Prometheus page to read latencies from, if the service does not report them itself.
         metric: The histogram on that page, such as `vllm:e2e_request_latency_seconds` or
-            `tgi_request_duration`. Labels in braces choose among its series.
+            `tgi_request_duration`. Labels in braces choose among its series. Triton has a histogram only with
+            `--metrics-config histogram_latencies=true`.
         split: A fixed share of the time to give the trainer, whatever the latency.
         mps: If True, the service and its trainers run under NVIDIA's MPS. Under the "gpucolo" policy, a
             trainer that can be suspended is then restarted to change its share of the GPU's threads.

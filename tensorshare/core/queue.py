@@ -14,7 +14,7 @@ from tensorshare.core.objective import Objective
 PROFILING = ""  # Dry runs have this in place of a policy's name.
 SERVING = " serving"  # Services have this in place of a policy's name.
 PAIR = 2  # Unless a user gives one, this is the size limit under every policy but "tensorshare".
-MOST_JOBS_PER_DEVICE = 48  # No group is larger than this, which is also the most clients that MPS takes.
+MOST_JOBS_PER_DEVICE = 48  # No group is larger. MPS takes this many clients from Volta on, and 16 before.
 
 
 def check_size_limit(max_jobs_per_device: object) -> None:

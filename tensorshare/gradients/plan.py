@@ -34,8 +34,8 @@ class Step(NamedTuple):
     def fill_rate(self) -> float:
         """The bytes that are queued for each second of a gap.
 
-        A link that cannot keep up is given its backlog evenly. It then stays busy through both passes, even
-        if a gap is longer than was measured.
+        Unlike in the paper, a link that cannot keep up is given its backlog evenly. It then stays busy
+        through both passes, even if a gap is longer than was measured.
         """
         return max(self.rate, sum(self.sizes) / self.compute_s)
 
@@ -55,7 +55,8 @@ Planner = Callable[[Step], list[Block]]
 def in_blocks(step: Step) -> list[Block]:
     """Fill each gap between bursts with the most urgent waiting bytes, and send the rest by urgency.
 
-    A gap stays empty if the link can catch up before the backward pass ends, so a fast link gets few blocks.
+    Unlike in the paper, a gap stays empty if the link can catch up before the backward pass ends, since every
+    block costs CPU time.
     """
     total, bursts = sum(step.sizes), _bursts(step)
     waiting: list[Piece] = []

@@ -4,6 +4,9 @@ Bars also show loading and validation. A bar is known to train if, while it is o
 gradient or scikit-learn begins a `partial_fit`. Any other bar must first last for a while, in a job that is
 expected to show nothing better. A bar is known by the lines that make and move it, so each epoch may make a
 new one.
+
+JAX computes in the background, so a bar can be 32 compiled calls ahead of the device. A pause then frees the
+device only once those are done.
 """
 
 from __future__ import annotations

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # A system call with cold caches costs more than all the rest of the hook, so quick steps share one.
+# A process that ends through `os._exit` or a signal may leave its last steps unreported for that reason.
 _REPORT_EVERY_S = 0.075
 _PAUSE_POLL_S = 0.02
 _LONGEST_LEAVING_S = 60

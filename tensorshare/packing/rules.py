@@ -80,7 +80,8 @@ def corrgpu(
     """Pick the device with the lowest correlation to the job, and then the lowest mean, as CorrGPU does.
 
     The device must have the memory and a correlation under `max_correlation`. With `check_means`, the means
-    must also sum to under 100%. A flat series has no peaks to meet, so it passes and ranks as 0.
+    must also sum to under 100%: the paper's example needs that test, though its algorithm omits it. A flat
+    series has no peaks to meet, so it passes and ranks as 0.
     """
     passed = [
         (r or 0.0, _mean(device), at)

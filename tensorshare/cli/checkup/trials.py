@@ -1,4 +1,4 @@
-"""The real jobs that `doctor --full` runs, in a temporary lab on one device."""
+"""The real jobs that `doctor --full` runs, in a temporary lab on one device. Each needs under 1 GiB."""
 
 import math
 import os

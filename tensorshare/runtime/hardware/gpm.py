@@ -1,6 +1,7 @@
 """Reads how busy a card's streaming multiprocessors (SMs) are, through NVML's GPU Performance Monitoring.
 
-Cards from Hopper on have GPM. A figure is the mean between two samples of the card's counters.
+Cards from Hopper on have GPM. A figure is the mean between two samples of the card's counters. It leaves out
+memory bandwidth, so only a measured pair shows contention for that.
 """
 
 from typing import Any

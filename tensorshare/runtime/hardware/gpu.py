@@ -66,7 +66,7 @@ class GpuDevice(LocalDevice):
         defaults = {"OMP_NUM_THREADS": str(max(1, int(usable_cores()) // (PAIR * self._gpu_count)))}
         # Otherwise idle OpenMP threads spin, which takes cores from other jobs and looks like a need.
         defaults["OMP_WAIT_POLICY"] = "PASSIVE"
-        if cards.index_is_unambiguous(self.info):  # The job then gets the index, which launchers parse.
+        if cards.index_is_unambiguous(self.info):  # The job then gets the index, as DeepSpeed and vLLM need.
             defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return defaults, {}
 
@@ -215,7 +215,7 @@ class GpuDevice(LocalDevice):
         if attributed_mib := _total_mib(used):
             # torch's count is a peak, so it catches what happens between two readings.
             return (attributed_mib if attributed_mib >= reported_mib else with_contexts_mib), ""
-        if reported_mib:
+        if reported_mib:  # NVML attributes no memory on WSL, for example.
             return (
                 with_contexts_mib,
                 "NVML's memory attribution is unavailable: this is torch's count plus a context",

@@ -126,7 +126,8 @@ class JobProcess:
         awake = paused_at is not None and not sample.standing_still
         # A job that is starting up, or validating, has no step boundary in sight.
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
-        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running.
+        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running. So neither
+        # an MPS client nor a multi-worker job can be held while it starts up.
         among_ranks = (self._multi_worker or sample.ranks) and not self._stop
         self._frozen = awake and overdue and not (among_ranks or self._orphans or _may_use_mps(self._folder))
         stop = Stop.NO if awake and not overdue else self._stop

@@ -1,6 +1,7 @@
 """Works out how long it will be until the accounts of a device's jobs could call for a decision.
 
-The supervisor polls ten times a second. The simulator skips the polls in between these moments.
+The supervisor polls ten times a second. The simulator skips the polls in between these moments, so its
+guard can react later than the live one.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The "paper" policy, which is TensorShare as published (Shin et al., 2026)."""
+"""The "paper" policy, which is TensorShare as published (Shin et al., 2026), by its authors' summary."""
 
 from tensorshare.core.queue import Task
 from tensorshare.core.scheduling import ClusterView, DeviceView, Plan

@@ -1,6 +1,8 @@
 """The "themis" policy (Mahajan et al., NSDI 2020): keep the worst finish-time fairness low.
 
 An owner's `rho` is the time that its jobs take here, over what they would take on an Nth of the devices.
+Three rules depart from the paper: a winner's fraction shortens its lease, no more owners bid than can each
+start a job, and an owner that runs yields only to one that is worse off by `INCUMBENCY`.
 """
 
 import math
