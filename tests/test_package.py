@@ -3,6 +3,7 @@ import doctest
 import inspect
 import subprocess
 import sys
+import tomllib
 
 from helpers import TESTS
 
@@ -12,8 +13,11 @@ ROOT = TESTS.parent
 SOURCES = [*ROOT.glob("tensorshare/**/*.py"), *ROOT.glob("hydra_plugins/**/*.py")]
 
 
-def test_the_launcher_hides_no_other_hydra_plugin():
-    assert not (ROOT / "hydra_plugins/__init__.py").exists()
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(init.parent.relative_to(ROOT).parts) for init in SOURCES if init.name == "__init__.py"}
+    assert set(listed) == found | {"tensorshare.widgets", "hydra_plugins"}
+    assert "hydra_plugins" not in found  # An __init__.py there would hide every other Hydra plugin.
 
 
 def test_importing_loads_nothing_else_of_ours_and_no_library():

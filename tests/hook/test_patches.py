@@ -1,6 +1,7 @@
 """The hook changes only what its list of patches says, and each stand-in passes for the original."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from helpers import TESTS
 from hooked import LIBRARIES, job_folder, start
 
 SCRIPT = [sys.executable, TESTS / "scripts/patched.py"]
+OF_THE_HOOK = re.compile(r"\b_tensorshare")  # An editable install has a finder of a similar name.
 STANDARD = ["queue", "subprocess", "threading", "multiprocessing.queues", "datetime", "shutil", "ctypes"]
 OTHERS = [
     *("lightning", "transformers.trainer_callback", "torch.distributed.launcher.api", "tqdm.auto"),
@@ -34,6 +36,6 @@ def test_no_library_holds_any_code_of_the_hook_but_the_patches_that_are_listed(t
     """A rank in a dry run has every patch."""
     env = {"TENSORSHARE_STARTED_AS": "rank"}
     found = hooked(tmp_path, STANDARD + OTHERS, paths=[LIBRARIES], env=env, dry_run=True)
-    changed = [path for path, origin in found["origins"].items() if "_tensorshare" in origin]
+    changed = [path for path, origin in found["origins"].items() if OF_THE_HOOK.search(origin)]
     for_old_releases = [path for path in found["listed"] if ".FitLoop." in path]
     assert sorted(changed + for_old_releases) == found["listed"]
