@@ -3,17 +3,19 @@
 import sys
 import warnings
 
+from tensorshare.core.secrets import masked
+
 
 def warn_caller(message: str) -> None:
     """Issue a warning that points at the user's own line, however deep in the package it arises."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensorshare."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(masked(message), stacklevel=level)
 
 
 class TensorShareError(Exception):
-    """The base class of every error that tensorshare raises on purpose.
+    """The base class of every error that tensorshare raises on purpose. Secrets are masked in its message.
 
     Example:
         >>> try:
@@ -21,6 +23,9 @@ class TensorShareError(Exception):
         ... except ts.TensorShareError as error:
         ...     message = str(error)
     """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(masked(each) if isinstance(each, str) else each for each in args))
 
 
 class InputError(TensorShareError, ValueError):

@@ -8,7 +8,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from signal import Signals
@@ -23,8 +23,9 @@ from tensorshare.core.arguments import (
     is_number,
 )
 from tensorshare.core.errors import InputError
-from tensorshare.core.functions import Call, Function, plain
+from tensorshare.core.functions import Call, Function, is_call, line_of, plain
 from tensorshare.core.objective import Objective
+from tensorshare.core.secrets import masked, masked_data, secrets_among, secrets_of
 
 Word = str | os.PathLike[str] | int | float
 MAX_SLOWDOWN = 1.3
@@ -34,12 +35,13 @@ SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
 
 @dataclass(frozen=True, init=False)
 class Job:
-    """A command or a function to run, and how much slower than alone it may be.
+    r"""A command or a function to run, and how much slower than alone it may be.
 
     Args:
         cmd: A string, which the shell runs, or a list of words, which no shell sees. It may also be a
             function that needs no arguments, which is pickled at once and runs in a fresh process.
-        name: The job's name, which must be unique within a batch. The default is the command.
+        name: The job's name, which must be unique within a batch. The default is the command. A secret,
+            such as the value of `--api-key`, is masked in it.
         max_slowdown: The limit on the time from first step to finish, divided by that time alone. At 1.3 the
             job may take 30% longer.
         steps: How many training steps the job will take. Knowing this allows more pairs. Leave it out if the
@@ -79,7 +81,7 @@ class Job:
     Example:
         >>> train = ts.Job("python train.py --lr 0.01", name="train", max_slowdown=1.2, steps=5000)
         >>> test = ts.Job(["python", "test.py"], name="test", after=train)
-        >>> scored = ts.Job("python test.py", metrics={"accuracy": r"acc=([0-9.]+)"})
+        >>> scored = ts.Job("python test.py", metrics={"accuracy": r"acc=(\S+)"})
     """
 
     cmd: str | tuple[str, ...]
@@ -144,8 +146,12 @@ class Job:
         line = command if isinstance(command, str) else shlex.join(command)
         if isinstance(command, Call):
             line, parameters = command.label, command.parameters if parameters is None else parameters
-        if name is None:
-            name = line
+        secrets = _secrets(command, parameters if isinstance(parameters, Mapping) else None)
+        line = masked(line, secrets)
+        name, workload, family, owner = (
+            masked(text, secrets) if isinstance(text, str) else text
+            for text in (line if name is None else name, workload, family, owner)
+        )
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"A job's name must be text that is not blank, not {name!r}.")
         for argument, text in (("workload", workload), ("family", family), ("owner", owner)):
@@ -190,8 +196,17 @@ class Job:
             fail_fast=bool(fail_fast),
             stops_early=bool(stops_early),
             metrics=_patterns(name, metrics),
-            parameters=_parameters(name, parameters),
+            parameters=masked_data(_parameters(name, parameters), secrets),
         )
+
+    def __repr__(self) -> str:
+        shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.repr)
+        return masked(f"Job({', '.join(shown)})", secrets_of_job(self))
+
+    @property
+    def line(self) -> str:
+        """The command as a person would write it, with its secrets masked."""
+        return masked(line_of(self.cmd), secrets_of_job(self))
 
     @cached_property
     def profile_key(self) -> str:
@@ -214,6 +229,17 @@ def with_learned_steps(job: Job, steps: int) -> Job:
     learned = replace(job, steps=steps)
     vars(learned)["steps_learned"] = True
     return learned
+
+
+def secrets_of_job(job: Job) -> set[str]:
+    """Return the secrets in a job's command, or in its function's arguments."""
+    return _secrets(job.cmd, job.parameters)
+
+
+def _secrets(cmd: str | tuple[str, ...], parameters: Mapping[str, Any] | None) -> set[str]:
+    if is_call(cmd):  # Its words hold no secret, and one that comes from the store has no arguments.
+        return {*getattr(cmd, "secrets", ()), *secrets_among(parameters or {})}
+    return secrets_of(cmd, parameters)
 
 
 def digest_of(value: object) -> str:
@@ -283,7 +309,7 @@ def _names(name: str, after: object) -> tuple[str, ...]:
     jobs = as_list(after)
     if not all(isinstance(job, Job | str) for job in jobs):
         raise InputError(f"Job {name!r}: after takes jobs or their names, not {after!r}.")
-    return tuple(dict.fromkeys(job.name if isinstance(job, Job) else str(job) for job in jobs))
+    return tuple(dict.fromkeys(job.name if isinstance(job, Job) else masked(job) for job in jobs))
 
 
 def _word(value: object, where: str) -> str:

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 from tensorshare.core.errors import InputError
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, secrets_of_job
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.keeper.folder import Launch
 from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.secrets import as_variables
 from tensorshare.runtime.store import Store
 
 
@@ -17,8 +17,12 @@ def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: b
     """Return a launch for each job of the batch. Raise InputError if a job could never start."""
     check_workers(batch, devices)
     if devices[0].cluster:
-        return portable.packed(batch, devices[0].shared, dry_run)
-    return list(map(partial(prepare, dry_run=dry_run), batch))
+        launches = portable.packed(batch, devices[0].shared, dry_run)
+    else:
+        launches = [prepare(job, dry_run) for job in batch]
+    for job, launch in zip(batch, launches, strict=True):
+        launch.env |= as_variables(secrets_of_job(job))
+    return launches
 
 
 def has_enough_devices(job: Job, devices: Sequence[DeviceInfo]) -> bool:
