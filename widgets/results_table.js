@@ -39,7 +39,7 @@ function render({ model, el }) {
   }
 
   function draw() {
-    const { header, rows, note: words } = model.get("table");
+    const { header, rows, flaws, metrics, note: words } = model.get("table");
     // The header is kept between updates, or a click on it could be lost.
     if (JSON.stringify(header) !== drawnHeader) {
       drawnHeader = JSON.stringify(header);
@@ -50,7 +50,10 @@ function render({ model, el }) {
     const order = direction > 0 ? "ascending" : "descending";
     [...head.cells].forEach((cell, column) => cell.setAttribute("aria-sort", column === at ? order : "none"));
     const lines = document.createDocumentFragment();
-    for (const row of at < 0 ? rows : [...rows].sort((a, b) => compare(a[at], b[at], direction))) {
+    // By a metric, a job that diverged or did not finish comes after every sound one.
+    const flawed = new Set(rows.filter((_, job) => flaws[job] && metrics.includes(sortedBy)));
+    const before = (a, b) => flawed.has(a) - flawed.has(b) || compare(a[at], b[at], direction);
+    for (const row of at < 0 ? rows : [...rows].sort(before)) {
       const line = element("tr", "", lines);
       for (const cell of row) element("td", text(cell), line);
     }

@@ -33,9 +33,12 @@ class ResultsTable(anywidget.AnyWidget):
 
     Attributes:
         table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
+            By one of the `metrics`, a row is sorted after the others if it has one of the `flaws`.
     """
 
-    table: Any = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
+    table: Any = traitlets.Dict({"header": [], "rows": [], "flaws": [], "metrics": [], "note": ""}).tag(
+        sync=True
+    )
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = _CSS
 
@@ -45,11 +48,14 @@ class ResultsTable(anywidget.AnyWidget):
         parameters = results.parameters[: max(MOST_COLUMNS // 2, MOST_COLUMNS - len(results.metrics))]
         names = ["name", "state", *[*parameters, *results.metrics][:MOST_COLUMNS]]
         columns = [header.index(name) for name in names]
-        started = [row for row in rows if results.metrics and row[header.index("state")] != "queued"]
+        states = results.columns["state"]
+        started = [job for job, state in enumerate(states) if results.metrics and state != "queued"]
         is_cut = len(started) > MOST_RESULTS or len(names) < len(header) - 1
         self.table = {
             "header": names,
-            "rows": [[_cell(row[at]) for at in columns] for row in started[:MOST_RESULTS]],
+            "rows": [[_cell(rows[job][at]) for at in columns] for job in started[:MOST_RESULTS]],
+            "flaws": [results.flaws[job] for job in started[:MOST_RESULTS]],
+            "metrics": results.metrics,
             "note": f"At most {MOST_RESULTS:,} jobs and {MOST_COLUMNS} columns are shown: see run.results()."
             * is_cut,
         }

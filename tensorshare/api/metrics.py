@@ -1,5 +1,6 @@
 """Reads the metrics that a job has logged or printed, going on each time from where the last read ended."""
 
+import functools
 import json
 import os
 import re
@@ -13,6 +14,17 @@ from tensorshare.hook._tensorshare_metrics import MOST_CHARACTERS, RETURNED
 
 _CHUNK = 2**22  # So many bytes are read at a time. A longer line is skipped.
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# This matches a whole number in any of the ways in which one is printed, but no part of a date, time or list.
+_NUMBER = (
+    r"(?>(?:(?<![^\W_])[-+\u2212])?"
+    r"(?:(?:(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)|\d+)(?:\.\d+|\.(?=[eE][-+]?\d))?|\.\d+)(?:[eE][-+]?\d+)?"
+    r"|[-+\u2212]?(?<![A-Za-z])(?i:nan|inf(?:inity)?)(?![A-Za-z]))(?![-.:]\d)"
+)
+# A wide group such as `(\S+)` also catches what follows a number, as in "0.5]" and "0.5,lr=0.1".
+_NUMBER_AND_MORE = re.compile(rf"""({_NUMBER})[.,;:%|)\]}}'"]*(?:(?<=[,;|])[A-Za-z].*)?""")
+# The first splits a pattern into escapes, sets and brackets. The second matches a group that is for numbers.
+_PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|(?P<group>\((?:\?P<\w+>|(?!\?)))|[()]", re.DOTALL)
+_FOR_NUMBERS = re.compile(r"(?=.*(\\d|0-9))(\\[d.+-]|nan|inf|[-+\d.,eE?*|:(){}\[\]])+")
 
 Point = tuple[str, float, Any]  # A point is a metric's name, a step and a value.
 
@@ -54,7 +66,7 @@ class JobMetrics:
 
     def __init__(self, logged: str, log: str, patterns: Mapping[str, str], keep_points: bool) -> None:
         self._logged, self._printed = _Tail(logged, b"\n"), _Tail(log, b"\n\r")
-        self._patterns = {metric: re.compile(pattern) for metric, pattern in patterns.items()}
+        self._patterns = {metric: _reading_whole_numbers(pattern) for metric, pattern in patterns.items()}
         self._keep_points, self._complete = keep_points, False
         self._counts: Counter[str] = Counter()
         self._returned: dict[str, Any] = {}
@@ -63,8 +75,12 @@ class JobMetrics:
         self.points: list[Point] = []
         self.curves: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
-    def update(self, has_ended: bool) -> None:
-        """Read what is new. Once the job has ended and all is read, its files are never opened again."""
+    def update(self, has_ended: bool, was_cut: bool = False) -> None:
+        """Read what is new. Once the job has ended and all is read, its files are never opened again.
+
+        Args:
+            was_cut: True if the job did not finish, so that a last line with no end may hold half a number.
+        """
         if self._complete:
             return
         for text in self._logged.read(has_ended):
@@ -76,7 +92,7 @@ class JobMetrics:
                         self._add(metric, step, value)
                 else:
                     self.last |= values
-        for text in self._printed.read(has_ended) if self._patterns else ():
+        for text in self._printed.read(has_ended and not was_cut) if self._patterns else ():
             self._search(_TERMINAL_CODE.sub("", text))
         self.last |= self._returned
         self._complete = has_ended
@@ -118,15 +134,42 @@ def _records(text: str) -> list[Any]:
     return records
 
 
+@functools.lru_cache(maxsize=256)
+def _reading_whole_numbers(pattern: str) -> re.Pattern[str]:
+    r"""Compile a pattern. If its value's group is for numbers, as `([\d.]+)` is, let it match any number.
+
+    The group would otherwise take 4e-05 for 4, and pass over -1 and nan. `re` cannot say where a group is.
+    """
+    compiled, groups, opened = re.compile(pattern), 0, list[int | None]()
+    for part in _PATTERN_PART.finditer(pattern):
+        if part[0].startswith("("):
+            groups += bool(part["group"])
+            opened.append(part.end() if part["group"] and groups == _value_group(compiled) else None)
+        elif part[0] == ")" and opened:
+            at = opened.pop()
+            if at and _FOR_NUMBERS.fullmatch(pattern[at : part.start()]):
+                return re.compile(f"{pattern[:at]}{_NUMBER}|{pattern[at:]}")
+    return compiled
+
+
+def _value_group(pattern: re.Pattern[str]) -> int:
+    return pattern.groupindex.get("value", 2 if pattern.groupindex.get("step") == 1 else 1)
+
+
 def _value_and_step(match: re.Match[str]) -> tuple[str, str | None]:
-    groups = match.re.groupindex
-    value = match[groups.get("value", 2 if groups.get("step") == 1 else 1)]
-    return (value or "").strip(), match["step"] if "step" in groups else None
+    group = _value_group(match.re)
+    value, at = (match[group] or "").strip(), match.start(group)
+    # What comes before the group, such as `\D+`, may have taken the minus sign.
+    if value[:1].isdigit() and re.fullmatch(r"[\s=:(\[]-", match.string[max(0, at - 2) : at]):
+        value = f"-{value}"
+    return value, match["step"] if "step" in match.re.groupindex else None
 
 
 def _number(text: str) -> float | str:
-    """Return printed text as a number if it is one. A full stop or comma after it is not part of it."""
+    """Return printed text as a number if it is one. Punctuation after it is not part of it."""
+    found = _NUMBER_AND_MORE.fullmatch(text)
+    number = found[1].replace(",", "").replace("\N{MINUS SIGN}", "-") if found else text
     for convert in (int, float):
         with suppress(ValueError):
-            return convert(text.rstrip(".,;"))
+            return convert(number)
     return text[:MOST_CHARACTERS]

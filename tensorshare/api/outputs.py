@@ -1,33 +1,32 @@
 """Reads what a run's jobs have produced: logs, return values, metrics and output folders."""
 
 import os
-import re
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorshare.api.best import Choice, choose, flaw_of
 from tensorshare.api.handle import POLL_S, RunHandle
 from tensorshare.api.metrics import JobMetrics
 from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.results.outcomes import outcome
 from tensorshare.core.arguments import as_list
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.files import read_log
 from tensorshare.core.functions import is_call
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, secrets_of_job
 from tensorshare.core.records import ENDED
+from tensorshare.core.secrets import masked_data
 from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.secrets import as_variables, secrets_in, secrets_of_call, starred
 from tensorshare.runtime.store import JobRow
 
 if TYPE_CHECKING:
     import pandas
 
-# A metric with one of these words in its name needs no `mode`.
-_MODES = dict.fromkeys("loss error err perplexity ppl mse rmse mae nll wer cer fid".split(), "min")  # noqa: SIM905
-_MODES |= dict.fromkeys("accuracy acc auc auroc f1 recall precision reward bleu iou".split(), "max")  # noqa: SIM905
 _READING = threading.Lock()  # A panel reads metrics from a thread of its own.
 
 
@@ -42,6 +41,19 @@ def result(run: RunHandle, job: str | Job | None, timeout: float | None) -> Any:
         raise InputError(f"Job {name!r} is a command, so it returns nothing. See run.results().")
     run.wait_until(lambda _: run.job(name).status.state in ENDED, timeout)
     return outcome(run.store.folder, run.job(name))
+
+
+def hider(run: RunHandle, name: str, given: Mapping[str, Job]) -> Callable[[str], str]:
+    """Return a function that takes a job's secrets out of its log, which its keeper does only at the end.
+
+    Args:
+        given: By name, the jobs whose `env` is still known.
+    """
+    row = run.job(name)
+    job = given.get(row.name) or run.store.described(row.id)[0]
+    secrets = secrets_in({**os.environ, **job.env, **as_variables(secrets_of_job(job))})
+    secrets += secrets_of_call(JobFolder.of(run.store.folder, row.id))
+    return lambda text: starred(text.encode(), secrets).decode()
 
 
 def follow(run: RunHandle, name: str, lines: int) -> Iterator[str]:
@@ -76,24 +88,37 @@ class RunMetrics:
         return _frame(self._columns()[0])
 
     def best(self, metric: str, mode: str | None) -> "pandas.Series[Any]":
-        """Return the row of `frame` that is best by a metric."""
-        columns, column_of = self._columns()
-        return _frame(columns).iloc[_best_row(columns, column_of, metric, mode)]
+        """Return the row of `frame` that is best by a metric. Warn if that job is not a sound one."""
+        from tensorshare.api.results.frames import NotedRow
+
+        columns, column_of, flaws = self._columns()
+        choice = _choice(columns, column_of, flaws, metric, mode)
+        if not choice.is_sound:
+            warn_caller(choice.note)
+        row = NotedRow(_frame(columns).iloc[choice.at])
+        row.attrs["note"] = choice.note
+        return row
 
     def table(self, best: str | None, mode: str | None) -> JobResults:
         """Return `frame` as a table that needs no pandas, or only the row that is best by a metric."""
-        (columns, column_of), heading = self._columns(), f"Results of run {self._run.id}"
-        if best is not None:
-            at, heading = _best_row(columns, column_of, best, mode), f"The best {best} of run {self._run.id}"
-            columns = {name: values[at : at + 1] for name, values in columns.items()}
-        return JobResults(heading, columns, list(column_of.values()))
+        columns, column_of, flaws = self._columns()
+        metrics = list(column_of.values())
+        if best is None:
+            return JobResults(f"Results of run {self._run.id}", columns, metrics, flaws)
+        at, note, _ = _choice(columns, column_of, flaws, best, mode)
+        columns = {name: [values[at]] for name, values in columns.items()}
+        return JobResults(f"The best {best} of run {self._run.id}", columns, metrics, [flaws[at]], [note])
 
     def points(self, names: str | Iterable[str] | None) -> "pandas.DataFrame":
         """Return every value of the named jobs, or of all, by step."""
         self._run.open_ids()
         rows = self._run.rows() if names is None else list(map(self._run.job, as_list(names)))
         with _READING:
-            points = [(row.name, *point) for row in rows for point in self._read(row, True).points]
+            points = [
+                (row.name, metric, step, masked_data(value, name=metric) if type(value) is str else value)
+                for row in rows
+                for metric, step, value in self._read(row, True).points
+            ]
         kinds = {"name": "str", "metric": "str", "step": "int64", "value": "float64"}
         frame = _frame({column: [point[at] for point in points] for at, column in enumerate(kinds)})
         return frame if points else frame.astype(kinds)
@@ -105,20 +130,22 @@ class RunMetrics:
                 metric: curve[:] for metric, curve in self._read(self._run.job(name), True).curves.items()
             }
 
-    def _columns(self) -> tuple[dict[str, list[Any]], dict[str, str]]:
-        """Return the values of `frame` by column, and by each metric's name that of its column."""
+    def _columns(self) -> tuple[dict[str, list[Any]], dict[str, str], list[str]]:
+        """Return the values of `frame` by column, each metric's column by its name, and each job's flaw."""
         self._run.open_ids()
         rows, info = self._run.rows(), self._run.store.run(self._run.id).devices[0]
         columns: dict[str, list[Any]] = {"name": [row.name for row in rows], "out": []}
         columns["state"] = [row.status.state for row in rows]
         _add_columns(columns, "parameter", [row.options.get("parameters", {}) for row in rows])
         with _READING:
-            column_of = _add_columns(columns, "metric", [self._read(row, False).last for row in rows])
+            lasts = [masked_data(self._read(row, False).last) for row in rows]
+            column_of = _add_columns(columns, "metric", lasts)
+            flaws = list(map(flaw_of, columns["state"], lasts))
         del columns["out"]  # Its name was only being kept free, and it comes last.
         columns["out"] = [
             None if info.cluster and not info.shared else _out(self._lab, row.id) for row in rows
         ]
-        return columns, column_of
+        return columns, column_of, flaws
 
     def _read(self, row: JobRow, keep_points: bool) -> JobMetrics:
         if (reader := self._readers.get((row.id, keep_points))) is None:
@@ -128,7 +155,7 @@ class RunMetrics:
             )
             self._readers[row.id, keep_points] = reader
         if row.status.state != "queued" or row.status.on_device:
-            reader.update(row.status.state in ENDED)
+            reader.update(row.status.state in ENDED, was_cut=row.status.state != "done")
         return reader
 
 
@@ -137,22 +164,14 @@ def _out(lab: Path, job: int) -> str:
     return str(JobFolder.of(lab, job).out)
 
 
-def _best_row(columns: dict[str, list[Any]], column_of: dict[str, str], metric: str, mode: str | None) -> int:
-    """Return the position of the job with the best last value of a metric, as `Run.best` describes."""
+def _choice(
+    columns: dict[str, list[Any]], column_of: dict[str, str], flaws: list[str], metric: str, mode: str | None
+) -> Choice:
+    """Choose the best job by a metric, which may be given by its own name or by its column's."""
     if not isinstance(metric, str) or (metric not in column_of and metric not in column_of.values()):
         known = f"It has {', '.join(column_of)}." if column_of else "Use ts.log or metrics=, and wait."
         raise InputError(f"This run has no metric {metric!r} so far. {known}")
-    if mode is None:
-        modes = {_MODES[word] for word in re.split(r"[\W_]+", metric.lower()) if word in _MODES}
-        mode = modes.pop() if len(modes) == 1 else None
-    if mode not in ("max", "min"):
-        raise InputError(f'Say which {metric!r} is best, with mode="max" or mode="min".')
-    values = columns[column_of.get(metric, metric)]
-    rows = [at for at, value in enumerate(values) if isinstance(value, int | float) and value == value]
-    if not rows:
-        raise InputError(f"No job has a number for {metric!r}: its values are NaN or text.")
-    rows = [at for at in rows if columns["state"][at] == "done"] or rows
-    return (max if mode == "max" else min)(rows, key=values.__getitem__)
+    return choose(metric, mode, columns[column_of.get(metric, metric)], flaws)
 
 
 def _add_columns(columns: dict[str, list[Any]], kind: str, rows: Sequence[dict[str, Any]]) -> dict[str, str]:

@@ -250,13 +250,16 @@ class Run:
     def best(self, metric: str, mode: str | None = None) -> "pandas.Series[Any]":
         """Return the row of `results()` with the best last value of a metric.
 
-        Jobs that are not done count only if no job that is done has a value. NaN is never the best.
+        Only sound jobs are compared: those that are done, were not pruned, and did not end with NaN or
+        infinity in the metric or in a loss. The row shows a note, which is also its `attrs["note"]`, that
+        counts the jobs left out. If no sound job has a value, as early in a run, the best of the others is
+        returned with a warning.
 
         Args:
-            mode: "max" or "min". It may be left out for a name such as "val_loss" or "accuracy".
+            mode: "max" or "min". It may be left out for a name that can mean only one, such as "val_loss".
 
         Raises:
-            InputError: If no job has a number for the metric.
+            InputError: If no job has a finite number for the metric, or `mode` is needed.
 
         Example:
             >>> run.best("accuracy", mode="max")["lr"]
@@ -282,7 +285,8 @@ class Run:
         """
         if lines is not None:
             check_count(least=0, lines=lines)
-        return read_log(JobFolder.of(self._store.folder, self._handle.job(name).id).log, lines)
+        log = JobFolder.of(self._store.folder, self._handle.job(name).id).log
+        return outputs.hider(self._handle, name, self._jobs_with_env)(read_log(log, lines))
 
     def follow(self, name: str, lines: int = 10) -> Iterator[str]:
         """Yield the last `lines` of a job's output, and then the rest as it comes, until this attempt ends.
@@ -293,7 +297,8 @@ class Run:
             >>> for text in run.follow("cnn"):
             ...     print(text, end="")
         """
-        return outputs.follow(self._handle, name, lines)
+        hide = outputs.hider(self._handle, name, self._jobs_with_env)
+        return (hide(text) for text in outputs.follow(self._handle, name, lines))
 
     def events(self) -> "pandas.DataFrame":
         """Return every start, pause, suspension and end, with its reason.
@@ -342,7 +347,7 @@ class Run:
         stored, env_names = self._store.described(row.id)
         if not env_names:
             return stored
-        if name not in self._jobs_with_env:
+        if (name := row.name) not in self._jobs_with_env:
             raise InputError(
                 f"Job {name!r} had an env ({', '.join(env_names)}), which is never stored. "
                 "Give the job itself: run.retry(job)."

@@ -17,7 +17,7 @@ from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED_EARLY, DeviceInfo, Estimate
 from tensorshare.prediction.predictor import PairKey
-from tensorshare.runtime import control
+from tensorshare.runtime import cleaning, control
 from tensorshare.runtime.finisher import OnFinish
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.launches import check_mps_agrees, launches_for
@@ -99,7 +99,10 @@ def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
     Whatever another notebook could change meanwhile is checked here, in the one transaction.
     """
     folders: list[JobFolder] = []
+    if has_work := bool(batch.jobs or submission.on_finish):
+        control.ensure_running(store.folder)  # The supervisor cleans up if this process is killed half way.
     with store.transaction():
+        cleaning.discard_unstored(store)
         check_queue_size(len(batch.jobs), store.open_count())
         check_mps_agrees(store, submission.devices)
         store.measurements.set_estimates(batch.estimates)
@@ -122,7 +125,7 @@ def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
             for folder in folders:
                 folder.discard_launch()
             raise
-    if batch.jobs or submission.on_finish:
+    if has_work:
         control.ensure_running(store.folder)
     return run
 

@@ -77,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
     sub = _with_run(command(watching.results), "the latest")
     sub.add_argument("--wait", action="store_true", help="until the run has ended")
     sub.add_argument("--best", metavar="METRIC", help="only the job that is best by it")
-    sub.add_argument("--mode", choices=("max", "min"), help="default: as the metric's name suggests")
+    sub.add_argument("--mode", choices=("max", "min"), help="needed unless the name can mean only one")
     sub.add_argument("--csv", metavar="FILE")
 
     command(upkeep.history)

@@ -206,7 +206,7 @@ class Job:
     @property
     def line(self) -> str:
         """The command as a person would write it, with its secrets masked."""
-        return masked(line_of(self.cmd), secrets_of_job(self))
+        return masked_line(self.cmd, self.parameters)
 
     @cached_property
     def profile_key(self) -> str:
@@ -236,7 +236,12 @@ def secrets_of_job(job: Job) -> set[str]:
     return _secrets(job.cmd, job.parameters)
 
 
-def _secrets(cmd: str | tuple[str, ...], parameters: Mapping[str, Any] | None) -> set[str]:
+def masked_line(cmd: str | Sequence[str], parameters: Mapping[str, Any] | None) -> str:
+    """Return the `Job.line` of a command that has these parameters."""
+    return masked(line_of(cmd), _secrets(cmd, parameters))
+
+
+def _secrets(cmd: str | Sequence[str], parameters: Mapping[str, Any] | None) -> set[str]:
     if is_call(cmd):  # Its words hold no secret, and one that comes from the store has no arguments.
         return {*getattr(cmd, "secrets", ()), *secrets_among(parameters or {})}
     return secrets_of(cmd, parameters)

@@ -19,13 +19,14 @@ _SURELY = r"secret|pass(word|wd|phrase)|credential|(api|access|private)_?key"
 _LIKELY = r"(^|_)((auth|access|api|hf)?token|auth|pass|pat)$"
 _MAYBE = r"(^|_)(token|key|auth|pass|pat)(_|$)"
 _SAYS_WHERE = r"_(file|path|dir|sock|env|var|name)$"
-# These match values. The first is for those that only stand for a secret: a switch, variable, slot or file.
+# These match values. The first is for those that are no secret under any name: a switch, a mask, a variable,
+# a slot, a file or a small number.
 _STAND_IN = (
     r"(?i:true|false|none|null)?|\.\.\.|\*\*\*.*|\$([A-Z_][A-Z\d_]*|[a-z_]+|[({].*)|`.*|\{\w+\}"
-    r"|[~.]*/[a-z\d_./-]*|[\w./~-]+\.(json|txt|pem|ya?ml)"
+    r"|[~.]*/[a-z\d_./-]*|[\w./~-]+\.(json|txt|pem|ya?ml)|-?(\d{1,3}|\d*\.\d+)(e[-+]?\d+)?"
 )
 _WORD = r"[A-Za-z_/]{1,15}|[-+\d.e]{1,10}|[<\[].*|\W+"  # An example is PAD_TOKEN=<|endoftext|>.
-_WORDS = r"(([A-Za-z]{1,15}\d{0,2}|\d{1,3})([-_/.,@]+|$))+"  # An example is --sort-key val/top1_accuracy.
+_WORDS = r"(([A-Za-z]{1,15}\d{0,4}|\d{1,3})([-_/.,@]+|$))+"  # An example is --sort-key val/top1_accuracy.
 
 # This matches `name=value`, `--name value`, `"name": "value"` and the header `X-Name: value`. The value is
 # not consumed, since it may hold settings of its own, as the line that `bash -c` is given does.
@@ -93,7 +94,7 @@ def masked_data(data: Any, known: Collection[str] = (), name: str = "") -> Any:
     if isinstance(data, list):
         return [masked_data(each, known, name) for each in data]
     if isinstance(data, str):
-        return _mask(data) if data in known or is_secret(name, data) else masked(data, known)
+        return _mask(data) if is_secret(name, data) else masked(data, known)
     return data
 
 

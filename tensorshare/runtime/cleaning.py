@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 
 from tensorshare.runtime import finisher
@@ -64,6 +65,20 @@ def delete(store: Store, runs: Sequence[EndedRun], before: float) -> tuple[list[
     for path in bins:
         _remove(path)
     return list(runs), [path for path in bins if path.exists()]
+
+
+def discard_unstored(store: Store) -> None:
+    """Delete what a submitter has written, its environment included, if it was killed before it committed.
+
+    Call this in a transaction, since no other submitter can then be half way.
+    """
+    run, job = store.next_ids()
+    finisher.command_file(store.folder, run).unlink(missing_ok=True)
+    folders = takewhile(lambda each: each.path.exists(), (JobFolder.of(store.folder, n) for n in count(job)))
+    for folder in reversed(list(folders)):
+        if not folder.device.exists():  # Otherwise the job has run, for a store that has been deleted.
+            folder.close(done=True)
+            _remove(folder.path)
 
 
 def _remove(path: Path) -> None:

@@ -18,11 +18,12 @@ from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.core.files import read_log, try_lock
 from tensorshare.core.job import Job, Word
 from tensorshare.core.records import State
+from tensorshare.core.secrets import secrets_of
 from tensorshare.runtime.control import is_held
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.keeper.inheritance import own_settings, take_on
 from tensorshare.runtime.keeper.launch import prepare, shell
-from tensorshare.runtime.keeper.secrets import scrub, secrets_in
+from tensorshare.runtime.keeper.secrets import as_variables, scrub, secrets_in
 from tensorshare.runtime.store import Store
 
 _COMMAND, _LOG, _LOCK = "on_finish.json", "on_finish.log", "on_finish.lock"
@@ -32,6 +33,11 @@ _LOOK_EVERY_S = 0.5
 def run_folder(lab: Path, run: int) -> Path:
     """Return the folder of a run's own files. Only a run with an `on_finish` command has one."""
     return lab / "runs" / str(run)
+
+
+def command_file(lab: Path, run: int) -> Path:
+    """Return the file in which a run's `on_finish` command waits, with its environment."""
+    return run_folder(lab, run) / _COMMAND
 
 
 @dataclass(frozen=True)
@@ -163,7 +169,7 @@ def _run(folder: Path, about: dict[str, str]) -> str:
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         return f"could not start: {error}"
     with suppress(OSError):
-        scrub(folder / _LOG, secrets_in(command.env))
+        scrub(folder / _LOG, secrets_in(command.env | as_variables(secrets_of(command.argv))))
     code = ended.returncode
     return "" if code == 0 else f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
 

@@ -9,7 +9,7 @@ from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.keeper.folder import Launch
 from tensorshare.runtime.keeper.launch import prepare
-from tensorshare.runtime.keeper.secrets import as_variables
+from tensorshare.runtime.keeper.secrets import declare
 from tensorshare.runtime.store import Store
 
 
@@ -21,7 +21,7 @@ def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: b
     else:
         launches = [prepare(job, dry_run) for job in batch]
     for job, launch in zip(batch, launches, strict=True):
-        launch.env |= as_variables(secrets_of_job(job))
+        declare(launch, secrets_of_job(job))
     return launches
 
 

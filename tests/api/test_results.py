@@ -95,7 +95,8 @@ def test_an_unedited_scripts_results_are_live_and_the_best_is_among_those_done(l
     metrics = {"score": re.compile(r"ACC=([\d.]+)", re.IGNORECASE)}
     run = lab.run(ts.sweep("echo acc={x}; sleep {s}", [{"x": 0.9, "s": 100}], metrics=metrics), "blind")
     until(lambda: "score" in run.results())
-    assert run.best("score", "max")[["state", "x", "score"]].tolist() == ["running", 0.9, 0.9]
+    with pytest.warns(UserWarning, match=r"so far.*this one \(not ended\)"):
+        assert run.best("score", "max")[["state", "x", "score"]].tolist() == ["running", 0.9, 0.9]
     run.add([ts.Job("echo acc=0.5", "short", metrics=metrics), ts.Job("true", "silent")])
     until(lambda: list(run.results().state) == ["running", "done", "done"])
     assert ts.Lab(lab.path, ["cpu:0"]).runs()[0].best("score", "max")["name"] == "short"
@@ -116,8 +117,9 @@ def test_names_that_clash_get_their_own_columns_and_text_stays_text(lab):
     results = run.results()
     columns = ["name", "state", "parameter.name", "lr", AWKWARD, "metric.lr", "metric.out", "loss", "out"]
     assert list(results) == columns
-    assert run.best("lr", "max")["metric.lr"] == -2
-    with pytest.raises(ts.InputError, match="NaN or text"):
+    with pytest.warns(UserWarning, match="diverged"):
+        assert run.best("lr", "max")["metric.lr"] == -2
+    with pytest.raises(ts.InputError, match="1 diverged"):
         run.best("loss")
     for table in (results, results.sort_values("lr"), run.metrics(), run._results_table()):
         assert "<img" not in table._repr_html_()

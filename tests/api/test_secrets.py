@@ -1,9 +1,17 @@
 """What counts as a secret, and that nothing which people share shows one."""
 
 import io
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from helpers import TESTS, until
 
 import tensorshare as ts
 from tensorshare.core.job import secrets_of_job
@@ -48,6 +56,7 @@ def test_a_job_keeps_its_secret_and_shows_only_the_rest(form):
     [
         "--max-tokens 512 --tokenizer gpt2 --sort-key loss",
         "--metric-key eval/top1_accuracy --key-dim 64 --pad-token-id 50256 --token-budget 100000000",
+        "--token-dropout 0.30000000000000004 --secret-size 100 --key resnet101",
         "--eos-token '<|endoftext|>' --pass 2 --patience 10 --author ada99 --use-auth-token True",
         '--api-key $KEY --token "${HF_TOKEN}" --password "$(cat pw)" --api-key-env OPENAI_KEY',
         "--credentials creds.json --token-file Secrets/hf1 --no-password --lr 0.1 --secret > out",
@@ -78,3 +87,56 @@ def test_a_list_of_commands_and_errors_show_no_secret():
     with pytest.raises(ts.InputError, match="export HF_TOKEN=") as refused:
         ts.read_jobs(io.StringIO(f"export HF_TOKEN={TOKEN}"))
     assert "Zq" not in repr([refused.value, refused.value.__cause__])
+
+
+def all_that_shows(lab, run):
+    tables = (run.to_frame(), run.results(), run.events(), run.metrics(), lab.history().to_frame())
+    logs = map(run.logs, run.to_frame().name)
+    return " ".join([repr(run), run._repr_html_(), *(table.to_csv() for table in tables), *logs])
+
+
+def test_a_job_gets_its_token_which_nothing_shows_while_it_runs_or_afterwards(lab, tmp_path):
+    script = 'echo "got $2"; echo $2 >> got; until [ -e go ]; do sleep 0.05; done; exit 1'
+    (tmp_path / "train.sh").write_text(script)
+    line = f"sh train.sh --api-key {TOKEN}"
+    run = lab.run(ts.Job(line, cwd=tmp_path), "dedicated")
+    assert until(lambda: run.logs(line)) == "got " + "*" * len(TOKEN)
+    assert "Zq" not in next(run.follow(line)) + all_that_shows(lab, run)
+    (tmp_path / "go").touch()
+    run.wait()
+    assert run.retry(line) == [masked(line)]
+    assert "got ***" in repr(run.wait())
+    assert "Zq" not in all_that_shows(lab, run)
+    assert (tmp_path / "got").read_text().split() == [TOKEN, TOKEN]
+
+
+def test_a_submitter_that_is_killed_half_way_leaves_no_token(lab):
+    code = f"""
+import os, tensorshare as ts
+from tensorshare.runtime.finisher import OnFinish
+register = OnFinish.register
+OnFinish.register = lambda *given: (register(*given), os.kill(os.getpid(), 9))
+ts.Lab({str(lab.path)!r}, ["cpu:0"]).run(ts.sweep("true", dict(seed=[1, 2])), "blind", on_finish="true")
+"""
+    ended = subprocess.run([sys.executable, "-c", code], env=os.environ | {"HF_TOKEN": TOKEN}, check=False)
+    assert ended.returncode == -signal.SIGKILL
+    until(lambda: not [*lab.path.glob("jobs/*"), *lab.path.glob("runs/*/*")])
+    assert lab.runs() == []
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_that_a_release_stored_shows_no_token(tmp_path, version):
+    line = f"python train.py --password abc --api-key {TOKEN}"
+    with closing(sqlite3.connect(tmp_path / "lab.sqlite")) as db, db:
+        db.executescript((TESTS / "data" / f"store-v{version}.sql").read_text())
+        db.execute("UPDATE jobs SET state = 'failed' WHERE state IN ('queued', 'running', 'suspended')")
+        db.execute("UPDATE jobs SET name = ? || ' ' || name, command = json_quote(?)", (line, line))
+        db.execute("UPDATE jobs SET status = json_set(status, '$.partners', json_array(?))", (line,))
+        options = {"parameters": {"api_key": TOKEN}, "metrics": {"token_acc": r"token_acc=(\S+)"}}
+        db.execute("UPDATE jobs SET options = ?", (json.dumps(options),))
+        db.execute("UPDATE events SET detail = 'beside ' || ?", (line,))
+    lab = ts.Lab(tmp_path, ["cpu:0"])
+    shown = all_that_shows(lab, lab.runs()[0])
+    assert masked(line) in shown
+    assert lab._store.jobs(lab.runs()[0].id)[0].options["metrics"] == options["metrics"]
+    assert "Zq" not in shown

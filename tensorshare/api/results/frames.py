@@ -1,4 +1,4 @@
-"""A DataFrame for names and values that users' jobs have made up."""
+"""The pandas objects in which a run's results are returned."""
 
 from typing import Any
 
@@ -29,3 +29,10 @@ class TextFrame(pandas.DataFrame):
     def _repr_html_(self) -> str | None:
         html = super()._repr_html_()  # type: ignore[misc]
         return html and f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+class NotedRow(pandas.Series):
+    """A row that shows its `attrs["note"]` beneath its values."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.attrs['note']}"

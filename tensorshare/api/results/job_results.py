@@ -13,12 +13,20 @@ class JobResults(Table):
     Attributes:
         columns: The values of each column, by its name.
         parameters, metrics: The names of the columns of each kind.
+        flaws: For each job, why its metrics cannot be taken for its result, or "" if they can.
     """
 
-    def __init__(self, heading: str, columns: Mapping[str, Sequence[Any]], metrics: Sequence[str]) -> None:
+    def __init__(
+        self,
+        heading: str,
+        columns: Mapping[str, Sequence[Any]],
+        metrics: Sequence[str],
+        flaws: Sequence[str],
+        notes: Sequence[str] = (),
+    ) -> None:
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        super().__init__(heading, dict.fromkeys(columns, "object"), rows)
-        self.columns, self.metrics = columns, list(metrics)
+        super().__init__(heading, dict.fromkeys(columns, "object"), rows, notes=notes)
+        self.columns, self.metrics, self.flaws = columns, list(metrics), flaws
         self.parameters = [name for name in columns if name not in ("name", "state", "out", *metrics)]
 
     @staticmethod

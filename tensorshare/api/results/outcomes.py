@@ -1,11 +1,13 @@
 """Reads back what a job's function has returned or raised."""
 
+import os
 import pickle
 from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import JobFailed
 from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.secrets import secrets_in, starred
 from tensorshare.runtime.store import JobRow
 
 
@@ -31,7 +33,9 @@ def outcome(lab: Path, row: JobRow) -> Any:
         raise JobFailed(f"{job} {status.error or f'was {status.state}.'}")
     text, value = "", None
     try:
-        text, data = pickle.loads(file.read_bytes())
+        # The first two releases stored an exception with its secrets. A returned value is left as it is.
+        secrets = [] if status.state == "done" else secrets_in(os.environ)
+        text, data = pickle.loads(starred(file.read_bytes(), secrets))
         value = data and unpacked(data)
     except Exception as error:
         if status.state == "done":

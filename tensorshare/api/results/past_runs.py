@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from tensorshare.api.results.entries import stays_of
-from tensorshare.core.functions import line_of
 from tensorshare.core.records import Status
 from tensorshare.core.table import Table
 from tensorshare.runtime.finisher import outcome, summary
@@ -56,7 +55,7 @@ class PastRuns(Table):
 def _row(run: RunRow, attempts: Sequence[tuple[Attempt, float]]) -> dict[str, Any]:
     latest = [attempt for attempt, _ in attempts if not attempt.retried]
     states = Counter(attempt.status.state for attempt in latest)
-    commands = list(dict.fromkeys(line_of(each.command) for each in latest))
+    commands = list(dict.fromkeys(each.command for each in latest))
     alone = [(_alone_s(attempt.status, held_s), held_s) for attempt, held_s in attempts]
     saved = [alone_s - held_s for alone_s, held_s in alone if alone_s is not None]
     unknown = len(saved) < len(alone) and not any(saved)

@@ -1,5 +1,6 @@
 """Takes secrets out of the files that a job has written for us, from which errors and reports quote."""
 
+import binascii
 import mmap
 import os
 from collections.abc import Iterable, Mapping
@@ -7,11 +8,30 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorshare.core.secrets import longest_first, secrets_among
-from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.hook._tensorshare_files import CALL_PREFIX
+from tensorshare.runtime.keeper.folder import JobFolder, Launch
+
+# This file is kept and deleted with a function's arguments, which a retry inherits without reading them.
+_OF_CALL = CALL_PREFIX + "secrets"
+
+
+def declare(launch: Launch, secrets: Iterable[str]) -> None:
+    """Tell whoever keeps a job of the secrets in its command or arguments."""
+    variables = as_variables(secrets)
+    launch.env |= variables
+    if variables and launch.files:
+        launch.files[_OF_CALL] = binascii.b2a_base64(os.fsencode("\0".join(variables.values()))).decode()
+
+
+def secrets_of_call(folder: JobFolder) -> list[bytes]:
+    """Return the secrets among the arguments of a job's function, while those are stored."""
+    with suppress(FileNotFoundError):
+        return list(filter(None, (folder.products / _OF_CALL).read_bytes().split(b"\0")))
+    return []
 
 
 def as_variables(secrets: Iterable[str]) -> dict[str, str]:
-    """Return variables that tell whoever keeps a job of the secrets in its command or arguments."""
+    """Return variables in which `secrets_in` finds these secrets."""
     usable = [secret for secret in longest_first(secrets) if "\0" not in secret and len(secret) < 2**14]
     return {f"TENSORSHARE_SECRET_{at}": secret for at, secret in enumerate(usable)}
 
@@ -31,6 +51,7 @@ def starred(data: bytes, secrets: Iterable[bytes]) -> bytes:
 
 def scrub_job(folder: JobFolder, secrets: list[bytes]) -> None:
     """Scrub a job's log, metrics, remarks and exception. A pickle still loads, since no length changes."""
+    secrets = [*secrets, *secrets_of_call(folder)]
     for file in (folder.raised, folder.metrics, folder.remarks):
         with suppress(FileNotFoundError):
             scrub(file, secrets)

@@ -108,6 +108,7 @@ class Database:
             for version in range(stored, PROTOCOL):
                 for statement in (*schema.MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
                     self.rows(statement)
+            migrations.mask_secrets(self.connection)
             return ""
 
     @contextmanager

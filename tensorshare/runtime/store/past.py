@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, masked_line
 from tensorshare.core.records import State, Status
 from tensorshare.runtime.store.codec import decode
 from tensorshare.runtime.store.database import Database
@@ -18,12 +18,13 @@ class Attempt(NamedTuple):
     """One attempt of a job in a real run.
 
     Attributes:
+        command: The command as a person would write it, with its secrets masked.
         submitted_at: When the attempt was queued, in Unix time.
         retried: True if a later attempt has taken its place.
     """
 
     run: int
-    command: str | list[str]
+    command: str
     submitted_at: float
     retried: bool
     status: Status
@@ -51,13 +52,12 @@ class PastRecords:
 
     def attempts(self) -> Iterator[Attempt]:
         """Yield every attempt of every job but those of dry runs, oldest first."""
-        for run, command, at, retried, state, status in self._db.rows(
-            "SELECT run, command, jobs.submitted_at, retried, state, status "
-            "FROM jobs JOIN runs ON runs.id = run WHERE dry_run IS NULL ORDER BY jobs.id"
+        for run, command, parameters, at, retried, state, status in self._db.rows(
+            "SELECT run, command, json_extract(options, '$.parameters'), jobs.submitted_at, retried, state, "
+            "status FROM jobs JOIN runs ON runs.id = run WHERE dry_run IS NULL ORDER BY jobs.id"
         ):
-            yield Attempt(
-                run, json.loads(command), at, retried, decode(Status, json.loads(status), state=state)
-            )
+            line = masked_line(json.loads(command), parameters and json.loads(parameters))
+            yield Attempt(run, line, at, retried, decode(Status, json.loads(status), state=state))
 
     def states(self, run: int) -> Counter[State]:
         """Count a run's jobs by the state of their latest attempts."""

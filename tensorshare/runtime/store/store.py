@@ -13,6 +13,7 @@ from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
+from tensorshare.core.secrets import masked, masked_data
 from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.database import Database
 from tensorshare.runtime.store.finishers import FinisherRecords
@@ -195,7 +196,7 @@ class Store:
         which = "run = ? AND name = ? AND NOT retried"
         with self.transaction():
             for (text,) in self.db.rows(f"SELECT options FROM jobs WHERE {which}", run, name):
-                options = to_json(json.loads(text) | {"parameters": parameters})
+                options = to_json(json.loads(text) | {"parameters": masked_data(dict(parameters))})
                 self.db.rows(f"UPDATE jobs SET options = ? WHERE {which}", options, run, name)
 
     def described(self, job: int) -> tuple[Job, list[str]]:
@@ -258,8 +259,14 @@ class Store:
         return {each: earlier.get(each) or _job_row(each) for each in stored}
 
     def job(self, run: int, name: str) -> JobRow | None:
-        """Return the latest attempt of the run's job of this name, or None if there is no such job."""
-        return next(iter(self._jobs("run = ? AND name = ? AND NOT retried", run, name)), None)
+        """Return the latest attempt of the run's job of this name, with or without its secrets, or None."""
+        found = self._jobs("run = ? AND name IN (?, ?) AND NOT retried", run, name, masked(name))
+        return next(iter(found), None)
+
+    def next_ids(self) -> tuple[int, int]:
+        """Return the ids that the next run and the next job will get."""
+        [(run, job)] = self.db.rows(f"SELECT {_NEXT_RUN}, {_NEXT_JOB}")
+        return run, job
 
     def job_with_id(self, job: int) -> JobRow:
         """Return the attempt that has this id, whether or not it is the latest."""

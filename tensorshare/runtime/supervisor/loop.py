@@ -11,7 +11,7 @@ from tensorshare.core.files import try_lock
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, DeviceView
-from tensorshare.runtime import protocol
+from tensorshare.runtime import cleaning, protocol
 from tensorshare.runtime.control import LOCK, ensure_running
 from tensorshare.runtime.finisher import Finishers
 from tensorshare.runtime.heartbeat import Heartbeat
@@ -37,7 +37,9 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
     while True:
         with store.db.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store, heartbeat, deadlines, finishers).run_until_idle()
-        store.forget_ended_policies()
+        with store.transaction():
+            store.forget_ended_policies()
+            cleaning.discard_unstored(store)
         os.close(held)
         if protocol.is_superseded():
             ensure_running(lab)
