@@ -159,4 +159,8 @@ def fake_cuda(fake_gpus, monkeypatch):
     paths = [TESTS / "fakes" / "cuda", TESTS / "fakes", *filter(None, [os.environ.get("PYTHONPATH")])]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
-    return fake_gpus
+    from fake_cards import serving
+
+    with serving(os.environ["FAKE_NVML"]) as name:
+        monkeypatch.setenv("FAKE_CARDS_SERVER", name)
+        yield fake_gpus

@@ -60,6 +60,11 @@ def logged(run, name):
     return json.loads(run.logs(name, 1))
 
 
+def all_logs(lab):
+    """The output of every job that a lab or its meters have started, which outlasts a dry run's files."""
+    return [log.read_text() for log in sorted(lab.path.glob("jobs/**/output.log"))]
+
+
 def until(condition, timeout=30):
     deadline, rest_s = time.monotonic() + timeout, 0.02
     while not (value := condition()):

@@ -21,6 +21,7 @@ from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.progress import OnProgress
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import ENDED, DeviceInfo, Profile, Timing
+from tensorshare.hook._tensorshare_files import DRY_RUN_VARIABLE
 from tensorshare.prediction.predictor import TRUSTED_AFTER_S
 from tensorshare.prediction.profiles import Profiles
 from tensorshare.runtime import heartbeat
@@ -200,7 +201,8 @@ class DryRuns:
             str(store.folder), devices, host_cores(), launches, subjects, possible, *times
         )
         command = [sys.executable, "-m", process.__name__]
-        launch = Launch(command, "/", helper_environment(), json.dumps(asdict(series), default=vars))
+        env = {name: value for name, value in helper_environment().items() if name != DRY_RUN_VARIABLE}
+        launch = Launch(command, "/", env, json.dumps(asdict(series), default=vars))
 
         def on_poll(meters: Sequence[JobRow]) -> None:
             doing = self._why_waiting() if meters[0].status.state == "queued" else "Timing pairs"

@@ -128,7 +128,8 @@ class Lab:
     ) -> Profiles:
         """Run each job alone until its speed is known, then kill it. Stored profiles are reused.
 
-        Each job runs once on each kind of device in the lab. Services are left out.
+        Each job runs once on each kind of device in the lab. Services are left out. The run changes none of
+        your files: whatever it writes or deletes is thrown away.
 
         Args:
             jobs: One job or several.

@@ -194,7 +194,7 @@ class Checkpoint:
         else:
             if asked:
                 sys.stdout.flush()
-                installed().leave(this_job().saved, may_be_withdrawn=True)
+                installed().leave(this_job().saved)
             self._update_offer(saving=False, open=True, save_s=time.monotonic() - now)
         self._saved_at = time.monotonic()
 

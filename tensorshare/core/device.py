@@ -20,7 +20,6 @@ class Exit:
     Attributes:
         code: The exit code. It is negative for a signal, and None if it is not known.
         error: What went wrong, if the fault was not the command's own.
-        note: A note for the job's profile.
         suspended: The suspend method, if the job has only freed its device and can be started again.
         lost: True if the job was interrupted through no fault of its own, as when its machine was lost.
         may_have_finished: True if a lost job may have done all of its work, so that it must not restart.
@@ -31,7 +30,6 @@ class Exit:
     code: int | None
     error: str = ""
     out_of_memory: bool = False
-    note: str = ""
     suspended: SuspendMethod = ""
     lost: bool = False
     may_have_finished: bool = False

@@ -86,6 +86,7 @@ class JobFiles:
     journal = _File("began")  # It is made just before the command starts, so that this never starts twice.
     bash_env = _File("bash-env")  # Each bash of the job runs this first.
     lease = _File("lease")  # On a cluster, the actor writes until when the job may run on this machine.
+    scratch = _File("scratch")  # All that a dry run writes elsewhere lands here, and is thrown away.
     log = _File("output.log")
     exit = _File("exit.json")
 
@@ -100,7 +101,6 @@ class JobFiles:
     scripts = _File("scripts")  # Each script has a file <pid>. See _tensorshare_ending.py.
     remarks = _File("remarks")  # See _tensorshare_remarks.py.
     guessed = _File("guessed")  # This marks a job that has counted a progress bar with no sign of training.
-    at_checkpoint = _File("spared")  # This marks a dry run that must end so as not to touch a checkpoint.
     requests = _File("requests")  # Each process of a service has a file <pid>-<n>: `TALLY`, then `LATENCY`s.
     in_flight = _File("in_flight")  # This named pipe is open for writing while a service has a request.
 

@@ -151,11 +151,11 @@ def explicit_step() -> None:
         watcher.count(EXPLICIT)
 
 
-def leave(mark: str, may_be_withdrawn: bool = False) -> None:
+def leave(mark: str) -> None:
     """Have the keeper end the whole job, by making the file `mark`.
 
-    If only this process exited, the rest of a shell command would go on. The call returns only if the mark
-    `may_be_withdrawn` and is, as when the job has lost its keeper and could not be started again.
+    If only this process exited, the rest of a shell command would go on. The call returns only if the mark is
+    withdrawn, as when the job has lost its keeper and could not be started again.
     """
     withdrawn = False
     try:
@@ -164,7 +164,7 @@ def leave(mark: str, may_be_withdrawn: bool = False) -> None:
         give_up_at = time.monotonic() + _LONGEST_LEAVING_S
         while not withdrawn and time.monotonic() < give_up_at:
             time.sleep(5 * _PAUSE_POLL_S)
-            withdrawn = may_be_withdrawn and not os.path.exists(mark)
+            withdrawn = not os.path.exists(mark)
     finally:
         if not withdrawn:
             os._exit(1)

@@ -30,7 +30,7 @@ from . import _tensorshare_stamps as stamps
 from . import _tensorshare_timeouts as timeouts
 from . import _tensorshare_totals as totals
 from . import _tensorshare_tqdm as tqdm
-from ._tensorshare_hook import leave, watcher
+from ._tensorshare_hook import watcher
 from ._tensorshare_patching import Importer, after, apply, before
 
 TYPE_CHECKING = False
@@ -117,15 +117,6 @@ def _add_for_workers(dry_run: bool) -> None:
         }
 
 
-def _add_for_dry_run(job: files.JobFiles) -> None:
-    """Keep a dry run from its checkpoints. This changes what a script sees, since saves are skipped."""
-    from ._tensorshare_dry_run import Shield
-
-    shield = Shield(lambda: watcher.steps > 0, lambda: leave(job.at_checkpoint))
-    sys.addaudithook(remarks.harmless(shield.audit))
-    PATCHES["torch.serialization"] = {"save": shield.skipping_saves}
-
-
 def _give_way(job: files.JobFiles) -> None:
     """Have the job stand still for a service: after steps, in a forward hook of torch, and before imports."""
     from ._tensorshare_yielding import Yielder
@@ -139,7 +130,7 @@ def _give_way(job: files.JobFiles) -> None:
 @remarks.harmless
 def install() -> None:
     """Start to watch this process. Outside a job this does nothing."""
-    job, dry_run = files.this_job(), bool(os.environ.get(files.DRY_RUN_VARIABLE))
+    job = files.this_job()
     if not job.path:
         return
     remarks.harmless(ending.install)(job.scripts)
@@ -149,9 +140,7 @@ def install() -> None:
     if os.path.exists(job.beside):
         _give_way(job)
     if files.ROLE_VARIABLE in os.environ:
-        _add_for_workers(dry_run)
-    if dry_run and hasattr(sys, "addaudithook"):  # Audit hooks exist from Python 3.8.
-        _add_for_dry_run(job)
+        _add_for_workers(dry_run=bool(os.environ.get(files.DRY_RUN_VARIABLE)))
     importer = Importer(script.on_import)
     importer.when_loaded("torch", optimizers.listen)
     importer.when_loaded("torch.cuda", cuda.listen)

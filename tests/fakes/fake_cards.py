@@ -7,11 +7,14 @@ each process that has a context on it, and a log of the kernels that it has been
 """
 
 import fcntl
+import functools
 import json
 import os
+import socket
 import struct
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MIB = 2**20
@@ -49,8 +52,38 @@ def visible(env):
     return found
 
 
+@contextmanager
+def serving(state):
+    """Hand out a descriptor of the cards' folder. A dry run reaches a real card, but no real file by name."""
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                with server.accept()[0] as client:
+                    socket.send_fds(client, [b"."], [folder])
+
+    Path(f"{state}.d").mkdir(exist_ok=True)
+    folder = os.open(f"{state}.d", os.O_RDONLY)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("")  # The kernel picks an abstract name.
+        server.listen()
+        (thread := threading.Thread(target=serve)).start()
+        yield server.getsockname()[1:].decode()
+        server.shutdown(socket.SHUT_RDWR)
+        thread.join()
+    os.close(folder)
+
+
+@functools.cache
+def _served(name):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(f"\0{name}")
+        return f"/proc/self/fd/{socket.recv_fds(client, 1, 1)[1][0]}"
+
+
 def _folder(card):
-    folder = Path(f"{os.environ['FAKE_NVML']}.d", card["uuid"])
+    server = "TENSORSHARE_PROFILING" in os.environ and os.environ.get("FAKE_CARDS_SERVER")
+    folder = Path(_served(server) if server else f"{os.environ['FAKE_NVML']}.d", card["uuid"])
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

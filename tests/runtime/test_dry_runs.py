@@ -5,7 +5,7 @@ import sys
 
 import pandas
 import pytest
-from helpers import STEPPER, python, rows, stepper
+from helpers import STEPPER, all_logs, python, rows, stepper
 
 import tensorshare as ts
 
@@ -27,15 +27,14 @@ def test_a_dry_run_measures_a_real_process_and_stops_it_early(lab):
     assert profiles.utilisation().groupby("name").size().min() >= 3
 
 
-def test_profiles_are_stored_and_shared_by_workload_until_refreshed(lab, tmp_path):
-    tally = tmp_path / "tally"
-    jobs = [stepper(name, 20, workload="same", tally=tally) for name in "ab"]
+def test_profiles_are_stored_and_shared_by_workload_until_refreshed(lab):
+    jobs = [stepper(name, 20, workload="same") for name in "ab"]
     first = rows(lab.profile(jobs))
     pandas.testing.assert_frame_equal(first, rows(ts.Lab(lab.path, ["cpu:0"]).profile(jobs)))
     assert first.step_s.a == first.step_s.b
-    assert len(tally.read_text().split()) == 1
+    assert len(all_logs(lab)) == 1
     assert rows(lab.profile(jobs, refresh=True)).step_s.a != first.step_s.a
-    assert len(tally.read_text().split()) == 2
+    assert len(all_logs(lab)) == 2
 
 
 @pytest.mark.quiet
@@ -50,29 +49,28 @@ def test_a_script_that_shows_no_steps_is_reported_and_never_paired(lab):
     assert lab.select_pairs(jobs).alone == ["brief", "endless", "normal"]
 
 
-def test_a_crash_is_raised_with_its_output_after_the_other_profiles_are_stored(lab, tmp_path):
-    good = stepper("good", 20, tally=tmp_path / "tally")
+def test_a_crash_is_raised_with_its_output_after_the_other_profiles_are_stored(lab):
+    good = stepper("good", 20)
     with pytest.raises(ts.JobFailed, match=r"(?s)'bad' exited with code 1.*KeyError: 'dataset'"):
         lab.profile([python("{}['dataset']", "bad"), good])
     assert rows(lab.profile(good)).step_s.good > 0
-    assert (tmp_path / "tally").read_text() == "launched\n"
+    assert len(all_logs(lab)) == 2
 
 
-def test_a_dry_run_turns_trackers_off_and_saves_nothing_on_its_way_out(lab, tmp_path):
+def test_a_dry_run_turns_trackers_off_and_is_killed_outright(lab, tmp_path):
     code = """if True:
-        import os, pathlib, signal, sys, time, tensorshare as ts
-        pathlib.Path("seen").write_text(os.environ["TENSORSHARE_PROFILING"] + os.environ["WANDB_MODE"])
+        import os, signal, sys, time, tensorshare as ts
+        print(os.environ["TENSORSHARE_PROFILING"] + os.environ["WANDB_MODE"])
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         try:
             while True:
                 time.sleep(0.01)
                 ts.step()
         finally:
-            pathlib.Path("checkpoint").touch()
+            print("uploading")
     """
     lab.profile(python(code, cwd=tmp_path, env={"WANDB_MODE": "online"}), seconds=0.2)
-    assert (tmp_path / "seen").read_text() == "1disabled"
-    assert not (tmp_path / "checkpoint").exists()
+    assert all_logs(lab) == ["1disabled\n"]
 
 
 @pytest.mark.quiet

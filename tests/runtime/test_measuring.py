@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 
 import psutil
 import pytest
-from helpers import alive, profile, python, stepper, until
+from helpers import alive, all_logs, profile, python, stepper, until
 from synthetic import by_pair
 from virtual import Sim, VirtualDevice
 
@@ -88,8 +88,8 @@ def made_up_profiles(lab, jobs):
         measurements.add_profile(profile(job.profile_key, kind=kind, peak_memory_mib=10.0))
 
 
-def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path):
-    probe, busy = endless("probe"), endless("busy", tally=tmp_path / "n")
+def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab):
+    probe, busy = endless("probe"), endless("busy")
     jobs = [busy, endless("busy-twin", workload="busy"), python("pass", "stepless")]
     assert "stepless cannot be timed" in repr(lab.profile(jobs, seconds=0.2, probes=[probe]))
     slowdowns = lab.measurements().slowdowns
@@ -97,7 +97,7 @@ def test_probes_cost_one_timing_a_job_and_probe_and_feed_the_model(lab, tmp_path
     assert lab.model().table.slowdowns["busy", "probe"] == slowdowns["busy", "probe"]
 
     lab.profile(jobs, seconds=0.2, probes=[probe])
-    assert (tmp_path / "n").read_text().count("launched") == 2  # the profile, and the one timing
+    assert "".join(all_logs(lab)).count("pid") == 4  # Each of the two has one profile and one timing.
     assert lab.runs() == []
     lab.profile(busy, seconds=0.2, refresh=True)
     assert lab.measurements().slowdowns == {}

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import pytest
-from helpers import profiled, python, rows
+from helpers import all_logs, profiled, python, rows
 from virtual import Cluster, Sim
 
 import tensorshare as ts
@@ -71,7 +71,7 @@ def test_running_out_of_memory_alone_is_a_plain_failure(lab):
 
 
 def test_preallocation_is_off_for_profile_and_run_alike(lab, tmp_path):
-    line = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH $OMP_NUM_THREADS >> seen"
+    line = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH $OMP_NUM_THREADS"
     lab.profile(job := ts.Job(line, cwd=tmp_path))
     lab.run(job).wait()
-    assert (tmp_path / "seen").read_text() == "false true 1\n" * 2
+    assert all_logs(lab) == ["false true 1\n"] * 2

@@ -1,7 +1,5 @@
 """What tensorshare does to a job does not break it, and shows."""
 
-import sys
-
 import psutil
 import pytest
 from helpers import logged, process_of, python, rows, stepper, until
@@ -38,12 +36,6 @@ print(int(next(iter(torch.utils.data.DataLoader(Slow(), num_workers=1, timeout=4
 began = time.monotonic()
 assert not threading.Event().wait(0.3) and 0.29 < time.monotonic() - began < 4"""
 TIMES_OUT = "trap 'exit 124' CONT; echo pid $$; while :; do sleep 0.05; done"
-REFUSES = """import os, sys, time, tensorshare as ts
-if os.path.exists("results") and sys.argv[1] == "skip":
-    sys.exit()
-os.makedirs("results/first")
-for _ in range(200):
-    time.sleep(0.01), ts.step()"""
 
 
 @pytest.fixture(autouse=True)
@@ -88,16 +80,3 @@ def test_a_lone_jobs_pause_shows_in_its_slowdown(lab, tmp_path):
     took_s = clock["ended"] - clock["began"]
     assert row.slowdown == pytest.approx(took_s / (took_s - 3), rel=0.25)
     assert row.slowdown > 1.3
-
-
-@pytest.mark.parametrize("how", ["refuse", "skip", "shell"])
-def test_a_job_that_trips_over_what_its_dry_run_made_is_told_so(lab, tmp_path, how):
-    (tmp_path / "train.py").write_text(REFUSES)
-    job = ts.Job("mkdir results" if how == "shell" else f"{sys.executable} train.py {how}", "job")
-    made = tmp_path / "results"
-    assert f"job made {made} in its dry run" in " ".join(lab.profile(job, seconds=0.3).notes)
-    report = lab.run(job).wait()
-    assert f"found {made}, which a dry run made" in report.notes[0]
-    assert (f"found {made}" in rows(report).error.job) == (how != "skip")
-    made.rename(tmp_path / "elsewhere")
-    assert lab.run(job).wait().notes == []

@@ -93,12 +93,13 @@ def test_a_supervisor_that_cannot_start_is_an_error_and_loses_no_job(lab, tmp_pa
     assert rows(run.wait()).state.job == "done"
 
 
-def test_a_dry_run_is_still_stopped_if_its_supervisor_dies(lab, tmp_path):
+def test_a_dry_run_is_still_stopped_if_its_supervisor_dies(lab):
+    go = JobFolder.of(lab.path, 1).out / "go"  # A dry run shares only its own folder with the machine.
     with ThreadPoolExecutor(1) as pool:
-        profiles = pool.submit(lab.profile, after(tmp_path / "go", stepper("job", 10**6)), seconds=0.2)
+        profiles = pool.submit(lab.profile, after(go, stepper("job", 10**6)), seconds=0.2)
         until(lambda: (log := JobFolder.of(lab.path, 1).log).exists() and log.read_text())
         supervisor_of(lab).kill()
-        (tmp_path / "go").touch()
+        go.touch()
         assert 0 < rows(profiles.result()).steps.job < 10**6
 
 

@@ -24,6 +24,11 @@ class Command:
         is_line = len(argv) > 2 and re.fullmatch(rf"(.*/)?{_SHELL_NAME} -\w*c", " ".join(argv[:2]))
         self.line = argv[2] if is_line else ""
 
+    @property
+    def is_bundled(self) -> bool:
+        """Whether the command only trains one of the bundled workloads, which write no file."""
+        return self.argv[1:3] in (["-m", "tensorshare.workloads"], ["-m", "tensorshare.workloads.pipelined"])
+
     def error_files(self) -> list[Path]:
         """Return the files to which the line redirects errors, as far as it spells their names out."""
         target = r""">>?\s*['"]?([^\s;&|<>()'"$]+)['"]?(?![^\s;&|)])"""

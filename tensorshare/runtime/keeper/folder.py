@@ -92,7 +92,7 @@ class Launch:
         files: By name, the pickles of a function in Base64. They become files, and are not read back.
         settings: What the job inherits from its submitter's process. See inheritance.py.
         sources: The versions of the job's files when it was queued. See sources.py.
-        digest: The `Job.digest`, by which a real run knows what its dry run has made.
+        digest: This is ignored. The launches that the second release stored have it.
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Launch:
         self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
         self.device_as_number, self.suspend = device_as_number, suspend
         self.spawns, self.portable, self.files = spawns, portable, files or {}
-        self.settings, self.sources, self.digest = settings or {}, sources or {}, digest
+        self.settings, self.sources = settings or {}, sources or {}
 
     def replace(self, **changes: Any) -> "Launch":
         """Return a copy that has other values for these attributes."""
@@ -226,11 +226,23 @@ class JobFolder(JobFiles):
         """Clean up after a job that has ended. Unless it is `done`, it keeps what a retry needs."""
         self.discard_launch()
         remove_tree(self.scripts)  # An exception's text may hold a secret.
+        for folder in (self, *map(JobFolder, self.path.glob("jobs/*"))):  # A meter has jobs of its own.
+            folder.discard_scratch()  # This is left if the machine restarted, or a meter was cancelled.
         if done:
             remove_tree(self.checkpoints)
             with suppress(OSError):
                 for file in self.products.glob(_CALL_FILES):
                     file.unlink()
+
+    def discard_scratch(self) -> None:
+        """Delete what a dry run wrote, even in folders that it or its overlay has made read-only."""
+        if exists(self.scratch):
+            for parent, names, _ in os.walk(self.scratch):
+                for path in (Path(parent, name) for name in names):
+                    with suppress(OSError):
+                        if not path.is_symlink():
+                            path.chmod(0o700)
+            remove_tree(self.scratch)
 
     def read_offer(self) -> dict[str, Any]:
         """Return what a script that uses `Checkpoint` has said of itself, which is empty for other jobs."""
@@ -319,8 +331,6 @@ class JobFolder(JobFiles):
 
         if ending.suspended:
             return Exit(at, ending.code, ending.error, suspended=ending.suspended)
-        if self.at_checkpoint.exists():
-            return Exit(at, 0, note="ended just before it would have touched a checkpoint")
         full = bool(ending.code and ran_out_of_memory(read_log(self.log, QUOTED_LINES)))
         return Exit(at, out_of_memory=full, **ending._asdict())
 

@@ -66,7 +66,9 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     on_booked = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], line)
     if "CUDA_VISIBLE_DEVICES" in job.env or on_booked != line:
         warn_caller(f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).")
-    env = {**_DEFAULTS, **os.environ, **job.env, **(_DRY_RUN if dry_run else {})}
+    env = {**_DEFAULTS, **os.environ, **job.env}
+    env.pop(DRY_RUN_VARIABLE, None)  # With this set, a real run's files would be thrown away.
+    env |= _DRY_RUN if dry_run else {}
     env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
     if "MASTER_PORT" not in job.env:  # An inherited port would be the same for every job.
         env.pop("MASTER_PORT", None)
@@ -90,7 +92,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
     launch = Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
     versions = {} if dry_run else sources.snapshot(Command(argv, launch.cwd))
-    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions, digest=job.digest)
+    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions)
 
 
 def files_of(job: Job) -> dict[str, str]:

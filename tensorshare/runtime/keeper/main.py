@@ -18,14 +18,14 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorshare.core.errors import DeviceError
-from tensorshare.hook._tensorshare_files import CONTROL
+from tensorshare.hook._tensorshare_files import CONTROL, DRY_RUN_VARIABLE
 from tensorshare.runtime import control
 from tensorshare.runtime.hardware.booking import Booking
 from tensorshare.runtime.keeper import inheritance, journal, shell, sources
 from tensorshare.runtime.keeper.command import Command
-from tensorshare.runtime.keeper.dry_run_files import DryRunFiles
 from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder, Setup, Stop, exists
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.node_lease import CUT_OFF, NodeLease
@@ -37,12 +37,16 @@ from tensorshare.runtime.mps.client import MpsClient
 from tensorshare.runtime.mps.guard import MpsGuard
 from tensorshare.runtime.protocol import PROTOCOL, UPGRADED
 
+if TYPE_CHECKING:
+    from tensorshare.runtime.keeper.sandbox import Sandbox
+
 POLL_S = 0.05
 IDLE_POLL_S = 0.5  # The end of a child, or a nudge from the supervisor, cuts this wait short.
 GRACE_S = 5.0  # A job has this long between SIGTERM and SIGKILL.
 _PR_SET_CHILD_SUBREAPER = 36
 _WAKERS = {signal.SIGCHLD, signal.SIGURG}
 _TERMINATED = "was interrupted: its keeper process got SIGTERM, as at a shutdown, and passed that on"
+_OVERFLOWED = "was ended, since the disk of its lab had nearly filled up during the dry run"
 
 
 class Keeper:
@@ -53,7 +57,7 @@ class Keeper:
         self._launch = launch = folder.read_launch()
         self._command = Command(launch.argv, launch.cwd)
         self._verdict = Verdict(folder, self._command)
-        self._dry_run_files = DryRunFiles(folder, launch, self._command)
+        self._sandbox: Sandbox | None = None
         self._guard = MpsGuard(folder, own_descendants, launch.env | setup.ranks[0][0])
         self._suspender = suspender(folder, launch, setup, self._guard)
         self._lease = NodeLease(folder, setup.raylet) if setup.raylet else None
@@ -74,6 +78,11 @@ class Keeper:
         sources.wait_for_own_second(folder, self._command)
         more = self._suspender.environment() | sources.check(folder, launch.sources)
         more |= shell.reporting_environment(folder, launch.env)
+        if DRY_RUN_VARIABLE in launch.env and not self._command.is_bundled:
+            from tensorshare.runtime.keeper import sandbox
+
+            self._sandbox = sandbox.Sandbox(folder, self._command, launch.env | ranks[0][0])
+            more |= self._sandbox.environment
         try:
             for variables, cores in ranks:
                 rank = subprocess.Popen(
@@ -88,6 +97,8 @@ class Keeper:
                 self._ranks[rank.pid] = rank
         except BaseException:
             signal_descendants(signal.SIGKILL)
+            if self._sandbox:
+                self._sandbox.discard()
             raise
 
     def _enter(self, cores: list[int]) -> None:
@@ -99,6 +110,8 @@ class Keeper:
             self._folder.note(missed)
         if cores:
             os.sched_setaffinity(0, cores)
+        if self._sandbox:
+            self._sandbox.enter()
 
     def keep(self) -> None:
         """Watch the job until it ends, end everything that it has left running, and record its exit."""
@@ -138,7 +151,8 @@ class Keeper:
         frozen = False
         while self._reap() and not until() and not self._stop:
             _, frozen_until, stop, _ = CONTROL.unpack(os.pread(self._control, CONTROL.size, 0))
-            at_once = (self._lease and self._lease.has_lapsed()) or exists(self._folder.at_checkpoint)
+            overflowed = self._sandbox and self._sandbox.has_overflowed()
+            at_once = overflowed or (self._lease and self._lease.has_lapsed())
             self._stop = Stop.NOW if at_once else max(self._stop, Stop(stop))
             if frozen != (frozen_until > time.monotonic() and (frozen or not self._guard.may_be_client())):
                 self._folder.mark_frozen(frozen := not frozen)
@@ -205,9 +219,16 @@ class Keeper:
             unknown = ending.code == 0 and self._launch.suspend != "SIGTERM"
             error = f"{_TERMINATED}. {MAY_HAVE_FINISHED}" if unknown else _TERMINATED
             ending = Ending(None, error, lost=True, may_have_finished=unknown)
-        if failed := ending.code != 0 and not (ending.suspended or self._stop):
-            self._verdict.quote_errors()
-        self._dry_run_files.on_end(failed, done=ending.code == 0 and not self._stop)
+        elif self._sandbox and self._sandbox.overflowed:
+            ending = Ending(None, _OVERFLOWED)
+        if ending.code != 0 and not (ending.suspended or self._stop):
+            if self._sandbox:
+                self._verdict.quote_errors(self._sandbox.root)
+                self._sandbox.explain_failure()
+            else:
+                self._verdict.quote_errors()
+        if self._sandbox:
+            self._sandbox.discard()
         with contextlib.suppress(OSError):
             scrub(self._folder.log, secrets_in(self._launch.env))
         self._folder.write_exit(self._ended_at, *ending)

@@ -62,7 +62,7 @@ class Orphans:
         signalled = self._journal.processes(journal.SIGNALLED)
         if not processes:
             return self._exit(now)
-        if stop or not self._may_run_on or folder.at_checkpoint.exists() or folder.saved.exists():
+        if stop or not self._may_run_on or folder.saved.exists():
             self._end()
         elif signalled:  # The shell around these stays stopped, or it would go on to its next command.
             if not any(map(Process.is_alive, signalled)):
@@ -123,6 +123,7 @@ class Orphans:
     def _exit(self, now: float) -> Exit:
         folder, method = self._folder, self._suspended_by()
         ending = Ending(None, suspended=method) if method else self._outcome or self._judge()
+        folder.discard_scratch()
         # A recorded exit lets errors quote the log, so there is none unless its secrets could be masked.
         with contextlib.suppress(OSError):
             secrets = secrets_in(folder.read_launch().env) if self._secrets is None else self._secrets

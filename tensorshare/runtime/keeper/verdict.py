@@ -70,18 +70,26 @@ class Verdict:
                     return f"command {place + 1} of its last pipe", code
         return None
 
-    def quote_errors(self) -> None:
-        """Add to a failed job's log the errors that went elsewhere, or that later output has buried."""
-        failed = [script for script in self._journal.scripts() if script.code != 0]
+    def quote_errors(self, root: Path = Path("/")) -> None:
+        """Add to a failed job's log the errors that went elsewhere, or that later output has buried.
+
+        Args:
+            root: The folder that the job saw as its root.
+        """
+
+        def seen(path: Path) -> Path:
+            return root / str(path).lstrip("/")
+
+        failed, log = [script for script in self._journal.scripts() if script.code != 0], self._folder.log
         # Of several files, the one that was written last is quoted.
-        files = {path: was[1] for path, was in self._before.items() if _state(path) != was}
+        files = {path: was[1] for path, was in self._before.items() if _state(seen(path)) != was}
         files |= dict(script.stderr for script in failed if script.stderr)
         with contextlib.suppress(OSError):
-            files = {p: size for p, size in files.items() if p.is_file() and not p.samefile(self._folder.log)}
-            for path in sorted(files, key=_state)[-1:]:
+            written = [path for path in files if seen(path).is_file() and not seen(path).samefile(log)]
+            for path in sorted(written, key=lambda path: _state(seen(path)))[-1:]:
                 # A file that has not grown was overwritten, so all of it is new.
-                since = files[path] if self._appends(path, files[path]) else 0
-                if tail := read_log(path, QUOTED_LINES - 3, since):
+                since = files[path] if self._appends(seen(path), files[path]) else 0
+                if tail := read_log(seen(path), QUOTED_LINES - 3, since):
                     self._folder.say(f"the end of {path}:\n{tail}")
             raised = next((script.raised for script in reversed(failed) if script.raised), [])
             for error in [*filter(ran_out_of_memory, raised), *raised[-1:]][:1]:

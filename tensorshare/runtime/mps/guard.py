@@ -96,7 +96,7 @@ class MpsGuard:
 
     def _stepping(self) -> bool:
         folder = self._folder
-        if folder.saved.exists() or folder.at_checkpoint.exists():  # The job is waiting to be ended.
+        if folder.saved.exists():  # The job is waiting to be ended.
             return False
         return any((folder.steps / str(each.pid)).exists() and each.is_alive() for each in self._processes())
 

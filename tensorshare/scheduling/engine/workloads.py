@@ -84,7 +84,7 @@ class Workloads:
             return "interrupted", _DISTURBED
         elif end:
             whole = end.code == 0 and not (end.suspended or watcher.interrupted)
-            profile = watcher.profile(end.note) if whole else None
+            profile = watcher.profile() if whole else None
         elif watcher.ready:
             profile = watcher.profile("stopped early: its peak memory may lie ahead")
         elif watcher.silent_s(now) <= (dry_run.timeout_s if dry_run else profiler.GIVE_UP_S):
