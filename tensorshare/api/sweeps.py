@@ -8,7 +8,8 @@ from typing import Any
 
 from tensorshare.api.commands import unused
 from tensorshare.api.function_jobs import FunctionJobs, template_of
-from tensorshare.api.sweep_commands import OUT, CommandWriter
+from tensorshare.api.sweep_commands import CommandWriter
+from tensorshare.api.sweep_values import OUT
 from tensorshare.core.arguments import as_list, listed
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
@@ -41,15 +42,20 @@ def sweep(
 
     Args:
         cmd: A function, which gets the values as keyword arguments, or a command. Each `{name}` in a command
-            takes a value, and any other parameter is added at its end. `{out}` is the job's output folder.
+            or its `env` takes a value, and any other parameter is added at the command's end. None leaves its
+            option out. `{out}` is the job's output folder.
         grid: The values of each parameter, by its name. A list of dicts gives one job for each instead.
         profile_by: Parameters that change speed or memory, such as a batch size. Each value gets a profile.
             The default is those whose names say so, such as `batch_size`, `model` and `num_layers`.
-        style: How a parameter is added: "--name value" by default, "--name=value", or Hydra's "name=value".
+        style: How a parameter is added: "--name value", "--name=value", or Hydra's "name=value". The default
+            is the first, or the last for a script that has `@hydra.main`.
         flags: Parameters that are added as a bare `--name` if True, and left out if False.
         lists: Parameters whose values are lists, to be added as `--name 64 64`. By default, flags and lists
             are the options that the script's own argparse calls declare so.
         options: Arguments for every `Job`. A `name` goes before the values in each job's name.
+
+    Raises:
+        InputError: If a value could not arrive as it is, as text with quotes cannot through `ssh`.
 
     Example:
         >>> jobs = ts.sweep("python train.py", {"lr": [0.1, 0.01], "seed": range(3)}, steps=5000)
@@ -84,6 +90,7 @@ def sweep(
             "workload": " ".join([template.profile_key, *(words[key] for key in profiled if key in words)]),
             "family": template.family,
             "owner": template.owner or template.name,
+            "env": writer.environment(chosen),
             "parameters": {**(template.parameters or {}), **shown},
         }
         jobs.append(Job(writer.command(chosen), **options | given))

@@ -10,21 +10,13 @@ from typing import Any
 
 import tensorshare as ts
 from tensorshare.api.sweep_commands import HYDRA, JOINED, SPACED
+from tensorshare.api.sweep_values import Typed, TypedList
 from tensorshare.core.batch_checks import check_queue_size
 
 STYLES = {"space": SPACED, "equals": JOINED, "hydra": HYDRA}
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[\]]*\])")
-
-
-class _TypedList(list[str]):
-    """A value such as `[64,64]`. It stays as it was typed wherever it is passed as one word."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(filter(None, map(str.strip, text[1:-1].split(","))))
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
+# A quote counts only around a whole value, so that an apostrophe needs no partner.
+_PIECE = re.compile(r"""(?<![^,\[({:\s])('[^']*'|"[^"]*")(?![^,\])}:\s])|.""", re.DOTALL)
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 def is_sweep(args: Namespace) -> bool:
@@ -63,10 +55,22 @@ def sweep(args: Namespace, command: str | list[str], options: dict[str, Any]) ->
 
 
 def _grid(axes: list[str]) -> dict[str, list[str]]:
-    grid = {name: _COMMA_OUTSIDE_BRACKETS.split(text) for name, _, text in (a.partition("=") for a in axes)}
+    grid = {name: _split(text) for name, _, text in (axis.partition("=") for axis in axes)}
     if len(grid) < len(axes) or "" in grid or not all(map(all, grid.values())):
         raise ts.InputError("Give each --grid once, with its values, as in --grid lr=0.1,0.01.")
     return grid
+
+
+def _split(text: str) -> list[str]:
+    """Split text at the commas that are outside quotes and brackets. A bracket that stays open is text."""
+    values, depth = [""], 0
+    for piece in (found[0] for found in _PIECE.finditer(text)):
+        depth = max(0, depth + (piece in "[({") - (piece in "])}"))
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += piece
+    return [*values[:-1], *values[-1].split(",")] if depth else values
 
 
 def _configuration(text: str) -> dict[str, str]:
@@ -78,12 +82,21 @@ def _configuration(text: str) -> dict[str, str]:
 
 
 def _typed(texts: list[str]) -> list[Any]:
-    """Return a parameter's values as numbers or lists, where the script would still get them as typed."""
+    """Return a parameter's values. They are numbers only if the script would still get each as typed."""
     with suppress(ValueError):
-        numbers = [int(text) if text.lstrip("-").isdigit() else float(text) for text in texts]
+        numbers = [None if t == "None" else int(t) if t.lstrip("-").isdigit() else float(t) for t in texts]
         if list(map(str, numbers)) == texts:
             return numbers
-    return [_TypedList(text) if re.fullmatch(r"\[[^\[\]]*\]", text) else text for text in texts]
+    return list(map(_value, texts))
+
+
+def _value(text: str) -> Any:
+    """Return None for the word None, text for what is in quotes, and a list for what is in brackets."""
+    if _QUOTED.fullmatch(text):
+        return text[1:-1]
+    if text[:1] + text[-1:] == "[]":
+        return TypedList(text, [_value(item.strip()) for item in _split(text[1:-1]) if item.strip()])
+    return None if text == "None" else Typed(text)
 
 
 def _names(given: list[str] | None) -> list[str] | None:

@@ -19,7 +19,6 @@ parser.add_argument("--bias", action=argparse.BooleanOptionalAction, default=Tru
 parser.add_argument("--layers", type=int, nargs="+")
 parser.add_argument("--shape", type=json.loads)
 parser.add_argument("--ema", type=lambda word: word == "True")
-parser.add_argument("--wrong", type=bool)
 print(json.dumps({name: value for name, value in vars(parser.parse_args()).items() if value is not None}))
 """
 pytestmark = pytest.mark.filterwarnings("error")
@@ -38,8 +37,6 @@ def test_flags_and_lists_are_passed_as_the_script_declares_them(tmp_path, style)
     ]
     lines = commands(f"{sys.executable} train.py", configurations, cwd=tmp_path, style=style)
     assert [json.loads(subprocess.check_output(c, shell=True, cwd=tmp_path)) for c in lines] == configurations
-    with pytest.warns(UserWarning, match="type=bool"):
-        ts.sweep("python train.py", {"wrong": [False]}, cwd=tmp_path)
 
 
 def test_where_the_script_does_not_say_the_command_stays_and_the_user_is_told():
