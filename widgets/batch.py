@@ -38,8 +38,15 @@ class Batch(traitlets.HasTraits):
         return next(job for job in self.jobs if job.name == name)
 
     def change(self, name: str, new: Job | None) -> None:
-        """Replace the named job, or remove it if `new` is None. Its pins and bans are updated to match."""
-        jobs = as_batch(filter(None, (new if job.name == name else job for job in self.jobs)))
+        """Replace the named job, or remove it if `new` is None. All that names it is updated to match."""
+        instead = (new.name,) if new else self.named(name).after
+
+        def changed(job: Job) -> Job | None:
+            if name in job.after:
+                return replace(job, after=(*(other for other in job.after if other != name), *instead))
+            return new if job.name == name else job
+
+        jobs = as_batch(filter(None, map(changed, self.jobs)))
 
         def renamed(pairs: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
             now = new.name if new else name

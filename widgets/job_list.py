@@ -84,8 +84,7 @@ class _Row(ipywidgets.HBox):
             texts = (job.name, f"{job.max_slowdown:g}", str(job.steps or ""))
             for box, text in zip(self.fields.values(), texts, strict=True):
                 box.value = text
-            command = job.cmd if isinstance(job.cmd, str) else " ".join(job.cmd)
-            self._command.value = markup.words(f"{job.workers} workers: " * (job.workers > 1) + command)
+            self._command.value = markup.words(f"{job.workers} workers: " * (job.workers > 1) + job.line)
         self._job = job
 
     def _edit(self, field: str, text: str) -> None:

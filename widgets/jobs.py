@@ -8,7 +8,7 @@ import ipywidgets
 from markupsafe import Markup
 
 from tensorshare import workloads
-from tensorshare.api.commands import read_jobs, unused
+from tensorshare.api.commands import check_addition, read_jobs, unused
 from tensorshare.api.lab import Lab
 from tensorshare.core.arguments import check_limit
 from tensorshare.core.errors import InputError
@@ -80,12 +80,18 @@ class JobsPanel(Panel):
         jobs = read_jobs(io.StringIO(self._text.value), max_slowdown=self._checked_limit())
         if not jobs:
             raise InputError("There is no command in the box. Paste one on each line.")
+        if self._batch.jobs:
+            check_addition(jobs)
         self._add(jobs)
         self._text.value = ""
 
     def _add(self, jobs: Sequence[Job]) -> None:
         taken = {job.name for job in self._batch.jobs}
-        self._batch.jobs += tuple(replace(job, name=unused(job.name, taken)) for job in jobs)
+        names = {job.name: unused(job.name, taken) for job in jobs}
+        self._batch.jobs += tuple(
+            replace(job, name=names[job.name], after=tuple(names.get(name, name) for name in job.after))
+            for job in jobs
+        )
 
     def _run_profiles(self) -> None:
         try:

@@ -22,6 +22,7 @@ from tensorshare.api.run import Run, warner
 from tensorshare.core.errors import DeviceError, InputError
 from tensorshare.core.job import Job
 from tensorshare.core.pickling import unpacked
+from tensorshare.core.secrets import masked
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
@@ -83,7 +84,7 @@ class Multirun:
                 run.add(jobs)
             log.info(f"Launching {len(jobs)} jobs on {', '.join(run.devices)} as run {run.id}")
             for job, overrides in zip(jobs, batch, strict=True):
-                log.info(f"\t{job.name} : {' '.join(filter_overrides(overrides))}")
+                log.info(masked(f"\t{job.name} : {' '.join(filter_overrides(overrides))}"))
             log.info(f"Results go to {self._config.hydra.sweep.dir}. To watch: {self._status}")
             rows = self._wait(run, [job.name for job in jobs])
         except BaseException as error:

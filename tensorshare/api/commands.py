@@ -11,11 +11,13 @@ from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any
 
+from tensorshare.api.list_order import Line, blanked, line_of, stages_of
 from tensorshare.core.batch_checks import check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job
 from tensorshare.core.objective import Objective
+from tensorshare.core.secrets import masked
 from tensorshare.runtime.keeper.launch import QUOTED, shell
 
 # These arguments of `Job` can be given as text. `after` takes several names, separated by commas.
@@ -32,7 +34,6 @@ _OBJECTIVE_OPTIONS: dict[str, type] = {
 }
 OPTIONS |= _OBJECTIVE_OPTIONS
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
-_OPAQUE = re.compile(rf"{QUOTED}|`[^`]*`|\$\{{[^{{}}]*\}}|(?<=[$=])\([^()]*\)|(?<=[<>])&")
 # These commands change only their own shell. So do assignments, and the definition of a function.
 _SETUP = (
     "cd|pushd|popd|export|unset|declare|typeset|readonly|local|alias|set|shopt|ulimit|umask|trap|source|[.]"
@@ -53,7 +54,8 @@ _A_LIMIT = re.compile(
 def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[Job]:
     """Return a job for each command in a text file, named by the words that set it apart from the others.
 
-    Each line runs in a shell of its own. A leading `$` or `!`, a closing `&` and `wait` are dropped.
+    Each line runs in a shell of its own. A leading `$` or `!` is dropped. The jobs after a `wait` start once
+    all before it have ended. If some lines end with `&`, each other line ends before the next one starts.
 
     Args:
         source: A path, or an open text file such as `io.StringIO`.
@@ -73,10 +75,14 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
         ['lr 0.1', 'slow']
     """
     label, text = read_text(source, "The commands", encoding)
-    lines = []
-    for number, command, comment in _commands(text):
-        if command:
-            lines.append((number, command, comment))
+    lines, order = [], list[Line]()
+    for number, whole, comment in _commands(text):
+        try:
+            order.append(line := line_of(whole))
+        except InputError as error:
+            raise InputError(f"{label}, line {number}: {error}") from error
+        if line.command:
+            lines.append((number, line.command, comment))
         elif _is_only_options(comment):
             raise InputError(
                 f"{label}, line {number}: {comment.strip()!r} applies to no job. Put it at the end of a "
@@ -84,7 +90,7 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
             )
     check_queue_size(len(lines))
     jobs, named = [], []
-    for number, command, comment in lines:
+    for (number, command, comment), stage in zip(lines, stages_of(order), strict=True):
         try:
             if _only_sets_up(command):
                 raise InputError(
@@ -92,7 +98,7 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
                     "Put it before each command, joined with &&."
                 )
             own = with_objective(_options(comment))
-            jobs.append(Job(command, **options | own))
+            jobs.append(Job(command, **{"stage": stage} | options | own))
         except InputError as error:
             raise InputError(f"{label}, line {number}: {error}") from error
         named.append(own.get("name"))
@@ -100,11 +106,19 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
     if duplicates := [name for name, count in Counter(filter(None, named)).items() if count > 1]:
         raise InputError(f"{label}: more than one line has name={duplicates[0]}.")
     taken = set(filter(None, named))
-    short = _short_names([command for _, command, _ in lines])
+    short = _short_names([masked(command) for _, command, _ in lines])
     return [
         job if own else replace(job, name=unused(name, taken))
         for job, own, name in zip(jobs, named, short, strict=True)
     ]
+
+
+def check_addition(jobs: Sequence[Job]) -> None:
+    """Refuse to add a list that opens with `wait` to other jobs, since it would not wait for them."""
+    if jobs[0].stage and jobs[0].stage.number:
+        raise InputError(
+            "A wait holds only for the commands of its own list. Give them all together, or use after=."
+        )
 
 
 def with_objective(options: dict[str, Any]) -> dict[str, Any]:
@@ -118,19 +132,17 @@ def with_objective(options: dict[str, Any]) -> dict[str, Any]:
 
 def unused(name: str, taken: set[str]) -> str:
     """Return `name`, with a number such as " (2)" if it is already taken, and add the result to `taken`."""
-    free, copy = name, 1
-    while free in taken:
-        copy += 1
-        free = f"{name} ({copy})"
-    taken.add(free)
-    return free
+    if name in taken:  # Copies are numbered in order, so a bisection finds the next among thousands.
+        copy = bisect_left(range(len(taken) + 2), True, 2, key=lambda n: f"{name} ({n})" not in taken)
+        name = f"{name} ({copy})"
+    taken.add(name)
+    return name
 
 
 def _commands(text: str) -> Iterator[tuple[int, str, str]]:
     """Yield each command's line number, text and comment, with continued lines joined.
 
-    A closing `&` and `wait` are dropped, since the queue now does their work. A line that has only a comment
-    is yielded with an empty command.
+    A line that has only a comment is yielded with an empty command.
     """
     continued, first, lines = "", 0, re.split(r"\r\n?|\n", text)
     for number, line in enumerate([*lines, ""], 1):
@@ -143,8 +155,8 @@ def _commands(text: str) -> Iterator[tuple[int, str, str]]:
         if cut == len(line) and command.endswith(("\\", "&&", "|")) and number <= len(lines):
             continued = line[:-1] if command.endswith("\\") else f"{line} "
             continue
-        continued, command = "", re.sub(r"^[$!]\s+|^!|\s*(?<![&\\])&$", "", command)
-        if command.startswith("```") or command in ("wait", "wait;"):
+        continued, command = "", re.sub(r"^[$!]\s+|^!", "", command)
+        if command.startswith("```"):
             command = ""
         if command or comment:
             yield first, command, comment
@@ -156,12 +168,10 @@ def _only_sets_up(command: str) -> bool:
     The shell cannot be asked without running the line. The answer only ever refuses a list, in which later
     lines would silently run in the wrong folder or environment. It decides nothing about a job.
     """
-    masked, hidden = command, 1
-    while hidden:  # What is quoted or substituted holds no separators.
-        masked, hidden = _OPAQUE.subn(lambda found: re.sub(r"\W", "_", found[0]), masked)
+    signs = blanked(command)
     # What follows `||` only handles a failure, as in `cd runs || exit`.
-    parts = re.split(r"[;&|]", re.sub(r"\|\|[^;&|]*", "", masked))
-    return bool(_FUNCTION.fullmatch(masked)) or all(_SETS_UP.fullmatch(part.strip()) for part in parts)
+    parts = re.split(r"[;&|]", re.sub(r"\|\|[^;&|]*", "", signs))
+    return bool(_FUNCTION.fullmatch(signs)) or all(_SETS_UP.fullmatch(part.strip()) for part in parts)
 
 
 def _check_syntax(label: str, lines: Sequence[tuple[int, str, str]]) -> None:

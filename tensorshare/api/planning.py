@@ -223,11 +223,11 @@ class Planner:
     ) -> dict[tuple[int, int], Verdict]:
         """Return a verdict on each pair, also refusing those that the jobs' own options rule out."""
         verdicts = judge_pairs(jobs, pairs, self._predictor, self._device, self._free)
-        if verdicts and any(job.alone or job.after or job.objective for job in self._batch):
+        if verdicts and any(job.alone or job.after or job.stage or job.objective for job in self._batch):
             before = ancestors(self._batch)
             for pair in verdicts:
                 for a, b in permutations(self._batch[at] for at in pair):
-                    if a.alone or b.name in before[a.name]:
+                    if a.alone or b.name in before[a.name] or (b.stage and b.stage.precedes(a.stage)):
                         why = "runs alone" if a.alone else f"comes after {b.name}"
                         verdicts[pair] = Verdict(False, f"{a.name} {why}")
                     elif a.objective:

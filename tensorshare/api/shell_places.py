@@ -47,7 +47,9 @@ class Place(NamedTuple):
 
 
 class _Word(NamedTuple):
-    text: str  # This is what the program gets, with a `HOLE` for each place.
+    """A word as the program gets it, with a `HOLE` for each of its places."""
+
+    text: str
     places: list[Place]
 
 

@@ -26,7 +26,7 @@ _LEAD = (
 
 
 class CommandWriter:
-    """Makes the command and the environment of each configuration of a sweep.
+    """Makes the command of each configuration of a sweep.
 
     A truth value or a list is passed as one word, such as `--amp True`, unless `flags`, `lists` or the script
     says otherwise. Where none of them says anything, a warning tells how to choose.
@@ -40,7 +40,7 @@ class CommandWriter:
         flags: Collection[str] | None,
         lists: Collection[str] | None,
     ) -> None:
-        self._script, self._env = read_script(template), template.env
+        self._script = read_script(template)
         self._style = HYDRA if style == "hydra" else style or (HYDRA if self._script.uses_hydra else SPACED)
         if self._style not in STYLES:
             raise InputError(f"style must be one of {', '.join(map(repr, STYLES))}, not {style!r}.")
@@ -59,7 +59,7 @@ class CommandWriter:
             self._line = template.cmd.rstrip()
         else:
             self._line = " ".join(w if re.fullmatch(bare, w) else shlex.quote(w) for w in template.cmd)
-        self._placed = keys.keys() & self._slot.findall(HOLE.join([self._line, *self._env.values()]))
+        self._placed = keys.keys() & self._slot.findall(HOLE.join([self._line, *template.env.values()]))
         for key in [key for key in keys if key not in self._placed][:1]:
             self._check_end(key)
 
@@ -76,7 +76,8 @@ class CommandWriter:
 
     def command(self, chosen: Mapping[str, Any]) -> str | list[str]:
         """Return the command with each `{name}` replaced by its value, and the other values added."""
-        self._check_placed(chosen)
+        for key in self._placed - chosen.keys():
+            raise InputError(f"The command has {{{key}}}, and the configuration {dict(chosen)} has no {key}.")
         holes: list[tuple[str, list[str]]] = []  # This has each hole's parameter and words.
 
         def mark(found: re.Match[str]) -> str:
@@ -96,25 +97,12 @@ class CommandWriter:
         line = "".join(part + text for part, text in zip(line.split(HOLE), [*texts, ""], strict=True))
         return line if self._in_shell else shlex.split(line)
 
-    def environment(self, chosen: Mapping[str, Any]) -> dict[str, str]:
-        """Return `env` with each `{name}` replaced by its value. A variable that is None is left out."""
-        self._check_placed(chosen)
-        return {
-            name: self._slot.sub(lambda found: text_of(chosen.get(found["key"], OUT_MARK)), text)
-            for name, text in self._env.items()
-            if not ((whole := self._slot.fullmatch(text)) and chosen.get(whole["key"], "") is None)
-        }
-
-    def _check_placed(self, chosen: Mapping[str, Any]) -> None:
-        for key in self._placed - chosen.keys():
-            raise InputError(f"The command has {{{key}}}, and the configuration {dict(chosen)} has no {key}.")
-
     def _written(self, key: str, words: list[str], place: Place) -> str:
         """Return the text that gives these words at a place, or refuse them if none does."""
         for word in words:
             if place.allowed and not place.allowed.fullmatch(word.replace(OUT_MARK, "out")):
                 raise InputError(
-                    f"The value {word!r:.200} of {key} would be read as code where the command puts it. "
+                    f"The value {key}={word!r:.200} would be read as code where the command puts it. "
                     f"Make {{{key}}} an argument of the script itself, or pass it in a variable, as in "
                     f"VALUE={{{key}}} python -c '...'."
                 )
@@ -205,6 +193,17 @@ class CommandWriter:
         if message not in self._warned:
             self._warned.add(message)
             warn_caller(message)
+
+
+def environment(env: Mapping[str, str], chosen: Mapping[str, Any]) -> dict[str, str]:
+    """Return `env` with each `{name}` replaced by its value. A variable that is None is left out."""
+    values = {f"{{{key}}}": value for key, value in {"out": OUT_MARK, **chosen}.items()}
+    slot = rf"(?<!\$)({'|'.join(map(re.escape, values))})"
+    return {
+        name: re.sub(slot, lambda found: text_of(values[found[0]]), text)
+        for name, text in env.items()
+        if values.get(text, "") is not None
+    }
 
 
 def _takes(name: str, option: Option | None, key: str, value: Any) -> bool:

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
 from tensorshare.api.commands import unused
 from tensorshare.api.function_jobs import FunctionJobs, template_of
-from tensorshare.api.sweep_commands import CommandWriter
+from tensorshare.api.sweep_commands import CommandWriter, environment
 from tensorshare.api.sweep_values import OUT
 from tensorshare.core.arguments import as_list, listed
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
@@ -90,7 +91,7 @@ def sweep(
             "workload": " ".join([template.profile_key, *(words[key] for key in profiled if key in words)]),
             "family": template.family,
             "owner": template.owner or template.name,
-            "env": writer.environment(chosen),
+            "env": environment(template.env, chosen),
             "parameters": {**(template.parameters or {}), **shown},
         }
         jobs.append(Job(writer.command(chosen), **options | given))
@@ -127,7 +128,8 @@ def _function_jobs(
         fixed = {key: value for key, value in function.arguments((), {}).items() if key not in chosen}
         work = {key: fixed[key] for key in profiled_names(fixed)}
         work |= {key: chosen[key] for key in profiled if key in chosen}
-        jobs.append(maker.job(call, unused(name or "defaults", taken), work, shown))
+        job = maker.job(call, unused(name or "defaults", taken), work, shown)
+        jobs.append(replace(job, env=environment(job.env, chosen)) if job.env else job)
     return jobs
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import tensorshare as ts
-from tensorshare.api.commands import OPTIONS, with_objective
+from tensorshare.api.commands import OPTIONS, check_addition, with_objective
 from tensorshare.api.run import Run
 from tensorshare.cli import sweeping
 from tensorshare.cli.output import FAILED, OK, Answer, described, progress, rows, shown
@@ -66,6 +66,7 @@ def _queue(args: Namespace) -> tuple[Run, list[ts.Job]]:
     earlier = run_of(lab, args.to)
     if lab_under_mps(args) and not earlier.mps:
         raise ts.InputError(f"Run {earlier.id} is not under MPS. Leave out --mps or --to.")
+    check_addition(jobs)
     earlier.add(jobs)
     return earlier, jobs
 

@@ -1,7 +1,9 @@
 """Checks of a batch's dependencies and of its size, made before it joins the queue."""
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job
@@ -18,7 +20,7 @@ def check_queue_size(count: int, queued: int = 0) -> None:
 
 
 def check_order(batch: Sequence[Job], earlier: Container[str] = ()) -> None:
-    """Check the `after` dependencies of a batch.
+    """Check the `after` dependencies and the barriers of a batch.
 
     Args:
         batch: The jobs to be submitted.
@@ -33,13 +35,30 @@ def check_order(batch: Sequence[Job], earlier: Container[str] = ()) -> None:
             if name not in names and name not in earlier:
                 raise InputError(f"Job {job.name!r} comes after {name!r}, which is not a job of this run.")
     try:
-        TopologicalSorter({job.name: job.after for job in batch if job.after}).prepare()
+        TopologicalSorter(_graph(batch)).prepare()
     except CycleError as error:
-        raise InputError(f"These jobs wait for each other: {' -> '.join(error.args[1])}.") from error
+        cycle = (node for node in error.args[1] if isinstance(node, str))
+        raise InputError(f"These jobs wait for each other: {' -> '.join(cycle)}.") from error
+
+
+def _graph(batch: Sequence[Job]) -> dict[Hashable, list[Hashable]]:
+    """Return what each job waits for. A barrier is a node too, so that the edges are as few as the jobs."""
+    graph = defaultdict[Hashable, list[Hashable]](list)
+    for job in (job for job in batch if job.after or job.stage):
+        graph[job.name] += job.after
+        if job.stage:
+            graph[job.name].append((job.stage.source, job.stage.number))
+            graph.setdefault((job.stage.source, job.stage.number), [])
+            if job.stage.until is not None:
+                graph[job.stage.source, job.stage.until].append(job.name)
+    for earlier, later in pairwise(sorted(node for node in graph if isinstance(node, tuple))):
+        if earlier[0] == later[0]:
+            graph[later].append(earlier)
+    return graph
 
 
 def ancestors(batch: Sequence[Job]) -> dict[str, set[str]]:
-    """Return, by job name, the names of all jobs that must end before that job starts."""
+    """Return, by job name, the names of all jobs that it comes `after`, directly or through others."""
     check_order(batch, {name for job in batch for name in job.after})
     parents, found = {job.name: job.after for job in batch}, dict[str, set[str]]()
     for name in TopologicalSorter(parents).static_order():

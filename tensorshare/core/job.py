@@ -26,6 +26,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Call, Function, is_call, line_of, plain
 from tensorshare.core.objective import Objective
 from tensorshare.core.secrets import masked, masked_data, secrets_among, secrets_of
+from tensorshare.core.stages import Stage
 
 Word = str | os.PathLike[str] | int | float
 MAX_SLOWDOWN = 1.3
@@ -74,6 +75,7 @@ class Job:
         stops_early: If True, the job may stop at any step, so no length is learned for it from other jobs.
         metrics: By a metric's name, a regular expression whose group finds its values in the job's log.
         parameters: The settings that `run.results()` lists for the job, by name. `ts.sweep` fills them in.
+        stage: The job's place between the `wait` lines of a list of commands. `ts.read_jobs` fills it in.
 
     Raises:
         InputError: An argument cannot be used.
@@ -110,6 +112,7 @@ class Job:
     stops_early: bool = False
     metrics: Mapping[str, str] | None = field(default=None, hash=False)
     parameters: Mapping[str, Any] | None = field(default=None, hash=False)
+    stage: Stage | None = None
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
 
     def __init__(
@@ -140,6 +143,7 @@ class Job:
         stops_early: bool = False,
         metrics: Mapping[str, str | re.Pattern[str]] | None = None,
         parameters: Mapping[str, Any] | None = None,
+        stage: Stage | None = None,
     ) -> None:
         folder = Path(cwd or ".").expanduser().resolve()
         command = _command(cmd, folder)
@@ -195,6 +199,7 @@ class Job:
             spawns=bool(spawns),
             fail_fast=bool(fail_fast),
             stops_early=bool(stops_early),
+            stage=None if stage is None else Stage(*stage),
             metrics=_patterns(name, metrics),
             parameters=masked_data(_parameters(name, parameters), secrets),
         )

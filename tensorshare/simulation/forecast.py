@@ -77,7 +77,8 @@ def forecast(
 
     world = World(kind, workloads, slowdowns, Imperfections(), in_group=in_group)
     world = replace(world, memory_mib=free.device_mib or math.inf, host_mib=free.host_mib)
-    notes = [_NOTE, *["Priorities and dependencies are left out."] * any(j.priority or j.after for j in jobs)]
+    is_ordered = any(job.priority or job.after or job.stage for job in jobs)
+    notes = [_NOTE, *["Priorities and dependencies are left out."] * is_ordered]
     unseen = [job for job in jobs if paces[job.profile_key].tail_s is None]
     if uneven := [job for job in unseen if profiles[job.profile_key].gap_share >= TOLD_GAP_SHARE]:
         notes.append(

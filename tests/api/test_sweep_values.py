@@ -151,6 +151,7 @@ def test_values_go_into_the_environment():
     assert [job.env for job in jobs] == [{"X": "a $b", "NAME": "run a $b"}, {"NAME": "run None"}]
     assert {job.cmd for job in jobs} == {"train"}
     assert jobs[0].profile_key == jobs[1].profile_key
+    assert ts.sweep(lambda x: x, {"x": 1}, env={"X": "{x}"})[0].env == {"X": "1"}
 
 
 def read_by_hydra(job):

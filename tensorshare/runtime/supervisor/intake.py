@@ -9,20 +9,25 @@ from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Pool, Task, size_limit
 from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
+from tensorshare.core.stages import Stage
 from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.orphans import VANISHED
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.codec import decode_tracker
+from tensorshare.runtime.supervisor.barriers import Barriers
 from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.inventory import Inventory
 from tensorshare.scheduling.scheduler import Scheduler
+
+_BARRIER = ""  # A job that is held at a barrier waits for this name, which no job has.
 
 
 class Intake:
     """Hands the engine the jobs and requests that clients have written to the store.
 
-    A job that comes `after` others is blocked here, out of the queue, until they are done.
+    A job that comes `after` others is blocked here, out of the queue, until they are done. So is one at a
+    barrier of its list of commands, until the jobs before that have ended in any way.
 
     Attributes:
         inventory: The devices that have been opened for the runs seen so far.
@@ -38,6 +43,7 @@ class Intake:
         self._blocked: dict[int, tuple[Task, set[str]]] = {}
         # By a job's run and name, this has the ids of the jobs that come after it.
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)
+        self._barriers = defaultdict[tuple[int, str], Barriers](Barriers)  # The key is a run and a list.
         self._blocked_on_hold: set[int] = set()
         self._updates: dict[int, tuple[float, int]] = {}  # The engine has been told of these.
         self._seen_version = self._seen_job = -1
@@ -62,6 +68,9 @@ class Intake:
         devices = {run.id: self.inventory.open_for(run) for run in oldest_first}
         ids: dict[tuple[int, str | None], int] = {(row.run, row.name): row.id for row in rows}
         events, may_resume = [], self._store.past.may_resume(after=self._seen_job) if rows else set()
+        for row in rows:  # These are counted first, since a retry has a later id than those that wait for it.
+            if stage := _stage(row):
+                self._barriers[row.run, stage.source].add(row.name, stage)
         for row in rows:
             task = self._task(row, runs[row.run], devices[row.run], ids.get((row.run, row.pinned)))
             if row.id in may_resume:  # A learned length is the whole command's, and may be far too long.
@@ -102,7 +111,9 @@ class Intake:
     def reasons(self) -> dict[int, str]:
         """Say by id which job each blocked job is waiting for."""
         return {
-            job: f"it comes after {min(awaited)}" + f" and {len(awaited) - 1:,} more" * (len(awaited) > 1)
+            job: "it waits for earlier lines of its list to end"
+            if _BARRIER in awaited
+            else f"it comes after {min(awaited)}" + f" and {len(awaited) - 1:,} more" * (len(awaited) > 1)
             for job, (_, awaited) in self._blocked.items()
         }
 
@@ -112,20 +123,28 @@ class Intake:
 
     def on_end(self, row: JobRow, now: float) -> None:
         """Queue or fail the jobs that come after a job which has ended and will not be tried again."""
+        if stage := _stage(row):
+            for job in self._barriers[row.run, stage.source].end(row.name):
+                self._release(job, _BARRIER)
         for job in self._dependents.pop((row.run, row.name), ()):
-            if job not in self._blocked:
-                continue
-            task, awaited = self._blocked[job]
-            awaited.discard(row.name)
-            if row.status.state != "done":
+            if row.status.state == "done":
+                self._release(job, row.name)
+            elif job in self._blocked:
                 error = f"never started: it comes after {row.name}, which ended as {row.status.state}"
                 self._drop(job, Status("failed", error=error), now)
-            elif not awaited:
-                del self._blocked[job]
-                if job in self._blocked_on_hold:
-                    self._engine.suspended.on_hold[job] = task
-                else:
-                    self._engine.submit(task)
+
+    def _release(self, job: int, name: str) -> None:
+        """Let a blocked job stop waiting for this name, and queue it if that was the last."""
+        if job not in self._blocked:
+            return
+        task, awaited = self._blocked[job]
+        awaited.discard(name)
+        if not awaited:
+            del self._blocked[job]
+            if job in self._blocked_on_hold:
+                self._engine.suspended.on_hold[job] = task
+            else:
+                self._engine.submit(task)
 
     def _drop(self, job: int, status: Status, now: float) -> None:
         task, _ = self._blocked.pop(job)
@@ -179,17 +198,23 @@ class Intake:
                 error=VANISHED,
             )
             return [Event(now, row.id, "ended", status.state, status)]
-        elif after := row.options.get("after"):
-            self._blocked[row.id] = (task, set(after))
+        elif awaited := self._awaited(row, task):
+            self._blocked[row.id] = (task, awaited)
             if row.status.state == "suspended":
                 self._blocked_on_hold.add(row.id)
-            for name in after:
+            for name in row.options.get("after", ()):
                 self._dependents[row.run, name].append(row.id)
                 if (parent := self._store.job(row.run, name)) and parent.status.state in ENDED:
                     self.on_end(parent, now)
         else:
             self._engine.submit(task)
         return []
+
+    def _awaited(self, row: JobRow, task: Task) -> set[str]:
+        """Return the names that a new job waits for. A dry run waits at no barrier."""
+        stage = None if task.dry_run else _stage(row)
+        is_held = bool(stage and self._barriers[row.run, stage.source].hold(row.id, stage))
+        return {*row.options.get("after", ()), *[_BARRIER] * is_held}
 
     def _policy_name(self, run: RunRow) -> str:
         if run.own_policy is None:
@@ -201,6 +226,10 @@ class Intake:
             except PolicyError as error:
                 self._policies.failures[name] = error
         return name
+
+
+def _stage(row: JobRow) -> Stage | None:
+    return Stage(*row.options["stage"]) if "stage" in row.options else None
 
 
 def _fails_fast(row: JobRow, run: RunRow) -> bool:
