@@ -98,7 +98,7 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
                     "Put it before each command, joined with &&."
                 )
             own = with_objective(_options(comment))
-            jobs.append(Job(command, **{"stage": stage} | options | own))
+            jobs.append(Job(command, **options | own, stage=stage))
         except InputError as error:
             raise InputError(f"{label}, line {number}: {error}") from error
         named.append(own.get("name"))
