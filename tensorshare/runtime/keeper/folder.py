@@ -182,7 +182,8 @@ class JobFolder(JobFiles):
         stored = {name: value for name, value in vars(launch).items() if name != "files"}
         if not launch.portable:
             out = str(self.out)
-            stored["env"] = launch.env | {OUT_VARIABLE: out}
+            env = {name: value.replace(OUT_MARK, out) for name, value in launch.env.items()}
+            stored["env"] = env | {OUT_VARIABLE: out}
             stored["argv"] = [_OUT_MARK.sub(out.replace("\\", r"\\"), word) for word in launch.argv]
         self.launch_draft.touch(0o600)
         self.launch_draft.write_text(json.dumps(stored))

@@ -30,7 +30,7 @@ from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFold
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.node_lease import CUT_OFF, NodeLease
 from tensorshare.runtime.keeper.process_tree import own_descendants, signal_descendants
-from tensorshare.runtime.keeper.secrets import scrub, secrets_in
+from tensorshare.runtime.keeper.secrets import scrub_job, secrets_in
 from tensorshare.runtime.keeper.suspending import suspender
 from tensorshare.runtime.keeper.verdict import LINGER_S, Verdict
 from tensorshare.runtime.mps.client import MpsClient
@@ -230,7 +230,7 @@ class Keeper:
         if self._sandbox:
             self._sandbox.discard()
         with contextlib.suppress(OSError):
-            scrub(self._folder.log, secrets_in(self._launch.env))
+            scrub_job(self._folder, secrets_in(self._launch.env))
         self._folder.write_exit(self._ended_at, *ending)
 
 

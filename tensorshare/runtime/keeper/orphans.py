@@ -15,7 +15,7 @@ from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
-from tensorshare.runtime.keeper.secrets import scrub, secrets_in
+from tensorshare.runtime.keeper.secrets import scrub_job, secrets_in
 from tensorshare.runtime.keeper.verdict import LINGER_S, Verdict
 from tensorshare.runtime.mps.guard import MpsGuard
 
@@ -129,7 +129,7 @@ class Orphans:
             secrets = secrets_in(folder.read_launch().env) if self._secrets is None else self._secrets
             if ending.code != 0 and not method:
                 self._verdict.quote_errors()
-            scrub(folder.log, secrets)
+            scrub_job(folder, secrets)
             folder.write_exit(now, *ending)
         return folder.exit_of(now, ending)
 
