@@ -44,8 +44,7 @@ class FunctionJobs:
             work: The settings that change the job's speed or memory, and so go into its profile's key.
             parameters: What `run.results()` lists after the user's own, or None for the call's arguments.
         """
-        from tensorshare.core.pickling import fingerprint
-
+        fingerprint = self.function.fingerprint
         words = [f"{key}={v if isinstance(v, int | float) else fingerprint(v)}" for key, v in work.items()]
         own: dict[str, Any] = {"name": name, "workload": " ".join([self._key, *words])}
         if parameters is not None:

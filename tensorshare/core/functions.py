@@ -78,11 +78,14 @@ class Function:
             raise InputError(
                 f"{self.name} is async or a generator, so a call would not run it. Wrap it in a def."
             )
-        data = pickling.packed(function, cwd, f"The function {self.name}")
-        self._cwd, self._digest = cwd, hashlib.sha256(data).hexdigest()[:20]
-        self._text = base64.b64encode(data).decode()
+        self._packer = pickling.Packer(function, cwd, self.name)
+        self._encoded, self._digest, self._text = b"", "", ""
         self._named, self._actual = _signature(function, True), _signature(function, False)
-        self.identity = (self.name, pickling.fingerprint(function))
+        self.identity = (self.name, self._packer.identity())
+
+    def fingerprint(self, argument: object) -> str:
+        """Return a digest that changes with the value of an argument."""
+        return self._packer.fingerprint(argument)
 
     def check(self, kwargs: Mapping[str, Any]) -> None:
         """Raise `InputError` unless the function can be called with just these keyword arguments."""
@@ -103,13 +106,15 @@ class Function:
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """Return the command for one call. Raise `InputError` if an argument cannot be sent to a job."""
-        from tensorshare.core import pickling
-
         named, everything = self.arguments(args, kwargs), ((*self._args, *args), self._kwargs | dict(kwargs))
-        data = pickling.packed(everything, self._cwd, f"The call of {self.name}", named)
+        data = self._packer.arguments(everything, named)
+        if self._encoded is not self._packer.data:
+            self._encoded = self._packer.data
+            self._digest = hashlib.sha256(self._encoded).hexdigest()[:20]
+            self._text = base64.b64encode(self._encoded).decode()
         shown = {name: plain(value) for name, value in named.items() if may_be_shown(name, value)}
         words = [
-            f"{name}={shown[name] if name in shown else pickling.fingerprint(value)}"
+            f"{name}={shown[name] if name in shown else self.fingerprint(value)}"
             for name, value in named.items()
         ]
         call = Call((sys.executable, *RUNNER, *self.identity, *words))

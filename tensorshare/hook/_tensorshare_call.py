@@ -2,10 +2,13 @@
 
 These files are in the job's folder, and only the user can read them:
 
-- `call-function-<digest>` has two pickles: the caller's `sys.path` and cells, then the function.
-- `call-arguments` has the arguments in the same way.
+- `call-function-<digest>` begins with a pickled header: the caller's `sys.path` and cells, its libraries'
+  settings, and the places in its own modules. Then come the pickles of those modules' contents, of the
+  function, and of a list of the copies among those contents.
+- `call-arguments` has a header that ends with the seeds and the call's number, and then the arguments.
+- In a job that an earlier release queued, each of those has a header of two items, and then one pickle.
 - `returned` or `raised` has a pickled pair: some text, and the value's own pickle. The text is a traceback,
-  or says why a value has no pickle.
+  or says why a value has no pickle. A warning for the caller may follow the value's pickle.
 """
 
 from __future__ import annotations
@@ -18,14 +21,23 @@ import sys
 import traceback
 import types
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING or __package__:
+    from . import _tensorshare_changes as changes
     from . import _tensorshare_files as files
+    from . import _tensorshare_libraries as libraries
     from . import _tensorshare_metrics as metrics
+    from . import _tensorshare_modules as modules
+    from . import _tensorshare_remarks as remarks
 else:  # The job runs this file as `python -m _tensorshare_call`.
+    from _tensorshare import _tensorshare_changes as changes
     from _tensorshare import _tensorshare_files as files
+    from _tensorshare import _tensorshare_libraries as libraries
     from _tensorshare import _tensorshare_metrics as metrics
+    from _tensorshare import _tensorshare_modules as modules
+    from _tensorshare import _tensorshare_remarks as remarks
 if TYPE_CHECKING:
     from typing import Any
 
@@ -36,10 +48,12 @@ def main(name: str) -> int:
     """Call the job's function, and return the exit code."""
     job = files.this_job()
     sys.argv = [name]
-    sys.modules["__main__"] = types.ModuleType("__main__")  # It stands for the notebook.
+    notebook = sys.modules["__main__"] = types.ModuleType("__main__")
+    notebook.__spec__ = ModuleSpec("_tensorshare_worker", None)  # A spawned process runs this as its main.
     try:
-        function, args, kwargs = _load_call(job.products)
-        value = function(*args, **kwargs)
+        call = _Call(job.products, vars(notebook), f"rank {metrics.rank()}" if metrics.rank() else "")
+        variables = changes.Variables(call.loaded)
+        value = call.function(*call.args, **call.kwargs)
     except Exception as error:
         inner = error.__traceback__ and error.__traceback__.tb_next
         text = "".join(traceback.format_exception(type(error), error, inner))
@@ -50,45 +64,103 @@ def main(name: str) -> int:
                 _store(job.raised, text, _pickled_error(error))
         return 1
     if not metrics.rank():
-        _store_value(job.returned, value)
+        if note := remarks.harmless(variables.note)():
+            remarks.remark(remarks.NOTE, note)
+        _store_value(job.returned, value, f"A job of {name} {note}." if note else "")
     return 0
 
 
-def _load_call(folder: str) -> tuple[Any, Any, dict[str, Any]]:
-    names = [name for name in os.listdir(folder) if name.startswith(files.FUNCTION_PREFIX)]
-    if not names:
-        raise FileNotFoundError("The job's function is no longer stored. Make the job again from it.")
-    function = _load(os.path.join(folder, names[0]))
-    args, kwargs = _load(os.path.join(folder, files.ARGUMENTS))
-    for key, value in kwargs.items():
-        if isinstance(value, str) and files.OUT_MARK in value:
-            kwargs[key] = value.replace(files.OUT_MARK, os.environ[files.OUT_VARIABLE])
-    return function, args, kwargs
+def load_in_worker() -> dict[str, Any]:
+    """Load the job's call in a process that the job has spawned, and return the notebook's names."""
+    from multiprocessing import current_process
+
+    names: dict[str, Any] = {}
+    _Call(files.this_job().products, names, f"rank {metrics.rank()} {current_process().name}")
+    return names
 
 
-def _load(path: str) -> Any:
-    with open(path, "rb") as file:
-        folders, cells = pickle.load(file)
-        sys.path[:] = dict.fromkeys([*map(os.path.abspath, folders), *sys.path])
-        for name, lines in cells.items():
-            linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
-        unpickler = pickle.Unpickler(file)
-        loaded = unpickler.load()
-    # `torch.save` and `multiprocessing` look the notebook's classes and functions up by name.
-    for each in unpickler.memo.copy().values():
-        if isinstance(each, (type, types.FunctionType)) and each.__module__ == "__main__":
-            vars(sys.modules["__main__"]).setdefault(each.__qualname__, each)
-    return loaded
+class _Call:
+    """The job's function and arguments. Loading them gives this process the notebook's state.
+
+    Args:
+        names: The main module's globals, where `torch.save` and `multiprocessing` look the notebook's up.
+        process: What tells this process from the job's others, so that it gets its own random numbers.
+
+    Attributes:
+        loaded: All of the objects in the function's pickle.
+    """
+
+    def __init__(self, folder: str, names: dict[str, Any], process: str) -> None:
+        stored = [name for name in os.listdir(folder) if name.startswith(files.FUNCTION_PREFIX)]
+        if not stored:
+            raise FileNotFoundError("The job's function is no longer stored. Make the job again from it.")
+        with open(os.path.join(folder, files.ARGUMENTS), "rb") as arguments:
+            seeds, number = _read_header(arguments) or ({}, 0)
+            stream = f"{number} {process}" if number or process else ""
+            with open(os.path.join(folder, stored[0]), "rb") as file:
+                settings = self._load_function(file, stream)
+            _publish(self.loaded, names)
+            unpickler = _Unpickler(arguments, self._modules)
+            self.args, self.kwargs = unpickler.load()
+        _publish(list(unpickler.memo.copy().values()), names)
+        for key, value in self.kwargs.items():
+            if isinstance(value, str) and files.OUT_MARK in value:
+                self.kwargs[key] = value.replace(files.OUT_MARK, os.environ[files.OUT_VARIABLE])
+        libraries.adopt(settings, seeds, stream)
+
+    def _load_function(self, file: Any, stream: str) -> Any:
+        """Load the function and the state of its modules, and return the libraries' settings."""
+        settings, places = _read_header(file) or ({}, None)
+        self._modules = modules.Modules(pickle.loads(places) if places else [])
+        unpickler = _Unpickler(file, self._modules)
+        self._modules.fill(unpickler.load() if places else [])
+        self.function = unpickler.load()
+        self.loaded = list(unpickler.memo.copy().values())
+        if stream:  # The first call goes on from where the notebook's generators were.
+            kinds = libraries.generator_types()
+            for generator in (each for each in self.loaded if isinstance(each, kinds)):
+                libraries.branch(generator, stream)
+        self._modules.settle(unpickler.load() if places else [], pickled)
+        return settings
 
 
-def _store_value(path: str, value: Any) -> None:
+class _Unpickler(pickle.Unpickler):
+    """An unpickler that gives a number the object of the user's modules for which it stands."""
+
+    def __init__(self, file: Any, own: modules.Modules) -> None:
+        super().__init__(file)
+        self._own = own
+
+    def persistent_load(self, number: int) -> Any:
+        return self._own.objects[number]
+
+
+def _read_header(file: Any) -> Any:
+    """Take on the import path and the cells that begin a file, and return the rest of its header."""
+    folders, cells, *rest = pickle.load(file)
+    sys.path[:] = dict.fromkeys([*map(os.path.abspath, folders), *sys.path])
+    for name, lines in cells.items():
+        linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
+    return rest
+
+
+def _publish(loaded: list[Any], names: dict[str, Any]) -> None:
+    """Add the notebook's classes and functions to `names`. A wrapper goes before the function it wraps."""
+    own = [each for each in loaded if isinstance(each, (type, types.FunctionType))]
+    wrapped = {id(vars(each).get("__wrapped__")) for each in own}
+    for each in sorted(own, key=lambda each: id(each) in wrapped):
+        if each.__module__ == "__main__":
+            names.setdefault(each.__qualname__, each)
+
+
+def _store_value(path: str, value: Any, warning: str) -> None:
     """Store a return value, and its numbers as metrics. The work is done even if the value has no pickle."""
     named = list(metrics.flattened(value)) if isinstance(value, dict) else [("result", value)]
     if len(named) <= MOST_RETURNED_METRICS:
         plain = {name: metrics.scalar(each) for name, each in named}
         metrics.append(metrics.RETURNED, {name: each for name, each in plain.items() if each is not None})
     try:
-        text, data = "", pickled(value)
+        text, data = "", pickled(value) + warning.encode()
     except Exception as error:
         text, data = f"returned a value that cannot be pickled: {error}", None
         print("tensorshare: the function", text, file=sys.stderr)

@@ -1,0 +1,159 @@
+"""Reads from the source of a user's module what it imports, and which values a fresh import would give."""
+
+import ast
+import dis
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+_INSTALLED = tuple({sys.prefix + "/lib", sys.base_prefix + "/lib"})
+_OURS = ("__main__", "__mp_main__", "tensorshare", "_tensorshare", "hydra_plugins")
+# An assignment that calls nothing else has no side effect, so it can be run again.
+_HARMLESS = frozenset(
+    """int float str bool len min max dict list tuple set get getenv lower upper strip split join Path resolve
+    absolute dirname abspath realpath expanduser getcwd cwd home cpu_count device is_available
+    device_count""".split()  # noqa: SIM905
+)
+_MUTATORS = frozenset(("append", "extend", "insert", "add", "update", "setdefault"))
+
+
+def is_own(file: str) -> bool:
+    """Tell whether a file is Python source of the user's own, and not part of an installed library."""
+    return file.endswith(".py") and not file.startswith(_INSTALLED) and "-packages/" not in file
+
+
+def own_file(name: str) -> str | None:
+    """Return the file of a module of the user's own, without importing it, or None for any other name."""
+    top = name.partition(".")[0]
+    if top in _OURS:
+        return None
+    if name in sys.modules:
+        file = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None)
+    else:
+        folders, file = sys.path, None
+        for part in name.split("."):
+            spec = PathFinder.find_spec(part, folders)
+            folders, file = list((spec and spec.submodule_search_locations) or ()), spec and spec.origin
+    return file if file and is_own(file) else None
+
+
+def all_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield some code, and that of all the functions and classes which it defines."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from all_code(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def imports_of(code: CodeType, package: str = "") -> tuple[str, ...]:
+    """Return the names that some code may import. Those after `from x import` may not be modules."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    names = []
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):  # The import is relative, and the package is unknown.
+                name = resolve_name("." * level.argval + step.argval, package)
+                names += [name, *(f"{name}.{member}" for member in members.argval or ())]
+    if {"import_module", "__import__"}.intersection(code.co_names):
+        names += [text for text in code.co_consts if isinstance(text, str) and text in sys.modules]
+    return tuple(names)
+
+
+class Source:
+    """What the text of a module says.
+
+    Attributes:
+        code: The code of the module, and of all that it defines.
+        written: The variables and attributes that it fills or changes after they are first made.
+    """
+
+    def __init__(self, text: bytes, file: str) -> None:
+        tree = ast.parse(text)
+        self.code = list(all_code(compile(tree, file, "exec", dont_inherit=True)))
+        self.written = {name for node in ast.walk(tree) for name in _written_by(node)}
+        steps = [(code, step) for code in self.code for step in dis.get_instructions(code)]
+        self._stored = [
+            step.argval
+            for code, step in steps
+            if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_NAME" and code is self.code[0])
+        ]
+        self._hides_names = bool({"globals", "exec", "setattr"}.intersection(self.code[0].co_names)) or any(
+            isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)
+        )
+        self._imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
+        self._assignments = [
+            compile(ast.Module([each], []), file, "exec", dont_inherit=True)
+            for each in tree.body
+            if _is_harmless(each)
+        ]
+        self._once = {name for name in self._stored if self._stored.count(name) == 1}
+
+    def may_define(self, name: str) -> bool:
+        """Tell whether the module's own code may give it this attribute."""
+        return self._hides_names or name in self._stored
+
+    def initial_values(self, file: str) -> dict[str, Any]:
+        """Return those of the module's variables that can be worked out without running the rest of it."""
+        values: dict[str, Any] = {"__file__": file}
+        for statement in self._imports:
+            for alias in statement.names:
+                with suppress(KeyError, AttributeError):
+                    if isinstance(statement, ast.Import):
+                        name = alias.name if alias.asname else alias.name.partition(".")[0]
+                        if not own_file(name):
+                            values[alias.asname or name] = sys.modules[name]
+                    elif not (statement.level or own_file(name := statement.module or "")):
+                        values[alias.asname or alias.name] = vars(sys.modules[name])[alias.name]
+        for assignment in self._assignments:
+            with suppress(Exception):  # It needs a value that is not known.
+                exec(assignment, values)
+            for name in set(assignment.co_names).intersection(self._stored) - self._once:
+                values.pop(name, None)
+        return values
+
+
+def source_of(file: str) -> Source | None:
+    """Return what a module's file says, or None if it cannot be read. A job's import then reports that."""
+    try:
+        return _source(Path(file).read_bytes(), file)
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+_source = functools.lru_cache(maxsize=1024)(Source)
+
+
+def _last_name(node: ast.AST) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def _is_harmless(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return False
+    nodes = list(ast.walk(statement))
+    return not any(map(_changes_a_part, nodes)) and all(
+        _last_name(node.func) in _HARMLESS for node in nodes if isinstance(node, ast.Call)
+    )
+
+
+def _changes_a_part(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+
+
+def _written_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Global):
+        return node.names
+    if isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
+        return [_last_name(node.value)]
+    if isinstance(node, ast.FunctionDef) and "cached_property" in map(_last_name, node.decorator_list):
+        return [node.name]
+    if _changes_a_part(node):
+        return [_last_name(node.value if isinstance(node, ast.Subscript) else node)]
+    return []
