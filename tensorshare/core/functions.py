@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import InputError
+from tensorshare.core.secrets import secrets_among
 
 RUNNER = ("-P", "-m", "_tensorshare_call")  # These words follow the Python in the command of a function.
 LONGEST_LABEL = 60
 _FINGERPRINT = re.compile(r"=[0-9a-f]{20}$")  # This is the value of an argument that is not shown.
-_MAYBE_SECRET = re.compile(r"secret|pass(word|wd)|credential|(^|_)(token|(api)?key|auth)$", re.IGNORECASE)
 
 
 class Call(tuple[str, ...]):
@@ -31,6 +31,7 @@ class Call(tuple[str, ...]):
         parameters: By name, the arguments that are plain enough to be shown.
         function_digest: A digest of the function's pickle, which the jobs of a sweep share.
         function, arguments: The pickles, in Base64.
+        secrets: The secrets among the arguments.
     """
 
     label: str
@@ -38,6 +39,7 @@ class Call(tuple[str, ...]):
     function_digest: str
     function: str
     arguments: str
+    secrets: frozenset[str]
 
 
 def is_call(cmd: str | Sequence[str]) -> bool:
@@ -122,6 +124,7 @@ class Function:
         call.label, call.parameters = f"{self.name}({listed})" if named else self.name, shown
         call.function_digest, call.function = self._digest, self._text
         call.arguments = base64.b64encode(data).decode()
+        call.secrets = frozenset(secrets_among(named))
         return call
 
 
@@ -147,7 +150,7 @@ def may_be_shown(name: str, value: object) -> bool:
             not isinstance(v, list | tuple) and may_be_shown(name, v) for v in value
         )
     if isinstance(value, str):
-        harmless = value.isprintable() and "@" not in value and not _MAYBE_SECRET.search(name)
+        harmless = value.isprintable() and "@" not in value and not secrets_among({name: value})
         return harmless and len(value) <= LONGEST_LABEL
     if isinstance(value, int):
         return value.bit_length() <= 64

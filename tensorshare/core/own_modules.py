@@ -202,6 +202,6 @@ def _is_holder(value: Any) -> bool:
         and kind is not object
         and all(
             base is abc.ABC or (own_file(base.__module__) and special.isdisjoint(vars(base)))
-            for base in kind.__mro__[:-1]
+            for base in type(value).__mro__[:-1]
         )
     )

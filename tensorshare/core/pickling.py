@@ -235,7 +235,8 @@ class Packer:
         return pickle.dumps((folders, pickler.cells, *extras)) + buffer.getvalue()
 
     def _size_of(self, value: Any, most: int) -> float | None:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())) and value.numel() > most:
+        torch: Any = sys.modules.get("torch")
+        if torch and torch.is_tensor(value) and value.numel() > most:
             return math.inf  # torch would copy all of a tensor before the buffer could refuse it.
         error = _dump(_Pickler(buffer := _Buffer(most + 1024)), value)
         return math.inf if isinstance(error, _TooLarge) else None if error else buffer.tell()
