@@ -14,7 +14,7 @@ from typing import NamedTuple
 HOLE = "\0"  # This marks a place in a line. No command can hold it.
 # These match the harmless text outside quotes, inside quotes, and where Python expects an expression.
 PLAIN = re.compile(r"[\w@%+=:,./-]+")
-PHRASE = re.compile(r"[\w@%+=:,./ ?!#~^*;&|<>()\[\]-]*")
+PHRASE = re.compile(r"[\w@%+=:,./ ?!#~^*()\[\]-]*")
 EXPRESSION = re.compile(r"[\w@%+=:,./-]+|[\[({]([\d.e+\-, :\[\](){}]|True|False|None|'[\w ./-]*')*[\])}]")
 
 # These patterns are matched against a command's words so far, each followed by a space.

@@ -91,7 +91,7 @@ def sweep(
             "workload": " ".join([template.profile_key, *(words[key] for key in profiled if key in words)]),
             "family": template.family,
             "owner": template.owner or template.name,
-            "env": environment(template.env, chosen),
+            "env": template.env and environment(template.env, chosen),
             "parameters": {**(template.parameters or {}), **shown},
         }
         jobs.append(Job(writer.command(chosen), **options | given))

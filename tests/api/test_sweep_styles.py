@@ -111,10 +111,13 @@ def test_each_job_has_its_own_output_folder(open_lab):
         *ts.sweep(["touch", "{out}/{n}"], {"n": "c"}),
         *ts.sweep("touch {file}", {"file": "{out}/d"}),
         ts.Job(["sh", "-c", 'touch "${TENSORSHARE_OUT}/e"']),
+        *ts.sweep('touch "$FILE"', {"n": "f"}, env={"FILE": "{out}/{n}"}),
     ]
     run = open_lab(folder="it's a $lab \\1").run(jobs, "blind")
     run.wait()
-    assert [[file.name for file in Path(out).iterdir()] for out in run.results().out] == [*map(list, "abcde")]
+    assert [[file.name for file in Path(out).iterdir()] for out in run.results().out] == [
+        *map(list, "abcdef")
+    ]
 
 
 def test_a_retry_gets_the_same_words_and_folder(lab):
