@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -62,7 +63,8 @@ def imports_of(code: CodeType, package: str = "") -> tuple[str, ...]:
                 name = resolve_name("." * level.argval + step.argval, package)
                 names += [name, *(f"{name}.{member}" for member in members.argval or ())]
     if {"import_module", "__import__"}.intersection(code.co_names):
-        names += [text for text in code.co_consts if isinstance(text, str) and text in sys.modules]
+        texts = (text.strip(".") for text in code.co_consts if isinstance(text, str))
+        names += [text for text in texts if all(map(str.isidentifier, text.split(".")))]
     return tuple(names)
 
 
@@ -72,18 +74,16 @@ class Source:
     Attributes:
         code: The code of the module, and of all that it defines.
         written: The variables and attributes that it fills or changes after they are first made.
+        placed: Its variables that follow from the environment or its own path, which may differ in a job.
+        computed: The parameters whose defaults it works out from other variables.
+        opened: By variable, the name of each file that it opens under a fixed name.
     """
 
     def __init__(self, text: bytes, file: str) -> None:
         tree = ast.parse(text)
         self.code = list(all_code(compile(tree, file, "exec", dont_inherit=True)))
         self.written = {name for node in ast.walk(tree) for name in _written_by(node)}
-        steps = [(code, step) for code in self.code for step in dis.get_instructions(code)]
-        self._stored = [
-            step.argval
-            for code, step in steps
-            if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_NAME" and code is self.code[0])
-        ]
+        self._stored = Counter(name for code in self.code for name in _stored_by(code, code is self.code[0]))
         self._hides_names = bool({"globals", "exec", "setattr"}.intersection(self.code[0].co_names)) or any(
             isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)
         )
@@ -93,7 +93,21 @@ class Source:
             for each in tree.body
             if _is_harmless(each)
         ]
-        self._once = {name for name in self._stored if self._stored.count(name) == 1}
+        self.placed = {"environ", "getenv", "__file__"}
+        for assignment in self._assignments:
+            if self.placed.intersection(assignment.co_names):
+                self.placed.update(_stored_by(assignment))
+        self.computed = {
+            name
+            for node in ast.walk(tree)
+            for name, default in _defaults_in(node)
+            if (names := set(map(_last_name, ast.walk(default))) - {""}) and self.placed.isdisjoint(names)
+        }
+        self.opened = {}
+        for statement in tree.body:
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Call(ast.Name("open"), [ast.Constant(path), *_])):
+                    self.opened[name] = path
 
     def may_define(self, name: str) -> bool:
         """Tell whether the module's own code may give it this attribute."""
@@ -111,10 +125,13 @@ class Source:
                             values[alias.asname or name] = sys.modules[name]
                     elif not (statement.level or own_file(name := statement.module or "")):
                         values[alias.asname or alias.name] = vars(sys.modules[name])[alias.name]
+        elsewhere = self._stored - Counter(name for each in self._assignments for name in _stored_by(each))
         for assignment in self._assignments:
-            with suppress(Exception):  # It needs a value that is not known.
+            try:
                 exec(assignment, values)
-            for name in set(assignment.co_names).intersection(self._stored) - self._once:
+            except Exception:  # It needs a value that is not known.
+                elsewhere.update(_stored_by(assignment))
+            for name in elsewhere.keys() & _stored_by(assignment):
                 values.pop(name, None)
         return values
 
@@ -134,10 +151,27 @@ def _last_name(node: ast.AST) -> str:
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
+@functools.lru_cache(maxsize=4096)
+def _stored_by(code: CodeType, is_top_level: bool = True) -> tuple[str, ...]:
+    """Return the name in each assignment that some code makes to a variable of its module."""
+    stores = ("STORE_GLOBAL", "STORE_NAME") if is_top_level else ("STORE_GLOBAL",)
+    return tuple(step.argval for step in dis.get_instructions(code) if step.opname in stores)
+
+
+def _defaults_in(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    if isinstance(node, ast.AnnAssign) and node.value:  # This may be a field of a dataclass.
+        return [(_last_name(node.target), node.value)]
+    if not isinstance(node, ast.arguments):
+        return []
+    positional = zip(reversed([*node.posonlyargs, *node.args]), reversed(node.defaults), strict=False)
+    pairs = [*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)]
+    return [(parameter.arg, default) for parameter, default in pairs if default]
+
+
 def _is_harmless(statement: ast.stmt) -> bool:
-    if not isinstance(statement, ast.Assign | ast.AnnAssign):
-        return False
     nodes = list(ast.walk(statement))
+    if not all(isinstance(n, ast.Assign | ast.AnnAssign | ast.If) for n in nodes if isinstance(n, ast.stmt)):
+        return False
     return not any(map(_changes_a_part, nodes)) and all(
         _last_name(node.func) in _HARMLESS for node in nodes if isinstance(node, ast.Call)
     )

@@ -22,6 +22,7 @@ from tensorshare.hook._tensorshare_modules import CACHED, FIXED, HOLDER, UNSENT,
 _MOST_PARTS = 5000  # Holders are taken apart until they have given this many parts. Others are sent whole.
 _MOST_UNUSED = 1 << 20  # A value that no code mentions is sent only if it has no more bytes than this.
 _ATOMS = (type(None), bool, int, float, str, bytes)
+_DEFINITIONS = (type, abc.ABCMeta, FunctionType, staticmethod, classmethod)  # These have parts to set.
 Path = tuple[Any, ...]
 
 
@@ -55,6 +56,7 @@ class OwnModules:
         self._seen: set[str] = set()
         self._used: set[str] = set()
         self._written: set[str] = set()
+        self._computed: set[str] = set()
 
     def reach(self, modules: Iterable[str], used: Iterable[str]) -> bool:
         """Add these modules and all that they import, and tell whether any was new.
@@ -73,6 +75,7 @@ class OwnModules:
             if (file := own_file(name)) and (source := source_of(file)):
                 found[name] = file, source
                 self._written |= source.written
+                self._computed |= source.computed
                 for code in source.code:
                     self._used.update(code.co_names if code is not source.code[0] else ())
                     waiting += imports_of(code, name if file.endswith("__init__.py") else parent)
@@ -83,45 +86,63 @@ class OwnModules:
             for name in found
             if name in sys.modules and not getattr(sys.modules[name].__spec__, "_initializing", False)
         ]
-        for name in loaded:
-            self._add_module(name, *found[name])
+        scopes = {name: self._place((name,), FIXED, vars(sys.modules[name])) for name in loaded}
+        for name in reversed(loaded):  # An object is best described by the module that makes it.
+            self._add_module(name, scopes[name], *found[name])
         return bool(loaded)
 
     def _place(self, path: Path, role: str, value: object, description: Any = None) -> int:
         self.places.append((path, role, description))
         self._held.append(value)
-        if role != CACHED and not isinstance(value, type):
+        if role != CACHED and (role != FIXED or len(path) == 1):
             self.numbers[id(value)] = len(self.places) - 1
         return len(self.places) - 1
 
-    def _add_module(self, name: str, file: str, source: Source) -> None:
+    def _add_module(self, name: str, number: int, file: str, source: Source) -> None:
         self.scopes.append(scope := vars(sys.modules[name]))
-        initial, number, sent = source.initial_values(file), self._place((name,), FIXED, scope), {}
+        initial, sent = source.initial_values(file), {}
         for key, value in list(scope.items()):
             is_submodule = isinstance(value, ModuleType) and value.__name__ == f"{name}.{key}"
             if key.startswith("__") or is_submodule or (key in initial and _is_same(initial[key], value)):
                 continue
-            is_known = key in initial or not source.may_define(key)
-            if self._add((name, key), value, number, is_known):
+            is_other_file = key in source.opened and getattr(value, "name", None) != source.opened[key]
+            is_known = key in initial or not source.may_define(key) or is_other_file
+            placed = initial.get(key) if key in source.placed and key not in self._written else None
+            if self._add((name, key), value, number, is_known, placed):
                 sent[key] = value
         self.contents.append((number, None, sent))
 
-    def _add(self, path: Path, value: Any, holder: int, is_known: bool) -> bool:
+    def _add(self, path: Path, value: Any, holder: int, is_known: bool, initial: Any = None) -> bool:
         """Take note of one value, and tell whether its holder is to be sent it.
 
         Args:
-            is_known: True if the source shows all that an import puts there, which is only plain data.
+            is_known: True if the source shows that an import puts nothing there which could not be sent.
+            initial: What an import puts there, if a job is to keep its own where that is unchanged.
         """
+        sent: dict[Any, Any]
         if id(value) in self.numbers or id(value) in self.copies:
             return True
         if _is_defined_at(path, value):
-            if type(value) in (type, abc.ABCMeta):
-                parts = {key: part for key, part in parts_of(value).items() if _is_setting(key, part)}
-                self._add_parts(path, self._place(path, FIXED, value), None, parts, False)
+            parts = parts_of(value) if type(value) in _DEFINITIONS else {}
+            if isinstance(value, type):
+                parts = {key: part for key, part in parts.items() if _is_setting(key, part)}
+            else:  # A dataclass knows its mark for a default factory by identity.
+                computed = ((key, part) for key, part in parts.items() if key in self._computed)
+                parts = {key: part for key, part in computed if type(part).__module__ != "dataclasses"}
+            if parts:
+                self.contents.append((number := self._place(path, FIXED, value), None, sent := {}))
+                sent |= {
+                    key: part for key, part in parts.items() if self._add((*path, key), part, number, False)
+                }
             return False
         if _is_holder(value) and self._parts + _count(value) <= _MOST_PARTS:
             self._parts += len(parts := parts_of(value))
-            self._add_parts(path, self._place(path, HOLDER, value, type(value)), list(parts), parts, is_known)
+            number, before = self._place(path, HOLDER, value, type(value)), parts_of(initial)
+            self.contents.append((number, list(parts), sent := {}))
+            for key, part in parts.items():
+                is_same = key in before and _is_same(before[key], part)
+                if not is_same and self._add((*path, key), part, number, is_known, before.get(key)):
+                    sent[key] = part
             return True
         # A file would be sent as its text, and a sentinel is known by its identity alone.
         is_opaque = isinstance(value, io.IOBase) or type(value) is object
@@ -143,12 +164,6 @@ class OwnModules:
         if not (type(value) in _ATOMS or isinstance(value, ModuleType | type)):
             self.copies[id(value)] = holder, path[-1]
         return True
-
-    def _add_parts(
-        self, path: Path, number: int, keys: list[Any] | None, parts: dict[Any, Any], is_known: bool
-    ) -> None:
-        sent = {key: part for key, part in parts.items() if self._add((*path, key), part, number, is_known)}
-        self.contents.append((number, keys, sent))
 
 
 def is_notebooks(value: object) -> bool:
@@ -180,7 +195,7 @@ def _is_defined_at(path: Path, value: object) -> bool:
 def _is_setting(key: str, value: object) -> bool:
     """Tell whether an attribute of a class is one that a notebook may have set, and not Python's own."""
     if key.startswith(("__", "_abc_")):
-        return is_notebooks(value)
+        return is_notebooks(value) or (key == "__init__" and isinstance(value, FunctionType))
     return isinstance(value, property) or not inspect.isdatadescriptor(value)
 
 

@@ -10,6 +10,7 @@ import importlib
 import io
 import sys
 from contextlib import suppress
+from types import FunctionType
 
 from ._tensorshare_changes import checksum
 from ._tensorshare_remarks import NOTE, remark
@@ -22,17 +23,33 @@ if TYPE_CHECKING:
     Path = tuple[Any, ...]
 
 HOLDER = "holder"  # This is a dict, a list or a plain object, whose parts are sent one by one.
-FIXED = "fixed"  # This is a class, or the globals of a module.
+FIXED = "fixed"  # This is a class, a function, or the globals of a module.
 UNSENT = "unsent"  # This cannot be sent, so the job's import must have made the like of it.
 CACHED = "cached"  # This cannot be sent either, but the module's own code may make it later.
 _MISSING = object()
 
 
 def parts_of(holder: Any) -> dict[Any, Any]:
-    """Return the items of a dict or a list, or the attributes of anything else."""
+    """Return the items of a dict or a list, the defaults of a function, or else the attributes."""
+    if function := _function_in(holder):
+        return _positional_defaults(function) | (function.__kwdefaults__ or {})
     if isinstance(holder, list):
         return dict(enumerate(holder))
     return dict(holder if isinstance(holder, dict) else getattr(holder, "__dict__", {}))
+
+
+def _function_in(holder: Any) -> Any:
+    """Return the function that a method or a decorator wraps, or None for anything else."""
+    while isinstance(holder, (FunctionType, staticmethod, classmethod)):
+        if (inner := getattr(holder, "__wrapped__", None)) is None:
+            return holder
+        holder = inner
+    return None
+
+
+def _positional_defaults(function: Any) -> dict[str, Any]:
+    defaults, code = function.__defaults__ or (), function.__code__
+    return dict(zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False))
 
 
 def name_of(path: Path) -> str:
@@ -115,6 +132,11 @@ class Modules:
 def _put(holder: Any, key: Any, value: Any) -> None:
     if isinstance(holder, type):
         setattr(holder, key, value)
+    elif function := _function_in(holder):
+        if key in (defaults := _positional_defaults(function)):
+            function.__defaults__ = tuple((defaults | {key: value}).values())
+        elif key in (function.__kwdefaults__ or ()):
+            function.__kwdefaults__[key] = value
     else:
         (holder if isinstance(holder, (dict, list)) else vars(holder))[key] = value
 

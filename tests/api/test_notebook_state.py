@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from pathlib import Path
 
 import numpy
 import optuna
@@ -118,6 +119,39 @@ def given(function): return function()
     assert ts.Job(names["inside"]).profile_key == key
     names["settings"].DATASET = "huge"
     assert ts.Job(names["inside"]).profile_key != key
+
+
+def test_defaults_follow_the_notebook_and_what_follows_from_the_environment_is_the_jobs(notebook, call):
+    model = """
+import collections, dataclasses, os, base
+OPTIONS = collections.OrderedDict(rate=1)
+PLACE = {"shard": os.environ.get("SHARD"), "size": 1}
+if "SHARD" in os.environ:
+    ROLE = "worker"
+else:
+    ROLE = "main"
+LOG = open("/dev/null", "w")
+@dataclasses.dataclass
+class Net:
+    data: str = base.DATA
+    first: list = dataclasses.field(default_factory=list)
+    second: list = dataclasses.field(default_factory=list)
+def look(options=OPTIONS, *, role=ROLE):
+    return options["rate"], vars(Net()), PLACE, role, LOG.name
+"""
+    source = "import base; base.DATA = 'full'; import net; net.OPTIONS['rate'] = net.PLACE['size'] = 2"
+    net = notebook(source, base="DATA = 'toy'", net=model)["net"]
+    expected = (
+        2,
+        {"data": "full", "first": [], "second": []},
+        {"shard": "3", "size": 2},
+        "worker",
+        "/dev/null",
+    )
+    assert call(ts.Job(net.look, env={"SHARD": 3})) == expected
+    net.LOG.close()
+    with Path(net.__file__).open("a") as net.LOG, pytest.raises(ts.InputError, match=r"uses 'net\.LOG'"):
+        ts.Job(net.look)
 
 
 def test_what_a_module_makes_is_not_sent_and_a_change_to_it_is_refused(notebook, call, monkeypatch):
