@@ -65,7 +65,16 @@ class Machine:
         self.give(self.folder.path.parent)
         words = [sys.executable, TESTS / "scripts/confined.py", self.folder.path, self.user, ranks, *refused]
         if mounts:
-            words = ["unshare", "-m", "sh", "-c", " && ".join([*mounts, 'exec "$@"']), "-", *words]
+            words = [
+                "unshare",
+                "-m",
+                "--propagation=private",
+                "sh",
+                "-c",
+                " && ".join([*mounts, 'exec "$@"']),
+                "-",
+                *words,
+            ]
         with self.folder.log.open("ab") as log:
             return subprocess.Popen(list(map(str, words)), stdout=log, stderr=log)
 
@@ -134,6 +143,10 @@ def test_servers_and_the_folder_of_mps_are_within_reach(machine):
     assert (pipes / "client").exists()
 
 
+def test_pipes_of_mps_in_the_working_folder_do_not_expose_that(machine):
+    assert machine.run(harms(machine.work), CUDA_MPS_PIPE_DIRECTORY=str(machine.work))[1] == AFTER_HARMS
+
+
 @AS_ROOT
 def test_a_folder_with_a_mount_beneath_it_and_a_lab_on_an_overlay_are_no_obstacle(machine):
     (machine.work / "mounted").mkdir()
@@ -143,6 +156,7 @@ def test_a_folder_with_a_mount_beneath_it_and_a_lab_on_an_overlay_are_no_obstacl
     lab, home, work = machine.root / "jobs", machine.home, shlex.quote(str(machine.work))
     layers = f"lowerdir={lab},upperdir={machine.root}/upper,workdir={machine.root}/work"
     mounts = [f"mount --bind {home} {work}/mounted", f"mount -t overlay overlay -o {layers} {lab}"]
+    mounts.append("mount --make-rshared /")  # Most machines have this. It holds only in the test's namespace.
     line = (
         "echo new >notes; touch made; rm exp1/best.pt mounted/log; echo new >mounted/data; cat notes */data"
     )

@@ -15,7 +15,7 @@ from tensorshare.runtime.mps.daemon import may_attach, pipe_folder
 
 _INSTEAD = "lab.run and `tensorshare run` need no dry run, since they profile each job as it trains"
 # An overlay gives these errors for the few changes that it cannot make.
-_REFUSALS = (errno.EROFS, errno.EXDEV, errno.EOVERFLOW, errno.EBUSY, errno.EACCES, errno.ENOSPC, errno.EIO)
+_REFUSALS = ("EACCES", "EBUSY", "EIO", "ENOSPC", "EOPNOTSUPP", "EOVERFLOW", "EPERM", "EROFS", "EXDEV")
 _SCRATCH_VARIABLES = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _LEAST_FREE = 0.1  # A dry run must leave this share of the disk space that was free when it began.
 
@@ -39,8 +39,7 @@ class Sandbox:
         self._walls: Overlay | Landlock
         folder.scratch.mkdir()
         self._free_at_first = self._free()
-        mps = [pipe_folder(env), SHARED_MEMORY] if may_attach(env) else []
-        needed = [folder.path, folder.products, folder.beside, *mps]
+        needed = [folder.path, folder.products, folder.beside, *_mps_folders(command, env)]
         shared = [path.resolve() for path in needed if path.exists()]
         try:
             self._walls = Overlay(folder.scratch.resolve(), shared, _expected_paths(command, env) + shared)
@@ -83,7 +82,7 @@ class Sandbox:
         output = read_log(self._folder.log, QUOTED_LINES)
         if isinstance(self._walls, Landlock):  # Libraries report a refusal in too many ways to tell.
             cause = f"a dry run can write no file here, since {self._no_overlay}"
-        elif any(os.strerror(number) in output for number in _REFUSALS):
+        elif any(os.strerror(getattr(errno, name)) in output for name in _REFUSALS):
             cause = "a dry run works on a throw-away copy of your files, in which a few changes are refused"
         else:
             return
@@ -97,8 +96,17 @@ class Sandbox:
             self._link.unlink(missing_ok=True)
 
 
+def _mps_folders(command: Command, env: Mapping[str, str]) -> list[Path]:
+    """List the folders through which the job talks to MPS, if it may find that."""
+    if not may_attach(env):
+        return []
+    # Where the pipes lie among the user's files, only their sockets are shared.
+    pipes, private = pipe_folder(env).resolve(), (command.cwd, Path(env.get("HOME", "/")), Path("/tmp"))
+    return [SHARED_MEMORY] + [pipes] * (not any(path.resolve().is_relative_to(pipes) for path in private))
+
+
 def _expected_paths(command: Command, env: Mapping[str, str]) -> list[Path]:
     """List the working folder, the temporary ones, and all that its command or its variables may name."""
     values = (part for value in env.values() for part in value.split(os.pathsep) if part.startswith("/"))
     named = command.paths([word for word in (*command.words, *values) if "\0" not in word])
-    return [Path(os.path.realpath(path)) for path in (command.cwd, "/tmp", "/var/tmp", *named)]
+    return [Path(os.path.realpath(path)) for path in (command.cwd, Path("/tmp"), Path("/var/tmp"), *named)]
