@@ -1,5 +1,6 @@
 """What counts as a secret, and that nothing which people share shows one."""
 
+import functools
 import io
 import json
 import os
@@ -7,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import traceback
 from contextlib import closing
 from dataclasses import replace
 
@@ -108,6 +110,22 @@ def test_a_job_gets_its_token_which_nothing_shows_while_it_runs_or_afterwards(la
     assert "got ***" in repr(run.wait())
     assert "Zq" not in all_that_shows(lab, run)
     assert (tmp_path / "got").read_text().split() == [TOKEN, TOKEN]
+
+
+def test_a_functions_exception_and_metrics_hold_no_token(lab, monkeypatch):
+    def train(api_key):
+        ts.log(config=api_key, password=api_key[:-1])
+        raise PermissionError(13, os.environ["HF_TOKEN"], api_key) from KeyError(os.environ["HF_TOKEN"])
+
+    run = lab.run([])
+    for submit in (lambda: run.add(ts.Job(functools.partial(train, api_key=TOKEN))), run.retry):
+        with monkeypatch.context() as patch:
+            patch.setenv("HF_TOKEN", "Zq-in-the-environment")
+            submit()
+        with pytest.raises(PermissionError) as raised:
+            run.result()
+        assert raised.value.filename == "*" * len(TOKEN)
+        assert "Zq" not in "".join(traceback.format_exception(raised.value)) + all_that_shows(lab, run)
 
 
 def test_a_submitter_that_is_killed_half_way_leaves_no_token(lab):
