@@ -37,7 +37,7 @@ class OwnModules:
     Attributes:
         places: The path, role and description of each object that the job finds in its own import.
         numbers: By its `id`, the index in `places` of each object that is pickled as just that number.
-        contents: For each holder, its number, its keys, and the values to send.
+        contents: For each holder, its number, its keys if it is a dict or a list, and the values to send.
         copies: By its `id`, the holder and key of each object that is sent whole.
         sent: By dotted name, the values to send, for an error to blame.
         unsent: By its `id`, the dotted name of each object that cannot be sent.
@@ -54,6 +54,7 @@ class OwnModules:
         self._size_of, self._room, self._parts = size_of, float(room), 0
         self._held: list[object] = []  # An `id` stands for one object only while that lives.
         self._seen: set[str] = set()
+        self._sources: dict[str, Source] = {}
         self._used: set[str] = set()
         self._written: set[str] = set()
         self._computed: set[str] = set()
@@ -73,7 +74,7 @@ class OwnModules:
             parent = name.rpartition(".")[0]
             waiting += filter(None, [parent])
             if (file := own_file(name)) and (source := source_of(file)):
-                found[name] = file, source
+                found[name], self._sources[name] = file, source
                 self._written |= source.written
                 self._computed |= source.computed
                 for code in source.code:
@@ -88,8 +89,16 @@ class OwnModules:
         ]
         scopes = {name: self._place((name,), FIXED, vars(sys.modules[name])) for name in loaded}
         for name in reversed(loaded):  # An object is best described by the module that makes it.
-            self._add_module(name, scopes[name], *found[name])
+            self._add_module(name, scopes[name], found[name], self._sources[name])
         return bool(loaded)
+
+    def _is_gone(self, value: object) -> bool:
+        """Tell whether a function or class, or an object's class, has been edited out of its file."""
+        definition = value if isinstance(value, FunctionType | type) else type(value)
+        name, source = definition.__qualname__, self._sources.get(definition.__module__)
+        if source is None or source.may_define(name) or is_notebooks(value):
+            return False
+        return getattr(sys.modules.get(definition.__module__), name, None) is definition
 
     def _place(self, path: Path, role: str, value: object, description: Any = None) -> int:
         self.places.append((path, role, description))
@@ -122,6 +131,8 @@ class OwnModules:
         sent: dict[Any, Any]
         if id(value) in self.numbers or id(value) in self.copies:
             return True
+        if self._is_gone(value):
+            return False
         if _is_defined_at(path, value):
             parts = parts_of(value) if type(value) in _DEFINITIONS else {}
             if isinstance(value, type):
@@ -138,7 +149,7 @@ class OwnModules:
         if _is_holder(value) and self._parts + _count(value) <= _MOST_PARTS:
             self._parts += len(parts := parts_of(value))
             number, before = self._place(path, HOLDER, value, type(value)), parts_of(initial)
-            self.contents.append((number, list(parts), sent := {}))
+            self.contents.append((number, list(parts) if type(value) in (dict, list) else None, sent := {}))
             for key, part in parts.items():
                 is_same = key in before and _is_same(before[key], part)
                 if not is_same and self._add((*path, key), part, number, is_known, before.get(key)):

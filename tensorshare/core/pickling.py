@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 import inspect
 import io
 import linecache
@@ -90,7 +91,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             reduced = super().reducer_override(value)
             if isinstance(value, ModuleType):
                 self.modules.append(value.__name__)
-            elif reduced is NotImplemented and callable(value):
+                return _by_name(value)
+            if reduced is NotImplemented and callable(value):
                 self.modules.append(str(getattr(value, "__module__", "builtins")))
             return reduced
         self.modules += imports_of(value)
@@ -146,7 +148,13 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType | FunctionType | type):
             module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
             self.hash.update(_own_source(getattr(module, "__file__", None) or ""))
-        return reduced
+        return _by_name(value) if isinstance(value, ModuleType) else reduced
+
+
+def _by_name(module: ModuleType) -> Any:
+    """Reduce a module of a special class, such as `torch.backends.cudnn`, which cloudpickle cannot."""
+    is_special = type(module) is not ModuleType and sys.modules.get(module.__name__) is module
+    return (importlib.import_module, (module.__name__,)) if is_special else NotImplemented
 
 
 def _own_source(file: str) -> bytes:

@@ -102,10 +102,10 @@ class Modules:
             own = parts_of(holder)
             sent = {key: value for key, value in sent.items() if value is not _MISSING}
             self._replaced.update({(number, key): own[key] for key in sent if key in own})
-            if keys is not None:  # A module or a class keeps its other attributes.
+            if keys is not None:  # Only a dict or a list loses what the notebook's lacks.
                 merged = own | sent
                 sent = {key: merged[key] for key in keys if key in merged}
-                (holder if isinstance(holder, (dict, list)) else vars(holder)).clear()
+                holder.clear()
             if isinstance(holder, list):
                 holder += sent.values()
             else:

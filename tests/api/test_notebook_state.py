@@ -154,6 +154,13 @@ def look(options=OPTIONS, *, role=ROLE):
         ts.Job(net.look)
 
 
+def test_what_has_been_edited_out_of_a_module_is_not_looked_for(notebook, call, tmp_path):
+    text = "class Old: pass\ndef old(): pass\nALIAS, THING, SIZE = old, Old(), 1\ndef size(): return SIZE"
+    edited = notebook("import edited; edited.SIZE = 2", edited=text)["edited"]
+    (tmp_path / "edited.py").write_text("SIZE = 1\ndef size(): return 10 * SIZE")
+    assert call(ts.Job(edited.size)) == 20
+
+
 def test_what_a_module_makes_is_not_sent_and_a_change_to_it_is_refused(notebook, call, monkeypatch):
     monkeypatch.setattr(pickling, "MOST_MIB", 1)
     data = """
@@ -203,6 +210,12 @@ def look():
     assert seen == [True, "torch.float64", True, "high", "raise", False]
     assert files_of(jobs[0]) == files_of(jobs[1])
     assert 0 < seed < 2**32  # torch's own choice has 64 bits.
+
+
+def test_a_function_may_set_the_flags_of_cudnn_itself(notebook):
+    pytest.importorskip("torch")
+    names = notebook("import torch\ndef train(): torch.backends.cudnn.benchmark = True")
+    assert ts.Job(names["train"]).name == "train"
 
 
 def test_a_seeded_notebook_gives_the_same_numbers_on_each_run_and_others_to_each_job(notebook, call):
