@@ -50,6 +50,9 @@ class ResultsTable(anywidget.AnyWidget):
         columns = [header.index(name) for name in names]
         states = results.columns["state"]
         started = [job for job, state in enumerate(states) if results.metrics and state != "queued"]
+        for job in started:  # The state says why a job that is done is sorted after the others.
+            if states[job] == "done" and results.flaws[job]:
+                rows[job][header.index("state")] = f"done, {results.flaws[job]}"
         is_cut = len(started) > MOST_RESULTS or len(names) < len(header) - 1
         self.table = {
             "header": names,

@@ -18,8 +18,8 @@ _QUALIFIER = re.compile(
 )
 # Any of these can turn a metric round, as in "neg_log_loss", "1-accuracy" and "drop_in_accuracy".
 _REVERSES = re.compile(
-    r"^-|^1\s*[-/]|(?<![a-z])(neg\w*|minus|inv(erse|erted)?|reciprocal|not|delta|diff(erence)?|change|gap|gain"
-    r"|drop|decrease|reduction|improvement|std|var(iance)?)(?![a-z])"
+    r"^-|^1(00)?\s*[-/]|(?<![a-z])(neg\w*|minus|inv(erse|erted)?|reciprocal|no[nt]?|without|delta|change|gap"
+    r"|diff(erence)?|gain|drop|decrease|reduction|improvement|std|var(iance)?)(?![a-z])"
 )
 _DIVERGED, _NOT_ENDED = "diverged", "not ended"
 
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 
 def flaw_of(state: State, last: Mapping[str, Any]) -> str:
     """Say why a job's last metrics cannot be taken for its result, or return "" if they can."""
-    if any(_is_not_finite(value) and _mode_of(name) == "min" for name, value in last.items()):
+    if any(_is_not_finite(value) and "min" in _modes_in(name) for name, value in last.items()):
         return _DIVERGED
     if state != "done":
         return state if state in ENDED else _NOT_ENDED
@@ -73,7 +73,16 @@ def _is_not_finite(value: object) -> bool:
 
 def _mode_of(metric: str) -> str | None:
     """Return "max" or "min" if a metric's name can mean nothing else, or else None."""
-    words = re.split(r"[\W_]+", metric.lower())
-    modes = {_MODES[word] for word in words if word in _MODES}
-    own = next((word for word in reversed(words) if not _QUALIFIER.fullmatch(word)), "")
-    return _MODES.get(own) if len(modes) == 1 and not _REVERSES.search(metric.lower()) else None
+    name = _lowered(metric)
+    own = next((word for word in reversed(re.split(r"[\W_]+", name)) if not _QUALIFIER.fullmatch(word)), "")
+    return _MODES.get(own) if len(_modes_in(metric)) == 1 and not _REVERSES.search(name) else None
+
+
+def _modes_in(metric: str) -> set[str]:
+    """Return the direction of each well-known metric in a name, such as "min" for "loss_bbox"."""
+    return {_MODES[word] for word in re.split(r"[\W_]+", _lowered(metric)) if word in _MODES}
+
+
+def _lowered(metric: str) -> str:
+    """Return a name in lower case, with "valLoss" as "val_loss"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{2})", "_", metric).lower()

@@ -20,8 +20,10 @@ _NUMBER = (
     r"(?:(?:(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)|\d+)(?:\.\d+|\.(?=[eE][-+]?\d))?|\.\d+)(?:[eE][-+]?\d+)?"
     r"|[-+\u2212]?(?<![A-Za-z])(?i:nan|inf(?:inity)?)(?![A-Za-z]))(?![-.:]\d)"
 )
+# A number may be printed in quotes or as a library's scalar, as in "tensor(0.5)" and "np.float32(0.5)".
+_OPENING = r"""(?:(?:tensor|tf\.Tensor|[Aa]rray|np\.\w+)\(|['"])?"""
 # A wide group such as `(\S+)` also catches what follows a number, as in "0.5]" and "0.5,lr=0.1".
-_NUMBER_AND_MORE = re.compile(rf"""({_NUMBER})[.,;:%|)\]}}'"]*(?:(?<=[,;|])[A-Za-z].*)?""")
+_NUMBER_AND_MORE = re.compile(rf"""{_OPENING}({_NUMBER})[.,;:%|)\]}}'"]*(?:(?<=[,;|])[A-Za-z].*)?""")
 # The first splits a pattern into escapes, sets and brackets. The second matches a group that is for numbers.
 _PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|(?P<group>\((?:\?P<\w+>|(?!\?)))|[()]", re.DOTALL)
 _FOR_NUMBERS = re.compile(r"(?=.*(\\d|0-9))(\\[d.+-]|nan|inf|[-+\d.,eE?*|:(){}\[\]])+")
@@ -148,7 +150,7 @@ def _reading_whole_numbers(pattern: str) -> re.Pattern[str]:
         elif part[0] == ")" and opened:
             at = opened.pop()
             if at and _FOR_NUMBERS.fullmatch(pattern[at : part.start()]):
-                return re.compile(f"{pattern[:at]}{_NUMBER}|{pattern[at:]}")
+                return re.compile(f"{pattern[:at]}{_OPENING}{_NUMBER}|{pattern[at:]}")
     return compiled
 
 
@@ -166,7 +168,7 @@ def _value_and_step(match: re.Match[str]) -> tuple[str, str | None]:
 
 
 def _number(text: str) -> float | str:
-    """Return printed text as a number if it is one. Punctuation after it is not part of it."""
+    """Return printed text as a number if it is one. Punctuation around it is not part of it."""
     found = _NUMBER_AND_MORE.fullmatch(text)
     number = found[1].replace(",", "").replace("\N{MINUS SIGN}", "-") if found else text
     for convert in (int, float):

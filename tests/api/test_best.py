@@ -31,6 +31,8 @@ def test_a_number_is_read_whole(tmp_path, pattern):
     printed |= {"nan": math.nan, "NaN,": math.nan, "-inf": -math.inf, "Infinity": math.inf, "1.e-3": 0.001}
     printed |= {"1,234.5": 1234.5, "12,345,678": 12345678, "0.3.": 0.3, "4e-05.": 4e-05, "3, 100": 3}
     printed |= {"0.5]": 0.5, "95.5%": 95.5, "0.5,lr=0.1": 0.5}
+    printed |= {"tensor(4.0e-05, device='cpu')": 4e-05, "tensor(nan)": math.nan, "np.float32(-0.5)": -0.5}
+    printed |= {"'0.5',": 0.5}
     found = {text: read(tmp_path, pattern, f"loss=9.9\nloss={text}\n") for text in printed}
     assert repr(found) == repr(printed)
 
@@ -62,6 +64,8 @@ def test_half_a_line_of_a_job_that_was_killed_is_not_read(tmp_path):
         ("done", {"accuracy": math.nan}, "diverged"),
         ("done", {"accuracy": math.inf}, "diverged"),
         ("done", {"accuracy": 0.9, "train_loss": math.nan}, "diverged"),
+        ("done", {"accuracy": 0.9, "loss_bbox": math.nan}, "diverged"),
+        ("done", {"accuracy": 0.9, "trainLoss": math.inf}, "diverged"),
         ("done", {"accuracy": 0.9, "pruned": True}, "pruned"),
         ("failed", {"accuracy": 0.9}, "failed"),
         ("cancelled", {"accuracy": 0.9}, "cancelled"),
@@ -77,11 +81,12 @@ def test_a_sound_job_beats_any_other_which_is_counted(state, last, reason):
 
 
 def test_the_direction_is_guessed_only_where_a_name_cannot_mean_the_other():
-    for name in ("val_loss", "Loss/train", "mlm_loss", "word_error_rate", "log_loss"):
+    for name in ("val_loss", "Loss/train", "mlm_loss", "word_error_rate", "log_loss", "valLoss"):
         assert choose(name, None, [1, 2], ["", ""]).at == 0
     for name in ("accuracy", "eval/acc_top1", "recall@10", "f1_score", "mean_reward"):
         assert choose(name, None, [1, 2], ["", ""]).at == 1
-    for name in ("neg_log_loss", "test_neg_mean_squared_error", "-loss", "1-acc", "acc_drop", "loss_scale"):
+    turned = ("neg_log_loss", "test_neg_mean_squared_error", "negLogLoss", "-loss", "1-acc", "100-acc")
+    for name in (*turned, "no_error", "acc_drop", "loss_scale"):
         with pytest.raises(ts.InputError, match="mode="):
             choose(name, None, [-0.1, -2.0], ["", ""])
 
@@ -95,9 +100,11 @@ def test_every_face_finds_the_same_best_job(lab, capsys):
     note = "The lowest loss, of 2 of 5 jobs. Left out: 1 diverged, 1 with no number for it, 1 failed."
     best = run.best("loss")
     assert (best["name"], best.loss, repr(best).splitlines()[-1]) == ("small", 4e-05, note)
+    assert "4e-05" in repr(best)
     assert math.isnan(run.results().loss[2])
     assert main(["results", "--lab", str(lab.path), "--devices", "cpu:0", "--best", "loss", "--json"]) == 0
     answer = json.loads(capsys.readouterr().out)
     assert (answer["jobs"][0]["name"], answer["notes"]) == ("small", [note])
     (panel := ResultsTable()).show(run._results_table())
     assert panel.table["flaws"] == ["", "", "diverged", "", "failed"]
+    assert [row[1] for row in panel.table["rows"]] == ["done", "done", "done, diverged", "done", "failed"]

@@ -35,4 +35,5 @@ class NotedRow(pandas.Series):
     """A row that shows its `attrs["note"]` beneath its values."""
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self.attrs['note']}"
+        # In a row that also has text, pandas would show 3e-07 as 0.0.
+        return f"{self.to_string(float_format='{:.6g}'.format)}\n{self.attrs['note']}"
