@@ -9,16 +9,18 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-LEAST_LENGTH = 8  # A shorter secret could be any word or number, so it is masked only beside its name.
+LEAST_LENGTH = 8  # A shorter secret could be any word or number, so only a telling name gives it away.
 _MASK = "***"
 # A text with none of these, in lower case, holds no secret. Most do not, and are passed over quickly.
-_HINT = re.compile(r"secret|pass|credential|key|token|auth|pat(?!h)|bearer|@|sk-|hf_|gh[pousr]_")
+_HINT = re.compile(
+    r"secret|pass|credential|key|token|auth|pat(?!h)|bearer|login|webhook|@|sk-|hf_|gh[pousr]_"
+)
 
 # These match a name, in lower case and with "_" between its words.
 _SURELY = r"secret|pass(word|wd|phrase)|credential|(api|access|private)_?key"
-_LIKELY = r"(^|_)((auth|access|api|hf)?token|auth|pass|pat)$"
+_LIKELY = r"(^|_)((auth|access|api|hf)?token|auth|pass|pat|webhook(_url)?)$"
 _MAYBE = r"(^|_)(token|key|auth|pass|pat)(_|$)"
-_SAYS_WHERE = r"_(file|path|dir|sock|env|var|name)$"
+_IS_ABOUT_ONE = r"_(file|path|dir|sock|env|var|name|len|length|size|bits)$"
 # These match values. The first is for those that are no secret under any name: a switch, a mask, a variable,
 # a slot, a file or a small number.
 _STAND_IN = (
@@ -40,7 +42,8 @@ _SHAPES = (
     r"://[^/\s:@]*:([^/\s]+)@",
     r"://([\w-]{20,})@",
     r"(?i)(?:\bbearer|authorization\W+(?:basic|token))\s+((?![a-z]{1,7}\b(?![-.]\w))[\w.~+/=-]+)",
-    r"(?<![\w-])((?:sk-(?:\w+-)*|hf_|gh[pousr]_)[A-Za-z\d]{16}[\w-]*)",
+    r"(?<![\w-])((?:sk-(?:\w+-)*|hf_|gh[pousr]_|github_pat_)[A-Za-z\d]{16}[\w-]*)",
+    r"\blogin\s+(?:--[\w=:/.-]+\s+)*[\"']?((?=[\w-]*\d)[\w-]{32,})",  # An example is `wandb login KEY`.
 )
 
 
@@ -49,11 +52,11 @@ def is_secret(name: str, value: str) -> bool:
     if not _HINT.search(name.lower()):
         return False
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if re.search(_SAYS_WHERE, words) or re.fullmatch(_STAND_IN, value):
+    if re.search(_IS_ABOUT_ONE, words) or re.fullmatch(_STAND_IN, value):
         return False
     if re.search(_SURELY, words):
         return True
-    if not re.search(_MAYBE, words) and not re.search(_LIKELY, words):
+    if len(value) < LEAST_LENGTH or not (re.search(_MAYBE, words) or re.search(_LIKELY, words)):
         return False
     return not re.fullmatch(_WORD if re.search(_LIKELY, words) else f"{_WORD}|{_WORDS}", value)
 

@@ -36,6 +36,7 @@ TOKEN = "Zq7xW2-p9Lk4vB"
         "python train.py --db postgres://me:%%@db/runs",
         "fetch 'https://example.invalid/data?access_token=%%&page=2'",
         "fetch -H 'Authorization: Bearer %%' example.invalid",
+        "python train.py --slack-webhook %%",
         "fetch -H 'X-Api-Key: %%' example.invalid",
         """python train.py --config '{"lr": 0.1, "api_key": "%%"}'""",
         ["python", "train.py", "--api-key", "%%"],
@@ -61,6 +62,7 @@ def test_a_job_keeps_its_secret_and_shows_only_the_rest(form):
         "--token-dropout 0.30000000000000004 --secret-size 100 --key resnet101",
         "--eos-token '<|endoftext|>' --pass 2 --patience 10 --author ada99 --use-auth-token True",
         '--api-key $KEY --token "${HF_TOKEN}" --password "$(cat pw)" --api-key-env OPENAI_KEY',
+        "--mask-token MASK1 --first-pass beam5 --split-key fold=3 --secret-bits 4096 --password-length 1024",
         "--credentials creds.json --token-file Secrets/hf1 --no-password --lr 0.1 --secret > out",
         "--repo ssh://git@example.invalid:22/x --name sk-learn-baseline-2 --prompt 'the bearer of news'",
     ],
@@ -71,6 +73,8 @@ def test_what_is_no_secret_stays_readable(words):
 
 def test_a_short_password_and_a_well_known_token_are_masked():
     assert "abc" not in ts.Job(["python", "train.py", "--password", "abc", "hf_" + "abcD" * 8]).name
+    for form in ("wandb login {} && train", "wandb login --relogin '{}'; train", "fetch github_pat_{}"):
+        assert "abc" not in ts.Job(form.format("abc1" * 10)).name
 
 
 @pytest.mark.parametrize(
