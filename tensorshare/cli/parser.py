@@ -121,7 +121,7 @@ def _with_run(
 def _with_jobs(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
     sub.add_argument("command", nargs=argparse.REMAINDER, help="its words; or one quoted line, for the shell")
     sub.add_argument("--file", help="of commands, one on each line; - for standard input")
-    sub.add_argument("--metrics", action="append", metavar="NAME=REGEX", help="its group finds the value")
+    sub.add_argument("--metrics", action="append", metavar="NAME=REGEX", help=r"as in 'loss=\bloss: (\S+)'")
     sweep = sub.add_argument_group("a sweep")
     sweep.add_argument("--grid", action="append", metavar="NAME=A,B", help="a job for each combination")
     sweep.add_argument("--configuration", action="append", metavar="'A=1 B=2'", help="a job for each")

@@ -102,6 +102,6 @@ def _patterns(given: list[str]) -> dict[str, str]:
     patterns = {name: pattern for name, _, pattern in (text.partition("=") for text in given)}
     if len(patterns) < len(given) or not all(patterns.values()):
         raise ts.InputError(
-            "Give each --metrics once, with its pattern, as in --metrics 'loss=loss: (\\S+)'."
+            "Give each --metrics once, with its pattern, as in --metrics 'loss=\\bloss: (\\S+)'."
         )
     return patterns

@@ -83,7 +83,7 @@ class Job:
     Example:
         >>> train = ts.Job("python train.py --lr 0.01", name="train", max_slowdown=1.2, steps=5000)
         >>> test = ts.Job(["python", "test.py"], name="test", after=train)
-        >>> scored = ts.Job("python test.py", metrics={"accuracy": r"acc=(\S+)"})
+        >>> scored = ts.Job("python test.py", metrics={"accuracy": r"\bacc=(\S+)"})
     """
 
     cmd: str | tuple[str, ...]
@@ -336,7 +336,7 @@ def _patterns(name: str, metrics: object) -> dict[str, str] | None:
         return None
     if not isinstance(metrics, Mapping) or not all(isinstance(key, str) and key for key in metrics):
         raise InputError(
-            f"Job {name!r}: metrics must map names to patterns, as in {{'loss': r'loss=(\\S+)'}}."
+            f"Job {name!r}: metrics must map names to patterns, as in {{'loss': r'\\bloss=(\\S+)'}}."
         )
     patterns = {}
     for metric, given in metrics.items():
@@ -352,7 +352,7 @@ def _patterns(name: str, metrics: object) -> dict[str, str] | None:
             raise InputError(f"{where} is not a regular expression: {error}.") from None
         if "value" not in compiled.groupindex and compiled.groups - ("step" in compiled.groupindex) != 1:
             raise InputError(
-                f"{where} needs one group around the value, as in r'loss=(\\S+)'. "
+                f"{where} needs one group around the value, as in r'\\bloss=(\\S+)'. "
                 "If it has several, name that one with (?P<value>...)."
             )
     return patterns or None
