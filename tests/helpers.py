@@ -25,6 +25,11 @@ def python(code, name="job", **options):
     return ts.Job([sys.executable, "-c", code], name, **options)
 
 
+def all_at_once(view):
+    """A policy that starts every job on the first device."""
+    return {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
+
+
 def profile(workload, busy=0.2, step_s=0.02, kind="test", **changes):
     figures = {
         "busy_share": busy,

@@ -385,7 +385,7 @@ class Lab:
 
         check_limits(n_trials, timeout)
         shared = shared_study(study, catch, callbacks)
-        jobs = TrialJobs(study, objective, options, self._devices)
+        jobs = TrialJobs(study, objective, options, self._devices, self.path)
         with reporting(progress) as report:
             run = self.run([], policy)
             Search(run, shared, jobs).carry_out(n_trials, timeout, report)

@@ -335,10 +335,10 @@ class Run:
     def _group_outlook(self) -> GroupOutlook:
         return outlook_of(self._store, self.id, self._handle.rows())
 
-    def _queue(self, batch: list[Job], is_retry: bool) -> None:
+    def _queue(self, batch: list[Job], is_retry: bool, snapshot: str | None = None) -> None:
         run = self._store.run(self.id)
         submission = Submission(run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy)
-        submit(self._store, batch, submission)
+        submit(self._store, batch, replace(submission, snapshot=snapshot))
         self._jobs_with_env |= {job.name: job for job in batch if job.env}
 
     def _original_job(self, name: str) -> Job:

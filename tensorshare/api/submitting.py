@@ -19,8 +19,9 @@ from tensorshare.core.records import ENDED_EARLY, DeviceInfo, Estimate
 from tensorshare.prediction.predictor import PairKey
 from tensorshare.runtime import cleaning, control
 from tensorshare.runtime.finisher import OnFinish
+from tensorshare.runtime.isolation.claims import set_parents, versions_of
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
-from tensorshare.runtime.launches import check_mps_agrees, launches_for
+from tensorshare.runtime.launches import check_mps_agrees, launches_for, snapshot_for
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.scheduling.policies import POLICIES, WITHOUT_PREDICTIONS
 from tensorshare.scheduling.policies.beside_services import SERVICE_LAWS
@@ -35,6 +36,7 @@ class Submission:
         is_retry: True if each job is another attempt at the run's job of that name.
         dry_run: The settings of a run that only measures, or None for a real run.
         own_policy: The user's own policy, pickled, or None if `policy` names a built-in one.
+        snapshot: The snapshot of the code that the jobs are to run, or None to take one now.
     """
 
     policy: str
@@ -47,6 +49,7 @@ class Submission:
     fail_fast: bool = False
     on_finish: OnFinish | None = None
     pairing: Pairing = NO_RULES
+    snapshot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,15 @@ def _check(store: Store, jobs: Sequence[Job], submission: Submission) -> None:
 
 
 def _prepare(store: Store, jobs: Sequence[Job], submission: Submission) -> Prepared:
-    """Make each job's launch, and add what the lab has learned: shared profiles, lengths and estimates."""
+    """Make the launches and the snapshot, and add the lab's profiles, lengths and estimates."""
     devices = submission.devices
     launches = launches_for(jobs, devices, dry_run=bool(submission.dry_run))
     if submission.dry_run:  # Its launches are kept, so that a disturbed measurement can be tried again.
         return Prepared(jobs, [launch.replace(keep=True) for launch in launches])
+    snapshot = (
+        snapshot_for(jobs, devices, store.folder) if submission.snapshot is None else submission.snapshot
+    )
+    launches = [launch.replace(snapshot=snapshot) for launch in launches]
     jobs = planning.with_lengths(store, with_shared_profiles(store, devices, jobs))
     planning.check_pins(store, devices[0], jobs, submission.pairing)
     if submission.policy in WITHOUT_PREDICTIONS:
@@ -119,6 +126,7 @@ def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
                 folder.prepare(launch)
                 if last and store.described(last.id)[0].cmd == job.cmd:
                     folder.inherit(JobFolder.of(store.folder, last.id))
+            _name_parents(store, run, batch.jobs, folders)
             if submission.on_finish:
                 submission.on_finish.register(store, run)
         except BaseException:  # Clean up before the rollback, after which other jobs may get these ids.
@@ -128,6 +136,15 @@ def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:
     if has_work:
         control.ensure_running(store.folder)
     return run
+
+
+def _name_parents(store: Store, run: int, jobs: Sequence[Job], folders: Sequence[JobFolder]) -> None:
+    """Have each job read the versions of the files that the jobs which it comes `after` have written."""
+    rows = {name: store.job(run, name) for name in {name for job in jobs for name in job.after}}
+    versions = {name: versions_of(JobFolder.of(store.folder, row.id)) for name, row in rows.items() if row}
+    for job, folder in zip(jobs, folders, strict=True):
+        if job.after:
+            set_parents(folder, [versions[name] for name in job.after])
 
 
 def _open_run(store: Store, submission: Submission, at: float) -> int:

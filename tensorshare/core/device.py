@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from tensorshare.core.latencies import Throttle, Traffic
 from tensorshare.core.queue import Task
-from tensorshare.core.records import DeviceInfo, Edit, SuspendMethod
+from tensorshare.core.records import DeviceInfo, SuspendMethod
 
 # This is a set of ordered pairs of workloads.
 WorkloadPairs = Container[tuple[str, str]]
@@ -133,7 +133,6 @@ class JobSample(NamedTuple):
         total_steps: The most that `steps` will reach, if the job's progress bar or framework tells. It may be
             revised, and is None again once the job has gone past it.
         notes: All that its user should know of this segment so far, each in words that follow its name.
-        edits: The path and the time of each file that the job runs, and that changed while it was queued.
         core_use: The job's use of the host's cores, if the kernel counts it.
         device_use: The share of the latest moments in which the device worked for this job, whoever else was
             on it, or None if that is unknown. It is 0 on a CPU core, where `core_use` tells all.
@@ -158,7 +157,6 @@ class JobSample(NamedTuple):
     waits_spin: bool = False
     total_steps: int | None = None
     notes: tuple[str, ...] = ()
-    edits: tuple[Edit, ...] = ()
     uses_ddp: bool = False
     core_use: CoreUse | None = None
     device_use: float | None = None

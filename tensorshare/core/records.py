@@ -286,7 +286,7 @@ class Status:
         steps: The steps that the job is expected to take: declared, learned, or the total that it shows.
         note: What its user should know of how it ran, in words that follow its name.
         notes: More of the same, from its keeper and its hook.
-        edits: The files that it ran in a later version than it was queued with.
+        edits: The files that it ran in a later version than it was queued with, under version 0.2.0.
         may_have_finished: True if it was interrupted, but may have done all of its work.
         never_began: True if it was interrupted before its command was run.
         put_back_s: The part of `wait_s` for which the job was put back.

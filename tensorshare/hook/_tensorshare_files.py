@@ -24,8 +24,7 @@ SUSPEND_VARIABLE = "TENSORSHARE_SUSPEND"
 ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # In a multi-worker job, its value is "rank" or "launcher".
 CORES_VARIABLE = "TENSORSHARE_CORES"  # It lists the cores that stand in for the job's GPUs on this machine.
 CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
-# This holds when the job was queued, and then the files that its keeper has checked for edits already.
-SOURCES_VARIABLE = "TENSORSHARE_SOURCES"
+CLAIMS_VARIABLE = "TENSORSHARE_CLAIMS"  # It makes the preloaded library keep the job's files apart.
 OUT_VARIABLE = "TENSORSHARE_OUT"
 OUT_MARK = "{TENSORSHARE_OUT}"  # This stands for the output folder where no shell would expand the variable.
 
@@ -87,6 +86,10 @@ class JobFiles:
     bash_env = _File("bash-env")  # Each bash of the job runs this first.
     lease = _File("lease")  # On a cluster, the actor writes until when the job may run on this machine.
     scratch = _File("scratch")  # All that a dry run writes elsewhere lands here, and is thrown away.
+    snapshot = _File(
+        "snapshot"
+    )  # This links to the job's code as it was submitted, which `clean` then keeps.
+    wanted = _File("wanted")  # A job that waits for one of this job's files renews this link.
     log = _File("output.log")
     exit = _File("exit.json")
 

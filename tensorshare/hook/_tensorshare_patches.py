@@ -26,7 +26,6 @@ from . import _tensorshare_optimizers as optimizers
 from . import _tensorshare_ranks as ranks
 from . import _tensorshare_remarks as remarks
 from . import _tensorshare_script as script
-from . import _tensorshare_stamps as stamps
 from . import _tensorshare_timeouts as timeouts
 from . import _tensorshare_totals as totals
 from . import _tensorshare_tqdm as tqdm
@@ -92,8 +91,6 @@ PATCHES: dict[str, dict[str, Wrap]] = {
     "threading": {"_time": timeouts.job_clock, "Event.wait": timeouts.waiting_out_stops},
     "multiprocessing.connection": {"time": timeouts.with_job_clock},
     "multiprocessing.queues": {"time": timeouts.with_job_clock},
-    # This changes what a script sees: it may give a later second, so that two jobs name different folders.
-    "time": {"strftime": stamps.Stamper},
 }
 
 

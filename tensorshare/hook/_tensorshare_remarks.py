@@ -18,7 +18,6 @@ NCCL = "nccl"  # The job's ranks wait for each other in spinning kernels.
 DDP = "ddp"  # A dry run has wrapped a model in DistributedDataParallel.
 UNCOUNTABLE = "uncountable"  # The text says why the script's steps cannot be counted.
 FAULT = "fault"  # The text is an error in the hook.
-EDITED = "edited"  # The text is when a file changed while the job was queued, and its path.
 NOTE = "note"  # The text is for the report, in which it follows the job's name.
 _MOST_REMARKS = 64  # One process makes no more remarks than this.
 

@@ -10,7 +10,6 @@ import os
 import sys
 from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 
-from . import _tensorshare_edits as edits
 from . import _tensorshare_ending as ending
 from . import _tensorshare_remarks as remarks
 from ._tensorshare_files import FOLDER_VARIABLE, this_job
@@ -32,7 +31,7 @@ def on_start() -> None:
     """Take note of the script's own file."""
     path = getattr(sys, "argv", [""])[0]
     if os.path.isfile(path) and not _is_library(path):
-        _add_file(os.path.abspath(path))
+        _own_files.add(os.path.abspath(path))
 
 
 @remarks.harmless
@@ -45,18 +44,13 @@ def on_import(name: str, path: Any) -> None:
             with remarks.ignoring(OSError):  # The working folder may have been deleted.
                 spec = _finder_in(os.path.abspath(folder)).find_spec(name)
                 if spec and spec.origin:
-                    _add_file(spec.origin)
+                    _own_files.add(spec.origin)
                     return
 
 
 @functools.lru_cache(maxsize=None)
 def _finder_in(folder: str) -> FileFinder:
     return FileFinder(folder, (SourceFileLoader, SOURCE_SUFFIXES))
-
-
-def _add_file(path: str) -> None:
-    _own_files.add(path)
-    edits.check(path)
 
 
 def _is_library(path: str) -> bool:

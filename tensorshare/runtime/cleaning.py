@@ -10,6 +10,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from tensorshare.runtime import finisher
+from tensorshare.runtime.isolation.claims import SNAPSHOTS, link_at
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import Store
 from tensorshare.runtime.store.past import EndedRun
@@ -64,7 +65,18 @@ def delete(store: Store, runs: Sequence[EndedRun], before: float) -> tuple[list[
         bins = [path for path in lab.glob(f"{_TRASH}*") if not path.is_symlink()]
     for path in bins:
         _remove(path)
+    _remove_unused_snapshots(lab, before)
     return list(runs), [path for path in bins if path.exists()]
+
+
+def _remove_unused_snapshots(lab: Path, before: float) -> None:
+    """Delete the snapshots that no job has, and that no submitter has taken since this Unix time."""
+    if (lab / SNAPSHOTS).is_symlink():
+        return
+    used = {Path(link_at(JobFolder(path).snapshot)).name for path in lab.glob("jobs/*")}
+    for path in lab.glob(f"{SNAPSHOTS}/*"):
+        if path.name not in used and not path.is_symlink() and path.stat().st_mtime < before:
+            _remove(path)
 
 
 def discard_unstored(store: Store) -> None:

@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job, secrets_of_job
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime.cluster import portable
+from tensorshare.runtime.isolation import library, snapshot
+from tensorshare.runtime.isolation.claims import SNAPSHOTS
+from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch
 from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.keeper.secrets import declare
@@ -23,6 +27,22 @@ def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: b
     for job, launch in zip(batch, launches, strict=True):
         declare(launch, secrets_of_job(job))
     return launches
+
+
+def snapshot_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], lab: Path) -> str:
+    """Copy the batch's code and configuration to where its jobs can read them, and return that folder.
+
+    Raises:
+        InputError: There is too much to copy.
+        DeviceError: The library through which jobs read the copy cannot be compiled.
+    """
+    own = [job for job in batch if isinstance(job.cmd, str) or not Command(list(job.cmd), "").is_bundled]
+    if not own:
+        return ""
+    if not devices[0].cluster:
+        library.built()
+    shared = devices[0].shared and Path(devices[0].shared, portable.PRODUCTS)
+    return snapshot.take(own, (shared or lab) / SNAPSHOTS)
 
 
 def has_enough_devices(job: Job, devices: Sequence[DeviceInfo]) -> bool:

@@ -29,7 +29,7 @@ def test_the_standard_library_differs_from_that_of_a_plain_python_only_as_listed
     plain, found = json.loads(subprocess.check_output([*SCRIPT, *STANDARD])), hooked(tmp_path, STANDARD)
     changed = [path for path, origin in plain["origins"].items() if found["origins"].get(path) != origin]
     assert sorted(changed) == found["listed"]
-    assert "time.strftime" in changed
+    assert "queue.time" in changed
 
 
 def test_no_library_holds_any_code_of_the_hook_but_the_patches_that_are_listed(tmp_path):

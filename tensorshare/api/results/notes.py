@@ -1,5 +1,6 @@
 """The sentences in which a report says why a job waits, and what else its user should know of it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorshare.api.results.entries import Entry
@@ -25,10 +26,25 @@ def reasons(entries: Sequence[Entry], hold: str) -> Iterator[str]:
             yield hold or ahead.get(entry.workload, "it waits its turn for a device")
 
 
+def of_remarks(entries: Sequence[Entry]) -> Iterator[str]:
+    """Yield what the jobs' hooks and keepers have remarked. A remark that many share is given once."""
+    names = defaultdict[str, list[str]](list)
+    for entry in entries:
+        for note in entry.status.notes:
+            names[note].append(entry.name)
+    for note, (first, *others) in names.items():
+        more = (
+            f" (like {others[0]}" + f" and {len(others) - 1:,} more" * (len(others) > 1) + ")"
+            if others
+            else ""
+        )
+        yield f"{first}{more} {note}."
+
+
 def of_job(entry: Entry) -> Iterator[str]:
     """Yield the notes on one job."""
     name, status = entry.name, entry.status
-    yield from (f"{name} {note}." for note in (status.note, *status.notes, status.doubt) if note)
+    yield from (f"{name} {note}." for note in (status.note, status.doubt) if note)
     if status.state == "failed" and not status.stopped and (held_s := _held_s(status)) >= _LEAST_PAUSE_S:
         yield (
             f"{name} had been paused for {held_s:.0f} s. If it failed by a timeout of its own, give it "

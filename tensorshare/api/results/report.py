@@ -1,12 +1,13 @@
 """The report of a run, which `Run.wait` and `Run.status` return."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tensorshare.api.handle import RunHandle
-from tensorshare.api.results import edits, groups, notes, services
+from tensorshare.api.results import groups, notes, services
 from tensorshare.api.results.entries import Entry, entries_of, run_left_s
 from tensorshare.core.arguments import as_list
 from tensorshare.core.errors import InputError
@@ -80,7 +81,7 @@ def report_of(handle: RunHandle) -> "Report":
     store, number = handle.store, handle.id
     stall = heartbeat.stall(store.folder) if handle.open_ids() else ""
     run, rows = store.run(number), handle.rows()
-    entries, run_notes = entries_of(store, run, rows), finisher.notes(store, number) + edits.notes(rows)
+    entries, run_notes = entries_of(store, run, rows), finisher.notes(store, number)
     coruns, refusals = store.measurements.coruns(number), store.waits.refusals(number)
     return Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
 
@@ -135,7 +136,7 @@ class Report(Table):
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
-        job_notes = (note for entry in entries for note in notes.of_job(entry))
+        job_notes = [*notes.of_remarks(entries), *(note for entry in entries for note in notes.of_job(entry))]
         said = [*self.holds, *run_notes, *job_notes, *self.service_notes, *notes.of_energy(entries)]
         heading = f'{summary} under "{policy}", measured on {kinds}'
         super().__init__(heading, _COLUMNS | codes, rows, _shown(rows), said)
@@ -154,7 +155,7 @@ class Report(Table):
             "left_s": entry.left_s,
             "left_error_s": entry.left_error_s,
             "attempt": entry.attempt,
-            "edits": [edits.label(*edit) for edit in status.edits],
+            "edits": [f"{path} of {time.strftime('%F %T', time.localtime(at))}" for path, at in status.edits],
             "reason": reason,
         }
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, cast
 
 import optuna
@@ -26,7 +27,7 @@ from tensorshare.core.functions import Function, plain
 from tensorshare.core.job import Job
 from tensorshare.core.progress import OnProgress
 from tensorshare.core.records import DeviceInfo
-from tensorshare.runtime.launches import launches_for
+from tensorshare.runtime.launches import launches_for, snapshot_for
 
 # A group can double at once, so as many jobs wait as run, and at least this many for each device.
 _LEAST_WAITING = 4
@@ -60,7 +61,7 @@ def shared_study(study: object, catch: object, callbacks: object) -> SharedStudy
 
 
 class TrialJobs:
-    """Makes the jobs of a search, which are siblings. The objective is pickled once, as it is now.
+    """Makes the jobs of a search, which are siblings. The objective and the code are those of this moment.
 
     Raises:
         InputError: The objective cannot be sent to a job, or no such job could start on `devices`.
@@ -72,6 +73,7 @@ class TrialJobs:
         objective: Callable[..., Any],
         options: Mapping[str, Any],
         devices: Sequence[DeviceInfo],
+        lab: Path,
     ) -> None:
         if devices[0].cluster:
             raise InputError(
@@ -93,6 +95,7 @@ class TrialJobs:
         self._maker = FunctionJobs(function, {"stops_early": True, **options})
         self._parameters = template.parameters or {}
         launches_for([self.job(0, "")], devices)  # A job that could never start then leaves no run behind.
+        self.snapshot = snapshot_for([self.job(0, "")], devices, lab)
 
     def job(self, number: int, address: str) -> Job:
         """Return the job of this number, which finds its search at `address`."""
@@ -166,7 +169,7 @@ class Search:
         if waiting < wanted:
             numbers = range(self._queued, int(min(n_trials, self._queued + 2 * wanted - waiting)))
             jobs = [self._jobs.job(number, self._listener.address) for number in numbers]
-            self._run.add(jobs)
+            self._run._queue(jobs, is_retry=False, snapshot=self._jobs.snapshot)
             self._open |= dict.fromkeys(job.name for job in jobs)
             self._queued += len(jobs)
 

@@ -7,18 +7,16 @@ import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
-from tensorshare.runtime.keeper import sources
-from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch
 from tensorshare.runtime.keeper.inheritance import own_settings
 from tensorshare.runtime.keeper.launch import files_of, prepare
 from tensorshare.runtime.keeper.suspending import RESTARTS_VARIABLE
 
+PRODUCTS = "tensorshare-jobs"  # This folder of the shared one has what the machines must all see.
 _SENT_FIELDS = ("cmd", "name", "memory_cap_mib", "device_as_number", "workers", "spawns")
 
 
@@ -46,7 +44,7 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
     common = {"python": sys.executable, "dry_run": dry_run, "restarts": 0}
     # The other settings of a process describe its machine.
     common["settings"] = {name: value for name, value in own_settings().items() if name == "umask"}
-    common["products"] = shared and str(Path(shared, "tensorshare-jobs", secrets.token_hex(6)))
+    common["products"] = shared and str(Path(shared, PRODUCTS, secrets.token_hex(6)))
     return [
         Launch(
             [],
@@ -56,17 +54,11 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
             # With no shared folder, a checkpoint would stay behind on the job's old machine.
             suspend=job.suspend if shared else "never",
             portable=common
-            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}}
-            | {"sources": {} if dry_run or copies[job.cwd] else _snapshot(job)},
+            | {"copy": copies[job.cwd], "job": {name: getattr(job, name) for name in _SENT_FIELDS}},
             files=files_of(job),
         )
         for job in batch
     ]
-
-
-def _snapshot(job: Job) -> dict[str, Any]:
-    argv = ["sh", "-c", job.cmd] if isinstance(job.cmd, str) else list(job.cmd)
-    return sources.snapshot(Command(argv, str(job.cwd)))
 
 
 def copy_in(node_folder: Path, copy: str) -> Path:
@@ -93,5 +85,7 @@ def unpacked(launch: Launch, node_folder: Path, meeting: Mapping[str, str]) -> L
     if not isinstance(given["cmd"], str):
         given["cmd"] = [here(word) for word in given["cmd"]]
     made = prepare(Job(**given, cwd=cwd, env=launch.env, suspend=launch.suspend), portable["dry_run"])
-    made = made.replace(settings=portable.get("settings"), sources=portable.get("sources"))
+    made = made.replace(
+        settings=portable.get("settings"), snapshot="" if portable["copy"] else launch.snapshot
+    )
     return made.replace(env={**made.env, **meeting, RESTARTS_VARIABLE: str(portable["restarts"])})

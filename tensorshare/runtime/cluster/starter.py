@@ -50,7 +50,7 @@ class Starter:
         if copy := launch.portable["copy"]:
             with self._shipping:
                 if lacking := [machine for machine in machines if (copy, machine) not in self._shipped]:
-                    shipping.ship(infos[0].cluster, launch.cwd, self._key, copy, lacking)
+                    shipping.ship(infos[0].cluster, launch.cwd, launch.snapshot, self._key, copy, lacking)
                     self._shipped |= {(copy, machine) for machine in lacking}
         meeting = connection.answer(actors[0].meeting_place.remote()) if len(machines) > 1 else {}
         folder.exit.unlink(missing_ok=True)  # A new supervisor must not take the job for still suspended.

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
-from tensorshare.core.records import DeviceInfo, Edit
-from tensorshare.hook._tensorshare_remarks import CARD, DDP, EDITED, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
+from tensorshare.core.records import DeviceInfo
+from tensorshare.hook._tensorshare_remarks import CARD, DDP, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.hardware import cards, nvml
 from tensorshare.runtime.keeper.folder import exists
 
@@ -76,10 +76,6 @@ class MeasurementWarnings:
             found["uses_ddp"] = True
         elif kind == NOTE:
             found["notes"] = (*found.get("notes", ()), text)
-        elif kind == EDITED:
-            at, _, path = text.partition(" ")
-            with suppress(ValueError):  # A full disk may have cut a line short.
-                found["edits"] = (*found.get("edits", ()), Edit(path, float(at)))
         elif kind == CARD:
             self._card_known = True
             self._check_uuid(text)

@@ -1,4 +1,4 @@
-"""Finds the files that a job's command may name, so that edits to them and errors in them can be reported."""
+"""Finds the files that a job's command may name, so that they can be copied, and their errors reported."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-LARGEST_SOURCE = 2**20  # A larger file is data, and is not read.
+_LARGEST_SOURCE = 2**20  # A larger file is data, and is not read.
 _SHELL_NAME = r"(?:ba|da|z|k)?sh"
 _WORD = r"""'([^']*)'|"([^"]*)"|([^\s;&|<>()='"]+)"""
 _WRAPPER = r"\.(sh|bash|sbatch|slurm)$|^(?!/).*/[\w-]+$"
@@ -41,7 +41,7 @@ class Command:
         inner = re.findall(rf"""\b{_SHELL_NAME}\s+-\w*c\s+(?:'([^']*)'|"([^"]*)")""", self.line)
         texts = [self.line, *map("".join, inner)]
         for path in self.paths([word for word in self._own_words if re.search(_WRAPPER, word)]):
-            text = source_of(path).decode(errors="replace")
+            text = _source_of(path).decode(errors="replace")
             texts += [text] if path.suffix or re.match(rf"#!.*\b{_SHELL_NAME}\b", text) else []
         return texts
 
@@ -57,18 +57,19 @@ class Command:
     def paths(self, words: list[str]) -> list[Path]:
         """Return the paths that these words could name, whether or not they exist."""
         names = (os.path.expanduser(word) for word in words if 0 < len(word) < 1024)  # noqa: PTH111
-        return list(dict.fromkeys(folder / name for name in names for folder in self._folders))
+        return list(dict.fromkeys(folder / name for name in names for folder in self.folders))
 
     @functools.cached_property
-    def _folders(self) -> list[Path]:
+    def folders(self) -> list[Path]:
+        """The working folder, and those that the line enters."""
         names = re.findall(r"""(?<![^\s;&(])cd\s+['"]?([^\s;&|'"]+)""", self.line)
         return [self.cwd, *(self.cwd / os.path.expanduser(name) for name in names)]  # noqa: PTH111
 
 
-def source_of(path: Path) -> bytes:
+def _source_of(path: Path) -> bytes:
     """Return a file's contents, or nothing unless it is a regular file that is small enough to be code."""
     with contextlib.suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
+        if path.is_file() and path.stat().st_size <= _LARGEST_SOURCE:
             return path.read_bytes()
     return b""
 

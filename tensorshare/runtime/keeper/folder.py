@@ -91,8 +91,8 @@ class Launch:
             of its own.
         files: By name, the pickles of a function in Base64. They become files, and are not read back.
         settings: What the job inherits from its submitter's process. See inheritance.py.
-        sources: The versions of the job's files when it was queued. See sources.py.
-        digest: This is ignored. The launches that the second release stored have it.
+        snapshot: The folder with the user's code as it was submitted, or "". See isolation/snapshot.py.
+        digest: This is ignored, as is `sources`. The launches that the second release stored have them.
     """
 
     def __init__(
@@ -108,13 +108,14 @@ class Launch:
         portable: dict[str, Any] | None = None,
         files: dict[str, str] | None = None,
         settings: dict[str, Any] | None = None,
-        sources: dict[str, Any] | None = None,
+        snapshot: str = "",
         digest: str = "",
+        sources: object = None,
     ) -> None:
         self.argv, self.cwd, self.env, self.stdin, self.keep = argv, cwd, env, stdin, keep
         self.device_as_number, self.suspend = device_as_number, suspend
         self.spawns, self.portable, self.files = spawns, portable, files or {}
-        self.settings, self.sources = settings or {}, sources or {}
+        self.settings, self.snapshot = settings or {}, snapshot
 
     def replace(self, **changes: Any) -> "Launch":
         """Return a copy that has other values for these attributes."""
@@ -163,6 +164,9 @@ class JobFolder(JobFiles):
         if launch.portable and launch.portable.get("products"):
             self.keep_products_in(Path(launch.portable["products"]))
         self.out_entry.mkdir(exist_ok=True)
+        if launch.snapshot:
+            self.snapshot.unlink(missing_ok=True)
+            self.snapshot.symlink_to(launch.snapshot)
         for name, text in launch.files.items():
             self._write_call_file(name, text)
         self.write_launch(launch)

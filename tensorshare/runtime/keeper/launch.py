@@ -15,12 +15,11 @@ from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_files import (
     ARGUMENTS,
     CAP_VARIABLE,
+    CLAIMS_VARIABLE,
     DRY_RUN_VARIABLE,
     FUNCTION_PREFIX,
     SUSPEND_VARIABLE,
 )
-from tensorshare.runtime.keeper import sources
-from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch
 from tensorshare.runtime.keeper.inheritance import own_settings
 from tensorshare.runtime.keeper.suspending import RESTARTS_VARIABLE
@@ -68,6 +67,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
         warn_caller(f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).")
     env = {**_DEFAULTS, **os.environ, **job.env}
     env.pop(DRY_RUN_VARIABLE, None)  # With this set, a real run's files would be thrown away.
+    env.pop(CLAIMS_VARIABLE, None)  # The submitter may be a job itself.
     env |= _DRY_RUN if dry_run else {}
     env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
     if "MASTER_PORT" not in job.env:  # An inherited port would be the same for every job.
@@ -91,8 +91,7 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     keep = not dry_run and (job.restartable or job.retries > 0)
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
     launch = Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
-    versions = {} if dry_run else sources.snapshot(Command(argv, launch.cwd))
-    return launch.replace(files=files_of(job), settings=own_settings(), sources=versions)
+    return launch.replace(files=files_of(job), settings=own_settings())
 
 
 def files_of(job: Job) -> dict[str, str]:

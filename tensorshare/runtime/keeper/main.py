@@ -24,7 +24,9 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_files import CONTROL, DRY_RUN_VARIABLE
 from tensorshare.runtime import control
 from tensorshare.runtime.hardware.booking import Booking
-from tensorshare.runtime.keeper import inheritance, journal, shell, sources
+from tensorshare.runtime.isolation.isolator import Isolator
+from tensorshare.runtime.isolation.versions import settle
+from tensorshare.runtime.keeper import inheritance, journal, shell
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder, Setup, Stop, exists
 from tensorshare.runtime.keeper.journal import Journal
@@ -58,6 +60,7 @@ class Keeper:
         self._command = Command(launch.argv, launch.cwd)
         self._verdict = Verdict(folder, self._command)
         self._sandbox: Sandbox | None = None
+        self._isolator: Isolator | None = None
         self._guard = MpsGuard(folder, own_descendants, launch.env | setup.ranks[0][0])
         self._suspender = suspender(folder, launch, setup, self._guard)
         self._lease = NodeLease(folder, setup.raylet) if setup.raylet else None
@@ -75,14 +78,15 @@ class Keeper:
         # The keeper adopts orphans only from here on, or it would adopt an MPS daemon and end it too.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._guard.may_be_client()  # This leaves its mark before the job can be paused.
-        sources.wait_for_own_second(folder, self._command)
-        more = self._suspender.environment() | sources.check(folder, launch.sources)
-        more |= shell.reporting_environment(folder, launch.env)
+        more = self._suspender.environment() | shell.reporting_environment(folder, launch.env)
         if DRY_RUN_VARIABLE in launch.env and not self._command.is_bundled:
             from tensorshare.runtime.keeper import sandbox
 
             self._sandbox = sandbox.Sandbox(folder, self._command, launch.env | ranks[0][0])
             more |= self._sandbox.environment
+        elif not self._command.is_bundled:
+            self._isolator = Isolator(folder, launch)
+            more |= self._isolator.environment
         try:
             for variables, cores in ranks:
                 rank = subprocess.Popen(
@@ -161,6 +165,8 @@ class Keeper:
                 self._stop = Stop.NOW
             if self._mps and not self._stop:
                 self._mps.check()
+            if self._isolator:
+                self._isolator.watch(time.monotonic())
             if not self._stop:
                 signal.sigtimedwait(_WAKERS, POLL_S if self._suspender.under_way else IDLE_POLL_S)
 
@@ -229,6 +235,7 @@ class Keeper:
                 self._verdict.quote_errors()
         if self._sandbox:
             self._sandbox.discard()
+        settle(self._folder)
         with contextlib.suppress(OSError):
             scrub_job(self._folder, secrets_in(self._launch.env))
         self._folder.write_exit(self._ended_at, *ending)

@@ -10,6 +10,7 @@ import psutil
 from tensorshare.core.device import Exit
 from tensorshare.core.records import SuspendMethod
 from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
+from tensorshare.runtime.isolation.versions import settle
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder
@@ -131,6 +132,7 @@ class Orphans:
                 self._verdict.quote_errors()
             scrub_job(folder, secrets)
             folder.write_exit(now, *ending)
+        settle(folder)
         return folder.exit_of(now, ending)
 
     def _suspended_by(self) -> SuspendMethod:

@@ -17,6 +17,7 @@ from tensorshare.core.files import hold_lock
 from tensorshare.core.records import SuspendMethod
 from tensorshare.runtime import control, protocol
 from tensorshare.runtime.environment import helper_environment
+from tensorshare.runtime.isolation.isolator import is_wanted
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.folder import JobFolder, Setup, Stop, exists
 from tensorshare.runtime.keeper.journal import Journal
@@ -123,6 +124,8 @@ class JobProcess:
         if self.watching:
             return
         sample, paused_at = self._sample, self._paused_at
+        if paused_at is not None and not self._stop and is_wanted(self._folder):
+            paused_at = None  # A job that waits for this one's file might never make room for it.
         awake = paused_at is not None and not sample.standing_still
         # A job that is starting up, or validating, has no step boundary in sight.
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from tensorshare.core.files import read_log
+from tensorshare.runtime.isolation.versions import own_version
 from tensorshare.runtime.keeper import journal
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import QUOTED_LINES, Ending, JobFolder, ran_out_of_memory
@@ -78,7 +79,7 @@ class Verdict:
         """
 
         def seen(path: Path) -> Path:
-            return root / str(path).lstrip("/")
+            return own_version(self._folder, path) or root / str(path).lstrip("/")
 
         failed, log = [script for script in self._journal.scripts() if script.code != 0], self._folder.log
         # Of several files, the one that was written last is quoted.

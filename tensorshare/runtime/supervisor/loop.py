@@ -15,6 +15,7 @@ from tensorshare.runtime import cleaning, protocol
 from tensorshare.runtime.control import LOCK, ensure_running
 from tensorshare.runtime.finisher import Finishers
 from tensorshare.runtime.heartbeat import Heartbeat
+from tensorshare.runtime.isolation.claims import Claims
 from tensorshare.runtime.store import Store
 from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.intake import Intake
@@ -40,6 +41,9 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
         with store.transaction():
             store.forget_ended_policies()
             cleaning.discard_unstored(store)
+            is_empty = not store.open_count()
+        if is_empty:  # No job can start while this process holds the lab's lock.
+            Claims(lab).clear()
         os.close(held)
         if protocol.is_superseded():
             ensure_running(lab)

@@ -12,6 +12,7 @@ from tensorshare.core.lengths import WholeRun
 from tensorshare.core.queue import Task
 from tensorshare.core.records import CoRun, GroupRun, OomPair, Peak, Profile, Status
 from tensorshare.core.scheduling import Event
+from tensorshare.runtime.isolation.versions import settle
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.keeper.process import end_parked
 from tensorshare.runtime.store import JobRow, Store
@@ -68,6 +69,7 @@ class Recorder:
         self._intake.inventory.unrecorded.clear()
         for row, retried in ended:
             end_parked(folder := JobFolder.of(self._store.folder, row.id))
+            settle(folder)  # Its keeper has done this, unless the machine restarted.
             folder.close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
             self._newcomers.pop(row.id, None)

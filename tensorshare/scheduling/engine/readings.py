@@ -17,7 +17,7 @@ class Readings:
         busy_share: Its busy share when that was last read while it ran.
         stolen_s: The time that a hypervisor has taken from it since the first step of this segment.
         notes: The latest things that its user should know of how it ran.
-        edits: The files that it ran in a later version than it was queued with.
+        edits: The files that it ran in a later version than it was queued with, under version 0.2.0.
     """
 
     memory_mib: float | None = None
@@ -29,8 +29,7 @@ class Readings:
 
     def add(self, sample: JobSample) -> None:
         """Take in the job's latest sample."""
-        if sample.notes or sample.edits:
-            self.edits = tuple(dict.fromkeys((*self.edits, *sample.edits)))
+        if sample.notes:
             self.notes = tuple(dict.fromkeys((*self.notes, *sample.notes)))[-MOST_NOTES:]
         if sample.energy_j is not None:
             self.energy_j = (self.energy_j or 0.0) + sample.energy_j
