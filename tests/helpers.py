@@ -70,6 +70,12 @@ def all_logs(lab):
     return [log.read_text() for log in sorted(lab.path.glob("jobs/**/output.log"))]
 
 
+def records_with(lab, text):
+    """The lab's files that hold some bytes. A snapshot has the tests' own source, so it is left out."""
+    files = (file for file in lab.path.rglob("*") if "snapshots" not in file.parts and file.is_file())
+    return [file for file in files if text in file.read_bytes()]
+
+
 def until(condition, timeout=30):
     deadline, rest_s = time.monotonic() + timeout, 0.02
     while not (value := condition()):

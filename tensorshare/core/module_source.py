@@ -113,6 +113,11 @@ class Source:
         """Tell whether the module's own code may give it this attribute."""
         return self._hides_names or name in self._stored
 
+    def has_other(self, code: CodeType) -> bool:
+        """Tell whether the module defines a function of this code's name, and none with this very code."""
+        namesakes = [each for each in self.code if each.co_qualname == code.co_qualname]
+        return bool(namesakes) and _meaning(code) not in map(_meaning, namesakes)
+
     def initial_values(self, file: str) -> dict[str, Any]:
         """Return those of the module's variables that can be worked out without running the rest of it."""
         values: dict[str, Any] = {"__file__": file}
@@ -145,6 +150,19 @@ def source_of(file: str) -> Source | None:
 
 
 _source = functools.lru_cache(maxsize=1024)(Source)
+
+
+@functools.lru_cache(maxsize=4096)
+def _meaning(code: CodeType) -> tuple[object, ...]:
+    """Return what some code does, which a comment or a move within its file does not change."""
+    meaning: list[object] = []
+    for step in dis.get_instructions(code):
+        value = None if step.opcode in dis.hasjrel else step.argval
+        # IPython's autoreload compiles a function by itself, and Python then calls methods in another way.
+        if step.opname not in ("NOP", "EXTENDED_ARG", "PUSH_NULL"):
+            name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+            meaning.append((name, _meaning(value) if isinstance(value, CodeType) else value))
+    return tuple(meaning)
 
 
 def _last_name(node: ast.AST) -> str:

@@ -11,10 +11,12 @@ import inspect
 import io
 import sys
 from collections.abc import Callable, Iterable
+from importlib.machinery import SourceFileLoader
 from pathlib import PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from tensorshare.core.errors import InputError
 from tensorshare.core.module_source import Source, imports_of, own_file, source_of
 from tensorshare.hook._tensorshare_changes import checksum
 from tensorshare.hook._tensorshare_modules import CACHED, FIXED, HOLDER, UNSENT, kind_of, name_of, parts_of
@@ -100,6 +102,19 @@ class OwnModules:
             return False
         return getattr(sys.modules.get(definition.__module__), name, None) is definition
 
+    def _check_code(self, path: Path, value: object) -> None:
+        """Refuse a function whose file has other code than the notebook runs, since a job reads the file."""
+        function, module = getattr(value, "__func__", value), path[0]
+        code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
+        spec = sys.modules[module].__spec__
+        # Another loader, such as pytest's, may have rewritten the code.
+        is_plain = spec and type(spec.loader) is SourceFileLoader and code and code.co_filename == spec.origin
+        if is_plain and code and self._sources[module].has_other(code):
+            raise InputError(
+                f"{name_of(path)} has been edited since it was imported, so a job would not run the code "
+                f"that this process does. Call importlib.reload({module}), or restart the kernel."
+            )
+
     def _place(self, path: Path, role: str, value: object, description: Any = None) -> int:
         self.places.append((path, role, description))
         self._held.append(value)
@@ -134,6 +149,7 @@ class OwnModules:
         if self._is_gone(value):
             return False
         if _is_defined_at(path, value):
+            self._check_code(path, value)
             parts = parts_of(value) if type(value) in _DEFINITIONS else {}
             if isinstance(value, type):
                 parts = {key: part for key, part in parts.items() if _is_setting(key, part)}

@@ -89,7 +89,7 @@ class JobFiles:
     snapshot = _File(
         "snapshot"
     )  # This links to the job's code as it was submitted, which `clean` then keeps.
-    wanted = _File("wanted")  # A job that waits for one of this job's files renews this link.
+    wanted = _File("wanted")  # A job that waits for one of this job's files renews this link to it.
     log = _File("output.log")
     exit = _File("exit.json")
 

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import importlib
 import pickle
 import random
 import subprocess
@@ -154,10 +155,16 @@ def look(options=OPTIONS, *, role=ROLE):
         ts.Job(net.look)
 
 
-def test_what_has_been_edited_out_of_a_module_is_not_looked_for(notebook, call, tmp_path):
+def test_an_edited_module_must_be_reloaded_and_what_it_has_lost_is_not_looked_for(notebook, call, tmp_path):
     text = "class Old: pass\ndef old(): pass\nALIAS, THING, SIZE = old, Old(), 1\ndef size(): return SIZE"
     edited = notebook("import edited; edited.SIZE = 2", edited=text)["edited"]
     (tmp_path / "edited.py").write_text("SIZE = 1\ndef size(): return 10 * SIZE")
+    with pytest.raises(ts.InputError, match=r"edited.size has been edited .* importlib.reload\(edited\)"):
+        ts.Job(edited.size)
+    importlib.reload(edited).SIZE = 2
+    (tmp_path / "edited.py").write_text(
+        "# A remark changes no code.\nSIZE = 1\ndef size():\n return 10 * SIZE"
+    )
     assert call(ts.Job(edited.size)) == 20
 
 

@@ -6,7 +6,18 @@ import sys
 
 import psutil
 import pytest
-from helpers import STEPPER, alive, logged, process_of, python, rows, stepper, supervisor_of, until
+from helpers import (
+    STEPPER,
+    alive,
+    logged,
+    process_of,
+    python,
+    records_with,
+    rows,
+    stepper,
+    supervisor_of,
+    until,
+)
 
 import tensorshare as ts
 from tensorshare.runtime.store import Store
@@ -124,7 +135,7 @@ def test_a_job_gets_its_folder_core_and_environment_and_no_secret_is_kept(lab, t
     first.wait(), run.wait(), unstarted.cancel()
     assert run.logs("job") == f"{tmp_path} [{min(os.sched_getaffinity(0))}] later 7\n'' 1 $HOME; *"
     assert "hunter2" not in repr(job)
-    assert not [file for file in lab.path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    assert not records_with(lab, b"hunter2")
 
 
 def test_two_jobs_get_two_rendezvous_ports(lab, monkeypatch):

@@ -81,9 +81,18 @@ def _served(name):
         return f"/proc/self/fd/{socket.recv_fds(client, 1, 1)[1][0]}"
 
 
+@functools.lru_cache(maxsize=1)
+def _opened(path):
+    """A real card is a device. So a job reaches its folder through /proc, where all share the files."""
+    if "TENSORSHARE_CLAIMS" not in os.environ:
+        return path
+    Path(path).mkdir(exist_ok=True)
+    return f"/proc/self/fd/{os.open(path, os.O_RDONLY)}"
+
+
 def _folder(card):
     server = "TENSORSHARE_PROFILING" in os.environ and os.environ.get("FAKE_CARDS_SERVER")
-    folder = Path(_served(server) if server else f"{os.environ['FAKE_NVML']}.d", card["uuid"])
+    folder = Path(_served(server) if server else _opened(f"{os.environ['FAKE_NVML']}.d"), card["uuid"])
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -42,7 +42,7 @@ class Driven:
             claims.set_parents(folder, [claims.versions_of(job.folder) for job in after])
         self.isolator = Isolator(folder, launch)
         env = os.environ | self.isolator.environment
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [sys.executable, "-S", "-c", INTERPRETER], stdin=-1, stdout=-1, cwd=cwd, env=env, text=True
         )
 
@@ -51,18 +51,18 @@ class Driven:
         return self.answer()
 
     def begin(self, code):
-        print(code, file=self._process.stdin, flush=True)
+        print(code, file=self.process.stdin, flush=True)
 
     def answer(self):
-        assert select.select([self._process.stdout], [], [], 20)[0], "the job is still waiting"
-        return ast.literal_eval(self._process.stdout.readline())
+        assert select.select([self.process.stdout], [], [], 20)[0], "the job is still waiting"
+        return ast.literal_eval(self.process.stdout.readline())
 
     def waits(self):
         """Tell whether the job begins to wait for another before it answers."""
         link = self.folder.path.parents[1] / "claims" / self.folder.path.name / "waits-for"
-        while not select.select([self._process.stdout], [], [], 0.01)[0]:
+        while not select.select([self.process.stdout], [], [], 0.01)[0]:
             if link.is_symlink():
-                return not select.select([self._process.stdout], [], [], 0.15)[0]
+                return not select.select([self.process.stdout], [], [], 0.15)[0]
         return False
 
     def step(self):
@@ -70,8 +70,8 @@ class Driven:
         return self
 
     def end(self):
-        self._process.kill()
-        self._process.communicate()
+        self.process.kill()
+        self.process.communicate()
         settle(self.folder)
         return self
 

@@ -10,6 +10,7 @@ import pytest
 from driven import Driven, files_in
 
 from tensorshare.runtime.isolation import isolator
+from tensorshare.runtime.keeper.process_tree import Process
 
 # Each of these saves the text `V` as best.pt.
 SAVES = [
@@ -43,7 +44,7 @@ def start(tmp_path, work):
 
     yield start
     for job in jobs:
-        job._process.kill()
+        job.process.kill()
 
 
 @pytest.mark.parametrize("other_disk", [False, True])
@@ -246,17 +247,21 @@ def test_two_jobs_do_not_wait_for_each_other_for_ever(start):
     assert "read a unfinished" in second.notes
 
 
-def test_nobody_waits_for_ever_for_a_job_that_does_nothing(start, monkeypatch):
-    monkeypatch.setattr(isolator, "own_descendants", list)
+@pytest.mark.parametrize("is_open", [False, True])
+def test_nobody_waits_for_ever_for_a_job_that_does_nothing(start, monkeypatch, is_open):
     first, second = start(1).step(), start(2)
-    first("write('port', '80')")
+    monkeypatch.setattr(isolator, "own_descendants", lambda: [Process.of(first.process.pid)])
+    first(f"file = open('port', 'w'); print(80, file=file, flush=True); {is_open} or file.close()")
     second.begin("read('port')")
-    for now in (0.0, isolator.IDLE_S - 1):
+    patience_s = isolator.IDLE_WITH_OPEN_FILE_S if is_open else isolator.IDLE_S
+    for now in (0.0, 1.0, 2.0, patience_s + 1):
         assert second.waits()
+        if now == 1:
+            first("0")  # Its answer is work, so the time begins anew at the next look.
         first.isolator.watch(now)
     assert second.waits()
-    first.isolator.watch(isolator.IDLE_S)
-    assert second.answer() == "80"
+    first.isolator.watch(patience_s + 2)
+    assert second.answer() == "80\n"
 
 
 def test_a_job_reads_the_version_of_those_that_it_comes_after(start):

@@ -24,7 +24,7 @@ from tensorshare.runtime.keeper.folder import JobFolder
 LEASE = "TENSORSHARE_NODE_LEASE_S"
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(800)  # A script takes a minute, and six times that beside the other tests.
 @pytest.mark.parametrize("script", ["on_ray", "on_ray_gpus", "on_ray_mps", "on_ray_faults"])
 def test_on_a_real_cluster_that_is_cut_off_from_the_network(script, tmp_path):
     """Each script tells in its functions' names what it checks."""
@@ -36,7 +36,7 @@ def test_on_a_real_cluster_that_is_cut_off_from_the_network(script, tmp_path):
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), LEASE: "10"},
         capture_output=True,
         text=True,
-        timeout=380,
+        timeout=780,
         check=False,
     )
     assert "all is well" in done.stdout, done.stdout + done.stderr

@@ -134,12 +134,12 @@ def test_running_out_of_memory_is_known_wherever_the_message_went(tmp_path):
 def test_a_redirected_job_that_is_crowded_out_runs_again_alone_and_its_secrets_are_masked(lab, tmp_path):
     (tmp_path / "big.py").write_text(
         "import os, time\n"
-        "while not os.path.exists('pid'): time.sleep(0.05)\n"
-        "if os.path.exists('/proc/' + open('pid').read().strip()) and not open('go', 'w').close():\n"
+        "while not os.path.islink('pid'): time.sleep(0.05)\n"
+        "if os.path.exists('/proc/' + os.readlink('pid')) and not open('go', 'w').close():\n"
         "    raise MemoryError(os.environ['MY_SECRET'])"
     )
     jobs = [
-        ts.Job("echo $$ >new; mv new pid; until [ -e go ]; do sleep 0.1; done; sleep 2", "partner"),
+        ts.Job("ln -s $$ pid; until [ -e go ]; do sleep 0.1; done; sleep 2", "partner"),
         ts.Job("python big.py > big.log 2>&1", "big", restartable=True, env={"MY_SECRET": "hunter2-hunter2"}),
     ]
     frame = rows(lab.run(jobs, "blind").wait())

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import alive, process_of, profiled, python, rows, stepper, supervisor_of, until
+from helpers import alive, process_of, profiled, python, records_with, rows, stepper, supervisor_of, until
 
 import tensorshare as ts
 from tensorshare.runtime.keeper.reports import StepReports
@@ -130,5 +130,5 @@ def test_the_lab_is_private_and_a_printed_secret_is_in_no_record(open_lab, tmp_p
     report = lab.run(python(code, env=env, retries=1)).wait()
     assert rows(report).error.job.endswith(f"{'*' * 20} postgres://me:{'*' * 14}@db/x {'*' * 13} val_loss")
     until(lambda: not list(lab.path.glob("jobs/*/launch.json")))
-    assert not [file for file in lab.path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    assert not records_with(lab, b"hunter2")
     assert not [path for path in (lab.path, *lab.path.iterdir()) if stat.S_IMODE(path.stat().st_mode) & 0o077]

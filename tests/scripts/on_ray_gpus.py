@@ -15,6 +15,7 @@ import tensorshare as ts
 from tensorshare.core.files import try_lock
 from tensorshare.runtime.cluster.actor_pool import OUTDATED, UNRESERVED
 from tensorshare.runtime.cluster.places import lab_key, node_folder
+from tensorshare.runtime.isolation import library
 
 root = Path(sys.argv[1])
 CARDS = ["GPU-a", "GPU-b", "GPU-c", "GPU-d"]
@@ -88,7 +89,10 @@ def jobs_keep_off_another_users_gpu(run, other):
 def jobs_have_the_environment_of_ray_start(run):
     job = process_of(run, until(lambda: stepping(run), PATIENCE_S)[0])
     assert "OMP_NUM_THREADS" not in job.parent().environ()  # So the job gets the device's own default.
-    assert not job.environ().keys() & {"RAY_JOB_ID", "RAY_RAYLET_PID", "LD_PRELOAD"}
+    assert not job.environ().keys() & {"RAY_JOB_ID", "RAY_RAYLET_PID"}
+    assert job.environ()["LD_PRELOAD"].startswith(
+        str(library.built().parent)
+    )  # Ray's allocator is not first.
     assert job.environ()["SET_BEFORE_RAY_START"] == "1"
 
 

@@ -11,7 +11,9 @@ from tensorshare.runtime.isolation import claims, library, versions
 from tensorshare.runtime.keeper.folder import JobFolder, Launch
 from tensorshare.runtime.keeper.process_tree import Process, own_descendants
 
-IDLE_S = 120.0  # Other jobs stop waiting for a job that does nothing for this long. It may wait for them.
+# Other jobs stop waiting for a job that does nothing for so long, since it may be waiting for them. One that
+# still has the file open is more likely to have a stalled download.
+IDLE_S, IDLE_WITH_OPEN_FILE_S = 15.0, 600.0
 _IDLE_CPU_SHARE = 0.01
 _WANTED_FOR_S = 1.0  # A job that waits renews its mark far more often than this.
 
@@ -44,18 +46,19 @@ class Isolator:
         self._last: tuple[float, float, int] | None = None  # This has a time, and `_work_done` by then.
 
     def watch(self, now: float) -> None:
-        """Mark the job as idle if it has been for `IDLE_S` while another job waited for it."""
+        """Mark the job as idle if it has long done nothing while another job waited for it."""
         if self._last is None and not is_wanted(self._folder):
             return
-        cpu_s, written = _work_done(own_descendants())
-        since, cpu_before_s, written_before = self._last or (now, cpu_s, written)
-        has_worked = written != written_before or abs(cpu_s - cpu_before_s) > _IDLE_CPU_SHARE * IDLE_S
+        cpu_s, written = _work_done(processes := own_descendants())
+        self._last = since, cpu_before_s, written_before = self._last or (now, cpu_s, written)
         with suppress(OSError):
-            if has_worked:
+            if written != written_before or abs(cpu_s - cpu_before_s) > _IDLE_CPU_SHARE * IDLE_S:
+                self._last = None
                 (self._own / "idle").unlink(missing_ok=True)
             elif now >= since + IDLE_S:
-                (self._own / "idle").touch()
-        self._last = None if has_worked else (since, cpu_before_s, written_before)
+                is_open = _has_open(processes, claims.link_at(self._folder.wanted))
+                if not is_open or now >= since + IDLE_WITH_OPEN_FILE_S:
+                    (self._own / "idle").touch()
 
 
 def _first_second(folder: JobFolder, launch: Launch) -> int:
@@ -64,6 +67,12 @@ def _first_second(folder: JobFolder, launch: Launch) -> int:
     digits = re.sub(r"\D", "", " ".join([*launch.argv, *launch.env.values()]))
     is_given = str(now) in digits or time.strftime("%H%M%S", time.localtime(now)) in digits
     return now + (is_given or any(folder.products.glob(f"{CALL_PREFIX}*")))
+
+
+def _has_open(processes: list[Process], path: str) -> bool:
+    """Tell whether any of these processes has a file open, or one under it if that is a folder."""
+    descriptors = (each for process in processes for each in Path(f"/proc/{process.pid}/fd").glob("*"))
+    return any(f"{claims.link_at(each)}/".startswith(f"{path}/") for each in descriptors)
 
 
 def _work_done(processes: list[Process]) -> tuple[float, int]:

@@ -13,7 +13,7 @@ static const char *const SYSTEM[] = {"/proc/", "/sys/", "/etc/", "/lib/", "/lib6
                                      "/usr/lib/", "/usr/share/", "/usr/local/lib/", NULL};
 /* Installed packages are not the user's files. The others are made to be shared between processes. */
 static const char *const PARTS[] = {"-packages/", "/lib/python3", "/.git/",
-                                    "/torchinductor_", "/.triton/", "/torch_extensions/", NULL};
+                                    "/torchinductor_", "/.triton/", "/.nv/", "/torch_extensions/", NULL};
 static const char *const LOCKS[] = {".lock", "/lock", "/LOCK", ".lck", ".filelock", NULL};
 
 /* Return the part of a name that is below a folder, or NULL if it is elsewhere. */

@@ -118,7 +118,7 @@ static void await_writer(struct place *place) {
                 has_told = true;
             }
             set_link(format(text, "%ld", claim.holder), format(path, "%s/%ld/waits-for", job.claims, job.number));
-            set_link(place->key, format(path, "%s/%ld/job/wanted", job.claims, claim.holder));
+            set_link(place->name, format(path, "%s/%ld/job/wanted", job.claims, claim.holder));
         }
         nanosleep(&(struct timespec){0, POLL_NS}, NULL);
     }
