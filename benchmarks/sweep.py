@@ -112,6 +112,15 @@ def sweep(results: Results, busy: float, target_pct: float) -> list[bool]:
     return [check(f"{name}, of xargs -P {width}", share, "%", at_least=target_pct), within_limits(ours)]
 
 
+def saving(results: Results) -> list[bool]:
+    """The sweep of 25% busy jobs, as it is and with every job saving to one path."""
+    command = [*JOB, "--busy", 0.25, "--seconds", 20, "--save", results.folder / "model.pt"]
+    plain = results.ours("25% busy", light_jobs(0.25, 3 * WAVES))
+    ours = results.ours("saving", ts.sweep(command, {"seed": range(3 * WAVES)}, max_slowdown=LIMIT))
+    lost = 100 * (ours.seconds / plain.seconds - 1)
+    return [check("every job saves to model.pt, time lost", lost, "%", at_most=5), within_limits(ours)]
+
+
 def no_limit(results: Results) -> list[bool]:
     """The core is the bottleneck from nine jobs on, so the best width is one that leaves no ragged end."""
     jobs = light_jobs(0.12, 60, limit=math.inf)
@@ -198,6 +207,7 @@ CASES = {
     "25": partial(sweep, busy=0.25, target_pct=93.6),
     "40": partial(sweep, busy=0.4, target_pct=90.3),
     "90": partial(sweep, busy=0.9, target_pct=96.1),
+    "saving": saving,
     "no-limit": no_limit,
     "mixed": mixed,
     "resting": resting,

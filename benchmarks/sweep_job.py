@@ -7,6 +7,7 @@ no progress bar. Its last line is its own account of its run, from its first ste
 import argparse
 import random
 import time
+from pathlib import Path
 
 from account import Account
 
@@ -22,9 +23,13 @@ parser.add_argument(
     "--rest", type=float, default=0, help="wait this long after each as many seconds of steps"
 )
 parser.add_argument("--heavy-every", type=int, default=0, help="make each such seed five times as busy")
+parser.add_argument(
+    "--save", type=Path, help="save a model of 1 MB here each second, and read it back at the end"
+)
 args = parser.parse_args()
 draw, account = random.Random(f"{args.busy} {args.seed}").uniform, Account()
 busy = args.busy * (5 if args.heavy_every and (args.seed + 1) % args.heavy_every == 0 else 1)
+model = args.seed.to_bytes(4) * 2**18 if args.save else b""
 
 for step in range(round(args.seconds / STEP_S) + 1):
     resting = args.rest and step > 1 and step % round(args.rest / STEP_S) == 1
@@ -32,6 +37,9 @@ for step in range(round(args.seconds / STEP_S) + 1):
     until = time.process_time() + STEP_S * busy * draw(1 - JITTER, 1 + JITTER)
     while time.process_time() < until:
         sum(range(500))
+    if args.save and step % round(1 / STEP_S) == 1:
+        args.save.write_bytes(model)
     ts.step()
     account.step(wait_s)
+assert not args.save or args.save.read_bytes() == model, "This is another job's model."
 account.print()

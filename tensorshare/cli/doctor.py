@@ -22,6 +22,7 @@ from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime import heartbeat
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.hardware.discovery import has_mps
+from tensorshare.runtime.isolation.library import built
 from tensorshare.runtime.keeper.folder import JobFolder, Stop
 from tensorshare.runtime.keeper.launch import prepare
 from tensorshare.runtime.keeper.reports import StepReports
@@ -71,6 +72,7 @@ def _findings(args: Namespace) -> Iterator[Finding]:
         lab = lab_of(args)
         yield from _folder(lab)
         yield from _supervisor(lab)
+        yield _isolation()
         yield from _devices(lab)
         with_gpus = {info.name.partition("@")[2] for info in lab._devices if info.core is None}
         yield from _mps(with_gpus, args)
@@ -105,6 +107,13 @@ def _supervisor(lab: ts.Lab) -> Iterator[Finding]:
         yield Finding("supervisor", "fault", "stalled", stall)
     for name in lab.drained:
         yield Finding(f"drain of {name}", "warning", "no job starts there", f"tensorshare undrain {name}")
+
+
+def _isolation() -> Finding:
+    try:
+        return Finding("isolation", "ok", f"jobs' files are kept apart by {built().name}")
+    except ts.DeviceError as error:
+        return Finding("isolation", "fault", "no job can start", str(error))
 
 
 def _devices(lab: ts.Lab) -> Iterator[Finding]:

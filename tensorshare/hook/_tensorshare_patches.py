@@ -25,6 +25,7 @@ from . import _tensorshare_keras as keras
 from . import _tensorshare_optimizers as optimizers
 from . import _tensorshare_ranks as ranks
 from . import _tensorshare_remarks as remarks
+from . import _tensorshare_safetensors as safetensors
 from . import _tensorshare_script as script
 from . import _tensorshare_timeouts as timeouts
 from . import _tensorshare_totals as totals
@@ -85,6 +86,8 @@ PATCHES: dict[str, dict[str, Wrap]] = {
         "CallbackHandler.on_train_begin": before(totals.trainer_begins),
         "CallbackHandler.on_train_end": before(totals.training_ends),
     },
+    # Without this, jobs that save to one path would replace each other's files.
+    "safetensors": {"serialize_file": safetensors.renaming_in_python},
     # These change what a script sees: their timeouts leave out the time for which the job is stopped.
     "queue": {"time": timeouts.job_clock},
     "subprocess": {"_time": timeouts.job_clock},

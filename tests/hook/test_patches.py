@@ -13,7 +13,7 @@ OF_THE_HOOK = re.compile(r"\b_tensorshare")  # An editable install has a finder 
 STANDARD = ["queue", "subprocess", "threading", "multiprocessing.queues", "datetime", "shutil", "ctypes"]
 OTHERS = [
     *("lightning", "transformers.trainer_callback", "torch.distributed.launcher.api", "tqdm.auto"),
-    *("keras", "jax", "sklearn.base"),
+    *("keras", "jax", "sklearn.base", "safetensors"),
 ]
 
 

@@ -97,16 +97,18 @@ def test_scripts_with_random_habits_give_what_they_give_in_turn(open_lab, work, 
 
 def test_seeds_on_three_cards_each_test_their_own_checkpoint(three_cards, work):
     torch = pytest.importorskip("torch")
-    code = f"""{MEET}import torch
+    code = f"""{MEET}import torch, safetensors.torch
 for epoch in range(2):
-    torch.save(torch.tensor([int(sys.argv[1]), epoch]), "best.pt")
+    torch.save(weights := torch.tensor([int(sys.argv[1]), epoch]), "best.pt")
+    safetensors.torch.save_file({{"w": weights}}, "model.safetensors")
     meet(epoch)
+assert safetensors.torch.load_file("model.safetensors")["w"].equal(weights)
 print(torch.load("best.pt").tolist())"""
     run = three_cards.run(sweep(code))
     assert last_lines(run) == ["[1, 1]", "[2, 1]", "[3, 1]"]
     assert [torch.load(f"{out}/best.pt")[0] for out in (*run.results().out, work)] == [1, 2, 3, 3]
     [note] = run.wait().notes
-    assert note.endswith(") wrote best.pt, as another job did. Each job's version is in its out folder.")
+    assert note.count(") wrote best.pt, model.safetensors, as another job did. Each job's version is in its")
 
 
 def test_jobs_read_all_of_a_data_set_that_the_first_is_still_writing(three_cards):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 HOSTILE = "<img src=x onerror=console.error(1)>"
 COMMANDS = f"""python {STEPPER} --steps 400  # name=a steps=400
-python {STEPPER} --steps 400 --wait 0.025 &  # name='{HOSTILE}' steps=400
+python {STEPPER} --steps 400 --wait 0.025  # name='{HOSTILE}' steps=400
 python {STEPPER} --steps 100000  # name=long steps=100000"""
 CELLS = [
     "import tensorshare as ts\nts.widgets.Dashboard(ts.Lab('lab', 'cpu:0', max_jobs_per_device=2))",

@@ -37,13 +37,19 @@ PUBLIC int openat(int at, const char *path, int flags, unsigned mode) {
         struct place old;
         if (!syscall(SYS_faccessat, at, enter(&old, at, path, true, ALTER), 0)) flags |= O_CREAT, mode = 0666;
     }
-    AT_PATH(at, path, !(flags & O_NOFOLLOW) && intent != CREATE, intent, syscall(SYS_openat, at, file, flags, mode))
+    AT_PATH(at, path, !(flags & O_NOFOLLOW) && intent != CREATE, intent,
+            syscall(SYS_openat, at, file, flags, mode))
 }
 
 PUBLIC int open(const char *path, int flags, unsigned mode) { return openat(AT_FDCWD, path, flags, mode); }
 PUBLIC int creat(const char *path, unsigned mode) { return open(path, O_WRONLY | O_CREAT | O_TRUNC, mode); }
-ALSO(openat64, openat) ALSO(__openat_2, openat) ALSO(__openat64_2, openat)
-ALSO(open64, open) ALSO(__open_2, open) ALSO(__open64_2, open) ALSO(creat64, creat)
+ALSO(openat64, openat)
+ALSO(__openat_2, openat)
+ALSO(__openat64_2, openat)
+ALSO(open64, open)
+ALSO(__open_2, open)
+ALSO(__open64_2, open)
+ALSO(creat64, creat)
 
 static enum intent intent_of_mode(const char *mode) {
     if (*mode == 'w') return strchr(mode, 'x') ? CREATE : REPLACE;
@@ -58,8 +64,10 @@ PUBLIC long freopen(const char *path, const char *mode, long stream) {
     AT_PATH(AT_FDCWD, path, true, intent_of_mode(mode), REAL(freopen)((long)file, (long)mode, stream, 0, 0))
 }
 
-ALSO(fopen64, fopen) ALSO(freopen64, freopen)
-BY_PATH(truncate, true, EDIT) ALSO(truncate64, truncate)
+ALSO(fopen64, fopen)
+ALSO(freopen64, freopen)
+BY_PATH(truncate, true, EDIT)
+ALSO(truncate64, truncate)
 
 /* These look at a file. Programs that were built for a C library before 2.33 call those with an x. */
 
@@ -71,14 +79,20 @@ PUBLIC int fstatat(int at, const char *path, void *found, int flags) {
 }
 
 PUBLIC int stat(const char *path, void *found) { return fstatat(AT_FDCWD, path, found, 0); }
-PUBLIC int lstat(const char *path, void *found) { return fstatat(AT_FDCWD, path, found, AT_SYMLINK_NOFOLLOW); }
+PUBLIC int lstat(const char *path, void *found) {
+    return fstatat(AT_FDCWD, path, found, AT_SYMLINK_NOFOLLOW);
+}
 PUBLIC int __xstat(int version, const char *path, void *found) { return stat(path, found); }
 PUBLIC int __lxstat(int version, const char *path, void *found) { return lstat(path, found); }
 PUBLIC int __fxstatat(int version, int at, const char *path, void *found, int flags) {
     return fstatat(at, path, found, flags);
 }
-ALSO(fstatat64, fstatat) ALSO(stat64, stat) ALSO(lstat64, lstat)
-ALSO(__xstat64, __xstat) ALSO(__lxstat64, __lxstat) ALSO(__fxstatat64, __fxstatat)
+ALSO(fstatat64, fstatat)
+ALSO(stat64, stat)
+ALSO(lstat64, lstat)
+ALSO(__xstat64, __xstat)
+ALSO(__lxstat64, __lxstat)
+ALSO(__fxstatat64, __fxstatat)
 
 PUBLIC int statx(int at, const char *path, int flags, long mask, void *found) {
     AT_PATH(at, path, FOLLOWS(flags), LOOK, syscall(SYS_statx, at, file, flags, mask, found))
@@ -92,18 +106,31 @@ PUBLIC long readlinkat(int at, const char *path, char *target, long size) {
     AT_PATH(at, path, false, LOOK, syscall(SYS_readlinkat, at, file, target, size))
 }
 
-PUBLIC long readlink(const char *path, char *target, long size) { return readlinkat(AT_FDCWD, path, target, size); }
+PUBLIC long readlink(const char *path, char *target, long size) {
+    return readlinkat(AT_FDCWD, path, target, size);
+}
 
-BY_FOLDER(faccessat, FOLLOWS(b), LOOK) BY_PATH(eaccess, true, LOOK) BY_PATH(euidaccess, true, LOOK)
-BY_PATH(getxattr, true, LOOK) BY_PATH(lgetxattr, false, LOOK)
-BY_PATH(listxattr, true, LOOK) BY_PATH(llistxattr, false, LOOK)
+BY_FOLDER(faccessat, FOLLOWS(b), LOOK)
+BY_PATH(eaccess, true, LOOK)
+BY_PATH(euidaccess, true, LOOK)
+BY_PATH(getxattr, true, LOOK)
+BY_PATH(lgetxattr, false, LOOK)
+BY_PATH(listxattr, true, LOOK)
+BY_PATH(llistxattr, false, LOOK)
 
 /* These change how a file is described, or enter a folder. They must never lead into the snapshot. */
 
-BY_PATH(chdir, true, ALTER) BY_PATH(chmod, true, ALTER) BY_FOLDER(fchmodat, FOLLOWS(b), ALTER)
-BY_PATH(chown, true, ALTER) BY_PATH(lchown, false, ALTER) BY_FOLDER(fchownat, FOLLOWS(c), ALTER)
-BY_PATH(utime, true, ALTER) BY_PATH(utimes, true, ALTER) BY_FOLDER(utimensat, FOLLOWS(b), ALTER)
-BY_PATH(setxattr, true, ALTER) BY_PATH(lsetxattr, false, ALTER)
+BY_PATH(chdir, true, ALTER)
+BY_PATH(chmod, true, ALTER)
+BY_FOLDER(fchmodat, FOLLOWS(b), ALTER)
+BY_PATH(chown, true, ALTER)
+BY_PATH(lchown, false, ALTER)
+BY_FOLDER(fchownat, FOLLOWS(c), ALTER)
+BY_PATH(utime, true, ALTER)
+BY_PATH(utimes, true, ALTER)
+BY_FOLDER(utimensat, FOLLOWS(b), ALTER)
+BY_PATH(setxattr, true, ALTER)
+BY_PATH(lsetxattr, false, ALTER)
 
 /* These make, remove and rename. */
 

@@ -28,9 +28,13 @@ static struct listing **listing_of(void *stream) {
     return NULL;
 }
 
-static DIR *open_stream(long descriptor) { return descriptor < 0 ? NULL : (DIR *)REAL(fdopendir)(descriptor, 0, 0, 0, 0); }
+static DIR *open_stream(long descriptor) {
+    return descriptor < 0 ? NULL : (DIR *)REAL(fdopendir)(descriptor, 0, 0, 0, 0);
+}
 
-static struct dirent *read_stream(DIR *stream) { return (struct dirent *)REAL(readdir)((long)stream, 0, 0, 0, 0); }
+static struct dirent *read_stream(DIR *stream) {
+    return (struct dirent *)REAL(readdir)((long)stream, 0, 0, 0, 0);
+}
 
 static int close_stream(DIR *stream) { return REAL(closedir)((long)stream, 0, 0, 0, 0); }
 
@@ -51,7 +55,8 @@ void *open_listing(int descriptor, const char *name) {
     Path path;
     int error = errno;
     strcpy(listing->name, name);
-    if (mode_of(source_of(listing, PRIVATE_ENTRIES, path)) || mode_of(source_of(listing, COPIED_ENTRIES, path)))
+    if (mode_of(source_of(listing, PRIVATE_ENTRIES, path)) ||
+        mode_of(source_of(listing, COPIED_ENTRIES, path)))
         for (int slot = 0; listing && slot < MOST_LISTINGS; slot++)
             if (__sync_bool_compare_and_swap(&open_listings[slot].stream, NULL, stream))
                 open_listings[slot].listing = listing, listing = NULL;
@@ -134,15 +139,18 @@ int make_folder(int at, const char *path, unsigned mode) {
     enter(&place, at, path, false, CREATE);
     if (place.is_private && !mode_of(place.file)) { /* This job has removed the folder, for itself alone. */
         syscall(SYS_unlinkat, AT_FDCWD, format(mark, "%s/private/%s", job.versions, place.key), 0);
-        make_parents(format(mark, "%s/", place.file)); /* Listings hide what it removed only if this exists. */
+        make_parents(
+            format(mark, "%s/", place.file)); /* Listings hide what it removed only if this exists. */
         return is_folder(place.name) ? 0 : make_folder(at, path, mode);
     }
     long result = syscall(SYS_mkdirat, at, place.file, mode);
     int error = errno;
     if (*place.name && !result) set_claim(place.name, place.key, SET_UP);
-    if (*place.name && result && error == EEXIST && is_theirs(claim_on(place.name, place.key)) && is_folder(place.name)) {
+    if (*place.name && result && error == EEXIST && is_theirs(claim_on(place.name, place.key)) &&
+        is_folder(place.name)) {
         set_link(place.key, format(mark, "%s/%s.used", job.claims, place.key));
-        if (!strcmp(last_missing, place.key)) result = 0; /* Another job made it just after this one looked. */
+        if (!strcmp(last_missing, place.key))
+            result = 0; /* Another job made it just after this one looked. */
     }
     *last_missing = 0;
     errno = error;
@@ -173,7 +181,8 @@ static int for_entries(const char *old, const char *new, int (*act)(const char *
     int result = listing && names ? 0 : -1;
     for (struct dirent *entry; !result && (entry = next_entry(listing));)
         if (!is_dots(entry->d_name))
-            result = act(format(names, "%s/%s", old, entry->d_name), format(other, "%s/%s", new, entry->d_name));
+            result =
+                act(format(names, "%s/%s", old, entry->d_name), format(other, "%s/%s", new, entry->d_name));
     int error = errno;
     if (listing) close_listing(listing);
     free(names);
@@ -202,7 +211,8 @@ static int rename_folder(struct place *from, struct place *to) {
         return move_tree(from->name, to->name);
     if (syscall(SYS_renameat, AT_FDCWD, from->name, AT_FDCWD, to->name)) {
         int error = errno;
-        if (error == ENOTEMPTY && is_theirs(claim_on(to->name, to->key))) return move_tree(from->name, to->name);
+        if (error == ENOTEMPTY && is_theirs(claim_on(to->name, to->key)))
+            return move_tree(from->name, to->name);
         return errno = error, -1;
     }
     if (!strcasestr(relative(to->name), "cache")) claim_tree(to->name, NULL);
@@ -211,7 +221,8 @@ static int rename_folder(struct place *from, struct place *to) {
 
 int rename_path(int old_at, const char *old, int new_at, const char *new, unsigned flags) {
     struct place from, to;
-    const char *source = enter(&from, old_at, old, false, ALTER), *target = enter(&to, new_at, new, false, ALTER);
+    const char *source = enter(&from, old_at, old, false, ALTER),
+               *target = enter(&to, new_at, new, false, ALTER);
     bool is_there = mode_of(source == old ? from.name : source), is_same = !strcmp(from.name, to.name);
     if (is_same || flags & ~NO_REPLACE || (*from.name && !is_there))
         return flags ? syscall(SYS_renameat2, old_at, source, new_at, target, flags)

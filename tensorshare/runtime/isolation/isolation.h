@@ -20,9 +20,11 @@ long syscall(long, ...);
 #define PUBLIC __attribute__((visibility("default")))
 
 /* This is the C library's function of a name. It is called with as many arguments as any of ours has. */
-#define REAL(name) ({ \
-    static long (*real)(long, long, long, long, long); \
-    real ? real : (real = dlsym(RTLD_NEXT, #name)); })
+#define REAL(name) \
+    ({ \
+        static long (*real)(long, long, long, long, long); \
+        real ? real : (real = dlsym(RTLD_NEXT, #name)); \
+    })
 
 typedef char Path[2 * LONGEST];
 typedef char Key[17];

@@ -23,7 +23,7 @@ _FLAGS = (
     "-Wl,-Bsymbolic",
 )
 _COMPILERS = (("cc",), ("gcc",), ("clang",), (sys.executable, "-m", "ziglang", "cc"))
-REMEDY = "Install gcc, or run `pip install ziglang`, which needs no root."
+_REMEDY = "Install gcc, or run `pip install ziglang`, which needs no root."
 
 
 def built() -> Path:
@@ -48,7 +48,7 @@ def built() -> Path:
         else:
             return draft.replace(library)
     raise DeviceError(
-        f"Keeping jobs' files apart needs a C compiler once, and none works here. {REMEDY}" + failure
+        f"Keeping jobs' files apart needs a C compiler once, and none works here. {_REMEDY}" + failure
     )
 
 

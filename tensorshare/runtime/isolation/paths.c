@@ -9,12 +9,14 @@
 #define DIGITS "0123456789"
 #define DAY_S 86400
 
-static const char *const SYSTEM[] = {"/proc/", "/sys/", "/etc/", "/lib/", "/lib64/", "/bin/", "/usr/bin/",
-                                     "/usr/lib/", "/usr/share/", "/usr/local/lib/", NULL};
+static const char *const SYSTEM[] = {"/proc/",      "/sys/",           "/etc/",     "/lib/",
+                                     "/lib64/",     "/bin/",           "/usr/bin/", "/usr/lib/",
+                                     "/usr/share/", "/usr/local/lib/", NULL};
 /* Installed packages are not the user's files. The others are made to be shared between processes. */
-static const char *const PARTS[] = {"-packages/", "/lib/python3", "/.git/",
-                                    "/torchinductor_", "/.triton/", "/.nv/", "/torch_extensions/", NULL};
-static const char *const LOCKS[] = {".lock", "/lock", "/LOCK", ".lck", ".filelock", NULL};
+static const char *const PARTS[] = {
+    "-packages/", "/lib/python3",       "/.git/", "/torchinductor_", "/.triton/",
+    "/.nv/",      "/torch_extensions/", NULL};
+static const char *const LOCKS[] = {".lock", "/lock", "/LOCK", ".lck", ".filelock", "_lock", NULL};
 
 /* Return the part of a name that is below a folder, or NULL if it is elsewhere. */
 const char *below(const char *name, const char *folder) {
@@ -38,8 +40,9 @@ bool is_exempt(const char *name) {
         if (strstr(rest, *each)) return true;
     for (const char *const *each = LOCKS; *each; each++)
         if (length >= strlen(*each) && !strcmp(rest + length - strlen(*each), *each)) return true;
-    return (!inside && is_system(name)) || !strncmp(name, job.versions, products) || below(name, job.claims) ||
-           below(name, job.snapshot) || !strncmp(name, job.folder, strrchr(job.folder, '/') - job.folder + 1);
+    return (!inside && is_system(name)) || !strncmp(name, job.versions, products) ||
+           below(name, job.claims) || below(name, job.snapshot) ||
+           !strncmp(name, job.folder, strrchr(job.folder, '/') - job.folder + 1);
 }
 
 /* Find the snapshot's copy of a file, unless a job has changed the file since. */
@@ -105,8 +108,7 @@ static bool spells_the_time(const char *part, long age_s) {
         size_t length = strspn(at, DIGITS);
         if (length == 10 && second - atol(at) >= 0 && second - atol(at) <= age_s) return true;
         int hour, minute, seconds, taken = 0;
-        if (length == 2)
-            sscanf(at, "%2d%*1[-_:.h]%2d%*1[-_:.m]%2d%n", &hour, &minute, &seconds, &taken);
+        if (length == 2) sscanf(at, "%2d%*1[-_:.h]%2d%*1[-_:.m]%2d%n", &hour, &minute, &seconds, &taken);
         else if (length >= 6 && (is_dated || (length == 6 && !strchr(part, '.'))))
             sscanf(at + length - 6, "%2d%2d%2d%n", &hour, &minute, &seconds, &taken);
         if (taken != (length == 2 ? 8 : 6) || hour > 23 || minute > 59 || seconds > 59) continue;
@@ -151,7 +153,8 @@ static bool move_apart(char *name, enum intent intent) {
             suffix = suffix && !strchr(DIGITS, suffix[1]) ? suffix : end;
             format(moved, "%.*s-%ld%s", (int)(suffix - name), name, job.number, suffix);
             if (kept && is_folder(name)) syscall(SYS_mkdirat, AT_FDCWD, moved, 0777);
-            if (set_link(moved, mark)) note("wrote to %s, since another job chose the same name in the same second", moved);
+            if (set_link(moved, mark))
+                note("wrote to %s, since another job chose the same name in the same second", moved);
         }
         *end = kept;
         if (*moved && strlen(moved) + strlen(end) < LONGEST) return strcpy(name, strcat(moved, end));

@@ -118,7 +118,8 @@ static bool any_file(const char *path, bool (*test)(const char *start, const cha
             struct entry *entry = (struct entry *)at;
             char start[512] = {0};
             long file = syscall(SYS_openat, folder, entry->name, O_RDONLY | O_CLOEXEC);
-            found = file >= 0 && syscall(SYS_read, file, start, sizeof start - 1) > 0 && test(start, entry->name);
+            found =
+                file >= 0 && syscall(SYS_read, file, start, sizeof start - 1) > 0 && test(start, entry->name);
             if (file >= 0) syscall(SYS_close, file);
             at += entry->length;
         }
@@ -204,8 +205,8 @@ bool keep_version(const struct place *place, long holder, bool may_copy) {
     char versions[LONGEST], cwd[LONGEST];
     Path path, kept;
     if (!read_link(format(path, "%s/%ld/versions", job.claims, holder), versions, LONGEST) ||
-        !read_link(format(path, "%s/%ld/cwd", job.claims, holder), cwd, LONGEST) ||
-        !mode_of(versions) || version_of(versions, place->key, kept))
+        !read_link(format(path, "%s/%ld/cwd", job.claims, holder), cwd, LONGEST) || !mode_of(versions) ||
+        version_of(versions, place->key, kept))
         return false;
     /* versions.py chooses the same path. */
     const char *inside = below(place->name, cwd) ?: place->name + 1;
@@ -213,7 +214,8 @@ bool keep_version(const struct place *place, long holder, bool may_copy) {
     if (mode_of(format(kept, "%.*s/out/%s", above, versions, inside)))
         format(kept, "%.*s/out/versions/%s", above, versions, inside);
     make_parents(kept);
-    if (syscall(SYS_renameat, AT_FDCWD, place->name, AT_FDCWD, kept) && (!may_copy || copy_file(place->name, kept)))
+    if (syscall(SYS_renameat, AT_FDCWD, place->name, AT_FDCWD, kept) &&
+        (!may_copy || copy_file(place->name, kept)))
         return false;
     return set_link(kept, format(path, "%s/private/%s", versions, place->key));
 }

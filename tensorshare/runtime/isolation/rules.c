@@ -117,32 +117,36 @@ static void await_writer(struct place *place) {
                 note("waited for %s, which another job was writing", place->name);
                 has_told = true;
             }
-            set_link(format(text, "%ld", claim.holder), format(path, "%s/%ld/waits-for", job.claims, job.number));
+            set_link(format(text, "%ld", claim.holder),
+                     format(path, "%s/%ld/waits-for", job.claims, job.number));
             set_link(place->name, format(path, "%s/%ld/job/wanted", job.claims, claim.holder));
         }
         nanosleep(&(struct timespec){0, POLL_NS}, NULL);
     }
-    if (has_waited) syscall(SYS_unlinkat, AT_FDCWD, format(path, "%s/%ld/waits-for", job.claims, job.number), 0);
+    if (has_waited)
+        syscall(SYS_unlinkat, AT_FDCWD, format(path, "%s/%ld/waits-for", job.claims, job.number), 0);
 }
 
 static void enter_to_read(struct place *place, enum intent intent) {
     Path path;
     struct claim claim = claim_on(place->name, place->key);
     if (parents_version(place, claim)) return;
-    bool is_copied = !claim.state && intent != ALTER && in_snapshot(place->name, place->key, place->elsewhere);
+    bool is_copied =
+        !claim.state && intent != ALTER && in_snapshot(place->name, place->key, place->elsewhere);
     if (is_copied && !is_folder(place->elsewhere)) {
         place->file = place->elsewhere;
         return;
     }
     if (is_copied) make_parents(format(path, "%s/", place->name)); /* The user may have deleted the folder. */
-    if (is_theirs(claim) && is_folder(place->name)) /* Its maker must not remove it now. */
+    if (is_theirs(claim) && is_folder(place->name))                /* Its maker must not remove it now. */
         syscall(SYS_symlinkat, place->key, AT_FDCWD, format(path, "%s/%s.used", job.claims, place->key));
     if (intent != READ || (!claim.state && mode_of(place->name))) return;
     await_writer(place);
     claim = claim_for_reading(place);
     if (claim.holder == job.number && claim.state == SET_UP && take_lock(place)) {
         claim = claim_for_reading(place);
-        if (claim.holder == job.number && claim.state == SET_UP) set_claim(place->name, place->key, READ_BACK);
+        if (claim.holder == job.number && claim.state == SET_UP)
+            set_claim(place->name, place->key, READ_BACK);
     } else if (is_theirs(claim)) {
         strcpy(last_read, place->key);
         format(path, "%s/%ld/read-%s", job.claims, job.number, place->key);
@@ -169,7 +173,8 @@ static void claim_for_self(struct place *place, enum state state) {
 
 /* Tell whether the holder's version is to stay at the real path, whatever this job writes. */
 static bool outranks(struct claim claim, const struct place *place) {
-    return claim.running || (claim.holder > job.number && !has_mark("read-", place->key) && !follows(claim.holder));
+    return claim.running ||
+           (claim.holder > job.number && !has_mark("read-", place->key) && !follows(claim.holder));
 }
 
 /* Clear the real path of an ended job's version, and record whose that was. */
@@ -212,7 +217,8 @@ static void enter_to_write(struct place *place, enum intent intent) {
     if (intent == APPEND) {
         if (is_theirs(claim)) drop_claim(place->key);
         else if (!is_there || claim.state == READ_BACK) claim_for_self(place, SET_UP);
-    } else if (is_there && !removes && syscall(SYS_faccessat, AT_FDCWD, place->name, W_OK) && errno == EACCES) {
+    } else if (is_there && !removes && syscall(SYS_faccessat, AT_FDCWD, place->name, W_OK) &&
+               errno == EACCES) {
         return; /* The call is to fail, as it would in turn. */
     } else if (is_theirs(claim) && claim.running && !strcmp(last_read, place->key) && holds_a_lock()) {
         set_claim(place->name, place->key, SHARED);
@@ -290,7 +296,8 @@ int rename_file(int old_at, const char *old, int new_at, const char *new) {
     long result = syscall(SYS_renameat, old_at, source, new_at, target);
     if (result && errno == EXDEV && *from.name && *to.name && (from.is_private || to.is_private)) {
         source = from.is_private ? source : from.name;
-        result = copy_file(source, to.is_private ? target : to.name) ?: syscall(SYS_unlinkat, AT_FDCWD, source, 0);
+        result =
+            copy_file(source, to.is_private ? target : to.name) ?: syscall(SYS_unlinkat, AT_FDCWD, source, 0);
     }
     return leave(&from, leave(&to, result));
 }
