@@ -173,6 +173,25 @@ def test_a_reader_waits_for_the_rest_of_a_data_sets_folder(start, work, was_ther
     assert second.answer() == 2
 
 
+@pytest.mark.parametrize("was_there", [False, True])
+def test_jobs_that_start_together_number_their_folders_as_they_would_in_turn(start, work, was_there):
+    if was_there:
+        (work / "logs").mkdir()
+    jobs = [start(number) for number in (1, 2, 3)]
+    count = "n = len(os.listdir('logs')) if os.path.isdir('logs') else 0; time.sleep(0.05)"
+    for job in jobs:
+        steps = job.folder.steps / "1"
+        job.begin(f"{count}; os.makedirs(f'logs/version_{{n}}'); write('{steps}', '1'); n")
+    assert sorted(job.answer() for job in jobs) == [0, 1, 2]
+
+
+def test_jobs_that_start_together_download_once(start):
+    jobs = [start(number) for number in (1, 2, 3)]
+    for job in jobs:
+        job.begin("os.path.exists('data') or time.sleep(0.05) or write('data', 'x', 'a'); read('data')")
+    assert [job.answer() for job in jobs] == ["x"] * 3
+
+
 def test_a_data_set_that_every_job_writes_before_its_first_step_is_kept_once(start, work):
     first, second = start(1), start(2)
     first("write('data', 'x'); write('config', '1')"), second("write('data', 'x'); write('config', '2')")

@@ -11,7 +11,8 @@ refuse one, and it would hide a job's logs until the end, and jobs' databases an
 | claims.py | Names the records that the library and the keepers share, and prepares a job's. |
 | isolator.py | Loads the library into a job, and tells those who wait for the job whether it is idle. |
 | calls.c | Stands in for the C library's functions. |
-| rules.c | Decides which file a job gets, and when it waits. Read this first. |
+| rules.c | Decides which file a job gets. Read this first. |
+| waits.c | Makes a job wait for another. |
 | folders.c | Lists, makes, removes and renames folders as a job sees them. |
 | paths.c, records.c | Give each file one name; read and write the records. |
 | versions.py | Keeps each version in its job's output folder, once a job has ended. |

@@ -17,6 +17,7 @@ long syscall(long, ...);
 #define VARIABLE "TENSORSHARE_CLAIMS"
 #define BYTECODE "/__pycache__"
 #define LONGEST 1024 /* A longer path is left alone, since a thread's stack may be small. */
+#define IS_FOLDER(mode) (((mode) & 0170000) == 0040000)
 #define PUBLIC __attribute__((visibility("default")))
 
 /* This is the C library's function of a name. It is called with as many arguments as any of ours has. */
@@ -82,6 +83,7 @@ int copy_file(const char *from, const char *to);
 void key_of(const char *name, Key key);
 bool set_link(const char *target, const char *path);
 bool has_stepped(long number);
+bool has_python(const char *folder);
 bool holds_a_lock(void);
 struct claim claim_on(const char *name, const char *key);
 void set_claim(const char *name, const char *key, enum state state);
@@ -101,6 +103,12 @@ const char *relative(const char *name);
 bool find_name(int at, const char *path, bool follow, enum intent intent, char *name, bool *is_moved);
 bool is_exempt(const char *name);
 bool in_snapshot(const char *name, const char *key, char *file);
+
+/* waits.c */
+struct claim claim_above(const char *name, char *folder, Key key);
+struct claim claim_for_reading(const struct place *place);
+void await_writer(struct place *place);
+void await_turn_to_look(struct place *place, enum intent intent);
 
 /* rules.c */
 const char *enter(struct place *place, int at, const char *path, bool follow, enum intent intent);

@@ -45,7 +45,7 @@ unsigned mode_of(const char *path) {
     return about(path, &found) ? found.st_mode : 0;
 }
 
-bool is_folder(const char *path) { return (mode_of(path) & 0170000) == 0040000; }
+bool is_folder(const char *path) { return IS_FOLDER(mode_of(path)); }
 
 /* Tell whether a path holds a regular file or a symbolic link. */
 bool is_file(const char *path) { return (mode_of(path) & 0150000) == 0100000; }
@@ -142,6 +142,12 @@ bool has_stepped(long number) {
         known[number % 64] = number;
     return known[number % 64] == number;
 }
+
+static bool is_python(const char *start, const char *name) {
+    return !strcmp(strrchr(name, '.') ?: "", ".py");
+}
+
+bool has_python(const char *folder) { return *job.snapshot && any_file(folder, is_python); }
 
 static bool is_held_lock(const char *info, const char *descriptor) {
     char path[64];

@@ -1,4 +1,4 @@
-/* Decides which file a job gets for a path, and when it must wait for another job.
+/* Decides which file a job gets for a path.
  *
  * - The first job that writes a file claims it, and uses the real path.
  * - A job that writes a file which a running job has claimed gets a private version. So does one whose
@@ -11,12 +11,6 @@
  */
 #include "isolation.h"
 
-#include <stdlib.h>
-#include <time.h>
-
-#define POLL_NS 50000000
-#define GRACE_S 0.5 /* A job that has read a file in order to update it has this long to write it. */
-#define LONGEST_CYCLE 64
 #define W_OK 2
 
 static __thread Key last_read; /* This is the key of the last file of another job that this thread read. */
@@ -48,85 +42,6 @@ static bool parents_version(struct place *place, struct claim claim) {
     }
 }
 
-/* Return the claim on the nearest folder above a name that exists, whose name and key it also writes. */
-static struct claim claim_above(const char *name, char *folder, Key key) {
-    strcpy(folder, name);
-    do *strrchr(folder, '/') = 0;
-    while (*folder && !mode_of(folder));
-    key_of(folder, key);
-    return *folder ? claim_on(folder, key) : (struct claim){0};
-}
-
-/* Return the claim that decides whether a name can be read. A missing file may be one of a data set's. */
-static struct claim claim_for_reading(const struct place *place) {
-    struct claim claim = claim_on(place->name, place->key);
-    if (claim.state || mode_of(place->name)) return claim;
-    char folder[LONGEST];
-    Key key;
-    return claim_above(place->name, folder, key);
-}
-
-/* Tell whether the holder cannot go on while this job waits: it is idle, or it waits for this job itself. */
-static bool would_deadlock(long holder) {
-    Path path;
-    char next[32];
-    if (mode_of(format(path, "%s/%ld/idle", job.claims, holder))) return true;
-    for (int step = 0; step < LONGEST_CYCLE && holder != job.number; step++, holder = atol(next))
-        if (!read_link(format(path, "%s/%ld/waits-for", job.claims, holder), next, sizeof next)) return false;
-    return true;
-}
-
-/* Those who have waited for a file read it one by one, since each may be about to update it. */
-static bool takes_turn(struct place *place, struct claim claim, bool has_waited) {
-    Path path, own;
-    char reader[32];
-    if (has_waited) take_lock(place);
-    format(path, "%s/%s.turn", job.claims, place->key);
-    bool is_free = !read_link(path, reader, sizeof reader) || atol(reader) == job.number ||
-                   now() > changed_at(path) + GRACE_S;
-    if (has_waited && is_free) {
-        is_free = claim_on(place->name, place->key).holder == claim.holder;
-        if (is_free) set_link(format(own, "%ld", job.number), path);
-    }
-    drop_lock(place);
-    return is_free;
-}
-
-static bool is_finished(struct claim claim) {
-    if (claim.state == TRAINING) return false;
-    return (claim.state == READ_BACK && now() > claim.at + GRACE_S) || has_stepped(claim.holder);
-}
-
-/* Wait until another job has finished the file that this one is about to read. */
-static void await_writer(struct place *place) {
-    Path path, text;
-    bool has_waited = false, has_told = false;
-    for (struct claim claim; is_theirs(claim = claim_for_reading(place)); has_waited = true) {
-        if (!claim.running) {
-            if (!is_file(place->name) || takes_turn(place, claim, has_waited)) break;
-        } else if (is_finished(claim) || mode_of(format(path, "%s/requests", job.folder))) {
-            break; /* A service, which has that folder, must never stand still. */
-        } else if (holds_a_lock()) {
-            if (is_file(place->name)) set_claim(place->name, place->key, SHARED);
-            break;
-        } else if (would_deadlock(claim.holder)) {
-            note("read %s unfinished, since the job that was writing it could not go on", place->name);
-            break;
-        } else {
-            if (!has_told && claim.state != READ_BACK) {
-                note("waited for %s, which another job was writing", place->name);
-                has_told = true;
-            }
-            set_link(format(text, "%ld", claim.holder),
-                     format(path, "%s/%ld/waits-for", job.claims, job.number));
-            set_link(place->name, format(path, "%s/%ld/job/wanted", job.claims, claim.holder));
-        }
-        nanosleep(&(struct timespec){0, POLL_NS}, NULL);
-    }
-    if (has_waited)
-        syscall(SYS_unlinkat, AT_FDCWD, format(path, "%s/%ld/waits-for", job.claims, job.number), 0);
-}
-
 static void enter_to_read(struct place *place, enum intent intent) {
     Path path;
     struct claim claim = claim_on(place->name, place->key);
@@ -138,10 +53,17 @@ static void enter_to_read(struct place *place, enum intent intent) {
         return;
     }
     if (is_copied) make_parents(format(path, "%s/", place->name)); /* The user may have deleted the folder. */
-    if (is_theirs(claim) && is_folder(place->name))                /* Its maker must not remove it now. */
+    if (intent != ALTER && !mode_of(place->name)) {
+        await_turn_to_look(place, LOOK);
+        claim = claim_on(place->name, place->key);
+    }
+    if (is_theirs(claim) && is_folder(place->name)) /* Its maker must not remove it now. */
         syscall(SYS_symlinkat, place->key, AT_FDCWD, format(path, "%s/%s.used", job.claims, place->key));
-    if (intent != READ || (!claim.state && mode_of(place->name))) return;
-    await_writer(place);
+    if (intent != READ) return;
+    unsigned mode = mode_of(place->name);
+    if (claim.state || !mode) await_writer(place);
+    if (IS_FOLDER(mode)) await_turn_to_look(place, READ);
+    if (!claim.state && mode) return;
     claim = claim_for_reading(place);
     if (claim.holder == job.number && claim.state == SET_UP && take_lock(place)) {
         claim = claim_for_reading(place);
