@@ -118,6 +118,23 @@ def a_silent_coordinator_leaves_nothing_paused(lab):
     assert outcomes(run) == [("done", 1)]
 
 
+def jobs_run_the_code_as_submitted(lab):
+    """The gate's folder is used in place. The other folder is first sent once the gate has opened."""
+    gate = ts.Job("until [ -e edited ]; do sleep 0.1; done", "gate", cwd=shared)
+    folders = {"sent": root / "sent", "in place": shared / "in place"}
+    for folder in folders.values():
+        folder.mkdir()
+        (folder / "train.sh").write_text("echo old")
+    run = lab.run(
+        [gate, *(ts.Job("sh train.sh", name, cwd=cwd, after=gate) for name, cwd in folders.items())]
+    )
+    for folder in folders.values():
+        (folder / "train.sh").write_text("echo new")
+    (shared / "edited").touch()
+    run.wait()
+    assert [run.logs(name) for name in folders] == ["old", "old"], run
+
+
 def doctor_tries_each_machine(address, lab):
     options = ["--json", "--lab", lab.path, "--cluster", address]
     command = [sys.executable, "-m", "tensorshare", "doctor", *options]
@@ -135,6 +152,7 @@ with loopback_ray.cluster() as nodes:
         doctor_tries_each_machine(nodes.address, lab)
         loses_a_machine_and_gains_one(nodes, second, lab)
         ranks_meet_across_machines(lab)
+        jobs_run_the_code_as_submitted(lab)
         a_silent_coordinator_leaves_nothing_paused(lab)
         a_job_is_put_back_on_its_machine_and_goes_on(lab)
         assert lab.usage(0.05).to_frame().total_memory_mib.notna().sum() == 1  # The other has left.
