@@ -115,7 +115,7 @@ def sweep(results: Results, busy: float, target_pct: float) -> list[bool]:
 def saving(results: Results) -> list[bool]:
     """The sweep of 25% busy jobs, as it is and with every job saving to one path."""
     command = [*JOB, "--busy", 0.25, "--seconds", 20, "--save", results.folder / "model.pt"]
-    plain = results.ours("25% busy", light_jobs(0.25, 3 * WAVES))
+    plain = results.ours("not saving", light_jobs(0.25, 3 * WAVES))
     ours = results.ours("saving", ts.sweep(command, {"seed": range(3 * WAVES)}, max_slowdown=LIMIT))
     lost = 100 * (ours.seconds / plain.seconds - 1)
     return [check("every job saves to model.pt, time lost", lost, "%", at_most=5), within_limits(ours)]

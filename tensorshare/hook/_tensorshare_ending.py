@@ -2,8 +2,8 @@
 
 A script is a Python process of a job that no other Python process of that job has started. Each has a file
 `scripts/<pid>` in the job's folder. That begins with `RUNNING`, whose first two bytes both become the exit
-code. Lines follow, each with a kind, a space, and some text. A script that ends through `os._exit`, or that
-becomes another program, leaves no code.
+code. Lines follow, each with a kind, a space, and some text. runtime/isolation/processes.c does the same
+for a script that ends through `os._exit`, or that becomes another program.
 """
 
 from __future__ import annotations

@@ -65,6 +65,7 @@ class Imperfections:
             most = 1e6 if name.endswith("_s") else 1
             if not is_number(value) or not 0 <= value <= most:
                 raise InputError(f"{name} must be a number from 0 to {most:g}, not {value!r}.")
+            object.__setattr__(self, name, float(value))  # A NumPy number would spread to every decision.
         if self.gap_s and not self.gap_every_s:
             raise InputError("gap_s needs gap_every_s, which is the time between two gaps.")
 

@@ -70,20 +70,22 @@ def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
         "done": [sys.executable, "-c", script % 0],
         "crashes": [sys.executable, "-c", script % 3],
         "piped": f"{WAITS}; false | cat",
-        "unknown": [sys.executable, "-c", script.replace("sys.exit(", "os.kill(os.getpid(), ") % 9],
+        "unknown": [sys.executable, "-c", script.replace("sys.exit(", "os.execlp('true', '%d') #") % (0, 0)],
+        "leaves": [sys.executable, "-c", script.replace("sys.exit(", "os._exit(") % 0],
+        "killed": [sys.executable, "-c", script.replace("sys.exit(", "os.kill(os.getpid(), ") % 9],
     }
     jobs = [ts.Job(command, name, retries=1) for name, command in commands.items()]
-    run = open_lab(max_jobs_per_device=4).run(
+    run = open_lab(max_jobs_per_device=6).run(
         jobs, lambda view: {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
     )
     kill(*(process_of(run, name).parent() for name in commands))
     (tmp_path / "go").touch()
     frame = rows(run.wait()).loc[list(commands)]
-    assert frame.state.tolist() == ["done", "failed", "failed", "interrupted"]
-    assert frame.attempt.tolist() == [1, 2, 2, 1]
-    assert len((tmp_path / "tally").read_text().split()) == 6
+    assert frame.state.tolist() == ["done", "failed", "failed", "interrupted", "done", "failed"]
+    assert frame.attempt.tolist() == [1, 2, 2, 1, 1, 3]  # An interruption uses up no retry.
+    assert len((tmp_path / "tally").read_text().split()) == 10
     assert "exit code is unknown. It may have finished" in frame.error.unknown
-    assert sorted(run.retry()) == ["crashes", "piped"]
+    assert sorted(run.retry()) == ["crashes", "killed", "piped"]
     assert run.retry("unknown") == ["unknown"]
 
 

@@ -2,6 +2,7 @@ import math
 from itertools import combinations
 from unittest.mock import Mock
 
+import numpy as np
 import pandas as pd
 import pytest
 import synthetic
@@ -343,3 +344,14 @@ def test_long_jobs_that_are_never_alone_to_be_profiled_take_few_polls(monkeypatc
     trace = pd.DataFrame({"job": ["f3 job0", "f1 job1"], "steps": 10**5, "arrival_s": 0})
     assert ts.simulate(trace, TRUTH, None, 1, "blind").summary()["shared_rate"] == 1
     assert 0 < counted.call_count < 1000
+
+
+def test_numpy_numbers_give_what_pythons_do():
+    trace, table = ts.synthetic_trace(12), ts.datasets.bundled("cpu")
+    plain, of_numpy = (
+        ts.compare(
+            trace, table, None, 1, "tensorshare", kind(1.3), imperfect=ts.Imperfections(startup_s=kind(3))
+        )
+        for kind in (float, np.float64)
+    )
+    assert of_numpy.to_frame().equals(plain.to_frame())

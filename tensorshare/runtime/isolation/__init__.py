@@ -14,6 +14,7 @@ refuse one, and it would hide a job's logs until the end, and jobs' databases an
 | rules.c | Decides which file a job gets. Read this first. |
 | waits.c | Makes a job wait for another. |
 | folders.c | Lists, makes, removes and renames folders as a job sees them. |
+| processes.c | Stays loaded in the programs that a job starts, and records how a script ends. |
 | paths.c, records.c | Give each file one name; read and write the records. |
 | versions.py | Keeps each version in its job's output folder, once a job has ended. |
 """

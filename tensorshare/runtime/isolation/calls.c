@@ -181,31 +181,3 @@ PUBLIC void *readdir(void *listing) { return next_entry(listing); }
 PUBLIC void rewinddir(void *listing) { rewind_listing(listing); }
 PUBLIC int closedir(void *listing) { return close_listing(listing); }
 ALSO(readdir64, readdir)
-
-/* This keeps the library in a program for which a script sets LD_PRELOAD anew, as for tcmalloc. */
-
-static const char *own_path = "";
-
-__attribute__((constructor)) static void find_own_path(void) {
-    Dl_info about;
-    if (dladdr(&job, &about)) own_path = about.dli_fname;
-}
-
-PUBLIC int execve(const char *path, char *const *words, char *const *variables) {
-    size_t count = 0, kept = 0;
-    const char *others = "LD_PRELOAD=";
-    bool is_of_job = false;
-    for (; variables && variables[count]; count++) {
-        is_of_job |= !strncmp(variables[count], VARIABLE "=", sizeof VARIABLE);
-        if (!strncmp(variables[count], "LD_PRELOAD=", 11)) others = variables[count];
-    }
-    char *changed[count + 2], preload[strlen(others) + strlen(own_path) + 2];
-    if (is_of_job && !strstr(others, own_path)) {
-        for (size_t at = 0; at < count; at++)
-            if (variables[at] != others) changed[kept++] = variables[at];
-        changed[kept++] = strcat(strcat(strcpy(preload, others), ":"), own_path);
-        changed[kept] = NULL;
-        variables = changed;
-    }
-    return syscall(SYS_execve, path, words, variables);
-}

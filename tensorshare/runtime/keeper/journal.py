@@ -26,8 +26,7 @@ class Script(NamedTuple):
     Attributes:
         began_at: The monotonic time at which Python started. A shell may have had the process before.
         code: Its exit code, or None if it still runs, was killed, or could not record that.
-        killed: True if it is gone with no exit code though it could have recorded one. `os._exit` and
-            `exec` look the same.
+        killed: True if it is gone with no exit code though it could have recorded one.
         unheard: True if it ran in a pipe or in the background, where a shell drops exit codes.
         stderr: The file to which its errors went, if any, and the size that this had at the start.
         raised: The uncaught exceptions in it and in its own Python processes.

@@ -101,8 +101,10 @@ class Orphans:
         return any(gone) and (self._has_failed() or (all(gone) and not self._in_background))
 
     def _has_failed(self) -> bool:
-        killed = any(script.killed and script.process in self._ranks for script in self._journal.scripts())
-        return killed or any(self._journal.rank_codes())
+        return self._was_killed() or any(self._journal.rank_codes())
+
+    def _was_killed(self) -> bool:
+        return any(script.killed and script.process in self._ranks for script in self._journal.scripts())
 
     def _end(self) -> None:
         if self._outcome is None:
@@ -118,8 +120,9 @@ class Orphans:
             return Ending(*values)
         if self._journal.read(journal.STOPPED):
             return _UNKNOWN if 0 in codes else _ENDED_BY_US
-        known = any(codes) or (codes and None not in codes)
-        return self._verdict.of(next(filter(None, codes), 0)) if known else _UNKNOWN
+        if any(codes) or (codes and None not in codes):
+            return self._verdict.of(next(filter(None, codes), 0))
+        return Ending(None, VANISHED, lost=True) if self._was_killed() else _UNKNOWN
 
     def _exit(self, now: float) -> Exit:
         folder, method = self._folder, self._suspended_by()

@@ -60,7 +60,7 @@ def promising(
                 promises[key] = _promise(group.view, group.kind, partners, task)
             promise = Promise(precedes(group, task), *promises[key])
             found += [(promise, task, addresses) for addresses in _addresses(group, task)]
-    return nsmallest(MOST_JUDGED, found, key=lambda each: (*(-part for part in each[0]), each[1].id))
+    return nsmallest(MOST_JUDGED, found, key=lambda each: (*(-float(part) for part in each[0]), each[1].id))
 
 
 def places_for(
