@@ -72,7 +72,9 @@ def all_logs(lab):
 
 def records_with(lab, text):
     """The lab's files that hold some bytes. A snapshot has the tests' own source, so it is left out."""
-    files = (file for file in lab.path.rglob("*") if "snapshots" not in file.parts and file.is_file())
+    files = (
+        file for file in lab.path.rglob("*") if "tensorshare-snapshots" not in file.parts and file.is_file()
+    )
     return [file for file in files if text in file.read_bytes()]
 
 

@@ -59,7 +59,7 @@ class Driven:
 
     def waits(self):
         """Tell whether the job begins to wait for another before it answers."""
-        link = self.folder.path.parents[1] / "claims" / self.folder.path.name / "waits-for"
+        link = self.folder.path.parents[1] / claims.CLAIMS / self.folder.path.name / "waits-for"
         while not select.select([self.process.stdout], [], [], 0.01)[0]:
             if link.is_symlink():
                 return not select.select([self.process.stdout], [], [], 0.15)[0]

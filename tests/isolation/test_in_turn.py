@@ -181,4 +181,4 @@ def test_a_dependent_job_gets_its_parents_version(three_cards):
     jobs = sweep(f"{MEET}open('best.pt', 'w').write(sys.argv[1])\nmeet('all')")
     tests = [ts.Job("cat best.pt", f"test {job.name}", after=job) for job in jobs]
     assert last_lines(three_cards.run([*tests, *jobs]))[:3] == ["1", "2", "3"]
-    until(lambda: not (three_cards.path / "claims").exists())
+    until(lambda: not (three_cards.path / "tensorshare-claims").exists())

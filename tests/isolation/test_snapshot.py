@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import rows
+from helpers import rows, until
 
 import tensorshare as ts
+from tensorshare.runtime import control
 from tensorshare.runtime.isolation import library, snapshot
 
 GATE = ts.Job("until [ -e go ]; do sleep 0.05; done", "gate")
@@ -139,7 +140,7 @@ def test_too_much_code_is_refused_before_anything_is_queued(lab, work, monkeypat
     write(work, dict.fromkeys(["a.py", "b.py", "c.py"], ""))
     with pytest.raises(ts.InputError, match=r"over 2 files .* named \.nosnapshot"):
         lab.run(ts.Job("true"))
-    assert (lab.runs(), (lab.path / "snapshots").exists()) == ([], False)
+    assert (lab.runs(), (lab.path / "tensorshare-snapshots").exists()) == ([], False)
 
 
 def test_batches_share_a_snapshot_until_an_edit_and_clean_deletes_those_of_no_job(lab, work):
@@ -148,9 +149,9 @@ def test_batches_share_a_snapshot_until_an_edit_and_clean_deletes_those_of_no_jo
         lab.run([ts.Job("true", name) for name in "ab"]).wait()
     write(work, {"a.py": "1"})
     gated(lab, "true")
-    assert len(list(lab.path.glob("snapshots/*"))) == 2
+    assert len(list(lab.path.glob("tensorshare-snapshots/*"))) == 2
     lab.clean(older_than_days=0, delete=True)
-    assert [path.read_text() for path in lab.path.glob("snapshots/**/a.py")] == ["1"]
+    assert [path.read_text() for path in lab.path.glob("tensorshare-snapshots/**/a.py")] == ["1"]
 
 
 def test_with_no_compiler_a_batch_is_refused_with_a_remedy(lab, tmp_path, monkeypatch):
@@ -159,3 +160,12 @@ def test_with_no_compiler_a_batch_is_refused_with_a_remedy(lab, tmp_path, monkey
     with pytest.raises(ts.DeviceError, match=r"needs a C compiler .*pip install ziglang"):
         lab.run(ts.Job("true"))
     assert lab.runs() == []
+
+
+def test_a_lab_in_the_projects_folder_leaves_the_users_folders_alone(open_lab, work):
+    write(work, own := {"claims/2020.csv": "data", "snapshots/epoch-1/model.pt": "model", "a.py": ""})
+    lab = open_lab(folder=work)
+    lab.run(ts.Job("true")).wait()
+    until(lambda: not control.is_held(work / control.LOCK))
+    lab.clean(older_than_days=0, delete=True)
+    assert [name for name in own if not (work / name).exists()] == []

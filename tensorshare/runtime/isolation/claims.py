@@ -3,7 +3,7 @@
 Most records are symbolic links, which one system call makes or reads. A path's *key* is a hash of its name.
 A job's *number* is the id of its first attempt, so all of its attempts have the same files.
 
-The lab's `claims` folder is deleted whenever its queue is empty. It has:
+The lab's `CLAIMS` folder is deleted whenever its queue is empty. It has:
 
 | Entry | Meaning |
 |---|---|
@@ -36,7 +36,8 @@ from typing import NamedTuple
 
 from tensorshare.runtime.keeper.folder import JobFolder, exists, remove_tree
 
-CLAIMS, SNAPSHOTS = "claims", "snapshots"  # These are folders of the lab.
+# These folders of the lab get deleted. A lab may be in a project's folder, so no user may have their names.
+CLAIMS, SNAPSHOTS = "tensorshare-claims", "tensorshare-snapshots"
 SET_UP, SHARED = "S", "X"
 _LOCK_PATIENCE_S = 10.0  # A job may be paused while it holds a lock.
 

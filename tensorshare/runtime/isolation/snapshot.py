@@ -22,6 +22,8 @@ from urllib.parse import unquote, urlsplit
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job
+from tensorshare.runtime.cluster.portable import PRODUCTS
+from tensorshare.runtime.isolation.claims import CLAIMS, SNAPSHOTS
 from tensorshare.runtime.keeper.command import Command
 
 MOST_FILES, MOST_MIB = 20_000, 200
@@ -33,7 +35,7 @@ _LARGEST_CODE, _LARGEST_OTHER = 16 * 2**20, 2**18
 # A folder is data if no code or configuration is in its first entries, or in so many subfolders in a row.
 # The search ends at this depth below the last folder that had any.
 _FIRST_ENTRIES, _BARREN_FOLDERS, _BARREN_DEPTH = 300, 20, 3
-_FOREIGN = ("__pycache__", "node_modules", "site-packages", "dist-packages", "tensorshare-jobs")
+_FOREIGN = ("__pycache__", "node_modules", "site-packages", "dist-packages", PRODUCTS, CLAIMS, SNAPSHOTS)
 _NOT_OF_PROJECTS = {"pyvenv.cfg", "conda-meta", "lab.sqlite"}  # These mark an environment or a lab.
 _LEFT_OUT = ".nosnapshot"
 _TOPS = (".git", "pyproject.toml", "setup.py")
