@@ -337,8 +337,10 @@ class Run:
 
     def _queue(self, batch: list[Job], is_retry: bool, snapshot: str | None = None) -> None:
         run = self._store.run(self.id)
-        submission = Submission(run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy)
-        submit(self._store, batch, replace(submission, snapshot=snapshot))
+        submission = Submission(
+            run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy, snapshot=snapshot
+        )
+        submit(self._store, batch, submission)
         self._jobs_with_env |= {job.name: job for job in batch if job.env}
 
     def _original_job(self, name: str) -> Job:

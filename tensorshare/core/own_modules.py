@@ -108,8 +108,9 @@ class OwnModules:
         code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
         spec = sys.modules[module].__spec__
         # Another loader, such as pytest's, may have rewritten the code.
-        is_plain = spec and type(spec.loader) is SourceFileLoader and code and code.co_filename == spec.origin
-        if is_plain and code and self._sources[module].has_other(code):
+        if not (code and spec and type(spec.loader) is SourceFileLoader and code.co_filename == spec.origin):
+            return
+        if self._sources[module].has_other(code):
             raise InputError(
                 f"{name_of(path)} has been edited since it was imported, so a job would not run the code "
                 f"that this process does. Call importlib.reload({module}), or restart the kernel."

@@ -86,9 +86,7 @@ class JobFiles:
     bash_env = _File("bash-env")  # Each bash of the job runs this first.
     lease = _File("lease")  # On a cluster, the actor writes until when the job may run on this machine.
     scratch = _File("scratch")  # All that a dry run writes elsewhere lands here, and is thrown away.
-    snapshot = _File(
-        "snapshot"
-    )  # This links to the job's code as it was submitted, which `clean` then keeps.
+    snapshot = _File("snapshot")  # This links to the job's code as submitted, which `clean` then keeps.
     wanted = _File("wanted")  # A job that waits for one of this job's files renews this link to it.
     log = _File("output.log")
     exit = _File("exit.json")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from helpers import alive, process_of, rows, stepper, supervisor_of, until
+from helpers import alive, all_at_once, process_of, rows, stepper, supervisor_of, until
 from on_device import Jobs
 
 import tensorshare as ts
@@ -75,9 +75,7 @@ def test_only_a_job_that_is_known_to_have_failed_is_retried(open_lab, tmp_path):
         "killed": [sys.executable, "-c", script.replace("sys.exit(", "os.kill(os.getpid(), ") % 9],
     }
     jobs = [ts.Job(command, name, retries=1) for name, command in commands.items()]
-    run = open_lab(max_jobs_per_device=6).run(
-        jobs, lambda view: {job.id: ts.Placement(view.devices[0].address) for job in view.waiting}
-    )
+    run = open_lab(max_jobs_per_device=6).run(jobs, all_at_once)
     kill(*(process_of(run, name).parent() for name in commands))
     (tmp_path / "go").touch()
     frame = rows(run.wait()).loc[list(commands)]

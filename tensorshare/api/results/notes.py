@@ -33,12 +33,8 @@ def of_remarks(entries: Sequence[Entry]) -> Iterator[str]:
         for note in entry.status.notes:
             names[note].append(entry.name)
     for note, (first, *others) in names.items():
-        more = (
-            f" (like {others[0]}" + f" and {len(others) - 1:,} more" * (len(others) > 1) + ")"
-            if others
-            else ""
-        )
-        yield f"{first}{more} {note}."
+        more = f" and {len(others) - 1:,} more" * (len(others) > 1)
+        yield f"{first} (like {others[0]}{more}) {note}." if others else f"{first} {note}."
 
 
 def of_job(entry: Entry) -> Iterator[str]:

@@ -193,7 +193,7 @@ static int for_entries(const char *old, const char *new, int (*act)(const char *
 static int claim_tree(const char *name, const char *unused) {
     Key key;
     key_of(name, key);
-    set_claim(name, key, is_folder(name) || !has_stepped(job.number) ? SET_UP : TRAINING);
+    set_claim(name, key, is_folder(name) ? SET_UP : own_state());
     return is_folder(name) ? for_entries(name, name, claim_tree) : 0;
 }
 
@@ -215,7 +215,7 @@ static int rename_folder(struct place *from, struct place *to) {
             return move_tree(from->name, to->name);
         return errno = error, -1;
     }
-    if (!strcasestr(relative(to->name), "cache")) claim_tree(to->name, NULL);
+    if (!is_in_cache(to->name)) claim_tree(to->name, NULL);
     return 0;
 }
 

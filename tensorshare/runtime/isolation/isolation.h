@@ -83,6 +83,7 @@ int copy_file(const char *from, const char *to);
 void key_of(const char *name, Key key);
 bool set_link(const char *target, const char *path);
 bool has_stepped(long number);
+enum state own_state(void);
 bool has_python(const char *folder);
 bool holds_a_lock(void);
 struct claim claim_on(const char *name, const char *key);
@@ -102,6 +103,7 @@ const char *below(const char *name, const char *folder);
 const char *relative(const char *name);
 bool find_name(int at, const char *path, bool follow, enum intent intent, char *name, bool *is_moved);
 bool is_exempt(const char *name);
+bool is_in_cache(const char *name);
 bool in_snapshot(const char *name, const char *key, char *file);
 
 /* waits.c */

@@ -45,6 +45,9 @@ bool is_exempt(const char *name) {
            !strncmp(name, job.folder, strrchr(job.folder, '/') - job.folder + 1);
 }
 
+/* An entry that is renamed into a cache is whole, and the same whoever made it. So jobs share it at once. */
+bool is_in_cache(const char *name) { return strcasestr(relative(name), "cache"); }
+
 /* Find the snapshot's copy of a file, unless a job has changed the file since. */
 bool in_snapshot(const char *name, const char *key, char *file) {
     Path mark;

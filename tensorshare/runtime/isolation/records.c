@@ -2,7 +2,6 @@
 #include "isolation.h"
 
 #include <asm/stat.h>
-#include <linux/stat.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -142,6 +141,8 @@ bool has_stepped(long number) {
         known[number % 64] = number;
     return known[number % 64] == number;
 }
+
+enum state own_state(void) { return has_stepped(job.number) ? TRAINING : SET_UP; }
 
 static bool is_python(const char *start, const char *name) {
     return !strcmp(strrchr(name, '.') ?: "", ".py");

@@ -15,8 +15,6 @@
 
 static __thread Key last_read; /* This is the key of the last file of another job that this thread read. */
 
-static enum state own_state(void) { return has_stepped(job.number) ? TRAINING : SET_UP; }
-
 static bool has_mark(const char *kind, const char *name) {
     Path path;
     return mode_of(format(path, "%s/%ld/%s%s", job.claims, job.number, kind, name));
@@ -53,14 +51,15 @@ static void enter_to_read(struct place *place, enum intent intent) {
         return;
     }
     if (is_copied) make_parents(format(path, "%s/", place->name)); /* The user may have deleted the folder. */
-    if (intent != ALTER && !mode_of(place->name)) {
+    unsigned mode = mode_of(place->name);
+    if (intent != ALTER && !mode) {
         await_turn_to_look(place, LOOK);
+        mode = mode_of(place->name);
         claim = claim_on(place->name, place->key);
     }
-    if (is_theirs(claim) && is_folder(place->name)) /* Its maker must not remove it now. */
+    if (is_theirs(claim) && IS_FOLDER(mode)) /* Its maker must not remove it now. */
         syscall(SYS_symlinkat, place->key, AT_FDCWD, format(path, "%s/%s.used", job.claims, place->key));
     if (intent != READ) return;
-    unsigned mode = mode_of(place->name);
     if (claim.state || !mode) await_writer(place);
     if (IS_FOLDER(mode)) await_turn_to_look(place, READ);
     if (!claim.state && mode) return;
@@ -204,17 +203,16 @@ int remove_file(int at, const char *path) {
     return leave(&place, place.is_gone ? 0 : syscall(SYS_unlinkat, at, file, 0));
 }
 
-/* An entry that is renamed into a cache is whole, and the same whoever made it. So jobs share it at once. */
-static bool is_of_cache(int at, const char *path) {
+static bool leads_into_cache(int at, const char *path) {
     char name[LONGEST];
     bool is_moved = false;
-    return find_name(at, path, false, ALTER, name, &is_moved) && strcasestr(relative(name), "cache");
+    return find_name(at, path, false, ALTER, name, &is_moved) && is_in_cache(name);
 }
 
 int rename_file(int old_at, const char *old, int new_at, const char *new) {
     struct place from, to;
     const char *source = enter(&from, old_at, old, false, MOVE);
-    const char *target = enter(&to, new_at, new, false, is_of_cache(new_at, new) ? ALTER : REPLACE);
+    const char *target = enter(&to, new_at, new, false, leads_into_cache(new_at, new) ? ALTER : REPLACE);
     long result = syscall(SYS_renameat, old_at, source, new_at, target);
     if (result && errno == EXDEV && *from.name && *to.name && (from.is_private || to.is_private)) {
         source = from.is_private ? source : from.name;

@@ -171,11 +171,11 @@ class _Search:
         entries = _entries(folder, is_top=folder == self._top)
         self._seen.add(folder)
         files = [entry for entry in entries if not entry.is_dir(follow_symlinks=False)]
-        is_fruitful = has_own = any(map(_is_source, files))
-        for entry in files:
-            if _is_source(entry) or entry.name.endswith(_JSON):
-                self.add_file(_real(entry))
-        barren, is_of_project = 0, has_own or folder == self._top
+        sources = [entry for entry in files if _is_source(entry)]
+        for entry in (*sources, *(entry for entry in files if entry.name.endswith(_JSON))):
+            self.add_file(_real(entry))
+        is_fruitful = bool(sources)
+        barren, is_of_project = 0, bool(sources) or folder == self._top
         if is_of_project or barren_depth < _BARREN_DEPTH:
             for path in _subfolders(entries, packages_only):
                 barren = 0 if self._add_folder(path, 1 if is_of_project else barren_depth + 1) else barren + 1
