@@ -10,6 +10,7 @@ import pytest
 from driven import Driven, files_in
 
 from tensorshare.runtime.isolation import isolator
+from tensorshare.runtime.isolation.claims import Claims
 from tensorshare.runtime.keeper.process_tree import Process
 
 # Each of these saves the text `V` as best.pt.
@@ -230,6 +231,19 @@ def test_jobs_that_update_one_file_take_turns_and_lose_no_update(start, work):
         for job in [job for job in waiting if not job.waits()]:
             job.answer(), job.end(), waiting.remove(job)
     assert files_in(work) == {"all": "xxxx"}
+
+
+def test_a_reader_does_not_miss_a_file_that_is_being_taken_over(start, work, tmp_path):
+    (first := start(1).step())("write('all', 'x')"), first.end()
+    (reader := start(2).step())("0")
+    claims = Claims(tmp_path / "lab")
+    [key] = (path.name for path in claims.path.glob("?" * 16))
+    with claims.locked(key):  # The test does what a job does as it takes the path over.
+        (work / "all").unlink()
+        reader.begin("read('all')")
+        time.sleep(0.2)
+        (work / "all").write_text("xx")
+    assert reader.answer() == "xx"
 
 
 @pytest.mark.parametrize("stepped", [False, True])

@@ -50,7 +50,7 @@ struct claim {
     enum state state; /* This is 0 if the path has no claim. */
     long holder;
     bool running;
-    double at;
+    double at; /* This is when the claim was made, even if it has lapsed. */
 };
 
 /* A place is a path that a call is using. */
@@ -108,7 +108,8 @@ bool in_snapshot(const char *name, const char *key, char *file);
 
 /* waits.c */
 struct claim claim_above(const char *name, char *folder, Key key);
-struct claim claim_for_reading(const struct place *place);
+struct claim settled_claim(struct place *place);
+struct claim claim_for_reading(struct place *place);
 void await_writer(struct place *place);
 void await_turn_to_look(struct place *place, enum intent intent);
 

@@ -169,10 +169,11 @@ struct claim claim_on(const char *name, const char *key) {
     struct claim claim = {text[0], atol(text + 1), true, changed_at(path)};
     double changed = changed_at(name);
     double ended = changed_at(format(path, "%s/%ld/ended", job.claims, claim.holder));
-    if (!ended) return changed || claim.state == READ_BACK ? claim : (struct claim){0};
+    struct claim lapsed = {.at = claim.at};
+    if (!ended) return changed || claim.state == READ_BACK ? claim : lapsed;
     claim.running = false;
     bool stands = claim.state == SHARED || changed <= ended || changed <= claim.at || is_folder(name);
-    return changed && stands ? claim : (struct claim){0};
+    return changed && stands ? claim : lapsed;
 }
 
 void set_claim(const char *name, const char *key, enum state state) {

@@ -42,7 +42,7 @@ static bool parents_version(struct place *place, struct claim claim) {
 
 static void enter_to_read(struct place *place, enum intent intent) {
     Path path;
-    struct claim claim = claim_on(place->name, place->key);
+    struct claim claim = settled_claim(place);
     if (parents_version(place, claim)) return;
     bool is_copied =
         !claim.state && intent != ALTER && in_snapshot(place->name, place->key, place->elsewhere);

@@ -18,9 +18,19 @@ struct claim claim_above(const char *name, char *folder, Key key) {
     return *folder ? claim_on(folder, key) : (struct claim){0};
 }
 
-/* Return the claim that decides whether a name can be read. A missing file may be one of a data set's. */
-struct claim claim_for_reading(const struct place *place) {
+/* Return the claim on a path for a reader. While a job takes the path over, its claim only looks lapsed. */
+struct claim settled_claim(struct place *place) {
     struct claim claim = claim_on(place->name, place->key);
+    if (claim.state || !claim.at || place->lock >= 0) return claim;
+    take_lock(place);
+    claim = claim_on(place->name, place->key);
+    drop_lock(place);
+    return claim;
+}
+
+/* Return the claim that decides whether a name can be read. A missing file may be one of a data set's. */
+struct claim claim_for_reading(struct place *place) {
+    struct claim claim = settled_claim(place);
     if (claim.state || mode_of(place->name)) return claim;
     char folder[LONGEST];
     Key key;
