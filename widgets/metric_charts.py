@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 import numpy as np
 
+from tensorshare.api.metrics.best import is_finite
 from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.run import Run
 from tensorshare.core.errors import InputError
@@ -41,8 +42,17 @@ def filled_curves(run: Run, results: JobResults, names: Collection[str], picked:
     """Return the chart of these jobs' curves, or None if they have none. The picked job's are thicker."""
     every = results.columns
     drawn = [name for name in every["name"] if name in names] if results.metrics else []
+    place = {name: at for at, name in enumerate(every["name"])}
+    found = {name: run._metrics.curves(results.source, place[name]) for name in drawn if results.source}
     curves = [
-        (name, metric, points) for name in drawn for metric, points in run._curves(name).items() if points
+        (name, metric, points)
+        for name, by_metric in found.items()
+        for metric, (steps, values) in by_metric.items()
+        if (
+            points := [
+                x for p in zip(steps, values, strict=True) if is_finite(p[1]) and abs(p[1]) < 1e300 for x in p
+            ]
+        )
     ]
     if not curves:
         return None

@@ -6,7 +6,6 @@ import subprocess
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any
@@ -15,7 +14,7 @@ from tensorshare.api.list_order import Line, blanked, line_of, stages_of
 from tensorshare.core.batch_checks import check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
-from tensorshare.core.job import Job
+from tensorshare.core.job import Job, changed
 from tensorshare.core.objective import Objective
 from tensorshare.core.secrets import masked
 from tensorshare.runtime.keeper.launch import QUOTED, shell
@@ -108,7 +107,7 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
     taken = set(filter(None, named))
     short = _short_names([masked(command) for _, command, _ in lines])
     return [
-        job if own else replace(job, name=unused(name, taken))
+        job if own else changed(job, name=unused(name, taken))
         for job, own, name in zip(jobs, named, short, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from itertools import combinations, product
 
 from tensorshare import workloads
-from tensorshare.api import planning, steering
+from tensorshare.api import parents, planning, steering
 from tensorshare.api.handle import RunHandle
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.submitting import Prepared, Submission, store_batch, submit
@@ -72,7 +72,9 @@ class DryRuns:
 
     def profile(self, given: Sequence[Job], refresh: bool, probes: bool | Job | Iterable[Job]) -> Profiles:
         """Profile jobs on each kind of device, and time them beside any probes, as `Lab.profile` says."""
-        batch = [job for job in given if not job.objective]
+        later = {job.name for job in given if parents.slots_of(job).keys() - {"out"}}
+        batch = [job for job in given if not (job.objective or job.name in later)]
+        self._notes += [f"{name} needs another job's folder, so it is profiled as it runs." for name in later]
         check_workers(batch, self._devices)
         self._notes += [f"{j.name} is a service: it is watched as it runs." for j in given if j.objective]
         probes_on = self._probes_by_kind(probes, batch)
@@ -195,7 +197,7 @@ class DryRuns:
         self._notes += notes
         if not possible:
             return []
-        launches = {key: prepare(jobs[key], dry_run=True) for key in subjects}
+        launches = {key: prepare(parents.with_marks(jobs[key]), dry_run=True) for key in subjects}
         times = seconds, self._timeout_s, budget_s
         series = process.Series(
             str(store.folder), devices, host_cores(), launches, subjects, possible, *times

@@ -1,7 +1,8 @@
 """Finding a run's jobs in the store, and waiting for them."""
 
+import fnmatch
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tensorshare.core.errors import InputError, TensorShareError
@@ -12,6 +13,16 @@ from tensorshare.runtime.store import JobRow, Store
 
 POLL_S = 0.1
 _MOST_RESTARTS = 5  # The supervisor may be restarted this often in half a minute.
+
+
+def has_wildcard(name: str) -> bool:
+    """Tell whether a name has `*`, for any text, or `?`, for any one character."""
+    return "*" in name or "?" in name
+
+
+def matching_names(pattern: str, names: Iterable[str]) -> list[str]:
+    """Return the names that a pattern matches. Brackets are no wildcards, since lists in names have them."""
+    return fnmatch.filter(names, pattern.replace("[", "[[]"))
 
 
 class RunHandle:
@@ -27,12 +38,31 @@ class RunHandle:
         self._last_rows = rows = self.store.jobs_again(self.id, self._last_rows)
         return list(rows.values())
 
-    def job(self, name: str) -> JobRow:
-        """Return the latest attempt of the named job, or raise `InputError` if the run has no such job."""
-        if isinstance(name, str) and (job := self.store.job(self.id, name)):
-            return job
+    def matching(self, name: object) -> list[JobRow]:
+        """Return the job of this name or, if there is none, those that it matches."""
+        if not isinstance(name, str):
+            return []
+        if job := self.store.job(self.id, name):
+            return [job]
+        rows = {row.name: row for row in self.rows()} if has_wildcard(name) else {}
+        return [rows[each] for each in matching_names(name, rows)]
+
+    def jobs(self, name: str) -> list[JobRow]:
+        """Return `matching(name)`, or raise `InputError` if the run has no such job."""
+        if found := self.matching(name):
+            return found
         self.store.run(self.id)  # This raises if the whole run has been deleted.
         raise InputError(f"This run has no job named {name!r}.")
+
+    def job(self, name: str) -> JobRow:
+        """Return the one job that a name stands for, or raise `InputError`."""
+        first, *others = self.jobs(name)
+        if others:
+            raise InputError(
+                f"{name!r} matches {1 + len(others):,} jobs, such as {first.name!r} and {others[0].name!r}. "
+                "Name one of them."
+            )
+        return first
 
     def wait_until(self, done: Callable[[set[int]], bool], timeout: float | None = None) -> None:
         """Give `done` the ids of the open jobs until it returns True, or raise `TimeoutError`."""
@@ -47,7 +77,7 @@ class RunHandle:
     def open_ids(self) -> set[int]:
         """Return the ids of the jobs that have not ended. If their supervisor has died, start another."""
         open_ids, lab = self.store.open_ids(self.id), self.store.folder
-        if not open_ids and self.id in self.store.finishers.due():
+        if not open_ids and self.id in (*self.store.finishers.due(), *self.store.agents.needed()):
             control.ensure_running(lab)
         elif open_ids and control.ensure_running(lab):
             now = time.monotonic()

@@ -3,7 +3,7 @@
 import math
 import os
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,17 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
-from tensorshare.api import planning, upkeep
+from tensorshare.api import growing, planning, upkeep
 from tensorshare.api.dry_runs import DryRuns, stored_profiles
+from tensorshare.api.growing import Growth
 from tensorshare.api.results.drain import Drain
+from tensorshare.api.results.estimate import TimeEstimate
 from tensorshare.api.results.pairs import Pairs
 from tensorshare.api.results.past_runs import Cleanup, PastRuns
 from tensorshare.api.results.timings import Timings
 from tensorshare.api.results.usage import DeviceUsage
 from tensorshare.api.run import Run
+from tensorshare.api.runs import Runs, number_of
 from tensorshare.api.siblings import with_shared_profiles
 from tensorshare.api.submitting import Submission, submit
-from tensorshare.core.arguments import check_count, check_flag, check_positive, listed
+from tensorshare.api.tuning import searching
+from tensorshare.core.arguments import as_list, check_count, check_flag, check_positive, listed
 from tensorshare.core.errors import DeviceError, InputError, TensorShareError
 from tensorshare.core.job import Job, Word, as_batch, as_batch_or_pairs
 from tensorshare.core.pairing import NamedPairs, Pairing
@@ -248,7 +252,7 @@ class Lab:
         """Simulate the batch under each policy, on this lab's devices of one kind, without running anything.
 
         Args:
-            jobs: The batch. Each job needs a profile, and `steps` or a length learned from earlier runs.
+            jobs: The batch. Each job needs a profile, and `steps`, a total that it shows, or an earlier run.
             policy: One policy or several.
             pin, forbid: These are as in `select_pairs`, and bind only the "tensorshare" policy.
             device: Simulate the devices of the same kind as this one. The default is the lab's first.
@@ -273,6 +277,7 @@ class Lab:
         jobs: Jobs,
         policy: Any = "tensorshare",
         *,
+        name: str | None = None,
         pin: NamedPairs = (),
         forbid: NamedPairs = (),
         fail_fast: bool = False,
@@ -285,6 +290,8 @@ class Lab:
             policy: "tensorshare" shares where that pays and holds each job to its limit.
                 "dedicated" never shares. "blind" always does, whatever the limits. Any other policy that
                 `ts.simulate` takes works too, such as a function from a view to a plan, except "oracle".
+            name: A name for the run. If the lab has a run of that name, the jobs are added to it with its
+                settings. One that is done is skipped, unless code that it loaded has changed.
             pin, forbid: These are as in `select_pairs`. A pinned pair starts together on an idle device.
             fail_fast: Cancel the rest of the run once any job has failed and has no retry left.
             on_finish: A command to run once, when the run has ended, even if the notebook has closed. It gets
@@ -296,31 +303,88 @@ class Lab:
         Example:
             >>> run = lab.run(ts.workloads.examples())
             >>> report = run.wait()
+            >>> lab.run(ts.sweep("python train.py", {"seed": range(3)}), name="baseline")
             >>> lab.run(jobs, fail_fast=True, on_finish='echo "$TENSORSHARE_SUMMARY" > ended.txt')
         """
         batch = as_batch(jobs)
-        check_flag(fail_fast=fail_fast)
-        submission = Submission(
-            custom.name_of(policy, tuple(name for name in SERVICE_LAWS if name not in POLICIES)),
-            self._devices,
-            own_policy=None if isinstance(policy, str) else custom.packed(policy),
-            max_jobs_per_device=self._max_jobs,
-            fail_fast=bool(fail_fast),
-            on_finish=None if on_finish is None else OnFinish.of(on_finish),
-            pairing=Pairing.of(batch, pin, forbid),
-        )
-        number = submit(self._store, batch, submission)
-        self._runs[number] = Run(self._store, number, batch, submission.own_policy)
-        return self._runs[number]
+        submission = self._submission(policy, name, fail_fast, on_finish)
+        run, growth = self._grow(batch, name, replace(submission, pairing=Pairing.of(batch, pin, forbid)))
+        for note in growth.notes:
+            print(note)
+        return run
 
-    def runs(self) -> list[Run]:
-        """Return every run in this lab's folder, oldest first, including those of earlier notebooks.
+    def search(
+        self,
+        cmd: str | Sequence[Word] | Callable[..., Any],
+        space: Mapping[str, Any],
+        metric: str | None = None,
+        mode: str | None = None,
+        trials: int = 30,
+        prune: bool = False,
+        seed: int | None = None,
+        *,
+        at: str = "last",
+        name: str | None = None,
+        policy: Any = "tensorshare",
+        on_finish: str | Sequence[Word] | None = None,
+        **options: Any,
+    ) -> Run:
+        """Search for the best values of a command's or a function's parameters, and return the run at once.
+
+        Optuna's TPE samples each trial just before a device has room for it. The search goes on if the
+        notebook closes.
+
+        Args:
+            cmd: A command or a function, which gets each trial's values as in `ts.sweep`.
+            space: By its name, each parameter's "uniform(a, b)", "loguniform(a, b)", "int(a, b)", list of
+                choices, or distribution from Optuna.
+            metric, mode, at: What is best, as in `Run.best`. For a function, the default is what it returns.
+            trials: How many trials the run is to have.
+            prune: End a trial early if its metric is worse than the finished trials' median at that point.
+            seed: The sampler's seed.
+            name: A name for the run. The same search under the same name adds only the trials that it lacks.
+            policy, on_finish: These are as in `run`.
+            options: Arguments for every `Job`, and `profile_by`, `style`, `flags` and `lists` of `ts.sweep`.
+
+        Raises:
+            InputError: If an argument cannot be used. Nothing has then been queued.
 
         Example:
-            >>> latest = ts.Lab().runs()[-1]
-            >>> latest.status()
+            >>> space = {"lr": "loguniform(1e-4, 1)", "model": ["a", "b"]}
+            >>> run = lab.search("python train.py", space, metric="val_loss", trials=30, prune=True)
+            >>> run.wait()
+            >>> run.best()
         """
-        return [self._runs.get(number) or Run(self._store, number) for number in self._store.run_ids()]
+        search = searching.NewSearch(cmd, space, (metric, mode, at), prune, seed, options)
+        run, growth = self._search(search, trials, self._submission(policy, name, False, on_finish))
+        for note in growth.notes:
+            print(note)
+        return run
+
+    def estimate(self, jobs: Jobs, *, progress: Progress = True) -> TimeEstimate:
+        """List the jobs' commands, and say about how long they will take, shared and in turn.
+
+        Nothing is queued. Jobs with no profile are profiled first, which also finds a script's total.
+
+        Example:
+            >>> lab.estimate(ts.sweep("python train.py", {"seed": range(8)}))
+        """
+        self.profile(batch := self._batch(jobs), progress=progress)
+        devices = planning.by_kind(self._devices)[self._devices[0].kind]
+        return planning.estimate(self._store, devices, batch, self._max_jobs)
+
+    def runs(self, *labels: str | int) -> Runs:
+        """Return the runs of these names or numbers, or else all in this lab's folder, oldest first.
+
+        That includes the runs of earlier notebooks.
+
+        Example:
+            >>> latest, baseline = lab.runs()[-1], lab.runs()["baseline"]
+            >>> lab.runs("baseline", "wider").results()
+        """
+        given = [number_of(self._store, each) for label in labels for each in as_list(label)]
+        numbers = dict.fromkeys(given) if labels else self._store.run_ids()
+        return Runs(self._store, (self._runs.get(number) or Run(self._store, number) for number in numbers))
 
     def executor(self, *, profile_by: str | Iterable[str] | None = None, **options: Any) -> "LabExecutor":
         """Return a `concurrent.futures.Executor` that runs each call as a job, in a fresh process.
@@ -357,7 +421,7 @@ class Lab:
 
         The study stays in this process, and a trial is sampled only once its job runs. The call returns the
         run when all trials have ended. An interrupt fails the running trials, and cancels every job. If this
-        process is killed, a stored study keeps those trials as running, unless its storage has a heartbeat.
+        process is killed, the jobs that are queued by then still give a stored study their results.
 
         Args:
             n_trials: How many trials to run. By default they go on until `timeout`, or until the study stops.
@@ -379,16 +443,16 @@ class Lab:
             >>> run = lab.optimize(study, objective, n_trials=20, max_slowdown=1.5)
             >>> study.best_params
         """
-        if find_spec("optuna") is None:
-            raise TensorShareError("lab.optimize needs Optuna. Install tensorshare with its [optuna] extra.")
-        from tensorshare.api.tuning.search import Search, TrialJobs, check_limits, shared_study
+        _need_optuna("lab.optimize")
+        from tensorshare.api.tuning.optimizing import Search, TrialJobs, check_limits, shared_study
 
         check_limits(n_trials, timeout)
         shared = shared_study(study, catch, callbacks)
         jobs = TrialJobs(study, objective, options, self._devices, self.path)
         with reporting(progress) as report:
-            run = self.run([], policy)
-            Search(run, shared, jobs).carry_out(n_trials, timeout, report)
+            search = Search(run := self.run([], policy), shared, jobs.parameters)
+            with search.with_heir():
+                search.carry_out(jobs, n_trials, timeout, report)
         return run
 
     def usage(self, seconds: float = 0.5) -> DeviceUsage:
@@ -514,6 +578,46 @@ class Lab:
         lines = [f"  {name}: {'; '.join(parts)}" for name, parts in about.items()]
         return "\n".join([f"Lab at {self.path}", *lines])
 
+    def _submission(
+        self, policy: Any, name: str | None, fail_fast: bool, on_finish: str | Sequence[Word] | None
+    ) -> Submission:
+        """Check these arguments of `run`, and return the settings of a new run."""
+        check_flag(fail_fast=fail_fast)
+        if name is not None:
+            growing.check_name(name)
+        return Submission(
+            custom.name_of(policy, tuple(each for each in SERVICE_LAWS if each not in POLICIES)),
+            self._devices,
+            own_policy=None if isinstance(policy, str) else custom.packed(policy),
+            max_jobs_per_device=self._max_jobs,
+            fail_fast=bool(fail_fast),
+            on_finish=None if on_finish is None else OnFinish.of(on_finish),
+            name=name,
+        )
+
+    def _grow(self, batch: list[Job], label: str | int | None, submission: Submission) -> tuple[Run, Growth]:
+        """Queue a batch as a new run, or in the run of this name or number."""
+        if label is None:
+            growth = Growth(submit(self._store, batch, submission), batch, [], [])
+        else:
+            growth = growing.grow(self._store, batch, label, submission)
+        return self._run_of(growth, submission), growth
+
+    def _search(self, search: searching.NewSearch, trials: int, submission: Submission) -> tuple[Run, Growth]:
+        _need_optuna("lab.search")
+        run = self._run_of(growth := searching.start(self._store, search, trials, submission), submission)
+        if growth.skipped:
+            growth.notes.extend(
+                f"{len(names):,} that had not finished run again." for names in [run.retry()] if names
+            )
+        return run, growth
+
+    def _run_of(self, growth: Growth, submission: Submission) -> Run:
+        run = self._runs.setdefault(growth.run, Run(self._store, growth.run, (), submission.own_policy))
+        run._remember(growth.queued)
+        run._notes = growth.notes
+        return run
+
     def _device(self, name: str | None) -> DeviceInfo:
         for device in self._devices:
             if name in (None, device.name):
@@ -523,6 +627,11 @@ class Lab:
     def _batch(self, jobs: Jobs) -> list[Job]:
         """Return the jobs as they would be queued, with siblings under one profile."""
         return with_shared_profiles(self._store, self._devices, as_batch(jobs))
+
+
+def _need_optuna(call: str) -> None:
+    if find_spec("optuna") is None:
+        raise TensorShareError(f"{call} needs Optuna. Install it with `pip install optuna`.")
 
 
 def _find(

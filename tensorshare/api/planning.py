@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING, Any
 
+from tensorshare.api.results.estimate import TimeEstimate, alone_s
 from tensorshare.api.results.pairs import LIMITS, Pairs
 from tensorshare.core.batch_checks import ancestors
 from tensorshare.core.errors import InputError
 from tensorshare.core.job import Job, with_learned_steps
 from tensorshare.core.lengths import AGREE_WITHIN
 from tensorshare.core.memory import Memory, check_memory
-from tensorshare.core.pairing import Pairing
+from tensorshare.core.pairing import NO_RULES, Pairing
 from tensorshare.core.records import DeviceInfo, Estimate
 from tensorshare.prediction.assembly import LearnedEstimates
 from tensorshare.prediction.estimates import Estimates
@@ -109,11 +111,33 @@ def forecast(
     refuse_services(batch, "forecast")
     for policy in policies:
         custom.name_of(policy)
-    device, batch = devices[0], with_lengths(store, batch)
+    device, batch = devices[0], with_totals(store, batch)
     check_pins(store, device, batch, pairing)
     predictor = learned_for(store, device, _modelled(job.profile_key for job in batch)).predictor
     paces, free = store.measurements.paces(device.kind), free_memory(store, device)
     return simulate(batch, policies, predictor, paces, devices, free, pairing, max_jobs_per_device)
+
+
+def estimate(
+    store: Store, devices: Sequence[DeviceInfo], batch: Sequence[Job], max_jobs_per_device: int | None
+) -> TimeEstimate:
+    """Say how long the profiled jobs of a batch will take on devices of one kind, shared and in turn."""
+    batch, paces = with_totals(store, batch), store.measurements.paces(kind := devices[0].kind)
+    if not (known := [job for job in batch if alone_s(job, paces) and not job.objective]):
+        return TimeEstimate(batch, paces, (), kind, ())
+    played = forecast(store, devices, known, ["tensorshare", "dedicated"], NO_RULES, max_jobs_per_device)
+    times = [result.summary()["makespan_s"] for result in played.results]
+    return TimeEstimate(batch, paces, times, kind, played.notes[1:])
+
+
+def with_totals(store: Store, batch: Sequence[Job]) -> list[Job]:
+    """Return `with_lengths`, with the totals that dry runs have shown for the other jobs.
+
+    A job may stop before its total, so that is good for a forecast, but not for holding a limit.
+    """
+    batch = with_lengths(store, batch)
+    totals = {key: store.past.shown_steps(key) for key in {job.profile_key for job in batch if not job.steps}}
+    return [job if job.steps else replace(job, steps=totals[job.profile_key]) for job in batch]
 
 
 def with_lengths(store: Store, batch: Sequence[Job]) -> list[Job]:

@@ -2,12 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tensorshare.api import outputs, steering
+from tensorshare.api.comparing import HasResults
 from tensorshare.api.handle import RunHandle
+from tensorshare.api.metrics.tables import RunMetrics
+from tensorshare.api.provenance import Provenance, rerun
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
 from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.results.report import Report, report_of
@@ -15,8 +18,8 @@ from tensorshare.api.submitting import Submission, submit
 from tensorshare.core.arguments import as_list, check_count
 from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.files import read_log
-from tensorshare.core.job import Job, as_batch
-from tensorshare.core.records import ENDED_EARLY
+from tensorshare.core.job import Job, Word, as_batch
+from tensorshare.core.records import ENDED_EARLY, DeviceInfo
 from tensorshare.core.table import Table
 from tensorshare.runtime import heartbeat
 from tensorshare.runtime.keeper.folder import JobFolder
@@ -28,10 +31,11 @@ if TYPE_CHECKING:
 _TELL_HOLDS_AFTER_S = 30.0
 
 
-class Run:
+class Run(HasResults):
     """A batch of jobs in a lab's queue. It goes on if this object, or the whole notebook, goes away.
 
-    `Lab.run` and `Lab.runs` return runs. `name in run` tells whether a run has a job of that name.
+    `Lab.run`, `Lab.search` and `Lab.runs` return runs. `name in run` tells whether a run has a job of that
+    name. Where a method takes a job's name, `*` and `?` in it are wildcards.
 
     Attributes:
         id: The run's number in its lab.
@@ -47,7 +51,8 @@ class Run:
         self, store: Store, number: int, jobs: Sequence[Job] = (), own_policy: bytes | None = None
     ) -> None:
         self.id, self._store, self._handle = number, store, RunHandle(store, number)
-        self._metrics = outputs.RunMetrics(self._handle)
+        self._metrics = RunMetrics([self._handle])
+        self._notes: Sequence[str] = ()  # These say what became of the last batch that was given by name.
         # A retry needs each job's `env` and the user's own policy, which the store does not keep for it.
         self._jobs_with_env, self._own_policy = {job.name: job for job in jobs if job.env}, own_policy
 
@@ -79,7 +84,7 @@ class Run:
         Example:
             >>> run.status().left_s
         """
-        return report_of(self._handle)
+        return report_of(self._handle, self._notes)
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the present `status()` as a DataFrame with a row for each job.
@@ -88,6 +93,11 @@ class Run:
             >>> run.to_frame().query("state == 'failed'")
         """
         return self.status().to_frame()
+
+    @property
+    def name(self) -> str | None:
+        """The name that the run was given, if any."""
+        return self._store.run(self.id).name
 
     @property
     def finished(self) -> bool:
@@ -122,7 +132,7 @@ class Run:
         Example:
             >>> run.add(ts.Job("python evaluate.py", name="evaluate", after="cnn"))
         """
-        self._queue(as_batch(jobs), is_retry=False)
+        self._queue(as_batch(jobs))
 
     def retry(self, job: str | Job | Iterable[str | Job] | None = None) -> list[str]:
         """Queue another attempt at jobs that ended unfinished, and return their names.
@@ -145,9 +155,9 @@ class Run:
         """
         if job is None:
             self._handle.wait_until(self._store.requests.aborted_ids(self.id).isdisjoint)
-            given = [row.name for row in self._handle.rows() if _needs_retry(row)]
+            given: list[str | Job] = [row.name for row in self._handle.rows() if _needs_retry(row)]
         else:
-            given = as_list(job)
+            given = [found for each in as_list(job) for found in self._to_retry(each)]
         batch = as_batch(each if isinstance(each, Job) else self._original_job(each) for each in given)
         if batch:
             self._queue(batch, is_retry=True)
@@ -237,45 +247,27 @@ class Run:
         """
         return outputs.result(self._handle, name, timeout)
 
-    def results(self) -> "pandas.DataFrame":
-        """Return a row for each job, as it stands now: name, state, parameters, last metrics and `out`.
-
-        A parameter or metric whose name is taken gets a column such as "parameter.name" or "metric.lr".
+    def show(self, name: str) -> Provenance:
+        """Say where a job's result came from: its command, folders, git commit and diff, Python and device.
 
         Example:
-            >>> run.results().groupby("lr").accuracy.mean()
+            >>> run.show(run.best("val_acc")["name"])
         """
-        return self._metrics.frame()
+        return Provenance(self._store, self._handle.job(name))
 
-    def best(self, metric: str, mode: str | None = None) -> "pandas.Series[Any]":
-        """Return the row of `results()` with the best last value of a metric.
+    def rerun(self, name: str, *, env: Mapping[str, Word] | None = None) -> "Run":
+        """Run a job again from its snapshot, whatever has been edited since, and return its new run.
 
-        Only sound jobs are compared: those that are done, were not pruned, and did not end with NaN or
-        infinity in the metric or in a loss. The row shows a note, which is also its `attrs["note"]`, that
-        counts the jobs left out. If no sound job has a value, as early in a run, the best of the others is
-        returned with a warning.
+        The job gets the same command and `PATH`, and a new output folder. Data and installed packages are as
+        they are now, and a warning names the packages that have changed.
 
         Args:
-            mode: "max" or "min". It may be left out for a name that can mean only one, such as "val_loss".
-
-        Raises:
-            InputError: If no job has a finite number for the metric, or `mode` is needed.
+            env: The job's `env`, which is never stored. It is not needed if this process has the same values.
 
         Example:
-            >>> run.best("accuracy", mode="max")["lr"]
+            >>> run.rerun("lr=0.1 seed=0").wait()
         """
-        return self._metrics.best(metric, mode)
-
-    def metrics(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
-        """Return every value logged or printed so far, as `name`, `metric`, `step` and `value`.
-
-        Args:
-            names: One job's name or several. The default is all jobs.
-
-        Example:
-            >>> run.metrics().query("metric == 'loss'").pivot_table("value", "step", "name").plot()
-        """
-        return self._metrics.points(names)
+        return self._rerun(name, env or {}, self._store.run(self.id).devices)
 
     def logs(self, name: str, lines: int | None = None) -> str:
         """Return what a job has written to stdout and stderr, or the last `lines` of it.
@@ -324,24 +316,35 @@ class Run:
     def _repr_html_(self) -> str:
         return self.status()._repr_html_()
 
-    # The panels and the command line show a run through these three, which need no pandas.
+    def _rerun(self, name: str, env: Mapping[str, Word], devices: Sequence[DeviceInfo]) -> "Run":
+        known = self._jobs_with_env.get(self._handle.job(name).name)
+        fresh = Submission("tensorshare", devices)
+        number, job = rerun(self._handle, name, {**(known.env if known else {}), **env}, fresh)
+        return Run(self._store, number, [job])
 
-    def _results_table(self, best: str | None = None, mode: str | None = None) -> JobResults:
-        return self._metrics.table(best, mode)
-
-    def _curves(self, name: str) -> dict[str, Sequence[float]]:
-        return self._metrics.curves(name)
+    def _results_table(self) -> JobResults:
+        return self._metrics.table()
 
     def _group_outlook(self) -> GroupOutlook:
         return outlook_of(self._store, self.id, self._handle.rows())
 
-    def _queue(self, batch: list[Job], is_retry: bool, snapshot: str | None = None) -> None:
+    def _queue(self, batch: list[Job], **how: Any) -> None:
+        """Queue jobs in this run. `how` has further fields of `Submission`."""
         run = self._store.run(self.id)
         submission = Submission(
-            run.policy, run.devices, self.id, is_retry, own_policy=self._own_policy, snapshot=snapshot
+            run.policy, run.devices, self.id, own_policy=self._own_policy, name=run.name, **how
         )
         submit(self._store, batch, submission)
+        self._remember(batch)
+
+    def _remember(self, batch: Iterable[Job]) -> None:
         self._jobs_with_env |= {job.name: job for job in batch if job.env}
+
+    def _to_retry(self, given: str | Job) -> Sequence[str | Job]:
+        """Return the job that is given or, for a wildcard, the matching ones that can be retried."""
+        if not isinstance(given, str) or given in self:
+            return [given]
+        return [row.name for row in self._handle.jobs(given) if row.status.state in ENDED_EARLY]
 
     def _original_job(self, name: str) -> Job:
         """Return a stored job as the user gave it, or raise `InputError` if its `env` is no longer known."""

@@ -60,10 +60,11 @@ class Script(NamedTuple):
         return option.reader not in _PLAIN_TYPES or (self.knows_none and option.reader == "str")
 
 
-def read_script(job: Job) -> Script:
-    """Return what the job's script declares, which is nothing if it cannot be found or parsed."""
+def read_script(job: Job, snapshot: str = "") -> Script:
+    """Return what the job's script declares, as a snapshot has it if one does. It may be nothing."""
     try:
-        file = _script(job)
+        if (file := _script(job)) and (copy := Path(f"{snapshot}{file.resolve()}")).exists():
+            file = copy
         if file is None or file.stat().st_size > _MOST_BYTES:
             return Script()
         nodes = list(ast.walk(ast.parse(file.read_bytes())))

@@ -80,6 +80,11 @@ def _masked(word: str, before: str, in_shell: bool) -> str:
     return f"{name}={_ANY}" if _ASSIGNMENT.fullmatch(word) and _is_harmless(name, value) else word
 
 
+def names_an_output(name: str) -> bool:
+    """Tell whether an option of this name only says where results go, or what they are called."""
+    return _kind_of_value(name) == "text"
+
+
 def _is_harmless(name: str, value: str) -> bool:
     kind = _kind_of_value(name)
     return bool(_NUMBER.fullmatch(value)) if kind == "number" else kind == "text" and value[:1] != "-"

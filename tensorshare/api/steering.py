@@ -23,11 +23,11 @@ _NO_METHOD = (
 
 def cancel(run: RunHandle, name: str | None = None) -> list[str]:
     """End the named job or all jobs, even if the supervisor has stalled, and return their names."""
-    name = None if name is None else run.job(name).name
+    names = [None] if name is None else [row.name for row in run.jobs(name)]
     if not run.store.open_ids(run.id):
         return []
     takeover.unlock_store(run.store)
-    jobs = run.store.requests.cancel(run.id, name)
+    jobs = run.store.requests.cancel(run.id, *names)
 
     def ended(open_ids: set[int]) -> bool:
         if open_ids.isdisjoint(jobs):
@@ -51,7 +51,9 @@ def update(run: RunHandle, name: str | None, max_slowdown: float | None, priorit
         check_count(-(10**6), 10**6, priority=priority)
     store = run.store
     with store.transaction():
-        rows = store.jobs(run.id) if name is None else [_open_job(run, name, "updated")]
+        rows = store.jobs(run.id) if name is None else run.jobs(name)
+        if name is not None and len(rows) == 1:
+            _open_job(run, name, "updated")
         rows = [row for row in rows if row.status.state not in ENDED]
         for row in rows:
             if max_slowdown is not None and "objective" in row.options:

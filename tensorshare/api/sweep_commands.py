@@ -11,11 +11,12 @@ from tensorshare.api.shell_places import HOLE, Place, drops_arguments, places_in
 from tensorshare.api.sweep_values import hydra_text, is_list, text_of, truth_of, word_of
 from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.core.job import Job
-from tensorshare.hook._tensorshare_files import OUT_MARK, OUT_VARIABLE
+from tensorshare.hook._tensorshare_files import MARKS, OUT_MARK
 from tensorshare.runtime.keeper.launch import QUOTED
 
 STYLES = SPACED, JOINED, HYDRA = "--name value", "--name=value", "name=value"
 _OPEN_F_STRING = re.compile(r"""\bf\\?["']+[^"']*$""")
+_MARK = re.compile(f"({'|'.join(map(re.escape, MARKS))})")
 _LOOKS_LIKE_OPTION = re.compile(r"-(?!\d*\.?\d+\Z).", re.DOTALL)
 # This matches what may lead up to a value: an option, or the key of one of Hydra's overrides.
 _LEAD = (
@@ -39,8 +40,9 @@ class CommandWriter:
         style: str | None,
         flags: Collection[str] | None,
         lists: Collection[str] | None,
+        snapshot: str = "",
     ) -> None:
-        self._script = read_script(template)
+        self._script = read_script(template, snapshot)
         self._style = HYDRA if style == "hydra" else style or (HYDRA if self._script.uses_hydra else SPACED)
         if self._style not in STYLES:
             raise InputError(f"style must be one of {', '.join(map(repr, STYLES))}, not {style!r}.")
@@ -82,9 +84,10 @@ class CommandWriter:
 
         def mark(found: re.Match[str]) -> str:
             key = found["key"]
-            if key not in self._placed and _OPEN_F_STRING.search(found.string, 0, found.start("key")):
-                return found[0]  # An {out} in an f-string of `python -c` is that code's own.
-            text, words = self._at_slot(found, chosen[key] if key in self._placed else OUT_MARK)
+            value = chosen[key] if key in self._placed else OUT_MARK
+            if isinstance(value, str) and value in MARKS and is_in_f_string(found):
+                return found[0]
+            text, words = self._at_slot(found, value)
             holes.extend([(key, words)] * text.count(HOLE))
             return text
 
@@ -100,7 +103,7 @@ class CommandWriter:
     def _written(self, key: str, words: list[str], place: Place) -> str:
         """Return the text that gives these words at a place, or refuse them if none does."""
         for word in words:
-            if place.allowed and not place.allowed.fullmatch(word.replace(OUT_MARK, "out")):
+            if place.allowed and not place.allowed.fullmatch(_MARK.sub("out", word)):
                 raise InputError(
                     f"The value {key}={word!r:.200} would be read as code where the command puts it. "
                     f"Make {{{key}}} an argument of the script itself, or pass it in a variable, as in "
@@ -225,7 +228,11 @@ def _switched(key: str, switches: Mapping[bool, Sequence[str]], value: Any) -> l
 
 
 def _quoted(word: str) -> str:
-    """Quote a word for the shell, which is left to fill in the output folder."""
-    if OUT_MARK not in word:
-        return shlex.quote(word)
-    return f'"${OUT_VARIABLE}"'.join(part and shlex.quote(part) for part in word.split(OUT_MARK))
+    """Quote a word for the shell, which is left to fill in the job's folders."""
+    parts = _MARK.split(word)
+    return "".join(f'"${MARKS[p]}"' if p in MARKS else shlex.quote(p) for p in filter(None, parts)) or "''"
+
+
+def is_in_f_string(slot: re.Match[str]) -> bool:
+    """Tell whether a slot is in an f-string of `python -c`, which makes it that code's own."""
+    return bool(_OPEN_F_STRING.search(slot.string, 0, slot.start("key")))

@@ -108,3 +108,28 @@ def _data(value: Any) -> Any:
     if re.fullmatch(r"<(class '.*'|.* at 0x[0-9a-f]+)>", text := str(value)):
         raise InputError(f"A command cannot be given {text}. Sweep over names, or sweep a function.")
     return value if isinstance(value, int | float) and not isinstance(value, Enum) else text
+
+
+def stored(value: Any) -> Any:
+    """Return a value as JSON data, from which `restored` makes one that is written as the same text."""
+    if isinstance(value, TypedList):
+        return ["typed list", str(value), list(map(stored, value))]
+    if isinstance(value, Typed | Decimal):
+        return ["typed", str(value)]
+    if isinstance(data := _data(value), dict):
+        return ["dict", [[stored(key), stored(each)] for key, each in data.items()]]
+    return [type(data).__name__, list(map(stored, data))] if isinstance(data, list | tuple) else data
+
+
+def restored(data: Any) -> Any:
+    """Return the value that `stored` was given, or its like."""
+    match data:
+        case ["typed list", text, items]:
+            return TypedList(text, list(map(restored, items)))
+        case ["typed", text]:
+            return Typed(text)
+        case ["dict", items]:
+            return {restored(key): restored(each) for key, each in items}
+        case [kind, items]:
+            return (tuple if kind == "tuple" else list)(map(restored, items))
+    return data

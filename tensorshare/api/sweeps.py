@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import Any
 
@@ -11,11 +11,12 @@ from tensorshare.api.commands import unused
 from tensorshare.api.function_jobs import FunctionJobs, template_of
 from tensorshare.api.sweep_commands import CommandWriter, environment
 from tensorshare.api.sweep_values import OUT
+from tensorshare.api.tuning.space import is_distribution
 from tensorshare.core.arguments import as_list, listed
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
-from tensorshare.core.functions import Function, plain
-from tensorshare.core.job import Job, Word, as_batch
+from tensorshare.core.functions import Function, may_be_shown, plain
+from tensorshare.core.job import Job, Word, as_batch, changed
 from tensorshare.hook._tensorshare_files import OUT_MARK
 
 # A parameter with one of these words in its name is taken to change a job's speed, memory or length.
@@ -68,34 +69,44 @@ def sweep(
     """
     configurations = _configurations(grid)
     keys = dict.fromkeys(key for configuration in configurations for key in configuration)
-    profiled = profiled_names(keys) if profile_by is None else _names("profile_by", profile_by, keys)
+    profiled = profiled_among(keys, profile_by)
     if callable(cmd):
         if not (style is flags is lists is None):
             raise InputError(
                 "style, flags and lists are for commands. A function gets its values as they are."
             )
         return _function_jobs(cmd, configurations, profiled, options)
-    template, jobs = Job(cmd, **options), []
-    writer = CommandWriter(
-        template,
-        configurations,
-        style,
-        None if flags is None else _names("flags", flags, keys),
-        None if lists is None else _names("lists", lists, keys),
-    )
+    template = Job(cmd, **options)
+    switches, several = names_in(keys, "flags", flags), names_in(keys, "lists", lists)
+    writer = CommandWriter(template, configurations, style, switches, several)
+    given: dict[str, Any] = {**options, "owner": template.owner or template.name, "sweep": template.line}
+    jobs = []
     for chosen in configurations:
-        shown = _shown(chosen)
-        words = {key: f"{key}={value!s}" for key, value in shown.items()}
-        given: dict[str, Any] = {
-            "name": " ".join(filter(None, [options.get("name"), *words.values()])) or "defaults",
-            "workload": " ".join([template.profile_key, *(words[key] for key in profiled if key in words)]),
-            "family": template.family,
-            "owner": template.owner or template.name,
-            "env": template.env and environment(template.env, chosen),
-            "parameters": {**(template.parameters or {}), **shown},
-        }
-        jobs.append(Job(writer.command(chosen), **options | given))
+        words = [options.get("name"), *(f"{key}={value!s}" for key, value in _shown(chosen).items())]
+        name = " ".join(filter(None, words)) or "defaults"
+        given |= arguments_for(template, writer, profiled, chosen)
+        jobs.append(Job(**dict(given, name=name)))
     return as_batch(jobs)
+
+
+def arguments_for(
+    template: Job, writer: CommandWriter, profiled: Sequence[str], chosen: Configuration
+) -> dict[str, Any]:
+    """Return the arguments of `Job` that one configuration gives the command of a sweep or a search."""
+    shown = _shown(chosen)
+    return {
+        "cmd": writer.command(chosen),
+        "workload": " ".join([template.profile_key, *(f"{k}={shown[k]!s}" for k in profiled if k in shown)]),
+        "family": template.family,
+        "env": template.env and environment(template.env, chosen),
+        "parameters": {**(template.parameters or {}), **shown},
+    }
+
+
+def profiled_among(keys: Collection[str], profile_by: str | Iterable[str] | None) -> list[str]:
+    """Return the parameters whose values each get a profile: the user's, or else the likely ones."""
+    given = names_in(keys, "profile_by", profile_by)
+    return profiled_names(keys) if given is None else given
 
 
 def profiled_names(names: Iterable[str]) -> list[str]:
@@ -116,6 +127,8 @@ def _function_jobs(
 ) -> list[Job]:
     function = Function(given, template_of(options, "ts.sweep").cwd)
     maker, jobs, taken = FunctionJobs(function, options), [], set[str]()
+    fixed = {key: value for key, value in function.arguments((), {}).items() if may_be_shown(key, value)}
+    line = shlex.join([function.name, *(f"{key}={value}" for key, value in fixed.items())])
     for chosen in configurations:
         function.check(chosen)
         marked = {
@@ -129,7 +142,7 @@ def _function_jobs(
         work = {key: fixed[key] for key in profiled_names(fixed)}
         work |= {key: chosen[key] for key in profiled if key in chosen}
         job = maker.job(call, unused(name or "defaults", taken), work, shown)
-        jobs.append(replace(job, env=environment(job.env, chosen)) if job.env else job)
+        jobs.append(changed(job, env=environment(job.env, chosen), sweep=line))
     return jobs
 
 
@@ -137,6 +150,10 @@ def _configurations(grid: object) -> list[Configuration]:
     """Return each combination of a grid's values, or the configurations that were listed."""
     if isinstance(grid, Mapping) and grid and _has_names(grid):
         values = {key: listed(f"The grid's {key}", some) for key, some in grid.items()}
+        for key in (key for key, some in values.items() if is_distribution(some[0])):
+            raise InputError(
+                f"{key} is a distribution, and a grid takes values. To sample it, use lab.search."
+            )
         check_queue_size(math.prod(map(len, values.values())))
         return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
     if isinstance(grid, Iterable) and not isinstance(grid, Mapping | str):
@@ -154,9 +171,10 @@ def _has_names(mapping: Mapping[Any, Any]) -> bool:
     return all(isinstance(key, str) and key for key in mapping)
 
 
-def _names(argument: str, given: str | Iterable[str], keys: Mapping[str, Any]) -> list[str]:
-    names = as_list(given)
-    for name in (name for name in names if name not in keys):
+def names_in(keys: Collection[str], argument: str, given: str | Iterable[str] | None) -> list[str] | None:
+    """Return the parameters that an argument names, if it is given. Each must be one of `keys`."""
+    names = None if given is None else as_list(given)
+    for name in (name for name in names or () if name not in keys):
         raise InputError(f"{argument} names {name!r}, which is not in the grid.")
     return names
 

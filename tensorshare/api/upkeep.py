@@ -19,10 +19,11 @@ _POLL_S = 0.05
 _ANSWER_S = 15.0  # The supervisor has this long to show that it knows of a drain.
 
 
-def history(store: Store) -> PastRuns:
-    """Return the table of the lab's runs."""
+def history(store: Store, runs: Sequence[int] | None = None) -> PastRuns:
+    """Return the table of these runs, or of all of the lab's."""
     _keep_going(store)
-    return PastRuns([store.run(run) for run in store.run_ids()], list(store.past.attempts()))
+    rows = [store.run(run) for run in (store.run_ids() if runs is None else runs)]
+    return PastRuns(rows, list(store.past.attempts()))
 
 
 def clean(store: Store, older_than_days: float, delete: bool) -> Cleanup:

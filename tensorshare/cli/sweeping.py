@@ -1,4 +1,4 @@
-"""Turns the flags that describe a sweep into the arguments of `ts.sweep`."""
+"""Turns the flags that describe a sweep or a search into the arguments of `ts.sweep` or `lab.search`."""
 
 import math
 import re
@@ -11,6 +11,8 @@ from typing import Any
 import tensorshare as ts
 from tensorshare.api.sweep_commands import HYDRA, JOINED, SPACED
 from tensorshare.api.sweep_values import Typed, TypedList
+from tensorshare.api.tuning.searching import NewSearch
+from tensorshare.api.tuning.space import WHOLE_NUMBERS, is_distribution, is_range
 from tensorshare.core.batch_checks import check_queue_size
 
 STYLES = {"space": SPACED, "equals": JOINED, "hydra": HYDRA}
@@ -43,22 +45,74 @@ def sweep(args: Namespace, command: str | list[str], options: dict[str, Any]) ->
         having = [configuration for configuration in configurations if name in configuration]
         for configuration, value in zip(having, _typed([each[name] for each in having]), strict=True):
             configuration[name] = value
-    return ts.sweep(
-        command,
-        configurations,
-        profile_by=args.profile_by,
-        style=STYLES.get(args.style),
-        flags=_names(args.flags),
-        lists=_names(args.lists),
-        **options,
-    )
+    return ts.sweep(command, configurations, **_writing(args), **options)
+
+
+def is_search(args: Namespace) -> bool:
+    """Tell whether the flags ask for a search. A flag that only a search takes is refused without one."""
+    if not getattr(args, "sample", None):
+        for name in (
+            n for n in ("trials", "prune", "seed", "mode", "at") if getattr(args, n, None) is not None
+        ):
+            raise ts.InputError(
+                f"--{name} is for a search, so it needs --sample. A flag of the script's goes after its name."
+            )
+        return False
+    if args.grid or args.configuration:
+        raise ts.InputError(
+            "A search takes no --grid or --configuration. Give choices as --sample model=a,b."
+        )
+    return True
+
+
+def search(args: Namespace, command: str | list[str], options: dict[str, Any]) -> NewSearch:
+    """Return the search that `--sample` and its like describe."""
+    if "name" in options:
+        raise ts.InputError("A search names its jobs itself. To name the run, write --to.")
+    space = {
+        name: texts[0] if len(texts) == 1 and is_range(texts[0]) else _typed(texts)
+        for name, texts in _axes("--sample", args.sample).items()
+    }
+    goal = (args.metric, args.mode, args.at or "last")
+    return NewSearch(command, space, goal, bool(args.prune), args.seed, options | _writing(args))
+
+
+def trials(args: Namespace) -> int:
+    """Return how many trials a search is to have."""
+    return 30 if args.trials is None else int(args.trials)
+
+
+def _writing(args: Namespace) -> dict[str, Any]:
+    """Return the arguments that say how values are written into the command, and which get a profile."""
+    names = {"flags": _names(args.flags), "lists": _names(args.lists)}
+    return {"profile_by": args.profile_by, "style": STYLES.get(args.style), **names}
 
 
 def _grid(axes: list[str]) -> dict[str, list[str]]:
-    grid = {name: _split(text) for name, _, text in (axis.partition("=") for axis in axes)}
-    if len(grid) < len(axes) or "" in grid or not all(map(all, grid.values())):
-        raise ts.InputError("Give each --grid once, with its values, as in --grid lr=0.1,0.01.")
+    """Return each `--grid`'s values, with those that 0..2 stands for written out."""
+    grid: dict[str, list[str]] = {}
+    for name, texts in _axes("--grid", axes).items():
+        grid[name] = []
+        for text in texts:
+            if is_distribution(text):
+                raise ts.InputError(
+                    f"--grid takes values, and {text} is a distribution. To sample it, write "
+                    f"--sample '{name}={text}' --trials 30 --metric val_loss."
+                )
+            if ends := WHOLE_NUMBERS.fullmatch(text):
+                low, high = map(int, ends.groups())
+                check_queue_size(abs(high - low) + 1)
+                grid[name] += map(str, range(low, high + 1) if low <= high else range(low, high - 1, -1))
+            else:
+                grid[name].append(text)
     return grid
+
+
+def _axes(flag: str, axes: list[str]) -> dict[str, list[str]]:
+    found = {name: _split(text) for name, _, text in (axis.partition("=") for axis in axes)}
+    if len(found) < len(axes) or "" in found or not all(map(all, found.values())):
+        raise ts.InputError(f"Give each {flag} once, with its values, as in {flag} lr=0.1,0.01.")
+    return found
 
 
 def _split(text: str) -> list[str]:

@@ -9,40 +9,23 @@ from collections.abc import Callable
 import tensorshare as ts
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
-from tensorshare.cli.output import Answer, described, progress, rows, shown, verdict
-from tensorshare.core.files import replace_files
+from tensorshare.cli.output import Answer, described, progress, rows, verdict
 from tensorshare.core.progress import reporting
 from tensorshare.core.records import ENDED
-from tensorshare.core.spreadsheets import text_of
+from tensorshare.runtime.store import JobRow
 
 _EVERY_S = 0.5
 
 
-def status(args: Namespace) -> Answer:
-    """Show where the jobs stand."""
-    lab = lab_of(args)
-    runs = lab.runs() if args.run is None else [run_of(lab, args.run)]
-    reports = {run.id: run.status() for run in [run for run in runs if not run.finished] or runs[-1:]}
-    data = [
-        described(
-            report, "jobs", run=n, left_s=report.left_s, groups=report.group_notes, stalled=report.stalled
-        )
-        for n, report in reports.items()
-        if args.json
-    ]
-    text = "\n\n".join(f"Run {number}: {report}" for number, report in reports.items())
-    text = text or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`."
-    if lab.drained:
-        text += f"\nDrained: {', '.join(lab.drained)}."
-    return Answer({"runs": data, "drained": lab.drained}, text)
-
-
 def logs(args: Namespace) -> Answer | None:
-    """Print a job's output."""
+    """Print the output of a job, or of several."""
     run = run_of(lab_of(args), args.run, args.name)
     if not args.follow:
-        text = run.logs(args.name, args.lines)
-        return Answer({"run": run.id, "name": args.name, "log": text}, text)
+        texts = {name: run.logs(name, args.lines) for name in names_in(run, args.name)}
+        data = [{"run": run.id, "name": name, "log": text} for name, text in texts.items()]
+        if args.name in run:
+            return Answer(data[0], data[0]["log"])
+        return Answer(data, "\n\n".join(f"==> {name} <==\n{text}" for name, text in texts.items()))
     if args.json:
         raise ts.InputError("--follow does not go with --json.")
     for text in run.follow(args.name, 10 if args.lines is None else args.lines):
@@ -70,7 +53,7 @@ def retry(args: Namespace) -> Answer:
     run = run_of(lab_of(args), args.run, next(iter(args.names), None))
     names = run.retry(args.names or None)
     outcome = f"{len(names):,} queued" if names else "no job has failed"
-    return Answer({"run": run.id, "jobs": names}, f"Run {run.id}: {outcome}.")
+    return Answer({"run": run.id, "jobs": names}, f"Run {label_of(run)}: {outcome}.")
 
 
 def update(args: Namespace) -> Answer:
@@ -78,11 +61,11 @@ def update(args: Namespace) -> Answer:
     if bool(args.names) == args.all:
         raise ts.InputError("Give the names of the jobs to update, or --all.")
     run = run_of(lab_of(args), args.run, next(iter(args.names), None))
-    for name in (name for name in args.names if name not in run):
-        raise ts.InputError(f"Run {run.id} has no job named {name!r}.")
+    for name in (name for name in args.names if not run._handle.matching(name)):
+        raise ts.InputError(f"Run {label_of(run)} has no job named {name!r}.")
     values = {"max_slowdown": args.max_slowdown, "priority": args.priority}
     names = [updated for name in args.names or [None] for updated in run.update(name, **values)]
-    return Answer({"run": run.id, "jobs": names}, f"Run {run.id}: {len(names):,} updated.")
+    return Answer({"run": run.id, "jobs": names}, f"Run {label_of(run)}: {len(names):,} updated.")
 
 
 def suspend(args: Namespace) -> Answer:
@@ -92,7 +75,9 @@ def suspend(args: Namespace) -> Answer:
 
 def resume(args: Namespace) -> Answer:
     """Put a suspended job back in the queue."""
-    return _steer(args, Run.resume, "is back in the queue")
+    return _steer(
+        args, Run.resume, "is back in the queue", lambda row: row.hold or row.status.state == "suspended"
+    )
 
 
 def migrate(args: Namespace) -> Answer:
@@ -100,10 +85,18 @@ def migrate(args: Namespace) -> Answer:
     return _steer(args, lambda run, name: run.migrate(name, args.device), f"goes to {args.device}")
 
 
-def _steer(args: Namespace, action: Callable[[Run, str], None], outcome: str) -> Answer:
+def _steer(
+    args: Namespace,
+    action: Callable[[Run, str], None],
+    outcome: str,
+    is_wanted: Callable[[JobRow], bool] = lambda row: row.status.state not in ENDED,
+) -> Answer:
     run = run_of(lab_of(args), args.run, args.name)
-    action(run, args.name)
-    return Answer({"run": run.id, "jobs": [args.name]}, f"Run {run.id}: {args.name} {outcome}.")
+    names = names_in(run, args.name, is_wanted)
+    for name in names:
+        action(run, name)
+    text = "\n".join(f"Run {label_of(run)}: {name} {outcome}." for name in names)
+    return Answer({"run": run.id, "jobs": names}, text or f"Run {label_of(run)}: no such job is left.")
 
 
 def report(args: Namespace) -> Answer:
@@ -117,23 +110,10 @@ def report(args: Namespace) -> Answer:
     return reported(run, outcome)
 
 
-def results(args: Namespace) -> Answer:
-    """Show each job's parameters, last metrics and output folder, or only the best job's."""
-    if args.mode and not args.best:
-        raise ts.InputError("--mode needs --best, with the name of a metric.")
-    run = run_of(lab_of(args), args.run)
-    if args.wait:
-        waited(args, run)
-    table = run._results_table(args.best, args.mode)
-    if args.csv:
-        replace_files([(args.csv, text_of(*table.cells()).encode("utf-8-sig"))])
-    return shown(table, "jobs", run=run.id)
-
-
 def reported(run: Run, outcome: Report) -> Answer:
     """Return a run's report, with the exit code that it calls for."""
     data = described(outcome, "jobs", run=run.id, stalled=outcome.stalled)
-    return Answer(data, f"Run {run.id}: {outcome}", verdict(outcome))
+    return Answer(data, f"Run {label_of(run)}: {outcome}", verdict(outcome))
 
 
 def waited(args: Namespace, run: Run) -> Report:
@@ -169,16 +149,24 @@ def lab_under_mps(args: Namespace) -> bool:
     return bool(args.mps) and getattr(args, "latency_s", None) is None
 
 
-def run_of(lab: ts.Lab, number: int | None, name: str | None = None) -> Run:
-    """Return the latest run that has this number and a job of this name. None matches any run.
+def run_of(lab: ts.Lab, label: str | None, name: str | None = None) -> Run:
+    """Return the run of this name or number, or else the latest that has a job which `name` matches.
 
     Raises:
         InputError: The lab has no such run.
     """
-    for run in reversed(lab.runs()):
-        if number in (None, run.id) and (name is None or name in run):
+    for run in reversed(lab.runs() if label is None else lab.runs(label)):
+        if name is None or run._handle.matching(name):
             return run
-    wanted = (
-        "run" + (f" {number}" if number is not None else "") + (f" with a job named {name!r}" if name else "")
-    )
+    wanted = "run" + f" {label}" * (label is not None) + f" with a job named {name!r}" * (name is not None)
     raise ts.InputError(f"The lab at {lab.path} has no {wanted}.")
+
+
+def names_in(run: Run, name: str, is_wanted: Callable[[JobRow], bool] = lambda _: True) -> list[str]:
+    """Return the name of a run's job or, for a wildcard, of those it matches that are wanted."""
+    return [row.name for row in run._handle.jobs(name) if name in run or is_wanted(row)]
+
+
+def label_of(run: Run) -> str:
+    """Return a run's name, or else its number."""
+    return run.name or str(run.id)

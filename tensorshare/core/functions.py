@@ -10,10 +10,12 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from tensorshare.core.errors import InputError
 from tensorshare.core.secrets import secrets_among
+from tensorshare.core.slots import SLOT, mark_of
 
 RUNNER = ("-P", "-m", "_tensorshare_call")  # These words follow the Python in the command of a function.
 LONGEST_LABEL = 60
@@ -32,6 +34,7 @@ class Call(tuple[str, ...]):
         function_digest: A digest of the function's pickle, which the jobs of a sweep share.
         function, arguments: The pickles, in Base64.
         secrets: The secrets among the arguments.
+        more_files: By name, any other files of an earlier job that this one is to repeat, in Base64.
     """
 
     label: str
@@ -40,6 +43,7 @@ class Call(tuple[str, ...]):
     function: str
     arguments: str
     secrets: frozenset[str]
+    more_files: Mapping[str, str] = MappingProxyType({})
 
 
 def is_call(cmd: str | Sequence[str]) -> bool:
@@ -108,8 +112,9 @@ class Function:
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """Return the command for one call. Raise `InputError` if an argument cannot be sent to a job."""
-        named, everything = self.arguments(args, kwargs), ((*self._args, *args), self._kwargs | dict(kwargs))
-        data = self._packer.arguments(everything, named)
+        named, keywords = self.arguments(args, kwargs), self._kwargs | dict(kwargs)
+        marked = tuple(map(_marked, (*self._args, *args))), {key: _marked(v) for key, v in keywords.items()}
+        data = self._packer.arguments(marked, named)
         if self._encoded is not self._packer.data:
             self._encoded = self._packer.data
             self._digest = hashlib.sha256(self._encoded).hexdigest()[:20]
@@ -126,6 +131,12 @@ class Function:
         call.arguments = base64.b64encode(data).decode()
         call.secrets = frozenset(secrets_among(named))
         return call
+
+
+def _marked(value: object) -> object:
+    """Return an argument with a mark in place of a folder's slot that it begins with."""
+    slot = SLOT.match(value) if type(value) is str else None
+    return mark_of(slot["key"]) + slot.string[slot.end() :] if slot else value
 
 
 def plain(value: Any) -> Any:
@@ -151,7 +162,7 @@ def may_be_shown(name: str, value: object) -> bool:
         )
     if isinstance(value, str):
         harmless = value.isprintable() and "@" not in value and not secrets_among({name: value})
-        return harmless and len(value) <= LONGEST_LABEL
+        return bool(SLOT.match(value)) or (harmless and len(value) <= LONGEST_LABEL)
     if isinstance(value, int):
         return value.bit_length() <= 64
     return value is None or isinstance(value, float) or getattr(value, "shape", None) == ()

@@ -9,10 +9,10 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property, wraps
 from pathlib import Path
 from signal import Signals
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 from tensorshare.core.arguments import (
     as_list,
@@ -25,6 +25,7 @@ from tensorshare.core.arguments import (
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Call, Function, is_call, line_of, plain
 from tensorshare.core.objective import Objective
+from tensorshare.core.patterns import checked_patterns
 from tensorshare.core.secrets import masked, masked_data, secrets_among, secrets_of
 from tensorshare.core.stages import Stage
 
@@ -32,6 +33,37 @@ Word = str | os.PathLike[str] | int | float
 MAX_SLOWDOWN = 1.3
 MOST_WORKERS = 4096
 SUSPEND_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP")
+# A job that is added to a named run takes these from the run's jobs, unless it is given its own.
+RUN_SETTINGS = (
+    *("max_slowdown", "metrics", "priority", "alone", "retries", "restartable", "fail_fast"),
+    *("time_limit_s", "memory_cap_mib", "device_as_number", "suspend"),
+)
+
+_Init = TypeVar("_Init", bound=Callable[..., None])
+
+
+@runtime_checkable
+class Run(Protocol):
+    """What a job needs of a run that it comes after."""
+
+    id: int
+
+    def results(self) -> Any:
+        """Return the run's results."""
+
+
+def _noting_unset(init: _Init) -> _Init:
+    @wraps(init)
+    def noting(job: "Job", *args: Any, **kwargs: Any) -> None:
+        init(job, *args, **kwargs)
+        vars(job)["unset"] = _unset(*kwargs, *["max_slowdown"] * (len(args) > 2))
+
+    return cast(_Init, noting)
+
+
+@cache  # Thousands of jobs then have one set.
+def _unset(*given: str) -> frozenset[str]:
+    return frozenset(RUN_SETTINGS).difference(given)
 
 
 @dataclass(frozen=True, init=False)
@@ -41,6 +73,7 @@ class Job:
     Args:
         cmd: A string, which the shell runs, or a list of words, which no shell sees. It may also be a
             function that needs no arguments, which is pickled at once and runs in a fresh process.
+            `{out}` in a command, or at the start of a function's argument, is the job's output folder.
         name: The job's name, which must be unique within a batch. The default is the command. A secret,
             such as the value of `--api-key`, is masked in it.
         max_slowdown: The limit on the time from first step to finish, divided by that time alone. At 1.3 the
@@ -54,7 +87,8 @@ class Job:
             another. The default is `workload`, or else the command, with its numbers left out.
         priority: While a job waits, none of lower priority starts on a device that it could use.
         alone: If True, the job never shares a device.
-        after: Jobs of the same run, or their names, that must be done first.
+        after: What must be done first: jobs of the same run, a sweep, or another run, each also by its name.
+            `{parent}` in the command is then that job's output folder, and `{best:val_acc}` the best one's.
         retries: How many times to start the job again if it fails.
         restartable: If True, the job may be started again if a partner leaves it no memory, or the machine
             restarts. `retries` implies this.
@@ -74,8 +108,10 @@ class Job:
         fail_fast: If True, the rest of the run is cancelled once this job has failed and has no retry left.
         stops_early: If True, the job may stop at any step, so no length is learned for it from other jobs.
         metrics: By a metric's name, a regular expression whose group finds its values in the job's log.
+            It is needed only for an unusual format.
         parameters: The settings that `run.results()` lists for the job, by name. `ts.sweep` fills them in.
         stage: The job's place between the `wait` lines of a list of commands. `ts.read_jobs` fills it in.
+        sweep: The command from which the job's sweep was made. `ts.sweep` fills it in.
 
     Raises:
         InputError: An argument cannot be used.
@@ -113,8 +149,12 @@ class Job:
     metrics: Mapping[str, str] | None = field(default=None, hash=False)
     parameters: Mapping[str, Any] | None = field(default=None, hash=False)
     stage: Stage | None = None
+    sweep: str | None = field(default=None, repr=False)
     steps_learned: bool = field(default=False, init=False, repr=False)  # See `with_learned_steps`.
+    # These arguments were left out, so that a named run may fill them in.
+    unset: frozenset[str] = field(default=frozenset(), init=False, repr=False, compare=False)
 
+    @_noting_unset
     def __init__(
         self,
         cmd: str | os.PathLike[str] | Sequence[Word] | Callable[..., Any],
@@ -128,7 +168,7 @@ class Job:
         *,
         priority: int = 0,
         alone: bool = False,
-        after: "Job | str | Iterable[Job | str]" = (),
+        after: "Job | str | Run | Iterable[Job | str | Run]" = (),
         retries: int = 0,
         restartable: bool = False,
         time_limit_s: float | None = None,
@@ -144,6 +184,7 @@ class Job:
         metrics: Mapping[str, str | re.Pattern[str]] | None = None,
         parameters: Mapping[str, Any] | None = None,
         stage: Stage | None = None,
+        sweep: str | None = None,
     ) -> None:
         folder = Path(cwd or ".").expanduser().resolve()
         command = _command(cmd, folder)
@@ -200,7 +241,8 @@ class Job:
             fail_fast=bool(fail_fast),
             stops_early=bool(stops_early),
             stage=None if stage is None else Stage(*stage),
-            metrics=_patterns(name, metrics),
+            metrics=checked_patterns(metrics, f"Job {name!r}: "),
+            sweep=sweep,
             parameters=masked_data(_parameters(name, parameters), secrets),
         )
 
@@ -227,6 +269,12 @@ class Job:
     def digest(self) -> str:
         """A digest of the command, folder and `env`. It can be stored, though `env` may be secret."""
         return digest_of([self.cmd, str(self.cwd), sorted(self.env.items())])
+
+
+def changed(job: Job, **changes: Any) -> Job:
+    """Return a copy of a job with other arguments. Unlike `replace`, it still knows which were left out."""
+    vars(copy := replace(job, **changes))["unset"] = job.unset.difference(changes)
+    return copy
 
 
 def with_learned_steps(job: Job, steps: int) -> Job:
@@ -295,7 +343,7 @@ def as_batch_or_pairs(
 
 def options_of(job: Job) -> dict[str, Any]:
     """Return a job's keyword-only arguments, less those that are at their defaults."""
-    defaults = Job.__init__.__kwdefaults__ or {}
+    defaults = vars(Job)["__init__"].__wrapped__.__kwdefaults__
     return {name: value for name, default in defaults.items() if (value := getattr(job, name)) != default}
 
 
@@ -316,10 +364,14 @@ def _suspend(name: str, given: object) -> str | None:
 
 
 def _names(name: str, after: object) -> tuple[str, ...]:
-    jobs = as_list(after)
-    if not all(isinstance(job, Job | str) for job in jobs):
-        raise InputError(f"Job {name!r}: after takes jobs or their names, not {after!r}.")
-    return tuple(dict.fromkeys(job.name if isinstance(job, Job) else masked(job) for job in jobs))
+    given = as_list(after)
+    if not all(isinstance(each, Job | str | Run) for each in given):
+        raise InputError(f"Job {name!r}: after takes jobs, runs or their names, not {after!r:.200}.")
+    names = (
+        each.name if isinstance(each, Job) else masked(each) if isinstance(each, str) else f"run {each.id}"
+        for each in given
+    )
+    return tuple(dict.fromkeys(names))
 
 
 def _word(value: object, where: str) -> str:
@@ -329,33 +381,6 @@ def _word(value: object, where: str) -> str:
     if "\0" in text:
         raise InputError(f"{where} cannot hold a NUL character.")
     return text
-
-
-def _patterns(name: str, metrics: object) -> dict[str, str] | None:
-    if metrics is None:
-        return None
-    if not isinstance(metrics, Mapping) or not all(isinstance(key, str) and key for key in metrics):
-        raise InputError(
-            f"Job {name!r}: metrics must map names to patterns, as in {{'loss': r'\\bloss=(\\S+)'}}."
-        )
-    patterns = {}
-    for metric, given in metrics.items():
-        where = f"Job {name!r}: the pattern for {metric!r}"
-        if not isinstance(text := getattr(given, "pattern", given), str):
-            raise InputError(f"{where} must be text, not {given!r}.")
-        # Only text can be stored, so a compiled pattern's flags are written into it.
-        flags = "".join(flag for flag in "aisx" if getattr(given, "flags", 0) & getattr(re, flag.upper()))
-        patterns[metric] = f"(?{flags}){text}" if flags else text
-        try:
-            compiled = re.compile(patterns[metric])
-        except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{where} is not a regular expression: {error}.") from None
-        if "value" not in compiled.groupindex and compiled.groups - ("step" in compiled.groupindex) != 1:
-            raise InputError(
-                f"{where} needs one group around the value, as in r'\\bloss=(\\S+)'. "
-                "If it has several, name that one with (?P<value>...)."
-            )
-    return patterns or None
 
 
 def _parameters(name: str, parameters: object) -> dict[str, Any] | None:

@@ -137,7 +137,11 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
-            return tuple, ((value.co_code, repr(value.co_names), *value.co_consts),)
+            # The order of a set of texts differs from one process to the next.
+            constants = (
+                sorted(map(repr, each)) if type(each) is frozenset else each for each in value.co_consts
+            )
+            return tuple, ((value.co_code, repr(value.co_names), *constants),)
         if isinstance(value, _generator_types(len(sys.modules))):
             return tuple, ()
         reduced = super().reducer_override(value)

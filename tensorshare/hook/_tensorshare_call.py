@@ -103,9 +103,8 @@ class _Call:
             unpickler = _Unpickler(arguments, self._modules)
             self.args, self.kwargs = unpickler.load()
         _publish(list(unpickler.memo.copy().values()), names)
-        for key, value in self.kwargs.items():
-            if isinstance(value, str) and files.OUT_MARK in value:
-                self.kwargs[key] = value.replace(files.OUT_MARK, os.environ[files.OUT_VARIABLE])
+        self.args, self.kwargs = tuple(map(_with_folders, self.args)), _with_sampled(self.kwargs, folder)
+        self.kwargs = {key: _with_folders(value) for key, value in self.kwargs.items()}
         libraries.adopt(settings, seeds, stream)
 
     def _load_function(self, file: Any, stream: str) -> Any:
@@ -122,6 +121,25 @@ class _Call:
                 libraries.branch(generator, stream)
         self._modules.settle(unpickler.load() if places else [], pickled)
         return settings
+
+
+def _with_folders(value: Any) -> Any:
+    """Return an argument with the job's folders in place of their marks."""
+    for mark, variable in files.MARKS.items() if isinstance(value, str) else ():
+        if mark in value:
+            value = value.replace(mark, os.environ[variable])
+    return value
+
+
+def _with_sampled(kwargs: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Return the arguments of a search's trial. Until now, each that is a choice has been the list of all."""
+    if not os.path.exists(path := os.path.join(folder, files.SAMPLED)):
+        return kwargs
+    import json
+
+    with open(path, "rb") as file:
+        sampled = json.load(file)
+    return {**kwargs, **{key: v if kwargs[key] is None else kwargs[key][v] for key, v in sampled.items()}}
 
 
 class _Unpickler(pickle.Unpickler):

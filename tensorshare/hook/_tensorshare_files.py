@@ -25,8 +25,11 @@ ROLE_VARIABLE = "TENSORSHARE_STARTED_AS"  # In a multi-worker job, its value is 
 CORES_VARIABLE = "TENSORSHARE_CORES"  # It lists the cores that stand in for the job's GPUs on this machine.
 CAP_VARIABLE = "TENSORSHARE_MEMORY_CAP_MIB"
 CLAIMS_VARIABLE = "TENSORSHARE_CLAIMS"  # It makes the preloaded library keep the job's files apart.
-OUT_VARIABLE = "TENSORSHARE_OUT"
-OUT_MARK = "{TENSORSHARE_OUT}"  # This stands for the output folder where no shell would expand the variable.
+# These variables have the folders that `{out}`, `{parent}` and `{best}` stand for. Where no shell would
+# expand one, its name in braces is a mark that takes its place.
+OUT_VARIABLE, PARENT_VARIABLE, BEST_VARIABLE = "TENSORSHARE_OUT", "TENSORSHARE_PARENT", "TENSORSHARE_BEST"
+MARKS = {"{" + variable + "}": variable for variable in (OUT_VARIABLE, PARENT_VARIABLE, BEST_VARIABLE)}
+OUT_MARK, PARENT_MARK, BEST_MARK = MARKS
 
 # The control file holds: until when to sleep between steps, until when to be stopped by signal, the stop
 # mode, and the first step after which to sleep. A pause is a lease: it ends unless it is renewed.
@@ -51,6 +54,10 @@ LATENCY = struct.Struct("<dd")  # A record holds when a request ended, and its l
 RING = 2**16  # This many of the latest records are kept.
 CALL_PREFIX = "call-"  # The pickles of a function and of its arguments have names that begin so.
 FUNCTION_PREFIX, ARGUMENTS = CALL_PREFIX + "function-", CALL_PREFIX + "arguments"
+SAMPLED = (
+    CALL_PREFIX + "sampled"
+)  # For a trial of a search, this has its arguments' values or choices, in JSON.
+KEPT = CALL_PREFIX + "kept"  # This marks pickles that stay once the job is done, so that it can be run again.
 
 
 class _File:
@@ -124,6 +131,13 @@ class JobFiles:
     products_link = _File("products")  # On a cluster, this leads to the folder that keeps them.
     out_entry = _Product("out")  # This is the output folder, or a link to that of an earlier attempt.
     metrics = _Product("metrics.jsonl")
+    library_metrics = _Product("library-metrics.jsonl")  # It has what went to TensorBoard and the like.
+    index = _Product("index")  # Readers keep here what they have found in the log and in those two files.
+    scrubbed_index = _Product("scrubbed-index")  # It takes that one's place once a secret has been scrubbed.
+    origin = _Product("origin.json")  # It has the git commit and the search paths at submission.
+    pythons = _Product("pythons")  # Each interpreter that the job has used describes itself in a file here.
+    parent = _Product("parent")  # These two link to the folders that `{parent}` and `{best}` stand for.
+    best = _Product("best")
     returned = _Product("returned")
     raised = _Product("raised")
 

@@ -57,14 +57,14 @@ def log(values: Mapping[str, Any] | None = None, *, step: Any = None, **metrics:
     append(position, kept)
 
 
-def append(step: object, values: Mapping[str, object]) -> None:
-    """Add a line to the job's metrics, in one write, so that the lines of two processes never mix."""
+def append(step: object, values: Mapping[str, object], path: str = "") -> None:
+    """Add a line to the job's metrics, or to another file, in one write, so that two lines never mix."""
     import json
 
     if not (values and FOLDER_VARIABLE in os.environ):
         return
     with remarks.ignoring(OSError):
-        file = os.open(this_job().metrics, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        file = os.open(path or this_job().metrics, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             os.write(file, (json.dumps([step, values]) + "\n").encode())
         finally:

@@ -22,7 +22,9 @@ from . import _tensorshare_cuda as cuda
 from . import _tensorshare_ending as ending
 from . import _tensorshare_files as files
 from . import _tensorshare_keras as keras
+from . import _tensorshare_loggers as loggers
 from . import _tensorshare_optimizers as optimizers
+from . import _tensorshare_python as python
 from . import _tensorshare_ranks as ranks
 from . import _tensorshare_remarks as remarks
 from . import _tensorshare_safetensors as safetensors
@@ -41,6 +43,7 @@ _KERAS = {
     "callbacks.CallbackList.on_train_begin": before(keras.train_begins),
     "callbacks.CallbackList.on_epoch_begin": before(keras.epoch_begins),
     "callbacks.CallbackList.on_train_batch_end": after(keras.batch_ended),
+    "callbacks.CallbackList.on_epoch_end": loggers.recording(loggers.of_keras),
     "callbacks.CallbackList.on_train_end": before(keras.train_ends),
     "Model.train_on_batch": keras.counting_lone_batches,
 }
@@ -48,6 +51,12 @@ _LIGHTNING = {
     f"{loop}.{method}": before(note)
     for loop in ("_FitLoop", "FitLoop")  # The second is its name before version 2.
     for method, note in (("on_run_start", totals.lightning_begins), ("on_run_end", totals.training_ends))
+}
+_LIGHTNING_LOGGER = {"_LoggerConnector.log_metrics": loggers.recording(loggers.of_lightning)}
+_TENSORBOARD = {
+    "SummaryWriter.add_scalar": loggers.recording(loggers.of_scalar),
+    "SummaryWriter.add_scalars": loggers.recording(loggers.of_scalars),
+    "SummaryWriter.add_hparams": loggers.recording(loggers.of_hparams),
 }
 
 # By the name of a module, this has the patches that are applied once it is loaded, each by its path in there.
@@ -85,7 +94,15 @@ PATCHES: dict[str, dict[str, Wrap]] = {
     "transformers.trainer_callback": {
         "CallbackHandler.on_train_begin": before(totals.trainer_begins),
         "CallbackHandler.on_train_end": before(totals.training_ends),
+        "CallbackHandler.on_log": loggers.recording(loggers.of_trainer),
     },
+    # What goes to a logging library is also a metric of the job. Its own files may be anywhere, or nowhere.
+    "lightning.pytorch.trainer.connectors.logger_connector.logger_connector": _LIGHTNING_LOGGER,
+    "pytorch_lightning.trainer.connectors.logger_connector.logger_connector": _LIGHTNING_LOGGER,
+    "torch.utils.tensorboard.writer": _TENSORBOARD,
+    "tensorboardX.writer": _TENSORBOARD,
+    "wandb.sdk.wandb_run": {"Run.log": loggers.recording(loggers.of_wandb)},
+    "wandb.sdk.lib.noop_run": {"NoopRun.log": loggers.recording(loggers.of_wandb)},
     # Without this, jobs that save to one path would replace each other's files.
     "safetensors": {"serialize_file": safetensors.renaming_in_python},
     # These change what a script sees: their timeouts leave out the time for which the job is stopped.
@@ -135,6 +152,7 @@ def install() -> None:
         return
     remarks.harmless(ending.install)(job.scripts)
     script.on_start()
+    remarks.harmless(python.describe)(job.pythons)
     atexit.register(bars.on_exit)
     os.register_at_fork(after_in_child=bars.chooser.reset)
     if os.path.exists(job.beside):

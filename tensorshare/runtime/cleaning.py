@@ -85,7 +85,8 @@ def discard_unstored(store: Store) -> None:
     Call this in a transaction, since no other submitter can then be half way.
     """
     run, job = store.next_ids()
-    finisher.command_file(store.folder, run).unlink(missing_ok=True)
+    if (unstored := finisher.run_folder(store.folder, run)).exists():
+        _remove(unstored)
     folders = takewhile(lambda each: each.path.exists(), (JobFolder.of(store.folder, n) for n in count(job)))
     for folder in reversed(list(folders)):
         if not folder.device.exists():  # Otherwise the job has run, for a store that has been deleted.

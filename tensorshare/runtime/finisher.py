@@ -31,13 +31,8 @@ _LOOK_EVERY_S = 0.5
 
 
 def run_folder(lab: Path, run: int) -> Path:
-    """Return the folder of a run's own files. Only a run with an `on_finish` command has one."""
+    """Return the folder of a run's own files. Only a run with an agent or an `on_finish` command has one."""
     return lab / "runs" / str(run)
-
-
-def command_file(lab: Path, run: int) -> Path:
-    """Return the file in which a run's `on_finish` command waits, with its environment."""
-    return run_folder(lab, run) / _COMMAND
 
 
 @dataclass(frozen=True)

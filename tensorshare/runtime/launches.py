@@ -12,21 +12,41 @@ from tensorshare.runtime.isolation import library, snapshot
 from tensorshare.runtime.isolation.claims import SNAPSHOTS
 from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import Launch
-from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.launch import argv_of, prepare
 from tensorshare.runtime.keeper.secrets import declare
+from tensorshare.runtime.kept_calls import mark_kept
+from tensorshare.runtime.origins import SEARCH_PATHS, Origin
 from tensorshare.runtime.store import Store
 
 
-def launches_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: bool = False) -> list[Launch]:
-    """Return a launch for each job of the batch. Raise InputError if a job could never start."""
+def launches_for(
+    batch: Sequence[Job], devices: Sequence[DeviceInfo], dry_run: bool = False, origin: Origin | None = None
+) -> list[Launch]:
+    """Return a launch for each job of the batch. Raise InputError if a job could never start.
+
+    Args:
+        origin: An earlier submission, whose search paths take the place of this process's.
+    """
     check_workers(batch, devices)
     if devices[0].cluster:
         launches = portable.packed(batch, devices[0].shared, dry_run)
     else:
-        launches = [prepare(job, dry_run) for job in batch]
+        paths = origin and {name: origin.paths.get(name) for name in SEARCH_PATHS}
+        launches = [prepare(job, dry_run, paths) for job in batch]
     for job, launch in zip(batch, launches, strict=True):
         declare(launch, secrets_of_job(job))
+    if not dry_run:
+        mark_kept(launches)
     return launches
+
+
+def with_command(launch: Launch, job: Job) -> Launch:
+    """Return a waiting job's launch with the command and the `env` of another job."""
+    launch = launch.replace(env=launch.env | dict(job.env))
+    declare(launch, secrets_of_job(job))
+    if not launch.portable:
+        return launch.replace(argv=argv_of(job))
+    return launch.replace(portable=launch.portable | {"job": launch.portable["job"] | {"cmd": job.cmd}})
 
 
 def snapshot_for(batch: Sequence[Job], devices: Sequence[DeviceInfo], lab: Path) -> str:

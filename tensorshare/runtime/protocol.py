@@ -13,7 +13,7 @@ Later releases must keep this file's path and the form of the line below, since 
 
 from pathlib import Path
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 UPGRADED = "tensorshare has been upgraded, and the new version takes over once the running jobs have ended"
 

@@ -44,6 +44,8 @@ class Entry:
     siblings_steps: int | None = None
     drift: Drift = _UNLEARNED
     reason: str = ""
+    priority: int = 0
+    is_pruned: bool = False
 
     @property
     def expected_steps(self) -> int | None:
@@ -127,6 +129,8 @@ def entries_of(store: Store, run: RunRow, rows: Sequence[JobRow]) -> list[Entry]
             likely_steps.get(job.workload),
             drift,
             reasons.get(job.id, ""),
+            job.options.get("priority", 0),
+            bool(job.pruned),
         )
         for job in rows
     ]
@@ -138,7 +142,7 @@ def _likely_steps(rows: Sequence[JobRow]) -> dict[str, int]:
     for row in rows:
         status = row.status
         steps = status.steps_done if status.state == "done" else status.steps
-        if steps and not (status.doubt or status.resumed or status.state in ENDED_EARLY):
+        if steps and not (status.doubt or status.resumed or row.pruned or status.state in ENDED_EARLY):
             lengths.setdefault(row.workload, []).append(steps)
     return {workload: statistics.median_high(steps) for workload, steps in lengths.items()}
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tensorshare.api.metrics.ranking import Ranked
+from tensorshare.api.metrics.results import Results
 from tensorshare.core.table import Table, cell
 
 
@@ -14,6 +16,7 @@ class JobResults(Table):
         columns: The values of each column, by its name.
         parameters, metrics: The names of the columns of each kind.
         flaws: For each job, why its metrics cannot be taken for its result, or "" if they can.
+        source: What the table was made from, unless it is a ranking.
     """
 
     def __init__(
@@ -23,11 +26,19 @@ class JobResults(Table):
         metrics: Sequence[str],
         flaws: Sequence[str],
         notes: Sequence[str] = (),
+        source: Results | None = None,
     ) -> None:
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         super().__init__(heading, dict.fromkeys(columns, "object"), rows, notes=notes)
         self.columns, self.metrics, self.flaws = columns, list(metrics), flaws
-        self.parameters = [name for name in columns if name not in ("name", "state", "out", *metrics)]
+        self.source = source
+        self.parameters = [name for name in columns if name not in ("run", "name", "state", "out", *metrics)]
+
+    @classmethod
+    def of_ranking(cls, heading: str, ranked: Ranked, most: int | None = None) -> "JobResults":
+        """Return a ranking, or its first rows."""
+        columns = {name: values[:most] for name, values in ranked.columns.items()}
+        return cls(heading, columns, [ranked.metric], ranked.flaws[:most], [ranked.note])
 
     @staticmethod
     def _cell_text(value: object) -> str:

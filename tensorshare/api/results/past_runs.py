@@ -14,6 +14,7 @@ from tensorshare.runtime.store.past import Attempt, EndedRun
 
 _HISTORY_COLUMNS = {
     "run": "int64",
+    "name": "str",
     "date": "datetime64[ns]",
     "outcome": "str",
     "jobs": "str",
@@ -46,9 +47,11 @@ class PastRuns(Table):
         kinds = " and ".join(dict.fromkeys(device.kind for run in runs for device in run.devices))
         saved = sum(row["gpu_hours_saved"] or 0.0 for row in rows)
         heading = f"{_counted(len(rows), 'run')}. Sharing saved {saved:,.2f} GPU-hours, measured on {kinds}"
-        untimed = sum(_alone_s(attempt.status, 0.0) is None for attempt in attempts)
+        untimed = sum(_alone_s(attempt.status, 0.0) is None for run in runs for attempt, _ in by_run[run.id])
         notes = [f"No saving is counted for {_counted(untimed, 'job')} whose slowdown is unknown."]
-        shown = list(_HISTORY_COLUMNS)[:7]
+        shown = [
+            name for name in list(_HISTORY_COLUMNS)[:8] if name != "name" or any(run.name for run in runs)
+        ]
         super().__init__(heading if rows else "No runs", _HISTORY_COLUMNS, rows, shown, notes[:untimed])
 
 
@@ -61,6 +64,7 @@ def _row(run: RunRow, attempts: Sequence[tuple[Attempt, float]]) -> dict[str, An
     unknown = len(saved) < len(alone) and not any(saved)
     return {
         "run": run.id,
+        "name": run.name,
         "date": _date(run.submitted_at),
         "outcome": outcome(states),
         "jobs": summary(states),

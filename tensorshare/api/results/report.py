@@ -48,6 +48,7 @@ _COLUMNS = {
     "edits": "object",
     "put_back_s": "float64",
     "reason": "str",
+    "priority": "int64",
 }
 _HISTORY_COLUMNS = {
     "name": "str",
@@ -76,12 +77,12 @@ _CORUN_COLUMNS = {
 }
 
 
-def report_of(handle: RunHandle) -> "Report":
-    """Return the report of a run as it stands now."""
+def report_of(handle: RunHandle, notes: Sequence[str] = ()) -> "Report":
+    """Return the report of a run as it stands now, with these further notes."""
     store, number = handle.store, handle.id
     stall = heartbeat.stall(store.folder) if handle.open_ids() else ""
     run, rows = store.run(number), handle.rows()
-    entries, run_notes = entries_of(store, run, rows), finisher.notes(store, number)
+    entries, run_notes = entries_of(store, run, rows), [*notes, *finisher.notes(store, number)]
     coruns, refusals = store.measurements.coruns(number), store.waits.refusals(number)
     return Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
 
@@ -135,6 +136,7 @@ class Report(Table):
         rows = list(map(self._row, entries, reasons))
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
+        summary += f" ({pruned} pruned)" if (pruned := sum(entry.is_pruned for entry in entries)) else ""
         kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
         job_notes = [*notes.of_remarks(entries), *(note for entry in entries for note in notes.of_job(entry))]
         said = [*self.holds, *run_notes, *job_notes, *self.service_notes, *notes.of_energy(entries)]
@@ -157,6 +159,7 @@ class Report(Table):
             "attempt": entry.attempt,
             "edits": [f"{path} of {time.strftime('%F %T', time.localtime(at))}" for path, at in status.edits],
             "reason": reason,
+            "priority": entry.priority,
         }
 
     def _footnotes(self) -> list[str]:
@@ -280,6 +283,8 @@ class Report(Table):
 def _shown(rows: Sequence[Row]) -> list[str]:
     """Return the columns to show. Some are shown only if a job has something to say in them."""
     telling = {
+        "left_s": any(row["left_s"] for row in rows),
+        "priority": any(row["priority"] for row in rows),
         "suspended_s": any(row["suspensions"] for row in rows),
         "put_back_s": any(row["put_back_s"] for row in rows),
         "reason": any(row["state"] == "queued" for row in rows),

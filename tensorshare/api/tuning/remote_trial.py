@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,14 +14,21 @@ from tensorshare.api.tuning import wire
 from tensorshare.core.errors import TensorShareError
 from tensorshare.hook import _tensorshare_metrics as metrics
 
+_MOST_TRIES, _RETRY_S = 600, 0.1  # An agent has this long to take over.
+
 _Path = tuple[str, ...]
 
 
 class Link(NamedTuple):
-    """The address at which a search listens, and the name by which it knows one job."""
+    """The address at which a search listens, and the name by which it knows one job.
+
+    Attributes:
+        has_heir: True if an agent will listen there should the search's own process die.
+    """
 
     address: str
     job: str
+    has_heir: bool = False
 
 
 class _Client:
@@ -36,6 +44,16 @@ class _Client:
         if request.arguments is None and request.path in self._staying:
             return _Remote(self._link, request.path)
         with self._lock:
+            reply = self._exchange(request)
+        if reply.error is not None:
+            raise reply.error
+        if reply.stays:
+            self._staying.add(request.path)
+            return _Remote(self._link, request.path)
+        return reply.value
+
+    def _exchange(self, request: wire.Request) -> wire.Reply:
+        for _ in range(_MOST_TRIES if self._link.has_heir else 1):
             # After an interrupted exchange, the next reply on that connection would be the wrong one.
             connection, self._connection = self._connection, None
             try:
@@ -44,16 +62,13 @@ class _Client:
                 wire.send(connection, request)
                 reply: wire.Reply = wire.receive(connection)
             except (ConnectionError, EOFError):
-                raise TensorShareError(
-                    "This trial has lost its study: the call of lab.optimize, or its process, has ended."
-                ) from None
-            self._connection = connection
-        if reply.error is not None:
-            raise reply.error
-        if reply.stays:
-            self._staying.add(request.path)
-            return _Remote(self._link, request.path)
-        return reply.value
+                time.sleep(_RETRY_S)
+            else:
+                self._connection = connection
+                return reply
+        raise TensorShareError(
+            "This trial has lost its study: the call of lab.optimize, or its process, has ended."
+        )
 
 
 _clients: dict[tuple[int, Link], _Client] = {}  # A forked process needs a connection of its own.

@@ -53,14 +53,20 @@ class TrialThread:
 
     Args:
         on_sampled: A function that is given the trial's number and parameters whenever those change.
+        adopted: A running trial to go on with, in place of a new one.
 
     Attributes:
         began: True once the study has been asked for the trial, which it never is if the search has stopped.
         done: An event that is set once the thread has nothing more to do.
     """
 
-    def __init__(self, shared: SharedStudy, on_sampled: Callable[[int, dict[str, Any]], None]) -> None:
-        self._shared, self._on_sampled = shared, on_sampled
+    def __init__(
+        self,
+        shared: SharedStudy,
+        on_sampled: Callable[[int, dict[str, Any]], None],
+        adopted: optuna.Trial | None = None,
+    ) -> None:
+        self._shared, self._on_sampled, self._adopted = shared, on_sampled, adopted
         self._news: SimpleQueue[Connection | Ending] = SimpleQueue()
         self._bell, self._ringer = Pipe(duplex=False)  # A message on this pipe says that there is news.
         self._connections: list[Connection] = []
@@ -92,6 +98,8 @@ class TrialThread:
             try:
                 if self.began:
                     callbacks = cast(Any, shared.callbacks)
+                    if self._adopted:  # Optuna's loop gets its trial from this method.
+                        vars(shared.study)["ask"] = lambda: self._adopted
                     shared.study.optimize(self._serve, 1, catch=shared.catch, callbacks=callbacks)
                     shared.note_stop()
             except BaseException as error:
@@ -101,7 +109,8 @@ class TrialThread:
                 self.done.set()
 
     def _serve(self, trial: optuna.Trial) -> Any:
-        self._on_sampled(trial.number, {})
+        vars(self._shared.study).pop("ask", None)
+        self._on_sampled(trial.number, trial.params if self._adopted else {})
         sampled = 0
         while True:
             with self._unlocked():

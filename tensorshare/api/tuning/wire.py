@@ -39,8 +39,8 @@ class Reply(NamedTuple):
 class Listener:
     """The socket to which the jobs of one search connect."""
 
-    def __init__(self) -> None:
-        self.address = f"\0tensorshare-{secrets.token_hex(12)}"
+    def __init__(self, address: str | None = None) -> None:
+        self.address = address or f"\0tensorshare-{secrets.token_hex(12)}"
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.bind(self.address)
         self.socket.listen(socket.SOMAXCONN)

@@ -22,6 +22,7 @@ A job's `versions` folder lies beside its output folder, and lasts as long. It h
 | own/ | Its private versions while it runs, under their whole paths. |
 | before/KEY | The job from which it took a path over, after an M if it moved that one's version away. |
 | moved/KEY | The name that it has in place of one which another job chose in the same second. |
+| loaded/KEY | A file of code or configuration that it has read. |
 | parents | The `versions` folders of the jobs that it comes `after`, in JSON. |
 """
 
@@ -114,7 +115,12 @@ def begin(folder: JobFolder, cwd: str, snapshot: str, first_second: int) -> Path
     """
     versions, claims = versions_of(folder), Claims(folder.path.resolve().parents[1])
     own = claims.of_job(number_of(versions))
-    for each in (claims.path, own, versions, *(versions / name for name in ("private", "before", "moved"))):
+    for each in (
+        claims.path,
+        own,
+        versions,
+        *(versions / name for name in ("private", "before", "moved", "loaded")),
+    ):
         each.mkdir(mode=0o700, exist_ok=True)
     (claims.path / "lock").touch()
     links = {"job": folder.path.resolve(), "versions": versions, "cwd": os.path.realpath(cwd)}

@@ -40,13 +40,28 @@ static bool parents_version(struct place *place, struct claim claim) {
     }
 }
 
+/* Record that the job has loaded a file of code or configuration, so that a named run can tell if it changes. */
+static void record_loaded(const char *name) {
+    Path path;
+    Key key;
+    key_of(name, key);
+    syscall(SYS_symlinkat, name, AT_FDCWD, format(path, "%s/loaded/%s", job.versions, key));
+}
+
+static bool is_source(const char *name) {
+    const char *suffix = strrchr(name, '.');
+    return suffix && !strcmp(suffix, ".py");
+}
+
 static void enter_to_read(struct place *place, enum intent intent) {
     Path path;
     struct claim claim = settled_claim(place);
     if (parents_version(place, claim)) return;
     bool is_copied =
         !claim.state && intent != ALTER && in_snapshot(place->name, place->key, place->elsewhere);
-    if (is_copied && !is_folder(place->elsewhere)) {
+    bool is_copied_file = is_copied && !is_folder(place->elsewhere);
+    if (intent == READ && (is_copied_file || is_source(place->name))) record_loaded(place->name);
+    if (is_copied_file) {
         place->file = place->elsewhere;
         return;
     }
@@ -163,6 +178,13 @@ static void enter_bytecode(struct place *place) {
         place->file = format(place->elsewhere, "%s%s", job.snapshot, place->name);
 }
 
+/* Tell whether a compiled module is the user's own. Python reads it in place of its source. */
+static bool is_users_bytecode(const char *name) {
+    Path folder;
+    strstr(format(folder, "%s", name), BYTECODE)[1] = 0;
+    return !is_exempt(folder);
+}
+
 /* Return the path that a call is to use in place of its own. `leave` must follow the call. */
 const char *enter(struct place *place, int at, const char *path, bool follow, enum intent intent) {
     int error = errno;
@@ -172,6 +194,8 @@ const char *enter(struct place *place, int at, const char *path, bool follow, en
     place->file = is_moved ? place->name : path;
     if (is_found && (is_exempt(place->name) || strstr(place->name, BYTECODE))) {
         if (is_moved) place->file = strcpy(place->elsewhere, place->name);
+        if (intent == READ && strstr(place->name, BYTECODE) && is_users_bytecode(place->name))
+            record_loaded(place->name);
         enter_bytecode(place);
         *place->name = 0;
     } else if (is_found) {

@@ -33,6 +33,18 @@ def own_version(folder: JobFolder, path: Path) -> Path | None:
     return own if exists(own) else None
 
 
+def loaded_files(folder: JobFolder) -> set[Path] | None:
+    """Return the code and configuration that a job has read and not written, or None if that is unknown."""
+    if not exists((versions := versions_of(folder)) / "loaded"):
+        return None
+    paths = (Path(link_at(link)) for link in (versions / "loaded").iterdir())
+    sources = {
+        path.parents[1] / f"{path.name.partition('.')[0]}.py" if path.parent.name == "__pycache__" else path
+        for path in paths
+    }
+    return sources - {path for path, _ in _written(versions).values()}
+
+
 def settle(folder: JobFolder) -> None:
     """Release the claims of a job whose processes have ended, and settle its files. This can be repeated."""
     claims, versions = Claims(folder.path.parents[1]), versions_of(folder)

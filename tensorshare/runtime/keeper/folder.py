@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -12,12 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tensorshare.core.files import read_log
 from tensorshare.hook._tensorshare_files import (
+    BEST_MARK,
     CALL_PREFIX,
     CONTROL,
     FROZEN,
     FUNCTION_PREFIX,
+    KEPT,
+    MARKS,
     OUT_MARK,
-    OUT_VARIABLE,
+    PARENT_MARK,
     JobFiles,
 )
 from tensorshare.hook._tensorshare_remarks import NOTE, line_of
@@ -28,7 +32,9 @@ if TYPE_CHECKING:  # Keepers import this module, and must stay small.
 
 QUOTED_LINES = 15  # An error quotes this many of the log's last lines.
 MAY_HAVE_FINISHED = "It may have finished, so it runs again only if you retry it by name"
-_OUT_MARK = re.compile(rf"(?<!\$){re.escape(OUT_MARK)}")  # After a dollar sign, it is left to a shell.
+_MARK = re.compile(
+    rf"(?<!\$)(?:{'|'.join(map(re.escape, MARKS))})"
+)  # After a dollar sign, it is left to a shell.
 _CALL_FILES = f"{CALL_PREFIX}*"
 # This matches the out-of-memory errors of torch, CUDA's libraries, JAX, TensorFlow, numpy and Python.
 _OUT_OF_MEMORY = (
@@ -142,6 +148,20 @@ class JobFolder(JobFiles):
         out = self.out_entry
         return out.resolve() if self.products is not self.path or out.is_symlink() else out
 
+    def folders(self) -> dict[str, str]:
+        """Return by its mark the job's output folder, and any of its parent's and the best job's."""
+        links = {PARENT_MARK: self.parent, BEST_MARK: self.best}
+        return {OUT_MARK: str(self.out)} | {
+            m: str(to.readlink()) for m, to in links.items() if to.is_symlink()
+        }
+
+    def link_folders(self, folders: Mapping[str, str]) -> None:
+        """Record the folders for which the marks of the parent and the best job stand."""
+        for mark, link in ((PARENT_MARK, self.parent), (BEST_MARK, self.best)):
+            if mark in folders:
+                link.unlink(missing_ok=True)
+                link.symlink_to(folders[mark])
+
     def keep_products_in(self, root: Path) -> None:
         """Keep what the job produces under `root`, where a cluster's machine does not delete it."""
         for folder in (root.parent, root, root / self.path.name):
@@ -149,8 +169,8 @@ class JobFolder(JobFiles):
         self.products_link.unlink(missing_ok=True)
         self.products_link.symlink_to(root / self.path.name)
 
-    def prepare(self, launch: Launch) -> None:
-        """Create the folder, and write the job's launch into it.
+    def prepare(self, launch: Launch, folders: Mapping[str, str] | None = None) -> None:
+        """Create the folder, and write the job's launch into it. `folders` is for `link_folders`.
 
         The environment may hold secrets, so the launch stays out of the store. The keeper deletes it when the
         job starts, unless `launch.keep` is set.
@@ -169,6 +189,7 @@ class JobFolder(JobFiles):
             self.snapshot.symlink_to(launch.snapshot)
         for name, text in launch.files.items():
             self._write_call_file(name, text)
+        self.link_folders(folders or {})
         self.write_launch(launch)
 
     def _write_call_file(self, name: str, text: str) -> None:
@@ -182,13 +203,17 @@ class JobFolder(JobFiles):
         (self.products / name).write_bytes(binascii.a2b_base64(text))
 
     def write_launch(self, launch: Launch) -> None:
-        """Write the launch to a file that only the user can read, with the job's output folder filled in."""
+        """Write the launch to a file that only the user can read, with the job's folders filled in."""
         stored = {name: value for name, value in vars(launch).items() if name != "files"}
         if not launch.portable:
-            out = str(self.out)
-            env = {name: value.replace(OUT_MARK, out) for name, value in launch.env.items()}
-            stored["env"] = env | {OUT_VARIABLE: out}
-            stored["argv"] = [_OUT_MARK.sub(out.replace("\\", r"\\"), word) for word in launch.argv]
+            folders = self.folders()
+
+            def filled(text: str) -> str:
+                return _MARK.sub(lambda mark: folders.get(mark[0], mark[0]), text) if "{" in text else text
+
+            stored["env"] = {name: filled(value) for name, value in launch.env.items()}
+            stored["env"] |= {MARKS[mark]: folder for mark, folder in folders.items()}
+            stored["argv"] = list(map(filled, launch.argv))
         self.launch_draft.touch(0o600)
         self.launch_draft.write_text(json.dumps(stored))
         self.launch_draft.replace(self.launch)
@@ -226,9 +251,12 @@ class JobFolder(JobFiles):
             self.write_launch(launch.replace(argv=[w.replace(str(unused), OUT_MARK) for w in launch.argv]))
         if attempt.checkpoints.is_dir():
             shutil.copytree(attempt.checkpoints, self.checkpoints, copy_function=os.link, dirs_exist_ok=True)
+        if exists(attempt.origin) and not exists(self.origin):
+            shutil.copy(attempt.origin, self.origin)
+        self.link_folders(attempt.folders())
 
     def close(self, done: bool) -> None:
-        """Clean up after a job that has ended. Unless it is `done`, it keeps what a retry needs."""
+        """Clean up after a job that has ended. It keeps what a retry or a rerun needs."""
         self.discard_launch()
         remove_tree(self.scripts)  # An exception's text may hold a secret.
         for folder in (self, *map(JobFolder, self.path.glob("jobs/*"))):  # A meter has jobs of its own.
@@ -236,7 +264,7 @@ class JobFolder(JobFiles):
         if done:
             remove_tree(self.checkpoints)
             with suppress(OSError):
-                for file in self.products.glob(_CALL_FILES):
+                for file in () if exists(self.products / KEPT) else self.products.glob(_CALL_FILES):
                     file.unlink()
 
     def discard_scratch(self) -> None:

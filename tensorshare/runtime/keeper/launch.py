@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorshare import hook
@@ -14,10 +15,12 @@ from tensorshare.core.functions import Call
 from tensorshare.core.job import Job
 from tensorshare.hook._tensorshare_files import (
     ARGUMENTS,
+    BEST_VARIABLE,
     CAP_VARIABLE,
     CLAIMS_VARIABLE,
     DRY_RUN_VARIABLE,
     FUNCTION_PREFIX,
+    PARENT_VARIABLE,
     SUSPEND_VARIABLE,
 )
 from tensorshare.runtime.keeper.folder import Launch
@@ -52,8 +55,11 @@ _LAUNCHER = re.compile(
 )
 
 
-def prepare(job: Job, dry_run: bool) -> Launch:
+def prepare(job: Job, dry_run: bool, inherited: Mapping[str, str | None] | None = None) -> Launch:
     """Return the launch for a job, or for a dry run of it. Warn if it sets CUDA_VISIBLE_DEVICES.
+
+    Args:
+        inherited: Variables that the job inherits in place of this process's. None unsets one.
 
     Raises:
         InputError: If the job's working folder or its program does not exist.
@@ -61,13 +67,13 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     if not job.cwd.is_dir():
         raise InputError(f"Job {job.name!r}: no such folder: {job.cwd}")
     line = job.cmd if isinstance(job.cmd, str) else ""
-    # The variable is renamed rather than removed, so that the rest of the line parses as it did.
-    on_booked = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], line)
-    if "CUDA_VISIBLE_DEVICES" in job.env or on_booked != line:
+    if "CUDA_VISIBLE_DEVICES" in job.env or any(match["found"] for match in _SETS_DEVICE.finditer(line)):
         warn_caller(f"Job {job.name!r} sets CUDA_VISIBLE_DEVICES, which is ignored. Use ts.Lab(devices=...).")
-    env = {**_DEFAULTS, **os.environ, **job.env}
+    given = {**_DEFAULTS, **os.environ, **(inherited or {}), **job.env}
+    env = {name: value for name, value in given.items() if value is not None}
     env.pop(DRY_RUN_VARIABLE, None)  # With this set, a real run's files would be thrown away.
-    env.pop(CLAIMS_VARIABLE, None)  # The submitter may be a job itself.
+    for name in (CLAIMS_VARIABLE, PARENT_VARIABLE, BEST_VARIABLE):  # The submitter may be a job itself.
+        env.pop(name, None)
     env |= _DRY_RUN if dry_run else {}
     env[CAP_VARIABLE] = str(job.memory_cap_mib or "")
     if "MASTER_PORT" not in job.env:  # An inherited port would be the same for every job.
@@ -81,24 +87,36 @@ def prepare(job: Job, dry_run: bool) -> Launch:
     search = _search_path(job.cwd, env.get("PATH", os.defpath))
     if isinstance(job.cmd, str):
         _check_line(job, job.cmd, search)
-        hooked = f"PYTHONPATH={shlex.quote(HOOK_FOLDER)}:"
-        argv = [shell(), "-c", _SETS_PATH.sub(lambda m: hooked if m["found"] else m[0], on_booked)]
     else:
         _check_program(job, job.cmd[0], search)
-        argv = list(job.cmd)
     suspend = "never" if dry_run else job.suspend
     env[SUSPEND_VARIABLE], env[RESTARTS_VARIABLE] = suspend or "", "0"
     keep = not dry_run and (job.restartable or job.retries > 0)
     spawns = job.spawns or bool(_LAUNCHER.search(line or " ".join(job.cmd)))
-    launch = Launch(argv, str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
+    launch = Launch(argv_of(job), str(job.cwd), env, "", keep, job.device_as_number, suspend, spawns)
     return launch.replace(files=files_of(job), settings=own_settings())
+
+
+def argv_of(job: Job) -> list[str]:
+    """Return the words that start a job's command."""
+    if not isinstance(job.cmd, str):
+        return list(job.cmd)
+    # The variable is renamed rather than removed, so that the rest of the line parses as it did.
+    line = _SETS_DEVICE.sub(lambda m: f"IGNORED_{m[0]}" if m["found"] else m[0], job.cmd)
+    hooked = f"PYTHONPATH={shlex.quote(HOOK_FOLDER)}:"
+    return [shell(), "-c", _SETS_PATH.sub(lambda m: hooked if m["found"] else m[0], line)]
 
 
 def files_of(job: Job) -> dict[str, str]:
     """Return the `Launch.files` of a job. Only a function that was given in this process has any."""
     if not isinstance(job.cmd, Call):
         return {}
-    return {FUNCTION_PREFIX + job.cmd.function_digest: job.cmd.function, ARGUMENTS: job.cmd.arguments}
+    call = job.cmd
+    return {
+        FUNCTION_PREFIX + call.function_digest: call.function,
+        ARGUMENTS: call.arguments,
+        **call.more_files,
+    }
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tensorshare.core.secrets import longest_first, secrets_among
 from tensorshare.hook._tensorshare_files import CALL_PREFIX
-from tensorshare.runtime.keeper.folder import JobFolder, Launch
+from tensorshare.runtime.keeper.folder import JobFolder, Launch, remove_tree
 
 # This file is kept and deleted with a function's arguments, which a retry inherits without reading them.
 _OF_CALL = CALL_PREFIX + "secrets"
@@ -51,19 +51,23 @@ def starred(data: bytes, secrets: Iterable[bytes]) -> bytes:
 
 def scrub_job(folder: JobFolder, secrets: list[bytes]) -> None:
     """Scrub a job's log, metrics, remarks and exception. A pickle still loads, since no length changes."""
-    secrets = [*secrets, *secrets_of_call(folder)]
-    for file in (folder.raised, folder.metrics, folder.remarks):
+    secrets, found = [*secrets, *secrets_of_call(folder)], False
+    for file in (folder.raised, folder.metrics, folder.remarks, folder.log):
         with suppress(FileNotFoundError):
-            scrub(file, secrets)
-    scrub(folder.log, secrets)
+            found |= scrub(file, secrets)
+    if found:
+        remove_tree(folder.index)
+        folder.scrubbed_index.mkdir(mode=0o700, exist_ok=True)
 
 
-def scrub(log: Path, secrets: list[bytes]) -> None:
-    """Overwrite each secret in a file with asterisks. That is done in place, so it needs no disk space."""
+def scrub(log: Path, secrets: list[bytes]) -> bool:
+    """Overwrite each secret in a file with asterisks, and tell whether it had any. It needs no disk space."""
+    found = False
     if secrets and log.stat().st_size:
         with log.open("r+b") as file, mmap.mmap(file.fileno(), 0) as text:
             for secret in secrets:
                 at = 0
                 while (at := text.find(secret, at)) >= 0:
                     text[at : at + len(secret)] = b"*" * len(secret)
-                    at += len(secret)
+                    at, found = at + len(secret), True
+    return found

@@ -13,8 +13,8 @@ class FinisherRecords:
         self._db = database
 
     def add(self, run: int) -> None:
-        """Record that a run has a command to start at its end."""
-        self._db.rows("INSERT INTO finishers (run) VALUES (?)", run)
+        """Record that a run has a command to start at its end, even if an earlier one has run."""
+        self._db.rows("REPLACE INTO finishers (run) VALUES (?)", run)
 
     def due(self) -> list[int]:
         """Return the runs that have ended, and whose command has yet to start."""

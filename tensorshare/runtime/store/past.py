@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tensorshare.core.functions import is_call
 from tensorshare.core.job import Job, masked_line
 from tensorshare.core.records import State, Status
 from tensorshare.runtime.store.codec import decode
@@ -58,6 +59,44 @@ class PastRecords:
         ):
             line = masked_line(json.loads(command), parameters and json.loads(parameters))
             yield Attempt(run, line, at, retried, decode(Status, json.loads(status), state=state))
+
+    def lines(self, run: int) -> dict[int, str]:
+        """Return by id the masked command of each of a run's jobs. For a function, that is only its name."""
+        lines = {}
+        for job, command, options in self._db.rows(
+            "SELECT id, command, options FROM jobs WHERE run = ?", run
+        ):
+            line = masked_line(cmd := json.loads(command), json.loads(options).get("parameters"))
+            lines[job] = line.partition("(")[0] if is_call(cmd) else line
+        return lines
+
+    def configurations(self, run: int) -> dict[int, str]:
+        """Return by id the configuration of each of a run's jobs. An earlier version's job has none."""
+        sql = "SELECT id, configuration FROM jobs WHERE run = ? AND NOT retried AND configuration NOT NULL"
+        return dict(self._db.rows(sql, run))
+
+    def digest(self, job: int) -> str | None:
+        """Return a job's `Job.digest`, unless the first release queued it."""
+        return next(iter(self._db.column("SELECT digest FROM jobs WHERE id = ?", job)), None)
+
+    def attempts_of(self, run: int, name: str) -> list[int]:
+        """Return the ids of all attempts of a job, oldest first."""
+        return self._db.column("SELECT id FROM jobs WHERE run = ? AND name = ? ORDER BY id", run, name)
+
+    def names_by(self, run: int, at: float) -> set[str]:
+        """Return the names of the jobs that a run had by this Unix time."""
+        return set(self._db.column("SELECT name FROM jobs WHERE run = ? AND submitted_at <= ?", run, at))
+
+    def shown_steps(self, workload: str) -> int | None:
+        """Return the total that a workload's latest dry run showed, or its steps if it ran to its end."""
+        for (text,) in self._db.rows(
+            "SELECT status FROM jobs WHERE workload = ? AND run < 0 AND state = 'done' "
+            "ORDER BY id DESC LIMIT 1",
+            workload,
+        ):
+            status = decode(Status, json.loads(text))
+            return (status.steps if status.stopped else status.steps_done) or None
+        return None
 
     def states(self, run: int) -> Counter[State]:
         """Count a run's jobs by the state of their latest attempts."""
@@ -113,7 +152,8 @@ class PastRecords:
             "WHERE run = runs.id), submitted_at) AS ended_at, "
             "(SELECT json_group_array(jobs.id) FROM jobs WHERE run = runs.id) FROM runs "
             f"WHERE id NOT IN (SELECT run FROM jobs WHERE {OPEN}) "
-            "AND id NOT IN (SELECT run FROM finishers WHERE NOT started) AND ended_at <= ? "
+            "AND id NOT IN (SELECT run FROM finishers WHERE NOT started) "
+            "AND id NOT IN (SELECT run FROM agents) AND ended_at <= ? "
             "ORDER BY submitted_at",
             at,
         )
@@ -134,7 +174,7 @@ class PastRecords:
                 self._db.rows("INSERT INTO kept_lengths VALUES (?, ?, ?, ?)", *length)
             for table in ("events", "reasons"):
                 self._db.rows(f"DELETE FROM {table} WHERE job IN (SELECT id FROM jobs WHERE run = ?)", run)
-            for table in ("jobs", "bottlenecks", "finishers", "run_options"):
+            for table in ("jobs", "bottlenecks", "finishers", "run_options", "run_labels", "agents"):
                 self._db.rows(f"DELETE FROM {table} WHERE run = ?", run)
             self._db.rows("DELETE FROM runs WHERE id = ?", run)
         self._db.rows(

@@ -12,20 +12,21 @@ class RequestRecords:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def cancel(self, run: int, name: str | None) -> dict[int, str]:
-        """Ask the supervisor to cancel a run's open job of this name, or all of them if `name` is None.
+    def cancel(self, run: int, *names: str | None) -> dict[int, str]:
+        """Ask the supervisor to cancel a run's open jobs of these names. The name None stands for all.
 
         The request applies to whichever attempt a job is in by now.
 
         Returns:
             The names of those jobs, by id.
         """
-        which = f"run = ? AND {OPEN} AND (? IS NULL OR name = ?)"
+        found: list[tuple[int, str]] = []
         with self._db.transaction():
-            self._db.rows(f"UPDATE jobs SET cancel = 1 WHERE {which}", run, name, name)
-            return dict(
-                self._db.rows(f"SELECT id, name FROM jobs WHERE {which} ORDER BY id", run, name, name)
-            )
+            for given in ([] if name is None else [name] for name in names):
+                which = f"run = ? AND {OPEN}" + " AND name = ?" * len(given)
+                self._db.rows(f"UPDATE jobs SET cancel = 1 WHERE {which}", run, *given)
+                found += self._db.rows(f"SELECT id, name FROM jobs WHERE {which}", run, *given)
+        return dict(sorted(found))
 
     def abort(self, run: int) -> int:
         """Cancel the rest of a run because one job has failed, and return how many jobs that is."""

@@ -73,9 +73,28 @@ _SINCE_3 = (
         for opening, cause in (("memory", "memory"), ("host memory", "memory"), ("host cores", "host cores"))
     ),
 )
+_SINCE_4 = (
+    """CREATE TABLE run_labels (
+        run INTEGER PRIMARY KEY REFERENCES runs,
+        name TEXT UNIQUE,
+        patterns TEXT                -- JSON: the metrics' patterns that were given afterwards
+    )""",
+    """CREATE TABLE agents (            -- the runs that need an agent, and how to start it
+        run INTEGER PRIMARY KEY REFERENCES runs,
+        python TEXT NOT NULL,
+        path TEXT NOT NULL           -- its PYTHONPATH
+    )""",
+    # This digest is the same for jobs that do the same work, however the command orders its options.
+    "ALTER TABLE jobs ADD COLUMN configuration TEXT",
+    # This says what the job awaits from its run's agent: a 'trial', its 'parents', or '' once it is released.
+    "ALTER TABLE jobs ADD COLUMN pending TEXT",
+    "ALTER TABLE jobs ADD COLUMN refusal TEXT",  # This says why the agent will never release the job.
+    # In a search that prunes, this is 1 for a trial that is to end, and 0 for the others.
+    "ALTER TABLE jobs ADD COLUMN prune INTEGER",
+)
 # The statements that lead from each earlier version to the next. Versions 2 and 3 also add optional keys to
 # the JSON of statuses, memos and profiles.
-MIGRATIONS: dict[int, tuple[str, ...]] = {1: _SINCE_2, 2: _SINCE_3}
+MIGRATIONS: dict[int, tuple[str, ...]] = {1: _SINCE_2, 2: _SINCE_3, 3: _SINCE_4}
 # This SQL condition selects the open jobs, which are those that have not ended.
 OPEN = "state IN ('queued', 'running', 'suspended')"
 
@@ -189,4 +208,5 @@ TABLES = (
     )""",
     *_SINCE_2,
     *_SINCE_3,
+    *_SINCE_4,
 )

@@ -3,10 +3,11 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tensorshare.core.configuration import configuration_of
 from tensorshare.core.errors import InputError
 from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
@@ -14,18 +15,23 @@ from tensorshare.core.objective import Objective
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
 from tensorshare.core.secrets import masked, masked_data
+from tensorshare.runtime.store.agents import AgentRecords
 from tensorshare.runtime.store.codec import decode, to_json
 from tensorshare.runtime.store.database import Database
 from tensorshare.runtime.store.finishers import FinisherRecords
 from tensorshare.runtime.store.measurements import MeasurementRecords
 from tensorshare.runtime.store.past import PastRecords
 from tensorshare.runtime.store.requests import RequestRecords
+from tensorshare.runtime.store.runs import RunRecords
 from tensorshare.runtime.store.schema import OPEN
 from tensorshare.runtime.store.waits import WaitRecords
 from tensorshare.scheduling.engine.tracker import Tracker
 
 # These columns are the same in each attempt of a job.
-_GIVEN = "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart, steps_learned, digest"
+_GIVEN = (
+    "run, name, command, cwd, workload, max_slowdown, steps, env_names, apart, steps_learned, digest, "
+    "configuration"
+)
 # These expressions give the next id. None is used twice, even once its row has been deleted.
 _NEXT_JOB = "(SELECT max(last_job, coalesce((SELECT max(id) FROM jobs), 0)) + 1 FROM used_ids)"
 _NEXT_RUN = "(SELECT max(last_run, coalesce((SELECT max(id) FROM runs), 0)) + 1 FROM used_ids)"
@@ -43,6 +49,7 @@ class RunRow:
         own_policy: A user's own policy, pickled. It is kept only until the run has ended.
         max_jobs_per_device: The user's size limit for groups, if any.
         fail_fast: True if any job's failure cancels the rest of the run.
+        patterns: By a metric's name, a pattern that was given for all of the run's jobs afterwards.
     """
 
     id: int
@@ -53,6 +60,8 @@ class RunRow:
     own_policy: bytes | None
     max_jobs_per_device: int | None
     fail_fast: bool
+    name: str | None = None
+    patterns: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ class JobRow:
         aborted: True if the job was cancelled because another failed, under `fail_fast`.
         hold: True if a user has put the job on hold.
         move_to: The address to which a user has asked to move the job, until it is there.
+        pending: What the job awaits from its run's agent, "" once it is released, or None if it needs none.
+        prune: In a search that prunes, whether the trial has been told to end. Otherwise it is None.
         apart: The names of the jobs that this one may not run beside.
         options: The keyword-only arguments of `Job` that were given.
         memo: The stored tracker, from which a new supervisor carries on with the job.
@@ -87,11 +98,24 @@ class JobRow:
     aborted: bool
     hold: bool
     move_to: str | None
+    pending: str | None
+    prune: bool | None
     apart: frozenset[str]
     options: Mapping[str, Any]
     status: Status
     memo: dict[str, Any] | None
     history_text: str | None
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the job has yet to be released by its run's agent."""
+        return bool(self.pending)
+
+    @property
+    def pruned(self) -> bool | None:
+        """Whether a trial that is done was ended early by its search, or None for any other job."""
+        is_trial = self.prune is not None and self.status.state == "done"
+        return bool(self.prune and self.status.stopped) if is_trial else None
 
     def history(self) -> History:
         """Parse the job's history, which is empty until the job has had a partner or been suspended."""
@@ -137,6 +161,8 @@ class Store:
         self.waits = WaitRecords(self.db)
         self.finishers = FinisherRecords(self.db)
         self.past = PastRecords(self.db)
+        self.runs = RunRecords(self.db)
+        self.agents = AgentRecords(self.db)
 
     def add_run(
         self,
@@ -166,13 +192,14 @@ class Store:
             self.db.rows("UPDATE jobs SET retried = 1 WHERE run = ? AND name = ?", run, job.name)
         self.db.rows(
             f"INSERT INTO jobs (id, {_GIVEN}, pinned, options, submitted_at, attempt) "
-            f"VALUES ({_NEXT_JOB},?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+            f"VALUES ({_NEXT_JOB},?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
             *(run, job.name, json.dumps(job.cmd), str(job.cwd), job.profile_key, job.max_slowdown, job.steps),
             *(
                 json.dumps(list(job.env)),
                 json.dumps(sorted(apart)),
                 job.steps_learned,
                 job.digest,
+                configuration_of(job),
                 pinned,
                 to_json(options_of(job)),
                 at,
@@ -185,11 +212,24 @@ class Store:
         """Queue the next attempt of a job with these options, and return the new attempt's id."""
         self.db.rows("UPDATE jobs SET retried = 1 WHERE id = ?", job)
         self.db.rows(
-            f"INSERT INTO jobs (id, {_GIVEN}, hold, options, submitted_at, attempt) "
-            f"SELECT {_NEXT_JOB}, {_GIVEN}, hold, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
+            f"INSERT INTO jobs (id, {_GIVEN}, hold, pending, prune, options, submitted_at, attempt) "
+            f"SELECT {_NEXT_JOB}, {_GIVEN}, hold, pending, prune, ?, ?, attempt + 1 FROM jobs WHERE id = ?",
             *(to_json(options), at, job),
         )
         return self.db.last_id()
+
+    def set_command(self, number: int, job: Job) -> None:
+        """Give a job that has yet to start the command, workload and parameters of another."""
+        self.measurements.name_workload(job.profile_key, job.name, job.family)
+        self.db.rows(
+            "UPDATE jobs SET command = ?, workload = ?, digest = ?, configuration = ?, env_names = ? "
+            "WHERE id = ?",
+            *(json.dumps(job.cmd), job.profile_key, job.digest, configuration_of(job)),
+            *(json.dumps(list(job.env)), number),
+        )
+        [(text,)] = self.db.rows("SELECT options FROM jobs WHERE id = ?", number)
+        options = to_json(json.loads(text) | {"parameters": job.parameters})
+        self.db.rows("UPDATE jobs SET options = ? WHERE id = ?", options, number)
 
     def set_parameters(self, run: int, name: str, parameters: Mapping[str, Any]) -> None:
         """Replace the parameters of a job's latest attempt, for a job that learns them only as it runs."""
@@ -216,17 +256,17 @@ class Store:
     def run(self, run: int) -> RunRow:
         """Return the run that has this id, or raise `InputError` if it has been deleted."""
         rows = self.db.rows(
-            "SELECT runs.*, max_jobs_per_device, coalesce(fail_fast, 0) "
-            "FROM runs LEFT JOIN run_options ON run = id WHERE id = ?",
+            "SELECT runs.*, max_jobs_per_device, coalesce(fail_fast, 0), name, patterns FROM runs "
+            "LEFT JOIN run_options ON run_options.run = id LEFT JOIN run_labels ON run_labels.run = id "
+            "WHERE id = ?",
             run,
         )
         if not rows:
             raise InputError(f"Run {run} is gone: lab.clean has deleted it.")
-        [(_, submitted_at, policy, devices, dry_run, *rest)] = rows
+        [(_, submitted_at, policy, devices, dry_run, *rest, patterns)] = rows
         infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
-        return RunRow(
-            run, submitted_at, policy, infos, dry_run and decode(DryRun, json.loads(dry_run)), *rest
-        )
+        settings = dry_run and decode(DryRun, json.loads(dry_run))
+        return RunRow(run, submitted_at, policy, infos, settings, *[*rest, json.loads(patterns or "{}")])
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
         """Add to a run the devices that have joined its cluster, unless the run has been deleted."""
@@ -299,7 +339,8 @@ class Store:
     def _stored_jobs(self, condition: str, *values: object) -> list[Stored]:
         return self.db.rows(
             "SELECT id, run, name, workload, max_slowdown, steps, steps_learned, pinned, submitted_at, "
-            "attempt, cancel, aborted, hold, move_to, apart, options, state, status, memo, history "
+            "attempt, cancel, aborted, hold, move_to, pending, prune, apart, options, state, status, "
+            "memo, history "
             f"FROM jobs WHERE {condition} ORDER BY id",
             *values,
         )
@@ -309,7 +350,12 @@ class Store:
         return set(self.db.column(f"SELECT id FROM jobs WHERE run = ? AND {OPEN}", run))
 
     def set_status(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
-        """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker."""
+        """Store a job's status, and the tracker for a new supervisor. None clears the stored tracker.
+
+        A trial is pruned by a cancel, but it has then done what was wanted of it.
+        """
+        if status.state == "cancelled" and self.db.rows("SELECT 1 FROM jobs WHERE id = ? AND prune", job):
+            status = replace(status, state="done", stopped=True, exit_code=None, error="")
         values = (status.state, to_json(status), tracker and to_json(tracker), job)
         self.db.rows("UPDATE jobs SET state = ?, status = ?, memo = ? WHERE id = ?", *values)
 

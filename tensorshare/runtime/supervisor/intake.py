@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tensorshare.core.errors import PolicyError
@@ -14,23 +15,27 @@ from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.orphans import VANISHED
 from tensorshare.runtime.store import JobRow, RunRow, Store
+from tensorshare.runtime.store.agents import TRIAL
 from tensorshare.runtime.store.codec import decode_tracker
 from tensorshare.runtime.supervisor.barriers import Barriers
 from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.inventory import Inventory
 from tensorshare.scheduling.scheduler import Scheduler
 
-_BARRIER = ""  # A job that is held at a barrier waits for this name, which no job has.
+# A job that is held at a barrier, or until its run's agent releases it, waits for a name that no job has.
+_BARRIER, _AGENT = "", " "
 
 
 class Intake:
     """Hands the engine the jobs and requests that clients have written to the store.
 
     A job that comes `after` others is blocked here, out of the queue, until they are done. So is one at a
-    barrier of its list of commands, until the jobs before that have ended in any way.
+    barrier of its list of commands, until the jobs before that have ended in any way. So is one that is
+    pending, until its run's agent releases it. The agent then also sees to what the job comes after.
 
     Attributes:
         inventory: The devices that have been opened for the runs seen so far.
+        pending: By its id, why each job waits that its agent has yet to release.
     """
 
     def __init__(
@@ -45,6 +50,7 @@ class Intake:
         self._dependents: dict[tuple[int, str], list[int]] = defaultdict(list)
         self._barriers = defaultdict[tuple[int, str], Barriers](Barriers)  # The key is a run and a list.
         self._blocked_on_hold: set[int] = set()
+        self.pending: dict[int, str] = {}
         self._updates: dict[int, tuple[float, int]] = {}  # The engine has been told of these.
         self._seen_version = self._seen_job = -1
 
@@ -84,11 +90,24 @@ class Intake:
             if job in self._blocked:
                 self._drop(job, Status("cancelled"), now)
             self._engine.cancel(job, now)
+        self._take_released(now)
         self._pass_on_updates()
         self._engine.drains.replace_all(self._store.requests.drains())
         hold, move = self._store.requests.places()
         self._engine.suspended.set_requests(hold, move)
         return events + self._hold_blocked(hold, now)
+
+    def _take_released(self, now: float) -> None:
+        """Queue the jobs that agents have released, and fail those that they have refused."""
+        still = self._store.agents.pending() if self.pending else {}
+        for job in [job for job in self.pending if job not in still or still[job]]:
+            del self.pending[job]
+            if job in self._blocked and job in still:
+                self._drop(job, Status("failed", error=f"never started: {still[job]}"), now)
+            elif job in self._blocked:
+                task, awaited = self._blocked[job]
+                self._blocked[job] = (replace(task, workload=self._store.job_with_id(job).workload), awaited)
+                self._release(job, _AGENT)
 
     def _pass_on_updates(self) -> None:
         updates = self._store.requests.updates()
@@ -113,7 +132,9 @@ class Intake:
         return {
             job: "it waits for earlier lines of its list to end"
             if _BARRIER in awaited
-            else f"it comes after {min(awaited)}" + f" and {len(awaited) - 1:,} more" * (len(awaited) > 1)
+            else self.pending[job]
+            if _AGENT in awaited
+            else _comes_after(awaited)
             for job, (_, awaited) in self._blocked.items()
         }
 
@@ -202,7 +223,9 @@ class Intake:
             self._blocked[row.id] = (task, awaited)
             if row.status.state == "suspended":
                 self._blocked_on_hold.add(row.id)
-            for name in row.options.get("after", ()):
+            if row.is_pending:
+                self.pending[row.id] = _reason_of_pending(row)
+            for name in _parents(row):
                 self._dependents[row.run, name].append(row.id)
                 if (parent := self._store.job(row.run, name)) and parent.status.state in ENDED:
                     self.on_end(parent, now)
@@ -214,7 +237,7 @@ class Intake:
         """Return the names that a new job waits for. A dry run waits at no barrier."""
         stage = None if task.dry_run else _stage(row)
         is_held = bool(stage and self._barriers[row.run, stage.source].hold(row.id, stage))
-        return {*row.options.get("after", ()), *[_BARRIER] * is_held}
+        return {*_parents(row), *[_BARRIER] * is_held, *[_AGENT] * row.is_pending}
 
     def _policy_name(self, run: RunRow) -> str:
         if run.own_policy is None:
@@ -226,6 +249,20 @@ class Intake:
             except PolicyError as error:
                 self._policies.failures[name] = error
         return name
+
+
+def _parents(row: JobRow) -> Sequence[str]:
+    """Return the names of the jobs that a job comes after, unless its run's agent sees to that."""
+    return row.options.get("after", ()) if row.pending is None else ()
+
+
+def _reason_of_pending(row: JobRow) -> str:
+    reasons = [_comes_after(row.options["after"])] if "after" in row.options else []
+    return ", and ".join(reasons + ["its values are sampled when its turn comes"] * (row.pending == TRIAL))
+
+
+def _comes_after(names: Collection[str]) -> str:
+    return f"it comes after {min(names)}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
 
 
 def _stage(row: JobRow) -> Stage | None:

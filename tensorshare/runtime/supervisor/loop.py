@@ -12,6 +12,7 @@ from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, DeviceView
 from tensorshare.runtime import cleaning, protocol
+from tensorshare.runtime.agents import Agents
 from tensorshare.runtime.control import LOCK, ensure_running
 from tensorshare.runtime.finisher import Finishers
 from tensorshare.runtime.heartbeat import Heartbeat
@@ -34,10 +35,10 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
         store = Store(lab)
     except TensorShareError as error:
         sys.exit(str(error))
-    deadlines, finishers = Deadlines(lab, heartbeat), Finishers(store)
+    deadlines, finishers, agents = Deadlines(lab, heartbeat), Finishers(store), Agents(store)
     while True:
         with store.db.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
-            Supervisor(store, heartbeat, deadlines, finishers).run_until_idle()
+            Supervisor(store, heartbeat, deadlines, finishers, agents).run_until_idle()
         with store.transaction():
             store.forget_ended_policies()
             cleaning.discard_unstored(store)
@@ -49,6 +50,7 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
             ensure_running(lab)
             return
         finishers.start_due()
+        agents.start_needed()
         # A client may have queued a job just now, seen the lock held, and trusted us with it.
         if not store.open_count() or (lock := try_lock(lab / LOCK)) is None:
             return
@@ -65,9 +67,9 @@ class Supervisor:
     """Takes jobs from the store, steps the engine and records its events, once per tick."""
 
     def __init__(
-        self, store: Store, heartbeat: Heartbeat, deadlines: Deadlines, finishers: Finishers
+        self, store: Store, heartbeat: Heartbeat, deadlines: Deadlines, finishers: Finishers, agents: Agents
     ) -> None:
-        self._heartbeat, self._finishers = heartbeat, finishers
+        self._heartbeat, self._finishers, self._agents = heartbeat, finishers, agents
         scheduler = Scheduler(predictor := store.measurements.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
         self._intake = Intake(store, scheduler, predictor, deadlines)
@@ -89,8 +91,10 @@ class Supervisor:
                 return
             self._fail_unplanned(now)
             self._finishers.tick(now)
+            if self._agents.tick(now):
+                self._intake.look_again()
             inventory.release_idle()
-            if events or not engine.idle:
+            if events or not engine.idle or self._intake.pending:
                 busy_at = time.monotonic()
             time.sleep(CALM_TICK_S if not events and all(map(_is_calm, engine.polled.values())) else TICK_S)
         inventory.close()

@@ -5,9 +5,12 @@ A waiting job has no trial yet, so all of them are alike, and the scheduler alon
 
 import functools
 import math
+import os
+import pickle
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, cast
@@ -26,8 +29,13 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function, plain
 from tensorshare.core.job import Job
 from tensorshare.core.progress import OnProgress
-from tensorshare.core.records import DeviceInfo
+from tensorshare.core.records import ENDED, DeviceInfo
+from tensorshare.hook._tensorshare_call import pickled
+from tensorshare.runtime import agents
+from tensorshare.runtime.agents import STUDY
 from tensorshare.runtime.launches import launches_for, snapshot_for
+from tensorshare.runtime.origins import origins_of
+from tensorshare.runtime.store import Store
 
 # A group can double at once, so as many jobs wait as run, and at least this many for each device.
 _LEAST_WAITING = 4
@@ -93,27 +101,31 @@ class TrialJobs:
         finally:
             del vars(study)["__reduce_ex__"]
         self._maker = FunctionJobs(function, {"stops_early": True, **options})
-        self._parameters = template.parameters or {}
-        launches_for([self.job(0, "")], devices)  # A job that could never start then leaves no run behind.
-        self.snapshot = snapshot_for([self.job(0, "")], devices, lab)
+        self.parameters = template.parameters or {}
+        launches_for(
+            sample := [self.job(0, "")], devices
+        )  # A job that could never start leaves no run behind.
+        self.snapshot, [self.origin] = snapshot_for(sample, devices, lab), origins_of(sample)
 
-    def job(self, number: int, address: str) -> Job:
+    def job(self, number: int, address: str, has_heir: bool = False) -> Job:
         """Return the job of this number, which finds its search at `address`."""
         name = f"{self._maker.prefix}-{number}"
-        return self._maker.job(self._maker.function.call([Link(address, name)], {}), name, {}, {})
-
-    def parameters(self, trial: int, sampled: Mapping[str, Any]) -> dict[str, Any]:
-        """Return what `run.results()` lists for the job of this trial."""
-        named = {"parameter.trial" if key == "trial" else key: plain(v) for key, v in sampled.items()}
-        return {"trial": trial, **self._parameters, **named}
+        return self._maker.job(self._maker.function.call([Link(address, name, has_heir)], {}), name, {}, {})
 
 
 class Search:
-    """One call of `lab.optimize`. Its jobs go into `run`, which is empty at first."""
+    """One call of `lab.optimize`, or the agent that takes its place.
 
-    def __init__(self, run: Run, shared: SharedStudy, jobs: TrialJobs) -> None:
-        self._store, self._run, self._shared, self._jobs = run._store, run, shared, jobs
-        self._listener = wire.Listener()
+    Args:
+        parameters: The user's own parameters for every job.
+        address: Where the jobs of a caller that has died look for it.
+    """
+
+    def __init__(
+        self, run: Run, shared: SharedStudy, parameters: Mapping[str, Any], address: str | None = None
+    ) -> None:
+        self._store, self._run, self._shared, self._parameters = run._store, run, shared, parameters
+        self._listener, self._has_heir = wire.Listener(address), False
         self._unnamed: list[Connection] = []  # The jobs behind these have yet to say their names.
         self._turned_away: list[Connection] = []  # These stay open, so that their jobs end as cancelled.
         self._open: dict[str, int | None] = {}  # By name, this has the id of each job that has yet to end.
@@ -121,14 +133,59 @@ class Search:
         self._queued = self._finished = 0
         self._interrupted = False
 
-    def carry_out(self, n_trials: int | None, timeout: float | None, report: OnProgress) -> None:
-        """Run trials until either limit is reached, or the study stops. However this ends, no job is left."""
+    @contextmanager
+    def with_heir(self) -> Iterator[None]:
+        """Within the block, have an agent take over if this process dies, provided that the study is stored.
+
+        Until then this process holds the agent's lock, so that the supervisor starts none.
+        """
+        store, study, number = self._store, self._shared.study, self._run.id
+        data = None
+        if not isinstance(study._storage, optuna.storages.InMemoryStorage):
+            with suppress(Exception):  # A storage of the user's own may have no pickle.
+                data = pickled((str(Path.cwd()), pickled(study), self._parameters, self._listener.address))
+        if data is None or (lock := agents.lock(store.folder, number)) is None:
+            yield
+            return
+        file = agents.folder_of(store.folder, number) / STUDY
+        try:
+            file.touch(0o600)  # The storage's address may hold a password.
+            file.write_bytes(data)
+            agents.request(store, number)
+            self._has_heir = True
+            yield
+        finally:
+            file.unlink(missing_ok=True)
+            store.agents.remove(number)
+            os.close(lock)
+
+    def adopt(self) -> None:
+        """Go on with the trials and the waiting jobs that a caller has left."""
+        study = self._shared.study
+        running = {
+            trial.number: trial for trial in study.get_trials(False, (optuna.trial.TrialState.RUNNING,))
+        }
+        for row in self._run._handle.rows():
+            number = row.options.get("parameters", {}).get("trial")
+            if number in running:
+                self._begin(row.name, optuna.Trial(study, running[number]._trial_id))
+            if number in running or (number is None and row.status.state not in ENDED):
+                self._open[row.name] = row.id
+
+    def carry_out(
+        self, jobs: TrialJobs | None, n_trials: int | None, timeout: float | None, report: OnProgress
+    ) -> None:
+        """Run trials until either limit is reached, or the study stops. However this ends, no job is left.
+
+        Args:
+            jobs: The maker of further jobs, or None to finish only those that have been queued.
+        """
         shared, warn = self._shared, warner(self._run)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             while True:
-                if not shared.stopped:
-                    self._top_up(math.inf if n_trials is None else n_trials)
+                if jobs and not shared.stopped:
+                    self._top_up(jobs, math.inf if n_trials is None else n_trials)
                 if not self._open:
                     break
                 callers = self._callers()
@@ -160,7 +217,7 @@ class Search:
         """Tell whether a job will get no trial, or has lost its own to an error in the study."""
         return self._trials[name].done.is_set() if name in self._trials else self._shared.stopped
 
-    def _top_up(self, n_trials: float) -> None:
+    def _top_up(self, maker: TrialJobs, n_trials: float) -> None:
         """Queue more jobs once half of those that should wait have started, since each addition is slow."""
         if self._queued >= n_trials:
             return
@@ -168,8 +225,8 @@ class Search:
         waiting, wanted = len(self._open) - running, max(_LEAST_WAITING * len(self._run.devices), running)
         if waiting < wanted:
             numbers = range(self._queued, int(min(n_trials, self._queued + 2 * wanted - waiting)))
-            jobs = [self._jobs.job(number, self._listener.address) for number in numbers]
-            self._run._queue(jobs, is_retry=False, snapshot=self._jobs.snapshot)
+            jobs = [maker.job(number, self._listener.address, self._has_heir) for number in numbers]
+            self._run._queue(jobs, snapshot=maker.snapshot, origin=maker.origin)
             self._open |= dict.fromkeys(job.name for job in jobs)
             self._queued += len(jobs)
 
@@ -185,15 +242,16 @@ class Search:
                 callers.append((wire.receive(connection), connection))
         return callers
 
-    def _begin(self, name: str) -> TrialThread | None:
-        """Begin the trial of a job, and return it, or None if the search has stopped."""
+    def _begin(self, name: str, adopted: optuna.Trial | None = None) -> TrialThread | None:
+        """Begin the trial of a job, or go on with an adopted one. Return None if the search has stopped."""
 
         def on_sampled(number: int, sampled: Mapping[str, Any]) -> None:
-            self._store.set_parameters(self._run.id, name, self._jobs.parameters(number, sampled))
+            named = {"parameter.trial" if key == "trial" else key: plain(v) for key, v in sampled.items()}
+            self._store.set_parameters(self._run.id, name, {"trial": number, **self._parameters, **named})
 
         if self._shared.stopped:
             return None
-        trial = self._trials[name] = TrialThread(self._shared, on_sampled)
+        trial = self._trials[name] = TrialThread(self._shared, on_sampled, adopted)
         trial.start()
         if not trial.began:
             self._trials.pop(name).close()
@@ -225,6 +283,19 @@ class Search:
             connection.close()
         for trial in self._trials.values():
             trial.close()
+
+
+def take_over(store: Store, number: int, file: Path) -> None:
+    """Finish the trials of a call of `lab.optimize` whose process has died. Its callbacks are not called."""
+    folder, data, parameters, address = pickle.loads(file.read_bytes())
+    os.chdir(folder)  # The storage may be a file that is named from there.
+    sys.path.insert(0, folder)
+    study = pickle.loads(data)
+    study.sampler.reseed_rng()  # It is as it was at the start, and would sample the first trials again.
+    search = Search(Run(store, number), SharedStudy(study, (Exception,), []), parameters, address)
+    search.adopt()
+    search.carry_out(None, None, None, lambda *_: None)
+    file.unlink()
 
 
 def _interrupt() -> None:

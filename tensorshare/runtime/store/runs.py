@@ -1,0 +1,36 @@
+"""The part of the store that keeps what users have called their runs, and the patterns given for them."""
+
+import json
+from collections.abc import Mapping
+
+from tensorshare.runtime.store.database import Database
+
+
+class RunRecords:
+    """Reads and writes runs' names and patterns."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def find(self, label: str | int) -> int | None:
+        """Return the id of the run that has this name or number, or None if there is none."""
+        sql = "SELECT id FROM runs LEFT JOIN run_labels ON run = id WHERE id > 0 AND ? IN (name, '' || id)"
+        return next(iter(self._db.column(sql, str(label))), None)
+
+    def names(self) -> list[str]:
+        """Return the names of the runs that have one, oldest first."""
+        return self._db.column("SELECT name FROM run_labels WHERE name NOT NULL ORDER BY run")
+
+    def set_name(self, run: int, name: str) -> None:
+        """Name a new run."""
+        self._db.rows("INSERT INTO run_labels VALUES (?, ?, NULL)", run, name)
+
+    def add_patterns(self, run: int, patterns: Mapping[str, str]) -> None:
+        """Store patterns for all of a run's jobs, in place of any earlier ones of the same names."""
+        with self._db.transaction():
+            self._db.rows(
+                "INSERT OR IGNORE INTO run_labels SELECT id, NULL, NULL FROM runs WHERE id = ?", run
+            )
+            for text in self._db.column("SELECT patterns FROM run_labels WHERE run = ?", run):
+                merged = json.dumps(json.loads(text or "{}") | dict(patterns))
+                self._db.rows("UPDATE run_labels SET patterns = ? WHERE run = ?", merged, run)
