@@ -5,7 +5,7 @@ import functools
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from graphlib import TopologicalSorter
@@ -31,6 +31,9 @@ from tensorshare.runtime.store import JobRow, Store
 _OF_WHOLE_RUN = ("max_slowdown", "metrics")  # The other settings come only from jobs of the same program.
 _PACKAGE = Path(__file__).resolve().parents[1]
 _MOST_TRIES = 20
+_ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "interrupted": "was interrupted"}
+
+Differs = Callable[[Path, str, float], bool]  # This is `_differs`, with a cache.
 
 
 class Growth(NamedTuple):
@@ -97,7 +100,8 @@ def _extend(store: Store, batch: Sequence[Job], submission: Submission, only_ask
     jobs, kept = _with_settings(store, run, [_renamed(job, names) for job in batch], rows)
     jobs = parents.with_parents(store, jobs, run, submission.name)
     check_order(jobs, {name for job in jobs for name in job.after})
-    again = _reasons_to_run_again(store, run, jobs, rows)
+    differs = functools.cache(_differs)
+    again = _reasons_to_run_again(store, run, jobs, rows, differs)
     queued = [job for job in jobs if job.name not in rows or job.name in again]
     skipped = [job.name for job in jobs if job.name in rows and job.name not in again]
     if queued and not only_asking:
@@ -112,6 +116,12 @@ def _extend(store: Store, batch: Sequence[Job], submission: Submission, only_ask
     notes = [f"Run {submission.name or run}: {', '.join(filter(None, counts))}."]
     for reason, count in Counter(each.reason for each in again.values()).most_common():
         notes.append(f"{count:,} run{'s' * (count == 1)} again: {reason}.")
+    given = {job.name for job in jobs}
+    others = [row for row in rows.values() if row.name not in given and row.status.state == "done"]
+    if stale := [edit for row in others if (edit := _edit_since(store, row, None, differs))]:
+        notes.append(
+            f"The run also has {len(stale):,} done with older code, and not given again: {stale[0]}."
+        )
     if renamed := [new for old, new in names.items() if old not in earlier]:
         notes.append(
             f"Other commands had {len(renamed):,} of the names, so those are now like {renamed[0]!r}."
@@ -189,11 +199,10 @@ def _agreed(rows: Iterable[JobRow]) -> dict[str, Any]:
 
 
 def _reasons_to_run_again(
-    store: Store, run: int, batch: Sequence[Job], rows: Mapping[str, JobRow]
+    store: Store, run: int, batch: Sequence[Job], rows: Mapping[str, JobRow], differs: Differs
 ) -> dict[str, Again]:
     """Say why each job that has ended must run again: it is not done, or its code or inputs are new."""
     again, jobs, now = dict[str, Again](), {job.name: job for job in batch}, time.time()
-    differs = functools.cache(_differs)
 
     @functools.cache
     def latest_parent(after: tuple[str, ...]) -> JobRow | None:
@@ -227,23 +236,22 @@ def _reasons_to_run_again(
     return again
 
 
-_ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "interrupted": "was interrupted"}
-
-
-def _edit_since(store: Store, row: JobRow, job: Job, differs: Any) -> str:
-    """Say which code has changed since an attempt loaded it, or return "" if none has."""
+def _edit_since(store: Store, row: JobRow, job: Job | None, differs: Differs) -> str:
+    """Say which code has changed since an attempt loaded it, or return "". `job` is the one given now."""
     folder = JobFolder.of(store.folder, row.id)
     snapshot, files = link_at(folder.snapshot), loaded_files(folder)
     if (
         files is None and snapshot and row.status.device
     ):  # It ran on another machine, and may have loaded any.
         files = {Path("/", path.relative_to(snapshot)) for path in Path(snapshot).rglob("*.py")}
+    files, caller = files or set(), getattr(sys.modules["__main__"], "__file__", None)
     # The script that submits a function also has the grid, and the function's own code is in its fingerprint.
-    caller = getattr(sys.modules["__main__"], "__file__", None) if is_call(job.cmd) else None
-    for path in sorted((files or set()) - {Path(caller).resolve() if caller else None}):
-        if path and not path.is_relative_to(_PACKAGE) and differs(path, snapshot, row.submitted_at):
-            return f"{path.relative_to(job.cwd) if path.is_relative_to(job.cwd) else path} has changed"
-    if is_call(job.cmd) and code_of(job) != code_of(store.described(row.id)[0]):
+    if caller and Path(caller).resolve() in files and is_call(store.described(row.id)[0].cmd):
+        files.remove(Path(caller).resolve())
+    for path in sorted(files):
+        if not path.is_relative_to(_PACKAGE) and differs(path, snapshot, row.submitted_at):
+            return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path} has changed"
+    if job and is_call(job.cmd) and code_of(job) != code_of(store.described(row.id)[0]):
         return "the function, or something that it refers to, has changed"
     return ""
 

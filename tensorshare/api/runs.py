@@ -17,7 +17,7 @@ def number_of(store: Store, label: object) -> int:
         return number
     names = store.runs.names()[-20:]
     raise InputError(
-        f"The lab at {store.folder} has no run {label!r}." + f" It has {', '.join(names)}." * bool(names)
+        f"The lab at {store.folder} has no run {label}." + f" It has {', '.join(names)}." * bool(names)
     )
 
 

@@ -83,9 +83,8 @@ def sweep(
     jobs = []
     for chosen in configurations:
         words = [options.get("name"), *(f"{key}={value!s}" for key, value in _shown(chosen).items())]
-        name = " ".join(filter(None, words)) or "defaults"
-        given |= arguments_for(template, writer, profiled, chosen)
-        jobs.append(Job(**dict(given, name=name)))
+        given["name"] = " ".join(filter(None, words)) or "defaults"
+        jobs.append(Job(**given | arguments_for(template, writer, profiled, chosen)))
     return as_batch(jobs)
 
 

@@ -30,7 +30,8 @@ def submit(args: Namespace) -> Answer:
     if args.estimate:
         return _estimate(args)
     queued, (_, jobs, skipped, notes) = _queue(args)
-    data = {"run": queued.id, "jobs": [job.name for job in jobs], "skipped": skipped, "notes": notes}
+    data = {"run": queued.id, "jobs": [job.name for job in jobs]}
+    data |= {"skipped": skipped, "notes": notes} if args.to is not None else {}
     return Answer(data, "\n".join(notes) or f"Run {label_of(queued)}: {len(jobs):,} queued.")
 
 

@@ -7,19 +7,22 @@ import pytest
 from helpers import python
 
 import tensorshare as ts
-from tensorshare.api.best import choose, flaw_of
-from tensorshare.api.metrics import JobMetrics
+from tensorshare.api.metrics.best import field_of, flaw_of
+from tensorshare.api.metrics.names import checked_mode
+from tensorshare.api.metrics.ranking import rank_jobs
+from tensorshare.api.metrics.reading import JobMetrics
 from tensorshare.cli import main
+from tensorshare.hook._tensorshare_files import JobFiles
 from tensorshare.widgets.results_table import ResultsTable
 
 RELEASED = r"loss=([\d.]+)"  # The released README has this pattern.
 
 
 def read(folder, pattern, text, **how):
-    (folder / "log").write_text(text)
-    metrics = JobMetrics(str(folder / "none"), str(folder / "log"), {"loss": pattern}, False)
+    (folder / "output.log").write_text(text)
+    metrics = JobMetrics(JobFiles(str(folder)), {"loss": pattern})
     metrics.update(True, **how)
-    return metrics.last.get("loss")
+    return metrics.summaries["", "loss"].last
 
 
 @pytest.mark.parametrize(
@@ -74,21 +77,23 @@ def test_half_a_line_of_a_job_that_was_killed_is_not_read(tmp_path):
     ],
 )
 def test_a_sound_job_beats_any_other_which_is_counted(state, last, reason):
-    choice = choose("accuracy", None, [last.get("accuracy"), 0.1], [flaw_of(state, last), ""])
-    assert (choice.at, choice.is_sound) == (1, True)
-    assert choice.note.endswith(f"of 1 of 2 jobs. Left out: 1 {reason}.")
-    assert ("so far" in choice.note) == (state == "running")
+    values = [last.get("accuracy"), 0.1]
+    field = field_of("accuracy", values, [flaw_of(state, last), ""])
+    ranked = rank_jobs({"accuracy": values}, "accuracy", "max", field, "accuracy")
+    assert (ranked.jobs, ranked.flaws) == ([[1], [0]], ["", reason])
+    assert ranked.note.endswith(f"of 1 of 2 jobs. Left out: 1 {reason}.")
+    assert ("so far" in ranked.note) == (state == "running")
 
 
 def test_the_direction_is_guessed_only_where_a_name_cannot_mean_the_other():
     for name in ("val_loss", "Loss/train", "mlm_loss", "word_error_rate", "log_loss", "valLoss"):
-        assert choose(name, None, [1, 2], ["", ""]).at == 0
+        assert checked_mode(name, None) == "min"
     for name in ("accuracy", "eval/acc_top1", "recall@10", "f1_score", "mean_reward"):
-        assert choose(name, None, [1, 2], ["", ""]).at == 1
+        assert checked_mode(name, None) == "max"
     turned = ("neg_log_loss", "test_neg_mean_squared_error", "negLogLoss", "-loss", "1-acc", "100-acc")
     for name in (*turned, "no_error", "acc_drop", "loss_scale"):
         with pytest.raises(ts.InputError, match="mode="):
-            choose(name, None, [-0.1, -2.0], ["", ""])
+            checked_mode(name, None)
 
 
 def test_every_face_finds_the_same_best_job(lab, capsys):

@@ -14,7 +14,8 @@ import pytest
 from helpers import AWKWARD, TESTS, python, until
 
 import tensorshare as ts
-from tensorshare.api.metrics import JobMetrics
+from tensorshare.api.metrics.reading import JobMetrics
+from tensorshare.hook._tensorshare_files import JobFiles
 from tensorshare.runtime.cluster import portable
 from tensorshare.runtime.keeper.folder import JobFolder
 
@@ -23,14 +24,12 @@ from tensorshare.runtime.keeper.folder import JobFolder
 def reader(tmp_path, monkeypatch):
     """Makes a reader of the metrics that this process logs, as if it were a job."""
     monkeypatch.setenv("TENSORSHARE_JOB_DIR", str(tmp_path))
-    return lambda **patterns: JobMetrics(
-        str(tmp_path / "metrics.jsonl"), str(tmp_path / "log"), patterns, True
-    )
+    return lambda **patterns: JobMetrics(JobFiles(str(tmp_path)), patterns)
 
 
 def points(metrics, has_ended=False):
     metrics.update(has_ended)
-    return metrics.points
+    return [(key.name, *point) for key, each in metrics.points().items() for point in zip(*each, strict=True)]
 
 
 def test_what_is_logged_becomes_plain_values(reader, monkeypatch):
@@ -42,8 +41,8 @@ def test_what_is_logged_becomes_plain_values(reader, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     ts.log(loss=0)
     assert points(reader()) == [
-        *[("val/f1", 0, 0.5), ("loss", 0, 2.0), ("val.n", 0, 3)],
-        *[("loss", 10, math.inf), ("phase", 10, "warm"), ("loss", 2, 1)],
+        *[("val/f1", 0, 0.5), ("loss", 0, 2.0), ("loss", 10, math.inf), ("loss", 2, 1)],
+        *[("val.n", 0, 3), ("phase", 10, "warm")],
     ]
     with pytest.raises(TypeError, match="with its name"):
         ts.log(0.3)
@@ -59,17 +58,17 @@ def test_outside_a_job_logging_does_nothing_and_loads_no_library(tmp_path):
 
 def test_a_line_is_read_once_it_is_whole_and_a_torn_one_is_skipped(reader, tmp_path):
     metrics = reader(acc=r"acc=([\d.]+)")
-    (tmp_path / "log").write_text("acc=0.25\nacc=0.7")
+    (tmp_path / "output.log").write_text("acc=0.25\nacc=0.7")
     (tmp_path / "metrics.jsonl").write_text('[null, {"lo\n[null, {"loss": 1}]\n[null, {"lo')
-    assert points(metrics) == [("loss", 0, 1), ("acc", 0, 0.25)]
-    with (tmp_path / "log").open("a") as log:
+    assert points(metrics) == [("acc", 0, 0.25), ("loss", 0, 1)]
+    with (tmp_path / "output.log").open("a") as log:
         log.write("5.")
-    assert points(metrics, has_ended=True)[2:] == [("acc", 1, 0.75)]
+    assert points(metrics, has_ended=True)[1] == ("acc", 1, 0.75)
 
 
 def test_a_redrawn_bar_adds_only_new_values(reader, tmp_path):
     bar = "\r1/3 loss=\x1b[1m0.5\x1b[0m\r2/3 loss=0.5\r3/3 loss=2e-1\r\n"
-    (tmp_path / "log").write_bytes(f"{bar}loss=2e-1\nloss=nan\nepoch 7: f1 0.9\n".encode())
+    (tmp_path / "output.log").write_bytes(f"{bar}loss=2e-1\nloss=nan\nepoch 7: f1 0.9\n".encode())
     found = points(reader(loss=r"loss=(\S+)$", f1=r"epoch (?P<step>\d+): f1 (\S+)"))
     assert repr(found) == repr(
         [*(("loss", n, v) for n, v in enumerate([0.5, 0.2, 0.2, math.nan])), ("f1", 7, 0.9)]
@@ -153,6 +152,6 @@ def test_on_a_cluster_a_function_goes_through_the_shared_folder(tmp_path):
     subprocess.run(
         made.argv, cwd=made.cwd, env=made.env | {"TENSORSHARE_JOB_DIR": str(node.path)}, check=True
     )
-    metrics = JobMetrics(str(head.metrics), "", {}, False)
+    metrics = JobMetrics(JobFiles(str(head.path)), {})
     metrics.update(True)
-    assert (metrics.last, made.env["TENSORSHARE_OUT"]) == ({"result": 7}, str(head.out))
+    assert (metrics.summaries["", "result"].last, made.env["TENSORSHARE_OUT"]) == (7, str(head.out))

@@ -28,7 +28,8 @@ class TimeEstimate(Table):
         kind: str,
         notes: Sequence[str],
     ) -> None:
-        self.shared_s, self.in_turn_s = (times[0], times[1]) if times else (None, None)
+        self.shared_s: float | None = times[0] if times else None
+        self.in_turn_s: float | None = times[1] if times else None
         rows = [
             {"name": job.name, "command": job.line, "steps": job.steps, "alone_s": alone_s(job, paces)}
             for job in jobs
