@@ -57,6 +57,17 @@ class Notebook:
         self.command("notebook:run-cell")
         return self.page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea")
 
+    def save(self) -> None:
+        self.page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
+
+    def export(self) -> str:
+        """Export the notebook as HTML by JupyterLab's own command, with its defaults, and return the page."""
+        self.page.evaluate("() => { window.open = (address) => { window.exportAddress = address } }")
+        self.command("notebook:export-to-format", format="html")
+        self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        address = self.page.wait_for_function("window.exportAddress").json_value()
+        return self.page.evaluate("async (address) => (await fetch(address)).text()", address)
+
     def button(self, label: str) -> Locator:
         return self.page.locator("button.jupyter-button:visible").get_by_text(label, exact=True)
 

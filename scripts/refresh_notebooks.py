@@ -3,6 +3,7 @@
 The tests compare the stored outputs only of the cells that are tagged `nbval-check-output`.
 """
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,16 @@ import nbclient
 import nbformat
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+RULES = re.compile(r'<div class="still-[^>]*><style>.*?</style></div>', re.DOTALL)
+
+
+def tidied(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
+    """Drop the widgets, the CSS that swaps them with their stills, and the outputs that are then blank."""
+    for data in (output.data for output in outputs if "data" in output):
+        data.pop(WIDGET, None)
+        if "text/html" in data:
+            data["text/html"] = RULES.sub("", data["text/html"])
+    return [output for output in outputs if "data" not in output or any(output.data.values())]
 
 
 def refresh(path: Path) -> None:
@@ -19,12 +30,7 @@ def refresh(path: Path) -> None:
     nbclient.execute(book, cwd=str(path.parent), store_widget_state=False, record_timing=False)
     book.metadata = metadata
     for cell in (cell for cell in book.cells if cell.cell_type == "code"):
-        # A panel or a chart is displayed with a second output, which has its picture and is kept.
-        cell.outputs = [
-            out for out in cell.outputs if out.output_type != "display_data" or WIDGET not in out.data
-        ]
-        for output in cell.outputs:
-            output.get("data", {}).pop(WIDGET, None)
+        cell.outputs = tidied(cell.outputs)
     nbformat.write(book, path)
     print(f"{path.name}: {time.monotonic() - began:.0f} s, {path.stat().st_size / 1000:.0f} kB")
 

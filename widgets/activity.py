@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ipywidgets
+from markupsafe import Markup
 
 from tensorshare.core.progress import OnProgress
 from tensorshare.widgets import markup
@@ -47,6 +48,10 @@ class Activity(ipywidgets.HBox):
         finally:
             set_visible(self._cancel, False)
             self._status.value, button.disabled = outcome, False
+
+    def as_html(self) -> Markup:
+        """Return nothing, since a saved notebook would show the bar long after the work had ended."""
+        return Markup()
 
     def close(self) -> None:
         """Remove the widget, and cancel any running work at its next progress report."""

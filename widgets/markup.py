@@ -1,19 +1,23 @@
-"""Builders of the panels' HTML. They escape whatever is not `Markup`."""
+"""Builders of the panels' HTML. They escape whatever is not `Markup`.
 
-from collections.abc import Iterable, Sequence
+JupyterLab's HTML export drops every style, and shows most tags as text. So these builders use only the tags
+that it keeps: div, span, pre, b, table, tr and td.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 
 from markupsafe import Markup, escape
 
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
-_CELL = '<{0} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{1}">{2}</{0}>'
+_CELL = '<td{} style="text-align:left;padding:2px 14px 2px 0;max-width:32em;white-space:{}">{}</td>'
 # Only cells of more characters than this wrap. Otherwise one long name would break every word beside it.
 _SHORT = 16
 
 
 def words(text: object, bold: bool = False) -> Markup:
     """Return a paragraph of text."""
-    return _block(text, f"margin:4px 0;{'font-weight:600' if bold else ''}")
+    return _block(_bold(text) if bold else text, "margin:4px 0")
 
 
 def warning(text: object) -> Markup:
@@ -25,20 +29,21 @@ def warning(text: object) -> Markup:
 def log(text: str) -> Markup:
     """Return a job's output in a framed, monospaced block."""
     font = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
-    return _block(text, f"{font};padding:6px;border:1px solid #8886")
+    lines = Markup('<pre style="all:unset">{}</pre>').format(text)
+    return _block(lines, f"{font};padding:6px;border:1px solid #8886")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Return a table in which only the long cells wrap."""
 
-    def line(tag: str, cells: Sequence[object]) -> str:
+    def line(cells: Sequence[object], role: str = "", shown: Callable[[object], Markup] = escape) -> str:
         wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap" for cell in cells)
         inner = "".join(
-            _CELL.format(tag, wrap, escape(cell)) for wrap, cell in zip(wraps, cells, strict=True)
+            _CELL.format(role, wrap, shown(cell)) for wrap, cell in zip(wraps, cells, strict=True)
         )
         return f'<tr style="border-bottom:1px solid #8884">{inner}</tr>'
 
-    lines = Markup("".join([line("th", header), *(line("td", row) for row in rows)]))
+    lines = Markup("".join([line(header, ' role="columnheader"', _bold), *map(line, rows)]))
     return _block(Markup('<table style="border-collapse:collapse">{}</table>').format(lines), "margin:4px 0")
 
 
@@ -67,6 +72,10 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60:,} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _bold(text: object) -> Markup:
+    return Markup("<b>{}</b>").format(text)
 
 
 def _block(inner: object, style: str) -> Markup:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import ipywidgets
@@ -18,7 +18,7 @@ from tensorshare.widgets.stills import Still
 # A live panel rests this many times as long as it worked, since on a small machine it competes with the jobs.
 REST = 10
 AFTER_ERROR_S = 5.0
-FIRST_REFRESH_S = 30.0  # Where no browser is attached, a cell waits this long for its panel's picture.
+LONGEST_WAIT_S = 30.0  # A cell waits this long at most for a panel to bring its still up to date.
 _KERNEL_BUSY = "This tab fills in once the kernel is free. If a cell is running, that is when it ends."
 
 _open: list["Panel"] = []  # These are the open panels that are not part of another panel.
@@ -28,6 +28,9 @@ Part = TypeVar("Part", bound="Panel")
 
 class Panel(ipywidgets.VBox):
     """A panel's base. A subclass builds its controls, calls `_lay_out`, and fills them in `_refresh`.
+
+    A saved notebook keeps the panel's still, as `stills.py` describes. A panel that follows work with an end,
+    such as a run, also defines `_outcome`.
 
     Args:
         subject: What the panel shows, such as a lab's path. Where a notebook does not say which cell is
@@ -46,12 +49,14 @@ class Panel(ipywidgets.VBox):
         self._shown = not getattr(_building, "part", None)
         self._parts: list[Panel] = []
         self._replaced: list[Panel] = []
-        self._refreshed = threading.Event()
+        self._refreshed = threading.Condition()
+        self._is_filled = False  # This turns true with the first refresh.
+        self._shown_outcome: Hashable = None  # This is the `_outcome` as of the latest refresh.
         self._notice = ipywidgets.HTML(
             "" if self._shown or self._works_hidden else markup.words(_KERNEL_BUSY)
         )
-        # A part is in the picture of the panel that holds it.
-        self._still: Still = Still(self) if self._shown else _building.part._still
+        # A part is in the still of the panel that holds it.
+        self._still: Still = Still(self, is_live=self._is_changing) if self._shown else _building.part._still
         if self._shown:
             self._take_over(subject)
 
@@ -71,18 +76,43 @@ class Panel(ipywidgets.VBox):
 
     def _ipython_display_(self) -> None:
         self._still.display()
-        self._still.renew_soon()
-        # A program that executes a notebook names no cell, and misses what a thread sends between cells.
-        if (shell := get_ipython()) and _running_cell()[0] is None:
-            self._renew_now()
-            if _renew_all not in shell.events.callbacks["post_execute"]:
-                shell.events.register("post_execute", _renew_all)
+        if (shell := get_ipython()) and _after_cell not in shell.events.callbacks["post_run_cell"]:
+            shell.events.register("post_run_cell", _after_cell)
 
-    def _renew_now(self) -> None:
-        for panel in (self, *self._parts):
-            if panel._shown:
-                panel._refreshed.wait(FIRST_REFRESH_S)
-        self._still.renew()
+    def _outcome(self) -> Hashable:
+        """Return None while the work that the panel follows goes on, and a value that names it once it ends.
+
+        The still has the end before the screen does, and before any cell ends. This method is called after
+        every cell, so it must be quick.
+        """
+        return None
+
+    def _read_outcome(self) -> Hashable:
+        with suppress(Exception):  # A refresh meets the same error, and shows it in the panel.
+            return self._outcome()
+        return self._shown_outcome
+
+    def _on_show(self) -> Iterator["Panel"]:
+        """Yield this panel and its parts, except those that are hidden or closed."""
+        if self._shown and not self._closed:
+            yield self
+            for part in self._parts:
+                yield from part._on_show()
+
+    def _is_changing(self) -> bool:
+        return any(panel._live and panel._shown_outcome is None for panel in self._on_show())
+
+    def _catch_up(self, is_unattended: bool) -> None:
+        """Wait for a new outcome to be shown, and in an unattended notebook also for the first refresh."""
+        if self._read_outcome() != self._shown_outcome:
+            self._request()
+
+        def is_done() -> bool:
+            is_begun = self._is_filled or not is_unattended
+            return self._closed or (is_begun and self._read_outcome() in (None, self._shown_outcome))
+
+        with self._refreshed:
+            self._refreshed.wait_for(is_done, LONGEST_WAIT_S)
 
     def _refresh(self) -> float | None:
         """Update the panel. Return the seconds until the next update, or None to wait for a request."""
@@ -129,12 +159,18 @@ class Panel(ipywidgets.VBox):
                 self._stale = False
                 self._wake.clear()
             began, again_s = time.thread_time(), AFTER_ERROR_S if self._live else None
-            with holding_exit(), self._showing_errors(self._refresh_error):
-                again_s = self._refresh()
-                self._refresh_error.value = ""
-            self._refreshed.set()
-            if self._shown:
-                self._still.renew_soon()
+            with holding_exit():
+                outcome = self._read_outcome()
+                has_just_ended = self._is_filled and self._shown_outcome is None and outcome is not None
+                saving = self._still.going_first() if has_just_ended and self._shown else nullcontext()
+                with self._showing_errors(self._refresh_error), saving:
+                    again_s = self._refresh()
+                    self._refresh_error.value = ""
+                if self._read_outcome() != outcome:  # The work has ended during the refresh.
+                    self._request()
+            with self._refreshed:
+                self._shown_outcome, self._is_filled = outcome, True
+                self._refreshed.notify_all()
             if again_s is not None:
                 self._stale = True
                 self._wake.wait(max(again_s, REST * (time.thread_time() - began)))
@@ -192,9 +228,15 @@ class Panel(ipywidgets.VBox):
         close_all(self.children)
 
 
-def _renew_all() -> None:
-    for panel in list(_open):
-        panel._still.renew()
+def _after_cell(_: object) -> None:
+    """Bring the stills up to date with what the cell did, such as waiting for a run to end."""
+    # A program that executes a notebook names no cell, and misses what a thread sends between cells.
+    is_unattended = _running_cell()[0] is None
+    for whole in [panel for panel in _open if panel._still.is_displayed]:
+        for panel in (on_show := list(whole._on_show())):
+            panel._catch_up(is_unattended)
+        if is_unattended or any(panel._shown_outcome is not None for panel in on_show):
+            whole._still.renew()
 
 
 def checked(lab: object) -> Lab:

@@ -140,6 +140,13 @@ class RunPanel(Panel):
         if max(self._runs, default=None) != newest:
             self._which.index = 0
 
+    def _outcome(self) -> int | None:
+        runs = self._source.runs() if isinstance(self._source, Lab) else [self._source]
+        newest = max(runs, key=lambda run: run.id, default=None)
+        # A run that the panel has not listed yet is the one that it is about to show.
+        run = self.run if newest is not None and newest.id in self._runs else newest
+        return run.id if run is not None and run.finished else None
+
     def _refresh(self) -> float | None:
         if 0 < self._armed_until < time.monotonic():
             self._arm(False)

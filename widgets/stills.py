@@ -1,81 +1,156 @@
-"""The static picture of a widget, which shows in its place in a saved notebook or an export.
+"""The still of a widget: its words and charts, which show in its place in a saved notebook or an export.
 
-Jupyter saves no widget, so a second output holds the picture. Its CSS hides it while the widget is on the
-page, and otherwise hides Jupyter's error about the missing widget.
+Jupyter saves no widget, so two more outputs follow it. One has the words as HTML, and one has the charts as
+a PNG. They cannot be one output, since an export prefers HTML to a PNG, and then sanitises its images away.
+
+A still follows every change to the widgets that it shows. It takes the value of each `ipywidgets.HTML`, and
+leaves out controls and whatever is hidden. Any other widget takes part through one of two methods:
+`as_html()` returns its words, built with `markup`, and `as_specs()` returns its Vega-Lite charts as JSON.
 """
 
-import base64
-import functools
-import io
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
-import altair as alt
+import anywidget
 import ipywidgets
-import vl_convert
+import traitlets
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 from markupsafe import Markup
-from PIL import Image
 
 from tensorshare.widgets import markup
 from tensorshare.widgets.exiting import holding_exit
+from tensorshare.widgets.pictures import png_of
 
-VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
-# A picture is renewed once a widget has had this long to settle, and after resting this many times as long as
-# the last one took to draw. The rest has a limit, since the first picture also loads the library.
-SETTLE_S, REST, LONGEST_REST_S = 3.0, 20, 15.0
-_CAPTION = "This is a saved picture. Run the cell in Jupyter to use it."
-_PAGE = Markup("""<div class="still-{key}"><style>
-body:has(.live-{key}) :is(.still-{key}, .jp-OutputArea-child:has(.still-{key})),
+# A still is renewed this long after a change, or the longer time if the widget keeps changing by itself.
+SETTLE_S, LIVE_SETTLE_S = 0.5, 3.0
+# Drawing competes with the jobs, so a live widget's charts rest this many times as long as they took to draw.
+REST, LONGEST_REST_S = 40, 120.0
+CAPTION = "This is a saved picture. Run the cell in Jupyter to use it."
+# The rules hide the still while its widget is on the page, and otherwise hide "Loading widget...".
+# A sanitising export turns the rules into text, which their box hides by the export's own classes.
+_RULES = Markup("""<div class="still-{key} lm-Widget lm-mod-hidden hidden"><style>
+body:has(.live-{key}) {output}:has(.still-{key}),
+body:has(.live-{key}) {output}:has(.still-{key}) + {output},
 .jp-OutputArea-child:not(:has(.live-{key})):has(+ .jp-OutputArea-child .still-{key}) {{ display: none; }}
-</style>{content}</div>""")
-_IMAGE = Markup('<img alt="A chart" style="max-width:100%" src="data:image/png;base64,{}">')
+</style></div>""")
+_OUTPUT = ":is(.jp-OutputArea-child, .output_container)"  # JupyterLab and VS Code wrap an output in these.
+_BLANK = {"text/plain": ""}
 
 
-@functools.lru_cache(maxsize=16)
-def png_of(spec: str) -> str:
-    """Draw a Vega-Lite specification as a PNG in Base64, without fetching anything from the network."""
-    picture = vl_convert.vegalite_to_png(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
-    small = io.BytesIO()  # With a palette, the picture takes a fifth of the size.
-    Image.open(io.BytesIO(picture)).convert("RGB").quantize().save(small, "PNG", optimize=True)
-    return base64.b64encode(small.getvalue()).decode()
+class _Relay(anywidget.AnyWidget):
+    """An unseen widget that writes `outputs` into the notebook, from the output that starts with `mark`."""
+
+    mark = traitlets.Unicode().tag(sync=True)
+    outputs: Any = traitlets.List().tag(sync=True)
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
 
 
 class Still:
-    """Displays a widget with its picture, and keeps the picture up to date."""
+    """Displays a widget with its still, and keeps the still up to date.
 
-    def __init__(self, widget: ipywidgets.DOMWidget) -> None:
-        self._widget, self._key = widget, uuid.uuid4().hex[:12]
+    Args:
+        is_live: Tells whether the widget keeps changing by itself, so that not every change is worth drawing.
+    """
+
+    def __init__(
+        self, widget: ipywidgets.DOMWidget, caption: str = CAPTION, is_live: Callable[[], bool] = bool
+    ) -> None:
+        self._widget, self._is_live, self._key = widget, is_live, uuid.uuid4().hex[:12]
+        self._head = _RULES.format(key=self._key, output=_OUTPUT) + (caption and markup.words(caption))
         self._drawing, self._timing = threading.Lock(), threading.Lock()
         self._timer: threading.Timer | None = None
-        self._html, self._rest_s, self._is_displayed = "", 0.0, False
+        self._outputs = {"words": {"text/html": str(self._head), **_BLANK}, "charts": _BLANK}
+        self._drawn: dict[str, list[str]] = {}  # This has the charts in the PNG, by their widgets' ids.
+        self._failure, self._rests_until = Markup(), 0.0
+        self._relay: _Relay | None = None
         widget.add_class(f"live-{self._key}")
 
-    def display(self, caption: str = _CAPTION) -> None:
-        """Output the widget, and after it the place for its picture, which `renew` fills."""
-        self._caption = markup.words(caption) if caption else Markup()
+    @property
+    def is_displayed(self) -> bool:
+        """Whether a notebook has the still."""
+        return self._relay is not None
+
+    def display(self) -> None:
+        """Output the widget, and after it the still as it stands. Outside a kernel, output only a line."""
+        if not hasattr(get_ipython(), "kernel"):
+            display({"text/plain": repr(self._widget)}, raw=True)  # type: ignore[no-untyped-call]
+            return
         view = {"version_major": 2, "version_minor": 0, "model_id": self._widget.model_id}
-        bundle = {"text/plain": repr(self._widget), "application/vnd.jupyter.widget-view+json": view}
-        display(bundle, raw=True)  # type: ignore[no-untyped-call]
-        self._html, self._is_displayed = "", True
-        self._send(self._caption, update=False)
-
-    def renew(self) -> None:
-        """Draw the widget as it is now, and send the picture if it has changed."""
         with self._drawing:
-            began = time.monotonic()
-            if self._is_displayed and self._widget.comm:
-                self._send(Markup().join([self._caption, *_parts(self._widget)]), update=True)
-            self._rest_s = min(LONGEST_REST_S, REST * (time.monotonic() - began))
+            display({"application/vnd.jupyter.widget-view+json": view, **_BLANK}, raw=True)  # type: ignore[no-untyped-call]
+            for name in self._outputs:
+                self._publish(name, update=False)
+            if self._relay is None:
+                self._relay = relay = _Relay(mark=f'<div class="still-{self._key}')
+                self._widget.observe(lambda _: (relay.close(), relay.layout.close()), "comm")
+        self._renew_soon()
 
-    def renew_soon(self) -> None:
-        """Have `renew` called from a thread of its own, unless that is already arranged."""
+    def renew(self, may_rest: bool = False) -> None:
+        """Send what has changed. With `may_rest`, charts that were drawn lately are left for later."""
+        with self._drawing:
+            if not (self.is_displayed and self._widget.comm):
+                return
+            shown = list(self._follow(self._widget))
+            words = self._head + Markup().join(map(_words, shown))
+            charts = {one.model_id: one.as_specs() for one in shown if hasattr(one, "as_specs")}
+            self._send("words", {"text/html": str(words + self._failure), **_BLANK})
+            if charts == self._drawn:
+                return
+            if may_rest and charts.keys() == self._drawn.keys() and time.monotonic() < self._rests_until:
+                self._renew_soon()
+                return
+            self._draw(charts)
+            self._send("words", {"text/html": str(words + self._failure), **_BLANK})
+
+    @contextmanager
+    def going_first(self) -> Iterator[None]:
+        """Renew the still after the block, before the block's words reach the screen.
+
+        Whoever reads those words and then saves the notebook is thus sure to save them.
+        """
+        with ExitStack() as held:
+            for widget in self._follow(self._widget):
+                if isinstance(widget, ipywidgets.HTML):
+                    held.enter_context(widget.hold_sync())
+            yield
+            self.renew()
+
+    def _follow(self, widget: Any) -> Iterator[Any]:
+        """Yield the widgets that are on show, from the top down, and observe their changes from now on."""
+        if widget.comm is None:
+            return
+        widget.layout.observe(self._renew_soon, "display")
+        if widget.layout.display == "none":
+            return
+        widget.observe(self._renew_soon)
+        yield widget
+        children = () if hasattr(widget, "as_html") else getattr(widget, "children", ())
+        if hasattr(widget, "selected_index"):  # Tabs, stacks and accordions show one child at most.
+            children = [child for at, child in enumerate(children) if at == widget.selected_index]
+        for child in children:
+            yield from self._follow(child)
+
+    def _draw(self, charts: dict[str, list[str]]) -> None:
+        began, output, self._failure = time.monotonic(), _BLANK, Markup()
+        if specs := [spec for some in charts.values() for spec in some]:
+            try:
+                output = {"image/png": png_of(specs), "text/plain": "A picture of the charts."}
+            except ValueError as error:  # The live charts may still work, as when their data is at a URL.
+                self._failure = markup.warning(f"No picture could be drawn. {error}".partition("\n    at")[0])
+        self._send("charts", output)
+        self._drawn, now = charts, time.monotonic()
+        self._rests_until = now + min(LONGEST_REST_S, REST * (now - began)) * bool(specs)
+
+    def _renew_soon(self, _: object = None) -> None:
         with self._timing:
-            if self._is_displayed and self._timer is None:
-                self._timer = threading.Timer(SETTLE_S + self._rest_s, self._on_timer)
+            if self.is_displayed and self._timer is None:
+                self._timer = threading.Timer(LIVE_SETTLE_S if self._is_live() else SETTLE_S, self._on_timer)
                 self._timer.daemon = True
                 self._timer.start()
 
@@ -83,26 +158,25 @@ class Still:
         with self._timing:
             self._timer = None
         with holding_exit():
-            self.renew()
+            self.renew(may_rest=self._is_live())
 
-    def _send(self, content: Markup, update: bool) -> None:
-        if (html := str(_PAGE.format(key=self._key, content=content))) != self._html:
-            self._html = html
-            display({"text/html": html, "text/plain": ""}, raw=True, display_id=self._key, update=update)  # type: ignore[no-untyped-call]
+    def _send(self, name: str, output: dict[str, str]) -> None:
+        if output != self._outputs[name]:
+            self._outputs[name] = output
+            self._publish(name, update=True)
+            if self._relay is not None:
+                self._relay.outputs = list(self._outputs.values())
+
+    def _publish(self, name: str, update: bool) -> None:
+        display(self._outputs[name], raw=True, display_id=f"{self._key}-{name}", update=update)  # type: ignore[no-untyped-call]
 
 
-def _parts(widget: Any) -> Iterator[Markup]:
-    """Yield the text, tables and charts that a widget shows. Controls and hidden tabs are left out."""
-    if widget.comm is None or widget.layout.display == "none":
-        return
+def _words(widget: Any) -> Markup:
+    """Return the words that a widget itself shows, without those of its children."""
+    if hasattr(widget, "as_html"):
+        return Markup(widget.as_html())
     if isinstance(widget, ipywidgets.HTML):
-        yield Markup(widget.value)  # A panel has escaped its users' text already.
-    elif isinstance(widget, ipywidgets.Tab):
-        yield markup.words(widget.titles[widget.selected_index], bold=True)
-        yield from _parts(widget.children[widget.selected_index])
-    elif hasattr(widget, "as_html"):
-        yield widget.as_html()
-    else:
-        yield from (_IMAGE.format(png_of(spec)) for spec in getattr(widget, "specs", ()))
-        for child in getattr(widget, "children", ()):
-            yield from _parts(child)
+        return Markup(widget.value)  # A panel has escaped its users' text already.
+    if getattr(widget, "selected_index", None) is not None and any(widget.titles):
+        return markup.words(widget.titles[widget.selected_index], bold=True)
+    return Markup()

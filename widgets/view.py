@@ -16,7 +16,8 @@ import traitlets
 import vl_convert
 
 from tensorshare.core.errors import InputError
-from tensorshare.widgets.stills import VEGA_LITE, Still, png_of
+from tensorshare.widgets.pictures import VEGA_LITE, png_of
+from tensorshare.widgets.stills import Still
 from tensorshare.widgets.templates import Filled
 
 _CSS = """
@@ -68,6 +69,18 @@ class ChartView(anywidget.AnyWidget):
     def __init__(self) -> None:
         super().__init__(_script=_bundle())
 
+    def as_specs(self) -> list[str]:
+        """Return the charts for a saved notebook, with any slider where the reader has left it."""
+        return [spec if self.limit is None else _at_limit(spec, self.limit) for spec in self.specs]
+
+
+def _at_limit(spec: str, limit: float) -> str:
+    chart = json.loads(spec)
+    sliders = [param for param in chart.get("params", ()) if param["name"] == "limit"]
+    for slider in sliders:
+        slider["value"] = limit
+    return json.dumps(chart) if sliders else spec
+
 
 class Charts(ipywidgets.VBox):
     """A place for charts. It sends its copy of Vega, nearly 1 MB, only when there is something to draw."""
@@ -93,10 +106,10 @@ class _Shown(ChartView):
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return {**shown, "image/png": png_of(self.specs[0])}, metadata
+        return {**shown, "image/png": png_of(self.as_specs())}, metadata
 
     def _ipython_display_(self) -> None:
-        (still := Still(self)).display(caption="")
+        (still := Still(self, caption="")).display()
         still.renew()
 
 

@@ -1,5 +1,7 @@
 """Progress reports for calls that block, as a bar or through the user's own function."""
 
+import sys
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -34,22 +36,50 @@ def reporting(progress: Progress) -> Iterator[OnProgress]:
 
 
 class _Bar:
-    """A tqdm bar that is made anew for each total, since in a notebook a bar keeps its first length."""
+    """A tqdm bar that is made anew for each total, so that each stage has its own rate and time left."""
 
     def __init__(self) -> None:
         self._bar: Any = None
+        shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
+        self._options: dict[str, Any] = {}
+        if hasattr(shell, "kernel"):
+            layout = "{l_bar}{bar:30}{r_bar}"
+            self._options = {"file": _Output(), "bar_format": layout, "mininterval": 0.25, "position": 0}
 
     def draw(self, done: int, total: int | None, doing: str) -> None:
         if self._bar is None or self._bar.total != total:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
             self.close()
-            self._bar = tqdm(total=total, delay=QUIET_S, leave=False, unit="", miniters=0, disable=None)
+            self._bar = tqdm(
+                total=total, delay=QUIET_S, leave=False, unit="", miniters=0, disable=None, **self._options
+            )
         self._bar.desc = doing
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:
-            # Otherwise a bar that is short of its total stays in the notebook, in red.
-            self._bar.total = None
             self._bar.close()
+
+
+class _Output:
+    """A file for tqdm that shows only its latest line, as one output of a notebook's cell.
+
+    tqdm's own bar for notebooks is a widget. Even once it is closed, a saved notebook keeps its first line,
+    and shows "Loading widget..." in its place.
+    """
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._id, self._line, self._is_displayed = uuid.uuid4().hex, "", False
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        if text and (line := text.strip()) != self._line:
+            display({"text/plain": line}, raw=True, display_id=self._id, update=self._is_displayed)  # type: ignore[no-untyped-call]
+            self._line, self._is_displayed = line, True
+
+    def flush(self) -> None:
+        """Do nothing, since `write` keeps nothing back."""

@@ -4,14 +4,12 @@ import csv
 import os
 
 import pytest
-import tqdm.notebook
 from helpers import AWKWARD, process_of, profiled, python, rows, stepper, until
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorshare as ts
 from tensorshare.core.history import MOST_POINTS, History
-from tensorshare.core.progress import reporting
 from tensorshare.core.records import Status
 
 MIB = 2**20
@@ -83,17 +81,6 @@ def test_a_command_cannot_leave_the_booked_gpu(fake_gpus, open_lab):
         run = open_lab("cuda:0").run(job)
     run.wait()
     assert run.logs("job").split() == ["CUDA_VISIBLE_DEVICES=1", "0"]
-
-
-def test_a_notebooks_bar_has_the_length_of_each_stage_and_is_gone_at_the_end(monkeypatch):
-    shown = []
-    monkeypatch.setattr("tqdm.auto.tqdm", tqdm.notebook.tqdm)
-    monkeypatch.setattr("tqdm.notebook._display", shown.append)
-    monkeypatch.setattr("tensorshare.core.progress.QUIET_S", 0)
-    with reporting(True) as tell:
-        for total in (3, 3, 7):
-            tell(1, total, "working")
-    assert [(box.children[1].max, box.layout.visibility) for box in shown] == [(3, "hidden"), (7, "hidden")]
 
 
 def test_progress_is_reported_and_raising_from_it_cancels(lab):

@@ -4,8 +4,6 @@ import re
 import subprocess
 import sys
 
-import nbconvert
-import nbformat
 import pytest
 from browser import CHROMIUM, notebook
 from helpers import STEPPER, TESTS, until
@@ -134,20 +132,31 @@ def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, fold
     book.run_cell(5).locator("svg.marks").wait_for()
     pictures = [page.locator(".jp-Cell").nth(at).locator(".jp-OutputArea img") for at in (1, 3, 4, 5)]
     for picture in pictures:
-        expect(picture.first).to_be_attached(timeout=150_000)
-        expect(picture.first).to_be_hidden()
+        expect(picture).to_be_attached()
+        expect(picture).to_be_hidden()
     assert book.faults == []
-    expect(page.locator(".jp-Cell").nth(1).locator("[class^=still-]")).to_contain_text("8 cancelled")
-    page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
-    assert (folder / "panels.ipynb").read_text().count("data:image/png") >= 4
+    export = page.context.browser.new_page()
+    export.route("**", lambda route: route.abort())
+    export.set_content(book.export())
+    assert export.locator(".jp-OutputArea img:visible").count() == 5
+    shown = "".join(export.locator(".jp-OutputArea").all_inner_texts())
+    assert "8 cancelled" in shown
+    assert not re.search(r"<\w|base64|display: none|Loading widget", shown)
+    export.close()
+
+    page.reload()  # From here on, JupyterLab ignores the kernel's updates to these outputs.
+    book.tab("1 Jobs")
+    words = page.locator(".jp-Cell").nth(1).locator(".jp-RenderedHTML:has(> [class^=still-])")
+    expect(words).to_contain_text("All are profiled")
+    book.save()
     page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.shutdown() }")
     page.reload()
-    expect(page.get_by_text("model not found").first).to_be_attached()
-    for picture in pictures:
-        expect(picture.first).to_be_visible()
-    expect(page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
-    export, _ = nbconvert.HTMLExporter().from_notebook_node(nbformat.read(folder / "panels.ipynb", 4))
-    assert export.count('src="data:image/png') >= 4
+    missing = page.get_by_text(re.compile("model not found|Loading widget"))
+    expect(missing.first).to_be_attached()
+    for picture in pictures[1:]:
+        expect(picture).to_be_visible()
+    book.text("All are profiled")
+    expect(missing.filter(visible=True)).to_have_count(0)
 
 
 def test_the_lessons_picture_and_links_work_in_a_copy(book, folder):
