@@ -37,14 +37,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Return a table in which only the long cells wrap."""
 
     def line(cells: Sequence[object], role: str = "", shown: Callable[[object], Markup] = escape) -> str:
-        wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap" for cell in cells)
+        wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap;min-width:9em" for cell in cells)
         inner = "".join(
             _CELL.format(role, wrap, shown(cell)) for wrap, cell in zip(wraps, cells, strict=True)
         )
         return f'<tr style="border-bottom:1px solid #8884">{inner}</tr>'
 
     lines = Markup("".join([line(header, ' role="columnheader"', _bold), *map(line, rows)]))
-    return _block(Markup('<table style="border-collapse:collapse">{}</table>').format(lines), "margin:4px 0")
+    return _block(
+        Markup('<table style="border-collapse:collapse">{}</table>').format(lines),
+        "margin:4px 0;overflow-x:auto",
+    )
 
 
 def bar(parts: Sequence[tuple[float, str]], label: str) -> Markup:
