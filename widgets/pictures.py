@@ -16,10 +16,10 @@ ROW_PX, GAP_PX = 1000, 16
 def png_of(specs: Sequence[str]) -> str:
     """Return these charts as one PNG in Base64. They fill it row by row, as they do a panel."""
     placed, left, top, bottom = [], 0, 0, 0
-    for chart in (Image.open(io.BytesIO(_drawn(spec))) for spec in specs):
+    for chart in (Image.open(io.BytesIO(_drawn(spec))).convert("RGBA") for spec in specs):
         if left and left + chart.width > ROW_PX:
             left, top = 0, bottom + GAP_PX
-        placed.append((chart.convert("RGBA"), left, top))
+        placed.append((chart, left, top))
         left, bottom = left + chart.width + GAP_PX, max(bottom, top + chart.height)
     sheet = Image.new("RGB", (max(left + chart.width for chart, left, _ in placed), bottom), "white")
     for chart, left, top in placed:
