@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tensorshare.api import parents
 from tensorshare.api.commands import unused
+from tensorshare.api.joining import into
 from tensorshare.api.metrics.settings import parse
 from tensorshare.api.submitting import Again, Overtaken, Submission, submit
 from tensorshare.core.batch_checks import check_order
@@ -67,23 +68,6 @@ def grow(
             return _extend(store, batch, into(store, run, given), only_asking)
         time.sleep(0.05)
     raise InputError(f"Run {label} is being changed by other processes. Try again.")
-
-
-def into(store: Store, number: int, given: Submission) -> Submission:
-    """Return a submission into an earlier run, which keeps that run's settings."""
-    run, wanted = (
-        store.run(number),
-        {"policy": "tensorshare", "max_jobs_per_device": None, "fail_fast": False},
-    )
-    for name, default in wanted.items():
-        if getattr(given, name) not in (default, getattr(run, name)):
-            raise InputError(
-                f"Run {run.name or number} has {name}={getattr(run, name)!r}, which added jobs keep. "
-                f"Leave {name} out, or start a run of another name."
-            )
-    if given.devices[0].mps and not run.devices[0].mps:
-        raise InputError(f"Run {run.name or number} is not under MPS. Leave mps out, or start another run.")
-    return replace(given, run=number, policy=run.policy, devices=run.devices, name=run.name)
 
 
 def _extend(store: Store, batch: Sequence[Job], submission: Submission, only_asking: bool) -> Growth:

@@ -12,7 +12,7 @@ from tensorshare.api.run import Run
 from tensorshare.cli.output import Answer, described, printable, rows
 from tensorshare.cli.watching import lab_of, label_of
 from tensorshare.core.records import ENDED
-from tensorshare.core.table import MOST_ROWS_SHOWN, Table, duration
+from tensorshare.core.table import MOST_ROWS_SHOWN, Table, roughly
 
 _EVERY_S = 2.0
 _CLEAR = "\x1b[H\x1b[2J"
@@ -62,9 +62,9 @@ def _table(report: Report, order: Sequence[str], latest: Mapping[str, str]) -> T
     by_name = {row["name"]: row for row in rows(report)}
     jobs = [by_name[name] for name in order if name in by_name]
     for job in jobs[:MOST_ROWS_SHOWN]:
-        job |= {"left": duration(job["left_s"]) if job["left_s"] else None, "metric": latest.get(job["name"])}
+        job |= {"left": roughly(job["left_s"]) if job["left_s"] else None, "metric": latest.get(job["name"])}
     shown = [*_SHOWN, *["reason"] * any(job["reason"] for job in jobs)]
-    left = f". About {duration(report.left_s)} left" if report.left_s else ""
+    left = f". About {roughly(report.left_s)} left" if report.left_s else ""
     return Table(
         report.heading + left,
         dict.fromkeys(shown, "object"),

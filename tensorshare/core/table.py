@@ -73,16 +73,15 @@ class Table:
     def _repr_html_(self) -> str:
         header, *body = self._grid()
         style = 'style="text-align:left;padding:2px 10px;line-height:1.4"'
-        rows = [
-            "<tr>" + "".join(f"<{tag} {style}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
-            for tag, row in [("th", header), *(("td", row) for row in body)]
-        ]
+        # JupyterLab's HTML export shows the tags p, th, thead and tbody as text.
+        head = "".join(f'<td role="columnheader" {style}><b>{html.escape(text)}</b></td>' for text in header)
+        lines = ["".join(f"<td {style}>{html.escape(text)}</td>" for text in row) for row in body]
+        rows = "".join(f"<tr>{line}</tr>" for line in [head, *lines])
         notes = "".join(note_html(note) for note in self._footnotes())
         # The classes keep MathJax from reading a name such as $LR_$SEED as a formula.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.heading)}</b></p>'
-            f'<table style="margin-left:0"><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table>'
-            f"{notes}</div>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><div><b>{html.escape(self.heading)}</b></div>'
+            f'<table style="margin-left:0">{rows}</table>{notes}</div>'
         )
 
 
@@ -114,7 +113,7 @@ def cell(value: object) -> str:
     return str(value)
 
 
-def duration(seconds: float) -> str:
+def roughly(seconds: float) -> str:
     """Return a time as a person would round it, such as "40 s", "12 min" or "3.5 h"."""
     if seconds < 100:
         return f"{seconds:.0f} s"

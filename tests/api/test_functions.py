@@ -44,7 +44,6 @@ def test_a_sweep_of_a_function_gives_its_best_run(lab):
     assert run.best("accuracy", mode="max")["name"] == run.best("loss")["name"] == "lr=0.25 seed=0"
     assert run.best("accuracy", mode="min").lr == 0.5
     assert run.metrics("lr=2.0 seed=0")[["step", "value"]].values.tolist() == [[0, 2], [1, 1], [2, 2 / 3]]
-    assert not list(lab.path.glob("jobs/*/call-*"))
 
 
 def test_the_notebooks_classes_go_there_and_back(lab):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorshare.core.job import Job
 from tensorshare.core.lengths import Pace
-from tensorshare.core.table import Table, duration
+from tensorshare.core.table import Table, roughly
 
 _COLUMNS = {"name": "str", "command": "str", "steps": "Int64", "alone_s": "float64"}
 
@@ -37,7 +37,7 @@ class TimeEstimate(Table):
         heading = f"{len(jobs):,} job{'s' * (len(jobs) != 1)}"
         if times:
             heading += (
-                f": about {duration(times[0])} shared, and {duration(times[1])} in turn, simulated for {kind}"
+                f": about {roughly(times[0])} shared, and {roughly(times[1])} in turn, simulated for {kind}"
             )
         if unknown := [row["name"] for row in rows if row["alone_s"] is None]:
             which = str(unknown[0]) + f" and {len(unknown) - 1:,} more" * (len(unknown) > 1)

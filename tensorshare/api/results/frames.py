@@ -1,6 +1,7 @@
 """The pandas objects in which a run's results are returned."""
 
 import html
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,7 +36,12 @@ class TextFrame(pandas.DataFrame):
 
     def _repr_html_(self) -> str | None:
         table = super()._repr_html_()  # type: ignore[misc]
-        return table and f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
+        if table is None:
+            return None
+        # JupyterLab's HTML export shows the tags style, p, th, thead and tbody as text.
+        table = re.sub(r"(?s)<style.*?</style>|</?(thead|tbody|p)>", "", table)
+        table = re.sub(r"(?s)<th\b([^>]*)>(.*?)</th>", r"<td\1><b>\2</b></td>", table)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>'
 
 
 class NotedRow(pandas.Series):
@@ -82,26 +88,23 @@ class Ranking(TextFrame):
         spreads = shown[ranked.spread].astype(float).fillna(0) if ranked.spread else [0.0] * len(shown)
         plots, scale = _plots(shown[ranked.metric].tolist(), list(spreads))
         beside = list(shown).index("n" if ranked.spread and "n" in shown else ranked.metric) + 1
-        rows = [_row("th", list(shown), beside, html.escape(scale))]
-        rows += [
-            _row("td", [*row], beside, plot) for row, plot in zip(shown.itertuples(False), plots, strict=True)
-        ]
+        rows = [_row([f"<b>{_text(name)}</b>" for name in shown], beside, scale)]
+        for values, plot in zip(shown.itertuples(index=False), plots, strict=True):
+            rows.append(_row(list(map(_text, values)), beside, plot))
         more = f" The first {len(shown)} of {len(self):,} rows are shown." * (len(shown) < len(self))
         note = ranked.note + " A bar is one standard deviation each way." * any(spreads) + more
-        table = (
-            f'<table style="margin-left:0"><thead>{rows[0]}</thead><tbody>{"".join(rows[1:])}</tbody></table>'
-        )
+        table = f'<table style="margin-left:0">{"".join(rows)}</table>'
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{note_html(note)}</div>'
 
 
-def _row(tag: str, values: list[Any], beside: int, plot: str) -> str:
-    cells = ["-" if value is None or value != value else _text(value) for value in values]
-    cells.insert(beside, plot)
-    style = 'style="text-align:left;white-space:nowrap"'
-    return "<tr>" + "".join(f"<{tag} {style}>{cell}</{tag}>" for cell in cells) + "</tr>"
+def _row(cells: list[str], beside: int, plot: str) -> str:
+    cells, style = [*cells[:beside], plot, *cells[beside:]], 'style="text-align:left;white-space:nowrap"'
+    return "<tr>" + "".join(f"<td {style}>{cell}</td>" for cell in cells) + "</tr>"
 
 
 def _text(value: object) -> str:
+    if value is None or value != value:  # Only NaN differs from itself.
+        return "-"
     return html.escape(f"{value:.5g}" if isinstance(value, float) else str(value))
 
 

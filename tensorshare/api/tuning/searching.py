@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorshare.api import growing
 from tensorshare.api.function_jobs import FunctionJobs, template_of
+from tensorshare.api.joining import into
 from tensorshare.api.metrics.names import checked_mode
 from tensorshare.api.metrics.results import check_at
 from tensorshare.api.submitting import Submission, submit
@@ -123,7 +124,7 @@ def start(store: Store, search: NewSearch, trials: int, given: Submission) -> gr
     if given.name and (run := store.runs.find(given.name)):
         had = list(filter(is_trial, store.jobs(run)))
         _check_is_same(store, run, search, had)
-        submission = growing.into(store, run, submission)
+        submission = into(store, run, submission)
     jobs = search.jobs(range(len(had), int(trials)))
     if jobs:
         run = submit(store, jobs, submission)
