@@ -30,8 +30,10 @@ def correlation_heatmap(series: Any) -> alt.LayerChart:
         >>> ts.widgets.correlation_heatmap(ts.read_gpu_log("gpus.csv"))
     """
     if isinstance(series, Packing):
-        series = series.series.iloc[:, np.argsort(series.to_frame().device.to_numpy(), kind="stable")]
-    demand = demand_of(series)
+        by_device = np.argsort(series.to_frame().device.to_numpy(), kind="stable")
+        demand = demand_of(series.series, jobs=list(series.series.columns[by_device]))
+    else:
+        demand = demand_of(series)
     if len(demand.jobs) < 2:
         return message("A correlation needs at least two jobs.")
     names = list(labels(map(str, demand.jobs[:MOST_JOBS])).values())
@@ -132,7 +134,7 @@ def packed_utilisation(packing: Packing, devices: int | Iterable[int] | None = N
 
 
 def _times(series: pd.DataFrame) -> tuple[str, pd.Index]:
-    seconds = demand_of(series.iloc[:, :1]).seconds
+    seconds = demand_of(series, jobs=list(series.columns[:1])).seconds
     if seconds is None:
         return "sample", pd.RangeIndex(len(series))
     unit, size = time_unit(seconds[-1])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorshare.core.errors import InputError
 from tensorshare.packing.logs import read_series
-from tensorshare.packing.wide import tidy
+from tensorshare.packing.wide import listing, tidy
 from tensorshare.prediction.profiles import Profiles
 
 Floats = NDArray[np.float64]
@@ -32,8 +32,8 @@ class Demand:
         memory: A row of MiB for each job, or None if not given. It has one column if only peaks are known.
         index: The label of each sample.
         seconds: Each sample's time since the first, or None if the index does not tell the time.
-        notes: Sentences for the user that say which readings were filled in, and what was left out.
-        suspicions: Warnings about rows and columns that may be totals, but were kept.
+        notes: Sentences for the user that say how each column was used, and which readings were filled in.
+        suspicions: Warnings about columns that could be read in another way.
     """
 
     jobs: list[Hashable]
@@ -51,7 +51,9 @@ class Demand:
 
     def frame(self) -> pd.DataFrame:
         """Return a copy of the utilisation, with a column for each job."""
-        return pd.DataFrame(self.utilisation.T, self.index, self.jobs, copy=True)
+        # The index's name shows that the rows are labelled, so that no job is taken for a count later.
+        index = self.index.rename("sample") if self.seconds is None and not self.index.name else self.index
+        return pd.DataFrame(self.utilisation.T, index, self.jobs, copy=True)
 
     def doubts(self) -> list[str]:
         """Return the reasons why a packing that is fitted on these series may mislead."""
@@ -61,9 +63,9 @@ class Demand:
         if self.seconds is None or not self.jobs:
             return found
         why = "Load often follows the clock, so a packing that fits a quiet night can overload by day."
-        step_s = float(np.median(np.diff(self.seconds))) if len(self.seconds) > 1 else 0.0
-        clock = np.sort(self.seconds % DAY_S)
-        if (covered_s := self.seconds[-1] + step_s) < DAY_S:
+        clock, covered_s = np.sort(self.seconds % DAY_S), _covered_s(self.seconds)
+        step_s = covered_s - self.seconds[-1]
+        if covered_s < DAY_S:
             found.append(f"The series cover {_duration(covered_s)}, which is less than a day. {why}")
         elif (unseen_s := np.diff(clock, append=DAY_S).max()) > max(_UNSEEN_S, step_s):
             found.append(f"The series cover less than a day: each day lacks {_duration(unseen_s)}. {why}")
@@ -100,6 +102,10 @@ def demand_of(series: Any, memory: Any = None, jobs: Sequence[Hashable] | None =
         sizes = tidy(memory_frame(memory), "memory", percent=False, keep=jobs).frame
         mib, more = _readings(_in_order(_columns(sizes, "memory", jobs))[0], "memory", np.inf)
         filled += more
+    if jobs:
+        rows = f"{len(frame):,} sample{'s' * (len(frame) > 1)}"
+        span = "with no times" if seconds is None else f"over {_duration(_covered_s(seconds))}"
+        notes.insert(0, f"Columns read as jobs, in {rows} {span}: {listing(jobs)}.")
     return Demand(jobs, utilisation, mib, frame.index, seconds, notes + filled, suspicions)
 
 
@@ -174,6 +180,11 @@ def _readings(frame: pd.DataFrame, label: str, most: float) -> tuple[Floats, lis
         row[~known] = np.interp(np.flatnonzero(~known), np.flatnonzero(known), row[known])
         filled += int((~known).sum())
     return rows, [f"Missing readings in {label}, filled from their neighbours: {filled:,}."] * bool(filled)
+
+
+def _covered_s(seconds: Floats) -> float:
+    """Return the time that the samples stand for, in which the last one lasts as long as the others."""
+    return float(seconds[-1] + (np.median(np.diff(seconds)) if len(seconds) > 1 else 0.0))
 
 
 def _duration(seconds: float) -> str:

@@ -11,7 +11,7 @@ from tensorshare.core.arguments import check_count, listed
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.packing.smi import UNITS, Log, layout_of, without_cut_line
-from tensorshare.packing.wide import read_wide
+from tensorshare.packing.wide import NOTES, read_wide
 from tensorshare.sheets.grid import split
 from tensorshare.sheets.sheet import Locale, NeedsArgument
 
@@ -105,7 +105,9 @@ def _named(source: Any) -> dict[str, Any]:
 
 
 def _joined(logs: list[pd.DataFrame], align: str) -> pd.DataFrame:
-    if len({isinstance(log.index, pd.DatetimeIndex) for log in logs}) > 1:
+    if align == "clock" and len(logs) > 1 and any(log.index.dtype.kind == "m" for log in logs):
+        raise InputError('Some of these logs have lost their hours. align="start" lines up their beginnings.')
+    if len({log.index.dtype.kind in "mM" for log in logs}) > 1:
         raise InputError("Some of these logs have timestamps and some have none, so they cannot be lined up.")
     if align == "start":
         logs = [log.set_axis(log.index - log.index[0]) for log in logs]
@@ -115,7 +117,9 @@ def _joined(logs: list[pd.DataFrame], align: str) -> pd.DataFrame:
     clock = max((log.loc[begin:end].index for log in logs), key=len)
     if clock.empty:
         raise InputError('These logs share no stretch of time. align="start" lines up their beginnings.')
-    return pd.DataFrame({name: _nearest(log[name], clock) for log in logs for name in log})
+    joined = pd.DataFrame({name: _nearest(log[name], clock) for log in logs for name in log})
+    joined.attrs[NOTES] = [note for log in logs for note in log.attrs.get(NOTES, ())]
+    return joined
 
 
 def _side_by_side(readings: dict[str, pd.Series]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from tensorshare.core.errors import InputError, warn_caller
 from tensorshare.sheets.cells import MIB, PERCENT, Quantity, Scale, is_missing
 from tensorshare.sheets.grid import Grid, Record
 from tensorshare.sheets.sheet import Layout, Locale, NeedsArgument, Row, Sheet
-from tensorshare.sheets.times import times_of
+from tensorshare.sheets.times import WHOLE_TIMES, times_of, without_hours
 
 UNITS = {"utilization.gpu": PERCENT, "memory.used": MIB._replace(scale=Scale.WHOLE)}
 MOST_GPUS = 32  # The timestamps alone can tell at most so many GPUs apart.
@@ -83,8 +83,15 @@ class Log:
         """
         cells, times = self._cells, self._times()
         values = pd.Series(self._sheet.numbers(self._field), cells.index)
-        found = {}
-        for gpu, gpu_values in values.groupby(self._gpus(times, gpus), sort=False):
+        found, names = {}, self._gpus(times, gpus)
+        if (
+            times is not None
+            and times.dtype.kind == "m"
+            and (names != names.shift()).sum() == names.nunique()
+        ):
+            # The rows are sorted by GPU, so the count of hours starts again with each.
+            times = times - times.groupby(names).transform("min")
+        for gpu, gpu_values in values.groupby(names, sort=False):
             if gpu_values.isna().all():
                 warn_caller(f"{self.name} has no {self._field} for {gpu}, which is left out.")
             elif times is None:
@@ -119,12 +126,15 @@ class Log:
     def _times(self) -> pd.Series | None:
         if "timestamp" not in self._cells:
             return None
+        if hourless := without_hours(self._sheet.columns["timestamp"], self.name):
+            warn_caller(hourless.warning)
+            return pd.Series(pd.to_timedelta(hourless.seconds, unit="s"), self._cells.index)
         times = times_of(self._sheet, "timestamp")
         if None in times:
             row = Row(self._sheet, times.index(None))
             raise InputError(
                 f"{row.where}timestamp must be a date and a time, as in 2026/04/25 16:06:06.780, "
-                f"not {row.text('timestamp')!r}."
+                f"not {row.text('timestamp')!r}. {WHOLE_TIMES}"
             )
         return pd.Series(times, self._cells.index)
 
@@ -163,8 +173,7 @@ class Log:
         if (twice := rows.time.duplicated()).any():
             raise InputError(
                 f"{self.name}, row {twice.idxmax()}: a second reading of one GPU at "
-                f"{rows.time[twice].iloc[0]}. Give each machine's log as a file of its own. If a "
-                "spreadsheet has dropped the seconds, save it again with a format that shows them."
+                f"{rows.time[twice].iloc[0]}. Give each machine's log as a file of its own. {WHOLE_TIMES}"
             )
         return rows.set_index("time").value.sort_index()
 

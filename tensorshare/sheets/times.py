@@ -5,8 +5,10 @@ month that do not fit, reads 2026/01/05 as May under `dayfirst`, and takes 1,5 o
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from tensorshare.sheets.cells import Quantity, number_of
 from tensorshare.sheets.sheet import Locale, NeedsArgument, Row, Sheet
@@ -25,6 +27,20 @@ _MONTHS = {name: number for number, name in enumerate(_ENGLISH, 1)} | {
 }
 _SERIAL_DAYS = (20_000, 80_000)  # A spreadsheet's own day numbers from 1954 to 2119 lie in this range.
 _SERIAL_ZERO, UNIX_ZERO = datetime(1899, 12, 30), datetime(1970, 1, 1)
+# Excel shows a time that has a fraction of a second as mm:ss.0, and saves only what it shows.
+_HOURLESS = re.compile(r"([0-5]\d):([0-5]\d[.,]\d+)")
+_HOUR_S = 3600
+WHOLE_TIMES = (
+    "If a spreadsheet has cut the times short, use the original file, or give the column the format "
+    "yyyy-mm-dd hh:mm:ss.000 in the workbook and save it again."
+)
+
+
+class Hourless(NamedTuple):
+    """Times that had only minutes and seconds, as seconds since the earliest, and what to tell the user."""
+
+    seconds: list[float]
+    warning: str
 
 
 def times_of(sheet: Sheet, column: str) -> list[datetime | None]:
@@ -85,6 +101,35 @@ def time_of_day(text: str) -> timedelta | None:
     if hours > 24 or int(minute) > 59 or seconds > 60:
         return None
     return timedelta(hours=hours, minutes=int(minute), seconds=seconds)
+
+
+def is_hourless(text: str) -> bool:
+    """Tell whether a cell is in Excel's format mm:ss.0, as 06:05.8 is."""
+    return bool(_HOURLESS.fullmatch(text))
+
+
+def without_hours(cells: Sequence[str], name: str) -> Hourless | None:
+    """Read times in the format mm:ss.0 by counting the hours that pass, or return None if any is not.
+
+    Args:
+        cells: The times, with the oldest or the newest first.
+        name: What the warning calls the file.
+    """
+    marks = []
+    for cell in cells:
+        if not (found := _HOURLESS.fullmatch(cell)):
+            return None
+        marks.append(60 * int(found[1]) + float(found[2].replace(",", ".")))
+    steps = [(later - earlier) % _HOUR_S for earlier, later in pairwise(marks)]
+    if sum(step > _HOUR_S / 2 for step in steps) > sum(0 < step <= _HOUR_S / 2 for step in steps):
+        steps = [-(-step % _HOUR_S) for step in steps]
+    seconds = list(accumulate(steps, initial=0.0))
+    earliest = min(seconds)
+    return Hourless(
+        [round(each - earliest, 3) for each in seconds],
+        f"{name} has times such as {cells[0]!r}, with no date or hour. They are read as minutes and seconds, "
+        f"with under an hour between rows. {WHOLE_TIMES}",
+    )
 
 
 def _from_parts(found: re.Match[str], dayfirst: bool) -> datetime | None:

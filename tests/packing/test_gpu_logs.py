@@ -68,6 +68,23 @@ def test_what_is_not_available_is_missing_and_what_is_left_out_is_said():
     assert series.index[1] == pd.Timestamp("2026-04-05 16:06:05.780")
 
 
+@pytest.mark.parametrize("order", ["as printed", "newest first", "by GPU"])
+def test_times_that_excel_cut_to_minutes_and_seconds_are_counted_through_the_hours(order):
+    rows = [f"{(50 + 20 * n) % 60}:05.8,{gpu},{10 * n + gpu} %,20 MiB\n" for n in range(7) for gpu in (0, 1)]
+    rows = {"as printed": rows, "newest first": rows[::-1], "by GPU": rows[::2] + rows[1::2]}[order]
+    text = HEADER + "".join(rows)
+    with pytest.warns(UserWarning, match="no date or hour.* the format yyyy-mm-dd hh:mm:ss.000"):
+        series = read(text)
+    assert series.index.total_seconds().tolist() == [1200 * n for n in range(7)]
+    assert series.to_dict("list") == {f"GPU {gpu}": list(range(gpu, 70, 10)) for gpu in (0, 1)}
+    with pytest.warns(UserWarning, match="no date"), pytest.raises(ts.InputError, match='align="start"'):
+        ts.read_gpu_log({"a": io.StringIO(text), "b": io.StringIO(LOG)})
+    with pytest.warns(UserWarning, match="no date"):
+        assert (
+            len(ts.read_gpu_log({"a": io.StringIO(text), "b": io.StringIO(LOG)}, align="start").columns) == 4
+        )
+
+
 def test_a_log_from_powershell(tmp_path):
     (tmp_path / "gpus.csv").write_text(LOG, encoding="utf-16", newline="\r\n")
     with pytest.raises(ts.InputError, match='encoding="utf-16" from PowerShell'):
@@ -107,6 +124,7 @@ def test_several_logs_line_up_by_the_clock_or_by_their_starts(tmp_path):
         (ROWS, "timestamp,index,memory.used,utilization.gpu", "row 1: .* not '1541 MiB'"),
         (LOG.replace("2026/04/05", "05/04/2026"), None, "row 2: .* is ambiguous. Give dayfirst="),
         (LOG.replace("2026/04/05", "today"), None, "row 2: timestamp must be"),
+        (LOG.replace("2026/04/05 ", ""), None, "row 2: timestamp must be .* give the column the format"),
         (LOG.replace(" %", "").replace("90", "900"), None, "row 3: .* from 0 to 100"),
         (LOG + ROWS.replace("90 %", "5 %"), None, "row 9: a second reading"),
         (ROWS.replace("05.783", "02.000"), "timestamp,other,utilization.gpu,memory.used", "gpus="),
