@@ -1,18 +1,16 @@
 """The default packing method. It seeks few devices, each overloaded in at most an allowed number of samples.
 
-A packing that only just meets its bound owes that to luck, which the next day does not repeat. So among
-packings that meet it, the search prefers the one with the least risk: the time spent near or over 100%, in
-the series as they are and in copies in which each job runs a little early or late.
+A few jobs are packed exactly. For more, a search lowers the risk of overload while it empties one device after
+another. It then lowers the overload itself, on the devices that are left.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorshare.packing.demand import FULL, ROUNDING, Floats, overloaded
+from tensorshare.packing.demand import ROUNDING, Floats, overloaded
+from tensorshare.packing.exact import MOST_JOBS, MOST_SAMPLES, exact
+from tensorshare.packing.risk import risk, with_shifts
 
-NEAR_PCT = 4.0  # A load this far under 100% counts as an eighth of an overload.
-COPIES, MOST_SHIFT = 3, 10  # Each job has so many shifted copies, moved by at most so many samples.
-_RISK_SAMPLES = 1500
 _EXCESS_WEIGHT = 10.0
 _SWAPS = 128  # At most so many swaps are tried for each job in a round.
 _ROUNDS = 20
@@ -30,6 +28,8 @@ def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: 
         memory_mib: The memory of one device.
         allowed: The bound, which is the number of samples in which a device may be overloaded.
     """
+    if len(utilisation) <= MOST_JOBS and utilisation.shape[1] <= MOST_SAMPLES:
+        return exact(utilisation, peaks_mib, memory_mib, allowed)
     order = np.argsort(-np.square(utilisation).mean(axis=1), kind="stable")
     jobs, shares = utilisation[order], peaks_mib[order] / (memory_mib + ROUNDING)
     best = _first_fit(jobs, shares, allowed)
@@ -41,7 +41,9 @@ def bounded(utilisation: Floats, peaks_mib: Floats, memory_mib: float, allowed: 
         best = search.places.copy()
         if not best.any() or not search.empty_a_device():
             break
-    return [int(place) for place in best[np.argsort(order)]]
+    relief = _Relief(jobs, shares, allowed, best)
+    relief.settle()
+    return [int(place) for place in relief.places[np.argsort(order)]]
 
 
 def _first_fit(jobs: Floats, shares: Floats, allowed: int) -> NDArray[np.intp]:
@@ -66,13 +68,12 @@ class _Search:
         places: Each job's device at present.
     """
 
+    most_work = _MOST_WORK
+
     def __init__(self, jobs: Floats, shares: Floats, allowed: int, places: NDArray[np.intp]) -> None:
         self._random = np.random.default_rng(0)
         self._samples, self._allowed, self._work = jobs.shape[1], allowed, 0
-        kept = self._random.permutation(self._samples)[:_RISK_SAMPLES]
-        shifts = self._random.integers(-MOST_SHIFT, MOST_SHIFT + 1, (COPIES, len(jobs), 1))
-        copies = [np.take_along_axis(jobs, (kept + shift) % self._samples, axis=1) for shift in shifts]
-        self._jobs = np.hstack([jobs, jobs[:, kept], *copies, shares[:, None]])
+        self._jobs = np.hstack([jobs, with_shifts(jobs, self._random), shares[:, None]])
         self.places = places.copy()
         self._loads = np.array([self._jobs[places == at].sum(axis=0) for at in range(places.max() + 1)])
         self._costs = self._cost(self._loads)
@@ -86,7 +87,7 @@ class _Search:
 
         It is futile once the search has used up its work, or if fewer devices would lack the memory.
         """
-        if self._work > _MOST_WORK or self._jobs[:, -1].sum() > len(self._loads) - 1:
+        if self._work > self.most_work or self._jobs[:, -1].sum() > len(self._loads) - 1:
             return False
         emptied = int(self._loads[:, : self._samples].sum(axis=1).argmin())
         displaced = np.flatnonzero(self.places == emptied)
@@ -101,7 +102,7 @@ class _Search:
     def settle(self) -> None:
         """Move and swap jobs until neither helps, or until the rounds or the work run out."""
         for _ in range(_ROUNDS):
-            if not sum(self._improve(job) for job in range(len(self._jobs)) if self._work <= _MOST_WORK):
+            if not sum(self._improve(job) for job in range(len(self._jobs)) if self._work <= self.most_work):
                 return
 
     def _improve(self, job: int) -> bool:
@@ -129,13 +130,22 @@ class _Search:
 
     def _cost(self, loads: Floats) -> Floats:
         self._work += loads.size
-        over = loads[:, self._samples : -1].astype(np.float32)  # Single precision is several times as fast.
-        over -= FULL
-        over /= NEAR_PCT
-        risk = (1 + np.tanh(over, out=over).mean(axis=1)) / 2
-        return np.asarray(risk + _EXCESS_WEIGHT * self._excess(loads))
+        return np.asarray(risk(loads[:, self._samples : -1]) + _EXCESS_WEIGHT * self._excess(loads))
 
     def _excess(self, loads: Floats) -> Floats:
         """Return how far each device is past the bound, plus how far it is past its memory, as shares."""
         samples = overloaded(loads[:, : self._samples]).sum(axis=1)
         return np.asarray(np.maximum(samples - self._allowed, 0) / self._samples + (loads[:, -1] - 1).clip(0))
+
+
+class _Relief(_Search):
+    """The last search, which keeps the bounds and lowers the number of overloaded samples before the risk."""
+
+    most_work = _MOST_WORK / 4
+
+    def _cost(self, loads: Floats) -> Floats:
+        self._work += loads.size
+        samples = overloaded(loads[:, : self._samples]).sum(axis=1)
+        # A step changes two devices, so a third of their risk never outweighs one sample.
+        cost = samples + risk(loads[:, self._samples : -1]) / 3
+        return np.where((samples > self._allowed) | (loads[:, -1] > 1), 2 * self._samples + 1, cost)

@@ -1,5 +1,8 @@
 """`ts.pack`, on made-up series."""
 
+from itertools import combinations
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorshare as ts
-from tensorshare.packing import rules
+from tensorshare.packing import bounded, rules
 from tensorshare.packing.methods import METHODS
 
 # Ten samples with the figures that the CorrGPU paper gives for its two jobs.
@@ -23,6 +26,11 @@ TURNS = pd.DataFrame({"a": [70, 10] * 5, "b": [70, 10] * 5, "c": [10, 70] * 5, "
 
 def places(series, *method, **options):
     return ts.pack(pd.DataFrame(series), *method, **options).to_frame().device.tolist()
+
+
+def searching():
+    """Make the default method search, as it does for more jobs than it can pack exactly."""
+    return patch.object(bounded, "MOST_JOBS", 0)
 
 
 def random_series(seed, jobs, samples=40):
@@ -81,7 +89,8 @@ def test_ours_and_the_optimum_keep_the_bound_and_the_memory(seed, jobs, bound, d
     memory = pd.Series(np.random.default_rng(seed).uniform(0, 70, jobs), series.columns)
     counts = []
     for method in ("exact", "tensorshare"):
-        packing = ts.pack(series, method, memory=memory, device_memory_mib=device_mib, max_overload=bound)
+        with searching():
+            packing = ts.pack(series, method, memory=memory, device_memory_mib=device_mib, max_overload=bound)
         device = packing.to_frame().set_index("job").device
         overloads = (series.T.groupby(device).sum() > 100).mean(axis=1)
         assert overloads.max() <= bound
@@ -92,14 +101,52 @@ def test_ours_and_the_optimum_keep_the_bound_and_the_memory(seed, jobs, bound, d
 
 
 @pytest.mark.parametrize("method", ["exact", "tensorshare"])
+@searching()
 def test_they_find_what_first_fit_misses(method):
     sizes = pd.DataFrame([[45, 45, 35, 35, 20, 20]] * 3)
     assert ts.pack(sizes, method).devices().peak_pct.tolist() == [100, 100]
 
 
-def test_ours_leaves_the_most_room_that_its_devices_allow():
-    packing = ts.pack(pd.DataFrame({"a": [50], "b": [49], "c": [25], "d": [24]}))
+@pytest.mark.parametrize("method", ["exact", "tensorshare"])
+@searching()
+def test_they_leave_the_most_room_that_their_devices_allow(method):
+    packing = ts.pack(pd.DataFrame({"a": [50], "b": [49], "c": [25], "d": [24]}), method)
     assert packing.devices().peak_pct.max() <= 75
+
+
+def splits(jobs):
+    """Yield every way to split the jobs into groups."""
+    if not jobs:
+        yield []
+        return
+    for rest in splits(jobs[1:]):
+        yield [[jobs[0]], *rest]
+        yield from ([*rest[:at], [jobs[0], *group], *rest[at + 1 :]] for at, group in enumerate(rest))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_few_jobs_get_the_least_overloaded_of_the_packings_with_the_fewest_gpus(seed):
+    series = random_series(seed, 7)
+    rows = series.to_numpy()
+    overloads = ([(rows[:, group].sum(axis=1) > 100).sum() for group in each] for each in splits(range(7)))
+    best = min((len(each), sum(each)) for each in overloads if max(each) <= 8)
+    for method in ("exact", "tensorshare"):
+        devices = ts.pack(series, method, max_overload=0.2).devices()
+        assert (len(devices), round(40 * devices.overload.sum())) == best
+
+
+def test_among_many_jobs_no_swap_lowers_the_overload():
+    series = random_series(1, 20)
+    rows, device = series.to_numpy(), np.array(places(series, max_overload=0.2))
+
+    def overloads(device):
+        return [(rows[:, device == at].sum(axis=1) > 100).sum() for at in set(device)]
+
+    assert sum(overloads(device)) > 0
+    for pair in combinations(range(20), 2):
+        swapped = device.copy()
+        swapped[list(pair)] = device[list(pair[::-1])]
+        assert max(overloads(swapped)) > 8 or sum(overloads(swapped)) >= sum(overloads(device))
 
 
 def test_cost_and_energy_follow_their_stated_models_and_other_series_can_judge():
