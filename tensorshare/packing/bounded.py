@@ -1,7 +1,7 @@
 """The default packing method. It seeks few devices, each overloaded in at most an allowed number of samples.
 
-A few jobs are packed exactly. For more, a search lowers the risk of overload while it empties one device after
-another. It then lowers the overload itself, on the devices that are left.
+A few jobs are packed exactly. For more, a search lowers the risk of overload while it empties one device
+after another. It then lowers the overload itself, on the devices that are left.
 """
 
 import numpy as np
@@ -148,4 +148,5 @@ class _Relief(_Search):
         samples = overloaded(loads[:, : self._samples]).sum(axis=1)
         # A step changes two devices, so a third of their risk never outweighs one sample.
         cost = samples + risk(loads[:, self._samples : -1]) / 3
-        return np.where((samples > self._allowed) | (loads[:, -1] > 1), 2 * self._samples + 1, cost)
+        cost[(samples > self._allowed) | (loads[:, -1] > 1)] = 2 * self._samples + 1
+        return np.asarray(cost)

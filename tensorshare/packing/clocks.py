@@ -56,9 +56,11 @@ def clocks_in(frame: pd.DataFrame, label: str, *, percent: bool, keep: Collectio
     The arguments are those of `wide.tidy`.
     """
     order, suspicions = list(frame.columns), []
+    if len(order) < 2:  # A lone column of numbers can only be the job.
+        keep = [*keep, *(name for name in order if frame[name].dtype.kind in "iuf")]
     open_ = [name for name in order if name not in keep]
     found = {name for name in open_ if _is_clock(name, frame[name], percent)}
-    if frame.index.name is None and frame.index.dtype.kind in "iu" and len(order) > 1:
+    if frame.index.name is None and frame.index.dtype.kind in "iu":
         # The index does not label the rows, so a column that only rises does: the first, or one named so.
         for name in (name for name in open_ if name not in found):
             named = is_time_name(name) and not found
@@ -119,9 +121,10 @@ def _unit(name: Hashable) -> Unit:
 def _numbers(column: pd.Series) -> NDArray[np.float64]:
     """Return the numbers in a column, without its gaps and its words."""
     if column.dtype.kind not in "iuf":
-        column = column.map({cell: number_of(PERCENT.bare(str(cell)), None) for cell in column.unique()})
+        texts = column.dropna().astype(str)
+        column = texts.map({text: number_of(PERCENT.bare(text), None) for text in texts.unique()})
     values = column.to_numpy(float, na_value=np.nan)
-    return values[np.isfinite(values)]
+    return np.asarray(values[np.isfinite(values)])
 
 
 def _is_clock(name: Hashable, column: pd.Series, percent: bool) -> bool:
@@ -232,7 +235,11 @@ def _times(column: pd.Series) -> pd.Index | None:
         return None
     texts = [str(cell).strip() for cell in column]
     if unit_s and not is_time(texts[0]):
-        counts = np.array([number_of(text) for text in texts]) * unit_s
+        counts = np.array([number_of(text) for text in texts])
+        steps = _steps(counts, _DAY.cycles)
+        if unit_s == _DAY.seconds and _by_one(steps[steps != 0]):  # Days go on into the next week or month.
+            counts[1:] = counts[0] + steps.cumsum()
+        counts *= unit_s
         return pd.to_timedelta(counts, unit="s") if (np.abs(counts) < 9e9).all() else None
     if time_of_day(texts[0]) is not None:
         spans = list(map(time_of_day, texts))

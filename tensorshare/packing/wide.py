@@ -132,7 +132,9 @@ def tidy(frame: pd.DataFrame, label: str, *, percent: bool, keep: Collection[Has
     frame = frame.copy(deep=False)
     frame.attrs = {}  # pandas would copy them for each column that is looked at.
     found = _tidy(frame, label, clocks_in(frame, label, percent=percent, keep=keep), percent, keep)
-    return found._replace(notes=earlier + found.notes)
+    said = "\n".join(earlier)
+    new = [each for each in found.suspicions if each.removeprefix(label) not in said]
+    return Tidy(found.frame, earlier + found.notes, new)
 
 
 def listing(columns: Sequence[Hashable]) -> str:

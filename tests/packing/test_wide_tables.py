@@ -101,6 +101,12 @@ def test_a_column_that_could_be_a_job_or_a_count_is_warned_of():
         assert list(ts.pack(CLEAN.assign(day=30)).series) == [*JOBS, "day"]
 
 
+def test_days_go_on_into_the_next_month_and_a_lone_column_is_a_job():
+    for series in both(first("Day", [29, 30, 31, 1, 2, 3])):
+        assert ts.pack(series).series.to_dict("list") == JOBS
+    assert list(ts.pack(pd.DataFrame({"a": range(9)})).series) == ["a"]
+
+
 def test_excels_minutes_and_seconds_are_a_clock():
     text = "Time;a;b\n40:00,5;1;50\n00:00,5;7;50\n20:00,5;3;50\n"
     with pytest.warns(UserWarning, match="no date or hour"):
