@@ -16,6 +16,10 @@ _SHOWN = (
     "p95_wait_s",
     "worst_rho",
 )
+_KEY = (
+    "jct is the time from a job's arrival to its end. rho is the time that an owner's jobs took, over their "
+    "time on a fair share of the devices, so 1 is fair."
+)
 
 
 class Comparison(Table):
@@ -44,7 +48,7 @@ class Comparison(Table):
         varied = [name for name in Setting._fields[2:] if len({str(row[name]) for row in rows}) > 1]
         heading, first = f"{title} on {results[0].device}", ["policy", "devices", *varied]
         rare = [name for name in RARE if any(row[name] for row in rows)]
-        super().__init__(heading, columns, rows, [*first, *_SHOWN, *rare], results[0].notes)
+        super().__init__(heading, columns, rows, [*first, *_SHOWN, *rare], [_KEY, *results[0].notes])
 
     def _grid(self) -> list[list[str]]:
         rows = self._rows[:MOST_ROWS_SHOWN]

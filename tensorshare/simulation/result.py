@@ -95,6 +95,18 @@ class Totals(NamedTuple):
 
 # These figures are shown only where they are not 0.
 RARE = ("out_of_memory_events", "objectives_missed_rate")
+_MEANINGS = {
+    "violations": "Jobs that ended over their limits",
+    "shared_rate": "Jobs that ever had a partner",
+    "largest_group": "The most jobs on one device at once",
+    "gpu_hours": "Time with any job on a device, over all devices",
+    "makespan_s": "From the first arrival to the last end",
+    "mean_jct_s": "Job completion time, from arrival to end",
+    "mean_wait_s": "Time queued or put back",
+    "throughput": "Work per device. One job after another is 1, and sharing can beat that.",
+    "mean_rho": "Time taken over the time on a fair share of the devices. 1 is fair.",
+    "worst_rho": "The same, for the owner or job that fared worst",
+}
 DTYPES: dict[object, str] = {str: "str", int: "int64", float: "float64"}
 _COLUMNS = {name: DTYPES.get(Outcome.__annotations__[name], "object") for name in Outcome._fields[:-1]}
 _SEGMENT_COLUMNS = {
@@ -125,21 +137,24 @@ class Simulation(Table):
         self.setting, self.device, self._outcomes = setting, device_kind, outcomes
         self._summary = _summary(outcomes, totals, setting.devices)
         texts = {name: shown(name, v) for name, v in self._summary.items() if v or name not in RARE}
-        texts["kwh"] += f", if {totals.power}"
-        rows = [{"figure": name, "value": text} for name, text in texts.items()]
+        meanings = _MEANINGS | {"kwh": f"Energy, if {totals.power}"}
+        rows = [
+            {"figure": name, "value": text, "meaning": meanings.get(name, "")} for name, text in texts.items()
+        ]
         heading = f'Simulated: "{setting.policy}" on {setting.devices:,} x {device_kind}'
-        super().__init__(heading, {"figure": "str", "value": "str"}, rows, notes=notes)
+        super().__init__(heading, dict.fromkeys(rows[0], "str"), rows, notes=notes)
 
     def summary(self) -> dict[str, float]:
         """Return the figures of the whole simulation, by name.
 
         A job's completion time (JCT) runs from its arrival to its end, and its wait ends at its first step.
-        Time put back is added to that wait.
+        Time put back is added to that wait. `throughput` is the time that the jobs' steps take alone, over
+        all devices' time until the last end. It has the second name `utilisation`, though it can pass 1.
 
         Example:
             >>> result.summary()["violation_rate"]
         """
-        return dict(self._summary)
+        return self._summary | {"utilisation": self._summary["throughput"]}
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return a row for each job, in the trace's order.
@@ -172,8 +187,8 @@ def _frame(columns: dict[str, str], rows: Sequence[Sequence[object]]) -> "pandas
 
 
 def shown(figure: str, value: float) -> str:
-    """Format a figure's value for display. Rates, savings and utilisation become percentages."""
-    if figure.endswith(("_rate", "_saved", "utilisation")) and not math.isnan(value):
+    """Format a figure's value for display. Rates and savings become percentages."""
+    if figure.endswith(("_rate", "_saved")) and not math.isnan(value):
         return f"{round(value, 3) + 0:.1%}" if not 0 < value < 0.01 else f"{value:.2%}"
     return f"{value:,}" if isinstance(value, int) else cell(value)
 
@@ -202,7 +217,7 @@ def _summary(outcomes: Sequence[Outcome], totals: Totals, devices: int) -> dict[
         "worst_slowdown": float(slowdown.max()),
         "longest_wait_s": float((start - arrival + suspended).max()),
         "suspensions": sum(o.suspensions for o in outcomes),
-        "utilisation": float(
+        "throughput": float(
             sum(o.solo_s * o.workers for o in outcomes) / (devices * (end.max() - arrival.min()))
         ),
         "mean_rho": float(rho.mean()),
