@@ -41,11 +41,17 @@ class Arrival(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """A small workload on which to try a policy. Unless it is `profiled`, nothing is known of its jobs."""
+    """A small workload on which to try a policy.
+
+    Attributes:
+        profiled: Whether anything is known of the jobs.
+        unbounded: The workloads whose own slowdowns have an estimate but no upper bound.
+    """
 
     jobs: tuple[Arrival, ...]
     devices: int
     profiled: bool = True
+    unbounded: frozenset[str] = frozenset()
 
     def smaller(self) -> Iterator["Case"]:
         """Yield each case that has one job fewer, and the one that has a device fewer."""
@@ -63,6 +69,25 @@ class Case:
         return f"{setting}:\n{jobs.to_string(index=False)}"
 
 
+class _Unbounded:
+    """A predictor that answers as another does, but gives some workloads no upper bound."""
+
+    def __init__(self, predictor: Any, workloads: frozenset[str]) -> None:
+        self._predictor, self._workloads = predictor, workloads
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._predictor, name)
+
+    def predict(self, kind: str, pairs: Sequence[tuple[str, str]]) -> list[Any]:
+        return list(map(self._hidden, (pair[0] for pair in pairs), self._predictor.predict(kind, pairs)))
+
+    def predict_group(self, kind: str, workload: str, partners: Sequence[str]) -> Any:
+        return self._hidden(workload, self._predictor.predict_group(kind, workload, partners))
+
+    def _hidden(self, workload: str, estimate: Any) -> Any:
+        return replace(estimate, upper=None) if workload in self._workloads else estimate
+
+
 def shortest_first(policy: Policy) -> None:
     """Check exercise 1: each idle device gets the shortest waiting job, and no two jobs share."""
     _check(policy, _order_faults, [_case(seed, limits=[1.3]) for seed in range(WORKLOADS)])
@@ -71,8 +96,11 @@ def shortest_first(policy: Policy) -> None:
 def within_bounds(policy: Policy) -> None:
     """Check exercise 2: two jobs share if, and only if, each one's upper bound is within its own limit."""
     cases = [_case(seed, limits=[1.05, 1.1, 1.2, 1.3, 1.5, 2, 3]) for seed in range(WORKLOADS)]
-    unprofiled = [replace(case, jobs=case.jobs[:3], profiled=False) for case in cases[::5]]
-    _check(policy, _pairing_faults, cases[len(unprofiled) :] + unprofiled)
+    unprofiled = [replace(case, jobs=case.jobs[:3], profiled=False) for case in cases[:2]]
+    # Only every other job has a bound here, so that an unknown one is tried on each side of a pair.
+    loose = [_case(seed, limits=[3]) for seed in range(2, 8)]
+    mixed = [replace(case, unbounded=frozenset(job.job for job in case.jobs[::2])) for case in loose]
+    _check(policy, _pairing_faults, cases[8:] + unprofiled + mixed)
 
 
 def guard(pauses: Policy) -> None:
@@ -143,6 +171,7 @@ def _fault(policy: Policy, referee: Referee, case: Case, limits_count: bool) -> 
     faults: list[str] = []
 
     def watched(view: Any) -> Plan:
+        view = view._replace(predictor=_Unbounded(view.predictor, case.unbounded))
         plan = policy(view)
         if isinstance(plan, Mapping) and all(isinstance(to, ts.Placement) for to in plan.values()):
             faults.extend(f"At {view.now:,.0f} s, {fault}" for fault in referee(view, plan))

@@ -127,7 +127,7 @@ def tradeoff(comparison: Comparison) -> alt.LayerChart:
     scales = policy_scales(policies, policies)
     points = (
         alt.Chart(data(frame))
-        .mark_point(filled=True, size=130, opacity=0.85)
+        .mark_point(size=170, strokeWidth=2, opacity=1)  # Outlines let equal results show through each other.
         .encode(
             x=alt.X(
                 "gpu_hours_saved:Q", title="GPU-hours saved against dedicated", axis=percent, scale=scale
