@@ -5,9 +5,11 @@ import inspect
 import re
 
 import nbformat
+import pandas as pd
 import pytest
 from helpers import TESTS
 
+import tensorshare as ts
 from tensorshare.prediction.queueing import queueing_slowdown
 
 NOTEBOOKS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
@@ -28,6 +30,23 @@ WRONG = {
     "one device only": ("shortest_first", "in view.devices if", "in view.devices[:1] if", 2, "stood idle"),
     "busy devices too": ("shortest_first", " if not device.jobs", "", 2, "shared a device"),
     "unknown is safe": ("within_bounds", SAFE, "(estimate.upper or 1) <= task.max_slowdown", 2, "unknown"),
+    **{
+        f"unknown is safe for the {side}": (
+            "within_bounds",
+            SAFE,
+            f"(estimate.upper or (1 if task is {side} else 99)) <= task.max_slowdown",
+            2,
+            "unknown",
+        )
+        for side in ("host", "job")
+    },
+    "the estimate if there is no bound": (
+        "within_bounds",
+        SAFE,
+        "(estimate.upper or estimate.slowdown or 99) <= task.max_slowdown",
+        2,
+        "unknown",
+    ),
     "unknown is forgotten": ("within_bounds", "estimate.upper and ", "", 2, "TypeError"),
     "swapped limits": ("within_bounds", "(host, job), strict", "(job, host), strict", 2, "bound is"),
     "fixed threshold": ("within_bounds", SAFE, "(estimate.slowdown or 9) < 1.15", 2, "bound is"),
@@ -170,3 +189,24 @@ def test_the_queueing_model_in_lesson_10_is_the_one_that_a_lab_uses():
             )
     text, within = "\n".join(sources("10")), names["model"].query("slowdown <= 1.3")
     assert f"jobs.max()` is {within.jobs.max()}." in text
+
+
+def test_the_busy_newcomer_of_lesson_10_is_put_back_as_the_lesson_says():
+    names = {"pd": pd, "ts": ts, "LIMIT": 1.3}
+    exec(next(source for source in sources("10") if "def tried" in source), names)
+    light, busy = (names["trials"].loc[kind, "newcomer"] for kind in ("light", "busy"))
+    assert light.put_back_s == names["tried"]("cnn wait 0 ms", first_s=600).put_back_s.newcomer == 0
+    assert busy.end_s - busy.start_s > 2 * busy.solo_s
+    assert busy.slowdown == pytest.approx((busy.end_s - busy.start_s - busy.put_back_s) / busy.solo_s)
+    assert f"which is {busy.slowdown:.1f}." in sources("10")[-1]
+
+
+def test_work_beyond_one_job_at_a_time_is_shown_as_throughput():
+    trace = pd.DataFrame({"job": "lstm wait 50 ms", "arrival_s": [0, 0], "duration_s": 600})
+    result = ts.simulate(trace, ts.datasets.bundled(), devices=1, policy="blind")
+    summary = result.summary()
+    assert (
+        summary["throughput"] == summary["utilisation"] == pytest.approx(1200 / summary["makespan_s"], 0.02)
+    )
+    assert re.search(r"(?m)^throughput +1\.\d\d +Work per device", repr(result))
+    assert "utilisation" not in repr(result)
