@@ -19,6 +19,7 @@ from tensorshare.hook._tensorshare_files import BEST_MARK, PARENT_MARK
 from tensorshare.runtime import agents, protocol
 from tensorshare.runtime.isolation.claims import set_parents, versions_of
 from tensorshare.runtime.keeper.folder import JobFolder
+from tensorshare.runtime.keeper.room import lacks_room
 from tensorshare.runtime.launches import with_command
 from tensorshare.runtime.store import JobRow, Store
 from tensorshare.runtime.store.agents import TRIAL
@@ -134,13 +135,16 @@ def main(lab: Path, number: int) -> None:
     agent = Agent(run)
     while not protocol.is_superseded():
         began = time.process_time()
-        with suppress(TensorShareError):  # The store may be busy, or its disk full.
+        try:
             run.open_ids()
             agent.step()
             if not store.agents.is_needed(number):
                 with store.transaction():
                     if not store.agents.is_needed(number):
                         return store.agents.remove(number)
+        except (TensorShareError, OSError) as error:  # The store may be busy, or its disk full.
+            if not (isinstance(error, TensorShareError) or lacks_room(error, lab)):
+                raise
         time.sleep(min(2.0, max(_POLL_S, (time.process_time() - began) / _MOST_BUSY)))
     return None
 

@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tensorshare.api import steering
 from tensorshare.api.function_jobs import FunctionJobs, template_of
 from tensorshare.api.handle import POLL_S, RunHandle
 from tensorshare.api.results.outcomes import outcome
@@ -14,7 +15,7 @@ from tensorshare.api.run import Run
 from tensorshare.api.sweeps import profiled_names
 from tensorshare.core.arguments import as_list
 from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
-from tensorshare.core.errors import InputError
+from tensorshare.core.errors import InputError, TensorShareError, warn_caller
 from tensorshare.core.functions import Function
 from tensorshare.core.job import Job
 from tensorshare.runtime.store import JobRow
@@ -33,7 +34,7 @@ class JobFuture(Future[Value]):
     def __init__(self, run: RunHandle, name: str) -> None:
         super().__init__()
         self._run, self.name = run, name
-        self._claim = threading.Lock()
+        self._claim = threading.RLock()
         self._claimed = False
 
     def cancel(self) -> bool:
@@ -42,10 +43,12 @@ class JobFuture(Future[Value]):
             row = self._run.store.job(self._run.id, self.name)
             if row and (row.status.device is not None or row.attempt > 1):
                 self.leave_pending()
-        if not super().cancel():
-            return False
-        self._run.store.requests.cancel(self._run.id, self.name)
-        self.leave_pending()
+        with self._claim:  # The job is asked first, so that a cancelled future's job never goes on.
+            if self._claimed:
+                return self.cancelled()
+            steering.request_cancel(self._run, [self.name])
+            super().cancel()
+            self.leave_pending()
         return True
 
     def leave_pending(self) -> None:
@@ -151,6 +154,7 @@ class LabExecutor(Executor):
     def _watch(self, run: Run) -> None:
         """Resolve futures as their jobs end. The thread ends when none is left, and a new call starts one."""
         awaited: dict[str, int | None] = {}
+        warn, has_failed = run._handle.warner(), False
         while True:
             with self._lock:
                 if not (futures := dict(self._futures)):
@@ -159,10 +163,17 @@ class LabExecutor(Executor):
             try:
                 awaited = {name: awaited.get(name) for name in futures}
                 self._poll(run._handle, futures, awaited)
-            except Exception as error:  # The store or the supervisor has failed, and nobody may wait forever.
-                for future in futures.values():
-                    future.leave_pending()
-                    self._resolve(future, error=error)
+                with suppress(Warning):  # Warnings may have been made errors, and this one ends no job.
+                    warn()
+            except Exception as error:
+                if not _may_pass(error, run):
+                    for future in futures.values():
+                        future.leave_pending()
+                        self._resolve(future, error=error)
+                elif not has_failed:
+                    has_failed = True
+                    with suppress(Warning):
+                        warn_caller(f"The executor's jobs go on, and their futures wait. {error}")
             if self._futures:
                 time.sleep(POLL_S)
 
@@ -195,6 +206,12 @@ class LabExecutor(Executor):
                 future.set_exception(error)
         with self._lock:
             self._futures.pop(future.name, None)
+
+
+def _may_pass(error: Exception, run: Run) -> bool:
+    """Tell whether a run's jobs may yet succeed after an error in looking at them. A deleted run's cannot."""
+    is_of_the_lab = isinstance(error, TensorShareError | OSError) and not isinstance(error, InputError)
+    return is_of_the_lab and run._store.folder.is_dir()
 
 
 def _in_order(futures: list[JobFuture[Value]], deadline: float | None) -> Iterator[Value]:

@@ -2,18 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tensorshare.api.handle import POLL_S, RunHandle
 from tensorshare.core.arguments import check_count, check_limit
-from tensorshare.core.errors import InputError, TensorShareError
+from tensorshare.core.errors import InputError, TensorShareError, warn_caller
 from tensorshare.core.records import ENDED
-from tensorshare.runtime import heartbeat, takeover
+from tensorshare.runtime import cancels, heartbeat, takeover
 from tensorshare.runtime.store import JobRow
+from tensorshare.runtime.supervisor.backlog import stopped_writer
 
 # A job that has shown no step may turn out to have a suspend method for this long.
 _METHOD_WAIT_STARTING_S = 60.0
 _METHOD_WAIT_STEPPING_S = 2.0  # A job that takes steps needs only the time for its status to be rewritten.
+_WRITE_WAIT_S = 1.0  # A cancel waits this long for the store, and then does without it.
 _DECLINED = "could not be suspended, and runs on. Its log may say why."
 _NO_METHOD = (
     "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
@@ -26,8 +28,7 @@ def cancel(run: RunHandle, name: str | None = None) -> list[str]:
     names = [None] if name is None else [row.name for row in run.jobs(name)]
     if not run.store.open_ids(run.id):
         return []
-    takeover.unlock_store(run.store)
-    jobs = run.store.requests.cancel(run.id, *names)
+    jobs, is_stored = request_cancel(run, names)
 
     def ended(open_ids: set[int]) -> bool:
         if open_ids.isdisjoint(jobs):
@@ -37,7 +38,43 @@ def cancel(run: RunHandle, name: str | None = None) -> list[str]:
         return False
 
     run.wait_until(ended)
-    return list(jobs.values())
+    while not is_stored and (later := _cancel_past_the_store(run, list(jobs.values()))):
+        jobs |= later  # These attempts were queued just before the request.
+        run.wait_until(ended)
+    if not is_stored and (trouble := run.store_trouble()):
+        warn_caller(f"The jobs have ended. {trouble}")
+    return list(dict.fromkeys(jobs.values()))
+
+
+def request_cancel(run: RunHandle, names: Collection[str | None]) -> tuple[dict[int, str], bool]:
+    """Ask for the open jobs of these names to be cancelled, where None stands for all.
+
+    Returns:
+        Their names by id, and whether the request could be stored.
+    """
+    try:
+        with run.store.db.impatient(_WRITE_WAIT_S):
+            return run.store.requests.cancel(run.id, *names), True
+    except TensorShareError:  # A runaway job must be stoppable on the very disk that it has filled.
+        return _cancel_past_the_store(run, names), False
+
+
+def _cancel_past_the_store(run: RunHandle, names: Collection[str | None]) -> dict[int, str]:
+    """Ask through files for the open jobs of these names to be cancelled, and return their names by id."""
+    wanted = set(names)
+    rows = (row for row in run.rows() if row.status.state not in ENDED)
+    jobs = {row.id: row.name for row in rows if None in wanted or row.name in wanted}
+    try:
+        cancels.request(run.store.folder, run.id, jobs)
+    except OSError as error:
+        raise TensorShareError(f"Cannot ask for a cancel in {run.store.folder}: {error.strerror}.") from error
+    return jobs
+
+
+def _check_unlocked(run: RunHandle) -> None:
+    """Raise at once if a write would wait for a process that has been stopped."""
+    if cause := stopped_writer(run.store.folder):
+        raise TensorShareError(f"The lab's store is locked: {cause}. Nothing has changed.")
 
 
 def update(run: RunHandle, name: str | None, max_slowdown: float | None, priority: int | None) -> list[str]:
@@ -50,6 +87,7 @@ def update(run: RunHandle, name: str | None, max_slowdown: float | None, priorit
     if priority is not None:
         check_count(-(10**6), 10**6, priority=priority)
     store = run.store
+    _check_unlocked(run)
     with store.transaction():
         rows = store.jobs(run.id) if name is None else run.jobs(name)
         if name is not None and len(rows) == 1:
@@ -94,6 +132,7 @@ def migrate(run: RunHandle, name: str, device: str) -> None:
 def _open_job(run: RunHandle, name: str, participle: str) -> JobRow:
     if (row := run.job(name)).status.state in ENDED:
         raise InputError(f"Job {name!r} is {row.status.state}, so it cannot be {participle}.")
+    _check_unlocked(run)
     return row
 
 
@@ -126,6 +165,6 @@ def _request(
         ):
             run.store.requests.place(row.id, False, None)
             raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
-        if stall := heartbeat.stall(run.store.folder):
+        if stall := heartbeat.stall(run.store.folder) or run.store_trouble():
             raise TensorShareError(f"{stall} {'The request stands.' if asked else 'Nothing has changed.'}")
         time.sleep(POLL_S)

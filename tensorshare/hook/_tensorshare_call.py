@@ -31,6 +31,7 @@ if TYPE_CHECKING or __package__:
     from . import _tensorshare_metrics as metrics
     from . import _tensorshare_modules as modules
     from . import _tensorshare_remarks as remarks
+    from . import _tensorshare_saving as saving
 else:  # The job runs this file as `python -m _tensorshare_call`.
     from _tensorshare import _tensorshare_changes as changes
     from _tensorshare import _tensorshare_files as files
@@ -38,6 +39,7 @@ else:  # The job runs this file as `python -m _tensorshare_call`.
     from _tensorshare import _tensorshare_metrics as metrics
     from _tensorshare import _tensorshare_modules as modules
     from _tensorshare import _tensorshare_remarks as remarks
+    from _tensorshare import _tensorshare_saving as saving
 if TYPE_CHECKING:
     from typing import Any
 
@@ -45,8 +47,8 @@ MOST_RETURNED_METRICS = 200  # A larger dict is taken for data, and gives `run.r
 
 
 def main(name: str) -> int:
-    """Call the job's function, and return the exit code."""
-    job = files.this_job()
+    """Call the job's function, and return the exit code. A child that it forks has no say in the outcome."""
+    job, pid = files.this_job(), os.getpid()
     sys.argv = [name]
     notebook = sys.modules["__main__"] = types.ModuleType("__main__")
     notebook.__spec__ = ModuleSpec("_tensorshare_worker", None)  # A spawned process runs this as its main.
@@ -58,11 +60,15 @@ def main(name: str) -> int:
         inner = error.__traceback__ and error.__traceback__.tb_next
         text = "".join(traceback.format_exception(type(error), error, inner))
         # The traceback ends the log, from which running out of memory is recognised.
-        print(text, end="", file=sys.stderr, flush=True)
-        if not os.path.exists(job.raised):  # The first rank to fail has the cause.
+        _say(text)
+        if os.getpid() == pid and not os.path.exists(job.raised):  # The first rank to fail has the cause.
             with suppress(OSError):  # The job fails anyway, and its log must end with its own error.
                 _store(job.raised, text, _pickled_error(error))
         return 1
+    if os.getpid() != pid:
+        return 0
+    with suppress(OSError), open(os.open(job.journal, os.O_WRONLY | os.O_APPEND), "w") as journal:
+        journal.write(f"{files.RETURNED_EVENT} [{pid}]\n")
     if not metrics.rank():
         if note := remarks.harmless(variables.note)():
             remarks.remark(remarks.NOTE, note)
@@ -178,18 +184,25 @@ def _store_value(path: str, value: Any, warning: str) -> None:
         plain = {name: metrics.scalar(each) for name, each in named}
         metrics.append(metrics.RETURNED, {name: each for name, each in plain.items() if each is not None})
     try:
-        text, data = "", pickled(value) + warning.encode()
+        data = pickled(value) + warning.encode()
     except Exception as error:
-        text, data = f"returned a value that cannot be pickled: {error}", None
-        print("tensorshare: the function", text, file=sys.stderr)
-    _store(path, text, data)
+        text = f"returned a value that cannot be pickled: {error}"
+    else:
+        try:
+            return _store(path, "", data)
+        except OSError as error:
+            text = f"returned a value that cannot be stored: {error.strerror}"
+    _say(f"tensorshare: the function {text}\n")
+    return _store(path, text, None)
 
 
 def _store(path: str, text: str, data: bytes | None) -> None:
-    draft = f"{path}.{os.getpid()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        pickle.dump((text, data), file)
-    os.replace(draft, path)
+    saving.store(path, pickle.dumps((text, data)))
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # The log's disk may be full.
+        print(text, end="", file=sys.stderr, flush=True)
 
 
 def pickled(value: Any) -> bytes:

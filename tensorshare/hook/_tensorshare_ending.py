@@ -14,6 +14,7 @@ import stat
 import sys
 import time
 
+from . import _tensorshare_reinstalling as reinstalling
 from . import _tensorshare_remarks as remarks
 
 RUNNING = b"01--\n"  # A forked child writes its own exit code over the dashes.
@@ -30,6 +31,7 @@ _PROT_READ_WRITE, _MAP_SHARED = 3, 1
 
 def install(scripts: str) -> None:
     """Begin this process's record if it is a script, and arrange for an uncaught exception to be noted."""
+    reinstalling.install()
     record = os.environ.get(_RECORD_VARIABLE, "")
     own = os.path.join(scripts, str(os.getpid()))
     if record == own or os.path.dirname(record) != scripts:  # The first holds after an `exec`.

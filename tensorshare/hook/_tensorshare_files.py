@@ -5,6 +5,7 @@ They talk through files in the job's folder. Times in those files are on the mac
 
 from __future__ import annotations
 
+import errno
 import os
 import struct
 
@@ -58,6 +59,10 @@ SAMPLED = (
     CALL_PREFIX + "sampled"
 )  # For a trial of a search, this has its arguments' values or choices, in JSON.
 KEPT = CALL_PREFIX + "kept"  # This marks pickles that stay once the job is done, so that it can be run again.
+RETURNED_EVENT = "returned"  # A rank adds this event to the job's journal as soon as its function returns.
+UNSAVED_PREFIX = "unsaved-"  # With a process's id, this marks one whose results wait for room on the disk.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+PACKAGE_LINK = "package"  # In a copy of the hook, this leads to the package from which that was made.
 
 
 class _File:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import _tensorshare_remarks as remarks
+from . import _tensorshare_saving
 from ._tensorshare_files import FOLDER_VARIABLE, this_job
 
 TYPE_CHECKING = False
@@ -58,17 +58,13 @@ def log(values: Mapping[str, Any] | None = None, *, step: Any = None, **metrics:
 
 
 def append(step: object, values: Mapping[str, object], path: str = "") -> None:
-    """Add a line to the job's metrics, or to another file, in one write, so that two lines never mix."""
+    """Add a line to the job's metrics, or to another file."""
     import json
 
-    if not (values and FOLDER_VARIABLE in os.environ):
-        return
-    with remarks.ignoring(OSError):
-        file = os.open(path or this_job().metrics, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        try:
-            os.write(file, (json.dumps([step, values]) + "\n").encode())
-        finally:
-            os.close(file)
+    if values and FOLDER_VARIABLE in os.environ:
+        # A job has this module both in its hook and in tensorshare. One backlog keeps their lines in order.
+        saving = sys.modules.get("_tensorshare._tensorshare_saving", _tensorshare_saving)
+        saving.append(path or this_job().metrics, (json.dumps([step, values]) + "\n").encode())
 
 
 def products() -> str:

@@ -53,7 +53,7 @@ def harmless(
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if _from_signal_handler(error):
+            if from_signal_handler(error):
                 raise
             on_error(error)
             return None
@@ -74,10 +74,10 @@ class ignoring:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        return isinstance(error, self._kinds) and not _from_signal_handler(error)
+        return isinstance(error, self._kinds) and not from_signal_handler(error)
 
 
-def _from_signal_handler(error: BaseException) -> bool:
+def from_signal_handler(error: BaseException) -> bool:
     """Tell whether the script's own signal handler raised the error, while the hook happened to be running.
 
     Such an error is the script's, and must reach it. A handler is known by its argument: the frame that

@@ -17,6 +17,7 @@ from tensorshare.core.files import read_log, try_lock
 from tensorshare.runtime import protocol
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.finisher import run_folder
+from tensorshare.runtime.keeper.room import is_full
 from tensorshare.runtime.store import Store
 
 STUDY = "study.pickle"  # While `lab.optimize` runs a stored study, this file in the run's folder has it.
@@ -43,11 +44,16 @@ def lock(lab: Path, run: int) -> int | None:
 
 
 class Agents:
-    """The supervisor's part, which starts the agents, and gives up on one that keeps crashing."""
+    """The supervisor's part, which starts the agents, and gives up on one that keeps crashing.
+
+    Attributes:
+        are_held_up: True if an agent is needed, and waits for the package or for room on the disk.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._looked_at = store, float("-inf")
-        self._started: dict[int, subprocess.Popen[bytes]] = {}
+        self._started: dict[int, tuple[subprocess.Popen[bytes], int]] = {}  # Each has the package's stamp.
+        self.are_held_up = False
         self._crashes = Counter[int]()
 
     def tick(self, now: float) -> bool:
@@ -59,15 +65,16 @@ class Agents:
 
     def start_needed(self) -> bool:
         """Start the agents that are missing, and tell whether any run's pending jobs have been refused."""
-        if protocol.installed() != protocol.PROTOCOL:
-            return False
-        for run, process in list(self._started.items()):
+        can_start = protocol.installed() == protocol.PROTOCOL and not is_full(self._store.folder)
+        for run, (process, stamp) in list(self._started.items()):
             if (code := process.poll()) is not None:
                 del self._started[run]
-                self._crashes[run] += code > 0
+                self._crashes[run] += code > 0 and can_start and stamp == protocol.stamp()
         has_refused = False
         with suppress(OSError, TensorShareError):  # The next look tries again.
-            for run, how in self._store.agents.needed().items():
+            needed = self._store.agents.needed()
+            self.are_held_up = bool(needed.keys() - self._started.keys()) and not can_start
+            for run, how in needed.items() if can_start else ():
                 if self._crashes[run] >= _MOST_CRASHES:
                     self._give_up(run)
                     has_refused = True
@@ -81,8 +88,9 @@ class Agents:
             return
         try:
             (log := run_folder(lab, run) / _LOG).touch(0o600)
+            stamp = protocol.stamp()
             with log.open("ab") as output:
-                self._started[run] = subprocess.Popen(
+                process = subprocess.Popen(
                     [python if Path(python).exists() else sys.executable, "-m", _PROGRAM, lab, str(run)],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -92,6 +100,7 @@ class Agents:
                     pass_fds=[held],
                     start_new_session=True,
                 )
+            self._started[run] = process, stamp
         finally:
             os.close(held)
 

@@ -7,8 +7,9 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,12 +20,15 @@ from tensorshare.core.files import read_log, try_lock
 from tensorshare.core.job import Job, Word
 from tensorshare.core.records import State
 from tensorshare.core.secrets import secrets_of
+from tensorshare.runtime import protocol
 from tensorshare.runtime.control import is_held
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.keeper.inheritance import own_settings, take_on
 from tensorshare.runtime.keeper.launch import prepare, shell
+from tensorshare.runtime.keeper.room import is_full, lacks_room
 from tensorshare.runtime.keeper.secrets import as_variables, scrub, secrets_in
 from tensorshare.runtime.store import Store
+from tensorshare.runtime.store.database import StoreBusy
 
 _COMMAND, _LOG, _LOCK = "on_finish.json", "on_finish.log", "on_finish.lock"
 _LOOK_EVERY_S = 0.5
@@ -73,11 +77,16 @@ class OnFinish:
 
 
 class Finishers:
-    """The supervisor's part, which starts a finisher for each run whose command is due."""
+    """The supervisor's part, which starts a finisher for each run whose command is due.
+
+    Attributes:
+        are_due: True if a command has yet to start, and its finisher has not been given up on.
+    """
 
     def __init__(self, store: Store) -> None:
-        self._store, self._looked_at = store, float("-inf")
-        self._started: dict[int, subprocess.Popen[bytes]] = {}
+        self._store, self._looked_at, self.are_due = store, float("-inf"), False
+        self._started: dict[int, tuple[subprocess.Popen[bytes], int]] = {}  # Each has the package's stamp.
+        self._crashed: set[int] = set()
 
     def tick(self, now: float) -> None:
         """Start the finishers that are due, unless that was done a moment ago."""
@@ -86,17 +95,27 @@ class Finishers:
             self.start_due()
 
     def start_due(self) -> None:
-        """Start the finishers that are due. One that has crashed is left to the next supervisor."""
-        self._started = {run: process for run, process in self._started.items() if process.poll() != 0}
+        """Start the finishers that are due. One that crashed by itself is left to the next supervisor."""
+        can_start = protocol.installed() == protocol.PROTOCOL and not is_full(self._store.folder)
+        for run, (process, stamp) in list(self._started.items()):
+            if (code := process.poll()) is not None:
+                del self._started[run]
+                if code > 0 and can_start and stamp == protocol.stamp():
+                    self._crashed.add(run)
+        self.are_due = False
         with suppress(OSError, TensorShareError):  # The next look tries again.
-            for run in (run for run in self._store.finishers.due() if run not in self._started):
-                self._started[run] = subprocess.Popen(
+            due = set(self._store.finishers.due()) - self._crashed
+            for run in sorted(due - self._started.keys()) if can_start else ():
+                stamp = protocol.stamp()
+                process = subprocess.Popen(
                     [sys.executable, "-m", __name__, self._store.folder, str(run)],
                     stdin=subprocess.DEVNULL,
                     cwd="/",
                     env=helper_environment(),
                     start_new_session=True,
                 )
+                self._started[run] = process, stamp
+            self.are_due = bool(due)
 
 
 def is_running(store: Store, run: int) -> bool:
@@ -141,8 +160,20 @@ def main(lab: Path, run: int) -> None:
         "TENSORSHARE_OUTCOME": outcome(states),
         "TENSORSHARE_SUMMARY": f"Run {run}: {summary(states)}",
     }
-    if store.finishers.claim(run):
-        store.finishers.end(run, _run(folder, about))
+    if _patiently(lambda: store.finishers.claim(run), lab):
+        error = _run(folder, about)
+        _patiently(lambda: store.finishers.end(run, error), lab)
+
+
+def _patiently(write: Callable[[], bool | None], lab: Path) -> bool | None:
+    """Make a write to the store, however long that is locked or its disk is full."""
+    while True:
+        try:
+            return write()
+        except TensorShareError as error:
+            if not (isinstance(error, StoreBusy) or lacks_room(error.__cause__ or error, lab)):
+                raise
+        time.sleep(_LOOK_EVERY_S)
 
 
 def _run(folder: Path, about: dict[str, str]) -> str:

@@ -12,30 +12,22 @@ import psutil
 
 from tensorshare.core.errors import TensorShareError
 from tensorshare.core.files import try_lock
-from tensorshare.runtime import control, heartbeat
+from tensorshare.runtime import cancels, control, heartbeat
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.process import JobProcess, condition_of, end_parked
+from tensorshare.runtime.keeper.room import is_full
 from tensorshare.runtime.store import JobRow, Store
-from tensorshare.runtime.store.database import PATIENCE_S
 
 _POLL_S = 0.05
 _DYING_S = 3.0  # A supervisor that outlives SIGKILL by this long is stuck in the kernel, and will never act.
 _ENDING_S = 30.0  # Jobs that take longer than this to end are left to the next supervisor.
 
 
-def unlock_store(store: Store) -> None:
-    """Wait until the store can be written. If a supervisor has stalled in the middle of a write, end it."""
-    give_up_at = time.monotonic() + PATIENCE_S
-    while store.db.is_locked(1.0) and time.monotonic() < give_up_at:
-        if (process := _stalled(store.folder)) and (lock := _kill(store.folder, process)) is not None:
-            os.close(lock)
-
-
 def cancel_requested(store: Store) -> None:
     """End a stalled supervisor, cancel the jobs for which that has been asked, and start another supervisor.
 
     The jobs are not left to the new supervisor, since it may stall for the same reason. Only those that have
-    started on a cluster are, since no one else can reach them.
+    started on a cluster are, since no one else can reach them. All are, if the store cannot be written.
 
     Raises:
         TensorShareError: If the supervisor cannot be found from here, as from another container.
@@ -51,7 +43,11 @@ def cancel_requested(store: Store) -> None:
     if lock is None and not heartbeat.stall(store.folder):
         return  # Another client has started a new supervisor already.
     try:
-        _cancel(store, [store.job_with_id(job) for job in store.requests.cancels()])
+        jobs = set(store.requests.cancels())
+        for run, ids in cancels.requested(store.folder).values():
+            jobs |= store.open_ids(run).intersection(ids)
+        if not (is_full(store.folder) or store.db.is_locked(1.0)):
+            _cancel(store, [store.job_with_id(job) for job in sorted(jobs)])
     finally:
         if lock is not None:
             os.close(lock)

@@ -58,7 +58,13 @@ class Ending(NamedTuple):
     suspended: "SuspendMethod" = ""
     lost: bool = False
     may_have_finished: bool = False
+    never_began: bool = False
 
+
+NO_ROOM_TO_BEGIN, REPLACED_BEFORE_BEGINNING = (
+    Ending(None, f"was interrupted before it began: {why}", lost=True, never_began=True)
+    for why in ("the lab's disk was full", "tensorshare was being replaced on disk")
+)
 
 # A rank is given by the variables that it gets on top of the job's own, and by the cores to pin it to.
 Rank = tuple[dict[str, str], list[int]]
@@ -74,6 +80,7 @@ class Setup(NamedTuple):
         more_bookings: The addresses of the job's other devices, which the keeper books too.
         mps_address: The address of the GPU whose private MPS daemon the job is to join, or "".
         raylet: On a cluster, the id of the process without which the job must end.
+        stamp: The package's `protocol.stamp()` just before the keeper was started, if that is to be checked.
     """
 
     ranks: list[Rank]
@@ -82,6 +89,7 @@ class Setup(NamedTuple):
     more_bookings: list[str]
     mps_address: str
     raylet: int | None
+    stamp: int | None = None
 
 
 class Launch:
@@ -225,7 +233,9 @@ class JobFolder(JobFiles):
         """
         for path in (self.journal, self.leave, self.offer, self.suspend_method, self.saved, self.woken):
             path.unlink(missing_ok=True)
-        for path in (self.beside, self.may_use_mps, self.mps_server, self.remarks, self.frozen, self.raised):
+        for path in (self.beside, self.may_use_mps, self.mps_server, self.remarks, self.frozen):
+            path.unlink(missing_ok=True)
+        for path in (self.raised, self.returned):
             path.unlink(missing_ok=True)
         for folder in (self.steps, self.scripts):
             remove_tree(folder)
@@ -258,6 +268,8 @@ class JobFolder(JobFiles):
     def close(self, done: bool) -> None:
         """Clean up after a job that has ended. It keeps what a retry or a rerun needs."""
         self.discard_launch()
+        with suppress(OSError):  # This frees the room that was kept beyond the log's end.
+            os.truncate(self.log, self.log.stat().st_size)
         remove_tree(self.scripts)  # An exception's text may hold a secret.
         for folder in (self, *map(JobFolder, self.path.glob("jobs/*"))):  # A meter has jobs of its own.
             folder.discard_scratch()  # This is left if the machine restarted, or a meter was cancelled.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorshare.hook import _tensorshare_ending as ending
+from tensorshare.hook._tensorshare_files import RETURNED_EVENT
 from tensorshare.runtime.keeper.folder import JobFolder, exists
 from tensorshare.runtime.keeper.process_tree import Process
 
@@ -71,12 +72,14 @@ class Journal:
         ) as file:
             file.write(text)
 
-    def read(self, kind: str) -> list[list[Any]]:
-        """Return the values of each event of this kind."""
+    def read(self, kind: str, before: tuple[str, ...] = ()) -> list[list[Any]]:
+        """Return the values of each event of this kind, until the first of any of the kinds in `before`."""
         found: list[list[Any]] = []
         with contextlib.suppress(OSError):
             for line in self._folder.journal.read_text(errors="replace").split("\n")[:-1]:
                 first, _, text = line.partition(" ")
+                if first in before:
+                    break
                 if first == kind:
                     with contextlib.suppress(ValueError):  # A full disk has cut the line short.
                         found.append(json.loads(text))
@@ -90,6 +93,12 @@ class Journal:
     def same_boot(self) -> bool:
         """Whether the job is known to have begun since the machine, or its container, last started."""
         return any(mark == boot_mark() for mark, *_ in self.read(COMMAND))
+
+    @property
+    def has_returned(self) -> bool:
+        """Whether the job's function has returned in every rank, unasked, and its value is stored."""
+        ranks = len(self.read(RETURNED_EVENT, before=(STOPPED, SIGNALLED)))
+        return 0 < len(self.read(STARTED)) <= ranks and exists(self._folder.returned)
 
     def rank_codes(self) -> list[int | None]:
         """Return each rank's exit code, as its keeper, its shell or its hook has recorded it, or None."""

@@ -22,22 +22,24 @@ from typing import TYPE_CHECKING
 
 from tensorshare.core.errors import DeviceError
 from tensorshare.hook._tensorshare_files import CONTROL, DRY_RUN_VARIABLE
-from tensorshare.runtime import control
+from tensorshare.runtime import control, protocol
 from tensorshare.runtime.hardware.booking import Booking
+from tensorshare.runtime.isolation import library
 from tensorshare.runtime.isolation.isolator import Isolator
 from tensorshare.runtime.isolation.versions import settle
 from tensorshare.runtime.keeper import inheritance, journal, shell
 from tensorshare.runtime.keeper.command import Command
-from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, Ending, JobFolder, Setup, Stop, exists
+from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, NO_ROOM_TO_BEGIN, REPLACED_BEFORE_BEGINNING, Ending, JobFolder, Setup, Stop, exists
+from tensorshare.runtime.keeper.hook_copy import with_copied_hook
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.node_lease import CUT_OFF, NodeLease
 from tensorshare.runtime.keeper.process_tree import own_descendants, signal_descendants
+from tensorshare.runtime.keeper.room import Room, lacks_room
 from tensorshare.runtime.keeper.secrets import scrub_job, secrets_in
 from tensorshare.runtime.keeper.suspending import suspender
 from tensorshare.runtime.keeper.verdict import LINGER_S, Verdict
 from tensorshare.runtime.mps.client import MpsClient
 from tensorshare.runtime.mps.guard import MpsGuard
-from tensorshare.runtime.protocol import PROTOCOL, UPGRADED
 
 if TYPE_CHECKING:
     from tensorshare.runtime.keeper.sandbox import Sandbox
@@ -58,7 +60,7 @@ class Keeper:
         self._folder, self._journal, self._mps = folder, Journal(folder), mps
         self._launch = launch = folder.read_launch()
         self._command = Command(launch.argv, launch.cwd)
-        self._verdict = Verdict(folder, self._command)
+        self._verdict, self._room = Verdict(folder, self._command), Room(folder)
         self._sandbox: Sandbox | None = None
         self._isolator: Isolator | None = None
         self._guard = MpsGuard(folder, own_descendants, launch.env | setup.ranks[0][0])
@@ -72,8 +74,8 @@ class Keeper:
         self._stop = Stop.NO
         self._terminated = False  # True if the keeper itself was told to end before the job had.
 
-    def start(self, ranks: list[tuple[dict[str, str], list[int]]]) -> None:
-        """Start the command once for each of `Setup.ranks`."""
+    def start(self, ranks: list[tuple[dict[str, str], list[int]]], stamp: int | None) -> None:
+        """Start the command once for each of `Setup.ranks`, unless the package has lost this stamp."""
         folder, launch = self._folder, self._launch
         # The keeper adopts orphans only from here on, or it would adopt an MPS daemon and end it too.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -87,10 +89,13 @@ class Keeper:
         elif not self._command.is_bundled:
             self._isolator = Isolator(folder, launch)
             more |= self._isolator.environment
+            launch = with_copied_hook(launch, library.built().parent)
+        if stamp not in (None, protocol.stamp()):
+            raise OSError(protocol.UPGRADED)
         try:
             for variables, cores in ranks:
                 rank = subprocess.Popen(
-                    shell.reporting_command(folder, self._command),
+                    shell.reporting_command(folder, Command(launch.argv, launch.cwd)),
                     cwd=launch.cwd,
                     env=launch.env | variables | more,
                     stdin=_stdin_file(launch.stdin) if launch.stdin else None,
@@ -165,6 +170,7 @@ class Keeper:
                 self._stop = Stop.NOW
             if self._mps and not self._stop:
                 self._mps.check()
+            self._room.watch()
             if self._isolator:
                 self._isolator.watch(time.monotonic())
             if not self._stop:
@@ -227,6 +233,7 @@ class Keeper:
             ending = Ending(None, error, lost=True, may_have_finished=unknown)
         elif self._sandbox and self._sandbox.overflowed:
             ending = Ending(None, _OVERFLOWED)
+        ending = self._room.blamed(self._verdict.final(ending))
         if ending.code != 0 and not (ending.suspended or self._stop):
             if self._sandbox:
                 self._verdict.quote_errors(self._sandbox.root)
@@ -248,10 +255,10 @@ def _stdin_file(text: str) -> int:
     return descriptor
 
 
-def main(path: str, protocol: str, setup_json: str) -> None:
+def main(path: str, version: str, setup_json: str) -> None:
     """Run the job whose folder is at `path`, for a supervisor of this protocol that has sent this `Setup`."""
-    if int(protocol) != PROTOCOL:
-        sys.exit(UPGRADED)
+    if int(version) != protocol.PROTOCOL:
+        sys.exit(protocol.UPGRADED)
     folder, setup = JobFolder(Path(path)), Setup(*json.loads(setup_json))
     if setup.raylet and os.fork():
         os._exit(0)  # A Ray worker kills its own children when it exits, which would orphan the job.
@@ -266,9 +273,15 @@ def main(path: str, protocol: str, setup_json: str) -> None:
         for address in setup.more_bookings:
             Booking(address).hold(already_ours=True)
         keeper = Keeper(folder, setup, mps)
-        keeper.start(setup.ranks)
+        keeper.start(setup.ranks, setup.stamp)
     except (OSError, ValueError, subprocess.SubprocessError, DeviceError) as error:
-        folder.write_exit(time.monotonic(), None, f"could not start: {error}")
+        ending = Ending(None, f"could not start: {error}")
+        if not Journal(folder).read(journal.STARTED):
+            if setup.stamp not in (None, protocol.stamp()):
+                ending = REPLACED_BEFORE_BEGINNING
+            elif lacks_room(error, folder.path):
+                ending = NO_ROOM_TO_BEGIN
+        folder.write_exit(time.monotonic(), *ending)
     else:
         keeper.keep()
     if mps:
@@ -277,7 +290,7 @@ def main(path: str, protocol: str, setup_json: str) -> None:
     # This keeps the queue going if the supervisor has died and no notebook is open.
     if (lab / control.LOCK).exists():
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        control.ensure_running(lab)
+        control.revive(lab)
 
 
 if __name__ == "__main__":

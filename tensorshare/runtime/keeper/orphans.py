@@ -127,11 +127,12 @@ class Orphans:
     def _exit(self, now: float) -> Exit:
         folder, method = self._folder, self._suspended_by()
         ending = Ending(None, suspended=method) if method else self._outcome or self._judge()
+        ending = self._verdict.final(ending)
         folder.discard_scratch()
         # A recorded exit lets errors quote the log, so there is none unless its secrets could be masked.
         with contextlib.suppress(OSError):
             secrets = secrets_in(folder.read_launch().env) if self._secrets is None else self._secrets
-            if ending.code != 0 and not method:
+            if ending.code != 0 and not ending.suspended:
                 self._verdict.quote_errors()
             scrub_job(folder, secrets)
             folder.write_exit(now, *ending)

@@ -11,6 +11,7 @@ from tensorshare.runtime.keeper.command import Command
 from tensorshare.runtime.keeper.folder import QUOTED_LINES, Ending, JobFolder, ran_out_of_memory
 from tensorshare.runtime.keeper.journal import Journal, Script
 from tensorshare.runtime.keeper.process_tree import Process
+from tensorshare.runtime.keeper.room import note_unsaved
 
 LINGER_S = 1.0  # Helper processes have this long to exit by themselves after the command has ended.
 # A script that has run in the background for longer than this, and has taken no step, is only a helper.
@@ -53,6 +54,14 @@ class Verdict:
                 self._folder.note(f"is done, though {_ending(script.label, script.code)}")
             elif script.process.is_alive():
                 self._folder.note(f"left {script.label} running, so that was ended")
+        return Ending(0)
+
+    def final(self, ending: Ending) -> Ending:
+        """Return how the job has ended, once its processes are gone. A function that has returned is done."""
+        note_unsaved(self._folder)
+        if ending == Ending(0) or not self._journal.has_returned:
+            return ending
+        self._folder.note("is done, since its function returned, though its process then did not exit well")
         return Ending(0)
 
     def hidden_failure(self) -> tuple[str, int] | None:

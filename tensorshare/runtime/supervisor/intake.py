@@ -12,6 +12,7 @@ from tensorshare.core.records import ENDED, Status
 from tensorshare.core.scheduling import Event
 from tensorshare.core.stages import Stage
 from tensorshare.prediction.predictor import SlowdownPredictor
+from tensorshare.runtime import cancels
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.orphans import VANISHED
 from tensorshare.runtime.store import JobRow, RunRow, Store
@@ -36,6 +37,7 @@ class Intake:
     Attributes:
         inventory: The devices that have been opened for the runs seen so far.
         pending: By its id, why each job waits that its agent has yet to release.
+        cancelled: The ids of the jobs that have been cancelled past the store. See runtime/cancels.py.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Intake:
         self._barriers = defaultdict[tuple[int, str], Barriers](Barriers)  # The key is a run and a list.
         self._blocked_on_hold: set[int] = set()
         self.pending: dict[int, str] = {}
+        self.cancelled: set[int] = set()
         self._updates: dict[int, tuple[float, int]] = {}  # The engine has been told of these.
         self._seen_version = self._seen_job = -1
 
@@ -61,6 +64,22 @@ class Intake:
             The events of jobs that the engine never sees: those that vanished under an earlier supervisor,
             and those that are put on hold or released while they are blocked.
         """
+        requested = cancels.requested(self._store.folder)  # All of their jobs are stored by now.
+        events = self._take_stored(now)
+        for path, (run, jobs) in requested.items():
+            if not (still_open := self._store.open_ids(run).intersection(jobs)):
+                path.unlink(missing_ok=True)
+            for job in still_open - self.cancelled:
+                self.cancelled.add(job)
+                self._cancel(job, now)
+        return events
+
+    def _cancel(self, job: int, now: float) -> None:
+        if job in self._blocked:
+            self._drop(job, Status("cancelled"), now)
+        self._engine.cancel(job, now)
+
+    def _take_stored(self, now: float) -> list[Event]:
         version = self._store.db.version_of_others()
         if version == self._seen_version:
             return []
@@ -87,9 +106,7 @@ class Intake:
             events += self._take(row, task, now)
             self._seen_job = row.id
         for job in self._store.requests.cancels():
-            if job in self._blocked:
-                self._drop(job, Status("cancelled"), now)
-            self._engine.cancel(job, now)
+            self._cancel(job, now)
         self._take_released(now)
         self._pass_on_updates()
         self._engine.drains.replace_all(self._store.requests.drains())

@@ -11,13 +11,14 @@ from tensorshare.core.files import try_lock
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Status
 from tensorshare.core.scheduling import TICK_S, DeviceView
-from tensorshare.runtime import cleaning, protocol
+from tensorshare.runtime import cancels, cleaning, protocol
 from tensorshare.runtime.agents import Agents
-from tensorshare.runtime.control import LOCK, ensure_running
+from tensorshare.runtime.control import LOCK, revive
 from tensorshare.runtime.finisher import Finishers
 from tensorshare.runtime.heartbeat import Heartbeat
 from tensorshare.runtime.isolation.claims import Claims
 from tensorshare.runtime.store import Store
+from tensorshare.runtime.supervisor.backlog import Backlog
 from tensorshare.runtime.supervisor.deadlines import Deadlines
 from tensorshare.runtime.supervisor.intake import Intake
 from tensorshare.runtime.supervisor.recorder import Recorder
@@ -35,19 +36,21 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
         store = Store(lab)
     except TensorShareError as error:
         sys.exit(str(error))
+    cancels.prepare(lab)
     deadlines, finishers, agents = Deadlines(lab, heartbeat), Finishers(store), Agents(store)
     while True:
         with store.db.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store, heartbeat, deadlines, finishers, agents).run_until_idle()
-        with store.transaction():
+        while store.db.is_locked(1.0):  # Its writer may yet queue jobs, or leave files to clear away.
+            heartbeat.beat()
+        with suppress(TensorShareError), store.transaction():  # A later supervisor can do this as well.
             store.forget_ended_policies()
             cleaning.discard_unstored(store)
-            is_empty = not store.open_count()
-        if is_empty:  # No job can start while this process holds the lab's lock.
-            Claims(lab).clear()
+            if not store.open_count():  # No job can start while this process holds the lab's lock.
+                Claims(lab).clear()
         os.close(held)
         if protocol.is_superseded():
-            ensure_running(lab)
+            revive(lab)
             return
         finishers.start_due()
         agents.start_needed()
@@ -73,7 +76,7 @@ class Supervisor:
         scheduler = Scheduler(predictor := store.measurements.predictor())
         self._policies, self._engine = scheduler.by_run, scheduler.engine
         self._intake = Intake(store, scheduler, predictor, deadlines)
-        self._recorder = Recorder(store, scheduler, self._intake)
+        self._recorder, self._backlog = Recorder(store, scheduler, self._intake), Backlog(store.folder)
 
     def run_until_idle(self) -> None:
         """Tick until the engine has been idle for `IDLE_EXIT_S` and every event has been stored.
@@ -87,6 +90,7 @@ class Supervisor:
             inventory.tick(now)
             events += engine.step(time.monotonic())
             self._recorder.record(events, now)
+            self._backlog.tell(self._recorder.error, self._recorder.unstored)
             if not (engine.running or self._recorder.pending) and protocol.is_superseded():
                 return
             self._fail_unplanned(now)
@@ -94,10 +98,14 @@ class Supervisor:
             if self._agents.tick(now):
                 self._intake.look_again()
             inventory.release_idle()
-            if events or not engine.idle or self._intake.pending:
+            if events or not engine.idle or self._intake.pending or self._has_errands():
                 busy_at = time.monotonic()
             time.sleep(CALM_TICK_S if not events and all(map(_is_calm, engine.polled.values())) else TICK_S)
         inventory.close()
+
+    def _has_errands(self) -> bool:
+        """Tell whether a finisher or an agent has yet to get going, which nobody else might see to."""
+        return self._finishers.are_due or self._agents.are_held_up
 
     def _fail_unplanned(self, now: float) -> None:
         """Fail the waiting jobs whose policy has failed. Jobs that have already started run on freely."""
