@@ -106,9 +106,6 @@ def main() -> int:
     print(f"\nMean utilisation is {series[night].mean().mean():.1f}% by night, and", end=" ")
     print(f"{series[~night].mean().mean():.1f}% by day.")
     show("Fitted on the night, judged by day", {m: scored(series[night], series[~night], m) for m in METHODS})
-    dozens = [even.iloc[:, at : at + 12] for at in range(0, even.shape[1], 12)]
-    counts = [[ts.pack(few, m).summary()["gpus"] for few in dozens] for m in ("tensorshare", "exact")]
-    print(f"\nTwelve pods at a time, ours needs {counts[0]} GPUs, and the exact optimum {counts[1]}.\n")
 
     ours = plain["tensorshare"]
     saved = 1 - ours["gpus"] / plain["peak"]["gpus"]

@@ -3,7 +3,7 @@
 Takes about 13 minutes, and exits non-zero if a target is missed.
 
 The speed of 126 jobs of b436b2 and 197 of 0e4a51 was not measured with their number of GPUs, and is scaled.
-Utilisation is the jobs' work over all GPUs' time until the last job ends. Without preemption the worst rho is
+Throughput is the jobs' work over all GPUs' time until the last job ends. Without preemption the worst rho is
 that of a short job behind a queue of days, so "least-attained" is the fair rival for "themis".
 """
 
@@ -47,7 +47,7 @@ def simulated(name: str) -> bool:
             "times sooner": jct.dedicated / jct,
             "longest wait, h": wait / 3600,
             "worst rho": rho,
-            "utilisation": figures.utilisation,
+            "throughput": figures.throughput,
             "suspensions": figures.suspensions,
         }
         print(f"\n{name} on {devices} GPUs, offered load {offered / devices:.2f}")

@@ -7,11 +7,12 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
 from tensorshare.api.list_order import Line, blanked, line_of, stages_of
-from tensorshare.core.batch_checks import check_queue_size
+from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import read_text
 from tensorshare.core.job import Job, changed
@@ -32,6 +33,9 @@ _OBJECTIVE_OPTIONS: dict[str, type] = {
     **{"metrics_url": str, "metric": str, "mps": bool},
 }
 OPTIONS |= _OBJECTIVE_OPTIONS
+_MOST_MIB, _LONGEST_LINE = 32, 2**17
+# This matches the start of each line that surely is a job: no comment, `wait`, or rest of the line before.
+_A_COMMAND = re.compile(r"(?m)(?<![\\|]\n)(?<!&&\n)^[ \t]*+(?!wait\b)[\w./]")
 _COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(?P<found>#)")
 # These commands change only their own shell. So do assignments, and the definition of a function.
 _SETUP = (
@@ -73,7 +77,8 @@ def read_jobs(source: Any, *, encoding: str = "utf-8", **options: Any) -> list[J
         >>> [job.name for job in ts.read_jobs(io.StringIO(text), max_slowdown=1.5)]
         ['lr 0.1', 'slow']
     """
-    label, text = read_text(source, "The commands", encoding)
+    label, text = read_text(source, "The commands", encoding, _MOST_MIB)
+    _check_size(label, text)
     lines, order = [], list[Line]()
     for number, whole, comment in _commands(text):
         try:
@@ -136,6 +141,18 @@ def unused(name: str, taken: set[str]) -> str:
         name = f"{name} ({copy})"
     taken.add(name)
     return name
+
+
+def _check_size(label: str, text: str) -> None:
+    """Refuse at once a list that is too long, since reading each line would take minutes."""
+    if text.count("\n") > 10 * MOST_QUEUED or next(
+        islice(_A_COMMAND.finditer(text), MOST_QUEUED, None), None
+    ):
+        raise InputError(f"{label} has too many lines; the limit is {MOST_QUEUED:,} commands.")
+    if max(map(len, text.splitlines()), default=0) > _LONGEST_LINE:
+        raise InputError(
+            f"{label} has a line of over {_LONGEST_LINE:,} characters, which no shell can be given."
+        )
 
 
 def _commands(text: str) -> Iterator[tuple[int, str, str]]:

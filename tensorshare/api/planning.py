@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from tensorshare.api.results.estimate import TimeEstimate, alone_s
 from tensorshare.api.results.pairs import LIMITS, Pairs
@@ -30,6 +31,9 @@ if TYPE_CHECKING:  # These modules need numpy and scipy, which profiling and run
 
 MOST_JOBS_COMPARED = 1000  # There is a limit since `predict` and `select_pairs` have a row for every pair.
 MOST_WORKLOADS_MODELLED = 100  # A run's further workloads are paired on the prior, without the model.
+
+# This has the run, the workloads, and whether each had a profile, when a store's estimates were last made.
+_estimated = WeakKeyDictionary[Store, set[tuple[int, str, bool]]]()
 
 
 def by_kind(devices: Sequence[DeviceInfo]) -> dict[str, list[DeviceInfo]]:
@@ -68,12 +72,23 @@ def learned_for(store: Store, device: DeviceInfo, workloads: Sequence[str]) -> L
 
 
 def estimates_for_queue(
-    store: Store, devices: Sequence[DeviceInfo], batch: Sequence[Job]
+    store: Store, devices: Sequence[DeviceInfo], batch: Sequence[Job], run: int | None = None
 ) -> dict[PairKey, Estimate]:
-    """Return the estimates that a supervisor needs for a batch, which may also meet the jobs in the queue."""
+    """Return the estimates that a supervisor needs for a batch, which may also meet the jobs in the queue.
+
+    Args:
+        run: The run to which the batch is added, if any. That may happen job by job, and fitting a model
+            takes half a second. So it gets new estimates only for a new workload or a new profile.
+    """
     if len(batch) + store.open_count() < 2:
         return {}
     workloads = _modelled([*(job.profile_key for job in batch), *store.open_workloads()])
+    if run is not None:
+        profiled = {key for kind in by_kind(devices) for key in store.measurements.paces(kind)}
+        asked = {(run, key, key in profiled) for key in workloads}
+        if asked <= _estimated.get(store, set()):
+            return {}
+        _estimated[store] = asked
     estimates: dict[PairKey, Estimate] = {}
     for device, *_ in by_kind(devices).values():
         estimates |= learned_for(store, device, workloads).learned

@@ -158,7 +158,7 @@ class Run(HasResults):
             given: list[str | Job] = [row.name for row in self._handle.rows() if _needs_retry(row)]
         else:
             given = [found for each in as_list(job) for found in self._to_retry(each)]
-        batch = as_batch(each if isinstance(each, Job) else self._original_job(each) for each in given)
+        batch = as_batch([each if isinstance(each, Job) else self._original_job(each) for each in given])
         if batch:
             self._queue(batch, is_retry=True)
         return [each.name for each in batch]

@@ -160,7 +160,9 @@ def _prepare(store: Store, jobs: Sequence[Job], submission: Submission) -> Prepa
     planning.check_pins(store, devices[0], jobs, submission.pairing)
     if submission.policy in WITHOUT_PREDICTIONS:
         return Prepared(jobs, launches, {}, origins)
-    return Prepared(jobs, launches, planning.estimates_for_queue(store, devices, jobs), origins)
+    return Prepared(
+        jobs, launches, planning.estimates_for_queue(store, devices, jobs, submission.run), origins
+    )
 
 
 def store_batch(store: Store, batch: Prepared, submission: Submission) -> int:

@@ -4,7 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 from tensorshare.api.commands import unused
@@ -13,7 +13,7 @@ from tensorshare.api.sweep_commands import CommandWriter, environment
 from tensorshare.api.sweep_values import OUT
 from tensorshare.api.tuning.space import is_distribution
 from tensorshare.core.arguments import as_list, listed
-from tensorshare.core.batch_checks import MOST_QUEUED, check_queue_size
+from tensorshare.core.batch_checks import check_queue_size
 from tensorshare.core.errors import InputError
 from tensorshare.core.functions import Function, may_be_shown, plain
 from tensorshare.core.job import Job, Word, as_batch, changed
@@ -82,7 +82,7 @@ def sweep(
     given: dict[str, Any] = {**options, "owner": template.owner or template.name, "sweep": template.line}
     jobs = []
     for chosen in configurations:
-        words = [options.get("name"), *(f"{key}={value!s}" for key, value in _shown(chosen).items())]
+        words = [options.get("name"), *(f"{key}={value!s}" for key, value in shown_of(chosen).items())]
         given["name"] = " ".join(filter(None, words)) or "defaults"
         jobs.append(Job(**given | arguments_for(template, writer, profiled, chosen)))
     return as_batch(jobs)
@@ -92,7 +92,7 @@ def arguments_for(
     template: Job, writer: CommandWriter, profiled: Sequence[str], chosen: Configuration
 ) -> dict[str, Any]:
     """Return the arguments of `Job` that one configuration gives the command of a sweep or a search."""
-    shown = _shown(chosen)
+    shown = shown_of(chosen)
     return {
         "cmd": writer.command(chosen),
         "workload": " ".join([template.profile_key, *(f"{k}={shown[k]!s}" for k in profiled if k in shown)]),
@@ -130,11 +130,7 @@ def _function_jobs(
     line = shlex.join([function.name, *(f"{key}={value}" for key, value in fixed.items())])
     for chosen in configurations:
         function.check(chosen)
-        marked = {
-            key: v.replace(OUT, OUT_MARK) if isinstance(v, str) and OUT in v else v
-            for key, v in chosen.items()
-        }
-        call, shown = function.call((), marked), _shown(chosen)
+        call, shown = function.call((), {key: marked(v) for key, v in chosen.items()}), shown_of(chosen)
         name = " ".join(filter(None, [options.get("name"), *(f"{k}={plain(v)}" for k, v in shown.items())]))
         # A `functools.partial` may have fixed arguments that change the work, too.
         fixed = {key: value for key, value in function.arguments((), {}).items() if key not in chosen}
@@ -156,8 +152,7 @@ def _configurations(grid: object) -> list[Configuration]:
         check_queue_size(math.prod(map(len, values.values())))
         return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
     if isinstance(grid, Iterable) and not isinstance(grid, Mapping | str):
-        given = list(islice(grid, MOST_QUEUED + 1))
-        check_queue_size(len(given))
+        given = as_list(grid, "configurations")
         if given and all(isinstance(each, Mapping) and _has_names(each) for each in given):
             return given
     raise InputError(
@@ -178,6 +173,11 @@ def names_in(keys: Collection[str], argument: str, given: str | Iterable[str] | 
     return names
 
 
-def _shown(chosen: Configuration) -> dict[str, Any]:
+def marked(value: Any) -> Any:
+    """Return a function's argument with a mark for the job's output folder in place of `{out}`."""
+    return value.replace(OUT, OUT_MARK) if isinstance(value, str) and OUT in value else value
+
+
+def shown_of(chosen: Configuration) -> dict[str, Any]:
     """Return the values that name a job, which are all but its output folder."""
     return {key: value for key, value in chosen.items() if not (isinstance(value, str) and value == OUT)}

@@ -2,10 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
+from itertools import islice
 from typing import Any, TypeGuard
 
 from tensorshare.core.errors import InputError
+
+MOST_ITEMS, MOST_FROM_ITERATOR = 100_000, 20_000
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -48,14 +51,24 @@ def check_limit(max_slowdown: object, where: str = "", name: str = "max_slowdown
         )
 
 
-def as_list(value: Any) -> list[Any]:
-    """Return one value or several as a list. Text counts as one value."""
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+def as_list(value: Any, what: str = "values") -> list[Any]:
+    """Return one value or several as a list. Text counts as one value.
+
+    Raises:
+        InputError: There are too many. An iterator has a lower limit, since it may be slow and endless.
+    """
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        return [value]
+    most = MOST_ITEMS if isinstance(value, Sized) else MOST_FROM_ITERATOR
+    if len(values := list(islice(value, most + 1))) > most:
+        remedy = f" from an iterator, and {MOST_ITEMS:,} in a list" * (most < MOST_ITEMS)
+        raise InputError(f"There are over {most:,} {what}; the limit is {most:,}{remedy}.")
+    return values
 
 
 def listed(name: str, value: Any) -> list[Any]:
     """Return one value or several as a list. An empty collection raises `InputError`."""
-    values = as_list(value)
+    values = as_list(value, f"values in {name[0].lower()}{name[1:]}")
     if not values:
         raise InputError(f"{name} is empty.")
     return values

@@ -21,7 +21,8 @@ def configuration_of(job: Job) -> str:
     elif job.sweep:
         words = sorted(words)
     said = {*_tokens(job.line), *_tokens(" ".join(parameters))}
-    label = [token for token in _tokens(job.name) if token not in said]
+    name = re.sub(r" \(\d+\)$", "", job.name)  # A number in brackets only keeps two names apart.
+    label = [token for token in _tokens(name) if token not in said]
     return digest_of([words, parameters, label, str(job.cwd), sorted(job.env.items()), job.workers])
 
 

@@ -122,7 +122,9 @@ def _as_shown(rows: Sequence[bytes]) -> list[str]:
     return screen
 
 
-def read_text(source: Any, label: str, encoding: str | None = None) -> tuple[str, str]:
+def read_text(
+    source: Any, label: str, encoding: str | None = None, most_mib: int = MOST_MIB
+) -> tuple[str, str]:
     """Return the name and the text of a path, an open text file or a DataFrame, which is read as CSV.
 
     Args:
@@ -140,11 +142,13 @@ def read_text(source: Any, label: str, encoding: str | None = None) -> tuple[str
         )
     try:
         if isinstance(source, io.TextIOBase):
-            return label, source.read().removeprefix("\ufeff")
+            if len(text := source.read((most_mib << 20) + 1)) > most_mib << 20:
+                raise InputError(f"{label}: the text is over the limit of {most_mib} MiB.")
+            return label, text.removeprefix("\ufeff")
         path = Path(source).expanduser()
         label = str(path)
-        if path.stat().st_size > MOST_MIB << 20:
-            raise InputError(f"{path} is over the limit of {MOST_MIB} MiB.")
+        if path.stat().st_size > most_mib << 20:
+            raise InputError(f"{path} is over the limit of {most_mib} MiB.")
         return label, path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
     except OSError as error:
         raise InputError(f"Cannot read {label}: {error.strerror or error}.") from error

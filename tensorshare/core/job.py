@@ -9,7 +9,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property, wraps
+from functools import cache, cached_property, lru_cache, wraps
 from pathlib import Path
 from signal import Signals
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
@@ -50,6 +50,9 @@ class Run(Protocol):
 
     def results(self) -> Any:
         """Return the run's results."""
+
+
+_as_path = lru_cache(maxsize=4)(Path)  # Making a path would take a third of the time of making a job.
 
 
 def _noting_unset(init: _Init) -> _Init:
@@ -186,7 +189,7 @@ class Job:
         stage: Stage | None = None,
         sweep: str | None = None,
     ) -> None:
-        folder = Path(cwd or ".").expanduser().resolve()
+        folder = Path(cwd).expanduser().resolve() if cwd else _as_path(os.getcwd())  # noqa: PTH109
         command = _command(cmd, folder)
         line = command if isinstance(command, str) else shlex.join(command)
         if isinstance(command, Call):
@@ -318,7 +321,7 @@ def family_of(text: str) -> str:
 
 def as_batch(jobs: Job | Iterable[Job]) -> list[Job]:
     """Return one job or several as a list. Raise `InputError` unless they are jobs with distinct names."""
-    batch = as_list(jobs)
+    batch = as_list(jobs, "jobs")
     for job in batch:
         if not isinstance(job, Job):
             raise InputError(f"Expected jobs made with ts.Job(command), got {job!r}.")
@@ -332,7 +335,7 @@ def as_batch_or_pairs(
     given: Iterable[Job] | Iterable[tuple[Job, Job]],
 ) -> tuple[list[Job], list[tuple[Job, Job]] | None]:
     """Return the distinct jobs that were given, and their pairs, or None if they were not given in pairs."""
-    items = as_list(given)
+    items = as_list(given, "jobs")
     if not any(isinstance(item, tuple | list) for item in items):
         return as_batch(items), None
     for item in items:

@@ -182,6 +182,26 @@ def test_jobs_do_not_wait_for_a_caller_that_was_killed(lab):
     assert ["lost its study" in error for error in errors] == [True, True]
 
 
+def test_a_stored_study_gets_the_results_of_a_caller_that_was_killed(lab, tmp_path):
+    code = f"""if True:
+        import os, optuna, tensorshare as ts
+        me = os.getpid()
+        def objective(trial):
+            x = trial.suggest_float("x", 0, 1)
+            if trial.number == 0:
+                os.kill(me, 9)
+            trial.report(x, 1)
+            return x / (trial.number != 2)
+        study = optuna.create_study(storage="sqlite:///study.db", study_name="s")
+        ts.Lab({str(lab.path)!r}, ["cpu:0"]).optimize(study, objective, 3, alone=True)"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == -9
+    assert lab.runs()[-1].wait(100).to_frame().state.tolist() == ["done", "done", "failed"]
+    study = optuna.load_study(storage=f"sqlite:///{tmp_path}/study.db", study_name="s")
+    until(lambda: states(study) == ["COMPLETE", "COMPLETE", "FAIL"])
+    assert [t.value for t in study.trials[:2]] == lab.runs()[-1].results().x.tolist()[:2]
+    until(lambda: not list(lab.path.glob("runs/*/study.pickle")))
+
+
 def test_trials_get_no_length_from_earlier_ones(lab):
     def objective(trial):
         for _ in range(5):

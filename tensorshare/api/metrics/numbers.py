@@ -12,7 +12,8 @@ NUMBER = (
     r"|[-+\u2212]?(?<![A-Za-z])(?i:nan|inf(?:inity)?)(?![A-Za-z]))(?![-.:]\d)"
 )
 # A number may be printed in quotes or as a library's scalar, as in "tensor(0.5)" and "np.float32(0.5)".
-OPENING = r"""(?:(?:tensor|tf\.Tensor|[Aa]rray|np\.\w+)\(|['"])?"""
+CALL = r"(?:tensor|tf\.Tensor|[Aa]rray|np\.\w+)\("
+OPENING = rf"""(?:{CALL}|['"])?"""
 # A wide group such as `(\S+)` also catches what follows a number, as in "0.5]" and "0.5,lr=0.1".
 _NUMBER_AND_MORE = re.compile(rf"""{OPENING}({NUMBER})[.,;:%|)\]}}'"]*(?:(?<=[,;|])[A-Za-z].*)?""")
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tensorshare.api.metrics.names import SPLITS, is_well_known, words_of
-from tensorshare.api.metrics.numbers import NUMBER, OPENING, number
+from tensorshare.api.metrics.numbers import CALL, NUMBER, OPENING, number
 from tensorshare.core.secrets import is_secret
 
 _LONGEST_LINE, _LONGEST_LEAD, _MOST_WORDS = 20_000, 120, 4
@@ -21,7 +21,7 @@ _WORD = r"[^\W\d](?:[\w@./+-]*\w)?"
 # This matches what leads up to a value: a name, a remark such as "(%)", and the link between name and value.
 _LEAD = re.compile(
     r"""(?:(?P<quote>["'])(?P<key>[^"']{1,60})(?P=quote)"""
-    rf"|(?<![\w@./])(?P<words>{_WORD}(?: \w[\w@./+-]*)*+))?"
+    rf"|(?<![\w@./])(?P<words>{_WORD}(?: (?!{CALL})\w[\w@./+-]*)*+))?"
     rf"(?P<remark> ?\([^()]{{1,12}}\))?(?P<link>\s*(?:[:=]|-?->|=>|\u2192)\s*|\s+)"
     rf"(?P<bracket>\[\s*)?{OPENING}\Z"
 )

@@ -17,7 +17,7 @@ from tensorshare.api.metrics.results import Results
 from tensorshare.api.metrics.tables import RunMetrics
 from tensorshare.api.sweep_commands import CommandWriter, environment
 from tensorshare.api.sweep_values import restored
-from tensorshare.api.sweeps import arguments_for
+from tensorshare.api.sweeps import arguments_for, shown_of
 from tensorshare.api.tuning.plan import SearchPlan
 from tensorshare.api.tuning.searching import is_trial
 from tensorshare.core.errors import InputError
@@ -162,5 +162,5 @@ class Sampler:
             cmd=[*template.cmd[:start], *(shown.get(w.partition("=")[0], w) for w in template.cmd[start:])],
             workload=" ".join([template.profile_key, *(shown[name] for name in plan.profiled)]),
             env=environment(template.env, chosen),
-            parameters={**(template.parameters or {}), **chosen},
+            parameters={**(template.parameters or {}), **shown_of(chosen)},
         )

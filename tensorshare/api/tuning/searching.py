@@ -14,7 +14,7 @@ from tensorshare.api.metrics.results import check_at
 from tensorshare.api.submitting import Submission, submit
 from tensorshare.api.sweep_commands import CommandWriter
 from tensorshare.api.sweep_values import stored
-from tensorshare.api.sweeps import arguments_for, names_in, profiled_among
+from tensorshare.api.sweeps import arguments_for, marked, names_in, profiled_among
 from tensorshare.api.tuning.plan import SearchPlan
 from tensorshare.api.tuning.space import read_space
 from tensorshare.core.arguments import check_count, check_flag
@@ -98,11 +98,11 @@ class NewSearch:
 
     def jobs(self, numbers: Iterable[int]) -> list[Job]:
         """Return the trials of these numbers, which have no values yet."""
-        jobs = []
+        jobs, choices = [], {key: list(map(marked, some)) for key, some in self._choices.items()}
         for number in numbers:
             name = f"trial-{number}"
             if maker := self._maker:
-                call = maker.function.call((), {key: self._choices.get(key) for key in self.plan.ranges})
+                call = maker.function.call((), {key: choices.get(key) for key in self.plan.ranges})
                 jobs.append(changed(maker.job(call, name, {}, {"trial": number}), sweep=maker.function.name))
             else:
                 job = self._template

@@ -13,6 +13,7 @@ _CALL = re.compile(
     r"\s*(?P<kind>(log_?)?uniform|(rand|log)?int|normal|choice|range|interval)\s*\((?P<ends>.*)\)\s*"
 )
 WHOLE_NUMBERS = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})")  # An example is 0..2, which has both of its ends.
+_MOST_CHOICES = 1000
 _KINDS = {"uniform": ("float", False), "loguniform": ("float", True), "int": ("int", False)}
 
 
@@ -69,6 +70,10 @@ def read_space(space: object) -> tuple[dict[str, Range], dict[str, list[Any]]]:
             ranges[name] = Range("int" if "Int" in kind else "float", given.low, given.high, is_log, step)
         else:
             choices[name] = listed(f"The space's {name}", given.choices if is_distribution(given) else given)
+            if len(choices[name]) > _MOST_CHOICES:
+                raise InputError(
+                    f"{name} has over {_MOST_CHOICES:,} choices. For numbers, write 'int(a, b)'."
+                )
             ranges[name] = Range("choice", 0, len(choices[name]) - 1)
     return ranges, choices
 
