@@ -21,7 +21,7 @@ _WORD = r"[^\W\d](?:[\w@./+-]*\w)?"
 # This matches what leads up to a value: a name, a remark such as "(%)", and the link between name and value.
 _LEAD = re.compile(
     r"""(?:(?P<quote>["'])(?P<key>[^"']{1,60})(?P=quote)"""
-    rf"|(?<![\w@./])(?P<words>{_WORD}(?: (?!{CALL})\w[\w@./+-]*)*+))?"
+    rf"|(?<![\w@./])(?P<words>{_WORD}(?: (?!{CALL})\w[\w@./+-]*)*))?"
     rf"(?P<remark> ?\([^()]{{1,12}}\))?(?P<link>\s*(?:[:=]|-?->|=>|\u2192)\s*|\s+)"
     rf"(?P<bracket>\[\s*)?{OPENING}\Z"
 )
@@ -30,7 +30,7 @@ _SEPARATOR = re.compile(r"[,;|\t\]}]| - ")
 # What follows a number shows it to be no value if it is a bar, a line of a file, or a word such as "7b".
 _NO_VALUE = re.compile(r"%\s*\||:\S|(?!(?:[mu]?s|sec|min|h|x|dB|[MG]i?B)\b)[^\W\d]")
 _NO_METRICS = re.compile(r"""\w(?:Warning|Error|Exception):|^tensorshare: |^\s*File ["']""")
-_IN_CALL = re.compile(r"\b[A-Z]\w\w+\((?:[^()]|\([^()]*\))*+\Z")  # Examples are Namespace( and Linear(.
+_IN_CALL = re.compile(r"\b[A-Z]\w\w+\((?:[^()]|\([^()]*\))*\Z")  # Examples are Namespace( and Linear(.
 _STEPS = ("step", "iter", "iteration", "it", "update", "episode", "round", "epoch", "ep", "batch")
 _LABELS = (*SPLITS, "class", "fold", "task")
 _VERBS = {"is", "was", "of", "reached", "equals"}

@@ -87,6 +87,13 @@ class Results:
                 if names.words_of(name)[-1:] in spelled and comparable(summary.last) in given:
                     echoes.add(name)
         alike = {name for name, found in values.items() if len(found) > 1 and len(set(found)) == 1}
+        # With one job to go by, a whole number beside real metrics is taken for a count, as of parameters.
+        if any(map(names.is_well_known, results)):
+            alike |= {
+                name
+                for name, found in values.items()
+                if name not in results and not found[1:] and not found[0] % 1
+            }
         return (echoes | alike) - results
 
     def resolve(self, wanted: object) -> str:
