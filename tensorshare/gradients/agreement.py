@@ -26,12 +26,13 @@ class Agreement:
     """The figures that the ranks share. They travel in a process group of their own, on the CPU.
 
     Attributes:
+        group: That group. It is gloo's, so it can be used while gradients travel.
         order: The parameters' indices, the most urgent first.
         step: The figures of the present plan, in that order.
     """
 
     def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
-        self._group = dist.new_group(backend="gloo")
+        self.group = dist.new_group(backend="gloo")
         self._check_alike(parameters)
         self._sizes = [parameter.numel() * parameter.element_size() for parameter in parameters]
         self._recent: deque[np.ndarray] = deque(maxlen=_WINDOW)
@@ -44,7 +45,7 @@ class Agreement:
 
     def _check_alike(self, parameters: Sequence[torch.Tensor]) -> None:
         everyone: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(everyone, [(p.shape, p.stride(), p.dtype) for p in parameters], self._group)
+        dist.all_gather_object(everyone, [(p.shape, p.stride(), p.dtype) for p in parameters], self.group)
         for rank, theirs in enumerate(everyone):
             if theirs != everyone[0]:
                 raise InputError(f"The model's trainable parameters differ between ranks 0 and {rank}.")
@@ -67,7 +68,7 @@ class Agreement:
             )
             figures += [sum(self._sizes) / transfer_s, compute_s]
         self._message = torch.tensor(figures, dtype=torch.float64, device="cpu")
-        self._work = dist.all_reduce(self._message, dist.ReduceOp.MAX, self._group, async_op=True)
+        self._work = dist.all_reduce(self._message, dist.ReduceOp.MAX, self.group, async_op=True)
 
     def wait(self) -> None:
         """Wait for the latest message."""

@@ -25,7 +25,8 @@ class _Transfer:
 class Exchange:
     """Holds a copy of every gradient in one flat buffer for each dtype, and all-reduces stretches of those.
 
-    It has a process group of its own, so that the script's collectives do not queue behind the gradients.
+    Under gloo it has a process group of its own, so that the script's collectives do not queue behind the
+    gradients. Under NCCL it uses the script's, since transfers on two groups at once can deadlock.
 
     Attributes:
         slots: By a parameter's index, its part of a buffer. After `wait` that holds the ranks' mean.
@@ -34,7 +35,8 @@ class Exchange:
 
     def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
         self._parameters, self.device = parameters, parameters[0].device
-        self._group, self._share = dist.new_group(), 1 / dist.get_world_size()
+        on_gloo = f"{self.device.type}:gloo" in dist.get_backend_config()
+        self._group, self._share = dist.new_group() if on_gloo else None, 1 / dist.get_world_size()
         lengths = Counter[torch.dtype]()
         for parameter in parameters:
             lengths[parameter.dtype] += parameter.numel()

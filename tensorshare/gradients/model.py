@@ -38,7 +38,7 @@ class ScheduledModel(torch.nn.Module):
         self._calls: _Calls = _Calls(None)
         if dist.get_world_size() > 1:
             self._calls.scheduler = Scheduler(trainable, optimizer, planner)
-            _broadcast([*module.parameters(), *module.buffers()])
+            _broadcast([*module.parameters(), *module.buffers()], dist.group.WORLD)
             _schedulers.add(self._calls.scheduler)
             # Unlike `atexit`, this also runs in a rank that multiprocessing has forked.
             multiprocessing.util.Finalize(None, _settle_all, exitpriority=0)
@@ -108,7 +108,7 @@ class _Calls:
         # A script that never calls the wrapper trains through the model itself, and may evaluate on one rank.
         if wrapped or (trains and not self._wrapper_used):
             if self._share_buffers and (wrapped or module.training):
-                _broadcast(list(module.buffers()))
+                _broadcast(list(module.buffers()), scheduler.side_group)
             self._share_buffers = trains and self.syncing
             if trains:
                 scheduler.sending, self._armed_in = self.syncing, scheduler.passes
@@ -162,9 +162,9 @@ def _is_compiled(module: torch.nn.Module) -> bool:
     return hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None) is not None
 
 
-def _broadcast(tensors: list[torch.Tensor]) -> None:
+def _broadcast(tensors: list[torch.Tensor], group: Any) -> None:
     if tensors:
-        dist._broadcast_coalesced(dist.group.WORLD, [t.detach() for t in tensors], _BROADCAST_BYTES, 0)
+        dist._broadcast_coalesced(group, [t.detach() for t in tensors], _BROADCAST_BYTES, 0)
 
 
 def _settle_all() -> None:

@@ -33,6 +33,7 @@ class Scheduler:
         sending: Whether the next backward pass averages its gradients, or only accumulates them.
         passes: The number of backward passes that have sent their gradients.
         finished: The record of the latest step that has ended.
+        side_group: A process group for small messages, which do not queue behind the gradients there.
     """
 
     def __init__(self, named: dict[str, torch.Tensor], optimizer: Any, planner: Planner) -> None:
@@ -47,7 +48,7 @@ class Scheduler:
         self._passed_over: set[int] = set()  # These got their update only after the latest forward pass.
         self._barrier = self._in_backward = self._in_forward = self._unsettled = False
         self._forward_ended: Stamp = None
-        self.sending, self.passes = True, 0
+        self.sending, self.passes, self.side_group = True, 0, self._agreement.group
         self.finished: StepRecord | None = None
         self._exchange.follow(self._agreement.order, planner(self._agreement.step))
         for index, parameter in enumerate(self._parameters):

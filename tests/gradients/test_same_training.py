@@ -80,6 +80,12 @@ def test_every_rank_refuses_what_cannot_be_scheduled(folder, case, words):
     assert all(words in rank[case] for rank in chain(*groups(folder, "refused")))
 
 
+def test_under_nccl_no_two_groups_are_in_use_at_once_and_buffers_wait_for_no_gradient(folder):
+    for rank in read(folder, "nccl", range(2)):
+        assert rank["off"] < 1e-9
+        assert rank["travelling"] == 27  # That is every forward pass but the first.
+
+
 def test_a_rank_that_dies_gives_the_others_an_error(folder):
     assert all(error.startswith("RuntimeError") for error in read(folder, "dying", [0, 2]))
 

@@ -286,6 +286,28 @@ def lose_rank_1():
         return repr(error)
 
 
+def as_under_nccl():
+    """Train a model with buffers, in a script that averages its loss, under NCCL's rule for groups."""
+    sys.path.append(str(Path(__file__).parents[1] / "fakes"))
+    import strict_nccl
+
+    def step(model, optimizer, number, seen):
+        plain(model, optimizer, number, seen)
+        dist.all_reduce(total := torch.ones(1))
+        seen.append(total)
+
+    def wrap(net, optimizer):
+        model = ts.schedule_gradients(net, optimizer)
+        net.register_forward_pre_hook(lambda *_: travelling.append(bool(strict_nccl.unfinished)))
+        return model
+
+    case, travelling = CASES["buffers"] | {"step": step}, []
+    expected, _ = train(lambda net, _: DistributedDataParallel(net), **case)
+    strict_nccl.install()
+    got, _ = train(wrap, **case)
+    return {"off": (got - expected).abs().max().item(), "travelling": sum(travelling)}
+
+
 def on_ranks(name, count, work):
     """Run `work` on each rank of a new group, and write what it returns to the file `<name>-<rank>`."""
 
@@ -303,4 +325,5 @@ def on_ranks(name, count, work):
 gc.freeze()
 on_ranks("two", 2, partial(compare, CASES))
 on_ranks("three", 3, partial(compare, sys.argv[2:]))
+on_ranks("nccl", 2, as_under_nccl)
 on_ranks("dying", 3, lose_rank_1)
