@@ -186,3 +186,8 @@ def _forget_parent() -> None:
 if _job.path:
     atexit.register(_report_at_exit)
     os.register_at_fork(after_in_child=_forget_parent)
+    if os.path.exists(_job.may_use_mps) or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        from ._tensorshare_holding import Holder
+
+        with remarks.ignoring(OSError, ValueError):  # The job can then be paused only between steps.
+            Holder(_job)

@@ -16,6 +16,7 @@ from on_device import Jobs
 import tensorshare as ts
 from tensorshare.core.errors import DeviceError
 from tensorshare.runtime.hardware.discovery import find_devices
+from tensorshare.runtime.keeper.process import LEASE_S
 from tensorshare.runtime.mps.daemon import CONTROL, PIPE_VARIABLE, MpsDaemon
 
 
@@ -113,24 +114,46 @@ def on_gpu(fake_gpus, tmp_path):
         yield start
 
 
+WAITS = """
+import multiprocessing, os, time, tensorshare as ts
+reader, writer = multiprocessing.Pipe()
+ts.step(), print("pid", os.getpid(), flush=True)
+began = time.monotonic()
+reader.poll(2.5), print("timed out after", time.monotonic() - began, flush=True)
+"""
+
+
 def terminated(fake_mps):
     return [int(line.split()[2]) for line in fake_mps() if line.startswith("terminate_client")]
 
 
 @pytest.mark.parametrize("in_line", [False, True], ids=["in its env", "in its shell line"])
-def test_a_possible_client_is_never_paused_by_signal_even_as_it_starts(on_gpu, foreign, tmp_path, in_line):
+def test_a_possible_client_is_held_as_it_starts_but_never_by_sigstop(on_gpu, foreign, tmp_path, in_line):
     (tmp_path / "starting").touch()
     assignment = f"{PIPE_VARIABLE}={foreign[PIPE_VARIABLE]}"
     job, process = on_gpu({}, line=f"{assignment} {{}}; true") if in_line else on_gpu(foreign)
     job.set_paused(True)
+    until(lambda: job.poll().standing_still and list(job.folder.path.glob("frozen")))
+    (tmp_path / "starting").unlink()
     began = time.monotonic()
     while time.monotonic() < began + 1.5:
-        job.poll()
+        assert job.poll().steps == 0
         assert process.status() != psutil.STATUS_STOPPED
         time.sleep(0.05)
-    until(lambda: not job.poll().standing_still)
-    (tmp_path / "starting").unlink()
-    assert until(lambda: (sample := job.poll()).standing_still and sample).steps == 1
+    assert job.poll().standing_still
+    job.set_paused(False)
+    assert not until(lambda: (sample := job.poll()).steps and sample).standing_still
+
+
+def test_a_client_is_held_within_a_long_step_and_its_timeouts_leave_that_out(on_gpu, foreign, tmp_path):
+    """Nobody renews the pause at the end, so it lapses."""
+    (tmp_path / "waits.py").write_text(WAITS)
+    job, _ = on_gpu(foreign, line=f"exec {sys.executable} waits.py")
+    until(lambda: job.poll().steps)
+    job.set_paused(True)
+    until(lambda: job.poll().standing_still)
+    until(lambda: "timed out" in job.log())
+    assert float(job.log().split()[-1]) > 2.5 + LEASE_S / 2
 
 
 @pytest.mark.parametrize("how", ["gently", "abruptly", "with its keeper dead"])

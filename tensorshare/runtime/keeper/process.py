@@ -24,6 +24,7 @@ from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.orphans import Orphans, marked_processes
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 from tensorshare.runtime.keeper.reports import StepReports
+from tensorshare.runtime.mps.holding import hold
 
 LEASE_S = 2.0  # A pause outlives the supervisor by this long.
 PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
@@ -49,7 +50,7 @@ class JobProcess:
         self.reports = StepReports(folder.steps)
         self._keeper: subprocess.Popen[bytes] | None = None
         self._paused_at: float | None = None
-        self._frozen = False
+        self._frozen = False  # True while the job stands still within a step, or before its first.
         self._stop = Stop.NO
         self._told = (False, Stop.NO)
         self._sample = JobSample()
@@ -129,16 +130,19 @@ class JobProcess:
         awake = paused_at is not None and not sample.standing_still
         # A job that is starting up, or validating, has no step boundary in sight.
         overdue = paused_at is not None and (not sample.steps or now > paused_at + PATIENCE_S)
-        # SIGSTOP would leave an MPS client's work in flight, and a collective's timeout running. So neither
-        # an MPS client nor a multi-worker job can be held while it starts up.
+        # A rank that stood still would leave a collective's timeout running in the others.
         among_ranks = (self._multi_worker or sample.ranks) and not self._stop
-        self._frozen = awake and overdue and not (among_ranks or self._orphans or _may_use_mps(self._folder))
+        at_once = awake and overdue and not (among_ranks or self._orphans)
+        # An MPS client must not get SIGSTOP, so its hook holds it. To be ended, it has to finish its step.
+        by_hook = at_once and _may_use_mps(self._folder)
+        at_once = at_once and not (by_hook and self._stop)
         stop = Stop.NO if awake and not overdue else self._stop
         lease = 0.0 if paused_at is None else now + LEASE_S
         with contextlib.suppress(OSError):  # If the write fails, the lease lapses and the job runs on.
-            self._folder.write_control(lease, lease if self._frozen else 0.0, stop, self._from_step)
-        if self._told != (self._frozen, stop):
-            self._told = (self._frozen, stop)
+            self._folder.write_control(lease, lease if at_once else 0.0, stop, self._from_step)
+        self._frozen = at_once and (not by_hook or hold(self._folder))
+        if self._told != (at_once, stop):
+            self._told = (at_once, stop)
             self._nudge()
 
     def _nudge(self) -> None:
