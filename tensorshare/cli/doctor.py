@@ -1,13 +1,14 @@
 """The `doctor` command, which checks what works on this machine and says how to fix what does not."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +23,7 @@ from tensorshare.hook._tensorshare_files import FOLDER_VARIABLE
 from tensorshare.runtime import heartbeat
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.hardware.discovery import has_mps
+from tensorshare.runtime.hardware.footprint import SHM, shm_free_mib
 from tensorshare.runtime.isolation.library import built
 from tensorshare.runtime.keeper.folder import JobFolder, Stop
 from tensorshare.runtime.keeper.launch import prepare
@@ -29,6 +31,8 @@ from tensorshare.runtime.keeper.reports import StepReports
 from tensorshare.runtime.store import Store
 
 LOW_DISK_GIB = 1.0
+# A loader keeps two batches for each worker there, so four workers with 128 ImageNet images need 590 MiB.
+LOW_SHM_MIB = 1024
 _NETWORK = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|sshfs")
 _TRAINING = """import json, torch
 optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
@@ -75,8 +79,9 @@ def _findings(args: Namespace) -> Iterator[Finding]:
         yield _isolation()
         yield from _devices(lab)
         with_gpus = {info.name.partition("@")[2] for info in lab._devices if info.core is None}
+        yield from _on_each(_shared_memory, with_gpus, args.cluster)
         yield from _mps(with_gpus, args)
-        yield from _trials(with_gpus, args.cluster)
+        yield from _on_each(partial(_trial, bool(with_gpus)), with_gpus, args.cluster)
     except ts.TensorShareError as error:
         yield Finding("lab", "fault", str(error), "Mend that, or choose others with --lab and --devices.")
 
@@ -144,13 +149,27 @@ def _mps(machines: set[str], args: Namespace) -> Iterator[Finding]:
         )
 
 
-def _trials(with_gpus: set[str], cluster: str | None) -> Iterator[Finding]:
+def _on_each(check: Callable[[], Finding], with_gpus: set[str], cluster: str | None) -> Iterator[Finding]:
+    """Make a check on each machine that runs the lab's jobs."""
     if cluster is None:
-        yield _trial(bool(with_gpus))
+        yield check()
         return
-    for machine, finding in survey.on_each(cluster, partial(_trial, bool(with_gpus))).items():
+    for machine, finding in survey.on_each(cluster, check).items():
         if machine in with_gpus or not with_gpus:  # If any machine has a GPU, no job runs on the others.
-            yield finding._replace(check=f"steps on {machine}")
+            yield finding._replace(check=f"{finding.check} on {machine}")
+
+
+def _shared_memory() -> Finding:
+    """Check that loader workers have room to pass their batches."""
+    fix = "Loader workers pass batches through it, so it limits how many jobs run at once. "
+    fix += "In Docker, give --shm-size=8g. In Kubernetes, mount an emptyDir with `medium: Memory` there."
+    if not os.access(SHM, os.W_OK):
+        return Finding("shared memory", "warning", f"{SHM} is missing or read-only", fix)
+    if (free_mib := shm_free_mib()) is None:
+        return Finding("shared memory", "ok", f"{SHM} has no limit")
+    if free_mib < LOW_SHM_MIB:
+        return Finding("shared memory", "warning", f"{SHM} has only {free_mib:,.0f} MiB free", fix)
+    return Finding("shared memory", "ok", f"{SHM} has {free_mib / 1024:,.1f} GiB free")
 
 
 def _trial(on_gpu: bool) -> Finding:

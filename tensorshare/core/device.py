@@ -24,6 +24,7 @@ class Exit:
         lost: True if the job was interrupted through no fault of its own, as when its machine was lost.
         may_have_finished: True if a lost job may have done all of its work, so that it must not restart.
         never_began: True if a lost job's command was never run, so that any job may start again.
+        short_of: What ran out, if that was the machine's memory and not the device's.
     """
 
     at: float
@@ -34,6 +35,7 @@ class Exit:
     lost: bool = False
     may_have_finished: bool = False
     never_began: bool = False
+    short_of: Literal["", "host memory", "shared memory"] = ""
 
     @property
     def explained(self) -> str:
@@ -41,7 +43,7 @@ class Exit:
         if self.error or self.code is None:
             return self.error
         if self.out_of_memory:
-            return "ran out of memory"
+            return f"ran out of {self.short_of or 'memory'}"
         if self.code < 0:
             return f"was killed by {Signals(-self.code).name if -self.code < 32 else f'signal {-self.code}'}"
         if self.code - 128 in (Signals.SIGABRT, Signals.SIGSEGV, 9):  # Windows has no name for SIGKILL.
@@ -57,7 +59,8 @@ class Usage:
         busy_share: The share of the time in which the device worked for the job.
         host_share: The share of the machine's CPU cores that the job used.
         stolen_s: The time that a hypervisor took from the job, as far as the device can tell.
-        host_memory_mib: On a GPU, the resident memory of the job's largest process.
+        host_memory_mib: On a GPU, the host memory of all of the job's processes.
+        shm_mib: What they hold in /dev/shm.
     """
 
     since: float
@@ -68,6 +71,7 @@ class Usage:
     note: str = ""
     stolen_s: float = 0.0
     host_memory_mib: float | None = None
+    shm_mib: float | None = None
 
 
 class Doubt(NamedTuple):
@@ -136,6 +140,8 @@ class JobSample(NamedTuple):
         core_use: The job's use of the host's cores, if the kernel counts it.
         device_use: The share of the latest moments in which the device worked for this job, whoever else was
             on it, or None if that is unknown. It is 0 on a CPU core, where `core_use` tells all.
+        benchmarks: True from the first step under `cudnn.benchmark`. Earlier readings of memory then mean
+            nothing, since cuDNN tries its algorithms in whatever memory is free.
     """
 
     steps: int = 0
@@ -160,6 +166,7 @@ class JobSample(NamedTuple):
     uses_ddp: bool = False
     core_use: CoreUse | None = None
     device_use: float | None = None
+    benchmarks: bool = False
 
 
 class DeviceSample(NamedTuple):
@@ -174,6 +181,7 @@ class DeviceSample(NamedTuple):
         disturbed: True while another program uses the device, so that timings mean nothing.
         others_mib: How much of a GPU's memory other programs hold.
         host_mib: How much host memory a GPU's jobs can have.
+        shm_mib: How much of /dev/shm the device's jobs can have.
     """
 
     memory_mib: float | None
@@ -184,6 +192,7 @@ class DeviceSample(NamedTuple):
     disturbed: bool = False
     others_mib: float | None = None
     host_mib: float | None = None
+    shm_mib: float | None = None
 
 
 class RankAssignment(NamedTuple):

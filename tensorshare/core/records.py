@@ -105,11 +105,12 @@ class Profile:
         host_share: The job's share of the machine's CPU cores. It is None where a core is the device.
         utilisation: Readings over time, each as the seconds since launch and the busy share.
         ranks: For a multi-worker job, the figures of each rank.
-        host_memory_mib: On a GPU, the resident memory of the job's largest process.
+        host_memory_mib: On a GPU, the host memory of all of the job's processes.
         gap_share: The share of the job's time that went into long gaps, which `step_s` leaves out.
         uncountable: True if the job's steps cannot be counted, in which case `step_s` is None.
         uses_ddp: True if a dry run saw the job wrap a model in `DistributedDataParallel`.
         own_clock: True if a job of this workload has been seen to stop by its own wall clock.
+        shm_mib: The most that the job's processes have held in /dev/shm, as a loader's workers do.
     """
 
     workload: str
@@ -130,6 +131,7 @@ class Profile:
     uncountable: bool = False
     uses_ddp: bool = False
     own_clock: bool = False
+    shm_mib: float | None = None
 
     @property
     def comm_share(self) -> float | None:
@@ -268,7 +270,7 @@ class Status:
         projected_slowdown: The slowdown that the job would end with, if it were alone from now on.
         remaining_s: The work that is left until the last step, in solo seconds.
         stopped: True if tensorshare ended the job.
-        crowded_out: True if the job ran out of memory beside a partner.
+        crowded_out: True if the job ran out of memory beside others of the lab's jobs.
         remaining_error: The relative error of `remaining_s`, as far as the job's own steps tell.
         stepless_s: The work since the job's latest step, in solo seconds.
         resumed: True if the job may have gone on from a checkpoint of its own, so that `steps_done` need

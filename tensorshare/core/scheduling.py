@@ -113,6 +113,7 @@ class DeviceView(NamedTuple):
         host_mib: How much host memory a GPU's jobs can have.
         disturbed: True while another program uses the device, so that timings mean nothing.
         put_back: The jobs that have been put back here. They are in no group, but hold their memory.
+        shm_mib: How much of /dev/shm the device's jobs can have.
     """
 
     info: DeviceInfo
@@ -124,6 +125,7 @@ class DeviceView(NamedTuple):
     host_mib: float | None = None
     disturbed: bool = False
     put_back: tuple[RunningJob, ...] = ()
+    shm_mib: float | None = None
 
     @property
     def address(self) -> str:
@@ -138,11 +140,15 @@ class DeviceView(NamedTuple):
     @property
     def free(self) -> Memory:
         """The memory that other programs leave for our jobs."""
-        return Memory(self.memory_mib, self.host_mib)
+        return Memory(self.memory_mib, self.host_mib, self.shm_mib)
 
 
 def _no_devices(task: Task) -> Container[str]:
     return ()
+
+
+def _no_lack(task: Task, address: str) -> str:
+    return ""
 
 
 class ClusterView(NamedTuple):
@@ -152,8 +158,10 @@ class ClusterView(NamedTuple):
         by_address: Every device, as it was last seen.
         polled: The devices that were polled just now. Outside a simulation, that is all of them.
         arrived: The waiting jobs that have arrived since the last view.
-        too_small: A function that gives, for a waiting job, the addresses of the GPUs that have too little
-            available memory for it even alone.
+        too_small: A function that gives, for a waiting job, the addresses of the devices that have too
+            little available memory for it even alone, or whose machine has.
+        host_lacks: A function that says why the machine of the device at an address has no room for a waiting
+            job beside the jobs on all of its devices, or gives "".
         closed: By address, why no job may start on a device for now.
         refusals: By address and by job id, why a waiting job may not join a device. The policy writes these.
     """
@@ -167,6 +175,7 @@ class ClusterView(NamedTuple):
     refusals: dict[str, dict[int, Refusal]]
     too_small: Callable[[Task], Container[str]] = _no_devices
     closed: Mapping[str, str] = MappingProxyType({})
+    host_lacks: Callable[[Task, str], str] = _no_lack
 
     @property
     def devices(self) -> list[DeviceView]:

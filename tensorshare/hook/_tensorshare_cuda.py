@@ -18,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+BENCHMARKS = "benchmarks"  # This kind of remark says that the script has turned on `cudnn.benchmark`.
 _SURVEY_EVERY_S = 1.0
 
 
@@ -26,7 +27,7 @@ class Cards:
 
     Attributes:
         indices: The cards, as torch numbers them, with the one that holds the most memory first.
-        peak_mib: The most memory that torch has reserved on any one of them.
+        peak_mib: The most memory that torch has reserved on any one of them, less cuDNN's trials.
         captured: While a CUDA graph is being captured, the steps that it contains so far.
     """
 
@@ -34,7 +35,7 @@ class Cards:
         self.indices: list[int] = []
         self.peak_mib = 0.0
         self.captured: list[Any] | None = None
-        self._survey_at = 0.0
+        self._survey_at, self._benchmarks = 0.0, False
         self._seen: set[int] = set()
         self._capped: set[int] = set()
         self._spare: dict[tuple[int, bool], list[Any]] = {}
@@ -56,7 +57,13 @@ class Cards:
         self._survey_at, cuda = time.monotonic() + _SURVEY_EVERY_S, _started()
         peaks = [cuda.max_memory_reserved(index) for index in range(cuda.device_count())] if cuda else []
         self.indices = sorted((i for i, peak in enumerate(peaks) if peak), key=lambda i: -peaks[i])
-        self.peak_mib = max(self.peak_mib, max(peaks, default=0) / 2**20)
+        if self.indices and getattr(sys.modules.get("torch.backends.cudnn"), "benchmark", False):
+            self._benchmarks = True
+            remarks.remark(BENCHMARKS)
+        # cuDNN tries its algorithms in all the memory that it can get, which stays in torch's peak. Then
+        # the cache is emptied, so what is reserved at the end of a step is what the steps need.
+        needs = [cuda.memory_reserved(index) for index in self.indices] if self._benchmarks else peaks
+        self.peak_mib = max(self.peak_mib, max(needs, default=0) / 2**20)
         for index in set(self.indices) - self._seen:
             self._seen.add(index)
             self._cap(cuda, index)

@@ -162,6 +162,12 @@ def nvmlDeviceGetComputeRunningProcesses(handle):
     return [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in card.get("processes", found)]
 
 
+def nvmlDeviceGetGraphicsRunningProcesses(handle):
+    """The card's `graphics`. Many of a desktop's processes have a compute context too."""
+    found = _card(handle, "GraphicsRunningProcesses").get("graphics", ())
+    return [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in found]
+
+
 class c_nvmlGpmMetric_t(ctypes.Structure):
     _fields_ = (("metricId", ctypes.c_uint), ("nvmlReturn", ctypes.c_uint), ("value", ctypes.c_double))
 

@@ -25,4 +25,12 @@ CUT_SHORT, CROWDED_OUT = (Status("failed", "a", **{cause: True}) for cause in ("
 )
 def test_a_launch_that_is_kept_as_on_a_cluster_runs_again_only_if_it_was_lost_or_may(status, options, then):
     row = SimpleNamespace(status=status, options=options, cancel=False)
-    assert _next_attempt(row, may_restart=True, newcomer=False) == then
+    assert _next_attempt(row, may_restart=True, shared_by_us=False) == then
+
+
+def test_a_job_that_we_crowded_out_runs_again_once_though_it_is_not_restartable():
+    first = SimpleNamespace(status=CROWDED_OUT, options={}, cancel=False)
+    options = _next_attempt(first, may_restart=False, shared_by_us=True)
+    assert options == {"alone": True}
+    second = SimpleNamespace(status=CROWDED_OUT, options=options, cancel=False)
+    assert _next_attempt(second, may_restart=False, shared_by_us=True) is None

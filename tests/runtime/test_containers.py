@@ -1,18 +1,21 @@
 """In a container and under MIG, where NVML and the kernel tell less than the whole truth."""
 
+import itertools
 import os
 import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 from helpers import profiled, rows, stepper, until
 
 import tensorshare as ts
-from tensorshare.runtime.hardware import cgroups, host
+from tensorshare.runtime.hardware import cgroups, host, local
 from tensorshare.runtime.hardware.discovery import find_devices, open_device
 from tensorshare.runtime.hardware.foreign_processes import QUIET_S, ForeignProcesses
 from tensorshare.runtime.hardware.job_monitor import HostUse
+from tensorshare.runtime.keeper.process import JobProcess
 
 A = {"uuid": "GPU-a"}
 SLICES = [A | {"mig": True}, *({"uuid": f"MIG-{n}", "parent": "GPU-a", "total_mib": 5000} for n in (1, 2))]
@@ -132,15 +135,42 @@ def test_an_idle_notebook_with_a_hosts_process_id_lets_the_queue_go_on(fake_gpus
 def test_a_process_of_unknown_owner_counts_until_it_has_been_quiet():
     foreign = ForeignProcesses()
     looks = [(0, ()), (QUIET_S - 1, [ON_THE_HOST]), (QUIET_S + 1, ()), (2 * QUIET_S, ()), (99, [ON_THE_HOST])]
-    held = [bool(foreign.in_the_way([ON_THE_HOST], working, now)) for now, working in looks]
+    held = [bool(foreign.in_the_way({ON_THE_HOST: 600}, (), working, now)) for now, working in looks]
     assert held == [True, True, True, False, True]
 
 
-def test_another_users_idle_process_always_counts(monkeypatch):
-    another = os.getuid() + 1
+@pytest.mark.parametrize(
+    ("mib", "age_s", "more", "held"),
+    [
+        pytest.param(9000, 9999, [], [True, True], id="a notebook with a model"),
+        pytest.param(None, 9999, [], [True, True], id="unknown memory"),
+        pytest.param(400, 0, [], [True, True], id="a job that is starting"),
+        pytest.param(400, 9999, [], [True, False], id="a daemon with a bare context"),
+        pytest.param(2000, 0, ["graphics"], [False, False], id="a desktop"),
+        pytest.param(2000, 0, ["graphics", "samples"], [True, True], id="a busy renderer"),
+    ],
+)
+def test_when_another_users_process_counts(fake_gpus, tmp_path, monkeypatch, mib, age_s, more, held):
+    listed = [[os.getpid(), mib and mib * MIB]]
+    lists = {"graphics": listed, "samples": [[os.getpid(), 60]]}
+    fake_gpus([A | {"processes": listed} | {name: lists[name] for name in more}])
+    gpu, another = open_device(find_devices(None)[0], tmp_path), os.getuid() + 1
     monkeypatch.setattr(os, "getuid", lambda: another)
-    foreign = ForeignProcesses()
-    assert all(foreign.in_the_way([os.getpid()], (), now) for now in (0, 1000))
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: time.time() - age_s)
+    assert [bool(gpu.others((), True, now)) for now in (0, 2 * QUIET_S)] == held
+
+
+def test_a_long_job_stays_ours_however_many_processes_come_and_go(fake_gpus, tmp_path, monkeypatch):
+    """Its loader starts workers at each epoch. A second process on the card becomes ours in epoch 10."""
+    old, new, workers = os.getpid(), os.getppid(), itertools.count(ON_THE_HOST)
+    fake_gpus([A | {"processes": [[old, MIB], [new, MIB]], "samples": [[old, 50], [new, 50]]}])
+    gpu = open_device(find_devices(None)[0], tmp_path)
+    gpu.adopt(1)
+    monkeypatch.setattr(JobProcess, "_exit", lambda *_: None)
+    for epoch in range(30):
+        pids = frozenset([old, *[new] * (epoch >= 10), *itertools.islice(workers, 100)])
+        monkeypatch.setattr(local, "taken_by", lambda _, pids=pids: host.Taken(pids, 0.0, 0.0))
+        assert gpu.poll(1000.0 * epoch).disturbed == (epoch < 10)
 
 
 def test_on_a_slice_the_users_own_process_counts_only_while_it_uses_the_cpu(fake_gpus, open_lab):

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-import pytest
 from helpers import all_logs, profiled, python, rows
 from virtual import Cluster, Sim
 
 import tensorshare as ts
+from tensorshare.runtime.supervisor.recorder import RAN_AGAIN
 
 # It has too little memory for as long as the other job is there.
 VICTIM = """if True:
@@ -38,8 +38,7 @@ def test_the_peak_is_reserved_while_jobs_still_idle():
     assert [sim.status.partners for sim in sims] == [("c",), (), ("a",)]
 
 
-@pytest.mark.parametrize("restartable", [True, False])
-def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, restartable):
+def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path):
     lab = ts.Lab(lab.path, "cpu:0", max_jobs_per_device=2)
     options = {"max_slowdown": math.inf, "cwd": tmp_path}
     victim, grower = (
@@ -51,13 +50,11 @@ def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, re
         )
         for code, name in ((VICTIM, "victim"), (GROWER, "grower"))
     )
-    run = lab.run([grower, replace(victim, restartable=restartable), replace(victim, name="next")])
-    frame = rows(run.wait())
-    if restartable:
-        assert (frame.state.victim, frame.attempt.victim, frame.partners.victim) == ("done", 2, [])
-        assert "ran out of memory beside grower" in run.events().set_index("event").detail.retried
-    else:
-        assert frame.error.victim.startswith("ran out of memory beside grower")
+    run = lab.run([grower, victim, replace(victim, name="next")])
+    frame = rows(report := run.wait())
+    assert (frame.state.victim, frame.attempt.victim, frame.partners.victim) == ("done", 2, [])
+    assert "ran out of memory beside grower" in run.events().set_index("event").detail.retried
+    assert f"victim {RAN_AGAIN}." in report.notes
     assert (frame.state["next"], frame.partners.grower) == ("done", ["victim"])
     reopened = ts.Lab(lab.path, "cpu:0")
     assert rows(reopened.profiles(grower)).peak_memory_mib.grower > 300

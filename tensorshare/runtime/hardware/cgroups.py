@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PROCESS = Path("/proc/self")
+VMSTAT = Path("/proc/vmstat")
 _MIB = 2**20
 
 
@@ -49,6 +50,15 @@ def within_limits(machine: Memory) -> Memory:
             total_mib = min(total_mib, limit_mib)
             free_mib = min(free_mib, max(0.0, limit_mib - max(0, int(used[0]) - cached) / _MIB))
     return Memory(total_mib, free_mib)
+
+
+def oom_kills() -> int:
+    """Return how many processes the kernel has killed for want of memory, in our group or else anywhere."""
+    names = ("memory.events", "memory.oom_control")
+    for path in (*(group / name for group in _groups(PROCESS, "memory") for name in names), VMSTAT):
+        if "oom_kill" in (words := _words(path)):
+            return int(words[words.index("oom_kill") + 1])
+    return 0
 
 
 @functools.cache

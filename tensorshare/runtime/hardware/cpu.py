@@ -54,7 +54,8 @@ class CpuDevice(LocalDevice):
         """Return a job's use of the core, with an estimate of the time that a hypervisor took from it."""
         stolen_s = self._busy_cores.steal_ratio * host.cores * (host.until - host.since)
         busy_share = host.cores / self._allowed_share
-        return Usage(host.since, host.until, busy_share, None, host.resident_mib, stolen_s=stolen_s)
+        figures = (busy_share, None, host.resident_mib)
+        return Usage(host.since, host.until, *figures, stolen_s=stolen_s, shm_mib=host.shm_mib)
 
     def device_use(self, host: HostUse) -> float | None:
         """Return 0, since the job's wait for the core tells all that its partners do to it."""

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Collection, Container
+import time
+from collections.abc import Container, Mapping
 from typing import Literal
 
 import psutil
@@ -10,13 +11,16 @@ import psutil
 from tensorshare.runtime.hardware.host import taken_by
 
 QUIET_S = 5.0
+CLAIM_MIB = 1024.0  # A process with less than this has little more than a CUDA context.
+STARTING_S = 600.0  # A process that is younger than this may have yet to load its model.
 _WORKING_CORES = 0.1
 
 
 class ForeignProcesses:
     """Follows the processes from outside the lab that are on one GPU, and tells which are in the way.
 
-    Another user's process always counts. The user's own, such as a notebook, counts only while it works.
+    Any process counts while it works. Another user's counts while it is idle too, if it may be a job or a
+    notebook with a model. The programs of a desktop are neither: they draw, or hold next to no memory.
 
     In a container NVML gives the host's process ids, so the owner is unknown. Such a process may be the
     user's notebook, and counts until it has been idle for `QUIET_S`.
@@ -28,17 +32,31 @@ class ForeignProcesses:
         # This holds when each process was last read, and its CPU seconds at that time.
         self._cpu: dict[int, tuple[float, float]] = {}
 
-    def in_the_way(self, pids: Collection[int], working: Container[int] | None, now: float) -> list[int]:
-        """Return those of `pids` that count. `working` is None where the card cannot tell which work."""
-        self._worked_at = {pid: self._worked_at.get(pid, now) for pid in pids}
-        self._cpu = {pid: reading for pid, reading in self._cpu.items() if pid in pids}
+    def in_the_way(
+        self,
+        held_mib: Mapping[int, float | None],
+        drawing: Container[int],
+        working: Container[int] | None,
+        now: float,
+    ) -> list[int]:
+        """Return the ids of the processes that count.
+
+        Args:
+            held_mib: By its id, the memory of each process that has a compute context, if that is known.
+            drawing: The processes that have a graphics context. nvidia-smi shows one with both as "C+G".
+            working: The processes that are working on the card, or None if the card cannot tell.
+        """
+        self._worked_at = {pid: self._worked_at.get(pid, now) for pid in held_mib}
+        self._cpu = {pid: reading for pid, reading in self._cpu.items() if pid in held_mib}
         found = []
-        for pid in pids:
+        for pid, mib in held_mib.items():
             owner = _owner(pid)
-            works = owner == "user" and self._uses_cpu(pid, now) if working is None else pid in working
+            works = owner != "unknown" and self._uses_cpu(pid, now) if working is None else pid in working
             if works:
                 self._worked_at[pid] = now
-            if works or owner == "other" or (owner == "unknown" and now < self._worked_at[pid] + QUIET_S):
+            claims = owner == "other" and ((mib or math.inf) >= CLAIM_MIB or _is_starting(pid))
+            lately = owner != "user" and now < self._worked_at[pid] + QUIET_S
+            if works or (pid not in drawing and (claims or lately)):
                 found.append(pid)
         return found
 
@@ -51,6 +69,13 @@ class ForeignProcesses:
         then, before_s = self._cpu.get(pid, (now, -math.inf))
         self._cpu[pid] = (now, cpu_s)
         return cpu_s - before_s > _WORKING_CORES * (now - then)
+
+
+def _is_starting(pid: int) -> bool:
+    try:
+        return time.time() < psutil.Process(pid).create_time() + STARTING_S
+    except psutil.Error:
+        return False
 
 
 def _owner(pid: int) -> Literal["user", "other", "unknown"]:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from tensorshare.runtime.hardware import cards, nvml
 from tensorshare.runtime.hardware.foreign_processes import ForeignProcesses
 from tensorshare.runtime.hardware.gpm import SmActivity
 from tensorshare.runtime.hardware.host import MIB, Ours, host_free_mib, host_memory, usable_cores
-from tensorshare.runtime.hardware.job_monitor import HostUse
+from tensorshare.runtime.hardware.job_monitor import HostUse, JobMonitor
 from tensorshare.runtime.hardware.local import LocalDevice
 from tensorshare.runtime.mps.client import stop_if_unused
 from tensorshare.runtime.mps.daemon import MpsDaemon, is_private_server, private_folder
@@ -82,11 +82,22 @@ class GpuDevice(LocalDevice):
         return float(memory.free / MIB)
 
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
-        """Add to a reading the GPU memory that other programs hold, and the host memory for our jobs."""
+        """Return the reading with the card's memory split between us and others, and the host's for us."""
         if self._total_mib is None or sample.memory_mib is None:
             return sample
         others_mib = max(0.0, self._total_mib - sample.memory_mib)
-        return sample._replace(others_mib=others_mib, host_mib=host_free_mib() + our_host_mib)
+        host_mib = host_free_mib() + our_host_mib
+        return sample._replace(
+            memory_mib=self._total_mib - others_mib, others_mib=others_mib, host_mib=host_mib
+        )
+
+    def held_mib(self, jobs: Iterable[JobMonitor]) -> float:
+        """Return what jobs hold of the card now. A job's usage is a peak, and it may have given some back."""
+        listed = (self._jobs and self._total_mib and self._query("DeviceGetComputeRunningProcesses")) or ()
+        return sum(
+            _total_mib([each.usedGpuMemory for each in listed if each.pid in job.pids]) or job.memory_mib
+            for job in jobs
+        )
 
     def usage(self, host: HostUse, alone: bool) -> Usage:
         """Return a job's use of the card. Its busy share is known only while no other job runs there."""
@@ -94,7 +105,8 @@ class GpuDevice(LocalDevice):
         busy_share, busy_note = self._busy_share(host) if alone else (None, "")
         memory_mib, memory_note = self._memory(host, alone and len(self._jobs) <= 1)
         host_share, note = host.cores / usable_cores(), "; ".join(filter(None, [busy_note, memory_note]))
-        return Usage(host.since, host.until, busy_share, host_share, memory_mib, note, 0.0, host.largest_mib)
+        figures = (busy_share, host_share, memory_mib, note)
+        return Usage(host.since, host.until, *figures, host_memory_mib=host.host_mib, shm_mib=host.shm_mib)
 
     def device_use(self, host: HostUse) -> float | None:
         """Return NVML's utilisation for a job's own processes, or None where it cannot attribute that."""
@@ -151,14 +163,17 @@ class GpuDevice(LocalDevice):
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
         """Return a phrase that names the outside processes that keep jobs off the card, or else ""."""
         self._used_at = self._used_at if idle else now
-        listed = [process.pid for process in self._query("DeviceGetComputeRunningProcesses") or ()]
+        processes = self._query("DeviceGetComputeRunningProcesses") or ()
+        listed = {process.pid: _total_mib([process.usedGpuMemory]) for process in processes}
         # Our MPS server can be on the card before any keeper has told us its process id.
         address = self.info.address
         foreign = [pid for pid in listed if pid not in ours and not is_private_server(pid, address)]
         # If none is known to be ours while our jobs run, NVML may just have other ids for those.
         unsure = not idle and len(foreign) == len(listed)
         working = () if unsure or not foreign else self._working(foreign, now)
-        found = self._foreign.in_the_way(foreign, working, now)
+        graphics = self._query("DeviceGetGraphicsRunningProcesses") if foreign else None
+        drawing = {process.pid for process in graphics or ()}
+        found = self._foreign.in_the_way({pid: listed[pid] for pid in foreign}, drawing, working, now)
         if unsure or not found:
             return ""
         return f"another program is on it (process {', '.join(map(str, found[:3]))})"
@@ -213,6 +228,8 @@ class GpuDevice(LocalDevice):
         listed = self._query("DeviceGetComputeRunningProcesses") or []
         used = [process.usedGpuMemory for process in listed if process.pid in host.pids]
         if attributed_mib := _total_mib(used):
+            if host.steady and not host.steady.has_lasted(attributed_mib, host.until):
+                attributed_mib = min(attributed_mib, with_contexts_mib)
             # torch's count is a peak, so it catches what happens between two readings.
             return (attributed_mib if attributed_mib >= reported_mib else with_contexts_mib), ""
         if reported_mib:  # NVML attributes no memory on WSL, for example.

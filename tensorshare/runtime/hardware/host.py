@@ -22,7 +22,6 @@ class Taken(NamedTuple):
     pids: frozenset[int]  # Only those that are alive are here.
     cpu_s: float
     resident_mib: float  # Pages that they share count once for each of them.
-    largest_mib: float  # This is the resident memory of the largest one.
 
 
 def taken_by(processes: Iterable[psutil.Process]) -> Taken:
@@ -33,8 +32,7 @@ def taken_by(processes: Iterable[psutil.Process]) -> Taken:
             # Its children's time is included, so that loader workers still count after they have ended.
             cpu_s += sum(process.cpu_times()[:4])
             residents_mib[process.pid] = process.memory_info().rss / MIB
-    sizes_mib = residents_mib.values()
-    return Taken(frozenset(residents_mib), cpu_s, sum(sizes_mib), max(sizes_mib, default=0.0))
+    return Taken(frozenset(residents_mib), cpu_s, sum(residents_mib.values()))
 
 
 def host_cores() -> list[int]:

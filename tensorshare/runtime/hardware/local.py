@@ -21,9 +21,11 @@ from tensorshare.runtime import protocol
 from tensorshare.runtime.hardware.binding import ranks_of
 from tensorshare.runtime.hardware.booking import Booking
 from tensorshare.runtime.hardware.core_waits import BusyCores
+from tensorshare.runtime.hardware.footprint import shm_free_mib
 from tensorshare.runtime.hardware.host import MIB, Ours, host_cores, taken_by
 from tensorshare.runtime.hardware.job_monitor import HostUse, JobMonitor
 from tensorshare.runtime.hardware.service_link import ServiceLink
+from tensorshare.runtime.hardware.shortages import Shortages
 from tensorshare.runtime.keeper.folder import JobFolder, Setup
 from tensorshare.runtime.keeper.process import LEASE_S, JobCondition, condition_of
 from tensorshare.runtime.keeper.process_tree import ProcessTree
@@ -32,6 +34,9 @@ from tensorshare.runtime.mps.daemon import MpsDaemon, private_folder
 LEAST_DISK_MIB = 4
 READ_EVERY_S = 2.0
 READ_IN_DETAIL_EVERY_S = 0.2
+# These shares of a core go into measuring the memory of a device's jobs, and of one that is being profiled.
+MEASURING_SHARE, MEASURING_IN_DETAIL_SHARE = 0.002, 0.05
+LISTED_S = 60.0  # The driver may still list a process for this long after it has ended.
 
 
 class LocalDevice(ABC):
@@ -51,11 +56,10 @@ class LocalDevice(ABC):
         self._fault = self._others = ""
         self._booking: Booking | None = None
         self._service: ServiceLink | None = None  # This is set while a service is on the device.
-        # These are our jobs' recent process ids, since the driver may list one after it has ended.
-        self._pids: dict[int, None] = {}
+        self._pids: dict[int, float] = {}  # This has when each process of our jobs was last seen.
         self._read_at, self._read_cost_s = float("-inf"), 0.0
         self._usage_read_at = float("-inf")  # This is the time of the last reading of any job.
-        self._tree = ProcessTree()
+        self._tree, self._shortages = ProcessTree(), Shortages()
 
     @abstractmethod
     def environment(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -90,6 +94,10 @@ class LocalDevice(ABC):
     def with_memory(self, sample: DeviceSample, our_host_mib: float) -> DeviceSample:
         """Add to a reading what else the device knows of memory, given what its jobs have of the host's."""
         return sample
+
+    def held_mib(self, jobs: Iterable[JobMonitor]) -> float:
+        """Return how much of the device's memory these jobs hold now."""
+        return sum(job.memory_mib for job in jobs)
 
     def others(self, ours: Container[int], idle: bool, now: float) -> str:
         """Return a phrase that says who else is at work on the device, or "" if nobody is known to be.
@@ -160,6 +168,8 @@ class LocalDevice(ABC):
             self._service = ServiceLink(self._lab, job, objective, time.monotonic())
         folder, self._tidied = JobFolder.of(self._lab, job), False
         self._jobs[job] = JobMonitor(folder, self.info, assignment, beside_service=self._service is not None)
+        for monitor in self._jobs.values():
+            monitor.had_company |= len(self._jobs) > 1
 
     def set_paused(self, job: int, paused: bool, now: float) -> None:
         """Pause a job, or let it go on. A pause lapses unless `poll` keeps being called."""
@@ -197,9 +207,11 @@ class LocalDevice(ABC):
             if samples[service.job].exit:
                 service.close()
                 self._service = None
-        ended = [job for job, sample in samples.items() if sample.exit]
-        for job in ended:
-            del self._jobs[job]
+        ended = {job: sample.exit for job, sample in samples.items() if sample.exit}
+        for job, end in ended.items():
+            monitor = self._jobs.pop(job)
+            end = self._shortages.applied_to(end, monitor.folder, monitor.had_company, now)
+            samples[job] = samples[job]._replace(exit=end)
         # A reading walks the process table, which is long on a shared machine: read less often there.
         every_s = max(READ_EVERY_S, 500 * self._read_cost_s)
         in_detail = [job for job in self._jobs if job in detailed]
@@ -207,17 +219,17 @@ class LocalDevice(ABC):
         if len(in_detail) == len(self._jobs):
             every_s = READ_IN_DETAIL_EVERY_S
         if ended or now >= self._read_at + every_s:
-            began = time.process_time()
+            began = time.thread_time()
             try:
-                self._read(now, samples)
+                self._read(in_detail, now, samples)
                 self._fault = ""
             except DeviceError as error:
                 self._fault, self._reading = str(error), DeviceSample(None, {})
                 samples |= {job: _excused(samples[job], self._fault) for job in ended}
-            self._read_at, self._read_cost_s = now, time.process_time() - began
+            self._read_at, self._read_cost_s = now, time.thread_time() - began
         elif in_detail and now >= self._usage_read_at + READ_IN_DETAIL_EVERY_S:
             with contextlib.suppress(DeviceError):  # The next full reading reports a lasting fault.
-                self._read_usage(in_detail, now, samples)
+                self._read_usage(in_detail, in_detail, now, samples)
         try:
             hold, fault = self._hold(), self._fault
         except DeviceError as error:
@@ -237,7 +249,9 @@ class LocalDevice(ABC):
             return f"the lab's disk is full: a job starts only with {LEAST_DISK_MIB} MiB free"
         return self._others
 
-    def _read_usage(self, jobs: Iterable[int], now: float, samples: dict[int, JobSample]) -> None:
+    def _read_usage(
+        self, jobs: Iterable[int], detailed: Container[int], now: float, samples: dict[int, JobSample]
+    ) -> None:
         self._usage_read_at = now
         if not self._jobs:
             return
@@ -247,8 +261,9 @@ class LocalDevice(ABC):
             monitor = self._jobs[job]
             processes = monitor.process.processes(self._tree)
             taken = taken_by(self.working_here(processes) if monitor.assignment else processes)
-            self._pids |= dict.fromkeys(taken.pids)
-            if host := monitor.host_use(taken, all_cores, now):
+            self._pids |= dict.fromkeys(taken.pids, now)
+            share = MEASURING_IN_DETAIL_SHARE if job in detailed else MEASURING_SHARE / len(self._jobs)
+            if host := monitor.host_use(taken, all_cores, share, now):
                 # One device cannot speak for all ranks of a job.
                 one_of_several = len(self._jobs) > 1 and not monitor.assignment
                 monitor.device_use = self.device_use(host) if one_of_several else None
@@ -256,22 +271,26 @@ class LocalDevice(ABC):
                 samples[job] = samples[job]._replace(usage=usage)
                 if usage.memory_mib is not None:
                     monitor.memory_mib = usage.memory_mib
-                monitor.host_mib = usage.host_memory_mib or 0.0
+                monitor.host_mib, monitor.shm_mib = usage.host_memory_mib or 0.0, usage.shm_mib or 0.0
 
-    def _read(self, now: float, samples: dict[int, JobSample]) -> None:
-        self._read_usage(self._jobs, now, samples)
+    def _read(self, detailed: Container[int], now: float, samples: dict[int, JobSample]) -> None:
+        self._read_usage(self._jobs, detailed, now, samples)
+        self._shortages.watch(now)
         if (energy_j := self.energy_j(now)) is not None:
             samples |= {
                 job: sample._replace(energy_j=energy_j / len(samples)) for job, sample in samples.items()
             }
         jobs = self._jobs.values()
         # NVML may list an MPS server in place of its clients.
-        self._pids |= dict.fromkeys(filter(None, (job.folder.read_mps_server() for job in jobs)))
+        self._pids |= dict.fromkeys(filter(None, (job.folder.read_mps_server() for job in jobs)), now)
         free_mib = self.free_mib()
-        self._pids = dict.fromkeys(list(self._pids)[-1000:])
         self._others = "" if self.info.beside_others else self.others(self._pids, not self._jobs, now)
-        available_mib = None if free_mib is None else free_mib + sum(job.memory_mib for job in jobs)
-        self._reading = self.with_memory(DeviceSample(available_mib, {}), sum(job.host_mib for job in jobs))
+        self._pids = {pid: seen_at for pid, seen_at in self._pids.items() if now < seen_at + LISTED_S}
+        available_mib = None if free_mib is None else free_mib + self.held_mib(jobs)
+        if (shm_mib := shm_free_mib()) is not None:
+            shm_mib += sum(job.shm_mib for job in jobs)
+        reading = DeviceSample(available_mib, {}, shm_mib=shm_mib)
+        self._reading = self.with_memory(reading, sum(job.host_mib for job in jobs))
 
 
 def _excused(sample: JobSample, fault: str) -> JobSample:
@@ -279,4 +298,6 @@ def _excused(sample: JobSample, fault: str) -> JobSample:
     if sample.exit is None or not sample.exit.code or sample.exit.suspended:
         return sample
     error = f"was interrupted: it {sample.exit.explained} as its device stopped answering ({fault})"
-    return sample._replace(exit=replace(sample.exit, error=error, lost=True, out_of_memory=False))
+    return sample._replace(
+        exit=replace(sample.exit, error=error, lost=True, out_of_memory=False, short_of="")
+    )

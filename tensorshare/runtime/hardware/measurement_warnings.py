@@ -8,6 +8,7 @@ from typing import Any
 from tensorshare.core.device import Doubt, JobSample
 from tensorshare.core.errors import DeviceError
 from tensorshare.core.records import DeviceInfo
+from tensorshare.hook._tensorshare_cuda import BENCHMARKS
 from tensorshare.hook._tensorshare_remarks import CARD, DDP, FAULT, NCCL, NOTE, UNCOUNTABLE, VISIBLE
 from tensorshare.runtime.hardware import cards, nvml
 from tensorshare.runtime.keeper.folder import exists
@@ -44,6 +45,10 @@ class MeasurementWarnings:
             self._read()
         return sample._replace(**self._found) if self._found else sample
 
+    def benchmarks(self) -> bool:
+        """Tell whether the job has taken a step under `cudnn.benchmark`."""
+        return self.added_to(JobSample()).benchmarks
+
     def look_elsewhere(self, pids: Collection[int]) -> None:
         """Ask NVML whether these processes are on another card. That finds jobs that the hook cannot see."""
         if self._card_known or not self._on_gpu:
@@ -72,6 +77,8 @@ class MeasurementWarnings:
         found = self._found
         if kind == NCCL:
             found["waits_spin"] = True
+        elif kind == BENCHMARKS:
+            found["benchmarks"] = True
         elif kind == DDP:
             found["uses_ddp"] = True
         elif kind == NOTE:

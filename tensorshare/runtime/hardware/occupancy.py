@@ -10,6 +10,7 @@ from tensorshare.core.errors import DeviceError
 from tensorshare.core.memory import Memory
 from tensorshare.core.records import DeviceInfo, JobOnDevice, Occupancy
 from tensorshare.runtime.hardware.discovery import open_device
+from tensorshare.runtime.hardware.footprint import shm_free_mib
 from tensorshare.runtime.hardware.host import host_free_mib
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.orphans import marked_processes
@@ -48,7 +49,7 @@ def available_mib(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -
 
 def free_memory(info: DeviceInfo, lab: Path, running: Sequence[JobOnDevice]) -> Memory:
     """Return the memory that a new group could have, on the device and on its host."""
-    return Memory(available_mib(info, lab, running), host_free_mib())
+    return Memory(available_mib(info, lab, running), host_free_mib(), shm_free_mib())
 
 
 def _ours(lab: Path, running: Sequence[JobOnDevice]) -> dict[str, list[psutil.Process]]:

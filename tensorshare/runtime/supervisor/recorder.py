@@ -23,6 +23,10 @@ from tensorshare.scheduling.engine.tracker import Tracker
 from tensorshare.scheduling.scheduler import Scheduler
 
 SAVE_EVERY_S = 1.0
+RAN_AGAIN = (
+    "ran out of memory beside other jobs, so it was started again alone. What its first attempt wrote was "
+    "still there, and any lines that it appends to a file may be there twice"
+)
 
 
 class Recorder:
@@ -38,15 +42,16 @@ class Recorder:
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
         self._saved_at, self._explained_at, self._logged_error = 0.0, 0.0, ""
-        # By job id, this has the launches of the jobs that started beside others. They stay off the disk.
-        self._newcomers: dict[int, Launch] = {}
-        self._engine.on_newcomer = self._remember_launch
+        # By job id, this has the launches of the jobs that we may give company. They stay off the disk.
+        self._launches: dict[int, Launch] = {}
+        self._run_again: set[int] = set()  # These attempts follow one that was crowded out.
+        self._engine.on_start = self._remember_launch
 
     def _remember_launch(self, task: Task) -> None:
-        """Keep the means to start a job again, since we have chosen to start it beside others."""
-        if task.policy == "tensorshare":
+        """Keep the means to start a job again, in case the company that we choose takes its memory."""
+        if task.policy == "tensorshare" and not task.dry_run:
             with suppress(OSError):  # The device then reports that the job could not start.
-                self._newcomers[task.id] = JobFolder.of(self._store.folder, task.id).read_launch()
+                self._launches[task.id] = JobFolder.of(self._store.folder, task.id).read_launch()
 
     def record(self, events: list[Event], now: float) -> None:
         """Store these events and the jobs' statuses. If the store fails, keep the events for the next call.
@@ -72,7 +77,8 @@ class Recorder:
             settle(folder)  # Its keeper has done this, unless the machine restarted.
             folder.close(done=retried or row.status.state == "done")
             self._histories.pop(row.id, None)
-            self._newcomers.pop(row.id, None)
+            self._launches.pop(row.id, None)
+            self._run_again.discard(row.id)
             if retried or (row.id in self._engine.fail_fast and row.status.state == "failed"):
                 self._intake.look_again()
             self._engine.fail_fast.discard(row.id)
@@ -143,12 +149,14 @@ class Recorder:
         store, folder = self._store, JobFolder.of(self._store.folder, job)
         self._save(job, replace(status, error=status.error and folder.explain(status.error)))
         row = store.job_with_id(job)
-        launch = folder.read_launch() if folder.launch.exists() else self._newcomers.get(job)
-        if launch is None or (options := _next_attempt(row, launch.keep, job in self._newcomers)) is None:
+        launch = folder.read_launch() if folder.launch.exists() else self._launches.get(job)
+        if launch is None or (options := _next_attempt(row, launch.keep, job in self._launches)) is None:
             return row, False
         number = store.add_attempt(job, at, options)
         (again := JobFolder.of(store.folder, number)).prepare(launch)
         again.inherit(folder)
+        if status.crowded_out:
+            self._run_again.add(number)
         store.add_event(number, at, "retried", status.error.partition("\n")[0])
         return row, True
 
@@ -161,6 +169,8 @@ class Recorder:
             store.set_status(row.id, replace(status, note=f"failed, so fail_fast ended {others}"))
 
     def _save(self, job: int, status: Status, tracker: Tracker | None = None) -> None:
+        if job in self._run_again and status.device and RAN_AGAIN not in status.notes:
+            status = replace(status, notes=(RAN_AGAIN, *status.notes))
         self._store.set_status(job, status, tracker)
         # A job that has only ever run alone and unbroken needs no history.
         if status.partners or status.suspensions or status.paused_s:
@@ -170,19 +180,19 @@ class Recorder:
             self._store.set_history(job, self._histories[job])
 
 
-def _next_attempt(row: JobRow, may_restart: bool, newcomer: bool) -> Mapping[str, Any] | None:
+def _next_attempt(row: JobRow, may_restart: bool, shared_by_us: bool) -> Mapping[str, Any] | None:
     """Return the options of a job's next attempt, or None if it gets none.
 
-    An ending that was not the job's own fault uses up none of its retries. A newcomer that found too little
-    memory beside others for its first step runs again alone, even if it may not otherwise restart. So does
-    a job that never began. One that may have finished never does.
+    An ending that was not the job's own fault uses up none of its retries. A job that has run out of memory
+    in company of our choosing runs again alone, once, even if it may not otherwise restart: its user would
+    do just that. A job that never began runs again too. One that may have finished never does.
     """
     status, options = row.status, row.options
     if row.cancel or status.device is None or status.may_have_finished:
         return None
     if status.never_began:
         return options
-    if newcomer and status.crowded_out and not status.steps_done:
+    if shared_by_us and status.crowded_out and not options.get("alone"):
         return {**options, "alone": True}
     if not may_restart:
         return None

@@ -32,7 +32,8 @@ class Company:
     Attributes:
         partners: The names of all jobs that have been in a group with it.
         corun: The record of its time in the latest pair that it was in.
-        neighbours: The names of the other jobs that held memory on its devices at the latest poll.
+        neighbours: The names of the other jobs that held memory on its devices at the latest poll. Once
+            it has run out of memory, they are those of all jobs that may have taken that.
         rivalry: How the lab's other jobs held it up before that poll.
     """
 

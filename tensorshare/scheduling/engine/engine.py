@@ -38,7 +38,7 @@ class Engine:
         running: The jobs that are on a device, by their ids.
         polled: The devices that were polled in the latest step, by their addresses.
         refusals: By address and by job id, why a waiting job may not join a device, as the policy has said.
-        on_newcomer: A function that is called just before a job starts beside others.
+        on_start: A function that is called just before a job starts.
         fail_fast: The ids of the jobs whose failure may cancel others. In the step in which one of them
             fails, the policy is not asked, so that nothing starts before the driver has seen the failure.
     """
@@ -50,7 +50,7 @@ class Engine:
         self.devices, self.running, self.waiting = groups.devices, groups.running, Queue()
         self.polled, self.refusals, self.drains = views.polled, views.refusals, views.drains
         self.suspended = SuspendedJobs(self.waiting)
-        self.on_newcomer: Callable[[Task], object] = lambda task: None
+        self.on_start: Callable[[Task], object] = lambda task: None
         self.fail_fast: set[int] = set()
         self._lengths = Lengths(self.waiting, self.running.values())
         self._poller = Poller(groups, self._lengths)
@@ -66,7 +66,7 @@ class Engine:
     @property
     def holds(self) -> dict[str, str]:
         """The reason why each device, by address, takes no waiting job for now despite a free slot."""
-        refusals = self._views.capacity.refusals.items()
+        refusals = (self._views.hosts.refusals | self._views.capacity.refusals).items()
         return {
             address: why for address, why in refusals if not self._groups.on[address]
         } | self._views.closed
@@ -197,6 +197,7 @@ class Engine:
         for tracker, others in jobs:
             if tracker.service:
                 _monitor(tracker, tracker.service, [other for other in others if not other.sample.exit])
+            self._views.hosts.on_poll(tracker, now)
             outcome = self._workloads.on_poll(tracker, now)
             self._timings.on_poll(tracker, others, now)
             if outcome:
@@ -211,6 +212,7 @@ class Engine:
     def _on_exit(self, tracker: Tracker, end: Exit, now: float) -> None:
         """Queue a job again if it has only been suspended, and otherwise report its end."""
         self._groups.remove(tracker)
+        self._views.hosts.on_exit(tracker, now)
         if end.suspended and tracker.may_enter(Phase.SUSPENDED):
             tracker.end_segment(end)
             self.suspended.add(tracker)
@@ -226,12 +228,12 @@ class Engine:
             self._workloads.on_done(tracker, now)
             self._lengths.on_done(tracker)
             status = replace(status, note=tracker.note)
-        elif end.out_of_memory and device and not (tracker.company.neighbours or tracker.doubt):
+        elif end.out_of_memory and device and not (end.short_of or tracker.crowded_out or tracker.doubt):
             self._views.capacity.ran_out(tracker.task, device)
         self._events.append(Event(now, tracker.task.id, "ended", status.state, status))
 
     def _decide(self, now: float) -> Plan:
-        """Return the policy's plan, less any start on a device that is closed."""
+        """Return the policy's plan, less any start on a device that is closed or a machine that is full."""
         arrived = [task for job in self.suspended.arrived if (task := self.waiting.get(job))]
         self.suspended.arrived.clear()
         view = self._views.of_cluster(self.waiting, arrived, now)
@@ -239,7 +241,8 @@ class Engine:
             return plan
         check_plan(plan, view)
         closed = self._views.closed.keys()
-        return {job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.addresses)}
+        plan = {job: to for job, to in plan.items() if job in self.running or closed.isdisjoint(to.addresses)}
+        return self._views.hosts.within_room(plan)
 
     def _apply(self, plan: Plan, now: float) -> None:
         """Start, pause and suspend jobs as the plan asks. A running job that it leaves out runs freely."""
@@ -267,8 +270,7 @@ class Engine:
         infos = [self.devices[address].info for address in placement.addresses]
         machines = [info.machine for info in infos]
         infos.sort(key=lambda info: machines.index(info.machine))
-        if self._groups.on[placement.device]:
-            self.on_newcomer(task)
+        self.on_start(task)
         for info, assignment in zip(infos, assign_ranks(infos), strict=True):
             self.devices[info.address].start(task, now, assignment)
         self._track(task, [info.address for info in infos], suspended, now)
@@ -281,6 +283,7 @@ class Engine:
         if suspended:
             suspended.begin_segment(addresses, now)
         self._groups.add(tracker)
+        self._views.hosts.on_start(tracker, now)
         self._workloads.on_start(tracker, group, now)
         if partners := self._groups.partners_of(tracker):
             self._timings.on_regroup((tracker, *partners), now)

@@ -5,6 +5,7 @@ import statistics
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from tensorshare.core.device import JobSample, RankSample, Usage
@@ -69,6 +70,8 @@ class Profiler:
         Args:
             core_wait_s: The time since the last sample that jobs on other devices took from this one.
         """
+        if sample.benchmarks and not self._latest.benchmarks:
+            self._usages = [[replace(usage, memory_mib=None) for usage in each] for each in self._usages]
         self._latest = sample
         if core_wait_s and sample.step_at:
             self._core_waits.append((sample.step_at, core_wait_s))
@@ -158,6 +161,7 @@ class Profiler:
             host_memory_mib=max((u.host_memory_mib for u in readings if u.host_memory_mib), default=None),
             gap_share=gap_share,
             uses_ddp=self._latest.uses_ddp,
+            shm_mib=max((u.shm_mib for u in readings if u.shm_mib is not None), default=None),
         )
 
 

@@ -90,6 +90,8 @@ class Timings:
     def _report_overflow(self, tracker: Tracker, others: Sequence[Tracker], now: float) -> None:
         """Record that a job has run out of memory beside these others, whether they ran or were put back."""
         task, workloads = tracker.task, tuple(sorted(other.task.workload for other in others))
+        if len(others) != len(tracker.company.neighbours):
+            return  # A job that has left, or one on another device, may have been the cause.
         if len(others) == 1:
             self._predictor.add(pair := OomPair(tracker.kind, task.workload, workloads[0]))
             self._publish(Event(now, task.id, "measured", "the pair does not fit", pair))

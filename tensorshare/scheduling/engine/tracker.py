@@ -143,7 +143,7 @@ class Tracker:
 
     @property
     def crowded_out(self) -> bool:
-        """Whether the job has run out of memory beside a partner."""
+        """Whether the job has run out of memory beside other jobs."""
         end = self.sample.exit
         return bool(end and end.out_of_memory and self.company.neighbours and not self.stopped_as)
 
@@ -163,6 +163,8 @@ class Tracker:
         passed_s, ledger, company = max(0.0, until - self.polled_at), self.ledger, self.company
         if sample.doubt and sample.doubt != self.doubt:
             self._take_doubt(sample.doubt)
+        if sample.benchmarks and not self.sample.benchmarks:
+            self.readings.memory_mib = None
         self.readings.add(sample)
         self._book_time(sample, until, passed_s)
         if passed_s:

@@ -13,6 +13,7 @@ from tensorshare.scheduling.engine.capacity import Capacity
 from tensorshare.scheduling.engine.drains import Drains
 from tensorshare.scheduling.engine.faults import Faults
 from tensorshare.scheduling.engine.groups import Groups
+from tensorshare.scheduling.engine.hosts import Hosts
 from tensorshare.scheduling.engine.tracker import Tracker
 
 _Jobs = tuple[RunningJob, ...]
@@ -35,7 +36,9 @@ class Views:
         self.polled: dict[str, DeviceView] = {}
         self.closed: dict[str, str] = {}
         self.refusals: dict[str, dict[int, Refusal]] = {}
+        self.hosts = Hosts(groups, self.latest, predictor)
         self._has_gpus = False  # True once a device has said how much memory other programs hold.
+        self._has_hosts = False  # True once a device has said how much memory its machine has.
 
     def on_poll(self, addresses: Sequence[str], samples: Sequence[DeviceSample], now: float) -> None:
         """Take in the samples of linked devices, once their jobs' time has been booked."""
@@ -46,6 +49,7 @@ class Views:
             else:
                 self.closed.pop(address, None)
             self._has_gpus |= sample.others_mib is not None
+            self._has_hosts |= sample.host_mib is not None or sample.shm_mib is not None
             self.latest[address] = self.polled[address] = DeviceView(
                 info=self._groups.devices[address].info,
                 memory_mib=sample.memory_mib,
@@ -56,6 +60,7 @@ class Views:
                 host_mib=sample.host_mib,
                 disturbed=sample.disturbed,
                 put_back=put_back,
+                shm_mib=sample.shm_mib,
             )
 
     def on_regroup(self, address: str) -> None:
@@ -104,8 +109,16 @@ class Views:
         )
         if self._has_gpus:
             self.capacity.look(self.latest, closed, now)
-            view = view._replace(too_small=self.capacity.too_small)
+        if self._has_hosts:
+            self.hosts.look(waiting)
+        if self._has_gpus or self._has_hosts:
+            view = view._replace(too_small=self._too_small, host_lacks=self.hosts.lacks)
         return self.drains.applied_to(view) if self.drains.reasons else view
+
+    def _too_small(self, task: Task) -> set[str]:
+        usable = (address for address in self.latest if address in task.devices)
+        found = {address for address in usable if self.hosts.lacks(task, address)}
+        return found | self.capacity.too_small(task) if self._has_gpus else found
 
 
 def job_view(tracker: Tracker) -> RunningJob:

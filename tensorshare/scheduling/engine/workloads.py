@@ -121,7 +121,9 @@ class Workloads:
         profile = self._profile(tracker)
         grown = profile and memory_mib > _GROWN * (profile.peak_memory_mib or 0.0)
         strayed = tracker.doubt and tracker.doubt.kind == "strayed"
-        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed or strayed):
+        # Only its first step tells whether the job's start-up has had cuDNN's trials in it.
+        starting = profile and profile.step_s and not tracker.sample.steps
+        if grown and not (tracker.task.dry_run or tracker.ledger.disturbed or strayed or starting):
             self._predictor.add(peak := Peak(tracker.kind, tracker.task.workload, memory_mib))
             self._publish(Event(now, tracker.task.id, "grew", f"to {memory_mib:,.0f} MiB", peak))
 

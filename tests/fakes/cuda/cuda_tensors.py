@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 _READS = {"item", "cpu", "tolist", "numpy", "__float__", "__int__", "__bool__", "__format__", "__repr__"}
 _NO_KERNEL = {"__get__", "__set__", "__hash__", "size", "dim", "numel", "is_floating_point", "is_complex"}
+_CONVOLUTIONS = {"conv1d", "conv2d", "conv3d"}
 _BACKWARD_KERNELS = 10
 
 
@@ -55,6 +56,8 @@ class Mode(TorchFunctionMode):
             return _place((torch.Tensor.to if name == "cuda" else func)(*args, **kwargs), card)
         flat = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
         card = next((t._card for t in flat if isinstance(t, torch.Tensor) and hasattr(t, "_card")), None)
+        if card and name in _CONVOLUTIONS and torch.backends.cudnn.benchmark:
+            card.find_algorithm((name, args[0].shape, args[1].shape))
         if card and name in _READS:
             strict_cuda.wait_until(card.done_at)
         elif card:

@@ -6,8 +6,10 @@ Each rule is from torch's source:
   and restoring it does not.
 - c10/cuda/CUDAEvent.h: an event belongs to the card of its first stream. Its destructor sets the device
   and cannot throw, so in a forked child it aborts the process. Only a blocking event is waited for asleep.
-- c10/cuda/CUDACachingAllocator.cpp: memory stays reserved once it is freed, and setting the memory
-  fraction sets the current device.
+- c10/cuda/CUDACachingAllocator.cpp: memory stays reserved once it is freed, until the cache is emptied.
+  The peak stays even then. Setting the memory fraction sets the current device.
+- aten/src/ATen/native/cudnn/Conv_v8.cpp: under `cudnn.benchmark`, a convolution of a new shape tries its
+  algorithms in the largest workspace that any wants. That is halved until it fits, and the cache is emptied.
 - torch/csrc/cuda/Module.cpp: once a process has asked the driver anything, its forked children cannot.
 - torch/cuda/graphs.py: captured work runs only when it is replayed, and a wait breaks a capture.
 
@@ -34,7 +36,7 @@ class Card:
         self.index, self.spec, self.log = index, spec, None
         self.total = spec.get("total_mib", 16000) * MIB
         self.allocated = self.reserved = self.peak = 0
-        self.fraction, self.done_at = 1.0, 0.0
+        self.fraction, self.done_at, self.shapes = 1.0, 0.0, set()
 
     def open(self):
         """Open a context, unless there is one."""
@@ -62,6 +64,27 @@ class Card:
 
     def free(self, size):
         self.allocated -= size
+
+    def empty_cache(self):
+        if self.log:
+            self.reserved = -(-self.allocated // (2 * MIB)) * 2 * MIB
+            fake_cards.hold(self.spec, CONTEXT_MIB + self.reserved / MIB)
+
+    def find_algorithm(self, shapes):
+        """The card's `workspace_mib` is the most that an algorithm wants, and `find_s` how long all take."""
+        size = 0 if shapes in self.shapes else self.spec.get("workspace_mib", 0) * MIB
+        self.shapes.add(shapes)
+        while size:
+            try:
+                self.allocate(size)
+            except sys.modules["torch"].OutOfMemoryError:
+                size //= 2
+            else:
+                self.launch(seconds=self.spec.get("find_s", 0.0))
+                wait_until(self.done_at)
+                self.free(size)
+                self.empty_cache()
+                return
 
     def launch(self, kernels=1, seconds=None):
         self.open()
@@ -232,7 +255,7 @@ def install(torch):
         "_CUDAGraph": Graph,
         "_graph_pool_handle": lambda: (0, 1),
         "_host_emptyCache": lambda: None,
-        "_cuda_emptyCache": lambda: None,
+        "_cuda_emptyCache": lambda: [each.empty_cache() for each in _cards()],
         "_cuda_init": _init,
         "_cuda_isInBadFork": _in_bad_fork,
         "_cuda_getDeviceCount": lambda: len(_cards()),

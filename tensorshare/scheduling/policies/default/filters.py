@@ -143,6 +143,8 @@ def memory(trial: Trial) -> Refusal | None:
             and view.predictor.ran_out(device.info.kind, [m.task.workload for m in holders])
         ):
             return trial.refusal("memory: a job has run out of it in such a group", "memory")
+        if newcomer.job is None and (reason := view.host_lacks(newcomer.task, device.address)):
+            return trial.refusal(reason, "memory")
         if device.memory_mib == math.inf:
             continue
         needs, unknown = [], newcomer.profile is None and not newcomer.stepping
@@ -305,7 +307,7 @@ def slack(trial: Trial) -> Refusal | None:
     newcomer, job = trial.newcomer, trial.newcomer.job
     profile = newcomer.profile or next((m.profile for m in trial.before.members), None)
     startup_s = 0.0 if newcomer.stepping else (profile and profile.startup_s) or 0.0
-    if newcomer.reversible and newcomer.task.workers == 1 and not trial.after.devices[0].info.mps:
+    if newcomer.reversible and newcomer.task.workers == 1:
         startup_s = min(startup_s, 1.0)  # Such a start-up can be put back at any moment.
     trial_s = max(2 * TIMED_S, TRIAL_STEPS * newcomer.step_s)
     alone_s = job.check_s if job and job.profiling else IN_COMPANY_S * (newcomer.profile is None)

@@ -1,8 +1,10 @@
 """Holds the limits of a running group: it puts a newcomer back, pauses jobs, or times one of them alone."""
 
+import math
 from collections.abc import Iterable
 
 from tensorshare.core.budget import REACTION_S
+from tensorshare.core.memory import HEADROOM, Memory
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import PAIR
 from tensorshare.core.records import Refusal
@@ -25,6 +27,8 @@ def guard(group: Group) -> Plan:
     if len(active) < PAIR:
         return {}
     group = group.of(active)
+    if plan := _room_for_peaks(group):
+        return plan
     to_time = _job_to_time(group)
     if verdict := _newcomer_to_put_back(group, to_time):
         member, refusal = verdict
@@ -35,6 +39,37 @@ def guard(group: Group) -> Plan:
     if group.on_trial and not group.timed:  # A pause would only keep the newcomer from being timed.
         return {}
     return _pauses(group.of([member for member in group.members if member.stepping]))
+
+
+def _room_for_peaks(group: Group) -> Plan:
+    """Take a job out of a group whose peaks have proved too high to fit together, before one runs out.
+
+    The newest that can be suspended frees its memory. Failing that, a newcomer that has yet to reach its peak
+    is put back, and so grows no further.
+    """
+    device = group.devices[0]
+    if len(group.devices) > 1 or device.memory_mib in (None, math.inf):
+        return {}
+    jobs = [
+        (member.job, Memory.needed_by(member.profile, member.job.memory_mib).device_mib or 0.0)
+        for member in group.members
+        if member.job
+    ]
+    needed_mib = sum(max(peak_mib, job.memory_mib or 0.0) for job, peak_mib in jobs)
+    needed_mib += sum(job.memory_mib or 0.0 for job in device.put_back)
+    growing = [job for job, peak_mib in jobs if peak_mib > (1 + HEADROOM) * (job.memory_mib or 0.0)]
+    if needed_mib <= (device.memory_mib or 0.0) or not growing:
+        return {}
+    reason = (
+        f"memory: the jobs' peaks have grown to {needed_mib:,.0f} MiB, with {device.memory_mib:,.0f} free"
+    )
+    for job, _ in reversed(jobs):
+        if job.move_s is not None and not job.service:
+            return {job.task.id: Placement(device.address, reason=reason, suspend=True)}
+    for job in reversed(growing):
+        if job.allowance_s and job is not jobs[0][0]:
+            return {job.task.id: PutBack(device.address, reason=reason)}
+    return {}
 
 
 def _paused(members: Iterable[Member], reason: str) -> Plan:
