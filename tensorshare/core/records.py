@@ -230,6 +230,8 @@ class Peak:
     device_kind: str
     workload: str
     memory_mib: float
+    host_memory_mib: float | None = None
+    shm_mib: float | None = None
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def test_the_jobs_of_all_devices_keep_within_their_machine(machine, monkeypatch,
 
 
 def test_a_need_that_the_profile_has_missed_is_learned_from_running_jobs(machine):
-    Cluster(sims := siblings(9), "dedicated", devices=3).run()
+    cluster = Cluster(sims := siblings(9), "dedicated", devices=3).run()
+    assert [e.record for e in cluster.events if e.kind == "grew"] == [Peak("test", "w", 1000, None, 40)]
     assert (most_at_once(sims[:3]), most_at_once(sims[3:])) == (3, 2)
 
 

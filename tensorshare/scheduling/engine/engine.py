@@ -197,7 +197,7 @@ class Engine:
         for tracker, others in jobs:
             if tracker.service:
                 _monitor(tracker, tracker.service, [other for other in others if not other.sample.exit])
-            self._views.hosts.on_poll(tracker, now)
+            self._events.extend(self._views.hosts.on_poll(tracker, now))
             outcome = self._workloads.on_poll(tracker, now)
             self._timings.on_poll(tracker, others, now)
             if outcome:

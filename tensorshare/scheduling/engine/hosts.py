@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from functools import reduce
 from math import inf
 
+from tensorshare.core.device import Exit
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.predictor import Predictor
 from tensorshare.core.queue import Queue, Task
-from tensorshare.core.scheduling import DeviceView, Plan
+from tensorshare.core.records import Peak
+from tensorshare.core.scheduling import DeviceView, Event, Plan
 from tensorshare.scheduling.engine.groups import Groups
 from tensorshare.scheduling.engine.tracker import Tracker
 
 DYING_S = 30.0  # A job that has run out of memory ends within this long. Its partner may end sooner.
+_GROWN = 1.05  # A peak replaces the known one once it is this many times as high.
 _NOTHING = Memory(0.0, 0.0, 0.0)
 
 
@@ -57,14 +60,26 @@ class Hosts:
         """Take note that a job has been launched."""
         self._started_at[tracker.task.id] = now
 
-    def on_poll(self, tracker: Tracker, now: float) -> None:
-        """Take in a job's latest sample. If it has run out of memory, name the jobs that had some."""
+    def on_poll(self, tracker: Tracker, now: float) -> list[Event]:
+        """Take in a job's latest sample, and return an event for the store if it has outgrown its profile."""
         usage, end, task = tracker.sample.usage, tracker.sample.exit, tracker.task
-        if usage and (usage.host_memory_mib or usage.shm_mib is not None):
-            self._held[task.id] = held = Memory(0.0, usage.host_memory_mib or 0.0, usage.shm_mib or 0.0)
-            self._peaks[task.workload] = _most(held, self._peaks.get(task.workload, _NOTHING))
-        if not (end and end.out_of_memory):
-            return
+        if end and end.out_of_memory:
+            self._blame(tracker, end, now)
+        if not usage or (usage.host_memory_mib is None and usage.shm_mib is None):
+            return []
+        self._held[task.id] = held = Memory(0.0, usage.host_memory_mib or 0.0, usage.shm_mib or 0.0)
+        known = _most(self._need(task, tracker.kind), _NOTHING)
+        if _most(held, enough := known.times(_GROWN)) == enough:
+            return []
+        self._peaks[task.workload] = peak = _most(held, known)._replace(device_mib=0.0)
+        if task.dry_run or not known.device_mib:  # There is no profile to raise.
+            return []
+        record = Peak(tracker.kind, task.workload, known.device_mib, peak.host_mib or None, peak.shm_mib)
+        return [Event(now, task.id, "grew", "in host memory or in /dev/shm", record)]
+
+    def _blame(self, tracker: Tracker, end: Exit, now: float) -> None:
+        """Name the jobs that may have had the memory that this one has run out of."""
+        task = tracker.task
         addresses = self._near(tracker.addresses) if end.short_of else tracker.addresses
         since = max(now - DYING_S, self._started_at.get(task.id, -inf))
         others = self._groups.on_any(addresses)
