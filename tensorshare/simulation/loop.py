@@ -100,7 +100,7 @@ def play(
                 device = devices[engine.running[event.job].addresses[0]]
                 device.set_put_back(event.job, event.kind == "put back")
             elif isinstance(event.record, Status) and event.record.crowded_out:
-                # As in a lab, a restartable job goes to the back of the queue, and will run alone.
+                # As in a lab, the job goes to the back of the queue, and will run alone.
                 engine.submit(replace(task_of(event.job), submitted_at=now, alone=True, pinned=None))
                 retry_at = now
             elif isinstance(event.record, Status):
