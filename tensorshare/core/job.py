@@ -93,8 +93,7 @@ class Job:
         after: What must be done first: jobs of the same run, a sweep, or another run, each also by its name.
             `{parent}` in the command is then that job's output folder, and `{best:val_acc}` the best one's.
         retries: How many times to start the job again if it fails.
-        restartable: If True, the job may be started again if a partner leaves it no memory, or the machine
-            restarts. `retries` implies this.
+        restartable: If True, the job may be started again if the machine restarts. `retries` implies this.
         time_limit_s: The job is ended after this long, not counting time lost to sharing.
         memory_cap_mib: The most memory that torch's CUDA allocator may take.
         device_as_number: If True, CUDA_VISIBLE_DEVICES holds a number rather than a UUID, for a script that

@@ -7,6 +7,7 @@ from helpers import all_logs, profiled, python, rows
 from virtual import Cluster, Sim
 
 import tensorshare as ts
+from tensorshare.core.records import Peak
 from tensorshare.runtime.supervisor.recorder import RAN_AGAIN
 
 # It has too little memory for as long as the other job is there.
@@ -60,6 +61,14 @@ def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path):
     assert rows(reopened.profiles(grower)).peak_memory_mib.grower > 300
     assert reopened.select_pairs([victim, grower]).to_frame().reason[0].startswith("memory: one has run out")
     assert not reopened.predict([victim, grower]).to_frame().fits.any()
+
+
+def test_later_peaks_of_each_kind_are_stored(lab):
+    key, kind = profiled(lab, "job", host_memory_mib=500.0).workload, lab.measurements().device
+    for peak in (Peak(kind, key, 1000.0, None, 40.0), Peak(kind, key, 2000.0)):
+        lab._store.measurements.raise_peak(peak)
+    stored = lab._store.measurements.predictor().profile(kind, key)
+    assert (stored.peak_memory_mib, stored.host_memory_mib, stored.shm_mib) == (2000, 500, 40)
 
 
 def test_running_out_of_memory_alone_is_a_plain_failure(lab):

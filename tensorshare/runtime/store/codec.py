@@ -49,7 +49,7 @@ _FORMATS = {
     Serving: "windows met requests missed_alone latency_s evidence thread_pct note recent merging",
     History: "width_s points",
     Profile: """workload device_kind steps step_s step_std_s busy_share host_share peak_memory_mib workers
-        startup_s utilisation note ranks host_memory_mib gap_share uncountable uses_ddp own_clock""",
+        startup_s utilisation note ranks host_memory_mib gap_share uncountable uses_ddp own_clock shm_mib""",
     CoRun: "job partner device_kind workload partner_workload slowdown seconds predicted upper",
     Timing: "device_kind workload partner_workload slowdown seconds",
     OomPair: "device_kind workload partner_workload",

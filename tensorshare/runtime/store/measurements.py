@@ -42,11 +42,12 @@ class MeasurementRecords:
         self._db.rows("REPLACE INTO profiles VALUES (?, ?, ?, ?, 0)", *key, time.time(), to_json(profile))
 
     def raise_peak(self, peak: Peak) -> None:
-        """Set the peak memory in a workload's profile to the higher one that a real run has reached."""
+        """Set the peaks in a workload's profile to the higher ones that a real run has reached."""
+        of_host = {"host_memory_mib": peak.host_memory_mib, "shm_mib": peak.shm_mib}
+        peaks = {"peak_memory_mib": peak.memory_mib} | {key: mib for key, mib in of_host.items() if mib}
         self._db.rows(
-            "UPDATE profiles SET profile = json_set(profile, '$.peak_memory_mib', ?) "
-            "WHERE device_kind = ? AND workload = ?",
-            *(peak.memory_mib, peak.device_kind, peak.workload),
+            "UPDATE profiles SET profile = json_patch(profile, ?) WHERE device_kind = ? AND workload = ?",
+            *(json.dumps(peaks), peak.device_kind, peak.workload),
         )
 
     def add_oom_pair(self, oom_pair: OomPair) -> None:
