@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
-import pytest
 from helpers import all_logs, profiled, python, rows
 from virtual import Cluster, Sim
 
 import tensorshare as ts
+from tensorshare.core.records import Peak
+from tensorshare.runtime.supervisor.recorder import RAN_AGAIN
 
 # It has too little memory for as long as the other job is there.
 VICTIM = """if True:
@@ -38,8 +39,7 @@ def test_the_peak_is_reserved_while_jobs_still_idle():
     assert [sim.status.partners for sim in sims] == [("c",), (), ("a",)]
 
 
-@pytest.mark.parametrize("restartable", [True, False])
-def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, restartable):
+def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path):
     lab = ts.Lab(lab.path, "cpu:0", max_jobs_per_device=2)
     options = {"max_slowdown": math.inf, "cwd": tmp_path}
     victim, grower = (
@@ -51,18 +51,24 @@ def test_a_job_crowded_out_is_retried_alone_and_the_lab_learns(lab, tmp_path, re
         )
         for code, name in ((VICTIM, "victim"), (GROWER, "grower"))
     )
-    run = lab.run([grower, replace(victim, restartable=restartable), replace(victim, name="next")])
-    frame = rows(run.wait())
-    if restartable:
-        assert (frame.state.victim, frame.attempt.victim, frame.partners.victim) == ("done", 2, [])
-        assert "ran out of memory beside grower" in run.events().set_index("event").detail.retried
-    else:
-        assert frame.error.victim.startswith("ran out of memory beside grower")
+    run = lab.run([grower, victim, replace(victim, name="next")])
+    frame = rows(report := run.wait())
+    assert (frame.state.victim, frame.attempt.victim, frame.partners.victim) == ("done", 2, [])
+    assert "ran out of memory beside grower" in run.events().set_index("event").detail.retried
+    assert f"victim {RAN_AGAIN}." in report.notes
     assert (frame.state["next"], frame.partners.grower) == ("done", ["victim"])
     reopened = ts.Lab(lab.path, "cpu:0")
     assert rows(reopened.profiles(grower)).peak_memory_mib.grower > 300
     assert reopened.select_pairs([victim, grower]).to_frame().reason[0].startswith("memory: one has run out")
     assert not reopened.predict([victim, grower]).to_frame().fits.any()
+
+
+def test_later_peaks_of_each_kind_are_stored(lab):
+    key, kind = profiled(lab, "job", host_memory_mib=500.0).workload, lab.measurements().device
+    for peak in (Peak(kind, key, 1000.0, None, 40.0), Peak(kind, key, 2000.0)):
+        lab._store.measurements.raise_peak(peak)
+    stored = lab._store.measurements.predictor().profile(kind, key)
+    assert (stored.peak_memory_mib, stored.host_memory_mib, stored.shm_mib) == (2000, 500, 40)
 
 
 def test_running_out_of_memory_alone_is_a_plain_failure(lab):
