@@ -3,11 +3,13 @@
 import fcntl
 import os
 import sys
+import threading
 import time
 
 import tensorshare as ts
 
-STEPS = 40
+STEPS = 30
+METRIC = "a_name_that_is_long_" * 10  # The lines then outgrow the first block of their file.
 
 
 def work(account: str, gated: bool = False) -> str:
@@ -26,10 +28,13 @@ def work(account: str, gated: bool = False) -> str:
         while time.process_time() < until:
             pass
         time.sleep(0.019)
+        ts.log({METRIC: step}, step=step)
         ts.step()
         before, stepped_at = stepped_at, time.monotonic()
         longest_s = max(longest_s, stepped_at - before)
     os.write(file, f"end {longest_s}\n".encode())
+    if __name__ != "__main__":  # A fault may now find a function that has returned, in a process that lives.
+        threading.Timer(0.2, int).start()
     return account
 
 

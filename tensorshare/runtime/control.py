@@ -66,7 +66,7 @@ def await_start(lab: Path) -> news.News:
 
 
 def revive(lab: Path) -> None:
-    """Start a supervisor where no client may ever do so, and try again while the package is being replaced."""
+    """Start a supervisor where no client may ever do so. Keep trying while the package is replaced."""
     give_up_at, crashes = time.monotonic() + _REINSTALL_S, 0
     while crashes < MOST_CRASHES and time.monotonic() < give_up_at:
         if protocol.installed() is None and not is_held(lab / LOCK):

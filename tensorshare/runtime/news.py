@@ -37,12 +37,14 @@ class News(NamedTuple):
     is_passing: bool = False
 
 
-CRASHED = News(has_crashed=True, trouble="its supervisor has crashed or cannot start, as supervisor.log shows")
+CRASHED = News(
+    has_crashed=True, trouble="its supervisor has crashed or cannot start, as supervisor.log shows"
+)
 
 
 def post(lab: Path, news: News) -> None:
     """Replace the news. On a full disk, statuses that do not fit are left out."""
-    with suppress(OSError), open(os.open(lab / FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb", 0) as file:
+    with suppress(OSError), os.fdopen(os.open(lab / FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb", 0) as file:
         if (size := os.fstat(file.fileno()).st_size) < _ROOM:
             with suppress(OSError):  # A file of zeros might take up no space.
                 os.pwrite(file.fileno(), os.urandom(_ROOM - size), size)

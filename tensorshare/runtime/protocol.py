@@ -53,7 +53,7 @@ def stamp() -> int:
 
 
 class _Files:
-    """Tells whether the package is whole. An installer takes its files away, and adds the new ones in turn."""
+    """Tells whether the package is whole. An installer takes its files away, and adds new ones in turn."""
 
     def __init__(self) -> None:
         self._known: set[str] = set()  # The package had these files when it was last whole.

@@ -14,7 +14,7 @@ from tensorshare.core.errors import TensorShareError
 from tensorshare.core.files import try_lock
 from tensorshare.runtime import cancels, control, heartbeat
 from tensorshare.runtime.keeper.folder import JobFolder
-from tensorshare.runtime.keeper.process import JobProcess, condition_of, end_parked
+from tensorshare.runtime.keeper.process import JobProcess, condition_of, end_parked, has_finished
 from tensorshare.runtime.keeper.room import is_full
 from tensorshare.runtime.store import JobRow, Store
 
@@ -83,7 +83,7 @@ def _cancel(store: Store, rows: Sequence[JobRow]) -> None:
             continue
         elif condition_of(folder) != "traceable":
             _end(store, row, state="cancelled", stopped=True)
-        elif (end := folder.read_exit()) and end.code == 0:  # It finished while the supervisor was stalled.
+        elif has_finished(folder):
             _end(store, row, state="done", exit_code=0)
         else:
             (process := JobProcess(folder)).stop(time.monotonic(), abruptly=False)

@@ -29,7 +29,16 @@ from tensorshare.runtime.isolation.isolator import Isolator
 from tensorshare.runtime.isolation.versions import settle
 from tensorshare.runtime.keeper import inheritance, journal, shell
 from tensorshare.runtime.keeper.command import Command
-from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, NO_ROOM_TO_BEGIN, REPLACED_BEFORE_BEGINNING, Ending, JobFolder, Setup, Stop, exists
+from tensorshare.runtime.keeper.folder import (
+    MAY_HAVE_FINISHED,
+    NO_ROOM_TO_BEGIN,
+    REPLACED_BEFORE_BEGINNING,
+    Ending,
+    JobFolder,
+    Setup,
+    Stop,
+    exists,
+)
 from tensorshare.runtime.keeper.hook_copy import with_copied_hook
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.node_lease import CUT_OFF, NodeLease

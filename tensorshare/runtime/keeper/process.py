@@ -19,17 +19,25 @@ from tensorshare.runtime import control, protocol
 from tensorshare.runtime.environment import helper_environment
 from tensorshare.runtime.isolation.isolator import is_wanted
 from tensorshare.runtime.keeper import journal
-from tensorshare.runtime.keeper.folder import JobFolder, Setup, Stop, exists
+from tensorshare.runtime.keeper.folder import (
+    NO_ROOM_TO_BEGIN,
+    REPLACED_BEFORE_BEGINNING,
+    JobFolder,
+    Setup,
+    Stop,
+    exists,
+)
 from tensorshare.runtime.keeper.journal import Journal
 from tensorshare.runtime.keeper.orphans import Orphans, marked_processes
 from tensorshare.runtime.keeper.process_tree import Process, ProcessTree
 from tensorshare.runtime.keeper.reports import StepReports
+from tensorshare.runtime.keeper.room import lacks_room
 from tensorshare.runtime.mps.holding import hold
 
 LEASE_S = 2.0  # A pause outlives the supervisor by this long.
 PATIENCE_S = 1.0  # A paused job has this long to end its step, before it is stopped by signal.
 SUSPEND_WITHIN_S = 600.0  # After this long, a job that was asked to suspend is no longer waited for.
-_NEVER_BEGAN = "was interrupted before it began: its keeper process was killed, or was being upgraded"
+_NEVER_BEGAN = "was interrupted before it began: its keeper process was killed, or crashed"
 _SENT_BY_HAND = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 JobCondition = Literal["unstarted", "suspended", "traceable", "vanished"]
@@ -49,6 +57,7 @@ class JobProcess:
         self._from_step = 0
         self.reports = StepReports(folder.steps)
         self._keeper: subprocess.Popen[bytes] | None = None
+        self._stamp = 0  # This is the package's, from when the keeper was started.
         self._paused_at: float | None = None
         self._frozen = False  # True while the job stands still within a step, or before its first.
         self._stop = Stop.NO
@@ -75,7 +84,8 @@ class JobProcess:
             folder.clear_last_segment()
             folder.write_control(0.0, 0.0, Stop.NO)
             folder.make_room_for_exit()
-            setup = set_up()
+            self._stamp = protocol.stamp()
+            setup = set_up()._replace(stamp=self._stamp)
             # The environment has the whole path, so `site`, which may import anything, is left out.
             keeper = [sys.executable, "-S", "-m", "tensorshare.runtime.keeper.main"]
             with folder.lock.open("w") as lock, folder.log.open("ab") as log:
@@ -93,6 +103,8 @@ class JobProcess:
                 )
         except (OSError, ValueError, DeviceError) as error:
             self._failure = Exit(math.inf, None, f"could not start: {error}")
+            if lacks_room(error, folder.path):
+                self._failure = folder.exit_of(math.inf, NO_ROOM_TO_BEGIN)
 
     def set_paused(self, paused: bool, now: float) -> None:
         """Pause the job, or let it go on. A pause is a lease, which each poll renews."""
@@ -216,9 +228,10 @@ class JobProcess:
         if self.watching:  # The job's first device stands in for the keeper, and tells how the job ended.
             return None if self._marked() else Exit(now, 0)
         if not exists(self._folder.journal):
-            upgraded = protocol.installed() != protocol.PROTOCOL
-            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND or upgraded:
+            if self._keeper is None or -self._keeper.returncode in _SENT_BY_HAND:
                 return Exit(now, None, _NEVER_BEGAN, lost=True, never_began=True)
+            if protocol.installed() != protocol.PROTOCOL or protocol.stamp() != self._stamp:
+                return self._folder.exit_of(now, REPLACED_BEFORE_BEGINNING)
             return Exit(now, None, "could not start: its keeper process crashed, as its log shows")
         self._orphans = self._orphans or Orphans(self._folder, not _detached_keeper(self._folder))
         return self._orphans.poll(now, bool(self._stop))
@@ -245,6 +258,12 @@ def end_parked(folder: JobFolder) -> None:
             Orphans(folder, may_run_on=False).kill()
 
 
+def has_finished(folder: JobFolder) -> bool:
+    """Tell whether a job has done its work and ended unasked, so that a cancel comes too late."""
+    end = folder.read_exit()
+    return bool(end and end.code == 0 and not (end.suspended or Journal(folder).read(journal.STOPPED)))
+
+
 def condition_of(folder: JobFolder) -> JobCondition:
     """Return the condition of a job that an earlier supervisor set out to start.
 
@@ -256,7 +275,11 @@ def condition_of(folder: JobFolder) -> JobCondition:
     if _keeper_alive(folder) or folder.read_exit() or marked_processes([folder])[0]:
         return "traceable"
     record = Journal(folder)
-    if record.same_boot or (0 in record.rank_codes() and not record.read(journal.STOPPED)):
+    if (
+        record.same_boot
+        or record.has_returned
+        or (0 in record.rank_codes() and not record.read(journal.STOPPED))
+    ):
         return "traceable"
     return "unstarted" if folder.launch.exists() and not folder.journal.exists() else "vanished"
 

@@ -1,5 +1,6 @@
 """Keeps room on the disk for what a job is about to write to its log, and says when that has run out."""
 
+import errno
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -25,8 +26,8 @@ def is_full(folder: Path) -> bool:
 
 
 def lacks_room(error: BaseException, folder: Path) -> bool:
-    """Tell whether a full disk or a quota is the likely cause of an error."""
-    return getattr(error, "errno", None) in NO_ROOM or is_full(folder)
+    """Tell whether a folder's full disk, or a quota, is the likely cause of an error."""
+    return getattr(error, "errno", None) == errno.EDQUOT or is_full(folder)
 
 
 def note_unsaved(folder: JobFolder) -> None:

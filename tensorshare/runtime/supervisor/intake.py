@@ -15,6 +15,7 @@ from tensorshare.prediction.predictor import SlowdownPredictor
 from tensorshare.runtime import cancels
 from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.keeper.orphans import VANISHED
+from tensorshare.runtime.keeper.process import has_finished
 from tensorshare.runtime.store import JobRow, RunRow, Store
 from tensorshare.runtime.store.agents import TRIAL
 from tensorshare.runtime.store.codec import decode_tracker
@@ -77,7 +78,8 @@ class Intake:
     def _cancel(self, job: int, now: float) -> None:
         if job in self._blocked:
             self._drop(job, Status("cancelled"), now)
-        self._engine.cancel(job, now)
+        if not (job in self._engine.running and has_finished(JobFolder.of(self._store.folder, job))):
+            self._engine.cancel(job, now)
 
     def _take_stored(self, now: float) -> list[Event]:
         version = self._store.db.version_of_others()

@@ -34,11 +34,14 @@ class Recorder:
 
     Attributes:
         pending: The events that have not been stored yet.
+        error: Why the last write failed, or None if it did not.
     """
 
     def __init__(self, store: Store, scheduler: Scheduler, intake: Intake) -> None:
         self._store, self._scheduler, self._engine, self._intake = store, scheduler, scheduler.engine, intake
         self.pending: list[Event] = []
+        self.error: TensorShareError | None = None
+        self._unstored_ends: dict[int, Status] = {}
         self._histories: dict[int, History] = {}
         self._holds: dict[str, str] | None = None
         self._saved_at, self._explained_at, self._logged_error = 0.0, 0.0, ""
@@ -65,12 +68,14 @@ class Recorder:
             with self._store.transaction():
                 ended = self._write(now)
         except TensorShareError as error:
+            self.error = error
             if str(error) != self._logged_error and not isinstance(error, StoreBusy):
                 self._logged_error = str(error)
                 with suppress(OSError):  # The log is on the same disk as the store, which may be full.
                     print(f"{error} Jobs run on, and this is tried again.", file=sys.stderr, flush=True)
             return
         self.pending, self._saved_at, self._holds = [], now, self._scheduler.holds
+        self.error, self._unstored_ends = None, {}
         self._intake.inventory.unrecorded.clear()
         for row, retried in ended:
             end_parked(folder := JobFolder.of(self._store.folder, row.id))
@@ -85,9 +90,20 @@ class Recorder:
             if not retried:
                 self._intake.on_end(row, now)
 
+    def unstored(self) -> dict[int, Status]:
+        """Return by id the statuses that the next write will store. A job that is to run again is queued."""
+        for job, status in ((event.job, event.record) for event in self.pending):
+            stale = job in self._intake.cancelled and self._unstored_ends.get(job) == Status()
+            if isinstance(status, Status) and (stale or job not in self._unstored_ends):
+                row = replace(self._store.job_with_id(job), status=self._explained(job, status))
+                if not row.prune:  # Only the store tells a pruned trial from a cancelled one.
+                    self._unstored_ends[row.id] = Status() if self._retry_of(row) else row.status
+        known = self._engine.running | self._engine.suspended.trackers
+        return {job: tracker.status() for job, tracker in known.items()} | self._unstored_ends
+
     def _is_due(self, now: float) -> bool:
         engine = self._engine
-        if self._holds != self._scheduler.holds:
+        if self.error or self._holds != self._scheduler.holds:
             return True
         if any(engine.idle or not isinstance(event.record, GroupRun) for event in self.pending):
             return True
@@ -147,11 +163,10 @@ class Recorder:
     def _end(self, job: int, status: Status, at: float) -> tuple[JobRow, bool]:
         """Store a job's last status, and queue any further attempt. Return its row, and whether one was."""
         store, folder = self._store, JobFolder.of(self._store.folder, job)
-        self._save(job, replace(status, error=status.error and folder.explain(status.error)))
-        row = store.job_with_id(job)
-        launch = folder.read_launch() if folder.launch.exists() else self._launches.get(job)
-        if launch is None or (options := _next_attempt(row, launch.keep, job in self._launches)) is None:
+        self._save(job, self._explained(job, status))
+        if not (retry := self._retry_of(row := store.job_with_id(job))):
             return row, False
+        launch, options = retry
         number = store.add_attempt(job, at, options)
         (again := JobFolder.of(store.folder, number)).prepare(launch)
         again.inherit(folder)
@@ -159,6 +174,20 @@ class Recorder:
             self._run_again.add(number)
         store.add_event(number, at, "retried", status.error.partition("\n")[0])
         return row, True
+
+    def _explained(self, job: int, status: Status) -> Status:
+        return replace(
+            status, error=status.error and JobFolder.of(self._store.folder, job).explain(status.error)
+        )
+
+    def _retry_of(self, row: JobRow) -> tuple[Launch, Mapping[str, Any]] | None:
+        """Return the launch and the options of an ended job's next attempt, or None if it gets none."""
+        folder = JobFolder.of(self._store.folder, row.id)
+        launch = folder.read_launch() if folder.launch.exists() else self._launches.get(row.id)
+        if launch is None or row.id in self._intake.cancelled:
+            return None
+        options = _next_attempt(row, launch.keep, row.id in self._launches)
+        return None if options is None else (launch, options)
 
     def _fail_fast(self, row: JobRow) -> None:
         """Cancel the rest of the run if this job calls for that. One that never got a device does not."""

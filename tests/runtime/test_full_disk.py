@@ -1,0 +1,91 @@
+"""A full disk loses nothing in silence. The disk is a small tmpfs in a mount namespace of its own."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import TESTS, rows
+
+import tensorshare as ts
+
+
+def on_small_disk(folder, *command):
+    mounting = 'mount -t tmpfs -o size=24m disk "$0" && cd "$0" && exec "$@"'
+    prefix = ["unshare", "-rm", "sh", "-c", mounting, folder]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    env = os.environ | {"TENSORSHARE_BOOKINGS": str(folder / "bookings")}
+    return subprocess.check_output([*prefix, sys.executable, *command], text=True, env=env, timeout=200)
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    return json.loads(on_small_disk(tmp_path_factory.mktemp("disk"), TESTS / "scripts" / "full_disk.py"))
+
+
+def notes_on(seen, name):
+    return " ".join(note for note in seen["notes"] if note.startswith(name))
+
+
+def test_logged_and_printed_metrics_and_a_returned_value_are_all_there_once_there_is_room(seen):
+    assert [seen["after"][name] for name in ("logs", "prints", "returns")] == ["done"] * 3
+    assert (seen["losses"]["logs"], seen["losses"]["prints"]) == (list(range(400)), list(range(2000)))
+    assert seen["returned"] == 50_000
+    assert "lost" not in notes_on(seen, "prints") + notes_on(seen, "logs")
+
+
+def test_status_shows_which_jobs_have_ended_and_why_the_others_have_not(seen):
+    ended = {name: state for name, state in seen["full"].items() if state != "running"}
+    assert ended == {"prints": "done", "floods": "failed", "leaves": "done"}
+    for words in ("2 done", "its disk is full", "wait for room"):
+        assert words in seen["status"]
+    assert any("cannot end until the lab's disk has room" in text for text in seen["warned"])
+
+
+def test_what_is_lost_is_named(seen):
+    assert "while the lab's disk was full" in notes_on(seen, "floods")
+    assert "may have lost output" in notes_on(seen, "floods")
+    assert "has lost its last results" in notes_on(seen, "leaves")
+
+
+def test_a_job_can_be_cancelled_on_a_full_disk(seen):
+    assert (seen["cancelled"], seen["after"]["sleeps"]) == ([["sleeps"], "cancelled"], "cancelled")
+
+
+LOGGERS = """if True:
+    import contextlib, os, json
+    os.environ["TENSORSHARE_JOB_DIR"] = os.getcwd()
+    from tensorshare.hook import _tensorshare_loggers as loggers, _tensorshare_saving as saving
+    log = loggers.recording(loggers.of_wandb)(lambda *_: None)
+    log(None, {"loss": -1})
+    with contextlib.suppress(OSError), open("ballast", "ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+    for step in range(300):
+        log(None, {"loss": step})
+    os.remove("ballast")
+    saving.store("./returned", b"")
+    print([json.loads(line)[1]["loss"] for line in open("library-metrics.jsonl")])
+"""
+
+
+def test_a_line_that_the_disk_cut_short_spoils_none_of_a_logging_library(tmp_path):
+    assert json.loads(on_small_disk(tmp_path, "-c", LOGGERS)) == list(range(-1, 300))
+
+
+def test_under_a_file_size_limit_a_function_is_done_and_its_losses_are_named(lab):
+    def returns_too_much():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        for step in range(400):
+            ts.log(loss=step)
+        return bytes(10_000)
+
+    report = (run := lab.run(ts.Job(returns_too_much, "job"))).wait()
+    assert rows(report).state.job == "done"
+    assert "job has lost metrics, which could not be written: File too large." in report.notes
+    with pytest.raises(ts.JobFailed, match="returned a value that cannot be stored: File too large"):
+        run.result()
