@@ -1,8 +1,8 @@
 """Real jobs under seeded faults, and a queue of 10,000. Everything is measured here, on CPU devices.
 
 faults_kinds.py lists the faults. Each job keeps its own record of its starts, its end and its longest pause.
-The campaign is divided among labs that run at once, since most faults only wait. Each has a small disk, a copy
-of the package and process ids of its own, for which `unshare` must be allowed to make a user namespace.
+The campaign is divided among labs that run at once, since most faults only wait. Each has a small disk, a
+copy of the package and process ids of its own, for which `unshare` must be allowed to make a user namespace.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def faults(folder: Path, seed: int, jobs: int, labs: int) -> list[bool]:
     total, cores = counts["totals"], min(2, len(os.sched_getaffinity(0)))
     print(
         f"{counts['forms'].total():,} jobs and {counts['faults'].total():,} faults in {labs} labs on {cores} "
-        f"CPU cores, seed {seed}, in {time.monotonic() - began:.0f} s. The load average before was {load:.1f}."
+        f"CPU cores, seed {seed}, in {time.monotonic() - began:.0f} s. The load before was {load:.1f}."
     )
     for key in (
         "faults",
@@ -195,7 +195,7 @@ def _ran_twice(hits: Counter[str], lines: Counter[str], suspensions: int) -> boo
 
 
 def _lacks_metrics(row: JobRow, logged: set[tuple[str, int]]) -> bool:
-    """Tell whether a job that is done lacks a step's metric in silence. A retry may go on from a checkpoint."""
+    """Tell whether a job that is done lacks a step's metric in silence. A gated job's retry may skip some."""
     steps = range(faults_job.STEPS) if row.attempt == 1 or row.steps else ()
     is_noted = any("lost" in note and "results" in note for note in row.status.notes)
     return row.status.state == "done" and not is_noted and any((row.name, n) not in logged for n in steps)

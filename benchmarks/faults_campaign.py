@@ -86,8 +86,8 @@ class Campaign:
         self._turn, self._over = 0, threading.Event()
 
     def carry_out(self, jobs: int, faults: Sequence[Callable[["Campaign"], None]], guarded_from: int) -> None:
-        """Run the jobs under the faults until all have ended. From one fault on, the policy is the default."""
-        self.lab.profile(ts.Job(self._words("profiled"), workload="short"), progress=False)
+        """Run the jobs under the faults until all have ended. The last faults meet the default policy."""
+        self.lab.profile(ts.Job([*self._words("")[:2], "{out}/account"], workload="short"), progress=False)
         self.start_client()
         threading.Thread(target=self._watch_for_stops, daemon=True).start()
         try:
@@ -182,10 +182,12 @@ class Campaign:
     def _words(self, name: str) -> list[str]:
         return [sys.executable, faults_job.__file__, str(self.accounts / name)]
 
-    def job(self, gated: bool = False, **options: Any) -> ts.Job:
+    def job(self, gated: bool = False, mark: str = "", **options: Any) -> ts.Job:
+        """Return the next job. A `mark`, such as "{parent}", goes into its command and is not used."""
         number = len(self.forms)
         name, form, retries = f"job-{number}", FORMS[number % len(FORMS)], number % 2
-        words = self._words(name) + ["gated"] * gated
+        form = "script" if mark else form
+        words = self._words(name) + ["gated"] * gated + [mark] * bool(mark)
         command = {
             "script": words,
             "function": functools.partial(faults_job.work, str(self.accounts / name), gated),

@@ -39,4 +39,4 @@ def work(account: str, gated: bool = False) -> str:
 
 
 if __name__ == "__main__":
-    work(sys.argv[1], gated=len(sys.argv) > 2)
+    work(sys.argv[1], gated="gated" in sys.argv)

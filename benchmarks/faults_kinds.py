@@ -121,7 +121,7 @@ def kill_a_put_back_jobs_supervisor(campaign: Campaign) -> None:
 
 def kill_an_agent(campaign: Campaign) -> None:
     parent = campaign.job(gated=True)
-    campaign.add([parent, child := campaign.job(after=parent, env={"PARENT": "{parent}"})])
+    campaign.add([parent, child := campaign.job(mark="{parent}", after=parent)])
     campaign.parents[child.name] = parent.name
     campaign.until(lambda: [sent(agent, "kill") for agent, _ in campaign.processes("tensorshare.api.agent")])
     campaign.let_end(parent.name)
