@@ -78,6 +78,7 @@ def _start_part(folder: Path, seed: int, jobs: int, at: int, labs: int) -> subpr
     (folder / "none/tensorshare/__init__.py").write_text("raise ModuleNotFoundError('tensorshare')")
     env = {"PYTHONPATH": f"{folder}/site:{folder}/none", "TENSORSHARE_BOOKINGS": f"{folder}/bookings"}
     env |= {"XDG_CACHE_HOME": f"{folder.parent}/cache", "OPENBLAS_NUM_THREADS": "1"}
+    env |= {"PYTHONPYCACHEPREFIX": f"{folder.parent}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
     flags = [f"--seed={seed}", f"--jobs={jobs}", f"--labs={labs}", f"--part={at}"]
     command = [
         *CONFINED,

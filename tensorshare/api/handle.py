@@ -95,12 +95,14 @@ class RunHandle:
         lab = self.store.folder
         latest, open_ids = news.read(lab), self.store.open_ids(self.id)
         if open_ids or self.id in (*self.store.finishers.due(), *self.store.agents.needed()):
-            if control.ensure_running(lab):
+            if has_started := control.ensure_running(lab):
                 self._count_crash(latest.has_crashed and bool(open_ids))
-            latest = news.read(lab)
-            if latest.starting_at is not None and (latest.trouble or self.store.running()):
-                latest = control.await_start(lab)  # The jobs may have ended, or the machine restarted.
-            open_ids = self.store.open_ids(self.id)
+            is_starting = has_started or news.read(lab).starting_at or latest.starting_at
+            if is_starting and (latest.trouble or self.store.running()):
+                # The jobs may have ended unseen, or the machine may have restarted.
+                latest, open_ids = control.await_start(lab), self.store.open_ids(self.id)
+        if latest.is_passing or self.id < 0:  # A dry run is of no use until its measurements are stored.
+            return open_ids
         return open_ids - {int(job) for job, (state, _) in latest.statuses.items() if state in ENDED}
 
     def _count_crash(self, has_crashed: bool) -> None:

@@ -64,6 +64,6 @@ def read(lab: Path) -> News:
                 return News(*json.loads(text if stream.eof else text + stream.decompress(file.read())))
         except OSError:
             break
-        except (zlib.error, ValueError):
+        except (zlib.error, ValueError, TypeError):
             time.sleep(0.001)
     return News()

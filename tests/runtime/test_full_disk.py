@@ -14,7 +14,7 @@ import tensorshare as ts
 
 
 def on_small_disk(folder, *command):
-    mounting = 'mount -t tmpfs -o size=24m disk "$0" && cd "$0" && exec "$@"'
+    mounting = 'mount -t tmpfs -o size=48m disk "$0" && cd "$0" && exec "$@"'
     prefix = ["unshare", "-rm", "sh", "-c", mounting, folder]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
         pytest.skip("needs a mount namespace")

@@ -193,7 +193,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_no_job(tmp_path):
         "-rm",
         "sh",
         "-c",
-        'mount -t tmpfs -o size=12m disk "$0" && cd "$0" && exec "$@"',
+        'mount -t tmpfs -o size=32m disk "$0" && cd "$0" && exec "$@"',
         tmp_path,
     ]
     if not shutil.which("unshare") or subprocess.run([*small_disk, "true"], check=False).returncode:

@@ -268,11 +268,11 @@ class JobFolder(JobFiles):
     def close(self, done: bool) -> None:
         """Clean up after a job that has ended. It keeps what a retry or a rerun needs."""
         self.discard_launch()
-        with suppress(OSError):  # This frees the room that was kept beyond the log's end.
-            os.truncate(self.log, self.log.stat().st_size)
         remove_tree(self.scripts)  # An exception's text may hold a secret.
         for folder in (self, *map(JobFolder, self.path.glob("jobs/*"))):  # A meter has jobs of its own.
             folder.discard_scratch()  # This is left if the machine restarted, or a meter was cancelled.
+            with suppress(OSError):  # This frees the room that was kept beyond the log's end.
+                os.truncate(folder.log, folder.log.stat().st_size)
         if done:
             remove_tree(self.checkpoints)
             with suppress(OSError):

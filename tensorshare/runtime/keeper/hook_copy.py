@@ -3,7 +3,6 @@
 import binascii
 import os
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from tensorshare.hook._tensorshare_files import PACKAGE_LINK
@@ -33,14 +32,18 @@ def _copy_in(cache: Path) -> Path:
     copy = cache / f"hook-{version:08x}"
     # A program that clears old files out of caches may have taken some of them.
     if not all(os.path.lexists(copy / name) for name in (*sources, PACKAGE_LINK)):
+        import py_compile
+        from importlib.util import cache_from_source
+
         draft = cache / f"hook-draft-{os.urandom(4).hex()}"
         try:
             draft.mkdir(0o700)
             (draft / PACKAGE_LINK).symlink_to(_HOOK.parent)
             for name, source in sources.items():
                 (draft / name).write_bytes(source)
-            with suppress(FileExistsError):
-                copy.mkdir(0o700)
+                # Jobs may be told to write no bytecode, and each would then compile the hook again.
+                py_compile.compile(str(draft / name), cache_from_source(str(copy / name)), quiet=2)
+            copy.mkdir(0o700, exist_ok=True)
             for path in list(draft.iterdir()):
                 path.replace(copy / path.name)
         finally:

@@ -179,7 +179,8 @@ class Keeper:
                 self._stop = Stop.NOW
             if self._mps and not self._stop:
                 self._mps.check()
-            self._room.watch()
+            with contextlib.suppress(OSError):
+                self._room.watch()
             if self._isolator:
                 self._isolator.watch(time.monotonic())
             if not self._stop:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorshare.hook._tensorshare_files import NO_ROOM, UNSAVED_PREFIX
-from tensorshare.runtime.keeper import libc
 from tensorshare.runtime.keeper.folder import Ending, JobFolder
 
 AHEAD_BYTES = 2**20  # A job can print at least half of this on a full disk, before its writes fail.
@@ -46,7 +45,9 @@ class Room:
     """
 
     def __init__(self, folder: JobFolder) -> None:
-        self._folder, self._end = folder, 0
+        from tensorshare.runtime.keeper import libc  # Only a keeper needs ctypes.
+
+        self._folder, self._end, self._call = folder, 0, libc.call
         self._is_refused = self._has_run_out = False
         with folder.remarks.open("a") as remarks:
             remarks.write("\n")  # The file now has a block, which is enough for several notes.
@@ -58,7 +59,7 @@ class Room:
         size = os.fstat(self._log).st_size
         if size + AHEAD_BYTES // 2 > self._end:
             try:
-                libc.call("fallocate", self._log, _KEEP_SIZE, size, AHEAD_BYTES)
+                self._call("fallocate", self._log, _KEEP_SIZE, size, AHEAD_BYTES)
                 self._end, self._is_refused = size + AHEAD_BYTES, False
             except OSError as error:  # Some file systems cannot set room aside.
                 self._is_refused = error.errno in NO_ROOM

@@ -15,6 +15,7 @@ from tensorshare.runtime.store.codec import to_json
 from tensorshare.runtime.store.database import StoreBusy
 
 _EVERY_S = 0.5  # The store is often busy for less than this, which is no news.
+_LONG_S = 15.0  # A writer that takes longer than this may be stopped where that cannot be seen.
 _BUSY = "another process is writing to it"
 _WRITE_LOCK = "120"  # This byte of the index is the writer's. See https://www.sqlite.org/walformat.html.
 
@@ -24,13 +25,15 @@ class Backlog:
 
     def __init__(self, lab: Path) -> None:
         self._lab, self._has_news, self._due_at = lab, True, 0.0
+        self._stored_at = time.monotonic()
 
     def tell(self, error: TensorShareError | None, statuses: Callable[[], Mapping[int, Status]]) -> None:
         """Bring the news up to date after a tick. `error` is why the last write failed, if it did."""
         if error is None:
             if self._has_news:
                 news.post(self._lab, news.News())
-            self._has_news, self._due_at = False, time.monotonic() + _EVERY_S
+            self._has_news, self._stored_at = False, time.monotonic()
+            self._due_at = self._stored_at + _EVERY_S
         elif time.monotonic() >= self._due_at:
             stored = {str(job): (status.state, to_json(status)) for job, status in statuses().items()}
             cause = self._cause(error)
@@ -38,8 +41,9 @@ class Backlog:
             self._has_news, self._due_at = True, time.monotonic() + _EVERY_S
 
     def _cause(self, error: TensorShareError) -> str:
+        """Return why the store cannot be written, or "" if that is likely to pass in a moment."""
         if isinstance(error, StoreBusy):
-            return stopped_writer(self._lab)
+            return stopped_writer(self._lab) or _BUSY * (time.monotonic() > self._stored_at + _LONG_S)
         if lacks_room(error.__cause__ or error, self._lab):
             return "its disk is full. No job starts until there is room"
         return f"it cannot be written: {error.__cause__ or error}"

@@ -41,9 +41,10 @@ def serve(lab: Path, held: int, heartbeat: Heartbeat) -> None:
     while True:
         with store.db.impatient(TICK_S):  # The slowdown guard cannot wait for a client's long write.
             Supervisor(store, heartbeat, deadlines, finishers, agents).run_until_idle()
-        while store.db.is_locked(1.0):  # Its writer may yet queue jobs, or leave files to clear away.
+        # A client that is writing may yet queue jobs, or leave files to clear away.
+        while store.db.is_locked(1.0) and not store.open_count():
             heartbeat.beat()
-        with suppress(TensorShareError), store.transaction():  # A later supervisor can do this as well.
+        with suppress(TensorShareError), store.db.impatient(1.0), store.transaction():  # This can be put off.
             store.forget_ended_policies()
             cleaning.discard_unstored(store)
             if not store.open_count():  # No job can start while this process holds the lab's lock.
