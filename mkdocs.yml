@@ -24,7 +24,7 @@ nav:
   - index.md
   - tutorial.md
   - alternatives.md
-  - Recipes: [sweeps.md, same-results.md, queue.md, shared-machines.md, slurm.md, tuning.md, mps.md, suspending.md, serving.md,
+  - Recipes: [sweeps.md, results.md, same-results.md, queue.md, shared-machines.md, slurm.md, tuning.md, mps.md, suspending.md, serving.md,
       distributed.md, gradients.md, predicting.md, simulating.md, packing.md]
   - How it works: [how-it-works.md, methods.md, glossary.md, benchmarks.md]
   - Reference: [api.md, using.md, commands.md, panels.md, files.md]

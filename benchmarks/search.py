@@ -22,7 +22,7 @@ from pathlib import Path
 from targets import check
 
 TRIALS, SEEDS, PILOT_SEEDS = 30, range(5), range(100, 103)
-LOSS = 0.0
+LOSS = 0.0424
 SPACE = {"lr": "loguniform(1e-4, 1)", "momentum": "uniform(0, 0.99)", "activation": ["relu", "tanh"]}
 
 

@@ -44,6 +44,7 @@ LONGEST = (
     "test_launcher",
     "test_browser",
     "09-tuning",
+    "11-experiments",
     "test_reading_panels",
     "test_models",
     "test_booked_card",
