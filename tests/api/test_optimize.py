@@ -15,6 +15,8 @@ from helpers import until
 
 import tensorshare as ts
 
+OLD_OPTUNAS_PYTHON = Path(sys.prefix, "sweeper", "bin", "python")  # scripts/install-sweeper makes this.
+
 
 def states(study):
     return [trial.state.name for trial in study.trials]
@@ -43,7 +45,7 @@ def test_one_at_a_time_it_gives_the_very_trials_that_optuna_does(lab, tmp_path):
         study.enqueue_trial({"x": 5.0, "layers": 2})
         return study
 
-    (plain := new_study(None)).optimize(objective, 7, catch=ZeroDivisionError)
+    (plain := new_study(None)).optimize(objective, 7, catch=(ZeroDivisionError,))
     ours, called = new_study(f"sqlite:///{tmp_path}/study.db"), []
     callbacks = [lambda _, trial: called.append(trial.number)]
     run = lab.optimize(ours, objective, 7, catch=ZeroDivisionError, callbacks=callbacks, alone=True)
@@ -234,3 +236,21 @@ def test_bad_arguments_are_refused_before_anything_is_queued(lab):
         with pytest.raises(ts.InputError, match=words):
             lab.optimize(**{"study": study, "objective": abs, "n_trials": 1} | change)
     assert (lab.runs(), study.trials) == ([], [])
+
+
+@pytest.mark.skipif(not OLD_OPTUNAS_PYTHON.exists(), reason="needs scripts/install-sweeper")
+def test_the_oldest_optuna_runs_trials_at_once_and_a_search(lab):
+    code = f"""if True:
+        import time, optuna, tensorshare as ts
+        def objective(trial):
+            x = trial.suggest_float("x", 0, 1)
+            while len(trial.study.trials) < 2:
+                time.sleep(0.05)
+            return x
+        lab, study = ts.Lab({str(lab.path)!r}, ["cpu:0"]), optuna.create_study()
+        lab.optimize(study, objective, 2, policy="blind")
+        space = dict(x=optuna.distributions.LogUniformDistribution(0.1, 1), n="int(1, 3)")
+        run = lab.search("echo loss={{x}} {{n}}", space, "loss", trials=2, prune=True, policy="blind")
+        run.wait(100)
+        print(optuna.__version__[0], len(study.best_params), run.results().loss.between(0.1, 1).sum())"""
+    assert subprocess.check_output([OLD_OPTUNAS_PYTHON, "-c", code], text=True) == "2 1 2\n"

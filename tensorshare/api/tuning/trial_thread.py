@@ -148,11 +148,15 @@ class TrialThread:
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:
-        self._shared.lock.release()
+        """Let other trials' threads run Optuna. Its releases before 3 have a lock of their own against that."""
+        locks = [*filter(None, [getattr(self._shared.study, "_optimize_lock", None)]), self._shared.lock]
+        for lock in locks:
+            lock.release()
         try:
             yield
         finally:
-            self._shared.lock.acquire()
+            for lock in reversed(locks):
+                lock.acquire()
 
 
 def _answer(trial: optuna.Trial, data: bytes) -> bytes:
