@@ -47,7 +47,7 @@ def take_turns(view: ClusterView) -> Plan:
         for job in device.all_jobs:
             if job.task.id % GROUP != int(2 * view.now) % GROUP:
                 plan[job.task.id] = ts.Placement(device.address)
-            elif job.task.id // GROUP % 2 and job.allowance_s:
+            elif job.task.id % 3 and job.allowance_s:
                 plan[job.task.id] = PutBack(device.address)
             elif job in device.jobs:
                 plan[job.task.id] = ts.Placement(device.address, paused=True)

@@ -24,7 +24,7 @@ def work(account: str, gated: bool = False) -> str:
     for step in ts.Checkpoint().loop(range(10**9)) if gated else range(STEPS):
         if step >= STEPS and os.access(f"{account}.go", os.F_OK):
             break
-        until = time.process_time() + 0.001
+        until = time.process_time() + 0.0003
         while time.process_time() < until:
             pass
         time.sleep(0.019)
