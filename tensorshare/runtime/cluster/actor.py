@@ -160,7 +160,7 @@ class DeviceActor:
                 if self._device.condition_of(job) in ("traceable", "suspended"):
                     self._device.adopt(job, None, _local(desired.assignment))
                     self._applied[job] = DesiredState()
-                    with suppress(OSError):  # Then the lease lapses, and the job is queued again.
+                    with suppress(OSError):  # Then the lease lapses, and the job is interrupted.
                         self._lease(job)
                 else:
                     jobs[job] = JobSample(exit=Exit(time.monotonic(), None, "has vanished", lost=True))

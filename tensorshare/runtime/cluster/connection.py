@@ -14,6 +14,7 @@ from tensorshare.runtime.protocol import PROTOCOL
 
 PATIENCE_S = 60.0  # A machine that is alive has this long to answer a call.
 _EXPECTED_TERMINATION = 1  # This is Ray's NodeDeathInfo.Reason for a raylet that has shut itself down.
+_UV_SWITCH = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 _LOCK = threading.RLock()
 
 Node = dict[str, Any]  # This is Ray's record of a machine.
@@ -46,14 +47,44 @@ def connect(address: str, **options: Any) -> bool:
         return False
     try:
         if address != "auto":  # Probe the port first, since Ray would keep trying for minutes.
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), 5).close()
-        ray.init(
-            address, namespace="tensorshare", log_to_driver=False, logging_level=logging.ERROR, **options
-        )
+            _probe(address)
+        with _without_uv():
+            ray.init(
+                address, namespace="tensorshare", log_to_driver=False, logging_level=logging.ERROR, **options
+            )
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise DeviceError(f"Cannot join the Ray cluster at {address}: {error}") from error
     return True
+
+
+def _probe(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), 5).close()
+
+
+def is_down(address: str) -> bool:
+    """Tell whether the head's machine says that no head runs there. One that is silent may be cut off."""
+    try:
+        _probe(address)
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+@contextmanager
+def _without_uv() -> Iterator[None]:
+    """Keep Ray from starting our workers through `uv run`, as it does when this process is under that.
+
+    It would upload the working folder, and build an environment from it. Ours need that of `ray start`.
+    Ray reads its switch when it is imported, which the user may have done.
+    """
+    constants = import_module("ray._private.ray_constants")
+    before = getattr(constants, _UV_SWITCH, False)
+    setattr(constants, _UV_SWITCH, False)
+    try:
+        yield
+    finally:
+        setattr(constants, _UV_SWITCH, before)
 
 
 @contextmanager

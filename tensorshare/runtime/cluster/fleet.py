@@ -20,6 +20,7 @@ from tensorshare.runtime.cluster.starter import Starter
 from tensorshare.runtime.protocol import PROTOCOL
 
 LOOK_EVERY_S, SURVEY_AGAIN_S = 2.0, 30.0
+_DOWN = "its head is down"
 REPLY_S = 0.05  # A tick waits this long for replies. A later reply is left for the next tick.
 
 
@@ -97,6 +98,8 @@ class Fleet:
         known: dict[str, list[RemoteDevice]] = {}
         for device in list(self.devices.values()):
             known.setdefault(device.info.machine, []).append(device)
+        if self._note_head(known):
+            return []
         try:
             connection.connect(self.like.cluster)
             nodes = {node["NodeID"]: node for node in connection.library().nodes()}
@@ -111,6 +114,17 @@ class Fleet:
         for devices in known.values():
             self._set_trouble(devices, trouble)
         return []
+
+    def _note_head(self, known: dict[str, list[RemoteDevice]]) -> bool:
+        """Tell whether the head is down. No lease is then renewed, so the jobs are sure to end."""
+        is_down = connection.is_down(self.like.cluster)
+        by = time.monotonic() + (1 + ENDING_SHARE) * self._lease_s
+        for devices in known.values():
+            for device in (device for device in devices if not device.gone):
+                device.ended_by = min(device.ended_by, by) if is_down else math.inf
+            if is_down:
+                self._set_trouble(devices, f"Cannot join the Ray cluster at {self.like.cluster}: {_DOWN}")
+        return is_down
 
     def _update_machine(self, machine: str, node: connection.Node, devices: list[RemoteDevice]) -> None:
         """Give a live machine's devices their actors, or mark a dead machine's devices as gone."""

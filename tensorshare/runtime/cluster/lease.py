@@ -2,7 +2,7 @@
 
 An actor renews its jobs' lease each time Ray's head confirms that the machine is alive. The supervisor has no
 part in that, so jobs outlive it. Once the head has declared the machine dead there is no further renewal, and
-the supervisor need only wait for one lease before it starts those jobs elsewhere.
+the supervisor need only wait for one lease before it starts the restartable jobs elsewhere.
 """
 
 import contextlib

@@ -50,7 +50,7 @@ def packed(batch: Sequence[Job], shared: str, dry_run: bool) -> list[Launch]:
             [],
             str(job.cwd),
             dict(job.env),
-            keep=True,  # The job has to start again if its machine is lost.
+            keep=job.restartable or job.retries > 0,
             # With no shared folder, a checkpoint would stay behind on the job's old machine.
             suspend=job.suspend if shared else "never",
             portable=common

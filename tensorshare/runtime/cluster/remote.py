@@ -16,7 +16,7 @@ from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime import protocol
 from tensorshare.runtime.cluster.actor import DesiredState, Reply
 from tensorshare.runtime.cluster.starter import Starter
-from tensorshare.runtime.keeper.folder import JobFolder, Stop
+from tensorshare.runtime.keeper.folder import MAY_HAVE_FINISHED, JobFolder, Stop
 from tensorshare.runtime.keeper.process import JobCondition
 from tensorshare.runtime.keeper.secrets import scrub, secrets_in
 
@@ -51,7 +51,7 @@ class RemoteDevice:
         trouble: Why the device has no actor.
         reachable: Whether its machine can be asked anything, as far as the latest look at the cluster tells.
         gone: True once its machine has left for good.
-        ended_by: When its jobs are sure to have ended, if its machine is gone.
+        ended_by: When its jobs are sure to have ended, if its machine is gone or the head is down.
         unreachable_by: When a cancel stops waiting for an answer, while it cannot be reached.
         recorded: Whether the store knows of the device. Until then, a new supervisor would miss a job on it.
     """
@@ -180,13 +180,21 @@ class RemoteDevice:
             if job.sample.exit:
                 self._finish(number, job.desired, job.sample.exit)
             elif now >= self.ended_by or (job.desired.stop and now >= self.unreachable_by):
-                job.sample = job.sample._replace(exit=Exit(now, None, f"was interrupted: {_GONE}", lost=True))
+                job.sample = job.sample._replace(exit=self._unheard_end(number, now))
             samples[number] = job.sample
             # These readings are reported only once.
             job.sample = job.sample._replace(step_ends=(), usage=None, energy_j=None)
             if job.sample.exit:
                 del self._jobs[number]
         return self._sample._replace(jobs=samples, hold=self._hold(now))
+
+    def _unheard_end(self, job: int, now: float) -> Exit:
+        """Return the exit of a job whose machine cannot say how it ended. A restartable one runs again."""
+        error = "was interrupted: " + (_GONE if self.gone else "its machine lost touch with the cluster")
+        with suppress(OSError):
+            if JobFolder.of(self._lab, job).read_launch().keep:
+                return Exit(now, None, error, lost=True)
+        return Exit(now, None, f"{error}. {MAY_HAVE_FINISHED}", lost=True, may_have_finished=True)
 
     def _hold(self, now: float) -> str:
         """Return why the device takes no job for now, or ""."""
