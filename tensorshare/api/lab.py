@@ -2,16 +2,13 @@
 
 import math
 import os
-import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import platformdirs
-
-from tensorshare.api import growing, planning, upkeep
+from tensorshare.api import growing, joining, lab_folder, planning, upkeep
 from tensorshare.api.dry_runs import DryRuns, stored_profiles
 from tensorshare.api.growing import Growth
 from tensorshare.api.results.drain import Drain
@@ -26,6 +23,7 @@ from tensorshare.api.siblings import with_shared_profiles
 from tensorshare.api.submitting import Submission, submit
 from tensorshare.api.tuning import searching
 from tensorshare.core.arguments import as_list, check_count, check_flag, check_positive, listed
+from tensorshare.core.configuration import configuration_of
 from tensorshare.core.errors import DeviceError, InputError, TensorShareError
 from tensorshare.core.job import Job, Word, as_batch, as_batch_or_pairs
 from tensorshare.core.pairing import NamedPairs, Pairing
@@ -34,6 +32,7 @@ from tensorshare.core.queue import check_size_limit
 from tensorshare.core.records import DeviceInfo
 from tensorshare.prediction.estimates import Estimates
 from tensorshare.prediction.profiles import Profiles
+from tensorshare.runtime.allocation import Allocation
 from tensorshare.runtime.cluster import survey
 from tensorshare.runtime.finisher import OnFinish
 from tensorshare.runtime.hardware import occupancy
@@ -63,7 +62,8 @@ class Lab:
     Notebooks that open the same folder share one queue.
 
     Args:
-        path: The folder, which is made if need be. The default is one for this user and machine.
+        path: The folder, which is made if need be. The default is one for this user and machine or,
+            under Slurm, one for this batch script in `tensorshare-labs` of the submission's folder.
         devices: The devices to use, such as `["cuda:1"]` or `["cpu:0"]`. The default is every visible GPU,
             or one CPU core if there is none.
         beside_others: Start jobs on a GPU even while other people's are on it. By default they wait.
@@ -105,9 +105,11 @@ class Lab:
         found = _find(devices, cluster, shared, bool(mps))
         self._devices = tuple(replace(device, beside_others=bool(beside_others)) for device in found)
         self._max_jobs = max_jobs_per_device and int(max_jobs_per_device)
-        self._store = Store(_private_folder(path))
-        for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
-            self._store.measurements.note_driver(kind, driver)
+        is_chosen = not (devices is None and cluster is None and Allocation.of(os.environ) is None)
+        self._offer = joining.Offer(self._devices, is_chosen)
+        self._store = Store(lab_folder.prepared(path))
+        if not self._store.db.is_visitor:
+            self._own_store()
         self._runs: dict[int, Run] = {}  # These objects hold what a retry needs and the store does not keep.
 
     @property
@@ -153,7 +155,7 @@ class Lab:
             >>> lab.profile(jobs[0], seconds=10, refresh=True)
         """
         with reporting(progress) as report:
-            dry_runs = DryRuns(self._store, self._devices, seconds, timeout_s, report)
+            dry_runs = DryRuns(self._own_store(), self._devices, seconds, timeout_s, report)
             return dry_runs.profile(as_batch(jobs), refresh, probes)
 
     def profiles(self, jobs: Jobs) -> Profiles:
@@ -196,7 +198,7 @@ class Lab:
         """
         batch, pairs = as_batch_or_pairs(jobs)
         with reporting(progress) as report:
-            dry_runs = DryRuns(self._store, self._devices, seconds, timeout_s, report)
+            dry_runs = DryRuns(self._own_store(), self._devices, seconds, timeout_s, report)
             return dry_runs.measure_pairs(self._device(device).kind, batch, pairs, budget_s)
 
     def predict(self, jobs: Jobs, *, device: str | None = None) -> Estimates:
@@ -291,7 +293,8 @@ class Lab:
                 "dedicated" never shares. "blind" always does, whatever the limits. Any other policy that
                 `ts.simulate` takes works too, such as a function from a view to a plan, except "oracle".
             name: A name for the run. If the lab has a run of that name, the jobs are added to it with its
-                settings. One that is done is skipped, unless code that it loaded has changed.
+                settings. One that is done is skipped, unless code that it loaded has changed. Under Slurm,
+                the same holds with no name for a batch that an earlier allocation was given.
             pin, forbid: These are as in `select_pairs`. A pinned pair starts together on an idle device.
             fail_fast: Cancel the rest of the run once any job has failed and has no retry left.
             on_finish: A command to run once, when the run has ended, even if the notebook has closed. It gets
@@ -376,15 +379,16 @@ class Lab:
     def runs(self, *labels: str | int) -> Runs:
         """Return the runs of these names or numbers, or else all in this lab's folder, oldest first.
 
-        That includes the runs of earlier notebooks.
+        That includes the runs of earlier notebooks. The last is the one that was last given a batch.
 
         Example:
             >>> latest, baseline = lab.runs()[-1], lab.runs()["baseline"]
             >>> lab.runs("baseline", "wider").results()
         """
         given = [number_of(self._store, each) for label in labels for each in as_list(label)]
-        numbers = dict.fromkeys(given) if labels else self._store.run_ids()
-        return Runs(self._store, (self._runs.get(number) or Run(self._store, number) for number in numbers))
+        numbers = dict.fromkeys(given) if labels else self._store.runs.in_order()
+        store, offer = self._store, self._offer
+        return Runs(store, (self._runs.get(number) or Run(store, number, offer=offer) for number in numbers))
 
     def executor(self, *, profile_by: str | Iterable[str] | None = None, **options: Any) -> "LabExecutor":
         """Return a `concurrent.futures.Executor` that runs each call as a job, in a fresh process.
@@ -402,7 +406,7 @@ class Lab:
         """
         from tensorshare.api.executor import LabExecutor
 
-        return LabExecutor(self.run, profile_by, options)
+        return LabExecutor(self._run_anew, profile_by, options)
 
     def optimize(
         self,
@@ -578,6 +582,13 @@ class Lab:
         lines = [f"  {name}: {'; '.join(parts)}" for name, parts in about.items()]
         return "\n".join([f"Lab at {self.path}", *lines])
 
+    def _own_store(self) -> Store:
+        """Return the store, ready to be written, and aware of this machine's drivers."""
+        self._store.db.claim()
+        for kind, driver in {device.kind: device.driver for device in self._devices if device.driver}.items():
+            self._store.measurements.note_driver(kind, driver)
+        return self._store
+
     def _submission(
         self, policy: Any, name: str | None, fail_fast: bool, on_finish: str | Sequence[Word] | None
     ) -> Submission:
@@ -595,25 +606,50 @@ class Lab:
             name=name,
         )
 
+    def _run_anew(self, jobs: Jobs) -> Run:
+        """Queue jobs as a run that is new even under Slurm, since their caller awaits each one's value."""
+        batch, submission = as_batch(jobs), self._submission("tensorshare", None, False, None)
+        return self._run_of(Growth(submit(self._own_store(), batch, submission), batch, [], []), submission)
+
     def _grow(self, batch: list[Job], label: str | int | None, submission: Submission) -> tuple[Run, Growth]:
         """Queue a batch as a new run, or in the run of this name or number."""
+        store = self._own_store()
+        if label is None and batch:
+            label = joining.name_under_slurm(store, lambda: sorted(map(configuration_of, batch)), submission)
         if label is None:
-            growth = Growth(submit(self._store, batch, submission), batch, [], [])
+            growth = Growth(submit(store, batch, submission), batch, [], [])
         else:
-            growth = growing.grow(self._store, batch, label, submission)
+            growth = growing.grow(store, batch, label, self._placed(label, submission))
         return self._run_of(growth, submission), growth
 
     def _search(self, search: searching.NewSearch, trials: int, submission: Submission) -> tuple[Run, Growth]:
         _need_optuna("lab.search")
-        run = self._run_of(growth := searching.start(self._store, search, trials, submission), submission)
+        store, [template] = self._own_store(), search.jobs([0])
+        name = submission.name or joining.name_under_slurm(
+            store, lambda: [search.plan, template.sweep, configuration_of(template)], submission
+        )
+        submission = self._placed(name, replace(submission, name=name))
+        run = self._run_of(growth := searching.start(store, search, trials, submission), submission)
         if growth.skipped:
-            growth.notes.extend(
-                f"{len(names):,} that had not finished run again." for names in [run.retry()] if names
-            )
+            run._remember(joining.unfinished_trials(store, run.id, template))
+            if names := run.retry():
+                growth.notes.append(f"{len(names):,} that had not finished run again.")
+                if submission.on_finish and not growth.queued:
+                    run._queue([], on_finish=submission.on_finish)
         return run, growth
 
+    def _placed(self, label: str | int | None, submission: Submission) -> Submission:
+        """Return a submission with the devices for the run of this name or number, if the lab has one."""
+        if label is None or (number := self._store.runs.find(label)) is None:
+            return submission
+        joining.into(self._store, number, submission)  # This refuses settings that the run does not have.
+        return replace(submission, devices=joining.devices_for(self._store, number, self._offer))
+
     def _run_of(self, growth: Growth, submission: Submission) -> Run:
-        run = self._runs.setdefault(growth.run, Run(self._store, growth.run, (), submission.own_policy))
+        self._store.runs.set_latest(growth.run)
+        self._store.db.publish()
+        fresh = Run(self._store, growth.run, (), submission.own_policy, self._offer)
+        run = self._runs.setdefault(growth.run, fresh)
         run._remember(growth.queued)
         run._notes = growth.notes
         return run
@@ -648,17 +684,3 @@ def _find(
     for core in (device for device in found if mps and device.core is not None):
         raise InputError(f"MPS needs a GPU, and {core.name} is a CPU core. Leave mps out.")
     return under_mps(found) if mps and cluster is None else found
-
-
-def _private_folder(path: str | os.PathLike[str] | None) -> Path:
-    """Return the lab's folder, which is made if need be."""
-    if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
-        path = platformdirs.user_data_path("tensorshare") / platform.node()
-    folder = Path(path).expanduser().resolve()
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not any(folder.iterdir()):  # A folder that already holds files keeps its permissions.
-            folder.chmod(0o700)
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
-    return folder

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import tensorshare as ts
+from tensorshare.api.lab_folder import nearby
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
 from tensorshare.cli.output import Answer, described, progress, rows, verdict
@@ -159,7 +160,7 @@ def run_of(lab: ts.Lab, label: str | None, name: str | None = None) -> Run:
         if name is None or run._handle.matching(name):
             return run
     wanted = "run" + f" {label}" * (label is not None) + f" with a job named {name!r}" * (name is not None)
-    raise ts.InputError(f"The lab at {lab.path} has no {wanted}.")
+    raise ts.InputError(f"The lab at {lab.path} has no {wanted}.{nearby()}")
 
 
 def names_in(run: Run, name: str, is_wanted: Callable[[JobRow], bool] = lambda _: True) -> list[str]:

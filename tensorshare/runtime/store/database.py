@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from tensorshare.core.errors import TensorShareError
+from tensorshare.runtime import tenancy
+from tensorshare.runtime.allocation import Tenant
 from tensorshare.runtime.protocol import PROTOCOL
-from tensorshare.runtime.store import migrations, schema
+from tensorshare.runtime.store import copies, migrations, schema
 from tensorshare.runtime.store.locks import FileLocks
 
 PATIENCE_S = 60.0  # A write waits this long for another writer to finish.
 _EXITING_S = 2.0  # A migration waits this long for processes that may be on their way out.
 _RESERVE_BYTES = 2**20
+_READS = ("SELECT", "WITH", "PRAGMA")
 
 
 class StoreBusy(TensorShareError):
@@ -29,11 +32,49 @@ class Database:
     """A connection to a lab's SQLite file, which it creates or migrates as needed.
 
     It is safe to use from several threads. Errors of SQLite and of the disk are raised as TensorShareError.
+
+    Under Slurm, the connection is to one of the `copies`. A process outside the lab's tenant is a *visitor*.
+    It reads what was last published, and its first write makes its allocation the tenant, or else fails.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._file = folder, folder / "lab.sqlite"
+        self.folder, self._file = folder, folder / copies.FILE
         self._lock = threading.RLock()
+        self._visit: copies.Visit | None = None
+        self._publisher: copies.Publisher | None = None
+        with self._explained():
+            if (tenant := Tenant.of(folder)) is None:
+                self._open()
+            elif tenant.is_us:
+                self._move_in(tenant)
+            else:
+                self.connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+                weakref.finalize(self, self.connection.close)
+                self._visit = copies.Visit(folder, self.connection)
+                self._version()
+
+    @property
+    def is_visitor(self) -> bool:
+        """Whether the lab is under Slurm, and this connection only reads what has been published."""
+        return self._visit is not None
+
+    def claim(self) -> None:
+        """Stop being a visitor, or raise `InputError` if that cannot be."""
+        with self._lock, self._explained():
+            if self._visit:
+                self._move_in(tenancy.claim(self.folder))
+
+    def publish(self) -> None:
+        """Under Slurm, see to it that all that has been written will outlast the allocation."""
+        if self._publisher:
+            self._publisher.publish()
+
+    def _move_in(self, tenant: Tenant) -> None:
+        self._file, self._visit = copies.move_in(self.folder, tenant), None
+        self._open()
+        self._publisher = copies.publisher(self.folder, tenant)
+
+    def _open(self) -> None:
         with self._explained():
             # An existing file is left alone, since closing any descriptor of it would drop SQLite's locks.
             if not self._file.exists():
@@ -61,7 +102,7 @@ class Database:
 
     def _maintain_reserve(self) -> None:
         """Set some disk space aside, and free it once the disk is full, since even reading takes a little."""
-        reserve, free = self.folder / "lab.reserve", shutil.disk_usage(self.folder).free
+        reserve, free = self._file.with_name("lab.reserve"), shutil.disk_usage(self._file.parent).free
         if free < _RESERVE_BYTES // 4:
             reserve.unlink(missing_ok=True)
         elif free > 4 * _RESERVE_BYTES and not reserve.exists():
@@ -118,7 +159,7 @@ class Database:
         except TensorShareError:
             raise
         except (sqlite3.Error, OSError) as error:
-            full = self.folder.is_dir() and shutil.disk_usage(self.folder).free < _RESERVE_BYTES
+            full = self._file.parent.is_dir() and shutil.disk_usage(self._file.parent).free < _RESERVE_BYTES
             cause = f"its disk is full ({error})" if full else error
             busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
             kind = StoreBusy if busy else TensorShareError
@@ -127,6 +168,10 @@ class Database:
     def rows(self, sql: str, *values: object) -> list[Any]:
         """Run one statement, and return its rows."""
         with self._lock, self._explained():
+            if self._visit and (self.connection.in_transaction or sql.lstrip().startswith(_READS)):
+                self._visit.refresh()
+            elif self._visit:
+                self.claim()
             return self.connection.execute(sql, values).fetchall()
 
     def column(self, sql: str, *values: object) -> list[Any]:
@@ -142,8 +187,14 @@ class Database:
         return self.number("SELECT last_insert_rowid()")
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Commit all of the writes in the block together, or none of them if it raises."""
+    def transaction(self, must_last: bool = True) -> Iterator[None]:
+        """Commit all of the writes in the block together, or none of them if it raises.
+
+        Args:
+            must_last: If this is False, a visitor writes to its own copy.
+        """
+        if must_last:
+            self.claim()
         with self._lock, self._explained(), self.connection:
             self.connection.execute("BEGIN IMMEDIATE")
             self._version()  # A newer tensorshare may have migrated the store since it was opened.

@@ -50,6 +50,7 @@ class RunRow:
         max_jobs_per_device: The user's size limit for groups, if any.
         fail_fast: True if any job's failure cancels the rest of the run.
         patterns: By a metric's name, a pattern that was given for all of the run's jobs afterwards.
+        former_devices: The devices that the run had before it was moved, on which its jobs may have run.
     """
 
     id: int
@@ -62,6 +63,7 @@ class RunRow:
     fail_fast: bool
     name: str | None = None
     patterns: Mapping[str, str] = field(default_factory=dict)
+    former_devices: tuple[DeviceInfo, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -264,16 +266,44 @@ class Store:
         if not rows:
             raise InputError(f"Run {run} is gone: lab.clean has deleted it.")
         [(_, submitted_at, policy, devices, dry_run, *rest, patterns)] = rows
-        infos = tuple(decode(DeviceInfo, device) for device in json.loads(devices))
+        infos: dict[bool, tuple[DeviceInfo, ...]] = {False: (), True: ()}
+        for device in json.loads(devices):
+            infos[device.pop("former", False)] += (decode(DeviceInfo, device),)
         settings = dry_run and decode(DryRun, json.loads(dry_run))
-        return RunRow(run, submitted_at, policy, infos, settings, *[*rest, json.loads(patterns or "{}")])
+        more = [*rest, json.loads(patterns or "{}"), infos[True]]
+        return RunRow(run, submitted_at, policy, infos[False], settings, *more)
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
         """Add to a run the devices that have joined its cluster, unless the run has been deleted."""
         if not self.db.rows("SELECT 1 FROM runs WHERE id = ?", run):
             return
-        devices = to_json([*self.run(run).devices, *joined])
-        self.db.rows("UPDATE runs SET devices = ? WHERE id = ?", devices, run)
+        row = self.run(run)
+        if joined := [
+            info for info in joined if info.cluster == row.devices[0].cluster
+        ]:  # It may have moved.
+            self._set_devices(run, [*row.devices, *joined], row.former_devices)
+
+    def move_run(self, run: int, devices: Sequence[DeviceInfo]) -> None:
+        """Give a run these devices for the jobs that follow. Call this in the transaction that adds those.
+
+        Raises:
+            InputError: They are other devices, and the run has jobs that have not ended.
+        """
+        row = self.run(run)
+        if tuple(devices) == row.devices or "" != devices[0].cluster == row.devices[0].cluster:
+            return
+        if self.open_ids(run):
+            had, given = (", ".join(info.name for info in infos[:8]) for infos in (row.devices, devices))
+            raise InputError(
+                f"Run {row.name or run} is under way on other devices ({had}) than this lab's ({given}). "
+                "Open the lab with the run's devices, wait for its jobs to end, or start another run."
+            )
+        former = {info.address: info for info in (*row.former_devices, *row.devices)}
+        self._set_devices(run, devices, former.values())
+
+    def _set_devices(self, run: int, devices: Sequence[DeviceInfo], former: Iterable[DeviceInfo]) -> None:
+        marked = [json.loads(to_json(info)) | {"former": True} for info in former]
+        self.db.rows("UPDATE runs SET devices = ? WHERE id = ?", to_json([*devices, *marked]), run)
 
     def set_own_policy(self, run: int, own_policy: bytes | None) -> None:
         """Store the pickle of a user's own policy for a run."""

@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
 from tensorshare.core.device import assign_ranks
 from tensorshare.core.queue import Pool, Task
 from tensorshare.core.records import DeviceInfo
+from tensorshare.runtime import tenancy
+from tensorshare.runtime.allocation import Allocation, may_run
 from tensorshare.runtime.cluster.fleet import Fleet
 from tensorshare.runtime.cluster.remote import RemoteDevice
 from tensorshare.runtime.hardware.discovery import open_device
@@ -34,6 +38,7 @@ class Inventory:
         # Each run on a cluster has its pool here, and the addresses that have been noted for its row.
         self._runs: dict[int, tuple[Pool, set[str]]] = {}
         self.unrecorded: dict[int, list[DeviceInfo]] = defaultdict(list)
+        self._allocation = Allocation.of(os.environ)
 
     def open_for(self, run: RunRow) -> tuple[str, ...] | Pool:
         """Open a run's devices, and return the addresses that its jobs may use.
@@ -45,10 +50,12 @@ class Inventory:
             self._open(info)
         first, addresses = run.devices[0], tuple(info.address for info in run.devices)
         if not first.cluster:
+            self._runs.pop(run.id, None)  # It may have moved here from a cluster.
             return addresses
         self._fleets[first.cluster].like = first
         pool = self._pools[first.cluster, first.mps, first.kind if run.dry_run else ""]
-        self._runs.setdefault(run.id, (pool, set(addresses)))
+        if run.id not in self._runs or self._runs[run.id][0] is not pool:
+            self._runs[run.id] = (pool, set(addresses))
         self._note_joined_devices()
         return pool
 
@@ -105,7 +112,14 @@ class Inventory:
             self._device(address).adopt(task.id, task.objective, assignment)
 
     def tick(self, now: float) -> None:
-        """Poll each cluster, and open the devices that have joined. Call this before the engine steps."""
+        """Poll each cluster, and open the devices that have joined. Call this before the engine steps.
+
+        If the supervisor has outlived its Slurm allocation, the devices are no longer ours. It then ends the
+        jobs, and exits.
+        """
+        if self._allocation and not may_run(self._store.folder):
+            tenancy.end_processes(self._store.folder, self._allocation)
+            sys.exit(f"{self._allocation} has ended.")
         for fleet in self._fleets.values():
             for info in fleet.tick(now):
                 self._open(info)
