@@ -252,6 +252,7 @@ def _open_run(store: Store, submission: Submission, at: float) -> int:
         if submission.name:
             store.runs.set_name(run, submission.name)
         return run
+    store.move_run(run, submission.devices)
     if store.run(run).own_policy is None and policy not in (*POLICIES, *SERVICE_LAWS):
         if own_policy is None:
             raise InputError(f"The run has ended, and its policy {policy} is no longer stored. Use lab.run.")
