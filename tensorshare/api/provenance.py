@@ -77,10 +77,11 @@ class Provenance(Table):
         self.snapshot = link_at(folder.snapshot) or None
         self.commit, self.diff = origin.commit or None, origin.diff if origin.commit else None
         self.python, self.packages = python and python.path, python and python.packages()
-        used = [f"{d.name}, {d.kind}" for d in run.devices if d.address in row.status.addresses]
+        devices = {d.address: d for d in (*run.former_devices, *run.devices)}.values()
+        used = [f"{d.name}, {d.kind}" for d in devices if d.address in row.status.addresses]
         self.device = "; ".join(used) or None
         earlier = [JobFolder.of(store.folder, each).out for each in store.past.attempts_of(row.run, row.name)]
-        driver = next((d.driver for d in run.devices if d.address == row.status.device and d.driver), "")
+        driver = next((d.driver for d in devices if d.address == row.status.device and d.driver), "")
         shown = {
             "command": self.command,
             "cwd": self.cwd,

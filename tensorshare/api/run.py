@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tensorshare.api import outputs, steering
+from tensorshare.api import growing, outputs, steering
 from tensorshare.api.comparing import HasResults
 from tensorshare.api.handle import RunHandle
+from tensorshare.api.joining import Offer, devices_for
 from tensorshare.api.metrics.tables import RunMetrics
 from tensorshare.api.provenance import Provenance, rerun
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
@@ -48,8 +49,14 @@ class Run(HasResults):
     """
 
     def __init__(
-        self, store: Store, number: int, jobs: Sequence[Job] = (), own_policy: bytes | None = None
+        self,
+        store: Store,
+        number: int,
+        jobs: Sequence[Job] = (),
+        own_policy: bytes | None = None,
+        offer: Offer | None = None,
     ) -> None:
+        self._offer = offer  # This has the devices of the lab that the run was reached through.
         self.id, self._store, self._handle = number, store, RunHandle(store, number)
         self._metrics = RunMetrics([self._handle])
         self._notes: Sequence[str] = ()  # These say what became of the last batch that was given by name.
@@ -132,7 +139,11 @@ class Run(HasResults):
         Example:
             >>> run.add(ts.Job("python evaluate.py", name="evaluate", after="cnn"))
         """
-        self._queue(as_batch(jobs))
+        if self._notes:  # The run's first batch has been given again, so this one may have been too.
+            growth = growing.grow(self._store, as_batch(jobs), self.id, self._submission())
+            self._remember(growth.queued)
+        else:
+            self._queue(as_batch(jobs))
 
     def retry(self, job: str | Job | Iterable[str | Job] | None = None) -> list[str]:
         """Queue another attempt at jobs that ended unfinished, and return their names.
@@ -267,7 +278,7 @@ class Run(HasResults):
         Example:
             >>> run.rerun("lr=0.1 seed=0").wait()
         """
-        return self._rerun(name, env or {}, self._store.run(self.id).devices)
+        return self._rerun(name, env or {}, self._submission().devices)
 
     def logs(self, name: str, lines: int | None = None) -> str:
         """Return what a job has written to stdout and stderr, or the last `lines` of it.
@@ -320,7 +331,7 @@ class Run(HasResults):
         known = self._jobs_with_env.get(self._handle.job(name).name)
         fresh = Submission("tensorshare", devices)
         number, job = rerun(self._handle, name, {**(known.env if known else {}), **env}, fresh)
-        return Run(self._store, number, [job])
+        return Run(self._store, number, [job], offer=self._offer)
 
     def _results_table(self) -> JobResults:
         return self._metrics.table()
@@ -330,12 +341,13 @@ class Run(HasResults):
 
     def _queue(self, batch: list[Job], **how: Any) -> None:
         """Queue jobs in this run. `how` has further fields of `Submission`."""
-        run = self._store.run(self.id)
-        submission = Submission(
-            run.policy, run.devices, self.id, own_policy=self._own_policy, name=run.name, **how
-        )
-        submit(self._store, batch, submission)
+        submit(self._store, batch, replace(self._submission(), **how))
         self._remember(batch)
+
+    def _submission(self) -> Submission:
+        run = self._store.run(self.id)
+        devices = devices_for(self._store, self.id, self._offer) if self._offer else run.devices
+        return Submission(run.policy, devices, self.id, own_policy=self._own_policy, name=run.name)
 
     def _remember(self, batch: Iterable[Job]) -> None:
         self._jobs_with_env |= {job.name: job for job in batch if job.env}

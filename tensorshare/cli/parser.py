@@ -31,7 +31,7 @@ def parser() -> argparse.ArgumentParser:
         if action is course.lessons:
             return sub
         if action is not queueing.simulate:
-            sub.add_argument("--lab", metavar="FOLDER", help="default: this user's, on this machine")
+            sub.add_argument("--lab", metavar="FOLDER", help="default: this machine's, or this Slurm job's")
             sub.add_argument("--devices", type=_commas, help="such as cuda:0,cuda:1")
             sub.add_argument("--beside-others", action="store_true", help="use GPUs that other people are on")
             sub.add_argument("--cluster", metavar="ADDRESS", help="of a Ray cluster, in place of --devices")

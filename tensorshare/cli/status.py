@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 
 import tensorshare as ts
+from tensorshare.api.lab_folder import nearby
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
 from tensorshare.cli.output import Answer, described, printable, rows
@@ -52,6 +53,7 @@ def _answer(lab: ts.Lab, runs: Sequence[Run], as_json: bool) -> Answer:
         else:
             texts.append(f"Run {label_of(run)}: {_table(report, [job.name for job in jobs], latest)}")
     text = "\n\n".join(texts) or "Nothing has run in this lab. Try `tensorshare submit -- python train.py`."
+    text += "" if texts else nearby()
     if lab.drained:
         text += f"\nDrained: {', '.join(lab.drained)}."
     return Answer({"runs": data, "drained": lab.drained}, text)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tensorshare.core.files import try_lock
+from tensorshare.runtime.allocation import may_run
 from tensorshare.runtime.environment import helper_environment
 
 LOCK = "supervisor.lock"  # The supervisor locks this file, and writes its process id in it.
@@ -24,8 +25,8 @@ def is_held(path: Path) -> bool:
 
 
 def ensure_running(lab: Path) -> bool:
-    """Start a supervisor unless the lab has one, and return whether one was started."""
-    lock = try_lock(lab / LOCK)
+    """Start a supervisor unless the lab has one or is another allocation's. Tell whether one was started."""
+    lock = try_lock(lab / LOCK) if may_run(lab) else None
     if lock is None:
         return False
     try:

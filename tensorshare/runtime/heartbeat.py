@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tensorshare.runtime.allocation import may_run
+
 BEAT = "supervisor.beat"
 STALLED_AFTER_S = 10.0
 # The record has the monotonic time of the latest beat, its Unix time, the process id, and the present task.
@@ -36,6 +38,8 @@ def _is_held(lab: Path) -> bool:
     """Tell whether the supervisor that keeps the heartbeat is alive."""
     import fcntl
 
+    if not may_run(lab):  # Another node's clock and locks tell nothing here.
+        return False
     try:
         with (lab / BEAT).open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

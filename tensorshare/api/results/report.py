@@ -84,7 +84,8 @@ def report_of(handle: RunHandle, notes: Sequence[str] = ()) -> "Report":
     run, rows = store.run(number), handle.rows()
     entries, run_notes = entries_of(store, run, rows), [*notes, *finisher.notes(store, number)]
     coruns, refusals = store.measurements.coruns(number), store.waits.refusals(number)
-    return Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
+    holds, former = store.waits.holds(), run.former_devices
+    return Report(run.policy, run.devices, entries, coruns, holds, refusals, stall, run_notes, former)
 
 
 class Report(Table):
@@ -114,9 +115,10 @@ class Report(Table):
         refusals: Mapping[str, Sequence[Refusal]] | None = None,
         stall: str = "",
         run_notes: Sequence[str] = (),
+        former_devices: Sequence[DeviceInfo] = (),
     ) -> None:
         self._coruns, self._entries = coruns, {entry.name: entry for entry in entries}
-        self._labels = {device.address: f"{device.name}, {device.kind}" for device in devices}
+        self._labels = {each.address: f"{each.name}, {each.kind}" for each in (*former_devices, *devices)}
         self._services = [(entry, entry.objective) for entry in entries if entry.objective]
         self._sizes = groups.sizes_of(devices, entries)
         self._refusals = {device.name: (refusals or {}).get(device.address, ()) for device in devices}
@@ -137,7 +139,7 @@ class Report(Table):
         codes = {"exit_code": "int64"} if all(row["exit_code"] is not None for row in rows) else {}
         summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "No jobs"
         summary += f" ({pruned} pruned)" if (pruned := sum(entry.is_pruned for entry in entries)) else ""
-        kinds = " and ".join(dict.fromkeys(device.kind for device in devices))
+        kinds = " and ".join(dict.fromkeys(device.kind for device in (*former_devices, *devices)))
         job_notes = [*notes.of_remarks(entries), *(note for entry in entries for note in notes.of_job(entry))]
         said = [*self.holds, *run_notes, *job_notes, *self.service_notes, *notes.of_energy(entries)]
         heading = f'{summary} under "{policy}", measured on {kinds}'
