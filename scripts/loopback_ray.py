@@ -57,3 +57,10 @@ def add_node(nodes: Any, core: int, devices: str = "", **options: Any) -> Any:
         return nodes.add_node(**{"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 * 2**20} | options)
     finally:
         del os.environ["TENSORSHARE_ALLOWED_DEVICES"]
+
+
+def start_anew(nodes: Any, core: int) -> None:
+    """Stop what is left of a cluster, and start a head at the same address that offers this core."""
+    port = int(nodes.address.rpartition(":")[2])
+    nodes.shutdown()
+    add_node(nodes, core, include_dashboard=False, gcs_server_port=port)

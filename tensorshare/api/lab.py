@@ -632,7 +632,7 @@ class Lab:
         run = self._run_of(growth := searching.start(store, search, trials, submission), submission)
         if growth.skipped:
             run._remember(joining.unfinished_trials(store, run.id, template))
-            if names := run.retry():
+            if names := run.retry("trial-*"):
                 growth.notes.append(f"{len(names):,} that had not finished run again.")
                 if submission.on_finish and not growth.queued:
                     run._queue([], on_finish=submission.on_finish)

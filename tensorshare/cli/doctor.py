@@ -13,9 +13,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-
 import tensorshare as ts
+from tensorshare.cli import file_system
 from tensorshare.cli.findings import Finding
 from tensorshare.cli.output import FAILED, OK, Answer, rows
 from tensorshare.cli.watching import lab_of
@@ -33,7 +32,6 @@ from tensorshare.runtime.store import Store
 LOW_DISK_GIB = 1.0
 # A loader keeps two batches for each worker there, so four workers with 128 ImageNet images need 590 MiB.
 LOW_SHM_MIB = 1024
-_NETWORK = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|sshfs")
 _TRAINING = """import json, torch
 optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1)
 for _ in range(3):
@@ -96,9 +94,7 @@ def _folder(lab: ts.Lab) -> Iterator[Finding]:
         yield Finding("disk", "warning", "nearly full", "Make room. `tensorshare clean` lists old runs.")
     if lab.path.stat().st_mode & 0o077:
         yield Finding("folder", "warning", "others can list it", f"chmod 700 {lab.path}")
-    mounts = [m for m in psutil.disk_partitions(all=True) if lab.path.is_relative_to(m.mountpoint)]
-    if mounts and _NETWORK.search(kind := max(mounts, key=lambda m: len(m.mountpoint)).fstype):
-        yield Finding("folder", "warning", f"on {kind}, where locks may fail", "Use --lab on a local disk.")
+    yield from file_system.findings(lab.path)
     logind = Path("/etc/systemd/logind.conf")
     if logind.exists() and re.search(
         r"^KillUserProcesses\s*=\s*(yes|true|1)", logind.read_text(), re.MULTILINE

@@ -15,17 +15,28 @@ from tensorshare.core.device import DeviceSample, Exit, JobSample
 from tensorshare.core.queue import Task
 from tensorshare.core.records import DeviceInfo
 from tensorshare.runtime import protocol
-from tensorshare.runtime.cluster import portable
+from tensorshare.runtime.cluster import connection, portable
 from tensorshare.runtime.cluster.actor import DeviceActor, Reply
 from tensorshare.runtime.cluster.fleet import Fleet
+from tensorshare.runtime.cluster.lease import LEASE_S
 from tensorshare.runtime.cluster.remote import RemoteDevice
 from tensorshare.runtime.keeper.folder import JobFolder
 
 LEASE = "TENSORSHARE_NODE_LEASE_S"
+# These tests take minutes, or need a program that CI does not have.
+ON_REQUEST = pytest.mark.skipif(
+    "TENSORSHARE_TEST_CLUSTERS" not in os.environ, reason="set TENSORSHARE_TEST_CLUSTERS=1"
+)
 
 
 @pytest.mark.timeout(800)  # A script takes a minute, and six times that beside the other tests.
-@pytest.mark.parametrize("script", ["on_ray", "on_ray_gpus", "on_ray_mps", "on_ray_faults"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        *("on_ray", "on_ray_gpus", "on_ray_mps", "on_ray_faults"),
+        *(pytest.param(name, marks=ON_REQUEST) for name in ("on_ray_groups", "on_ray_head", "on_ray_uv")),
+    ],
+)
 def test_on_a_real_cluster_that_is_cut_off_from_the_network(script, tmp_path):
     """Each script tells in its functions' names what it checks."""
     if not loopback_ray.possible() or len(os.sched_getaffinity(0)) < 2:
@@ -43,6 +54,7 @@ def test_on_a_real_cluster_that_is_cut_off_from_the_network(script, tmp_path):
 
 
 def test_a_new_supervisor_that_cannot_reach_the_cluster_waits_but_lets_a_cancel_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "is_down", lambda address: False)  # The head may only be cut off from us.
     monkeypatch.setenv(LEASE, "0.1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -152,3 +164,21 @@ def test_another_machines_times_are_put_on_our_clock_and_told_once(tmp_path):
     device.gone, device.ended_by = True, 17.0
     assert device.poll(16.0).jobs[1].exit is None
     assert device.poll(17.0).jobs[1].exit.lost
+
+
+@pytest.mark.parametrize("options", [{}, {"restartable": True}, {"retries": 1}])
+def test_with_the_head_down_jobs_end_after_their_lease_and_only_a_restartable_one_may_run_again(
+    tmp_path, options
+):
+    [launch] = portable.packed([ts.Job("true", **options)], "", dry_run=False)
+    JobFolder.of(tmp_path, 1).prepare(launch)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        info = DeviceInfo("a", "CPU-0@m", "test", machine="m", cluster=f"127.0.0.1:{closed.getsockname()[1]}")
+        device = (fleet := Fleet(info, tmp_path, str)).open(info)
+        device.adopt(1)
+        fleet.tick(now := time.monotonic())
+        assert device.poll(now + LEASE_S).jobs[1].exit is None
+        end = device.poll(now + 2 * LEASE_S).jobs[1].exit
+        assert (end.lost, end.may_have_finished, launch.keep) == (True, not options, bool(options))
+        fleet.close()

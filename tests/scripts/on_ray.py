@@ -36,7 +36,7 @@ def end(names):
 
 def loses_a_machine_and_gains_one(nodes, second, lab):
     flags = f"--steps 9 --checkpoint 0.1 --wait 0.05 --until {shared}/end"
-    run = lab.run([stepper(name, f"{flags}-{name}") for name in "abcd"], "blind")
+    run = lab.run([stepper(name, f"{flags}-{name}", restartable=True) for name in "abcd"], "blind")
     before = wait_for(run, lambda job: job.status.steps_done > 20)
     assert [len(job.status.partners) for job in before.values()] == [1] * 4
     lost = [name for name, job in before.items() if job.status.device.endswith(second.node_id)]

@@ -18,7 +18,8 @@ os.environ |= {"RAY_health_check_period_ms": "500", "RAY_health_check_timeout_ms
 
 def attempt(run, number):
     """Wait for this attempt to take steps, and return its process."""
-    assert wait_for(run, lambda job: job.attempt >= number and job.status.steps_done)["job"].attempt == number
+    jobs = wait_for(run, lambda job: job.attempt >= number and job.status.steps_done, ["job"])
+    assert jobs["job"].attempt == number
     assert not (root / "twice").exists()
     return process_of(run, "job")
 
@@ -45,7 +46,8 @@ with loopback_ray.cluster(cpus=0) as nodes:
     lab = ts.Lab(root / "lab", cluster=nodes.address, shared=root)
     stepper = f"{sys.executable} {STEPPER} --steps 1 --wait 0.05 --until end"
     line = f"exec 9>lock; flock -n 9 || touch twice; exec {stepper}"
-    run = lab.run(ts.Job(line, "job", cwd=root), "dedicated")
+    once = ts.Job(f"exec {stepper} --tally tally", "once", cwd=root)
+    run = lab.run([ts.Job(line, "job", cwd=root, restartable=True), once], "blind")
     with reported(lab):
         the_lease_is_renewed_with_no_supervisor(lab, attempt(run, 1))
         attempt(run, 1).parent().kill()  # With no keeper, nothing would enforce its lease.
@@ -54,6 +56,12 @@ with loopback_ray.cluster(cpus=0) as nodes:
         second = loopback_ray.add_node(nodes, 1)
         raylet_of(first).send_signal(signal.SIGSTOP)  # To Ray's head, the machine is now cut off.
         job = attempt(run, 3)
+        lost = wait_for(run, lambda job: job.status.state != "running", ["once"])["once"]
+        assert (lost.status.state, lost.attempt, (root / "tally").read_text()) == (
+            "interrupted",
+            1,
+            "launched\n",
+        )
         kill(raylet_of(first))
 
         kill(raylet_of(second))

@@ -125,7 +125,7 @@ with loopback_ray.cluster(gpus=4, devices="cuda:0 cuda:2 cuda:3") as nodes:
     ray.get((other := OtherUser.remote()).card.remote())
     earlier = leave_an_earlier_release_at_work(lab)
     line = f"exec {sys.executable} {STEPPER} --steps 1 --wait 0.05 --until end"
-    run = lab.run([ts.Job(line, name, cwd=root) for name in "abc"], "dedicated")
+    run = lab.run([ts.Job(line, name, cwd=root, restartable=True) for name in "abc"], "dedicated")
     with reported(lab):
         its_actor_is_ended_only_after_its_job(run, *earlier)
         jobs_keep_off_another_users_gpu(run, other)

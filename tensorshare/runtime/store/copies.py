@@ -57,9 +57,10 @@ def end_open_jobs(lab: Path, db: sqlite3.Connection) -> dict[int, str]:
         folder, status = JobFolder.of(lab, job), json.loads(text)
         end, has_begun = folder.read_exit(), status.get("device") or folder.device.exists()
         if cancel:
-            status |= {"state": "done" if prune else "cancelled", "stopped": True}
+            status |= {"state": "done" if prune else "cancelled", "stopped": True, "resumed": True}
         elif end and end.code == 0 and not (end.suspended or end.error or folder.read_stop()):
-            status |= {"state": "done", "exit_code": 0}
+            # Its last steps were not counted, so the lab must learn no length from it.
+            status |= {"state": "done", "exit_code": 0, "resumed": True}
             status["device"] = status.get("device") or folder.device.read_text().split()[0]
         else:
             status |= {"state": "interrupted", "error": _INTERRUPTED if has_begun else _NEVER_STARTED}
