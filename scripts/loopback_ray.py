@@ -59,8 +59,8 @@ def add_node(nodes: Any, core: int, devices: str = "", **options: Any) -> Any:
         del os.environ["TENSORSHARE_ALLOWED_DEVICES"]
 
 
-def start_anew(nodes: Any, core: int) -> None:
-    """Stop what is left of a cluster, and start a head at the same address that offers this core."""
-    port = int(nodes.address.rpartition(":")[2])
+def start_anew(nodes: Any, address: str, core: int) -> None:
+    """Stop what is left of a cluster, and start a head at its address that offers this core."""
+    port = int(address.rpartition(":")[2])
     nodes.shutdown()
     add_node(nodes, core, include_dashboard=False, gcs_server_port=port)

@@ -1,4 +1,4 @@
-"""Labs under Slurm. Only the first test has a real one. The others set the variables that it was seen to set."""
+"""Labs under Slurm. Only the first test has a real one. The others set the variables that it sets."""
 
 import errno
 import os
@@ -68,7 +68,7 @@ def slurm(tmp_path, monkeypatch):
 def test_each_allocation_has_a_lab_of_its_own_and_the_same_work_gets_the_same_again(slurm):
     def lab_of(job, others="", **more):
         slurm(job, others, **more)
-        assert (path := ts.Lab().path) == ts.Lab().path
+        [path] = {ts.Lab().path for _ in range(2)}
         return path.name
 
     assert lab_of(1) == "job.sh"

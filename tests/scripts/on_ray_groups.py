@@ -1,4 +1,4 @@
-"""Groups, put back and searches under the default policy on Ray. test_cluster.py runs this with no network."""
+"""Groups, put back and searches on a real Ray cluster. test_cluster.py runs this with no network."""
 
 import math
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import loopback_ray
 from helpers import STEPPER, alive, process_of, rows, supervisor_of, until
-from ray_checks import outcomes, replace_supervisor, reported, wait_for
+from ray_checks import PATIENCE_S, jobs_of, outcomes, replace_supervisor, reported, wait_for
 
 import tensorshare as ts
 
@@ -44,25 +44,36 @@ def a_sweep_fills_both_machines_and_a_new_supervisor_keeps_the_groups(lab):
     assert run.status().groups().most_jobs.tolist() == [3, 3]
 
 
-def a_newcomer_that_does_not_fit_is_put_back_and_goes_on_in_the_same_process(lab):
+def a_newcomer_that_does_not_fit_is_put_back_with_its_process(lab, is_cancelled):
+    """Which of the jobs does not fit depends on the machine's load."""
     lab.drain(lab.devices[1])
-    line = f"exec {sys.executable} {STEPPER} --busy 0.02 --wait 0 --steps 100 --until"
-    ends = {"first": "go", "second": "go", "dropped": "never"}
-    run = lab.run(
-        [ts.Job(f"{line} {end}", name, 1.5, workload=name, cwd=shared) for name, end in ends.items()]
-    )
-    wait_for(run, lambda job: job.status.put_back_s > 0.3 and job.status.state == "queued", ["second"])
-    second = process_of(run, "second")
+    go = shared / f"go-{is_cancelled}"
+    line = f"exec {sys.executable} {STEPPER} --busy 0.02 --wait 0 --steps 50 --until {go}"
+    run = lab.run([ts.Job(line, name, 1.2, workload=f"{name} {go}", cwd=shared) for name in "abc"])
+
+    def put_back():
+        return [
+            n for n, job in jobs_of(run).items() if job.status.put_back_s > 5 and job.status.state == "queued"
+        ]
+
+    name = until(put_back, PATIENCE_S)[0]
+    process = process_of(run, name)
     (supervisor := supervisor_of(lab)).kill()
     until(lambda: not alive(supervisor))
-    wait_for(run, lambda job: job.status.put_back_s > 0.3 and job.status.state == "queued", ["dropped"])
-    dropped = process_of(run, "dropped")
-    run.cancel("dropped")
-    until(lambda: not alive(dropped))
-    assert alive(second)
-    (shared / "go").touch()
-    assert outcomes(run) == [("done", 1), ("done", 1), ("cancelled", 1)]
-    assert rows(run).steps_done.second >= 100
+    before_s = jobs_of(run)[name].status.put_back_s
+    wait_for(run, lambda job: job.status.put_back_s > before_s + 1, [name])
+    assert alive(process)
+    if is_cancelled:
+        run.cancel(name)
+        until(lambda: not alive(process))
+    else:  # A job that ended as soon as it was let go would be taken for one that stops by its own clock.
+        for other in set("abc") - {name}:
+            run.cancel(other)
+        steps = jobs_of(run)[name].status.steps_done
+        wait_for(run, lambda job: job.status.steps_done > steps + 20, [name])
+        assert alive(process)
+    go.touch()
+    assert dict(zip("abc", outcomes(run), strict=True))[name] == ("cancelled" if is_cancelled else "done", 1)
     lab.undrain()
 
 
@@ -95,8 +106,9 @@ with loopback_ray.cluster() as nodes:
     loopback_ray.add_node(nodes, 1)
     lab = ts.Lab(root / "lab", cluster=nodes.address, shared=shared, max_jobs_per_device=3)
     with reported(lab):
+        for is_cancelled in (False, True):
+            a_newcomer_that_does_not_fit_is_put_back_with_its_process(lab, is_cancelled)
         a_sweep_fills_both_machines_and_a_new_supervisor_keeps_the_groups(lab)
         a_search_of_a_function_is_followed_by_its_best(lab)
         a_search_of_a_command_samples_and_prunes(lab)
         a_search_of_a_command_samples_and_prunes(ts.Lab(root / "unshared", cluster=nodes.address))
-        a_newcomer_that_does_not_fit_is_put_back_and_goes_on_in_the_same_process(lab)

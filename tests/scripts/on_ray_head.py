@@ -24,7 +24,7 @@ def launches():
 
 with loopback_ray.cluster(cpus=0) as nodes:
     loopback_ray.add_node(nodes, 0)
-    lab = ts.Lab(root / "lab", cluster=nodes.address, shared=root, max_jobs_per_device=3)
+    lab = ts.Lab(root / "lab", cluster=(address := nodes.address), shared=root, max_jobs_per_device=3)
     run = lab.run([job("again", restartable=True), job("once"), job("also"), job("waiting")], "blind")
     with reported(lab):
         started = ["again", "once", "also"]
@@ -41,10 +41,14 @@ with loopback_ray.cluster(cpus=0) as nodes:
         }
         until(lambda: "its head is down" in " ".join(run.status().holds), PATIENCE_S)
 
-        loopback_ray.start_anew(nodes, 1)
+        loopback_ray.start_anew(nodes, address, 1)
         wait_for(run, lambda row: row.status.steps_done, ["again", "waiting"])
+
+        nodes.head_node.kill_gcs_server()  # This time, it is back before the supervisor has given it up.
+        loopback_ray.start_anew(nodes, address, 1)
+        wait_for(run, lambda row: row.attempt == 3 and row.status.steps_done, ["again"])
         run.retry("once")
         (root / "end").touch()
-        assert sorted(outcomes(run)) == [("done", 1), ("done", 2), ("done", 2), ("interrupted", 1)]
-        assert launches() == {"again": 2, "once": 2, "also": 1, "waiting": 1}
+        assert sorted(outcomes(run)) == [("done", 2), ("done", 3), ("interrupted", 1), ("interrupted", 1)]
+        assert launches() == {"again": 3, "once": 2, "also": 1, "waiting": 1}
         assert not (root / "twice").exists()

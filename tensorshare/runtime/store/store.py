@@ -270,7 +270,7 @@ class Store:
         for device in json.loads(devices):
             infos[device.pop("former", False)] += (decode(DeviceInfo, device),)
         settings = dry_run and decode(DryRun, json.loads(dry_run))
-        more = [*rest, json.loads(patterns or "{}"), infos[True]]
+        more: list[Any] = [*rest, json.loads(patterns or "{}"), infos[True]]
         return RunRow(run, submitted_at, policy, infos[False], settings, *more)
 
     def add_devices(self, run: int, joined: Sequence[DeviceInfo]) -> None:
