@@ -133,6 +133,8 @@ class Run(HasResults):
     def add(self, jobs: Job | Iterable[Job]) -> None:
         """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones.
 
+        If `Lab.run` has found this run under its name, jobs that are done are skipped here too.
+
         Raises:
             InputError: If the run already has a job of the same name. Nothing has then been queued.
 

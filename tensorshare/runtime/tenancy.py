@@ -1,8 +1,10 @@
 """How a lab passes from one Slurm allocation to the next. See allocation.py."""
 
+import glob
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -26,7 +28,13 @@ Standing = Literal["running", "unsure", "requeued", "over"]
 
 def local_folder(us: Allocation) -> Path:
     """Return a folder of this allocation's on the node's own disk. TMPDIR may be on a shared one."""
-    (folder := booking.folder() / "-".join(["slurm", *us]).replace("/", "-")).mkdir(0o700, exist_ok=True)
+    folder = booking.folder() / f"slurm-{us.job}-{us.restart}-{us.node}@{us.cluster}"
+    if not folder.exists():  # Slurm kills an allocation's last processes, so the next one clears up.
+        earlier = list(folder.parent.glob(f"slurm-*@{glob.escape(us.cluster)}"))
+        if earlier and (states := job_states()) is not None:
+            for path in (path for path in earlier if path.name.split("-")[1] not in {*states, us.job}):
+                shutil.rmtree(path, ignore_errors=True)
+        folder.mkdir(0o700, exist_ok=True)
     return folder
 
 

@@ -16,6 +16,7 @@ from tensorshare.cli import file_system
 from tensorshare.core import files
 from tensorshare.runtime import tenancy
 from tensorshare.runtime.allocation import Allocation, Tenant
+from tensorshare.runtime.hardware import booking
 
 # This queues three jobs, of which the second waits for the file "go", and prints its lab.
 SCRIPT = """if True:
@@ -79,6 +80,7 @@ def test_each_allocation_has_a_lab_of_its_own_and_the_same_work_gets_the_same_ag
     assert lab_of(5, ARRAY_TASK_ID=0) == "job.sh_0"
     assert lab_of(6, EXPORT_ENV="ALL,MODEL=a") != lab_of(7, EXPORT_ENV="ALL,MODEL=b") != "job.sh"
     assert lab_of(8, JOB_NAME="../a b/*") == "a-b"
+    assert [path.name for path in booking.folder().iterdir()] == ["slurm-8-0-node8@"]
 
 
 def test_with_no_squeue_a_lab_is_taken_over_only_once_it_is_silent(slurm, tmp_path, monkeypatch):

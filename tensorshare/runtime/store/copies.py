@@ -37,7 +37,7 @@ def load(lab: Path, into: sqlite3.Connection) -> None:
     """Fill a database with the published store, in this protocol's form unless it has a later one."""
     if (lab / FILE).exists():
         with tempfile.TemporaryDirectory() as folder:
-            copy = Path(shutil.copyfile(lab / FILE, Path(folder, FILE)))
+            (copy := Path(folder, FILE)).write_bytes(_published(lab))
             with closing(sqlite3.connect(f"{copy.as_uri()}?immutable=1", uri=True)) as published:
                 published.backup(into)
     [(version,)] = into.execute("PRAGMA user_version")
@@ -45,6 +45,14 @@ def load(lab: Path, into: sqlite3.Connection) -> None:
     for statements in steps:
         for statement in (*statements, f"PRAGMA user_version = {PROTOCOL}"):
             into.execute(statement)
+
+
+def _published(lab: Path) -> bytes:
+    try:
+        return (lab / FILE).read_bytes()
+    except OSError:  # Over NFS, a read fails if another node replaces the file meanwhile.
+        time.sleep(0.2)
+        return (lab / FILE).read_bytes()
 
 
 def end_open_jobs(lab: Path, db: sqlite3.Connection) -> dict[int, str]:
@@ -85,7 +93,6 @@ def move_in(lab: Path, tenant: Tenant) -> Path:
 def _make(lab: Path, tenant: Tenant, file: Path) -> None:
     if last := Tenant.of(lab, before=tenant.number):
         tenancy.end_processes(lab, last.allocation)
-        shutil.rmtree(Path(last.local), ignore_errors=True)
     (draft := file.with_name("draft")).unlink(missing_ok=True)
     draft.touch(0o600)
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
@@ -140,7 +147,7 @@ class Publisher:
         """Replace the published store. Unless `surely`, skip that if it is under way or needless."""
         mark = self._local / "published"
         try:
-            if Tenant.of(self._lab) != self._tenant:
+            if Tenant.of(self._lab) != self._tenant or not self._local.exists():
                 return
             with _locked(self._local / "publishing.lock", wait=surely):
                 stats = [
