@@ -57,6 +57,11 @@ class Notebook:
         self.command("notebook:run-cell")
         return self.page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea")
 
+    def restart_kernel(self) -> None:
+        """Returns once the new kernel is idle."""
+        self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+        self.page.wait_for_function(_KERNEL_IDLE)
+
     def save(self) -> None:
         self.page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
 
@@ -70,6 +75,9 @@ class Notebook:
 
     def button(self, label: str) -> Locator:
         return self.page.locator("button.jupyter-button:visible").get_by_text(label, exact=True)
+
+    def box(self, label: str) -> Locator:
+        return self.page.locator(".jp-OutputArea").get_by_label(label, exact=True).filter(visible=True)
 
     def tab(self, title: str) -> None:
         self.page.locator(".widget-tab .lm-TabBar-tab, .jupyter-widget-tab .lm-TabBar-tab").get_by_text(

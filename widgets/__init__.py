@@ -20,10 +20,12 @@ from tensorshare.widgets.pipeline_chart import pipeline_timeline
 from tensorshare.widgets.plan import PlanPanel
 from tensorshare.widgets.prediction_charts import held_out, predicted_vs_actual
 from tensorshare.widgets.report import save_report
-from tensorshare.widgets.run_charts import run_timeline, slowdown_history
+from tensorshare.widgets.results import ResultsPanel
+from tensorshare.widgets.run_charts import slowdown_history
 from tensorshare.widgets.running import RunPanel
 from tensorshare.widgets.simulation_charts import slowdown_distribution, timeline, tradeoff
 from tensorshare.widgets.simulator import SimulatorPanel
+from tensorshare.widgets.timeline_chart import run_timeline
 from tensorshare.widgets.view import show
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "JobsPanel",
     "PackingPanel",
     "PlanPanel",
+    "ResultsPanel",
     "RunPanel",
     "SimulatorPanel",
     "correlation_heatmap",

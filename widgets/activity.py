@@ -10,7 +10,7 @@ from markupsafe import Markup
 from tensorshare.core.progress import OnProgress
 from tensorshare.widgets import markup
 from tensorshare.widgets.exiting import exiting
-from tensorshare.widgets.panel import set_visible
+from tensorshare.widgets.panel import set_obstacle, set_visible
 
 _DRAW_EVERY_S = 0.2
 
@@ -38,7 +38,8 @@ class Activity(ipywidgets.HBox):
             button: The button that started the work. It is disabled meanwhile.
             if_cancelled: The message to show if the user cancels, which ends the block without an error.
         """
-        self._cancelled, button.disabled, outcome = False, True, ""
+        self._cancelled, outcome = False, ""
+        set_obstacle(button, "This is under way.")
         self._status.value = markup.words("Starting…")
         set_visible(self._cancel, True)
         try:
@@ -47,7 +48,13 @@ class Activity(ipywidgets.HBox):
             outcome = markup.words(if_cancelled)
         finally:
             set_visible(self._cancel, False)
-            self._status.value, button.disabled = outcome, False
+            self._status.value = outcome
+            set_obstacle(button, "")
+
+    def forget(self, *_: object) -> None:
+        """Remove the message about work that was cancelled."""
+        if self._cancel.layout.display == "none":
+            self._status.value = ""
 
     def as_html(self) -> Markup:
         """Return nothing, since a saved notebook would show the bar long after the work had ended."""

@@ -11,7 +11,7 @@ from tensorshare.api.commands import unused
 from tensorshare.api.results.pairs import LIMITS
 
 # These colours can be told apart with red-green colour blindness, and on a light or a dark page.
-BLUE, ORANGE, GREY = "#3585c5", "#e66101", "#a6a6a6"
+BLUE, ORANGE, GREY, YELLOW = "#3585c5", "#e66101", "#a6a6a6", "#ffc53d"
 LABEL_LENGTH = 32
 # This Vega expression cuts the middle out of a long label, because commands differ at their ends.
 SHORTENED = f"truncate(datum.label, {LABEL_LENGTH}, 'center')"

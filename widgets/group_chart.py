@@ -11,7 +11,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.widgets.drawing import BLUE, ORANGE, SLIDER_STEP, limit_slider, message
 from tensorshare.widgets.templates import Filled, named
 
-_WIDTH, _HEIGHT = 340, 190
+_WIDTH, _HEIGHT = 310, 190
 
 
 def group_sizes(run: Run) -> alt.HConcatChart | alt.LayerChart:
@@ -36,10 +36,9 @@ def group_sizes(run: Run) -> alt.HConcatChart | alt.LayerChart:
 
 def filled_sizes(outlook: GroupOutlook) -> Filled:
     """Return the chart of an outlook that has at least two sizes."""
-    now, steps = outlook.size_at(outlook.limit)[0], []
+    now, steps = outlook.verdict_at(outlook.limit)[0], []
     for step, limit in enumerate(LIMITS):
-        size, why = outlook.size_at(limit)
-        verdict = f"At limit {limit:g}: {size.jobs} at once. Not {size.jobs + 1}, as {why}."
+        size, verdict = outlook.verdict_at(limit)
         steps.append(
             {"step": step, "jobs": size.jobs, "verdict": verdict, "saving": _saving(size, now, outlook.limit)}
         )

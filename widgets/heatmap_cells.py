@@ -21,26 +21,17 @@ _PASSES = "(datum.least <= limit + 1e-6)"
 _SHADE = alt.Color(
     "shade:Q",
     scale=alt.Scale(domain=_SHADES, range=_COLOURS, clamp=True, interpolate="rgb"),
-    legend=alt.Legend(
-        title="The lowest limit at which a pair may share",
-        titleLimit=0,
-        titleFontWeight="normal",
-        orient="top",
-        offset=28,
-        gradientLength=260,
-        gradientThickness=10,
-        gradientOpacity=1,
-        values=[-1, 0, 1],
-        labelExpr="datum.value < 0 ? '1' : datum.value ? '3, or none' : 'limit ' + format(limit, '.2~f')",
-    ),
+    legend=None,
 )
+# A bound is rounded up, so that one which is over the limit never reads the same as one which is within it.
+_UPPER, _BACK = (f"(ceil(datum.{bound} * 100 - 1e-6) / 100)" for bound in ("upper", "back"))
 # This Vega expression gives what decided a cell's verdict, in a word or two.
 _REASON = f"""datum.source == 'does not fit' ? 'no room'
     : datum.source == 'unknown' ? ({_PASSES} ? 'safe to try' : 'unknown')
-    : {_PASSES} ? (max(datum.upper, datum.back) > limit ? 'one waits' : 'bound ' + format(datum.upper, '.2f'))
+    : {_PASSES} ? (max({_UPPER}, {_BACK}) > limit + 1e-6 ? 'by pausing' : 'up to ' + format({_UPPER}, '.2f'))
     : !datum.pays ? 'no gain'
-    : datum.upper > limit ? 'bound ' + format(datum.upper, '.2f')
-    : datum.back > limit ? 'partner ' + format(datum.back, '.2f')
+    : {_UPPER} > limit + 1e-6 ? 'up to ' + format({_UPPER}, '.2f')
+    : {_BACK} > limit + 1e-6 ? 'partner ' + format({_BACK}, '.2f')
     : datum.least > {LIMITS[-1]} ? 'ruled out' : 'too near'"""
 
 
@@ -101,7 +92,4 @@ def as_pictures(cells: pd.DataFrame, rows: list[str], columns: list[str]) -> lis
         alt.Chart(alt.InlineData(values=pictures))
         .mark_image(opacity=alt.ExprRef(f"datum.step == {SLIDER_STEP} ? 1 : 0"), aria=False, **whole)
         .encode(url="url:N"),
-        alt.Chart(alt.InlineData(values=[{"shade": 0}]))
-        .mark_point(opacity=0, x=0, y=0, aria=False)
-        .encode(color=_SHADE),
     ]

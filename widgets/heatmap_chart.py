@@ -19,11 +19,6 @@ MOST_JOBS = 120  # Each axis shows at most this many jobs.
 _MOST_LABELLED = 16  # With more columns than this, the cells are too small for their figures.
 _MOST_RECTANGLES = 1000
 _NEVER = 99.0  # This stands for the least limit of a pair that passes at no limit.
-_REASONS = [
-    "bound: the most that this job is likely to slow. partner: the other job's bound, if that decides.",
-    "one waits: a bound is over the limit, but one job can pause until the other ends.",
-    "no gain: they would end no sooner than in turn.",
-]
 
 
 def heatmap(
@@ -72,15 +67,12 @@ def heatmap(
     cells = _cells(shown, _least_limits(shown, pairs), pairs, with_figures)
     width = (72 if len(columns) <= 10 else 62) if with_figures else max(7, 680 // len(columns))
     height = 48 if with_figures else min(width, max(7, 680 // len(rows)))
-    key = [
-        "Blue: yes. Orange: no. Grey: unknown, or no room in memory." + " Outlined: chosen." * bool(pairs),
-        "The figure is the row's slowdown: ≈ predicted, * measured." if with_figures else "*: measured.",
-        *(reason for reason in _REASONS if with_figures and (pairs or "waits" not in reason)),
-        *([f"Only the first {MOST_JOBS} jobs are drawn."] if cut else []),
-    ]
+    key = "Blue: yes. Orange: no. " + "Grey: unknown, or no room. " * (not with_figures)
+    key += "Outlined: chosen. " * bool(pairs) + "The row's slowdown is ≈ predicted or " * with_figures
+    cut_off = f" Only the first {MOST_JOBS} jobs are drawn." * cut
     chart = alt.LayerChart(
         layer=_layers(cells, rows, columns, min(width, height), picked),
-        title=title(f"May these two jobs share {estimates.device}?", *key),
+        title=title(f"May these two jobs share {estimates.device}?{cut_off}", f"{key}* measured."),
         width=width * len(columns),
         height=height * len(rows),
         view=alt.ViewBackground(fill="white"),  # Black outlines would not show on a dark page.
@@ -143,7 +135,7 @@ def _layers(
         x=alt.X("partner:N", title="beside this partner", scale=alt.Scale(domain=columns), axis=across),
         y=alt.Y("job:N", title="this job", scale=alt.Scale(domain=rows), axis=alt.Axis(**words)),
     )
-    figures = [alt.Tooltip("slowdown:Q", format=".2f"), alt.Tooltip("upper:Q", format=".2f", title="bound")]
+    figures = [alt.Tooltip("slowdown:Q", format=".2f"), alt.Tooltip("upper:Q", format=".2f", title="up to")]
     tips: list[Any] = ["job:N", "partner:N", *figures, "source:N", *(["basis:N"] if "basis" in cells else [])]
     click = alt.selection_point(
         name="picked",

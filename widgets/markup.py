@@ -20,6 +20,26 @@ def words(text: object, bold: bool = False) -> Markup:
     return _block(_bold(text) if bold else text, "margin:4px 0")
 
 
+def headline(text: object) -> Markup:
+    """Return a view's answer, in large type."""
+    return _block(_bold(text), "margin:8px 0 2px;font-size:1.3em")
+
+
+def note(text: object) -> Markup:
+    """Return a remark in fainter type, or nothing if there is no text."""
+    return _block(text, "margin:2px 0;opacity:0.75") if text else Markup()
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    """Join the first few names, and count the others."""
+    return "; ".join(names[:most]) + f"; and {len(names) - most:,} more" * (len(names) > most)
+
+
+def counted(count: int, noun: str = "job") -> str:
+    """Return a number with its noun, as "1 job" or "2 jobs"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def warning(text: object) -> Markup:
     """Return the text in an orange box, which screen readers announce as an alert."""
     style = f"margin:4px 0;padding:4px 10px;border-left:4px solid {ORANGE};background:{ORANGE}22"
@@ -30,7 +50,15 @@ def log(text: str) -> Markup:
     """Return a job's output in a framed, monospaced block."""
     font = "font-family:var(--jp-code-font-family,monospace);font-size:12px"
     lines = Markup('<pre style="all:unset">{}</pre>').format(text)
-    return _block(lines, f"{font};padding:6px;border:1px solid #8886")
+    # A reversed column starts out scrolled to its end.
+    scrolls = "max-height:170px;overflow-y:auto;display:flex;flex-direction:column-reverse"
+    return _block(lines, f"{font};padding:6px;border:1px solid #8886;{scrolls}")
+
+
+def code(text: str) -> Markup:
+    """Return a command or a path, which one click selects for copying."""
+    style = "font-family:var(--jp-code-font-family,monospace);font-size:12px;user-select:all"
+    return Markup('<span style="{}">{}</span>').format(style, text)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
@@ -50,13 +78,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     )
 
 
-def bar(parts: Sequence[tuple[float, str]], label: str) -> Markup:
+def bar(parts: Sequence[tuple[float, str]], label: str, width: int = 80) -> Markup:
     """Return a stacked bar followed by a label. Each part, from the left, is a share and its colour."""
     filled = Markup().join(
         Markup('<span style="width:{:.0%};background:{}"></span>').format(min(1.0, max(0.0, share)), colour)
         for share, colour in parts
     )
-    box = "display:inline-flex;width:80px;height:10px;margin-right:6px;background:#8883"
+    box = f"display:inline-flex;width:{width}px;height:10px;margin-right:6px;background:#8883"
     return Markup('<span style="white-space:nowrap"><span style="{}">{}</span>{}</span>').format(
         box, filled, label
     )

@@ -1,123 +1,164 @@
 """The curves of the metrics that a run's jobs log or print."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import altair as alt
 import numpy as np
 
-from tensorshare.api.metrics.best import is_finite
-from tensorshare.api.results.job_results import JobResults
+from tensorshare.api.metrics.sources import Points
 from tensorshare.api.run import Run
+from tensorshare.api.standings import Standings
 from tensorshare.core.errors import InputError
-from tensorshare.widgets.drawing import BLUE, Chart, labels, message
-from tensorshare.widgets.run_charts import latest
+from tensorshare.widgets.drawing import BLUE, GREY, ORANGE, Chart, labels, message
+from tensorshare.widgets.scales import range_of
 from tensorshare.widgets.templates import Filled
 
-MOST_CURVES, MOST_METRICS, MOST_COLOURS = 24, 6, 10
+MOST_CURVES, MOST_METRICS, MOST_SEEDS, MOST_RUNNING = 32, 6, 3, 8
 MOST_POINTS = 100  # A curve is averaged down to so many points.
+_PALETTE = [ORANGE, BLUE, "#009e73", "#cc79a7", "#d9b300", "#56c4d9"]  # These are for the best rows.
+
+Line = dict[str, Any]
 
 
 def metric_curves(run: Run, names: str | Iterable[str] | None = None) -> Chart:
-    """Draw each metric by step, with a line for each job and a colour for each value of a parameter.
+    """Draw each metric by step, with a line for each job and a colour for each of the best settings.
 
     Args:
-        names: The jobs to draw. The default is up to 24: those that are running, then those that ended last.
+        names: The jobs to draw. The default is up to 32: the best, some running ones, and some of the rest.
 
     Example:
         >>> ts.widgets.show(ts.widgets.metric_curves(run))
     """
     if not isinstance(run, Run):
         raise InputError(f"metric_curves takes what lab.run returns, not {type(run).__name__}.")
-    if names is None:
-        names = latest(run.status().to_frame(), MOST_CURVES)
-    wanted = [names] if isinstance(names, str) else list(names)
-    for name in (name for name in wanted if name not in run):
-        raise InputError(f"Run {run.id} has no job named {name!r}.")
-    filled = filled_curves(run, run._results_table(), wanted)
-    return filled.chart() if filled else message("No job has logged a number yet. Use ts.log or metrics=.")
+    standings = Standings(run._metrics)
+    jobs = worth_drawing(standings) if names is None else run._metrics._positions(standings.results, names)
+    filled = filled_curves(standings, jobs, standings.metrics, "Metrics by step")
+    return filled.chart() if filled else message("No job has printed or logged a metric yet.")
 
 
-def filled_curves(run: Run, results: JobResults, names: Collection[str], picked: str = "") -> Filled | None:
-    """Return the chart of these jobs' curves, or None if they have none. The picked job's are thicker."""
-    every = results.columns
-    drawn = [name for name in every["name"] if name in names] if results.metrics else []
-    place = {name: at for at, name in enumerate(every["name"])}
-    found = {name: run._metrics.curves(results.source, place[name]) for name in drawn if results.source}
-    curves = [
-        (name, metric, points)
-        for name, by_metric in found.items()
-        for metric, (steps, values) in by_metric.items()
-        if (
-            points := [
-                x for p in zip(steps, values, strict=True) if is_finite(p[1]) and abs(p[1]) < 1e300 for x in p
-            ]
-        )
-    ]
-    if not curves:
+def worth_drawing(standings: Standings) -> list[int]:
+    """Return the positions of the best rows' jobs, of some that run, and of an even sample of the rest."""
+    jobs = standings.results.jobs
+    started = [at for row in standings.rows for at in row if jobs[at].metrics.summaries]
+    best = [at for row in standings.rows[: len(_PALETTE)] for at in row[:MOST_SEEDS]]
+    running = [at for at in started if jobs[at].row.status.state == "running"][:MOST_RUNNING]
+    first = dict.fromkeys(at for at in (*best, *running) if jobs[at].metrics.summaries)
+    rest = [at for at in started if at not in first]
+    sample = np.linspace(0, len(rest) - 1, min(len(rest), MOST_CURVES - len(first))).round().astype(int)
+    return [*first, *(rest[at] for at in sample)]
+
+
+def with_curves(standings: Standings, jobs: Sequence[int]) -> list[str]:
+    """Return the metrics of which any of these jobs has several values, with the chosen metric first."""
+    results = standings.results
+    several = {
+        name
+        for at in jobs
+        for name, key in results.keys[at].items()
+        if (summary := results.jobs[at].metrics.summaries.get(key)) and summary.count > 1
+    }
+    return sorted(filter(several.__contains__, standings.metrics), key=lambda m: m != standings.choice.metric)
+
+
+def filled_curves(
+    standings: Standings,
+    jobs: Sequence[int],
+    metrics: Sequence[str],
+    title: str,
+    picked: int | None = None,
+    is_close_up: bool = False,
+) -> Filled | None:
+    """Return the chart of the jobs at these positions, or None if they have no curve.
+
+    Args:
+        picked: The position of a job whose lines are to be thick.
+        is_close_up: Whether the chart is a small one of a single row, which needs no legend.
+    """
+    row_of = {at: row for row, some in enumerate(standings.rows) for at in some}
+    jobs = sorted(jobs, key=lambda at: row_of.get(at, len(row_of)))
+    curves, seen = {at: standings.curves(at) for at in jobs}, standings.results.jobs
+    legend, titles = labels(standings.labels[: len(_PALETTE)]), labels(metrics[:MOST_METRICS])
+    lines, off_scale = list[Line](), set[int]()
+    for order, (metric, shown) in enumerate(titles.items()):
+        found = {at: line for at in jobs if metric in curves[at] and (line := _averaged(curves[at][metric]))}
+        off_scale |= _cut_to_scale(found)
+        for at, line in reversed(found.items()):  # The best is drawn last, and so lies on top.
+            row = row_of.get(at, len(_PALETTE))
+            is_coloured = at == picked if is_close_up else row < len(_PALETTE)
+            label = f"{row + 1}. {legend.get(standings.labels[row], '')}" if is_coloured else ""
+            lines.append(
+                line
+                | {"job": seen[at].row.name[:200], "pick": seen[at].row.id, "metric": shown, "order": order}
+                | {"colour": label, "width": 3 if at == picked and len(jobs) > 1 else 1.4}
+                | {"lone": len(line["step"]) == 1}
+            )
+    if not lines:
         return None
-    known = list(dict.fromkeys(metric for _, metric, _ in curves))
-    metrics, short = labels(known[:MOST_METRICS]), labels(drawn)
-    coloured_by = _colouring(results)
-    texts = ["-" if value is None else str(value) for value in every[coloured_by or "state"]]
-    colour_of, legend = dict(zip(every["name"], texts, strict=True)), labels(texts)
-    lines = [
-        {"job": short[name], "metric": metrics[metric], "colour": legend[colour_of[name]]}
-        | {"width": 3 if name == picked else 1.3, "lone": len(points) == 2, **_averaged(points)}
-        for name, metric, points in curves
-        if metric in metrics
-    ]
+    longest = max(len(steps) for some in curves.values() for steps, _ in some.values())
     remarks = [
-        "The thick line is the job chosen above." * any(name == picked for name, _, _ in curves),
-        f"{len(drawn)} of {len(texts):,} jobs." * (len(drawn) < len(texts)),
-        f"The first {MOST_METRICS} metrics." * (len(known) > MOST_METRICS),
-        f"Long curves are averaged to {MOST_POINTS} points."
-        * any(len(c[2]) > 2 * MOST_POINTS for c in curves),
+        f"{len(jobs)} of {len(seen):,} jobs." * (len(jobs) < len(seen) and not is_close_up),
+        f"The first {MOST_METRICS} metrics." * (len(metrics) > MOST_METRICS),
+        f"Averaged to {MOST_POINTS} points." * (longest > MOST_POINTS),
+        f"{len(off_scale)} off the scale." * bool(off_scale),
     ]
-    colours = (labels([coloured_by])[coloured_by], *legend.values()) if coloured_by else ()
-    heading = ("Metrics by step", " ".join(filter(None, remarks)))
-    return Filled(_layout, (tuple(metrics.values()), colours), {"lines": lines}, heading)
+    size = (180, 110) if is_close_up else (300, 190) if len(titles) < 3 else (200, 150)
+    return Filled(_layout, (*size, is_close_up), {"lines": lines}, (title, " ".join(filter(None, remarks))))
 
 
-def _layout(metrics: tuple[str, ...], colours: tuple[str, ...]) -> Chart:
-    """Lay out a plot for each metric. `colours` has the legend's title and then its entries, if any."""
-    colour: Any = alt.value(BLUE)
-    if colours:
-        colour = alt.Color("colour:N", title=colours[0], scale=alt.Scale(domain=list(colours[1:])))
+def _layout(width: int, height: int, is_close_up: bool) -> Chart:
     base = (
-        alt.Chart(width=340 if len(metrics) < 3 else 225, height=170)
+        alt.Chart(width=width, height=height)
         .transform_flatten(["step", "value"])
         .encode(
             x=alt.X("step:Q", axis=alt.Axis(tickCount=5, grid=False), scale=alt.Scale(nice=False)),
             y=alt.Y("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=5)),
-            color=colour,
+            detail="pick:N",
             tooltip=["job:N", "step:Q", alt.Tooltip("value:Q", format=".5~g")],
         )
     )
+    legend = alt.Legend(orient="bottom", columns=2, labelLimit=170, symbolType="stroke", symbolStrokeWidth=3)
+    colour: Any = alt.Color("colour:N", title=None, scale=alt.Scale(range=_PALETTE), legend=legend)
+    line = base.encode(strokeWidth=alt.StrokeWidth("width:Q", scale=None))
     layers = [
-        base.mark_line().encode(detail="job:N", strokeWidth=alt.StrokeWidth("width:Q", scale=None)),
-        base.mark_circle(size=40).transform_filter("datum.lone"),
+        line.mark_line(color=GREY, opacity=0.6, cursor="pointer").transform_filter("!datum.colour"),
+        line.mark_line(cursor="pointer")
+        .encode(color=alt.value(BLUE) if is_close_up else colour)
+        .transform_filter("datum.colour"),
+        base.mark_circle(size=40, color=BLUE).transform_filter("datum.lone"),
     ]
+    in_order = alt.EncodingSortField("order", op="min")
     chart: Chart = (
         alt.LayerChart(data=alt.NamedData("lines"), layer=layers)
-        .facet(alt.Facet("metric:N", title=None, sort=list(metrics)), columns=3)
+        .facet(alt.Facet("metric:N", title=None, sort=in_order), columns=3)
         .resolve_scale(x="independent", y="independent")
     )
     return chart
 
 
-def _colouring(results: JobResults) -> str | None:
-    """Return the first parameter that has a few values and is no seed, or else "name" if jobs are few."""
-    for column in (*(name for name in results.parameters if "seed" not in name.lower()), "name"):
-        if 1 < len(set(map(str, results.columns[column]))) <= MOST_COLOURS:
-            return column
-    return None
-
-
-def _averaged(curve: Sequence[float]) -> dict[str, list[float]]:
-    """Return the means of at most `MOST_POINTS` equal parts of a curve, whose steps and values alternate."""
-    points = np.array(curve).reshape(-1, 2)
+def _averaged(curve: Points) -> Line | None:
+    """Return the means of at most `MOST_POINTS` equal parts of a curve's finite numbers, if it has any."""
+    points = np.array([p for p in zip(*curve, strict=True) if isinstance(p[1], int | float)], float)
+    if not len(points) or not len(points := points[np.abs(points[:, 1]) < 1e300]):
+        return None
     points = points[points[:, 0].argsort(kind="stable")]
     starts = np.linspace(0, len(points), min(len(points), MOST_POINTS) + 1).astype(int)
     steps, values = (np.add.reduceat(points, starts[:-1]) / np.diff(starts)[:, None]).T.tolist()
     return {"step": [round(step, 6) for step in steps], "value": [float(f"{y:.5g}") for y in values]}
+
+
+def _cut_to_scale(lines: Mapping[int, Line]) -> set[int]:
+    """End each line where it leaves the range of the usual ones, and return the keys of those that do."""
+    extents = {at: (min(line["value"]), max(line["value"])) for at, line in lines.items()}
+    if not extents:
+        return set()
+    low, high = range_of(list(extents.values()), reach=2)
+    beyond = {at for at, (least, most) in extents.items() if least < low or most > high}
+    for line in (lines[at] for at in beyond):
+        inside = [False, *(low <= value <= high for value in line["value"]), False]
+        line["value"] = [
+            min(high, max(low, value)) if any(inside[at : at + 3]) else None
+            for at, value in enumerate(line["value"])
+        ]
+    return beyond

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import ipywidgets
 import pandas as pd
@@ -63,10 +62,12 @@ class HeatmapPanel(Panel):
         )
         set_visible(self._measure, False)
         for control in (self._order, self._rows, self._columns, self._device):
-            control.observe(self._request, "value")
-        self._batch.observe(self._request)
+            control.observe(self._on_change, "value")
+        self._batch.observe(self._on_change, ["jobs", "picked"])
+        self._batch.observe(self._activity.forget, ["jobs", "picked"])
+        self._batch.observe(self._request, ["pin", "forbid", "learned"])
         self._batch.observe(self._draw_ahead, "profiled")
-        self._charts.observe(lambda made: made.new.observe(self._on_click, "clicked"), "view")
+        self._charts.on_click(lambda pair: self._batch.set_trait("picked", tuple(pair)))
         sidebar = ipywidgets.VBox(
             [self._details, self._measure, self._activity],
             layout={"flex": "1 1 280px", "max_width": "560px", "margin": "0 0 0 16px"},
@@ -89,11 +90,6 @@ class HeatmapPanel(Panel):
         """Draw the hidden heatmap while the user reads the profiles, so that its tab opens at once."""
         self._works_hidden = True
         self._request()
-
-    def _on_click(self, change: Any) -> None:
-        if change.new:
-            self._batch.picked = tuple(change.new)
-            change.owner.clicked = []  # Otherwise the same cell could not be clicked again.
 
     def _slider(self) -> float:
         view = self._charts.view
@@ -147,7 +143,7 @@ class HeatmapPanel(Panel):
             )
             self._drawn = view
         lacking = (predictions.frame.basis == NOT_PROFILED).any()
-        hint = " Profile the jobs to fill in the unknown cells." if lacking else ""
+        hint = " Press Profile in Jobs to fill in the unknown cells." if lacking else ""
         self._status.value = markup.words(f"{predictions.pairs.heading}.{hint}")
 
     def _predict(self) -> _Predictions:

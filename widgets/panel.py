@@ -137,7 +137,12 @@ class Panel(ipywidgets.VBox):
         self._shown = shown
         if shown:
             self._notice.value = ""
-            self._request()
+            self._on_change()
+
+    def _on_change(self, *_: object) -> None:
+        """Refresh after the user has changed something, to which the last action's error may not apply."""
+        self._error.value = ""
+        self._request()
 
     def _request(self, *_: object) -> None:
         """Have `_refresh` called soon. One thread at most does that, and ends when nothing is due."""
@@ -263,6 +268,19 @@ def set_options(choice: ipywidgets.Dropdown, options: Sequence[Any]) -> None:
         chosen = choice.value
         choice.options = options
         choice.value = chosen if chosen in options else next(iter(options), None)
+
+
+def set_choice(choice: ipywidgets.Dropdown, options: Sequence[Any], value: Any) -> None:
+    """Give a dropdown these options and this value, without its showing any other meanwhile."""
+    with choice.hold_sync():
+        if choice.options != tuple(options):
+            choice.options = options
+        choice.value = value
+
+
+def set_obstacle(button: ipywidgets.Button, why: str) -> None:
+    """Disable a button with this reason as its tooltip, or enable it if there is none."""
+    button.disabled, button.tooltip = bool(why), why or None
 
 
 def set_visible(widget: ipywidgets.Widget, visible: object) -> None:

@@ -1,5 +1,6 @@
 // Shows and sorts the table of results_table.py. Users' text only ever becomes textContent.
 
+const PAGE = 50; // So many rows are drawn at first, and more once the reader scrolls near their end.
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function element(tag, content, parent) {
@@ -24,8 +25,8 @@ function render({ model, el }) {
   let sortedBy = null;
   let direction = 1;
   let drawnHeader = null;
+  let most = PAGE;
   el.classList.add("tensorshare-results", "tex2jax_ignore", "mathjax_ignore");
-  element("b", "Results", element("p", "", el));
   const scrolls = element("div", "", el);
   scrolls.className = "scrolls";
   const table = element("table", "", scrolls);
@@ -38,8 +39,20 @@ function render({ model, el }) {
     draw();
   }
 
+  function mark(job) {
+    for (const line of body.rows) line.setAttribute("aria-selected", line.jobs.includes(job));
+  }
+
+  function pick(event) {
+    const job = event.target.closest("tr")?.jobs[0];
+    if (!job) return;
+    mark(job);
+    model.set("clicked", job);
+    model.save_changes();
+  }
+
   function draw() {
-    const { header, rows, flaws, metrics, note: words } = model.get("table");
+    const { header, rows, jobs, flaws, metrics, ranks, note: words } = model.get("table");
     // The header is kept between updates, or a click on it could be lost.
     if (JSON.stringify(header) !== drawnHeader) {
       drawnHeader = JSON.stringify(header);
@@ -51,16 +64,33 @@ function render({ model, el }) {
     [...head.cells].forEach((cell, column) => cell.setAttribute("aria-sort", column === at ? order : "none"));
     const lines = document.createDocumentFragment();
     // By a metric, a job that diverged or did not finish comes after every sound one.
-    const flawed = new Set(rows.filter((_, job) => flaws[job] && metrics.includes(sortedBy)));
-    const before = (a, b) => flawed.has(a) - flawed.has(b) || compare(a[at], b[at], direction);
-    for (const row of at < 0 ? rows : [...rows].sort(before)) {
-      const line = element("tr", "", lines);
-      for (const cell of row) element("td", text(cell), line);
+    const last = (row) => Boolean(flaws[row]) && metrics.includes(sortedBy);
+    const before = (a, b) => last(a) - last(b) || compare(rows[a][at], rows[b][at], direction);
+    const focused = body.contains(document.activeElement) ? document.activeElement.sectionRowIndex : -1;
+    for (const row of (at < 0 ? [...rows.keys()] : [...rows.keys()].sort(before)).slice(0, most)) {
+      const line = Object.assign(element("tr", "", lines), { jobs: jobs[row], tabIndex: 0 });
+      line.classList.toggle("flawed", Boolean(flaws[row]));
+      rows[row].forEach((cell, column) => {
+        element("td", text(cell), line).classList.toggle("ranks", header[column] === ranks);
+      });
     }
     body.replaceChildren(lines);
+    body.rows[focused]?.focus({ preventScroll: true });
+    mark(model.get("picked"));
     note.textContent = words;
   }
 
+  // A live table's rows may be replaced between a press and its release, which would be no click.
+  body.onpointerdown = pick;
+  body.onkeydown = (event) => event.key === " " && (event.preventDefault(), pick(event));
+  scrolls.onscroll = () => {
+    const isNearEnd = scrolls.scrollTop + 2 * scrolls.clientHeight > scrolls.scrollHeight;
+    if (isNearEnd && most < model.get("table").rows.length) {
+      most *= 2;
+      draw();
+    }
+  };
+  model.on("change:picked", () => mark(model.get("picked")));
   model.on("change:table", draw);
   draw();
 }

@@ -7,19 +7,24 @@ import anywidget
 import traitlets
 from markupsafe import Markup
 
-from tensorshare.api.results.job_results import JobResults
+from tensorshare.api.standings import Standings, text_of
 from tensorshare.core.table import MOST_ROWS_SHOWN
 from tensorshare.widgets import markup
 
 MOST_RESULTS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 80
 _CSS = """
-.tensorshare-results { color: var(--jp-ui-font-color1); font-size: var(--jp-ui-font-size1); margin: 8px 2px; }
-.tensorshare-results .scrolls { max-height: 300px; overflow: auto; width: fit-content; max-width: 100%; }
-.tensorshare-results p { margin: 4px 0; }
+.tensorshare-results { color: var(--jp-ui-font-color1); font-size: var(--jp-ui-font-size1); margin: 6px 2px; }
+.tensorshare-results .scrolls { max-height: 250px; overflow: auto; width: fit-content; max-width: 100%; }
+.tensorshare-results p { margin: 4px 0; opacity: 0.75; }
 .tensorshare-results table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 .tensorshare-results tr { border-bottom: 1px solid #8884; }
-.tensorshare-results :is(td, th) { text-align: left; padding: 2px 14px 2px 0; white-space: pre; }
-.tensorshare-results th { position: sticky; top: 0; background: var(--jp-layout-color0, Canvas); }
+.tensorshare-results tbody tr { cursor: pointer; }
+.tensorshare-results tbody tr:hover { background: #8882; }
+.tensorshare-results tbody tr[aria-selected=true] { background: #3585c544; }
+.tensorshare-results .flawed { color: var(--jp-ui-font-color2); }
+.tensorshare-results .ranks { font-weight: bold; }
+.tensorshare-results :is(td, th) { text-align: left; padding: 3px 12px 3px 6px; white-space: pre; }
+.tensorshare-results th { position: sticky; top: 0; z-index: 1; background: var(--jp-layout-color1, Canvas); }
 .tensorshare-results button { all: unset; cursor: pointer; }
 .tensorshare-results button:focus-visible { outline: 1px solid; }
 .tensorshare-results button::after { content: " \\2195"; opacity: 0.4; }
@@ -29,44 +34,43 @@ _CSS = """
 
 
 class ResultsTable(anywidget.AnyWidget):
-    """Each job's parameters and last metrics. A click on a column's name sorts by it.
+    """The rows of some standings. A click on a row picks it, and one on a column's name sorts by that.
 
     Attributes:
         table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
-            By one of the `metrics`, a row is sorted after the others if it has one of the `flaws`.
+            Each row has the ids of its `jobs`. By one of the `metrics`, of which one `ranks` the rows, a row
+            is sorted after the others if it has one of the `flaws`.
+        picked: The id of the job whose row is marked.
+        clicked: The id of the best job of the row that was last clicked. The browser sets it.
     """
 
-    table: Any = traitlets.Dict({"header": [], "rows": [], "flaws": [], "metrics": [], "note": ""}).tag(
-        sync=True
-    )
+    table: Any = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
+    picked, clicked = traitlets.Int().tag(sync=True), traitlets.Int().tag(sync=True)
     _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = _CSS
 
-    def show(self, results: JobResults) -> None:
-        """Show these results in place of the earlier ones. The reader's choice of order is kept."""
-        header, rows = results.cells()
-        parameters = results.parameters[: max(MOST_COLUMNS // 2, MOST_COLUMNS - len(results.metrics))]
-        names = ["name", "state", *[*parameters, *results.metrics][:MOST_COLUMNS]]
-        columns = [header.index(name) for name in names]
-        states = results.columns["state"]
-        started = [job for job, state in enumerate(states) if results.metrics and state != "queued"]
-        for job in started:  # The state says why a job that is done is sorted after the others.
-            if states[job] == "done" and results.flaws[job]:
-                rows[job][header.index("state")] = f"done, {results.flaws[job]}"
-        is_cut = len(started) > MOST_RESULTS or len(names) < len(header) - 1
+    def show(self, standings: Standings) -> None:
+        """Show these standings in place of the earlier ones. The reader's choice of order is kept."""
+        columns, ranked, results = standings.shown(), standings.ranked, standings.results
+        spare = set(standings.parameters[MOST_COLUMNS // 2 :]) if len(columns) > MOST_COLUMNS else ()
+        names = [name for name in columns if name not in spare][:MOST_COLUMNS]
+        rows = standings.rows[:MOST_RESULTS]
+        is_cut = len(rows) < len(standings.rows) or len(names) < len(columns)
         self.table = {
-            "header": names,
-            "rows": [[_cell(rows[job][at]) for at in columns] for job in started[:MOST_RESULTS]],
-            "flaws": [results.flaws[job] for job in started[:MOST_RESULTS]],
-            "metrics": results.metrics,
-            "note": f"At most {MOST_RESULTS:,} jobs and {MOST_COLUMNS} columns are shown: see run.results()."
-            * is_cut,
+            "header": ["#", *names],
+            "rows": [[row + 1, *(_cell(columns[name][row]) for name in names)] for row in range(len(rows))],
+            "jobs": [[results.jobs[at].row.id for at in jobs] for jobs in rows],
+            "flaws": (ranked.flaws if ranked else [])[:MOST_RESULTS],
+            "metrics": list(results.column_of.values()),
+            "ranks": ranked and ranked.metric,
+            "note": "Click a row to see its job."
+            + f" Export CSV has more than these {len(rows):,} rows and {len(names)} columns." * is_cut,
         }
 
     def as_html(self) -> Markup:
         """Return the first rows as plain HTML, for a saved notebook."""
-        rows = [map(JobResults._cell_text, row) for row in self.table["rows"][:MOST_ROWS_SHOWN]]
-        return markup.words("Results", bold=True) + markup.table(self.table["header"], map(list, rows))
+        rows = self.table["rows"][:MOST_ROWS_SHOWN]
+        return markup.table(self.table["header"], (list(map(text_of, row)) for row in rows))
 
 
 def _cell(value: object) -> object:

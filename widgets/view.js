@@ -38,9 +38,13 @@ async function render({ model, el }) {
     const result = await vegaEmbed(node, JSON.parse(text), options());
     const { view, vgSpec } = result;
     view.addEventListener("click", (_, item) => {
-      const { job, partner } = item?.datum ?? {};
+      const { job, partner, pick } = item?.datum ?? {};
       if (job && partner) tell("clicked", [job, partner]);
+      else if (pick) tell("clicked", [String(pick)]);
     });
+    // On a narrow page a chart shrinks for as long as it can be read, and only then scrolls.
+    const svg = node.querySelector("svg.marks");
+    if (svg) node.style.minWidth = `${0.72 * svg.getAttribute("width")}px`;
     if (vgSpec.signals?.some((signal) => signal.name === "limit")) {
       if (moved !== null) await view.signal("limit", moved).runAsync();
       const tellLimit = lodashDebounce(() => tell("limit", moved), 100);

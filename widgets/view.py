@@ -6,6 +6,7 @@ show a chart that is live for days.
 
 import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from tensorshare.widgets.templates import Filled
 _CSS = """
 .tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
 .tensorshare-charts .vega-embed { display: flex; flex-direction: column-reverse; align-items: start; }
+.tensorshare-charts :is(.vega-embed, svg.marks) { max-width: 100%; height: auto; }
 .tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
 .tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
 """
@@ -42,12 +44,14 @@ def _bundle() -> str:
     return vl_convert.javascript_bundle(source, vl_version=VEGA_LITE)
 
 
-def svg_of(chart: alt.TopLevelMixin) -> str:
+def svg_of(chart: alt.TopLevelMixin | Filled) -> str:
     """Render a chart as SVG text, without fetching anything from the network."""
     return vl_convert.vegalite_to_svg(_spec(chart), vl_version=VEGA_LITE, allowed_base_urls=[])
 
 
-def _spec(chart: alt.TopLevelMixin) -> str:
+def _spec(chart: alt.TopLevelMixin | Filled) -> str:
+    if isinstance(chart, Filled):
+        return chart.spec()
     return json.dumps(chart.to_dict(validate=False), separators=(",", ":"))
 
 
@@ -56,7 +60,7 @@ class ChartView(anywidget.AnyWidget):
 
     Attributes:
         specs: The specification of each chart, as JSON text.
-        clicked: The job and the partner of the heatmap cell that was last clicked. The browser sets it.
+        clicked: The `job` and the `partner` of the mark that was last clicked, or else its `pick`.
         limit: The position of a heatmap's slider, or None until the browser has set it.
     """
 
@@ -93,9 +97,17 @@ class Charts(ipywidgets.VBox):
             self.view = ChartView()
             self.children = [self.view]
         if self.view:
-            self.view.specs = [
-                chart.spec() if isinstance(chart, Filled) else _spec(chart) for chart in charts
-            ]
+            self.view.specs = list(map(_spec, charts))
+
+    def on_click(self, action: Callable[[list[str]], None]) -> None:
+        """Have `action` called with the view's `clicked` whenever a mark is clicked."""
+
+        def tell(change: Any) -> None:
+            if change.new:
+                action(change.new)
+                change.owner.clicked = []  # Otherwise the same mark could not be clicked again.
+
+        self.observe(lambda made: made.new.observe(tell, "clicked"), "view")
 
 
 class _Shown(ChartView):

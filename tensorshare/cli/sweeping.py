@@ -1,24 +1,17 @@
 """Turns the flags that describe a sweep or a search into the arguments of `ts.sweep` or `lab.search`."""
 
-import math
-import re
 import shlex
 from argparse import Namespace
 from contextlib import suppress
-from itertools import product
 from typing import Any
 
 import tensorshare as ts
 from tensorshare.api.sweep_commands import HYDRA, JOINED, SPACED
-from tensorshare.api.sweep_values import Typed, TypedList
+from tensorshare.api.sweep_text import configurations_of, space_of, split_values
 from tensorshare.api.tuning.searching import NewSearch
-from tensorshare.api.tuning.space import WHOLE_NUMBERS, is_distribution, is_range
-from tensorshare.core.batch_checks import check_queue_size
+from tensorshare.api.tuning.space import is_distribution
 
 STYLES = {"space": SPACED, "equals": JOINED, "hydra": HYDRA}
-# A quote counts only around a whole value, so that an apostrophe needs no partner.
-_PIECE = re.compile(r"""(?<![^,\[({:\s])('[^']*'|"[^"]*")(?![^,\])}:\s])|.""", re.DOTALL)
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 def is_sweep(args: Namespace) -> bool:
@@ -35,17 +28,7 @@ def sweep(args: Namespace, command: str | list[str], options: dict[str, Any]) ->
     listed, grid = list(map(_configuration, args.configuration or [""])), _grid(args.grid or [])
     for name in (name for configuration in listed for name in configuration if name in grid):
         raise ts.InputError(f"{name} is both in a --grid and in a --configuration.")
-    check_queue_size(len(listed) * math.prod(map(len, grid.values())))
-    configurations: list[dict[str, Any]] = [
-        {**own, **dict(zip(grid, values, strict=True))}
-        for own in listed
-        for values in product(*grid.values())
-    ]
-    for name in {name for configuration in configurations for name in configuration}:
-        having = [configuration for configuration in configurations if name in configuration]
-        for configuration, value in zip(having, _typed([each[name] for each in having]), strict=True):
-            configuration[name] = value
-    return ts.sweep(command, configurations, **_writing(args), **options)
+    return ts.sweep(command, configurations_of(grid, listed), **_writing(args), **options)
 
 
 def is_search(args: Namespace) -> bool:
@@ -69,10 +52,7 @@ def search(args: Namespace, command: str | list[str], options: dict[str, Any]) -
     """Return the search that `--sample` and its like describe."""
     if "name" in options:
         raise ts.InputError("A search names its jobs itself. To name the run, write --to.")
-    space = {
-        name: texts[0] if len(texts) == 1 and is_range(texts[0]) else _typed(texts)
-        for name, texts in _axes("--sample", args.sample).items()
-    }
+    space = space_of(_axes("--sample", args.sample))
     goal = (args.metric, args.mode, args.at or "last")
     return NewSearch(command, space, goal, bool(args.prune), args.seed, options | _writing(args))
 
@@ -89,42 +69,22 @@ def _writing(args: Namespace) -> dict[str, Any]:
 
 
 def _grid(axes: list[str]) -> dict[str, list[str]]:
-    """Return each `--grid`'s values, with those that 0..2 stands for written out."""
-    grid: dict[str, list[str]] = {}
-    for name, texts in _axes("--grid", axes).items():
-        grid[name] = []
-        for text in texts:
-            if is_distribution(text):
-                raise ts.InputError(
-                    f"--grid takes values, and {text} is a distribution. To sample it, write "
-                    f"--sample '{name}={text}' --trials 30 --metric val_loss."
-                )
-            if ends := WHOLE_NUMBERS.fullmatch(text):
-                low, high = map(int, ends.groups())
-                check_queue_size(abs(high - low) + 1)
-                grid[name] += map(str, range(low, high + 1) if low <= high else range(low, high - 1, -1))
-            else:
-                grid[name].append(text)
+    """Return the texts of each `--grid`'s values."""
+    grid = _axes("--grid", axes)
+    for name, texts in grid.items():
+        for text in filter(is_distribution, texts):
+            raise ts.InputError(
+                f"--grid takes values, and {text} is a distribution. To sample it, write "
+                f"--sample '{name}={text}' --trials 30 --metric val_loss."
+            )
     return grid
 
 
 def _axes(flag: str, axes: list[str]) -> dict[str, list[str]]:
-    found = {name: _split(text) for name, _, text in (axis.partition("=") for axis in axes)}
+    found = {name: split_values(text) for name, _, text in (axis.partition("=") for axis in axes)}
     if len(found) < len(axes) or "" in found or not all(map(all, found.values())):
         raise ts.InputError(f"Give each {flag} once, with its values, as in {flag} lr=0.1,0.01.")
     return found
-
-
-def _split(text: str) -> list[str]:
-    """Split text at the commas that are outside quotes and brackets. A bracket that stays open is text."""
-    values, depth = [""], 0
-    for piece in (found[0] for found in _PIECE.finditer(text)):
-        depth = max(0, depth + (piece in "[({") - (piece in "])}"))
-        if piece == "," and not depth:
-            values.append("")
-        else:
-            values[-1] += piece
-    return [*values[:-1], *values[-1].split(",")] if depth else values
 
 
 def _configuration(text: str) -> dict[str, str]:
@@ -133,24 +93,6 @@ def _configuration(text: str) -> dict[str, str]:
         if all(name and equals for name, equals, _ in settings):
             return {name: value for name, _, value in settings}
     raise ts.InputError(f'A --configuration looks like "lr=0.1 model=vit", not {text!r}.')
-
-
-def _typed(texts: list[str]) -> list[Any]:
-    """Return a parameter's values. They are numbers only if the script would still get each as typed."""
-    with suppress(ValueError):
-        numbers = [None if t == "None" else int(t) if t.lstrip("-").isdigit() else float(t) for t in texts]
-        if list(map(str, numbers)) == texts:
-            return numbers
-    return list(map(_value, texts))
-
-
-def _value(text: str) -> Any:
-    """Return None for the word None, text for what is in quotes, and a list for what is in brackets."""
-    if _QUOTED.fullmatch(text):
-        return text[1:-1]
-    if text[:1] + text[-1:] == "[]":
-        return TypedList(text, [_value(item.strip()) for item in _split(text[1:-1]) if item.strip()])
-    return None if text == "None" else Typed(text)
 
 
 def _names(given: list[str] | None) -> list[str] | None:

@@ -39,7 +39,7 @@ def test_a_new_cpu_lab_predicts_from_the_bundled_table_and_says_so(lab):
     assert 1.8 < frame.slowdown["busy", "also busy"] < 2.5
     assert frame.slowdown["busy", "idle"] < 1.3
     drivers = estimates.explain("busy", "idle").to_frame()
-    assert drivers.input[1] == "partner's core_busy_pct"
+    assert drivers.input[1] == "partner's use of the core"
     assert drivers.factor.prod() == pytest.approx(frame.slowdown["busy", "idle"])
     assert lab.measurements().slowdowns == {}
     assert not set(ts.workloads.LLMS) & set(lab.model().table.families.values())

@@ -117,7 +117,7 @@ def test_the_prior_answers_where_it_beats_the_model_and_the_median_where_it_is_u
     assert frame.basis["f6 job1", "f0 job1"].startswith("the median")
     drivers = model.explain(*COLD).to_frame()
     assert drivers.factor.prod() == pytest.approx(frame.slowdown[COLD])
-    assert set(drivers.input[1:]) == {"job's gpu_util_pct", "partner's gpu_util_pct"}
+    assert set(drivers.input[1:]) == {"job's GPU use", "partner's GPU use"}
 
 
 def test_the_evaluation_says_how_many_good_pairs_the_bound_clears(model):

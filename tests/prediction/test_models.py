@@ -65,7 +65,7 @@ def test_the_factors_multiply_to_the_estimate_and_the_probes_lead(model):
     drivers = model.explain(*NEW).to_frame()
     assert drivers.factor.prod() == pytest.approx(by_pair(model.predict(NEW)).slowdown[NEW])
     assert drivers.input[1].endswith("co-runs")
-    assert model.explain("f0 job0", NEW[0]).to_frame().input.tolist() == ["this pair's co-runs"]
+    assert model.explain("f0 job0", NEW[0]).to_frame().input.tolist() == ["this pair's shared runs"]
 
 
 def test_a_saved_model_gives_the_same_answers_and_holds_no_pickle(model, tmp_path):

@@ -174,3 +174,15 @@ def run_left_s(entries: Sequence[Entry], devices: Sequence[DeviceInfo]) -> float
         for _ in taken:
             heapq.heappush(free_at, taken[-1] + pace * length_s)
     return max(free_at)
+
+
+def likely_left_s(entries: Sequence[Entry]) -> float | None:
+    """Return the seconds until all jobs end, if each takes as long as the done ones did, as many at once."""
+    lengths = [entry.status.run_s or 0.0 for entry in entries if entry.status.state == "done"]
+    if not lengths:
+        return None
+    length_s, statuses = statistics.fmean(lengths), [entry.status for entry in entries]
+    free_at = sorted(max(0.0, length_s - (s.run_s or 0.0)) for s in statuses if s.state == "running") or [0.0]
+    for status in (status for status in statuses if status.state in ("queued", "suspended")):
+        heapq.heapreplace(free_at, free_at[0] + max(0.0, length_s - (status.run_s or 0.0)))
+    return max(free_at)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from tensorshare.api.results.entries import entries_of
+from tensorshare.api.results.groups import sizes_of
 from tensorshare.core.budget import BASELINE_ERROR
 from tensorshare.core.records import ENDED, Estimate
 from tensorshare.prediction.predictor import SlowdownPredictor
@@ -64,9 +66,10 @@ class GroupOutlook(NamedTuple):
 
     Attributes:
         limit: The strictest of the jobs' limits.
-        held: The most jobs that the run has on one device now. The scheduler knows more than the estimates,
-            such as which jobs are about to end, so no looser limit is said to allow fewer.
+        held: The most jobs that the run has kept on one device. The scheduler knows more than the
+            estimates, such as which jobs are about to end, so no looser limit is said to allow fewer.
         cap: The most jobs that memory, cores or a setting allow, and the reason.
+        most: The most jobs that the run has had on one device, as its report says.
     """
 
     sizes: list[GroupSize]
@@ -74,6 +77,17 @@ class GroupOutlook(NamedTuple):
     limit: float
     held: int
     cap: tuple[int, str] | None
+    most: int = 0
+
+    def verdict_at(self, limit: float) -> tuple[GroupSize, str]:
+        """Return the size under a limit, and a sentence. At the run's own limit, both are from its record."""
+        if self.most and math.isclose(limit, self.limit):
+            size = self.sizes[min(self.most, len(self.sizes)) - 1]
+            return size, f"At this run's limit of {limit:g}, {_jobs(self.most)} ran at once."
+        size, why = self.size_at(limit)
+        if size is self.sizes[-1]:
+            return size, f"At a limit of {limit:g}, at least {_jobs(size.jobs)} should fit. {why}"
+        return size, f"At a limit of {limit:g}, {_jobs(size.jobs)} should fit. For one more, {why}."
 
     def size_at(self, limit: float) -> tuple[GroupSize, str]:
         """Return the size to which a group grows under a limit, and what stops one more."""
@@ -89,21 +103,28 @@ class GroupOutlook(NamedTuple):
             if larger.slowdown + BASELINE_ERROR > limit:
                 how = "over" if larger.slowdown > limit else "too near"
                 return size, f"a job would slow by {larger.slowdown:.2f}x, {how} the limit"
-        why = "no further job has a profile" if len(self.sizes) < MOST_SIZES else "the chart ends"
-        return self.sizes[-1], why
+        is_all = len(self.sizes) < MOST_SIZES
+        return self.sizes[-1], "No further job has a profile." if is_all else "Larger groups are not drawn."
+
+
+def _jobs(count: int) -> str:
+    return f"{count} job{'s' * (count != 1)}"
 
 
 def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
     """Estimate the groups of a run's jobs on its first device. The jobs that are there now come first."""
     about = store.run(run)
+    most = max(most for _, most in sizes_of(about.devices, entries_of(store, about, rows)).values())
     device, rows = about.devices[0], [row for row in rows if not row.options.keys() & _NEVER_IN_GROUPS]
     ordered = sorted(rows, key=lambda row: (row.status.state in ENDED, row.status.device != device.address))
     (predictor := store.measurements.predictor()).adopt(store.measurements.estimates())
     sizes = group_sizes(predictor, device.kind, [row.workload for row in ordered])
-    caps = [(most, f"max_jobs_per_device is {most}") for most in [about.max_jobs_per_device] if most]
-    for found in store.waits.refusals(run).get(device.address, ()):
+    caps = [(cap, f"max_jobs_per_device is {cap}") for cap in [about.max_jobs_per_device] if cap]
+    refusals = store.waits.refusals(run).get(device.address, ())
+    for found in refusals:
         if found.cause in ("memory", "host cores") and not found.passing:
             caps.append((found.jobs, f"it is short of {found.reason}"))
     limit = min((row.max_slowdown for row in rows), default=math.inf)
-    held = Counter(row.status.device for row in rows if row.status.state == "running")
-    return GroupOutlook(sizes, device.kind, limit, max(held.values(), default=0), min(caps, default=None))
+    now = Counter(row.status.device for row in rows if row.status.state == "running")
+    kept = next((found.jobs for found in refusals if not found.passing), most)
+    return GroupOutlook(sizes, device.kind, limit, max([kept, *now.values()]), min(caps, default=None), most)

@@ -72,10 +72,10 @@ class Pairs(Table):
                 f"{len(self.pairs)} {'pair' if len(self.pairs) == 1 else 'pairs'} chosen on {device_kind}"
             )
         elif any(verdict.throughput is not None for verdict in verdicts.values()):
-            heading = f"Sharing does not pay here within these limits: each job runs alone on {device_kind}"
+            heading = f"Sharing does not pay here within these limits, as estimated for {device_kind}"
         else:
-            heading = f"No pairs: each job runs alone on {device_kind}"
-        notes = [f"Alone: {', '.join(self.alone)}."] if self.pairs and self.alone else []
+            heading = f"No pair can be chosen in advance on {device_kind}"
+        notes = [f"In no pair: {', '.join(self.alone)}."] if self.pairs and self.alone else []
         super().__init__(heading, _COLUMNS, rows, ["job", "partner", "chosen", "saved_s", "reason"], notes)
 
     def estimates(self) -> Estimates:

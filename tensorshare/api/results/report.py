@@ -3,12 +3,14 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorshare.api.handle import RunHandle
-from tensorshare.api.results import groups, notes, services
-from tensorshare.api.results.entries import Entry, entries_of, run_left_s
+from tensorshare.api.results import groups, notes, phases, services
+from tensorshare.api.results.entries import Entry, entries_of, likely_left_s, run_left_s
 from tensorshare.core.arguments import as_list
 from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
@@ -84,7 +86,9 @@ def report_of(handle: RunHandle, notes: Sequence[str] = ()) -> "Report":
     run, rows = store.run(number), handle.rows()
     entries, run_notes = entries_of(store, run, rows), [*notes, *finisher.notes(store, number)]
     coruns, refusals = store.measurements.coruns(number), store.waits.refusals(number)
-    return Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
+    report = Report(run.policy, run.devices, entries, coruns, store.waits.holds(), refusals, stall, run_notes)
+    report._run, report._made_s = (store.folder, number), time.time() - run.submitted_at
+    return report
 
 
 class Report(Table):
@@ -103,6 +107,9 @@ class Report(Table):
         >>> report = run.wait()
         >>> report.to_frame()[["name", "state", "slowdown", "max_slowdown", "partners"]]
     """
+
+    _run: tuple[Path, int] | None = None  # These are the lab's folder and the run's number.
+    _made_s = 0.0  # This is when the report was made, in seconds since the run was submitted.
 
     def __init__(
         self,
@@ -165,9 +172,26 @@ class Report(Table):
     def _footnotes(self) -> list[str]:
         return [*self.group_notes, *super()._footnotes()]
 
-    def _in_groups(self) -> Iterator[tuple[str, str, float, float]]:
-        """Yield the job's name, the address, the start and the end of each time that a job is in a group."""
-        return ((name, *span) for name, entry in self._entries.items() for span in groups.spans_of(entry))
+    @cached_property
+    def _now_s(self) -> float:
+        """The time of the running jobs' latest figures or, if none runs, that of the report."""
+        running = (entry for entry in self._entries.values() if entry.status.state == "running")
+        return max((entry.times()["end_s"] or 0.0 for entry in running), default=self._made_s)
+
+    def _phases(self, names: Iterable[str], most_pauses: int) -> dict[str, list[phases.Span]]:
+        """Return what each of these jobs did when. Its pauses are gathered into so many at most."""
+        crowds = phases.crowds_of(self._entries.values())
+        return {
+            name: phases.spans_of(self._entries, name, crowds, self._now_s, most_pauses) for name in names
+        }
+
+    def _lost_s(self, name: str) -> dict[str, float]:
+        """Return the seconds that a job has spent in each phase in which it does no work."""
+        return phases.lost_s(self._entries[name], self._now_s)
+
+    def _likely_left_s(self) -> float | None:
+        """Return a rough `left_s` for jobs of unknown length, once one is done."""
+        return likely_left_s(list(self._entries.values()))
 
     def groups(self) -> "pandas.DataFrame":
         """Return, for each device, how many of the run's jobs it holds and what last stopped one more.
@@ -195,9 +219,12 @@ class Report(Table):
         Example:
             >>> run.wait().to_csv("report.csv")
         """
+        replace_files([(path, self._csv())])
+
+    def _csv(self) -> bytes:
         header, rows = self.cells()
         cells = ([", ".join(v) if isinstance(v, list) else v for v in row] for row in rows)
-        replace_files([(path, text_of(header, cells).encode("utf-8-sig"))])
+        return text_of(header, cells).encode("utf-8-sig")
 
     def history(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
         """Return `projected_slowdown` and `paused_s` over time, for jobs that have shared or been suspended.
