@@ -1,6 +1,6 @@
-"""The panels at scale: a heatmap and a dashboard in JupyterLab, a long sweep, and a day of samples.
+"""The panels at scale: results, a heatmap and a dashboard in JupyterLab, a long sweep, and a day of samples.
 
-The profiles and the samples are made up. The times and sizes are measured here. It needs Chromium.
+The profiles, metrics and samples are made up. The times and sizes are measured here. It needs Chromium.
 """
 
 import argparse
@@ -42,6 +42,21 @@ PEAK, PEAK_AT_S = 1.777, 3 * 3600 + 17  # for one second
 SETTLE_MS = 5000
 PICTURES = "[...document.querySelectorAll('.vega-embed canvas, .vega-embed svg.marks')]"
 SHOWN = f"{PICTURES}.some(c => c.getBoundingClientRect().width && !c.old)"
+# The results are drawn once they have their curves, their parameters and the best job's own curves.
+RESULTS_SHOWN = f"""{PICTURES}.filter(c => c.getBoundingClientRect().width && !c.old).length == 3
+    && document.querySelector(".tensorshare-results tbody tr")"""
+# From a press on a row to the frame after the one that has its job's command, log and curves.
+CLICK = """async (row) => {
+    await new Promise((resolve) => setTimeout(resolve, 1000))
+    const frame = () => new Promise(requestAnimationFrame), last = (selector) =>
+        [...document.querySelectorAll(selector)].filter((node) => node.checkVisibility()).at(-1)
+    const parts = () => [last(".widget-html pre").textContent, last("svg.marks")], before = parts()
+    const began = performance.now(), line = last(".tensorshare-results tbody").rows[row]
+    line.dispatchEvent(new PointerEvent("pointerdown", { bubbles: true }))
+    while (parts().some((part, at) => part === before[at])) await frame()
+    await frame()
+    return performance.now() - began
+}"""
 # From a move of the slider to the frame after the one that shows it.
 SLIDE = """async (input, value) => {
     const canvas = input.closest(".vega-embed").querySelector("canvas"), before = canvas.toDataURL()
@@ -57,6 +72,56 @@ SLIDE = """async (input, value) => {
 }"""
 
 
+def results(folder: Path) -> list[bool]:
+    """Time the Results tab of 1,000 ended jobs, each of which has printed a loss and an accuracy 1,000 times."""
+    _ended_sweep(folder / "lab")
+    cells = [
+        "import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\nts.widgets.Dashboard",
+        "ts.widgets.Dashboard(lab)",
+    ]
+    with notebook(folder, cells) as book:
+        page = book.page
+        page.set_default_timeout(300_000)
+
+        def drawn_s() -> float:
+            page.wait_for_timeout(SETTLE_MS)
+            page.evaluate(PICTURES + ".forEach(c => { c.old = true })")
+            return _seconds(lambda: (book.run_cell(1), page.wait_for_function(RESULTS_SHOWN, polling=25)))
+
+        book.run_cell(0).get_by_text("Dashboard").wait_for()
+        unread_s = drawn_s()
+        book.restart_kernel()
+        book.run_cell(0)
+        page.wait_for_timeout(3 * SETTLE_MS)
+        cold_s, *cells_s = [drawn_s() for _ in range(6)]
+        page.wait_for_timeout(SETTLE_MS)
+        clicks_s = [page.evaluate(CLICK, row) / 1000 for row in (3, 9, 20, 5, 41, 1, 33, 12, 27, 7)]
+    print("Results of 1,000 jobs of 1,000 points each.")
+    print(f"     the very first time, which reads and indexes every log: {unread_s:.1f} s")
+    print(f"     a new kernel's first time, after its imports: {cold_s:.1f} s")
+    print(f"     the slowest click: {max(clicks_s):.2f} s")
+    return [
+        check("from running its cell, median of 5", statistics.median(cells_s), " s", at_most=2),
+        check("from a click on a row, median of 10", statistics.median(clicks_s), " s", at_most=0.5),
+    ]
+
+
+def _ended_sweep(folder: Path) -> None:
+    store, random = Store(ts.Lab(folder, "cpu:0").path), Random(0)
+    device = DeviceInfo("cuda:0", "GPU-0", "made-up GPU")
+    number = store.add_run(time.time(), "tensorshare", [device], None, None)
+    grid = {"lr": [10 ** (-n / 10) for n in range(50)], "width": [64, 128, 256, 512], "depth": range(5)}
+    with store.transaction():
+        for at, job in enumerate(ts.sweep("python train.py", grid)):
+            row, rate = store.add_job(number, job, time.time(), None, ()), random.uniform(0.002, 0.02)
+            store.set_status(row, Status("done", device.address, 0, 1.0, (), 1000, at, 1.0, queued_s=at))
+            losses = (1 / (1 + rate * step) + 0.02 * random.random() for step in range(1000))
+            (log := JobFolder.of(folder, row).log).parent.mkdir(parents=True)
+            log.write_text(
+                "".join(f"step={n} loss={x:.5f} val_acc={1 - x:.5f}\n" for n, x in enumerate(losses))
+            )
+
+
 def heatmap(folder: Path) -> list[bool]:
     kind = _profiled_lab(folder, JOBS)
     cells = [_start(JOBS), "ts.widgets.HeatmapPanel(lab, jobs)", "ts.widgets.Dashboard(lab, jobs)"]
@@ -70,7 +135,7 @@ def heatmap(folder: Path) -> list[bool]:
         slides_ms = [slider.evaluate(SLIDE, limit) for limit in (1.5, 1.1, 2, 1.2, 3, 1, 3, 1.3, 1.35, 1.3)]
         book.run_cell(2)
         book.text("Each job alone")
-        tab_s = appears_s(lambda: book.tab("2 Heatmap"))
+        tab_s = appears_s(lambda: book.tab("Heatmap"))
         assert not book.faults, book.faults
     print(f"Heatmap of {JOBS} jobs, with the browser, the server and the kernel on {kind}.")
     print(f"     a kernel's first panel, which loads the libraries and fits the model: {cold_s:.1f} s")
@@ -156,7 +221,7 @@ def run_day(folder: Path, job_s: int) -> list[bool]:
     with _by_hand():
         panel = ts.widgets.RunPanel(Run(store, number))
         met = _day(panel, feed)
-        panel._job.value = names[peaked]
+        panel._steering.job.value = names[peaked]
         panel._refresh()
     return [*met, check("the highest slowdown drawn", _highest(panel, "slowdown"), "", at_least=PEAK)]
 
@@ -285,11 +350,12 @@ def _held_by(panel: Panel) -> int:
 
 def _highest(panel: Any, figure: str) -> float:
     tables = [rows for spec in panel._charts.view.specs for rows in json.loads(spec)["datasets"].values()]
-    return max(row[figure] or 0.0 for rows in tables for row in rows if figure in row and "lane" not in row)
+    return max(row[figure] or 0.0 for rows in tables for row in rows if figure in row)
 
 
 def main() -> int:
     parts = {
+        "results": results,
         "heatmap": heatmap,
         "dashboard": dashboard,
         "long-jobs": lambda folder: run_day(folder, HOURS * 3600),

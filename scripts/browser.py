@@ -59,7 +59,9 @@ class Notebook:
 
     def restart_kernel(self) -> None:
         """Returns once the new kernel is idle."""
-        self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+        self.page.evaluate(
+            "async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }"
+        )
         self.page.wait_for_function(_KERNEL_IDLE)
 
     def save(self) -> None:

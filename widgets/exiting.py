@@ -1,7 +1,7 @@
 """Lets the panels' threads finish their work before Python exits.
 
 They are daemon threads, since a live panel never ends by itself. A daemon thread that is inside a native
-library, such as Vega's or pandas', can crash the process while the interpreter shuts down.
+library, such as Pillow's or pandas', can crash the process while the interpreter shuts down.
 """
 
 import atexit

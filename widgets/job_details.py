@@ -23,7 +23,7 @@ class JobDetails(ipywidgets.VBox):
     def __init__(self) -> None:
         self._title, self._where, self._log = (ipywidgets.HTML() for _ in range(3))
         self._charts, self.seeds = Charts(), ipywidgets.Dropdown(**labelled("Show"))
-        self.seeds.layout.max_width = "320px"
+        self.seeds.layout.max_width, self._title.layout.margin = "320px", "2px 16px 2px 2px"
         super().__init__(
             [row(self._title, self.seeds), self._where, self._charts, self._log],
             layout={"border_top": "1px solid #8886", "margin": "8px 0 0", "padding": "4px 0 0"},

@@ -13,7 +13,6 @@ from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
 _HEADER = ["job", "state", "steps", "time left", "slowdown, limit", *LOST, "beside, or why it waits"]
-_MOST_PARTNERS = 3
 
 
 def progress_of(title: str, report: Report, jobs: pd.DataFrame) -> Markup:
@@ -78,7 +77,7 @@ def _cells(job: Any, lost_s: dict[str, float]) -> list[object]:
     if left and not pd.isna(job.left_error_s):
         left += f" ± {markup.duration(job.left_error_s)}"
     partners = list(dict.fromkeys(job.partners))
-    beside = "…, " * (len(partners) > _MOST_PARTNERS) + ", ".join(partners[-_MOST_PARTNERS:])
+    beside = "".join(partners[-1:]) + f", and {len(partners) - 1:,} more" * (len(partners) > 1)
     return [
         job.name + f" ({job.workers} workers)" * (job.workers > 1),
         job.state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),

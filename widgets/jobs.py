@@ -133,8 +133,8 @@ class JobsPanel(Panel):
         return again_s
 
     def _show_profiles(self, jobs: tuple[Job, ...]) -> None:
-        profiles = self._lab.profiles(jobs)
-        frame = profiles.to_frame()
+        batch = self._lab._batch(jobs)
+        frame = self._lab.profiles(batch).to_frame()
         lacking = len(jobs) - frame.name.nunique()
         lines = [_EMPTY] * (not jobs and not self._batch.mistake)
         lines += [_DEVICE_IGNORED] * any("CUDA_VISIBLE_DEVICES=" in job.cmd for job in jobs)
@@ -144,17 +144,23 @@ class JobsPanel(Panel):
             )
         if lacking:
             lines.append(
-                f"{lacking:,} of {len(jobs):,} not profiled. Run does not need that. Profile runs each kind "
-                "of job for a few seconds, so that Plan can say how long all will take."
+                f"{lacking:,} of {len(jobs):,} not profiled. That is needed only for a forecast under Plan."
             )
         elif jobs:
             lines.append("All are profiled. Plan says how they will share, and Heatmap says why.")
-        for note, same in frame[frame.note != ""].groupby("note"):
+        # Siblings have one profile. Whoever only types a sweep has not asked to see it.
+        is_wanted = self._batch.listed or self._batch.learned
+        firsts = set({job.profile_key: job.name for job in reversed(batch) if is_wanted}.values())
+        shown = frame[frame.name.isin(firsts)]
+        for note, same in shown[shown.note != ""].groupby("note"):
             lines.append(f"{markup.listed(same.name.tolist())}: {note!s}.")
+        set_visible(self._again, len(frame))
         self._status.value = Markup().join(map(markup.note, lines))
-        if (about := (jobs, self._batch.learned, len(frame))) != self._charted:
-            charts = [profile_comparison(profiles), utilisation_traces(profiles)] if len(frame) else []
-            self._charts.draw(*charts)
+        if (about := (shown.name.tolist(), self._batch.learned)) != self._charted:
+            profiles = self._lab.profiles([job for job in batch if job.name in firsts])
+            self._charts.draw(
+                *[profile_comparison(profiles), utilisation_traces(profiles)] if len(shown) else []
+            )
             self._charted = about
-        if jobs and not lacking:
+        if jobs and is_wanted and not lacking:
             self._batch.profiled = self._batch.learned

@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 import numpy as np
 
+from tensorshare.api.metrics.names import by_interest
 from tensorshare.api.metrics.sources import Points
 from tensorshare.api.run import Run
 from tensorshare.api.standings import Standings
@@ -34,7 +35,7 @@ def metric_curves(run: Run, names: str | Iterable[str] | None = None) -> Chart:
         raise InputError(f"metric_curves takes what lab.run returns, not {type(run).__name__}.")
     standings = Standings(run._metrics)
     jobs = worth_drawing(standings) if names is None else run._metrics._positions(standings.results, names)
-    filled = filled_curves(standings, jobs, standings.metrics, "Metrics by step")
+    filled = filled_curves(standings, jobs, with_curves(standings, jobs, 1), "Metrics by step")
     return filled.chart() if filled else message("No job has printed or logged a metric yet.")
 
 
@@ -50,16 +51,17 @@ def worth_drawing(standings: Standings) -> list[int]:
     return [*first, *(rest[at] for at in sample)]
 
 
-def with_curves(standings: Standings, jobs: Sequence[int]) -> list[str]:
-    """Return the metrics of which any of these jobs has several values, with the chosen metric first."""
+def with_curves(standings: Standings, jobs: Sequence[int], least: int = 2) -> list[str]:
+    """Return the metrics of which any of these jobs has so many values, with the chosen metric first."""
     results = standings.results
     several = {
         name
         for at in jobs
         for name, key in results.keys[at].items()
-        if (summary := results.jobs[at].metrics.summaries.get(key)) and summary.count > 1
+        if (summary := results.jobs[at].metrics.summaries.get(key)) and summary.low and summary.count >= least
     }
-    return sorted(filter(several.__contains__, standings.metrics), key=lambda m: m != standings.choice.metric)
+    names = by_interest(name for name in results.column_of if name in several)
+    return sorted(names, key=lambda name: name != standings.choice.metric)
 
 
 def filled_curves(
@@ -79,19 +81,21 @@ def filled_curves(
     row_of = {at: row for row, some in enumerate(standings.rows) for at in some}
     jobs = sorted(jobs, key=lambda at: row_of.get(at, len(row_of)))
     curves, seen = {at: standings.curves(at) for at in jobs}, standings.results.jobs
-    legend, titles = labels(standings.labels[: len(_PALETTE)]), labels(metrics[:MOST_METRICS])
+    legend = [f"{row}. {label:.80}" for row, label in enumerate(standings.labels[: len(_PALETTE)], 1)]
+    titles = labels(metrics[:MOST_METRICS])
     lines, off_scale = list[Line](), set[int]()
     for order, (metric, shown) in enumerate(titles.items()):
         found = {at: line for at in jobs if metric in curves[at] and (line := _averaged(curves[at][metric]))}
         off_scale |= _cut_to_scale(found)
-        for at, line in reversed(found.items()):  # The best is drawn last, and so lies on top.
-            row = row_of.get(at, len(_PALETTE))
-            is_coloured = at == picked if is_close_up else row < len(_PALETTE)
-            label = f"{row + 1}. {legend.get(standings.labels[row], '')}" if is_coloured else ""
+        for at in sorted(found, key=lambda at: (at == picked, -jobs.index(at))):  # The last lies on top.
+            line, row = found[at], row_of.get(at, len(_PALETTE))
+            is_grey = at != picked if is_close_up else row >= len(_PALETTE)
+            # Vega would list any other label of a grey line in the legend.
+            label = legend[row if row < len(legend) else 0]
             lines.append(
                 line
                 | {"job": seen[at].row.name[:200], "pick": seen[at].row.id, "metric": shown, "order": order}
-                | {"colour": label, "width": 3 if at == picked and len(jobs) > 1 else 1.4}
+                | {"colour": label, "grey": is_grey, "width": 3.5 if at == picked and len(jobs) > 1 else 1.4}
                 | {"lone": len(line["step"]) == 1}
             )
     if not lines:
@@ -104,10 +108,11 @@ def filled_curves(
         f"{len(off_scale)} off the scale." * bool(off_scale),
     ]
     size = (180, 110) if is_close_up else (300, 190) if len(titles) < 3 else (200, 150)
-    return Filled(_layout, (*size, is_close_up), {"lines": lines}, (title, " ".join(filter(None, remarks))))
+    columns = 0 if is_close_up else 2 if max(map(len, legend)) <= 32 else 1
+    return Filled(_layout, (*size, columns), {"lines": lines}, (title, " ".join(filter(None, remarks))))
 
 
-def _layout(width: int, height: int, is_close_up: bool) -> Chart:
+def _layout(width: int, height: int, legend_columns: int) -> Chart:
     base = (
         alt.Chart(width=width, height=height)
         .transform_flatten(["step", "value"])
@@ -118,15 +123,22 @@ def _layout(width: int, height: int, is_close_up: bool) -> Chart:
             tooltip=["job:N", "step:Q", alt.Tooltip("value:Q", format=".5~g")],
         )
     )
-    legend = alt.Legend(orient="bottom", columns=2, labelLimit=170, symbolType="stroke", symbolStrokeWidth=3)
+    legend = alt.Legend(
+        orient="bottom",
+        columns=legend_columns,
+        labelLimit=330,
+        offset=6,
+        symbolType="stroke",
+        symbolStrokeWidth=3,
+    )
     colour: Any = alt.Color("colour:N", title=None, scale=alt.Scale(range=_PALETTE), legend=legend)
+    colour = colour if legend_columns else alt.value(BLUE)
     line = base.encode(strokeWidth=alt.StrokeWidth("width:Q", scale=None))
     layers = [
-        line.mark_line(color=GREY, opacity=0.6, cursor="pointer").transform_filter("!datum.colour"),
-        line.mark_line(cursor="pointer")
-        .encode(color=alt.value(BLUE) if is_close_up else colour)
-        .transform_filter("datum.colour"),
-        base.mark_circle(size=40, color=BLUE).transform_filter("datum.lone"),
+        line.mark_line(color=GREY, opacity=0.6, cursor="pointer").transform_filter("datum.grey"),
+        line.mark_line(cursor="pointer").encode(color=colour).transform_filter("!datum.grey"),
+        base.mark_circle(size=40).encode(color=colour).transform_filter("datum.lone && !datum.grey"),
+        base.mark_circle(size=40, color=GREY).transform_filter("datum.lone && datum.grey"),
     ]
     in_order = alt.EncodingSortField("order", op="min")
     chart: Chart = (

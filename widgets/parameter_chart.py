@@ -83,7 +83,8 @@ def _number(value: Any) -> float | None:
 
 
 def _layout(axes: tuple[_Axis, ...], is_large: bool) -> alt.ConcatChart:
-    plots, width = [], {1: 260, 2: 140}.get(len(axes), 130)
+    plots, width = [], {1: 260, 2: 140, 4: 115}.get(len(axes), 130)
+    columns = 4 if len(axes) == 4 else 3
     for index, (title, scale, values) in enumerate(axes):
         across = alt.X(
             f"p{index}:{'N' if values else 'Q'}",
@@ -99,7 +100,7 @@ def _layout(axes: tuple[_Axis, ...], is_large: bool) -> alt.ConcatChart:
                 tickCount=alt.Undefined if values else 3,
             ),
         )
-        ticks = alt.Axis(tickCount=5, labels=index % 3 == 0)
+        ticks = alt.Axis(tickCount=5, labels=index % columns == 0)
         up = alt.Y("at:Q", title=None, scale=alt.Scale(zero=False, nice=False, padding=10), axis=ticks)
         base = alt.Chart().encode(across, color=alt.Color("colour:N", scale=None))
         layers = [
@@ -117,7 +118,7 @@ def _layout(axes: tuple[_Axis, ...], is_large: bool) -> alt.ConcatChart:
     return alt.ConcatChart(
         data=alt.NamedData("dots"),
         concat=plots,
-        columns=3,
+        columns=columns,
         spacing=10,
         usermeta={"embedOptions": {"renderer": "canvas" if is_large else "svg"}},
     )

@@ -1,15 +1,14 @@
-"""Draws Vega-Lite charts as one small PNG, in the kernel and with no network."""
+"""Draws Vega-Lite charts as one small PNG, with no browser and no network."""
 
 import base64
 import functools
 import io
 from collections.abc import Sequence
 
-import altair as alt
-import vl_convert
 from PIL import Image
 
-VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
+from tensorshare.widgets.converter import convert
+
 ROW_PX, GAP_PX = 1000, 16
 
 
@@ -31,4 +30,4 @@ def png_of(specs: Sequence[str]) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _drawn(spec: str) -> bytes:
-    return vl_convert.vegalite_to_png(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
+    return bytes(convert("vegalite_to_png", spec, allowed_base_urls=[]))

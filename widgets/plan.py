@@ -18,12 +18,11 @@ from tensorshare.widgets.batch import NO_JOBS, Batch
 from tensorshare.widgets.drawing import BLUE, GREY
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_options, set_visible
 from tensorshare.widgets.running import RunPanel
-from tensorshare.widgets.simulation_charts import timeline
 from tensorshare.widgets.start_row import StartRow, profile_batch, startable
+from tensorshare.widgets.timeline_chart import filled_forecast
 from tensorshare.widgets.view import Charts
 
 _RULES = "A pinned pair starts together. A forbidden pair never shares. The run decides the rest as it goes."
-_MOST_NAMES = 8
 
 
 class PlanPanel(Panel):
@@ -51,7 +50,7 @@ class PlanPanel(Panel):
             "Profile", lambda: profile_batch(lab, batch, self._activity, self._profile), icon="tachometer"
         )
         self._start = StartRow(self, lab, batch, self.start, self._profile)
-        self._a, self._b = (ipywidgets.Dropdown(**labelled(label, "200px")) for label in ("Pair", "and"))
+        self._a, self._b = (ipywidgets.Dropdown(**labelled(label, "270px")) for label in ("Pair", "and"))
         self._clear = self._button("Clear pins and bans", self._clear_rules)
         self._rule_controls = row(
             self._a,
@@ -69,8 +68,8 @@ class PlanPanel(Panel):
         if self._shown:  # In a dashboard, the run has a tab of its own instead.
             self.observe(self._follow, "run")
         self._lay_out(
-            [self._plan, self._start, self._activity, self._charts, self._rules, self._rule_controls],
-            [self._following],
+            [self._plan, self._start, self._activity, self._rules, self._rule_controls],
+            [self._charts, self._following],
         )
 
     def start(self) -> Run:
@@ -133,19 +132,18 @@ class PlanPanel(Panel):
         return again_s
 
     def _show_plan(self, jobs: list[Job]) -> None:
-        batch, prospect = self._batch, None
+        batch, kind, prospect = self._batch, self._lab._devices[0].kind, None
         words = markup.words("" if batch.jobs or batch.mistake else NO_JOBS)
         try:
             if jobs:
                 self._plan.value = markup.words("Working out the plan…")
                 prospect = prospect_of(self._lab, jobs, batch.pin, batch.forbid)
-                words = Markup().join(_in_words(prospect, len(jobs), self._lab._devices[0].kind))
+                words = Markup().join(_in_words(prospect, len(jobs), kind))
         finally:  # An error must not leave an outdated plan on show.
             self._plan.value = words
             set_visible(self._profile, prospect and prospect.unprofiled)
-            self._charts.draw(
-                *[timeline(prospect.played)] if prospect and prospect.times and prospect.played else []
-            )
+            spans = prospect.spans if prospect and prospect.times else None
+            self._charts.draw(*[filled_forecast(spans, kind)] if spans else [])
 
     def _fill_dropdowns(self, names: list[str]) -> None:
         set_visible(self._rule_controls, len(names) > 1)
@@ -172,7 +170,7 @@ def _in_words(prospect: Prospect, count: int, kind: str) -> Iterator[Markup]:
     else:
         yield markup.headline(f"{jobs}: the time will be known once they run")
     if groups:
-        rows = [(name, len(group), markup.listed(group, _MOST_NAMES)) for name, group in groups.items()]
+        rows = [(name, len(group), markup.listed(group)) for name, group in groups.items()]
         yield markup.table(["device", "jobs at once", "its largest group"], rows)
         yield markup.note(f"Simulated from the profiles on {kind}, as if nothing else ran there.")
     yield markup.words("What the run will find out by trying", bold=True)

@@ -68,7 +68,7 @@ class ResultsPanel(Panel):
             set_visible(self._view, False)
             return EVERY_S
         outcome = outcome_of(runs)
-        set_visible(self._view, self._view.show(runs, outcome).rows)
+        self._view.show(runs, outcome)
         if outcome is None or outcome != self._told:
             reports = [(title_of(run), run.status()) for run in runs]
             self._progress.value = Markup().join(progress_of(t, r, r.to_frame()) for t, r in reports)

@@ -9,8 +9,9 @@ function element(tag, content, parent) {
   return node;
 }
 
-function text(cell) {
+function text(cell, isMetric) {
   if (typeof cell !== "number") return cell ?? "-";
+  if (isMetric && Math.abs(cell) >= 1e9) return cell.toPrecision(5);
   return String(Number.isInteger(cell) ? cell : Number(cell.toPrecision(5)));
 }
 
@@ -71,7 +72,8 @@ function render({ model, el }) {
       const line = Object.assign(element("tr", "", lines), { jobs: jobs[row], tabIndex: 0 });
       line.classList.toggle("flawed", Boolean(flaws[row]));
       rows[row].forEach((cell, column) => {
-        element("td", text(cell), line).classList.toggle("ranks", header[column] === ranks);
+        const shown = text(cell, metrics.includes(header[column]));
+        element("td", shown, line).classList.toggle("ranks", header[column] === ranks);
       });
     }
     body.replaceChildren(lines);

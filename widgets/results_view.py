@@ -27,12 +27,15 @@ _MODES, _ATS = [("highest", "max"), ("lowest", "min")], [("last", "last"), ("bes
 class ResultsView(ipywidgets.VBox):
     """The body of a panel that shows results. That panel calls `show` whenever it refreshes.
 
+    Args:
+        needs_metric: Whether to stay hidden while no job has a metric.
+
     Attributes:
         standings: What is on show, or None before the first `show`.
     """
 
-    def __init__(self, host: Panel) -> None:
-        self._host, self._wanted = host, Choice()
+    def __init__(self, host: Panel, needs_metric: bool = False) -> None:
+        self._host, self._needs_metric, self._wanted = host, needs_metric, Choice()
         self._runs: Sequence[Run] = ()
         self._source: RunMetrics | None = None
         self.standings: Standings | None = None
@@ -54,25 +57,26 @@ class ResultsView(ipywidgets.VBox):
         )
         parts = [self._answer, self._controls, self._charts, self._table, self._exports, self._details]
         super().__init__(parts)
+        set_visible(self._controls, False)
         set_visible(self, False)
 
-    def show(self, runs: Sequence[Run], outcome: object) -> Standings:
+    def show(self, runs: Sequence[Run], outcome: object) -> None:
         """Show the results of these runs. While their `outcome` is the same and not None, none is read."""
         if self._source is None or [run.id for run in runs] != [run.id for run in self._runs]:
-            self._runs, self._source, self._picked = runs, source_of(runs), None
+            self._runs, self._source, self._picked, self._drawn = runs, source_of(runs), None, ()
             self._exports.forget()
         standings, about = self.standings, (outcome, self._wanted, self._picked)
         if standings is None or outcome is None or about[:2] != self._drawn[:2]:
             standings = Standings(self._source, self._wanted)
             self._answer.value = answer(standings)
             self._table.show(standings)
+            set_visible(self, standings.ranked if self._needs_metric else standings.rows)
         elif about == self._drawn:
-            return standings
+            return
         self._fill(standings)
         picked = self._position(standings)
         self._charts.draw(*result_charts(standings, picked))
         self._drawn = about
-        return standings
 
     def _position(self, standings: Standings) -> int | None:
         return next((at for at, job in enumerate(standings.results.jobs) if job.row.id == self._picked), None)

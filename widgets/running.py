@@ -53,7 +53,7 @@ class RunPanel(Panel):
         self._summary, self._notes, self._table, self._log = (ipywidgets.HTML() for _ in range(4))
         self._steering, self._charts = Steering(self), Charts()
         # A dashboard, which gives its own picker, has the results in a tab of their own.
-        self._results = None if source is self._picker else ResultsView(self)
+        self._results = None if source is self._picker else ResultsView(self, needs_metric=True)
         self._exports = Exports(self, {"Export timings": self._timings})
         set_visible(self._exports, False)
         self._picker.observe(self._on_change, "value")
@@ -84,7 +84,7 @@ class RunPanel(Panel):
             self._summary.value = markup.words(NO_RUNS)
             return EVERY_S
         if self._results:
-            set_visible(self._results, self._results.show([run], outcome).ranked)
+            self._results.show([run], outcome)
         if outcome is None or self._drawn != (outcome, self._steering.job.value):
             self._drawn = outcome, self._draw(run, outcome is not None)
         return None if outcome and not self._picker.lab else EVERY_S if self._shown else HIDDEN_EVERY_S

@@ -14,7 +14,7 @@ from tensorshare.widgets.panel import labelled, row, set_visible
 _COMMANDS = "python train.py\n\nOr paste several commands, one on each line."
 _VALUES = "lr = 0.1, 0.01, 0.001\nseed = 0..2\n\nOr search: lr = loguniform(1e-4, 1)"
 _LIMIT = "Jobs share a device only while none takes over this many times as long as it would alone."
-_MODES = [("as its name says", None), ("highest", "max"), ("lowest", "min")]
+_MODES = [("as its name says", ""), ("highest", "max"), ("lowest", "min")]
 _MOST_SHOWN, _MOST_PARAMETERS = 5, 6
 
 

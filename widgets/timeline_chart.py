@@ -1,5 +1,7 @@
 """The timeline of a run, which shows what each job was doing when."""
 
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import altair as alt
@@ -24,6 +26,8 @@ _COLOURS = {
     phases.SUSPENDED: "#9a7bc8",
 }
 
+Spans = Mapping[str, Sequence[phases.Span]]  # These are each job's, by its name.
+
 
 def run_timeline(report: Report) -> alt.LayerChart:
     """Draw when each job waited, ran alone, shared, was paused, was put back and was suspended.
@@ -45,21 +49,39 @@ def filled_timeline(report: Report, jobs: pd.DataFrame) -> Filled | None:
         return None
     waiting = jobs.name[jobs.launch_s.isna() & ~jobs.state.isin(ENDED_EARLY)].tolist()[:MOST_WAITING]
     names = [*latest(started, MOST_JOBS - len(waiting)), *waiting]
-    spans, short = report._phases(names, _MOST_PAUSES // len(names)), labels(names)
-    unit, seconds = time_unit(max((span.end_s for some in spans.values() for span in some), default=0.0))
+    spans = report._phases(names, _MOST_PAUSES // len(names))
+    devices = {address: label.partition(",")[0] for address, label in report._labels.items()}
+    cut = f"; {len(names)} of {len(jobs):,} jobs" * (len(names) < len(jobs))
+    remarks = {name: _remark(report, name) for name in names}
+    return _filled(spans, remarks, devices, ("What each job did", origin(started) + cut))
+
+
+def filled_forecast(spans: Spans, kind: str) -> Filled:
+    """Return the timeline that is expected on a kind of device. A span's address is its device's name."""
+    first = dict(islice(spans.items(), MOST_JOBS))
+    used = {name: sorted({span.address for span in own} - {""}) for name, own in first.items()}
+    is_several = len({device for devices in used.values() for device in devices}) > 1
+    remarks = {name: ", ".join(devices) * is_several for name, devices in used.items()}
+    cut = f"; the first {MOST_JOBS} of {len(spans):,} jobs" * (len(first) < len(spans))
+    return _filled(first, remarks, {}, ("What each job is expected to do", f"Simulated for {kind}{cut}"))
+
+
+def _filled(
+    spans: Spans, remarks: Mapping[str, str], devices: Mapping[str, str], heading: tuple[str, str]
+) -> Filled:
+    unit, seconds = time_unit(max((span.end_s for own in spans.values() for span in own), default=0.0))
     bars, ends = list[dict[str, Any]](), list[dict[str, Any]]()
-    for row, name in enumerate(names):
-        place = {"row": row, "name": short[name]}
+    for row, (name, short) in enumerate(labels(spans).items()):
+        place = {"row": row, "name": short}
         for start_s, end_s, phase, address in spans[name]:
             times = {"start": round(start_s / seconds, 4), "end": round(end_s / seconds, 4)}
-            device = report._labels.get(address, "").partition(",")[0]
+            device = devices.get(address, address)
             bars.append(place | times | {"phase": phase, "device": device, "s": round(end_s - start_s, 1)})
         end = round(max((span.end_s for span in spans[name]), default=0.0) / seconds, 4)
-        ends.append(place | {"end": end, "words": _remark(report, name)})
-    cut = f"; {len(names)} of {len(jobs):,} jobs" * (len(names) < len(jobs))
-    heading = ("What each job did", origin(started) + cut)
-    height = max(4, min(20, _HEIGHT // len(names)))
-    return Filled(_layout, (height, unit), {"bars": bars, "ends": ends}, heading)
+        ends.append(place | {"end": end, "words": remarks[name]})
+    shown = tuple(phase for phase in _COLOURS if any(bar["phase"] == phase for bar in bars))
+    height = max(4, min(20, _HEIGHT // len(spans)))
+    return Filled(_layout, (height, unit, shown), {"bars": bars, "ends": ends}, heading)
 
 
 def _remark(report: Report, name: str) -> str:
@@ -72,7 +94,7 @@ def _remark(report: Report, name: str) -> str:
     return ", ".join(filter(None, [*devices, outcome]))
 
 
-def _layout(row_height: int, unit: str) -> alt.LayerChart:
+def _layout(row_height: int, unit: str, shown: tuple[str, ...]) -> alt.LayerChart:
     is_roomy = row_height >= 10
     down = alt.Y(
         "name:N",
@@ -83,8 +105,9 @@ def _layout(row_height: int, unit: str) -> alt.LayerChart:
     )
     tips = ["name:N", "phase:N", alt.Tooltip("s:Q", title="seconds"), "device:N"]
     across = alt.X("start:Q", title=f"{unit} since the run was submitted", scale=alt.Scale(nice=False))
+    fill = colours("phase", {phase: _COLOURS[phase] for phase in shown})
     layers = [
-        named("bars").mark_bar().encode(across, down, colours("phase", _COLOURS), x2="end:Q", tooltip=tips),
+        named("bars").mark_bar().encode(across, down, fill, x2="end:Q", tooltip=tips),
         named("ends")
         .mark_text(align="left", dx=4, fontSize=10, opacity=int(is_roomy), aria=False)
         .encode(x="end:Q", y=down, text="words:N"),

@@ -5,19 +5,24 @@ show a chart that is live for days.
 """
 
 import functools
+import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import altair as alt
 import anywidget
 import ipywidgets
+import platformdirs
 import traitlets
-import vl_convert
 
 from tensorshare.core.errors import InputError
-from tensorshare.widgets.pictures import VEGA_LITE, png_of
+from tensorshare.core.files import replace_files
+from tensorshare.widgets.converter import convert
+from tensorshare.widgets.pictures import png_of
 from tensorshare.widgets.stills import Still
 from tensorshare.widgets.templates import Filled
 
@@ -40,13 +45,22 @@ _LOADER = """export default { async render(context) {
 
 @functools.cache
 def _bundle() -> str:
+    """Return view.js bundled with Vega. That takes seconds, so the result is kept in the user's cache."""
     source = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-    return vl_convert.javascript_bundle(source, vl_version=VEGA_LITE)
+    digest = hashlib.sha256(f"{source}{alt.SCHEMA_VERSION}{version('vl-convert-python')}".encode())
+    kept = platformdirs.user_cache_path("tensorshare") / f"view-{digest.hexdigest()[:16]}.js"
+    with suppress(OSError):
+        return kept.read_bytes().decode()
+    bundle = str(convert("javascript_bundle", source))
+    with suppress(OSError, InputError):
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_files([(kept, bundle.encode())])
+    return bundle
 
 
 def svg_of(chart: alt.TopLevelMixin | Filled) -> str:
     """Render a chart as SVG text, without fetching anything from the network."""
-    return vl_convert.vegalite_to_svg(_spec(chart), vl_version=VEGA_LITE, allowed_base_urls=[])
+    return str(convert("vegalite_to_svg", _spec(chart), allowed_base_urls=[]))
 
 
 def _spec(chart: alt.TopLevelMixin | Filled) -> str:

@@ -22,14 +22,14 @@ class Draft(NamedTuple):
     Attributes:
         commands: One command on each line, as for `read_jobs`.
         values: One parameter on each line, with its values or its distribution.
-        metric, mode, trials, prune: These are for a search, as in `Lab.search`.
+        metric, mode, trials, prune: These are for a search, as in `Lab.search`. The mode may be "".
     """
 
     commands: str = ""
     values: str = ""
     limit: float = MAX_SLOWDOWN
     metric: str = ""
-    mode: str | None = None
+    mode: str = ""
     trials: int = 30
     prune: bool = False
 
@@ -61,7 +61,7 @@ class Draft(NamedTuple):
             raise InputError(f"Choose whether the highest or the lowest {metric} is best.")
         if not 1 <= self.trials <= MOST_TRIALS:
             raise InputError(f"A search takes 1 to {MOST_TRIALS:,} trials.")
-        goal = (metric, self.mode, "last")
+        goal = (metric, self.mode or None, "last")
         search = NewSearch(jobs[0].cmd, space_of(axes), goal, self.prune, None, _given(jobs[0]))
         return search.examples(self.trials), search
 

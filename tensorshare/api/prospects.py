@@ -2,17 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tensorshare.api import planning
 from tensorshare.api.lab import Lab
+from tensorshare.api.results.phases import WAITING, Span, crowds_of, split_by
 from tensorshare.core.job import Job
 from tensorshare.core.pairing import NamedPairs, Pairing
-
-if TYPE_CHECKING:
-    from tensorshare.simulation.result import Simulation
 
 _NOMINAL_S = 300  # A job of unknown length is played for this long, only to see whom it would share with.
 
@@ -23,7 +21,7 @@ class Prospect(NamedTuple):
     Attributes:
         unprofiled, stepless, endless: The names of the jobs that have no profile, that showed no steps in
             theirs, and whose number of steps is unknown.
-        played: The simulation of the jobs that have shown steps, if any has.
+        spans: By name, what each of the other jobs does when in the simulation.
         times: The seconds that those take if they share, and in turn. It is None if any is `endless`.
         groups: By each device's name, the largest group that it holds in the simulation.
     """
@@ -31,7 +29,7 @@ class Prospect(NamedTuple):
     unprofiled: list[str]
     stepless: list[str]
     endless: list[str]
-    played: "Simulation | None" = None
+    spans: dict[str, list[Span]] | None = None
     times: tuple[float, float] | None = None
     groups: dict[str, list[str]] | None = None
 
@@ -57,8 +55,18 @@ def prospect_of(lab: Lab, jobs: Sequence[Job], pin: NamedPairs = (), forbid: Nam
     policies = ["tensorshare", "dedicated"]
     shared, in_turn = planning.forecast(store, devices, known, policies, pairing, lab._max_jobs).results
     times = (shared.summary()["makespan_s"], in_turn.summary()["makespan_s"])
-    groups = {devices[at].name: names for at, names in sorted(_largest_groups(shared).items())}
-    return prospect._replace(played=shared, times=None if prospect.endless else times, groups=groups)
+    stays = {
+        job.name: [Span(stay.launch_s, stay.end_s, "", devices[stay.device].name) for stay in job.segments]
+        for job in shared._outcomes
+    }
+    crowds = crowds_of((stay.address, stay.start_s, stay.end_s) for own in stays.values() for stay in own)
+    spans = {
+        name: [Span(0.0, own[0].start_s, WAITING), *(part for stay in own for part in split_by(crowds, stay))]
+        for name, own in sorted(stays.items(), key=lambda each: each[1][:1])
+        if own
+    }
+    groups = _largest_groups(stays)
+    return prospect._replace(spans=spans, times=None if prospect.endless else times, groups=groups)
 
 
 def pairing_among(jobs: Sequence[Job], pin: NamedPairs, forbid: NamedPairs) -> Pairing:
@@ -68,13 +76,13 @@ def pairing_among(jobs: Sequence[Job], pin: NamedPairs, forbid: NamedPairs) -> P
     return Pairing.of(jobs, pins, bans)
 
 
-def _largest_groups(played: "Simulation") -> dict[int, list[str]]:
-    changes = defaultdict[int, list[tuple[float, bool, str]]](list)
-    for job in played._outcomes:
-        for stay in job.segments:
-            changes[stay.device] += [(stay.launch_s, True, job.name), (stay.end_s, False, job.name)]
-    largest = defaultdict[int, list[str]](list)
-    for device, moments in changes.items():
+def _largest_groups(stays: Mapping[str, Sequence[Span]]) -> dict[str, list[str]]:
+    changes = defaultdict[str, list[tuple[float, bool, str]]](list)
+    for name, own in stays.items():
+        for stay in own:
+            changes[stay.address] += [(stay.start_s, True, name), (stay.end_s, False, name)]
+    largest = defaultdict[str, list[str]](list)
+    for device, moments in sorted(changes.items()):
         group: dict[str, bool] = {}
         for _, joins, name in sorted(moments):
             if joins:

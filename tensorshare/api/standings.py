@@ -106,6 +106,8 @@ class Standings:
         rest = [self.results.column_of[name] for name in self.metrics]
         first += ["std", "n"] if self.choice.over else ["best_step"] * (self.choice.at == "best")
         table |= {name: self.columns[name] for name in first if name in self.columns}
+        if self.choice.over:
+            table["std"] = [spread and float(f"{spread:.2g}") for spread in table["std"]]
         table["state"] = list(map(self._state, self.rows))
         rest += self.results.column_of.values()
         return table | {name: self.columns[name] for name in rest if name in self.columns}

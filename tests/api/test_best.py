@@ -11,6 +11,7 @@ from tensorshare.api.metrics.best import field_of, flaw_of
 from tensorshare.api.metrics.names import checked_mode
 from tensorshare.api.metrics.ranking import rank_jobs
 from tensorshare.api.metrics.reading import JobMetrics
+from tensorshare.api.standings import Standings
 from tensorshare.cli import main
 from tensorshare.hook._tensorshare_files import JobFiles
 from tensorshare.widgets.results_table import ResultsTable
@@ -110,6 +111,8 @@ def test_every_face_finds_the_same_best_job(lab, capsys):
     assert main(["results", "--lab", str(lab.path), "--devices", "cpu:0", "--best", "loss", "--json"]) == 0
     answer = json.loads(capsys.readouterr().out)
     assert (answer["jobs"][0]["name"], answer["notes"]) == ("small", [note])
-    (panel := ResultsTable()).show(run._results_table())
-    assert panel.table["flaws"] == ["", "", "diverged", "", "failed"]
-    assert [row[1] for row in panel.table["rows"]] == ["done", "done", "done, diverged", "done", "failed"]
+    (panel := ResultsTable()).show(Standings(run._metrics))
+    assert [(row[1], row[3]) for row in panel.table["rows"]] == [
+        ("small", "done"), ("large", "done"), ("failed", "failed"),
+        ("diverged", "diverged"), ("silent", "done")
+    ]  # fmt: skip

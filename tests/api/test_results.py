@@ -120,7 +120,7 @@ def test_names_that_clash_get_their_own_columns_and_text_stays_text(lab):
         assert run.best("lr", "max")["metric.lr"] == -2
     with pytest.raises(ts.InputError, match="1 diverged"):
         run.best("loss")
-    for table in (results, results.sort_values("lr"), run.metrics(), run._results_table()):
+    for table in (results, results.sort_values("lr"), run.metrics(), run._metrics.table()):
         assert "<img" not in table._repr_html_()
         assert "mathjax_ignore" in table._repr_html_()
     for table in (results, results.sort_values("lr"), run.metrics()):

@@ -128,11 +128,12 @@ def test_any_name_is_drawn_as_text_and_apart_from_the_others(lab):
     assert len({row["name"] for row in values(charts[1], "name")}) == len(NAMES)
 
 
-def test_a_runs_charts_show_lanes_pauses_and_peaks():
+def test_a_runs_charts_show_waits_pauses_and_peaks():
     report = report_of(["a", "b", "c"], [(4, 1.02, 0), (8, 1.27, 2), (12, 1.1, 2)])
-    timeline = ts.widgets.run_timeline(report)
-    assert [row["lane"] for row in values(timeline, "name")] == ["cuda:0 0", "cuda:0 1", "cuda:0 0"]
-    assert {"lane": "cuda:0 1", "start": 14, "end": 18, "share": 0.5} in values(timeline, "share")
+    bars = [bar for bar in values(ts.widgets.run_timeline(report), "phase") if bar["name"] == "b"]
+    assert [(bar["phase"], bar["start"], bar["end"]) for bar in bars] == [
+        ("waiting", 0, 10), ("shared", 10, 16), ("paused", 16, 18), ("shared", 18, 25)
+    ]  # fmt: skip
     points = values(ts.widgets.slowdown_history(report, "b"), "slowdown")
     assert [(p["end"], p["slowdown"], p["limit"]) for p in points][::2] == [
         (10, 1, 1.3),
@@ -143,8 +144,8 @@ def test_a_runs_charts_show_lanes_pauses_and_peaks():
 
 def test_a_runs_charts_are_bounded_and_say_what_they_leave_out():
     report = report_of([f"job{n}" for n in range(700)], [(5, 1.05, 1)])
-    assert len(values(ts.widgets.run_timeline(report), "name")) == 600
-    assert "the latest 600 of 700" in drawn(ts.widgets.run_timeline(report))
+    assert len(values(ts.widgets.run_timeline(report), "words")) == 120
+    assert "120 of 700 jobs" in drawn(ts.widgets.run_timeline(report))
     assert "16 of 700 jobs" in drawn(ts.widgets.slowdown_history(report))
     assert "30 longest of 700" in drawn(ts.widgets.predicted_vs_actual(report))
 
@@ -185,7 +186,7 @@ def test_the_html_report_stands_alone_and_keeps_names_as_text(tmp_path):
 def test_show_leaves_a_picture_for_a_saved_notebook():
     shown, _ = ts.widgets.show(ts.widgets.run_timeline(report_of(["a"])))._repr_mimebundle_()
     assert "application/vnd.jupyter.widget-view+json" in shown
-    assert Image.open(io.BytesIO(base64.b64decode(shown["image/png"]))).width > 700
+    assert Image.open(io.BytesIO(base64.b64decode(shown["image/png"]))).width > 500
 
 
 def test_a_cell_gives_the_bound_or_the_reason_that_decided_it():
@@ -199,20 +200,22 @@ def test_a_cell_gives_the_bound_or_the_reason_that_decided_it():
     }
     found = {tuple(pair): Estimate(*both, "predicted", "") for pair, both in figures.items()}
     reasons = re.findall(
-        r">((?:bound|partner) [\d.]+|no gain)<", drawn(ts.widgets.heatmap(estimates_of(found)))
+        r">((?:up to|partner) [\d.]+|no gain)<", drawn(ts.widgets.heatmap(estimates_of(found)))
     )
-    assert reasons == ["partner 1.40", "bound 1.40", "no gain", "no gain", "bound 1.10", "bound 1.15"]
+    assert reasons == ["partner 1.40", "up to 1.40", "no gain", "no gain", "up to 1.10", "up to 1.15"]
 
 
-def test_sixteen_jobs_on_a_device_keep_to_its_own_rows():
-    devices = [DeviceInfo(f"cuda:{n}", f"GPU-{n}", "made-up") for n in range(8)]
-    statuses = (Status("done", f"GPU-{at % 8}", 0, 1.1, (), 9, 0.0, 15.0, 0.0, "", 0.0) for at in range(128))
-    entries = [Entry(f"job{at}", 1.3, 9, 1, 0.0, None, status, History) for at, status in enumerate(statuses)]
-    chart = ts.widgets.run_timeline(Report("tensorshare", devices, entries, [], {})).to_dict()
-    lanes = chart["layer"][0]["encoding"]["y"]["scale"]["domain"]
-    assert lanes == [f"cuda:{n} {lane}" for n in range(8) for lane in range(16)]
-    assert len(lanes) * chart["height"]["step"] < 600
+def test_cells_on_either_side_of_the_limit_never_read_the_same():
+    uppers = {"ab": 1.096, "ba": 1.1, "ac": 1.104, "ca": 1.02}
+    found = {tuple(pair): Estimate(1.01, upper, "predicted", "") for pair, upper in uppers.items()}
+    chart = ts.widgets.heatmap(estimates_of(found), limit=1.1)
+    assert re.findall(r">(yes|no|up to [\d.]+|partner [\d.]+)<", drawn(chart)) == [
+        "yes", "yes", "no", "no", "up to 1.10", "up to 1.10", "up to 1.11", "partner 1.11"
+    ]  # fmt: skip
+    assert len(chart.title.subtitle) == 1
 
+
+def test_a_simulated_group_keeps_to_its_devices_row():
     solo = pd.DataFrame(
         {"job": ["w"], "family": "w", "device": "test", "steps_per_s": 20, "gpu_util_pct": 5, "memory_mib": 9}
     )
@@ -256,6 +259,10 @@ def test_group_sizes_follow_the_limit_the_timings_and_the_cap(open_lab):
     assert measured == {1: 1.0, 4: 1.2}
     steps = values(chart, "verdict")
     assert [steps[at]["jobs"] for at in (0, 6, 40)] == [1, 4, 5]
-    assert steps[40]["verdict"] == "At limit 3: 5 at once. Not 6, as max_jobs_per_device is 5."
+    assert (
+        steps[40]["verdict"] == "At a limit of 3, 5 jobs should fit. For one more, max_jobs_per_device is 5."
+    )
+    most = run.status().groups().most_jobs[0]
+    assert re.fullmatch(rf"At this run's limit of 1.05, {most} jobs? ran at once.", steps[1]["verdict"])
     assert "less time than at the run's limit of 1.05" in steps[6]["saving"]
     assert "How many jobs at once?" in drawn(chart)

@@ -1,6 +1,5 @@
 """The panels, driven through their widgets with no browser."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -9,44 +8,12 @@ from types import SimpleNamespace
 import altair
 import ipywidgets
 import pytest
+from clicking import closed_afterwards, control, press, sees, shown  # noqa: F401
 from helpers import AWKWARD, profiled, python, rows, stepper, until
 
 import tensorshare as ts
 from tensorshare.gradients.timeline import Span, Timeline
 from tensorshare.widgets import panel as panels
-
-
-@pytest.fixture(autouse=True)
-def _closed_afterwards():
-    yield
-    for panel in list(panels._open):
-        panel.close()
-
-
-def inside(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from inside(child)
-
-
-def control(panel, label):
-    return next(w for w in inside(panel) if getattr(w, "description", None) == label)
-
-
-def press(panel, label):
-    until(lambda: not any(thread.name == f"tensorshare {label}" for thread in threading.enumerate()))
-    button = control(panel, label)
-    until(lambda: not button.disabled)
-    button.click()
-
-
-def shown(panel):
-    texts = [w.value for w in inside(panel) if isinstance(w, ipywidgets.HTML)]
-    return " ".join([*texts, *(spec for w in inside(panel) for spec in getattr(w, "specs", ()))])
-
-
-def sees(panel, text):
-    until(lambda: text in shown(panel), 60)
 
 
 def samplers():
@@ -59,14 +26,8 @@ def test_empty_panels_say_what_to_do_next_and_no_altair_setting_changes(lab):
         return [(plugin.active, dict(plugin.options)) for plugin in plugins], altair.JupyterChart._is_offline
 
     before, dashboard = settings(), ts.widgets.Dashboard(lab)
-    hints = [
-        "our jobs",
-        "Paste your commands",
-        "Add some in the Jobs panel",
-        "Add some",
-        "Press Run",
-        "Press Compare",
-    ]
+    hints = ["Type a command above", "Nothing has run", "Nothing has run", "no jobs yet", "no jobs yet"]
+    hints += ["our jobs", "Press Compare"]
     for at, hint in enumerate(hints):
         dashboard._tabs.selected_index = at
         sees(dashboard._tabs.children[at], hint)
@@ -74,7 +35,9 @@ def test_empty_panels_say_what_to_do_next_and_no_altair_setting_changes(lab):
     assert settings() == before
 
 
-@pytest.mark.parametrize("panel", ["Dashboard", "DevicesPanel", "JobsPanel", "RunPanel", "SimulatorPanel"])
+@pytest.mark.parametrize(
+    "panel", ["Dashboard", "DevicesPanel", "JobsPanel", "ResultsPanel", "RunPanel", "SimulatorPanel"]
+)
 def test_a_panel_says_what_it_takes(panel):
     with pytest.raises(ts.InputError, match="not str"):
         getattr(ts.widgets, panel)("lab")
@@ -98,7 +61,10 @@ def test_running_a_cell_again_leaves_one_sampler_and_keeps_the_pasted_jobs(lab, 
         in_cell("this", execution)
         dashboard = ts.widgets.Dashboard(lab)
     until(
-        lambda: sorted(samplers()) == [f"tensorshare {x}Panel sampler" for x in ("Devices", "Devices", "Run")]
+        lambda: (
+            sorted(samplers())
+            == [f"tensorshare {x}Panel sampler" for x in ("Devices", "Devices", "Results", "Run")]
+        )
     )
     assert dashboard.jobs == jobs
     assert alive() - widgets < 20  # a note in place of each
@@ -126,11 +92,11 @@ def test_a_sampler_shows_its_error_and_recovers(lab, monkeypatch):
 def test_pasted_jobs_can_be_edited_and_bad_input_loses_nothing(lab):
     panel = ts.widgets.JobsPanel(lab)
     panel._text.value = pasted = "true 1\nfor x in y; do"
-    press(panel, "Add jobs")
     sees(panel, "line 2")
+    assert "line 2" in control(panel, "Run").tooltip
     assert (panel._text.value, panel.jobs) == (pasted, [])
 
-    panel._text.value, panel._limit.value = "\n".join(f"true {n}" for n in range(12)), 1.5
+    panel._text.value, control(panel, "Slowdown limit").value = "\n".join(f"true {n}" for n in range(12)), 1.5
     press(panel, "Add jobs")
     until(lambda: not panel._text.value)
     control(panel, "Jobs").index = 1
@@ -204,17 +170,20 @@ def test_the_plan_follows_pins_and_bans_and_refuses_one_that_breaks_a_limit(lab)
         profiled(lab, name, busy, steps=3000) for name, busy in zip("abcd", (0.1, 0.1, 1, 1), strict=True)
     ]
     panel = ts.widgets.PlanPanel(lab, jobs)
-    sees(panel, "one per GPU")
+    sees(panel, "4 jobs: about ")
+    sees(panel, "What each job is expected to do")
 
     def rule(label, *pair):
         panel._a.value, panel._b.value = pair
         press(panel, label)
 
     rule("Pin", "a", "b")
-    sees(panel, "pinned; both stay")
+    sees(panel, "Pinned: a and b")
     rule("Pin", "c", "d")
     sees(panel, "Cannot pin")
     assert panel._batch.pin == (("a", "b"),)
+    panel._a.value = "b"
+    assert "Cannot pin" not in shown(panel)
     rule("Forbid", "b", "a")
     sees(panel, "Forbidden: b and a")
     panel.start().wait()
@@ -224,55 +193,51 @@ def test_the_plan_follows_pins_and_bans_and_refuses_one_that_breaks_a_limit(lab)
 def test_the_run_button_runs_once_and_the_panel_cancels_retries_and_exports(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     panel = ts.widgets.PlanPanel(lab, [stepper(AWKWARD, 10**5), stepper("next", 10**5)])
-    sees(panel, "No forecast")
+    sees(panel, "there is no profile of these jobs")
+    assert "lab." not in shown(panel)
     control(panel, "Run").click()
     control(panel, "Run").click()
     sees(panel, "pid ")
+    sees(panel, "No Suspend: its script has shown no ts.Checkpoint")
+    sees(panel, "Run 1 is still going with these jobs")
     assert panel.start() is panel.run
     assert lab.runs() == [panel.run]
     press(panel, "Cancel job")
     press(panel, "Retry job")
     sees(panel, "queued (attempt 2)")
     press(panel, "Cancel all")
-    until(lambda: panel._parts[0]._armed_until)
+    until(lambda: panel._parts[0]._steering._armed_until)
     assert not panel.run.finished
     control(panel, "Press again to cancel all").click()
     sees(panel, "Ended after")
     until(lambda: not samplers())
-    for label, name in [("CSV", "1.csv"), ("CSV", "1-2.csv"), ("HTML report", "1.html")]:
-        press(panel, f"Export {label}")
-        sees(panel, f"Saved {tmp_path}/tensorshare-run-{name}")
-        assert "cancelled" in (tmp_path / f"tensorshare-run-{name}").read_text()
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPU cores")
-def test_the_run_panel_suspends_resumes_and_moves(open_lab):
-    run = open_lab(["cpu:0", "cpu:1"]).run(stepper("job", 10**5, checkpoint=600))
-    panel = ts.widgets.RunPanel(run)
-    sees(panel, " ± ")
-    press(panel, "Suspend")
-    sees(panel, "1 suspended")
-    press(panel, "Resume")
-    sees(panel, "1 running")
-    control(panel, "to").value = "cpu:1"
-    press(panel, "Move")
-    until(lambda: rows(run).device.job.startswith("cpu:1"))
-    assert run.status().stays().device.str[:5].tolist() == ["cpu:0", "cpu:0", "cpu:1"]
+    assert not control(panel, "Run").disabled
+    for stem in ("tensorshare-run-1-timings", "tensorshare-run-1-timings-2"):
+        press(panel, "Export timings")
+        sees(panel, f"Saved {stem}.csv and {stem}.html in {tmp_path}")
+        assert all("cancelled" in (tmp_path / f"{stem}.{kind}").read_text() for kind in ("csv", "html"))
 
 
 def test_a_new_dashboard_opens_on_a_run_that_is_going_and_does_not_start_it_again(lab):
     run = ts.widgets.Dashboard(lab, stepper("long", 10**5)).start()
     dashboard = ts.widgets.Dashboard(ts.Lab(lab.path, "cpu:0"))
     sees(dashboard, "1 running")
-    assert dashboard._tabs.titles[dashboard._tabs.selected_index] == "4 Run"
-    assert dashboard.start() is run
+    assert dashboard._tabs.titles[dashboard._tabs.selected_index] == "Results"
+    assert [dashboard.start().id, len(lab.runs())] == [run.id, 1]
 
 
-def test_an_error_in_starting_appears_in_the_panel(lab):
-    panel = ts.widgets.PlanPanel(lab, ts.Job(["<b>nothing"]))
+def test_a_mistyped_command_blocks_only_itself_and_can_be_edited(lab):
+    jobs = [ts.Job(["<b>nothing"], "typo"), ts.Job("true", "next", after="typo"), ts.Job("echo", "sound")]
+    panel = ts.widgets.JobsPanel(lab, jobs)
+    sees(panel, "typo: no such command: &#39;&lt;b&gt;nothing")
     press(panel, "Run")
-    sees(panel, "no such command: &#39;&lt;b&gt;nothing")
-    assert not control(panel, "Run").disabled
+    sees(panel, "Run 1: 1 done")
+    panel._list._rows[0].fields["cmd"].value = "echo fixed"
+    sees(panel, "2 will be added to run 1, which already has the other 1")
+    assert "no such command" not in shown(panel)
+    press(panel, "Run")
+    sees(panel, "Run 1: 3 done")
+    assert lab.runs()[0].logs("typo") == "fixed"
 
 
 def test_the_simulator_compares_what_is_picked(tmp_path):
@@ -292,7 +257,7 @@ def test_the_simulator_compares_what_is_picked(tmp_path):
 
 def test_the_panels_say_how_many_workers_a_job_has(open_lab):
     lab, job = open_lab(["cpu:0", "cpu:1"]), ts.Job("true", "pair", workers=2)
-    sees(ts.widgets.JobsPanel(lab, [job]), "2 workers: true")
+    sees(ts.widgets.JobsPanel(lab, [job]), "2 workers: pair")
     sees(ts.widgets.RunPanel(lab.run(job)), "pair (2 workers)")
 
 

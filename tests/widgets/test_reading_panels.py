@@ -63,20 +63,19 @@ def words(book, text):
 
 def test_the_heatmap_says_why_and_keeps_its_slider_when_the_theme_changes(book):
     book.text("All are profiled")
-    book.tab("2 Heatmap")
-    expect(words(book, "limit 1.3")).to_be_visible()
-    for text in ("yes", "no", "one waits"):
+    book.tab("Heatmap")
+    for text in ("yes", "no", "by pausing"):
         expect(words(book, text).first).to_be_visible()
     book.page.locator(".vega-bind input:visible").fill("1")
     expect(words(book, "yes")).to_have_count(0)
     book.page.locator("g.mark-rect path[aria-label]:visible").first.click()
     book.text("what drove it")
-    expect(book.page.locator(".jp-OutputArea").nth(1)).not_to_contain_text("gpu_util_pct")
+    expect(book.page.locator(".jp-OutputArea").nth(1)).not_to_contain_text("_pct")
     title = book.text("May these two jobs share")
     light = title.get_attribute("fill")
     book.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(title).not_to_have_attribute("fill", light)
-    expect(words(book, "limit 1")).to_be_visible()
+    expect(words(book, "yes")).to_have_count(0)
     expect(book.page.locator(".vega-bind input:visible")).to_have_value("1")
 
 
@@ -85,11 +84,11 @@ def test_the_run_tab_follows_a_run_while_the_kernel_is_busy(book, folder):
     try:
         until((folder / "lab/jobs").exists, 60)
         expect(book.page.get_by_text("fills in once the kernel is free").first).to_be_attached()
-        book.tab("4 Run")
+        book.tab("Progress")
         expect(book.page.locator("tr:visible", has_text="running").first).to_be_visible()
         book.text("How many jobs at once?")
         book.page.locator(".vega-bind input:visible").fill("3")
-        book.text(re.compile(r"At limit 3: \d at once"))
+        book.text(re.compile(r"At a limit of 3, (at least )?\d jobs? should fit"))
         book.text(re.compile(r"\d+% less time than at the run's limit of 1.3"))
     finally:
         (folder / "go").touch()
@@ -145,7 +144,7 @@ def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, fold
     export.close()
 
     page.reload()  # From here on, JupyterLab ignores the kernel's updates to these outputs.
-    book.tab("1 Jobs")
+    book.tab("Jobs")
     words = page.locator(".jp-Cell").nth(1).locator(".jp-RenderedHTML:has(> [class^=still-])")
     expect(words).to_contain_text("All are profiled")
     book.save()

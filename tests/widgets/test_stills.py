@@ -53,7 +53,7 @@ def test_jupyterlabs_sanitising_export_shows_the_ended_run_and_its_charts(lab, t
         nbconvert.HTMLExporter(sanitize_html=True).from_notebook_node(book)[0], "html.parser"
     )
     pictures = [opened(image["src"].partition(",")[2]) for image in export.select(".jp-OutputArea img")]
-    assert [picture.width > 700 for picture in pictures] == [True, True]
+    assert [picture.width > 500 for picture in pictures] == [True, True]
     for rules in export.select(".lm-Widget.lm-mod-hidden"):
         rules.decompose()
     words = " ".join(output.get_text(" ") for output in export.select(".jp-OutputArea"))

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tensorshare.api.results.entries import entries_of
-from tensorshare.api.results.groups import sizes_of
+from tensorshare.api.results.groups import bounds_size, sizes_of
 from tensorshare.core.budget import BASELINE_ERROR
 from tensorshare.core.records import ENDED, Estimate
 from tensorshare.prediction.predictor import SlowdownPredictor
@@ -126,5 +126,5 @@ def outlook_of(store: Store, run: int, rows: Sequence[JobRow]) -> GroupOutlook:
             caps.append((found.jobs, f"it is short of {found.reason}"))
     limit = min((row.max_slowdown for row in rows), default=math.inf)
     now = Counter(row.status.device for row in rows if row.status.state == "running")
-    kept = next((found.jobs for found in refusals if not found.passing), most)
+    kept = next((found.jobs for found in refusals if bounds_size(found, most)), most)
     return GroupOutlook(sizes, device.kind, limit, max([kept, *now.values()]), min(caps, default=None), most)

@@ -58,7 +58,7 @@ def sentences(
     """
     names: dict[str, list[str]] = defaultdict(list)
     for name, (now, most) in sizes.items():
-        known = [each for each in refusals.get(name, ()) if waiting or not each.passing]
+        known = [each for each in refusals.get(name, ()) if waiting or bounds_size(each, most)]
         if known or most > 1:
             names[_size(now, most) + (_cause(known[-1], waiting) if known else "")].append(name)
     found = [f"{_listed(devices)}: {text}" for text, devices in names.items()]
@@ -66,6 +66,11 @@ def sentences(
         rest = sum(map(len, list(names.values())[MOST_SENTENCES:]))
         found[MOST_SENTENCES:] = [f"{rest:,} more devices are in .groups()."]
     return found
+
+
+def bounds_size(refusal: Refusal, most: int) -> bool:
+    """Tell whether a refusal says what bounds a device's group, which has had up to `most` jobs."""
+    return not refusal.passing and (refusal.cause != "other" or refusal.jobs >= most)
 
 
 def _size(now: int, most: int) -> str:

@@ -39,10 +39,10 @@ def lost_s(entry: Entry, now_s: float) -> dict[str, float]:
     return dict(zip(LOST, (waited_s, status.put_back_s, status.paused_s, status.suspended_s), strict=True))
 
 
-def crowds_of(entries: Iterable[Entry]) -> Crowds:
-    """Return when each device had several of these jobs, not counting any that were put back."""
+def crowds_of(stays: Iterable[tuple[str, float, float]]) -> Crowds:
+    """Return when each device had several jobs, given the address, the start and the end of each stay."""
     changes, crowds = defaultdict[str, list[tuple[float, int]]](list), defaultdict[str, list[Times]](list)
-    for address, start_s, end_s in (span for entry in entries for span in groups.spans_of(entry)):
+    for address, start_s, end_s in stays:
         changes[address] += [(start_s, 1), (end_s, -1)]
     for address, moments in changes.items():
         count, since_s = 0, 0.0
@@ -113,17 +113,21 @@ def _take(free: list[Span], at_s: float, seconds: float, phase: str) -> list[Spa
     return taken
 
 
+def split_by(crowds: Crowds, working: Span) -> list[Span]:
+    """Split a span in which a job works into the parts in which it shares, and those in which it is alone."""
+    start_s, end_s, _, address = working
+    near = [crowd for crowd in crowds.get(address, ()) if crowd[1] > start_s and crowd[0] < end_s]
+    shared = [Span(max(since, start_s), min(until, end_s), SHARED, address) for since, until in near]
+    return shared + [Span(*part, ALONE, address) for part in groups.without((start_s, end_s), near)]
+
+
 def _by_company(
     working: Sequence[Span], partners: Sequence[str], entries: Mapping[str, Entry], crowds: Crowds
 ) -> list[Span]:
     """Split a job's working time into alone and shared. Beside another run's jobs, all counts as shared."""
     if not partners:
         return [span._replace(phase=ALONE) for span in working]
-    spans = []
-    for start_s, end_s, _, address in working:
-        near = [crowd for crowd in crowds.get(address, ()) if crowd[1] > start_s and crowd[0] < end_s]
-        spans += [Span(max(since, start_s), min(until, end_s), SHARED, address) for since, until in near]
-        spans += [Span(*part, ALONE, address) for part in groups.without((start_s, end_s), near)]
+    spans = [part for span in working for part in split_by(crowds, span)]
     if all(name in entries for name in partners) and any(span.phase == SHARED for span in spans):
         return spans
     return [span._replace(phase=SHARED) for span in working]

@@ -180,7 +180,7 @@ class Report(Table):
 
     def _phases(self, names: Iterable[str], most_pauses: int) -> dict[str, list[phases.Span]]:
         """Return what each of these jobs did when. Its pauses are gathered into so many at most."""
-        crowds = phases.crowds_of(self._entries.values())
+        crowds = phases.crowds_of(stay for entry in self._entries.values() for stay in groups.spans_of(entry))
         return {
             name: phases.spans_of(self._entries, name, crowds, self._now_s, most_pauses) for name in names
         }
