@@ -73,7 +73,7 @@ SLIDE = """async (input, value) => {
 
 
 def results(folder: Path) -> list[bool]:
-    """Time the Results tab of 1,000 ended jobs, each of which has printed a loss and an accuracy 1,000 times."""
+    """Time the Results tab of 1,000 ended jobs, each with 1,000 printed values of two metrics."""
     _ended_sweep(folder / "lab")
     cells = [
         "import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\nts.widgets.Dashboard",

@@ -36,12 +36,11 @@ def group_sizes(run: Run) -> alt.HConcatChart | alt.LayerChart:
 
 def filled_sizes(outlook: GroupOutlook) -> Filled:
     """Return the chart of an outlook that has at least two sizes."""
-    now, steps = outlook.verdict_at(outlook.limit)[0], []
+    now, steps = outlook.size_at(outlook.limit)[0], []
     for step, limit in enumerate(LIMITS):
         size, verdict = outlook.verdict_at(limit)
-        steps.append(
-            {"step": step, "jobs": size.jobs, "verdict": verdict, "saving": _saving(size, now, outlook.limit)}
-        )
+        saving = _saving(outlook.size_at(limit)[0], now, outlook.limit)
+        steps.append({"step": step, "jobs": size.jobs, "verdict": verdict, "saving": saving})
     key = f"Dots: measured on {outlook.kind}. Line: predicted. Band: out to the upper bounds."
     sizes = [{name: round(value, 2) for name, value in size._asdict().items()} for size in outlook.sizes]
     return Filled(
@@ -95,7 +94,7 @@ def _layout(limit: float) -> alt.HConcatChart:
 
 def _saving(size: GroupSize, now: GroupSize, limit: float) -> str:
     in_turn = (
-        f"A long sweep ends {size.throughput:.1f}x sooner than in turn"
+        f"With {size.jobs}, a long sweep ends {size.throughput:.1f}x sooner than in turn"
         if size.jobs > 1
         else "Jobs run in turn"
     )

@@ -77,7 +77,7 @@ def _cells(job: Any, lost_s: dict[str, float]) -> list[object]:
     if left and not pd.isna(job.left_error_s):
         left += f" ± {markup.duration(job.left_error_s)}"
     partners = list(dict.fromkeys(job.partners))
-    beside = "".join(partners[-1:]) + f", and {len(partners) - 1:,} more" * (len(partners) > 1)
+    beside = markup.counted(len(partners)) if partners[1:] else "".join(partners)
     return [
         job.name + f" ({job.workers} workers)" * (job.workers > 1),
         job.state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),

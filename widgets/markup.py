@@ -78,7 +78,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     )
 
 
-def bar(parts: Sequence[tuple[float, str]], label: str, width: int = 80) -> Markup:
+def bar(parts: Sequence[tuple[float, str]], label: str, width: int = 56) -> Markup:
     """Return a stacked bar followed by a label. Each part, from the left, is a share and its colour."""
     filled = Markup().join(
         Markup('<span style="width:{:.0%};background:{}"></span>').format(min(1.0, max(0.0, share)), colour)

@@ -20,6 +20,7 @@ from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
 from tensorshare.widgets.view import Charts
 
+_ONLY_PAIRS = "A run may share more than this, as Plan says."
 _ORDERS = ["as given", "by name", "least slowed first", "least slowing first", "chosen pairs first"]
 
 
@@ -92,8 +93,7 @@ class HeatmapPanel(Panel):
         self._request()
 
     def _slider(self) -> float:
-        view = self._charts.view
-        return (view and view.limit) or min(job.max_slowdown for job in self._batch.jobs)
+        return self._charts.view.limit or min(job.max_slowdown for job in self._batch.jobs)
 
     def _apply_limit(self) -> None:
         self._batch.set_limits(round(self._slider(), 4))
@@ -144,7 +144,7 @@ class HeatmapPanel(Panel):
             self._drawn = view
         lacking = (predictions.frame.basis == NOT_PROFILED).any()
         hint = " Press Profile in Jobs to fill in the unknown cells." if lacking else ""
-        self._status.value = markup.words(f"{predictions.pairs.heading}.{hint}")
+        self._status.value = markup.words(f"{predictions.pairs.heading}.{hint} {_ONLY_PAIRS}")
 
     def _predict(self) -> _Predictions:
         batch, device, predictions = self._batch, self._device.value, self._predictions

@@ -101,18 +101,17 @@ def _layout(axes: tuple[_Axis, ...], is_large: bool) -> alt.ConcatChart:
             ),
         )
         ticks = alt.Axis(tickCount=5, labels=index % columns == 0)
-        up = alt.Y("at:Q", title=None, scale=alt.Scale(zero=False, nice=False, padding=10), axis=ticks)
+        span = alt.Scale(zero=False, nice=False, padding=10)
+        low, up = (alt.Y(field, title=None, scale=span, axis=ticks) for field in ("low:Q", "at:Q"))
         base = alt.Chart().encode(across, color=alt.Color("colour:N", scale=None))
         layers = [
+            base.mark_rule(aria=False).encode(low, y2="high:Q").transform_filter("datum.low < datum.high"),
             base.mark_point(filled=True, opacity=0.8, cursor="pointer").encode(
                 up,
                 size=alt.Size("size:Q", scale=None),
                 shape=alt.Shape("shape:N", scale=None),
                 tooltip=[alt.Tooltip("row:N", title="setting"), "value:N"],
             ),
-            base.mark_rule(aria=False)
-            .encode(y="low:Q", y2="high:Q")
-            .transform_filter("datum.low < datum.high"),
         ]
         plots.append(alt.LayerChart(layer=layers, width=width, height=190))
     return alt.ConcatChart(

@@ -33,8 +33,8 @@ class StartRow(ipywidgets.VBox):
     ) -> None:
         self._host, self._lab, self._batch = host, lab, batch
         self._button = host._button("Run", start, button_style="primary", icon="play")
-        self._button.layout.width = "100px"
-        name = ipywidgets.Text(placeholder="optional", **labelled("Run name", "230px"))
+        self._button.layout.width = "84px"
+        name = ipywidgets.Text(placeholder="optional", **labelled("Run name", "210px"))
         self._words = ipywidgets.HTML()
         traitlets.link((batch, "name"), (name, "value"))
         batch.observe(host._on_change, "name")

@@ -36,6 +36,7 @@ _CSS = """
 # anywidget gives up on a module that takes 2 s to load, as Vega can on a busy machine. So the widget's module
 # is this small one, which loads the bundle once for the whole page.
 _LOADER = """export default { async render(context) {
+  if (!context.model.get("_script")) await new Promise((go) => context.model.on("change:_script", go));
   const script = context.model.get("_script"), loaded = (globalThis.tensorshareViews ??= new Map());
   const blob = new Blob([script], { type: "text/javascript" });
   if (!loaded.has(script)) loaded.set(script, import(URL.createObjectURL(blob)));
@@ -84,8 +85,10 @@ class ChartView(anywidget.AnyWidget):
     _script = traitlets.Unicode().tag(sync=True)
     _css, _esm = _CSS, _LOADER
 
-    def __init__(self) -> None:
-        super().__init__(_script=_bundle())
+    def draw(self, specs: list[str]) -> None:
+        """Show these charts. The first call also sends Vega."""
+        self._script = _bundle()
+        self.specs = specs
 
     def as_specs(self) -> list[str]:
         """Return the charts for a saved notebook, with any slider where the reader has left it."""
@@ -103,15 +106,17 @@ def _at_limit(spec: str, limit: float) -> str:
 class Charts(ipywidgets.VBox):
     """A place for charts. It sends its copy of Vega, nearly 1 MB, only when there is something to draw."""
 
-    view = traitlets.Instance(ChartView, allow_none=True)
+    def __init__(self, **options: Any) -> None:
+        # The view is made now, in the cell. Just after a kernel's restart, JupyterLab can lose the updates of
+        # a widget that a thread makes later.
+        self.view = ChartView(layout={"display": "none"})
+        super().__init__([self.view], **options)
 
     def draw(self, *charts: alt.TopLevelMixin | Filled) -> None:
         """Show these charts in place of the earlier ones. A call with no charts clears the view."""
-        if charts and self.view is None and self.comm:  # A refresh may outlast its panel.
-            self.view = ChartView()
-            self.children = [self.view]
-        if self.view:
-            self.view.specs = list(map(_spec, charts))
+        if charts or self.view.specs:
+            self.view.draw(list(map(_spec, charts)))
+            self.view.layout.display = None if charts else "none"
 
     def on_click(self, action: Callable[[list[str]], None]) -> None:
         """Have `action` called with the view's `clicked` whenever a mark is clicked."""
@@ -119,9 +124,9 @@ class Charts(ipywidgets.VBox):
         def tell(change: Any) -> None:
             if change.new:
                 action(change.new)
-                change.owner.clicked = []  # Otherwise the same mark could not be clicked again.
+                self.view.clicked = []  # Otherwise the same mark could not be clicked again.
 
-        self.observe(lambda made: made.new.observe(tell, "clicked"), "view")
+        self.view.observe(tell, "clicked")
 
 
 class _Shown(ChartView):
@@ -148,5 +153,5 @@ def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:
     if not isinstance(chart, alt.TopLevelMixin):
         raise InputError(f"show takes an Altair chart, not {type(chart).__name__}.")
     view = _Shown()
-    view.specs = [_spec(chart)]
+    view.draw([_spec(chart)])
     return view

@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensorshare.api.metrics.best import DIVERGED, is_finite
 from tensorshare.api.metrics.names import by_interest, mode_of, words_of
 from tensorshare.api.metrics.ranking import Columns, Ranked
+from tensorshare.api.metrics.results import Results
 from tensorshare.api.metrics.sources import Points
 from tensorshare.api.metrics.tables import RunMetrics
 from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.results.report import Report
 from tensorshare.api.run import Run
+from tensorshare.api.tuning.plan import SearchPlan
+from tensorshare.core.errors import InputError
 from tensorshare.runtime.store import Store
 
 text_of = JobResults._cell_text
@@ -47,27 +51,34 @@ class Standings:
             for name, column in results.column_of.items()
             if any(is_finite(value) and not isinstance(value, bool) for value in columns[column])
         ]
-        self.metrics = by_interest(numeric, goal and goal.metric)
+        sought = _sought(results, goal)
+        self.metrics = sorted(by_interest(numeric), key=lambda name: name != sought.metric)
         self.varied = [
             name
             for name in results.parameters
             if not (goal and name == "trial") and len(set(map(repr, columns[name]))) > 1
         ]
-        default = Choice(mode=goal.mode, at=goal.at) if goal else Choice()
         self.wanted = wanted or Choice()
-        self.choice = metric, mode, over, at = self._chosen(self.wanted, default)
+        self.choice = metric, mode, over, at = self._chosen(self.wanted, sought)
         self.ranked: Ranked | None = results.ranked(metric, mode, over or None, at) if metric else None
         self.columns = self.ranked.columns if self.ranked else columns
         self.rows = self.ranked.jobs if self.ranked else [[at] for at in range(len(results.jobs))]
-        self.parameters = [name for name in ("run", *self.varied) if name in self.columns and name != over]
+        # A ranking of settings renames a parameter that is called like a column of its own, such as "n".
+        renamed = {
+            name.removeprefix("parameter."): name
+            for name in self.columns.keys() - columns.keys()
+            if "." in name
+        }
+        kept = (name for name in ("run", *self.varied) if name in self.columns and name != over)
+        self.parameters = [renamed.get(name, name) for name in kept]
         self.labels, self._needs_names = self._labelled()
 
     def _chosen(self, wanted: Choice, of_search: Choice) -> Choice:
-        """Fill in the defaults. A search's own hold only for its metric, which comes first."""
+        """Fill in the defaults. A search's own hold only for its metric."""
         if not self.metrics:
             return Choice(over="")
         metric = wanted.metric if wanted.metric in self.metrics else self.metrics[0]
-        default = of_search if metric == self.metrics[0] else Choice()
+        default = of_search if metric == of_search.metric else Choice()
         seeds = [name for name in self.varied if words_of(name)[-1:] in (("seed",), ("fold",))]
         is_repeated = seeds and not of_search.mode and (len(self.varied) > 1 or "run" in self.results.columns)
         over = wanted.over if wanted.over in ("", *self.varied) else seeds[0] if is_repeated else ""
@@ -139,11 +150,22 @@ class Standings:
         return Run(self.source._runs[0].store, self.results.jobs[at].row.run)
 
 
+def _sought(results: Results, goal: SearchPlan | None) -> Choice:
+    """Return what a search is to improve. Its metric is None until a job has shown that."""
+    if goal is None:
+        return Choice()
+    with suppress(InputError):
+        return Choice(results.resolve(goal.metric), goal.mode, at=goal.at)
+    return Choice(mode=goal.mode)
+
+
 def source_of(runs: Sequence[Run]) -> RunMetrics:
     """Return the reader of one run's metrics, or of several runs' side by side."""
     return runs[0]._metrics if len(runs) == 1 else RunMetrics([run._handle for run in runs], True)
 
 
 def standings_of(report: Report) -> Standings | None:
-    """Return the standings of a report's run as they are now, or None if the report is of no stored run."""
-    return report._run and Standings(Run(Store(report._run[0]), report._run[1])._metrics)
+    """Return the standings of a report's run as they are now, or None if no lab has that run any more."""
+    if report._run and report._run[0].is_dir() and (store := Store(report._run[0])).runs.find(report._run[1]):
+        return Standings(Run(store, report._run[1])._metrics)
+    return None

@@ -138,3 +138,8 @@ def test_a_run_without_metrics_says_how_to_get_some_and_shows_why_a_job_failed(l
     panel = ts.widgets.ResultsPanel(run)
     for text in ("such as val_acc=0.93", "1 failed", ">no such script</pre>"):
         sees(panel, text)
+
+
+def test_a_parameter_named_n_is_not_taken_for_the_count_of_seeds(lab):
+    (run := lab.run(ts.sweep("echo acc=0.{n}{seed}", {"n": [7, 8], "seed": [0, 2]}), "blind")).wait()
+    assert Standings(run._metrics).labels == ["parameter.n=8", "parameter.n=7"]

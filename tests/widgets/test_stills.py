@@ -110,7 +110,7 @@ class Counter(panels.Panel):
         self.words.value = markup.words(f"count {self.count}")
 
     def is_drawn(self, outputs):
-        return self.charts.view and latest(outputs, "image/png") == png_of(self.charts.view.specs)
+        return self.charts.view.specs and latest(outputs, "image/png") == png_of(self.charts.view.specs)
 
 
 @pytest.fixture
