@@ -83,7 +83,7 @@ def _cells(device: Any) -> list[object]:
             memory,
             f"{device.our_memory_mib / 1024:,.1f}",
         ),
-        ", ".join(device.jobs) or "none",
+        markup.counted(len(device.jobs)) if device.jobs[1:] else "".join(device.jobs) or "none",
     ]
 
 

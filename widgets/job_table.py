@@ -12,7 +12,7 @@ from tensorshare.core.records import ENDED
 from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
-_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", *LOST, "beside, or why it waits"]
+_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", *LOST, "shared with, or why it waits"]
 
 
 def progress_of(title: str, report: Report, jobs: pd.DataFrame) -> Markup:
@@ -36,7 +36,7 @@ def _time_left(report: Report, states: set[str]) -> str:
         )
     if left_s := report._likely_left_s():
         return f"About {markup.duration(left_s)} left, going by the jobs that are done."
-    return "The time left is not known yet."
+    return "The time left will be known once a job is done."
 
 
 def job_table(report: Report, jobs: pd.DataFrame, services: pd.DataFrame) -> Markup:

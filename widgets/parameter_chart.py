@@ -26,9 +26,9 @@ class _Axis(NamedTuple):
 
 def filled_parameters(standings: Standings) -> Filled | None:
     """Return the chart, or None if the rows have no parameter, or fewer than two have a number."""
-    scores, ranked, names = standings.scores, standings.ranked, standings.parameters[:MOST_PARAMETERS]
+    scores, left_out, names = standings.scores, standings.left_out, standings.parameters[:MOST_PARAMETERS]
     scored = [row for row, (value, _) in enumerate(scores) if is_finite(value) and abs(value) < 1e300]
-    if not (ranked and names and len(rows := scored[:MOST_DOTS]) > 1):
+    if not (names and len(rows := scored[:MOST_DOTS]) > 1):
         return None
     low, high = range_of([(scores[row][0],) * 2 for row in rows], reach=8)
     dots: list[dict[str, Any]] = []
@@ -39,7 +39,7 @@ def filled_parameters(standings: Standings) -> Filled | None:
         dots.append(
             {"at": at, "low": at - spread, "high": at + spread, "value": text_of(value), "pick": job.row.id}
             | {"row": standings.labels[row][:200], "size": 130 if row == rows[0] else 50}
-            | {"colour": ORANGE if row == rows[0] else GREY if ranked.flaws[row] else BLUE}
+            | {"colour": ORANGE if row == rows[0] else GREY if left_out[row] else BLUE}
             | {"shape": "circle" if at == value else "triangle-up" if value > at else "triangle-down"}
         )
     axes = []

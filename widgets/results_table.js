@@ -53,7 +53,7 @@ function render({ model, el }) {
   }
 
   function draw() {
-    const { header, rows, jobs, flaws, metrics, ranks, note: words } = model.get("table");
+    const { header, rows, jobs, left_out: leftOut, metrics, ranks, note: words } = model.get("table");
     // The header is kept between updates, or a click on it could be lost.
     if (JSON.stringify(header) !== drawnHeader) {
       drawnHeader = JSON.stringify(header);
@@ -65,12 +65,12 @@ function render({ model, el }) {
     [...head.cells].forEach((cell, column) => cell.setAttribute("aria-sort", column === at ? order : "none"));
     const lines = document.createDocumentFragment();
     // By a metric, a job that diverged or did not finish comes after every sound one.
-    const last = (row) => Boolean(flaws[row]) && metrics.includes(sortedBy);
+    const last = (row) => Boolean(leftOut[row]) && metrics.includes(sortedBy);
     const before = (a, b) => last(a) - last(b) || compare(rows[a][at], rows[b][at], direction);
     const focused = body.contains(document.activeElement) ? document.activeElement.sectionRowIndex : -1;
     for (const row of (at < 0 ? [...rows.keys()] : [...rows.keys()].sort(before)).slice(0, most)) {
       const line = Object.assign(element("tr", "", lines), { jobs: jobs[row], tabIndex: 0 });
-      line.classList.toggle("flawed", Boolean(flaws[row]));
+      line.classList.toggle("flawed", Boolean(leftOut[row]));
       rows[row].forEach((cell, column) => {
         const shown = text(cell, metrics.includes(header[column]));
         element("td", shown, line).classList.toggle("ranks", header[column] === ranks);

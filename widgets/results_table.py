@@ -1,5 +1,6 @@
 """A table of results that the browser sorts by itself, so that sorting works while the kernel is busy."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class ResultsTable(anywidget.AnyWidget):
     Attributes:
         table: The `header`, the `rows` and a `note`. A cell is a number, text, or None if it is missing.
             Each row has the ids of its `jobs`. By one of the `metrics`, of which one `ranks` the rows, a row
-            is sorted after the others if it has one of the `flaws`.
+            is sorted after the others if it is `left_out` of the comparison.
         picked: The id of the job whose row is marked.
         clicked: The id of the best job of the row that was last clicked. The browser sets it.
     """
@@ -60,7 +61,7 @@ class ResultsTable(anywidget.AnyWidget):
             "header": ["#", *names],
             "rows": [[row + 1, *(_cell(columns[name][row]) for name in names)] for row in range(len(rows))],
             "jobs": [[results.jobs[at].row.id for at in jobs] for jobs in rows],
-            "flaws": (ranked.flaws if ranked else [])[:MOST_RESULTS],
+            "left_out": standings.left_out[:MOST_RESULTS],
             "metrics": list(results.column_of.values()),
             "ranks": ranked and ranked.metric,
             "note": "Click a row to see its job."
@@ -75,5 +76,7 @@ class ResultsTable(anywidget.AnyWidget):
 
 def _cell(value: object) -> object:
     """Return a number that JavaScript can hold as it is, and anything else, such as NaN, as short text."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**53
+    is_number = (
+        math.isfinite(value) if isinstance(value, float) else type(value) is int and abs(value) < 2**53
+    )
     return value if value is None or is_number else str(value)[:MOST_CHARACTERS]

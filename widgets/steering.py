@@ -64,11 +64,11 @@ class Steering(ipywidgets.VBox):
             actions.pop("migrate", None)
         for action, button in self._buttons.items():
             set_visible(button, action in actions)
-            set_obstacle(button, actions.get(action, "") and f"This is not possible: {actions[action]}.")
+            set_obstacle(button, actions.get(action, "") and _cannot([action], actions[action]))
         set_visible(self._to, actions.get("migrate") == "")
         set_visible(self._cancel_all, not run.finished)
         self._why.value = Markup().join(
-            markup.note(f"No {' or '.join(_BUTTONS[a][0] for a in actions if actions[a] == why)}: {why}.")
+            markup.note(_cannot([action for action in actions if actions[action] == why], why))
             for why in dict.fromkeys(filter(None, actions.values()))
         )
 
@@ -91,3 +91,7 @@ class Steering(ipywidgets.VBox):
     def _arm(self, armed: bool) -> None:
         self._armed_until = time.monotonic() + ARMED_S if armed else 0.0
         self._cancel_all.description = "Press again to cancel all" if armed else "Cancel all"
+
+
+def _cannot(actions: list[str], why: str) -> str:
+    return f"Cannot {' or '.join(_BUTTONS[action][0].lower() for action in actions)} this job: {why}."

@@ -12,7 +12,7 @@ from tensorshare.widgets import markup
 from tensorshare.widgets.panel import labelled, row, set_visible
 
 _COMMANDS = "python train.py\n\nOr paste several commands, one on each line."
-_VALUES = "lr = 0.1, 0.01, 0.001\nseed = 0..2\n\nOr search: lr = loguniform(1e-4, 1)"
+_VALUES = "lr = 0.1, 0.01, 0.001\nseed = 0..2\n\nOr, to search:\nlr = loguniform(1e-4, 1)"
 _LIMIT = "Jobs share a device only while none takes over this many times as long as it would alone."
 _MODES = [("as its name says", ""), ("highest", "max"), ("lowest", "min")]
 _MOST_SHOWN, _MOST_PARAMETERS = 5, 6
@@ -27,8 +27,8 @@ class SweepForm(ipywidgets.VBox):
 
     def __init__(self, on_change: Callable[[object], None]) -> None:
         self.fields = {
-            "commands": ipywidgets.Textarea(placeholder=_COMMANDS, rows=4, layout={"width": "auto"}),
-            "values": ipywidgets.Textarea(placeholder=_VALUES, rows=4, layout={"width": "auto"}),
+            "commands": ipywidgets.Textarea(placeholder=_COMMANDS, rows=6, layout={"width": "auto"}),
+            "values": ipywidgets.Textarea(placeholder=_VALUES, rows=6, layout={"width": "auto"}),
             "limit": ipywidgets.FloatText(step=0.05, tooltip=_LIMIT, **labelled("Slowdown limit", "175px")),
             "metric": ipywidgets.Text(
                 placeholder="such as val_loss", **labelled("Search for the best", "290px")

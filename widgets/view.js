@@ -44,7 +44,8 @@ async function render({ model, el }) {
     });
     // On a narrow page a chart shrinks for as long as it can be read, and only then scrolls.
     const svg = node.querySelector("svg.marks");
-    if (svg) node.style.minWidth = `${0.72 * svg.getAttribute("width")}px`;
+    const width = svg?.getAttribute("width");
+    if (svg) node.style.cssText = `flex:1 1 ${0.8 * width}px;min-width:${0.72 * width}px;max-width:max-content`;
     if (vgSpec.signals?.some((signal) => signal.name === "limit")) {
       if (moved !== null) await view.signal("limit", moved).runAsync();
       const tellLimit = lodashDebounce(() => tell("limit", moved), 100);

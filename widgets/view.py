@@ -29,7 +29,7 @@ from tensorshare.widgets.templates import Filled
 _CSS = """
 .tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
 .tensorshare-charts .vega-embed { display: flex; flex-direction: column-reverse; align-items: start; }
-.tensorshare-charts :is(.vega-embed, svg.marks) { max-width: 100%; height: auto; }
+.tensorshare-charts svg.marks { max-width: 100%; height: auto; }
 .tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
 .tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
 """

@@ -109,6 +109,12 @@ class Standings:
         spreads: list[Any] = self.columns[ranked.spread] if ranked.spread else [None] * len(self.rows)
         return list(zip(self.columns[ranked.metric], spreads, strict=True))
 
+    @property
+    def left_out(self) -> list[bool]:
+        """Whether each row is less sound than the first, as a running job is beside one that is done."""
+        flaws = self.ranked.flaws if self.ranked else []
+        return [flaw not in ("", flaws[0]) for flaw in flaws]
+
     def shown(self) -> Columns:
         """Return the columns for a reader: what sets the rows apart, the metric, the state, and the rest."""
         names = [self.results.jobs[jobs[0]].row.name for jobs in self.rows]

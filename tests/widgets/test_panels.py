@@ -198,7 +198,7 @@ def test_the_run_button_runs_once_and_the_panel_cancels_retries_and_exports(lab,
     control(panel, "Run").click()
     control(panel, "Run").click()
     sees(panel, "pid ")
-    sees(panel, "No Suspend: its script has shown no ts.Checkpoint")
+    sees(panel, "Cannot suspend this job: its script has shown no ts.Checkpoint")
     sees(panel, "Run 1 is still going with these jobs")
     assert panel.start() is panel.run
     assert lab.runs() == [panel.run]
