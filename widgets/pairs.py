@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import ipywidgets
 import pandas as pd
@@ -21,6 +20,7 @@ from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
 from tensorshare.widgets.view import Charts
 
+_ONLY_PAIRS = "A run may share more than this, as Plan says."
 _ORDERS = ["as given", "by name", "least slowed first", "least slowing first", "chosen pairs first"]
 
 
@@ -63,10 +63,12 @@ class HeatmapPanel(Panel):
         )
         set_visible(self._measure, False)
         for control in (self._order, self._rows, self._columns, self._device):
-            control.observe(self._request, "value")
-        self._batch.observe(self._request)
+            control.observe(self._on_change, "value")
+        self._batch.observe(self._on_change, ["jobs", "picked"])
+        self._batch.observe(self._activity.forget, ["jobs", "picked"])
+        self._batch.observe(self._request, ["pin", "forbid", "learned"])
         self._batch.observe(self._draw_ahead, "profiled")
-        self._charts.observe(lambda made: made.new.observe(self._on_click, "clicked"), "view")
+        self._charts.on_click(lambda pair: self._batch.set_trait("picked", tuple(pair)))
         sidebar = ipywidgets.VBox(
             [self._details, self._measure, self._activity],
             layout={"flex": "1 1 280px", "max_width": "560px", "margin": "0 0 0 16px"},
@@ -90,14 +92,8 @@ class HeatmapPanel(Panel):
         self._works_hidden = True
         self._request()
 
-    def _on_click(self, change: Any) -> None:
-        if change.new:
-            self._batch.picked = tuple(change.new)
-            change.owner.clicked = []  # Otherwise the same cell could not be clicked again.
-
     def _slider(self) -> float:
-        view = self._charts.view
-        return (view and view.limit) or min(job.max_slowdown for job in self._batch.jobs)
+        return self._charts.view.limit or min(job.max_slowdown for job in self._batch.jobs)
 
     def _apply_limit(self) -> None:
         self._batch.set_limits(round(self._slider(), 4))
@@ -147,8 +143,8 @@ class HeatmapPanel(Panel):
             )
             self._drawn = view
         lacking = (predictions.frame.basis == NOT_PROFILED).any()
-        hint = " Profile the jobs to fill in the unknown cells." if lacking else ""
-        self._status.value = markup.words(f"{predictions.pairs.heading}.{hint}")
+        hint = " Press Profile in Jobs to fill in the unknown cells." if lacking else ""
+        self._status.value = markup.words(f"{predictions.pairs.heading}.{hint} {_ONLY_PAIRS}")
 
     def _predict(self) -> _Predictions:
         batch, device, predictions = self._batch, self._device.value, self._predictions

@@ -5,30 +5,38 @@ show a chart that is live for days.
 """
 
 import functools
+import hashlib
 import json
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import altair as alt
 import anywidget
 import ipywidgets
+import platformdirs
 import traitlets
-import vl_convert
 
 from tensorshare.core.errors import InputError
-from tensorshare.widgets.pictures import VEGA_LITE, png_of
+from tensorshare.core.files import replace_files
+from tensorshare.widgets.converter import convert
+from tensorshare.widgets.pictures import png_of
 from tensorshare.widgets.stills import Still
 from tensorshare.widgets.templates import Filled
 
 _CSS = """
 .tensorshare-charts { display: flex; flex-wrap: wrap; align-items: start; gap: 16px; overflow-x: auto; }
 .tensorshare-charts .vega-embed { display: flex; flex-direction: column-reverse; align-items: start; }
+.tensorshare-charts svg.marks { max-width: 100%; height: auto; }
 .tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
 .tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
 """
 # anywidget gives up on a module that takes 2 s to load, as Vega can on a busy machine. So the widget's module
 # is this small one, which loads the bundle once for the whole page.
 _LOADER = """export default { async render(context) {
+  if (!context.model.get("_script")) await new Promise((go) => context.model.on("change:_script", go));
   const script = context.model.get("_script"), loaded = (globalThis.tensorshareViews ??= new Map());
   const blob = new Blob([script], { type: "text/javascript" });
   if (!loaded.has(script)) loaded.set(script, import(URL.createObjectURL(blob)));
@@ -38,16 +46,27 @@ _LOADER = """export default { async render(context) {
 
 @functools.cache
 def _bundle() -> str:
+    """Return view.js bundled with Vega. That takes seconds, so the result is kept in the user's cache."""
     source = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-    return vl_convert.javascript_bundle(source, vl_version=VEGA_LITE)
+    digest = hashlib.sha256(f"{source}{alt.SCHEMA_VERSION}{version('vl-convert-python')}".encode())
+    kept = platformdirs.user_cache_path("tensorshare") / f"view-{digest.hexdigest()[:16]}.js"
+    with suppress(OSError):
+        return kept.read_bytes().decode()
+    bundle = str(convert("javascript_bundle", source))
+    with suppress(OSError, InputError):
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_files([(kept, bundle.encode())])
+    return bundle
 
 
-def svg_of(chart: alt.TopLevelMixin) -> str:
+def svg_of(chart: alt.TopLevelMixin | Filled) -> str:
     """Render a chart as SVG text, without fetching anything from the network."""
-    return vl_convert.vegalite_to_svg(_spec(chart), vl_version=VEGA_LITE, allowed_base_urls=[])
+    return str(convert("vegalite_to_svg", _spec(chart), allowed_base_urls=[]))
 
 
-def _spec(chart: alt.TopLevelMixin) -> str:
+def _spec(chart: alt.TopLevelMixin | Filled) -> str:
+    if isinstance(chart, Filled):
+        return chart.spec()
     return json.dumps(chart.to_dict(validate=False), separators=(",", ":"))
 
 
@@ -56,7 +75,7 @@ class ChartView(anywidget.AnyWidget):
 
     Attributes:
         specs: The specification of each chart, as JSON text.
-        clicked: The job and the partner of the heatmap cell that was last clicked. The browser sets it.
+        clicked: The `job` and the `partner` of the mark that was last clicked, or else its `pick`.
         limit: The position of a heatmap's slider, or None until the browser has set it.
     """
 
@@ -66,8 +85,10 @@ class ChartView(anywidget.AnyWidget):
     _script = traitlets.Unicode().tag(sync=True)
     _css, _esm = _CSS, _LOADER
 
-    def __init__(self) -> None:
-        super().__init__(_script=_bundle())
+    def draw(self, specs: list[str]) -> None:
+        """Show these charts. The first call also sends Vega."""
+        self._script = _bundle()
+        self.specs = specs
 
     def as_specs(self) -> list[str]:
         """Return the charts for a saved notebook, with any slider where the reader has left it."""
@@ -85,17 +106,27 @@ def _at_limit(spec: str, limit: float) -> str:
 class Charts(ipywidgets.VBox):
     """A place for charts. It sends its copy of Vega, nearly 1 MB, only when there is something to draw."""
 
-    view = traitlets.Instance(ChartView, allow_none=True)
+    def __init__(self, **options: Any) -> None:
+        # The view is made now, in the cell. Just after a kernel's restart, JupyterLab can lose the updates of
+        # a widget that a thread makes later.
+        self.view = ChartView(layout={"display": "none"})
+        super().__init__([self.view], **options)
 
     def draw(self, *charts: alt.TopLevelMixin | Filled) -> None:
         """Show these charts in place of the earlier ones. A call with no charts clears the view."""
-        if charts and self.view is None and self.comm:  # A refresh may outlast its panel.
-            self.view = ChartView()
-            self.children = [self.view]
-        if self.view:
-            self.view.specs = [
-                chart.spec() if isinstance(chart, Filled) else _spec(chart) for chart in charts
-            ]
+        if charts or self.view.specs:
+            self.view.draw(list(map(_spec, charts)))
+            self.view.layout.display = None if charts else "none"
+
+    def on_click(self, action: Callable[[list[str]], None]) -> None:
+        """Have `action` called with the view's `clicked` whenever a mark is clicked."""
+
+        def tell(change: Any) -> None:
+            if change.new:
+                action(change.new)
+                self.view.clicked = []  # Otherwise the same mark could not be clicked again.
+
+        self.view.observe(tell, "clicked")
 
 
 class _Shown(ChartView):
@@ -122,5 +153,5 @@ def show(chart: alt.TopLevelMixin) -> ipywidgets.DOMWidget:
     if not isinstance(chart, alt.TopLevelMixin):
         raise InputError(f"show takes an Altair chart, not {type(chart).__name__}.")
     view = _Shown()
-    view.specs = [_spec(chart)]
+    view.draw([_spec(chart)])
     return view
