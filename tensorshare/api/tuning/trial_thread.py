@@ -148,7 +148,7 @@ class TrialThread:
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:
-        """Let other trials' threads run Optuna. Its releases before 3 have a lock of their own against that."""
+        """Let other trials' threads run Optuna, whose releases before 3 have a lock against that."""
         locks = [*filter(None, [getattr(self._shared.study, "_optimize_lock", None)]), self._shared.lock]
         for lock in locks:
             lock.release()
