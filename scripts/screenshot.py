@@ -38,10 +38,13 @@ ts.widgets.Dashboard(lab, jobs)""",
 ]
 
 
-def photograph(output: Locator, name: str) -> None:
+def photograph(output: Locator, name: str, down_to: Locator | None = None) -> None:
     output.page.mouse.move(0, 0)
     output.page.wait_for_timeout(3000)
-    output.locator(".jp-OutputArea-output").first.screenshot(path=PICTURES / name)
+    clip = output.locator(".jp-OutputArea-output").first.bounding_box()
+    if clip and down_to and (last := down_to.bounding_box()):
+        clip["height"] = last["y"] + last["height"] + 10 - clip["y"]
+    output.page.screenshot(path=PICTURES / name, clip=clip)
 
 
 if __name__ == "__main__":
@@ -54,7 +57,7 @@ if __name__ == "__main__":
         book.box("Run name").fill("baseline")
         book.button("Run").click()
         book.text("12 done")
-        photograph(output, "results.png")
+        photograph(output, "results.png", down_to=book.button("Export CSV"))
 
         book.command("notebook:clear-cell-output")
         output = book.run_cell(1)

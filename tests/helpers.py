@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -65,17 +67,24 @@ def logged(run, name):
     return json.loads(run.logs(name, 1))
 
 
+def files_of(lab):
+    """The lab's files. Unlike `rglob`, this passes over a folder that a keeper removes meanwhile."""
+    return sorted(Path(folder, name) for folder, _, names in os.walk(lab.path) for name in names)
+
+
 def all_logs(lab):
     """The output of every job that a lab or its meters have started, which outlasts a dry run's files."""
-    return [log.read_text() for log in sorted(lab.path.glob("jobs/**/output.log"))]
+    return [file.read_text() for file in files_of(lab) if file.name == "output.log"]
 
 
 def records_with(lab, text):
     """The lab's files that hold some bytes. A snapshot has the tests' own source, so it is left out."""
-    files = (
-        file for file in lab.path.rglob("*") if "tensorshare-snapshots" not in file.parts and file.is_file()
-    )
-    return [file for file in files if text in file.read_bytes()]
+    found = []
+    for file in files_of(lab):
+        with contextlib.suppress(FileNotFoundError):
+            if "tensorshare-snapshots" not in file.parts and file.is_file() and text in file.read_bytes():
+                found.append(file)
+    return found
 
 
 def until(condition, timeout=30):

@@ -23,7 +23,7 @@ _SHADE = alt.Color(
     scale=alt.Scale(domain=_SHADES, range=_COLOURS, clamp=True, interpolate="rgb"),
     legend=None,
 )
-# A bound is rounded up, so that one which is over the limit never reads the same as one which is within it.
+# A bound is rounded up, as by `bound_text`.
 _UPPER, _BACK = (f"(ceil(datum.{bound} * 100 - 1e-6) / 100)" for bound in ("upper", "back"))
 # This Vega expression gives what decided a cell's verdict, in a word or two.
 _REASON = f"""datum.source == 'does not fit' ? 'no room'

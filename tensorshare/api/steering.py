@@ -52,6 +52,7 @@ def request_cancel(run: RunHandle, names: Collection[str | None]) -> tuple[dict[
     Returns:
         Their names by id, and whether the request could be stored.
     """
+    run.store.db.claim()  # A visitor to a Slurm job's lab may not cancel through files either.
     try:
         with run.store.db.impatient(_WRITE_WAIT_S):
             return run.store.requests.cancel(run.id, *names), True

@@ -1,5 +1,6 @@
 """What is known about devices and workloads. A figure that is missing is `None`, never 0."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -165,6 +166,13 @@ class Estimate:
     upper: float | None
     source: Source
     basis: str
+
+
+def bound_text(bound: float | None) -> str:
+    """Write an upper bound rounded up, so that one which is over a limit never reads as within it."""
+    if bound is None or not math.isfinite(bound):
+        return "unknown"
+    return f"{math.ceil(bound * 100 - 1e-6) / 100:.2f}"
 
 
 @dataclass(frozen=True)

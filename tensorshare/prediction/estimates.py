@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tensorshare.core.errors import InputError
-from tensorshare.core.records import Estimate
+from tensorshare.core.records import Estimate, bound_text
 from tensorshare.core.table import Table, frame
 from tensorshare.prediction.explanation import Driver, Explanation
 from tensorshare.prediction.prior import NOT_PROFILED
@@ -103,10 +103,11 @@ class Estimates(Table):
         if estimate.source == "unknown":
             return Explanation(f"{pair}: unknown", [], basis)
         assert estimate.slowdown is not None
-        heading = f"{pair}: {estimate.slowdown:.2f}x {estimate.source}, upper bound {estimate.upper:.2f}x"
+        upper = bound_text(estimate.upper)
+        heading = f"{pair}: {estimate.slowdown:.2f}x {estimate.source}, upper bound {upper}x"
         if estimate.source == "measured":
             return Explanation(
-                heading, [Driver("this pair's co-runs", estimate.basis, estimate.slowdown)], []
+                heading, [Driver("this pair's shared runs", estimate.basis, estimate.slowdown)], []
             )
         return Explanation(
             heading, self._explainer(job, partner), ["The factors multiply to the estimate.", *basis]
@@ -140,7 +141,8 @@ class Estimates(Table):
             return "does not fit"
         if estimate.source == "unknown":
             return "unknown"
-        return f"{estimate.slowdown:.2f}{'*' if estimate.source == 'measured' else ''} ({estimate.upper:.2f})"
+        mark = "*" * (estimate.source == "measured")
+        return f"{estimate.slowdown:.2f}{mark} ({bound_text(estimate.upper)})"
 
     def _footnotes(self) -> list[str]:
         sources = self._values["source"]

@@ -10,7 +10,7 @@ import rustworkx
 from tensorshare.core.budget import Budget
 from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.predictor import Predictor
-from tensorshare.core.records import DeviceInfo, Estimate, Profile
+from tensorshare.core.records import DeviceInfo, Estimate, Profile, bound_text
 from tensorshare.scheduling.budget.feasibility import (
     Side,
     can_share_throughout,
@@ -132,11 +132,10 @@ def _over_limit(name: str, side: Side) -> str:
     limit = side.budget.limit
     if math.isinf(side.slowdown):
         return f"{name}'s slowdown is unknown, and neither job can afford to wait for the other"
+    could = f"{name} could slow by {bound_text(side.slowdown)}x"
     if side.slowdown <= limit:
-        return (
-            f"{name} could slow by {side.slowdown:.2f}x, too near its limit of {limit:g} to allow for noise"
-        )
-    return f"{name} could slow by {side.slowdown:.2f}x, over its limit of {limit:g}"
+        return f"{could}, too near its limit of {limit:g} to allow for noise"
+    return f"{could}, over its limit of {limit:g}"
 
 
 def judge_pairs(

@@ -136,7 +136,7 @@ def test_one_device_can_be_picked_from_several(read):
         read(solo, pairs, device="k80")
 
 
-def test_files_that_cannot_be_tables_say_why(read, tmp_path, monkeypatch):
+def test_files_that_cannot_be_tables_say_why(read, tmp_path):
     many = SOLO + "".join(f"gpu,job {n},f,1,,\n" for n in range(1000))
     cases = [
         ({"encoding": "utf-16"}, "not UTF-8"),
@@ -150,9 +150,10 @@ def test_files_that_cannot_be_tables_say_why(read, tmp_path, monkeypatch):
             read(**options)
     with pytest.raises(ts.InputError, match=r"Cannot read .*nowhere"):
         ts.read_measurements(tmp_path / "nowhere.csv", tmp_path / "pairs.csv")
-    monkeypatch.setattr("tensorshare.core.files.MOST_MIB", 0)
+    with (huge := tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(2**30)
     with pytest.raises(ts.InputError, match="over the limit"):
-        read()
+        ts.read_measurements(huge, tmp_path / "pairs.csv")
 
 
 names = st.text("'=+-@,;\"\n aAé1", min_size=1, max_size=5).filter(lambda name: name == name.strip())

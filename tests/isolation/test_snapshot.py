@@ -96,7 +96,7 @@ def test_every_trial_of_a_search_has_the_code_of_its_start(lab, work, monkeypatc
         return float(Path("base.yaml").read_text())
 
     write(work, {"base.yaml": "1"})
-    monkeypatch.setattr("tensorshare.api.tuning.search._LEAST_WAITING", 0.5)
+    monkeypatch.setattr("tensorshare.api.tuning.optimizing._LEAST_WAITING", 0.5)
     study = optuna.create_study()
     lab.optimize(study, objective, n_trials=4, callbacks=[lambda *_: write(work, {"base.yaml": "2"})])
     assert [trial.value for trial in study.trials] == [1] * 4

@@ -64,7 +64,7 @@ def test_three_probes_reveal_what_the_solo_row_hides(model):
 def test_the_factors_multiply_to_the_estimate_and_the_probes_lead(model):
     drivers = model.explain(*NEW).to_frame()
     assert drivers.factor.prod() == pytest.approx(by_pair(model.predict(NEW)).slowdown[NEW])
-    assert drivers.input[1].endswith("co-runs")
+    assert drivers.input[1].endswith("shared runs")
     assert model.explain("f0 job0", NEW[0]).to_frame().input.tolist() == ["this pair's shared runs"]
 
 

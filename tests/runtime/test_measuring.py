@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 
 import psutil
 import pytest
-from helpers import alive, all_logs, profile, python, stepper, until
+from helpers import alive, all_logs, profile, python, records_with, stepper, until
 from synthetic import by_pair
 from virtual import Sim, VirtualDevice
 
@@ -149,7 +149,7 @@ def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab):
     with pytest.raises(KeyboardInterrupt):
         lab.measure_pairs(jobs, seconds=30)
     assert [alive(process) for process in started] == [False, False]
-    assert not [file for file in lab.path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    assert not records_with(lab, b"hunter2")
 
 
 def test_pairs_that_do_not_fit_are_never_started(fake_gpus, open_lab):

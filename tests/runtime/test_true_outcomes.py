@@ -156,7 +156,7 @@ def test_cancelling_works_while_a_submitter_is_stopped_and_names_that_process(la
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     """A copy of the package, from which the lab's processes and its jobs start."""
-    copy = tmp_path / "site" / "tensorshare"
+    copy = tmp_path / "site-packages" / "tensorshare"  # A folder of this name is left out of snapshots.
     shutil.copytree(Path(ts.__file__).parent, copy, symlinks=True)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
@@ -177,7 +177,9 @@ def test_the_queue_and_imports_wait_while_the_package_is_half_installed(package,
         part.rename(package.parent / f"away-{part.name}")
     Path("go").touch()
     first.cancel("ends")
-    until(lambda: any(JobFolder.of(lab.path, 2).scripts.iterdir()) or first.finished)
+    until(lambda: any(JobFolder.of(lab.path, 2).scripts.glob("*")))
+    time.sleep(0.5)
+    assert not first.finished
     for part in parts[:2]:
         (package.parent / f"away-{part.name}").rename(part)
     assert rows(first.wait(60)).state.imports == "done"

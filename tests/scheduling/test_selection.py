@@ -50,7 +50,7 @@ def test_the_time_saved_is_the_overlap_times_the_extra_throughput():
         (job("a", limit=1), job("b"), slows(1), slows(1), 16000, "a has no slack"),
         (job("a"), job("b", limit=1), slows(1), slows(1), 16000, "b has no slack"),
         (job("a"), job("b"), UNKNOWN, UNKNOWN, 16000, "slowdown is unknown"),
-        (job("a", None), job("b", None, 9), slows(1.1, 1.31), slows(1), 16000, "a could slow by 1.31x"),
+        (job("a", None), job("b", None, 9), slows(1.1, 1.301), slows(1), 16000, "a could slow by 1.31x"),
     ],
 )
 def test_a_refused_pair_carries_its_reason(a, b, a_by_b, b_by_a, memory_mib, reason):

@@ -111,7 +111,7 @@ def test_the_baselines(options, latency_s):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"limit": 1.3}, "could be slowed 1.68x beside api, which is 30% busy, and its max_slowdown is 1.3"),
+        ({"limit": 1.3}, "could be slowed 1.69x beside api, which is 30% busy, and its max_slowdown is 1.3"),
         ({"policy": "dedicated"}, "no waiting job may join the service api"),
         ({"known": False}, "needs a profile"),
         ({"mib": 3500.0}, "does not fit in the memory"),

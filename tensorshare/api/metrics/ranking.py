@@ -85,10 +85,9 @@ def rank_settings(
     table = {f"parameter.{name}" if name in more else name: each for name, each in table.items()} | dict(more)
     counts = sorted({count for count in more["n"] if count})
     each = f"{counts[0]} to {counts[-1]} jobs" if counts[1:] else f"{counts[0]} job{'s' * (counts[0] > 1)}"
-    note = (
-        f"The {_heading(mode, f'mean over {over} of the {what}', field)}, of "
-        f"{sum(map(bool, more['n'])):,} of {len(rows):,} settings, with {each} each."
-    )
+    with_number = sum(map(bool, more["n"]))
+    among = f"{with_number:,} of " * (with_number < len(rows)) + f"{len(rows):,} settings"
+    note = f"The {_heading(mode, what, field)}, averaged over {over}, of {among} with {each} each."
     note += _remarks(field, rows[0][0][0])
     if any(numbers and flaw == DIVERGED for _, numbers, flaw in rows):
         note += " A setting of which a job diverged comes after the others."

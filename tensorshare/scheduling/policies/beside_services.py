@@ -10,6 +10,7 @@ from tensorshare.core.memory import Memory, check_memory
 from tensorshare.core.objective import Objective
 from tensorshare.core.phases import Phase
 from tensorshare.core.queue import Task
+from tensorshare.core.records import bound_text
 from tensorshare.core.scheduling import (
     ClusterView,
     DeviceView,
@@ -173,7 +174,7 @@ def _refusal(
     bound = laws.trainer_bound(share, service.busy_share, yields)
     if not can_share_throughout(Side(budget, bound), caution=0.0):
         return (
-            f"{task.name} could be slowed {bound:.2f}x beside {name}, which is "
+            f"{task.name} could be slowed {bound_text(bound)}x beside {name}, which is "
             f"{service.busy_share:.0%} busy, and its max_slowdown is {task.max_slowdown:g}"
         )
     return ""
