@@ -11,6 +11,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 
+ROOT = Path(__file__).resolve().parents[1]
 WIDGET = "application/vnd.jupyter.widget-view+json"
 RULES = re.compile(r'<div class="still-[^>]*><style>.*?</style></div>', re.DOTALL)
 
@@ -31,10 +32,10 @@ def refresh(path: Path) -> None:
     book.metadata = metadata
     for cell in (cell for cell in book.cells if cell.cell_type == "code"):
         cell.outputs = tidied(cell.outputs)
-    nbformat.write(book, path)
+    path.write_text(nbformat.writes(book).replace(str(ROOT), "…") + "\n")  # Readers have another checkout.
     print(f"{path.name}: {time.monotonic() - began:.0f} s, {path.stat().st_size / 1000:.0f} kB")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb")):
+    for name in sys.argv[1:] or sorted((ROOT / "notebooks").glob("*.ipynb")):
         refresh(Path(name))
