@@ -151,6 +151,7 @@ def test_an_objective_that_never_uses_its_trial_and_a_study_that_cannot_begin_on
 
     lab.optimize(study := optuna.create_study(), lambda trial: 7, 1)
     assert study.best_value == 7
+    pytest.importorskip("optuna", "3.3", reason="Earlier samplers have no before_trial.")
     with pytest.raises(KeyError, match="broken"):
         lab.optimize(optuna.create_study(sampler=Broken()), lambda trial: trial.number, 3)
     assert lab.runs()[-1].finished

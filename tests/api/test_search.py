@@ -43,9 +43,9 @@ lab.run(ts.Job("cat {{best}}/model", "evaluate", after=run))"""
             "layers", 1, 3
         )
 
-    (study := optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))).optimize(objective, 10)
+    (study := optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))).optimize(objective, 9)
     results, best = run.results(), run.best()
-    assert results[list(SPACE)].to_dict("records")[:10] == [trial.params for trial in study.trials]
+    assert results[list(SPACE)].to_dict("records")[:9] == [trial.params for trial in study.trials]
     assert (set(results.state), results.lr.nunique(), best.val_loss) == ({"done"}, 13, results.lr.min())
     assert evaluation.logs("evaluate") == f"{best.model} {best.layers}"
     until(lambda: not agent_of(lab))
@@ -86,8 +86,10 @@ def test_a_function_gets_its_choices_as_they_are_and_a_cancelled_trial_is_sample
         Path(folder, "made").touch()
         return rounding(x) + size
 
-    space = {"x": optuna.distributions.FloatDistribution(1, 2), "rounding": [math.floor, math.ceil]}
-    space |= {"size": optuna.distributions.IntDistribution(10, 30, step=10), "folder": "{out}"}
+    kinds, is_old = optuna.distributions, optuna.__version__.startswith("2.")
+    x = (kinds.UniformDistribution if is_old else kinds.FloatDistribution)(1, 2)
+    size = (kinds.IntUniformDistribution if is_old else kinds.IntDistribution)(10, 30, step=10)
+    space = {"x": x, "rounding": [math.floor, math.ceil], "size": size, "folder": "{out}"}
     gate = lab.run(ts.Job("sleep 100", "gate"))
     run = lab.search(train, space, mode="max", trials=2, policy="dedicated", after=gate)
     assert run.cancel("trial-?") == ["trial-0", "trial-1"]

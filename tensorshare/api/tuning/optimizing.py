@@ -298,5 +298,9 @@ def take_over(store: Store, number: int, file: Path) -> None:
     file.unlink()
 
 
+class _Interrupted(KeyboardInterrupt, Exception):
+    """The end of an interrupted search's trial. Optuna 2 marks a trial as failed only for an `Exception`."""
+
+
 def _interrupt() -> None:
-    raise KeyboardInterrupt
+    raise _Interrupted
