@@ -12,7 +12,7 @@ from tensorshare.core.records import ENDED
 from tensorshare.widgets import markup
 from tensorshare.widgets.drawing import BLUE, ORANGE
 
-_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", *LOST, "shared with, or why it waits"]
+_HEADER = ["job", "state", "steps", "time left", "slowdown, limit", *LOST, "shared with"]
 
 
 def progress_of(title: str, report: Report, jobs: pd.DataFrame) -> Markup:
@@ -80,10 +80,10 @@ def _cells(job: Any, lost_s: dict[str, float]) -> list[object]:
     beside = markup.counted(len(partners)) if partners[1:] else "".join(partners)
     return [
         job.name + f" ({job.workers} workers)" * (job.workers > 1),
-        job.state + (f" (attempt {job.attempt})" if job.attempt > 1 else ""),
+        job.state + f" (attempt {job.attempt})" * (job.attempt > 1) + f": {job.reason}" * bool(job.reason),
         steps,
         left,
         against,
         *(markup.duration(seconds) if seconds > 0.5 else "" for seconds in lost_s.values()),
-        job.reason or beside,
+        beside,
     ]

@@ -22,7 +22,7 @@ from tensorshare.widgets.job_list import JobList
 from tensorshare.widgets.lab_charts import profile_comparison, utilisation_traces
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
 from tensorshare.widgets.results import ResultsPanel
-from tensorshare.widgets.start_row import StartRow, profile_batch
+from tensorshare.widgets.start_row import StartRow, profile_batch, startable
 from tensorshare.widgets.sweep_form import SweepForm, preview_of
 from tensorshare.widgets.view import Charts
 
@@ -129,14 +129,14 @@ class JobsPanel(Panel):
         set_visible(self._clear, batch.listed)
         set_visible(self._profiling, jobs)
         again_s = self._start.refresh()
-        self._show_profiles(jobs)
+        self._show_profiles(tuple(startable(self._lab, batch)))
         return again_s
 
     def _show_profiles(self, jobs: tuple[Job, ...]) -> None:
         batch = self._lab._batch(jobs)
         frame = self._lab.profiles(batch).to_frame()
         lacking = len(jobs) - frame.name.nunique()
-        lines = [_EMPTY] * (not jobs and not self._batch.mistake)
+        lines = [_EMPTY] * (not self._batch.jobs and not self._batch.mistake)
         lines += [_DEVICE_IGNORED] * any("CUDA_VISIBLE_DEVICES=" in job.cmd for job in jobs)
         for workers in sorted({job.workers for job in jobs} - {1}):
             lines.append(

@@ -65,7 +65,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Return a table in which only the long cells wrap."""
 
     def line(cells: Sequence[object], role: str = "", shown: Callable[[object], Markup] = escape) -> str:
-        wraps = ("pre" if len(str(cell)) <= _SHORT else "pre-wrap;min-width:9em" for cell in cells)
+        wraps = map(_wrapping, cells)
         inner = "".join(
             _CELL.format(role, wrap, shown(cell)) for wrap, cell in zip(wraps, cells, strict=True)
         )
@@ -78,16 +78,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     )
 
 
+def _wrapping(cell: object) -> str:
+    if isinstance(cell, _Bar):
+        return "normal"
+    return "pre" if len(str(cell)) <= _SHORT else "pre-wrap;min-width:9em"
+
+
+class _Bar(Markup):
+    """A bar with its label, which a narrow table puts one above the other."""
+
+
 def bar(parts: Sequence[tuple[float, str]], label: str, width: int = 56) -> Markup:
-    """Return a stacked bar followed by a label. Each part, from the left, is a share and its colour."""
+    """Return a stacked bar, and a label beside or below it. Each part is a share and its colour."""
     filled = Markup().join(
         Markup('<span style="width:{:.0%};background:{}"></span>').format(min(1.0, max(0.0, share)), colour)
         for share, colour in parts
     )
     box = f"display:inline-flex;width:{width}px;height:10px;margin-right:6px;background:#8883"
-    return Markup('<span style="white-space:nowrap"><span style="{}">{}</span>{}</span>').format(
-        box, filled, label
-    )
+    both = '<span style="{}">{}</span><span style="display:inline-block;white-space:nowrap">{}</span>'
+    return _Bar(both).format(box, filled, label)
 
 
 def progress(done: float, total: float, label: str) -> Markup:

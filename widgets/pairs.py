@@ -18,6 +18,7 @@ from tensorshare.widgets.batch import NO_JOBS, Batch
 from tensorshare.widgets.drawing import message
 from tensorshare.widgets.heatmap_chart import heatmap
 from tensorshare.widgets.panel import Panel, checked, labelled, row, set_visible
+from tensorshare.widgets.start_row import startable
 from tensorshare.widgets.view import Charts
 
 _ONLY_PAIRS = "A run may share more than this, as Plan says."
@@ -142,7 +143,10 @@ class HeatmapPanel(Panel):
                 )
             )
             self._drawn = view
-        lacking = (predictions.frame.basis == NOT_PROFILED).any()
+        sound = predictions.frame[["job", "partner"]].isin(
+            [job.name for job in startable(self._lab, self._batch)]
+        )
+        lacking = (predictions.frame.basis[sound.all(axis=1)] == NOT_PROFILED).any()
         hint = " Press Profile in Jobs to fill in the unknown cells." if lacking else ""
         self._status.value = markup.words(f"{predictions.pairs.heading}.{hint} {_ONLY_PAIRS}")
 
