@@ -158,7 +158,8 @@ def _judged(campaign: Campaign) -> dict[str, Any]:
         "events": Counter(
             kind for _, kind in events if kind in ("paused", "put back", "suspended", "retried")
         ),
-        "states": Counter(row.status.state for row in rows.values()),
+        "states": Counter(row.status.state for row in rows.values())
+        + Counter("of those may have finished" for row in rows.values() if row.status.may_have_finished),
         "states without keeper": Counter(rows[name].status.state for name in lines if hits[name]["unkept"]),
     }
 
@@ -182,7 +183,9 @@ def _is_true(campaign: Campaign, rows: dict[str, JobRow], name: str, lines: Coun
         return False
     if state == "failed":
         return hits["killed"] > hits["retries"]
-    unknown = form == "sequence" and status.may_have_finished and lines["end"] + hits["killed"] > 0
+    # A shell's exit code is lost with its keeper. So is that of a script that began on a full disk.
+    may_be_lost = form == "sequence" or hits["on a full disk"] > 0
+    unknown = may_be_lost and status.may_have_finished and lines["end"] + hits["killed"] > 0
     unkept = hits["unkept"] > 0 and (unknown or hits["killed"] > hits["retries"])
     return state == "interrupted" and (unkept or (hits["restarts"] > 0 and not hits["retries"]))
 
@@ -196,8 +199,8 @@ def _ran_twice(hits: Counter[str], lines: Counter[str], suspensions: int) -> boo
 
 
 def _lacks_metrics(row: JobRow, logged: set[tuple[str, int]]) -> bool:
-    """Tell whether a job that is done lacks a step's metric in silence. A gated job's retry may skip some."""
-    steps = range(faults_job.STEPS) if row.attempt == 1 or row.steps else ()
+    """Tell whether a job that is done lacks a step's metric in silence."""
+    steps = range(faults_job.STEPS)
     is_noted = any("lost" in note and "results" in note for note in row.status.notes)
     return row.status.state == "done" and not is_noted and any((row.name, n) not in logged for n in steps)
 

@@ -143,6 +143,7 @@ class JobFiles:
     pythons = _Product("pythons")  # Each interpreter that the job has used describes itself in a file here.
     parent = _Product("parent")  # These two link to the folders that `{parent}` and `{best}` stand for.
     best = _Product("best")
+    earlier = _File("earlier")  # This links to the folder of the attempt whose work this one may go on with.
     returned = _Product("returned")
     raised = _Product("raised")
 

@@ -20,19 +20,43 @@ _QUIET_S = 3.0  # A folder that has not changed for so long is not about to get 
 
 
 class _Waiter:
-    """An import finder that finds nothing. It only holds up the finders after it."""
+    """An import finder that asks those after it, and asks again if the module goes missing meanwhile."""
 
     def __init__(self, package: str) -> None:
         self._package, self._left_s = package, _PATIENCE_S
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        """Wait while a module of tensorshare is missing, and may be on its way."""
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Find a module of tensorshare, once it is there."""
         first, *rest = name.split(".")
-        module = os.path.join(self._package, *rest)
-        while first == "tensorshare" and self._left_s > 0 and self._is_awaited(module):
+        if first != "tensorshare":
+            return None
+        module, later = os.path.join(self._package, *rest), sys.meta_path[sys.meta_path.index(self) + 1 :]
+        self._waited_for(module)
+        while True:
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+            if not self._waited_for(module):
+                break
+        if spec and (get_code := getattr(spec.loader, "get_code", None)):
+            vars(spec.loader)["get_code"] = lambda name: self._read(get_code, name, module)
+        return spec
+
+    def _read(self, get_code: Any, name: str, module: str) -> Any:
+        """Return the code of a module, which may have gone missing since it was found."""
+        while True:
+            try:
+                return get_code(name)
+            except OSError:
+                if not self._waited_for(module):
+                    raise
+
+    def _waited_for(self, module: str) -> bool:
+        """Wait while a module is missing and may be on its way. Tell whether there was any wait."""
+        left_s = self._left_s
+        while self._left_s > 0 and self._is_awaited(module):
             time.sleep(0.1)
             self._left_s -= 0.1
             sys.modules["importlib"].invalidate_caches()
+        return self._left_s != left_s
 
     def _is_awaited(self, module: str) -> bool:
         # An installer makes a file before it fills it, and no module of the package is empty.

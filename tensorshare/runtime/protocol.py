@@ -27,15 +27,14 @@ PROTOCOL = 4
 
 UPGRADED = "tensorshare is being replaced on disk. A new version takes over once the running jobs have ended"
 _PACKAGE = Path(__file__).parents[1]
-_RUNS_JOBS = ("core", "hook", "runtime")  # These parts of the package are all that it takes to start a job.
 _QUIET_S = 3.0  # An installer that has added no file for so long may have finished.
 _LOADING = "import tensorshare.runtime.keeper.main, tensorshare.runtime.supervisor.loop"
 
 
 def _sources() -> dict[str, int]:
-    """Return the size of each source file that it takes to start a job, by its path."""
+    """Return the size of each of the package's source files, by its path."""
     sizes = {}
-    for folder, inner, names in (found for part in _RUNS_JOBS for found in os.walk(_PACKAGE / part)):
+    for folder, inner, names in os.walk(_PACKAGE):
         inner[:] = [name for name in inner if name != "__pycache__"]
         for path in (f"{folder}/{name}" for name in names if name.endswith((".py", ".c", ".h"))):
             with suppress(OSError):

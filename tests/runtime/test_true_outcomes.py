@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 import time
+from importlib import machinery
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ import tensorshare as ts
 from tensorshare.api.metrics.reading import JobMetrics
 from tensorshare.cli import main
 from tensorshare.core.files import try_lock
+from tensorshare.hook._tensorshare_reinstalling import _Waiter
 from tensorshare.runtime import control, protocol
 from tensorshare.runtime.keeper import launch
 from tensorshare.runtime.keeper.folder import JobFolder
@@ -188,6 +190,39 @@ def test_the_queue_and_imports_wait_while_the_package_is_half_installed(package,
     assert rows(waiting).state.tolist() == ["queued"] * 2
     (package.parent / "away-verdict.py").rename(parts[2])
     assert (rows(waiting.wait(60)).state.tolist(), waiting.result("function")) == (["done"] * 2, 7)
+
+
+@pytest.mark.parametrize("moment", ["find_spec", "get_code"])
+def test_an_import_waits_if_the_package_goes_missing_in_the_middle_of_it(tmp_path, monkeypatch, moment):
+    (package := tmp_path / "tensorshare").mkdir()
+    for name in ("__init__.py", "module.py"):
+        (package / name).write_text("found = True")
+    owner = machinery.FileFinder if moment == "find_spec" else machinery.SourceFileLoader
+    real = getattr(owner, moment)
+
+    def as_pip_moves_it(*arguments):
+        if getattr(owner, moment) is not real:
+            monkeypatch.setattr(owner, moment, real)
+            threading.Timer(0.3, package.rename(tmp_path / "away").rename, [package]).start()
+        return real(*arguments)
+
+    monkeypatch.setattr(sys, "meta_path", [waiter := _Waiter(str(package)), *sys.meta_path])
+    monkeypatch.setattr(owner, moment, as_pip_moves_it)
+    spec = waiter.find_spec("tensorshare.module", [str(package)])
+    assert spec.loader.get_code(spec.name).co_names == ("found",)
+
+
+def test_a_package_that_lacks_any_of_its_files_is_not_installed(package, monkeypatch):
+    monkeypatch.setattr(protocol, "_PACKAGE", package)
+    monkeypatch.setattr(protocol, "_files", protocol._Files())
+    assert protocol.installed() == protocol.PROTOCOL
+    for file in (package / "__init__.py", package / "api/agent.py"):
+        away = file.rename(package.with_name("away"))
+        assert protocol.installed() is None
+        time.sleep(0.02)  # The clock by which folders are stamped is coarse.
+        away.rename(file)
+        assert protocol.installed() == protocol.PROTOCOL
+        time.sleep(0.02)
 
 
 def test_with_no_client_a_keeper_and_a_finisher_wait_for_the_package(package, lab):

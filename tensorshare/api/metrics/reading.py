@@ -13,6 +13,7 @@ from tensorshare.api.metrics.sources import Finder, Points, Source, Summary
 from tensorshare.hook._tensorshare_files import JobFiles
 
 _INDEX_VERSION = 1  # Raise this when lines are read in another way, so that earlier indexes are not used.
+_MOST_ATTEMPTS = 100  # A curve goes back through so many attempts.
 
 
 class Key(NamedTuple):
@@ -23,14 +24,16 @@ class Key(NamedTuple):
 
 
 class JobMetrics:
-    """The metrics of one attempt of a job.
+    """The metrics of a job's attempt.
 
     Where several sources have a name, it is taken from the first of: a pattern, `ts.log`, a logging library,
-    and printed lines. What a function returns is its last value.
+    and printed lines. What a function returns is its last value. An attempt that goes on where an earlier one
+    left off has that one's values too.
 
     Args:
         patterns: By a metric's name, the regular expression that finds it in the log.
         only_end: Whether to read only the ends of the files, which is enough for the latest values.
+        depth: The attempt's place, counted back from the latest one.
 
     Attributes:
         summaries: The summary of each metric.
@@ -38,13 +41,17 @@ class JobMetrics:
         is_missing: True if the job's folder was gone once its files had been read.
     """
 
-    def __init__(self, files: JobFiles, patterns: Mapping[str, str], only_end: bool = False) -> None:
-        self._files, self.patterns, self._only_end = files, patterns, only_end
+    def __init__(
+        self, files: JobFiles, patterns: Mapping[str, str], only_end: bool = False, depth: int = 1
+    ) -> None:
+        self._files, self.patterns, self._only_end, self._depth = files, patterns, only_end, depth
         self._is_complete = self.is_missing = False
         self.summaries: dict[Key, Summary] = {}
         self.printed: set[Key] = set()
         self._owners: dict[Key, tuple[Source, str]] = {}
         self._sources: list[tuple[str, Source]] = []  # Each is with the name of its pattern's metric, if any.
+        self._earlier: _Earlier | None = None
+        self._joined: dict[Key, Points] = {}  # This has the metrics that began in the earlier attempt.
 
     def update(self, has_ended: bool, was_cut: bool = False) -> None:
         """Read what is new. Once the job has ended and all is read, its files are never opened again.
@@ -56,6 +63,7 @@ class JobMetrics:
             return
         if not self._sources or has_ended:
             self._open()
+        self._joined = {}
         self._owners, returned = {}, dict[str, Any]()
         for metric, source in self._sources:
             source.update(has_ended, is_whole=has_ended and not was_cut)
@@ -66,12 +74,24 @@ class JobMetrics:
             returned |= source.returned
         self.summaries = {key: source.summaries[found] for key, (source, found) in self._owners.items()}
         self.printed = {key for key, (source, _) in self._owners.items() if source is self._sources[-1][1]}
+        if not self._only_end and self._depth < _MOST_ATTEMPTS and os.access(self._files.earlier, os.F_OK):
+            self._join()
         for name, value in returned.items():
             key = Key("", name)
             self.summaries[key] = summary = replace(self.summaries.get(key) or Summary(step=-1))
             summary.add([summary.step + 1], [value])
             self.printed.discard(key)
         self._is_complete, self.is_missing = has_ended, not os.access(self._files.path, os.F_OK)
+
+    def _join(self) -> None:
+        """Put the earlier attempt's values before this one's."""
+        self._earlier = earlier = self._earlier or _Earlier.of(self._files, self.patterns, self._depth + 1)
+        own = self.points()
+        for key, before in earlier.points.items():
+            if joined := _joined(before, own.get(key, ([], [])), earlier.has_checkpoint):
+                self.printed |= {key} & earlier.printed - own.keys()
+                self._joined[key], self.summaries[key] = joined, Summary()
+                self.summaries[key].add(*joined)
 
     def _open(self) -> None:
         """Open the sources, unless they are open and still hold. Scrubbing a secret changes the files."""
@@ -110,7 +130,35 @@ class JobMetrics:
         for key, (source, found) in self._owners.items():
             steps, values = read[source].get(found, ([], []))
             whole[key] = (list(range(len(values))) if self._is_numbered(key) else steps), values
-        return whole
+        return whole | self._joined
+
+
+class _Earlier(NamedTuple):
+    """What an earlier attempt has left."""
+
+    points: dict[Key, Points]
+    printed: set[Key]
+    has_checkpoint: bool
+
+    @classmethod
+    def of(cls, later: JobFiles, patterns: Mapping[str, str], depth: int) -> "_Earlier":
+        reader = JobMetrics(files := JobFiles(os.path.realpath(later.earlier)), patterns, depth=depth)
+        reader.update(has_ended=True, was_cut=True)
+        return cls(reader.points(), reader.printed, any(names for *_, names in os.walk(files.checkpoints)))
+
+
+def _joined(before: Points, own: Points, has_checkpoint: bool) -> Points | None:
+    """Return one metric's points in two attempts as one curve, or None if the second has begun anew.
+
+    The steps that are taken again replace the earlier ones. After a checkpoint, values that have no steps of
+    their own are counted on.
+    """
+    (steps, values), (own_steps, own_values) = before, own
+    if own_steps and (kept := [at for at, step in enumerate(steps) if step < own_steps[0]]):
+        return [*steps[: kept[-1] + 1], *own_steps], [*values[: kept[-1] + 1], *own_values]
+    if has_checkpoint and steps:
+        return [*steps, *(steps[-1] + 1 + step - own_steps[0] for step in own_steps)], [*values, *own_values]
+    return None
 
 
 def _digest(pattern: str) -> str:

@@ -242,7 +242,7 @@ class JobFolder(JobFiles):
             folder.mkdir(exist_ok=True)
 
     def inherit(self, attempt: "JobFolder") -> None:
-        """Link an earlier attempt's checkpoints, function and output folder into this prepared folder.
+        """Link an earlier attempt's checkpoints, function, metrics and output into this prepared folder.
 
         That attempt keeps them if this is undone.
         """
@@ -264,6 +264,7 @@ class JobFolder(JobFiles):
         if exists(attempt.origin) and not exists(self.origin):
             shutil.copy(attempt.origin, self.origin)
         self.link_folders(attempt.folders())
+        self.earlier.symlink_to(Path(os.pardir, attempt.path.name))
 
     def close(self, done: bool) -> None:
         """Clean up after a job that has ended. It keeps what a retry or a rerun needs."""
