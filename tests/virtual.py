@@ -181,14 +181,18 @@ class Cluster:
         """The name and the reason of each event of this kind."""
         return [(self.sims[event.job].name, event.detail) for event in self.events if event.kind == kind]
 
-    def restart(self):
+    def stored(self):
+        return {job: to_json(tracker) for job, tracker in self.engine.running.items()}
+
+    def restart(self, outdated=None):
         """Carry on as a new supervisor does, from nothing but the stored trackers."""
+        stored = self.stored() | (outdated or {})
         trackers, self.scheduler = self.engine.running.values(), Scheduler(self.predictor)
         self.engine = self.scheduler.engine
         for device in self.devices:
             self.engine.add_device(device)
         for tracker in trackers:
-            restored = decode_tracker(tracker.task, json.loads(to_json(tracker)))
+            restored = decode_tracker(tracker.task, json.loads(stored[tracker.task.id]))
             self.engine.adopt(tracker.task, tracker.addresses, restored, self.now)
         return self
 

@@ -97,8 +97,8 @@ class RunHandle:
         if open_ids or self.id in (*self.store.finishers.due(), *self.store.agents.needed()):
             if has_started := control.ensure_running(lab):
                 self._count_crash(latest.has_crashed and bool(open_ids))
-            is_starting = has_started or news.read(lab).starting_at or latest.starting_at
-            if is_starting and (latest.trouble or self.store.running()):
+            is_starting = news.read(lab).starting_at or latest.starting_at
+            if has_started or (is_starting and (latest.trouble or self.store.running())):
                 # The jobs may have ended unseen, or the machine may have restarted.
                 latest, open_ids = control.await_start(lab), self.store.open_ids(self.id)
         if latest.is_passing or self.id < 0:  # A dry run is of no use until its measurements are stored.

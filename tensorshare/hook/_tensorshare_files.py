@@ -144,6 +144,7 @@ class JobFiles:
     parent = _Product("parent")  # These two link to the folders that `{parent}` and `{best}` stand for.
     best = _Product("best")
     earlier = _File("earlier")  # This links to the folder of the attempt whose work this one may go on with.
+    resumes = _File("resumes")  # This marks an attempt that has been given that one's checkpoint.
     returned = _Product("returned")
     raised = _Product("raised")
 

@@ -99,6 +99,16 @@ def test_a_job_that_is_put_back_moves_to_a_device_that_falls_idle(cluster):
     assert status.wait_s + status.run_s == pytest.approx(sims[2].ends[-1], abs=0.3)
 
 
+def test_a_new_supervisor_follows_a_job_whose_move_was_never_stored(cluster):
+    lengths_s = {"long": 200, "short": 40, "stuck": 60, "next": 5, "last": 5}
+    sims = [Sim(name, 0.9, length_s, step_s=0.1, declared=False) for name, length_s in lengths_s.items()]
+    cluster = Cluster(sims, devices=2, truth=lambda job, partner: 2.3).run(30)
+    first, before = cluster.engine.running[2].addresses, cluster.stored()[2]
+    assert cluster.run(80).engine.running[2].addresses != first
+    cluster.restart(outdated={2: before}).run()
+    assert (sims[2].status.state, sims[2].status.device != first[0]) == ("done", True)
+
+
 def test_a_group_that_turns_out_badly_is_parted_once_a_device_is_idle(cluster):
     sims = [
         Sim(name, 0.1, length_s, step_s=0.1) for name, length_s in (("a", 150), ("brief", 40), ("b", 150))

@@ -142,9 +142,9 @@ class _Earlier(NamedTuple):
 
     @classmethod
     def of(cls, later: JobFiles, patterns: Mapping[str, str], depth: int) -> "_Earlier":
-        reader = JobMetrics(files := JobFiles(os.path.realpath(later.earlier)), patterns, depth=depth)
+        reader = JobMetrics(JobFiles(os.path.realpath(later.earlier)), patterns, depth=depth)
         reader.update(has_ended=True, was_cut=True)
-        return cls(reader.points(), reader.printed, any(names for *_, names in os.walk(files.checkpoints)))
+        return cls(reader.points(), reader.printed, os.access(later.resumes, os.F_OK))
 
 
 def _joined(before: Points, own: Points, has_checkpoint: bool) -> Points | None:

@@ -261,6 +261,8 @@ class JobFolder(JobFiles):
             self.write_launch(launch.replace(argv=[w.replace(str(unused), OUT_MARK) for w in launch.argv]))
         if attempt.checkpoints.is_dir():
             shutil.copytree(attempt.checkpoints, self.checkpoints, copy_function=os.link, dirs_exist_ok=True)
+            if any(names for *_, names in os.walk(self.checkpoints)):
+                self.resumes.touch()
         if exists(attempt.origin) and not exists(self.origin):
             shutil.copy(attempt.origin, self.origin)
         self.link_folders(attempt.folders())

@@ -89,6 +89,9 @@ class Engine:
         if tracker is None:
             self._track(task, addresses, None, now)
             return
+        if tracker.addresses != tuple(addresses) and tracker.may_enter(Phase.SUSPENDED):
+            # It has moved since it was last stored, as it may while the store cannot be written.
+            tracker.end_segment(Exit(tracker.polled_at, None, suspended="checkpoint"))
         if tracker.phase is Phase.SUSPENDED:  # It was started again just before the last supervisor ended.
             tracker.begin_segment(addresses, tracker.polled_at)
         self._groups.add(tracker)
