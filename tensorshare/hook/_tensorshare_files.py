@@ -153,7 +153,7 @@ class JobFiles:
 
     def join(self, folder: Any, name: str) -> Any:
         """Return the path of a file in a folder."""
-        return os.path.join(folder, name)
+        return f"{folder}/{name}" if folder else name
 
     @property
     def products(self) -> Any:

@@ -62,7 +62,7 @@ class JobMetrics:
         if self._is_complete:
             return
         if not self._sources or has_ended:
-            self._open()
+            self._open(has_ended)
         self._joined = {}
         self._owners, returned = {}, dict[str, Any]()
         for metric, source in self._sources:
@@ -93,12 +93,14 @@ class JobMetrics:
                 self._joined[key], self.summaries[key] = joined, Summary()
                 self.summaries[key].add(*joined)
 
-    def _open(self) -> None:
+    def _open(self, has_ended: bool) -> None:
         """Open the sources, unless they are open and still hold. Scrubbing a secret changes the files."""
         files = self._files
-        index = files.scrubbed_index if os.access(files.scrubbed_index, os.F_OK) else files.index
-        if self._sources and index == files.index:
+        is_scrubbed = os.access(scrubbed := files.scrubbed_index, os.F_OK)
+        if self._sources and not is_scrubbed:
             return
+        index = scrubbed if is_scrubbed else files.index
+        logged = {"logged": files.metrics, "libraries": files.library_metrics}
 
         def source(file: str, name: str, finder: Finder | None) -> Source:
             return Source(file, None if self._only_end else f"{index}/{_INDEX_VERSION}-{name}", finder)
@@ -108,8 +110,11 @@ class JobMetrics:
                 (name, source(files.log, _digest(text), partial(by_pattern.matches_in, text)))
                 for name, text in self.patterns.items()
             ),
-            ("", source(files.metrics, "logged", None)),
-            ("", source(files.library_metrics, "libraries", None)),
+            *(
+                ("", source(file, name, None))
+                for name, file in logged.items()
+                if not has_ended or os.access(file, os.F_OK)
+            ),
             ("", source(files.log, "printed", printed.values_in)),
         ]
 

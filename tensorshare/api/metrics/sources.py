@@ -78,8 +78,8 @@ class Source:
         self._forget()
         if index is None:
             self._at, self._saved_at = _start_of_end(file), sys.maxsize
-            return
-        self._load()
+        elif os.access(f"{index}.json", os.F_OK):
+            self._load()
 
     def _forget(self) -> None:
         self._at = self._saved_at = 0

@@ -1,5 +1,6 @@
 """Reads the metrics of one run or of several, and returns them as the tables that a user gets."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,6 @@ from tensorshare.core.patterns import checked_patterns
 from tensorshare.core.records import ENDED
 from tensorshare.core.secrets import masked, masked_data
 from tensorshare.hook._tensorshare_files import JobFiles
-from tensorshare.runtime.keeper.folder import JobFolder
 from tensorshare.runtime.store import JobRow
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class RunMetrics:
             if reader is None or reader.patterns != patterns:
                 files = JobFiles(f"{store.folder}/jobs/{row.id}")
                 reader = self._readers[row.id] = JobMetrics(files, patterns)
-                self._outs[row.id] = str(JobFolder.of(store.folder, row.id).out)
+                self._outs[row.id] = _out_of(files)
             if row.status.state != "queued" or row.status.on_device:
                 reader.update(row.status.state in ENDED, row.status.state != "done" or bool(row.pruned))
                 is_gone = is_gone or reader.is_missing
@@ -173,3 +173,10 @@ class RunMetrics:
             rows += found
         place = {job.row.id: at for at, job in enumerate(results.jobs)}
         return [place[row.id] for row in rows if row.id in place]
+
+
+def _out_of(files: JobFiles) -> str:
+    """Return `JobFolder.out` as text, which takes a third of the time."""
+    out = str(files.out_entry)
+    is_plain = out.startswith(f"{files.path}/out") and not os.path.islink(out)  # noqa: PTH114
+    return out if is_plain else os.path.realpath(out)
