@@ -13,7 +13,6 @@ from tensorshare.api.joining import Offer, devices_for
 from tensorshare.api.metrics.tables import RunMetrics
 from tensorshare.api.provenance import Provenance, rerun
 from tensorshare.api.results.group_sizes import GroupOutlook, outlook_of
-from tensorshare.api.results.job_results import JobResults
 from tensorshare.api.results.report import Report, report_of
 from tensorshare.api.submitting import Submission, submit
 from tensorshare.core.arguments import as_list, check_count
@@ -334,9 +333,6 @@ class Run(HasResults):
         fresh = Submission("tensorshare", devices)
         number, job = rerun(self._handle, name, {**(known.env if known else {}), **env}, fresh)
         return Run(self._store, number, [job], offer=self._offer)
-
-    def _results_table(self) -> JobResults:
-        return self._metrics.table()
 
     def _group_outlook(self) -> GroupOutlook:
         return outlook_of(self._store, self.id, self._handle.rows())

@@ -52,7 +52,7 @@ def starred(data: bytes, secrets: Iterable[bytes]) -> bytes:
 def scrub_job(folder: JobFolder, secrets: list[bytes]) -> None:
     """Scrub a job's log, metrics, remarks and exception. A pickle still loads, since no length changes."""
     secrets, found = [*secrets, *secrets_of_call(folder)], False
-    for file in (folder.raised, folder.metrics, folder.remarks, folder.log):
+    for file in (folder.raised, folder.metrics, folder.library_metrics, folder.remarks, folder.log):
         with suppress(FileNotFoundError):
             found |= scrub(file, secrets)
     if found:
