@@ -6,7 +6,7 @@ and each of our trials does so anew. Each clock starts before its side's imports
 first reaches the loss. A search that never does counts with its whole time.
 
 The loss is the median of what searches of other seeds had reached after half of their trials, which `--pilot`
-finds again. It takes about 30 minutes, and exits non-zero if the target is missed.
+finds again. It takes about 25 minutes, and exits non-zero if the target is missed.
 """
 
 import argparse
@@ -23,7 +23,6 @@ from targets import check
 
 TRIALS, SEEDS, PILOT_SEEDS = 30, range(5), range(100, 103)
 LOSS = 0.0424
-OURS = {"default limit": {}, "no limit": {"max_slowdown": math.inf}}
 SPACE = {"lr": "loguniform(1e-4, 1)", "momentum": "uniform(0, 0.99)", "activation": ["relu", "tanh"]}
 
 
@@ -53,13 +52,12 @@ def with_optuna(seed: int, loss: float, trials: int = TRIALS, wait: float = 3.0)
     return least, len(study.trials)
 
 
-def with_tensorshare(seed: int, loss: float, lab: str, **options: float) -> tuple[float, int]:
-    """Do the same through `lab.search`."""
+def with_tensorshare(seed: int, loss: float, lab: str) -> tuple[float, int]:
+    """Do the same through `lab.search`, with default arguments."""
     import tensorshare as ts
 
     command = [sys.executable, str(Path(__file__).with_name("search_script.py"))]
-    search = ts.Lab(lab, "cpu:0").search
-    run = search(command, SPACE, "val_loss", trials=TRIALS, prune=True, seed=seed, **options)
+    run = ts.Lab(lab, "cpu:0").search(command, SPACE, "val_loss", trials=TRIALS, prune=True, seed=seed)
     least = math.inf
     while least > loss:
         time.sleep(0.5)
@@ -99,20 +97,12 @@ def main() -> int:
             os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
             found = with_optuna(int(args.seed), LOSS)
         else:
-            found = with_tensorshare(int(args.seed), LOSS, args.lab, **OURS[args.side])
+            found = with_tensorshare(int(args.seed), LOSS, args.lab)
         print(time.monotonic(), *found)
     else:
-        ratios = {side: [] for side in OURS}
-        for seed in SEEDS:
-            theirs_s = timed("optuna", seed)
-            for side, each in ratios.items():
-                each.append(theirs_s / timed(side, seed))
-        for side, each in ratios.items():
-            by_seed = ", ".join(f"{ratio:.2f}" for ratio in each)
-            print(f"Sooner with {side}: {statistics.median(each):.2f}x, the median of {by_seed}")
-        return not check(
-            "with default arguments", statistics.median(ratios["default limit"]), "x", at_least=2
-        )
+        ratios = [timed("optuna", seed) / timed("tensorshare", seed) for seed in SEEDS]
+        print("Sooner, by seed:", ", ".join(f"{ratio:.2f}x" for ratio in ratios))
+        return not check("the median of those", statistics.median(ratios), "x", at_least=2)
     return 0
 
 
