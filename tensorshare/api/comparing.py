@@ -8,6 +8,8 @@ from tensorshare.api.metrics.tables import RunMetrics
 if TYPE_CHECKING:
     import pandas
 
+    from tensorshare.api.results.frames import Ranking
+
 
 class HasResults:
     """The results of a `Run`, or of `Runs`. They can be read at any time, from any process."""
@@ -62,9 +64,7 @@ class HasResults:
             >>> run.best("accuracy", mode="max")["lr"]
             >>> run.best("val_acc", over="seed", at="best")[["lr", "val_acc", "std", "n"]]
         """
-        from tensorshare.api.results.frames import Ranking
-
-        return Ranking.of(self._metrics.ranked(metric, mode, over, at, metrics)).best()
+        return self.ranking(metric, mode, over=over, at=at, metrics=metrics).best()
 
     def ranking(
         self,
@@ -74,8 +74,8 @@ class HasResults:
         over: str | Iterable[str] | None = None,
         at: str | None = None,
         metrics: Mapping[str, str] | None = None,
-    ) -> "pandas.DataFrame":
-        """Return the whole table of which `best` gives the first row. It draws itself, with its spread.
+    ) -> "Ranking":
+        """Return the DataFrame of which `best` gives the first row. It draws itself, with its spread.
 
         Example:
             >>> run.ranking("val_acc", over="seed", at="best")

@@ -15,6 +15,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.job import digest_of
 from tensorshare.runtime import tenancy
 from tensorshare.runtime.allocation import TENANTS, Allocation, Tenant, processes
+from tensorshare.runtime.store import copies
 
 SLURM_LABS = "tensorshare-labs"  # This is made in the folder from which the Slurm job was submitted.
 
@@ -29,7 +30,7 @@ def prepared(path: str | os.PathLike[str] | None) -> Path:
         if path is None:  # Each machine has its own, since a cluster's nodes often share a home folder.
             path = platformdirs.user_data_path("tensorshare") / platform.node()
         _make(folder := Path(path).expanduser().resolve())
-        if us and not (folder / "lab.sqlite").exists() and not Tenant.of(folder):
+        if us and not (folder / copies.FILE).exists() and not Tenant.of(folder):
             tenancy.follow(folder, None, us)
     except OSError as error:
         raise InputError(f"Cannot use {folder} as the lab's folder: {error.strerror}.") from error
@@ -94,7 +95,7 @@ def _take(root: Path, us: Allocation) -> Path:
     fresh = (root / (f"{name}+{number}" if number > 1 else name) for number in itertools.count(1))
     for lab in (lab for lab in fresh if lab not in tenants):
         _make(lab)
-        if (Tenant.of(lab) or not (lab / "lab.sqlite").exists()) and tenancy.follow(lab, None, us, script):
+        if (Tenant.of(lab) or not (lab / copies.FILE).exists()) and tenancy.follow(lab, None, us, script):
             break
     return lab
 
