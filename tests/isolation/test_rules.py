@@ -1,5 +1,6 @@
 """Which file a job gets, with the order of the jobs' calls chosen by each test."""
 
+import itertools
 import os
 import sqlite3
 import tempfile
@@ -71,6 +72,18 @@ def test_each_job_reads_back_its_own_file_and_the_last_in_order_leaves_its_own(
             kept = job.folder.out / "best.pt"
             assert (kept.readlink().stem if kept.is_symlink() else kept.read_text()) == f"b{number}"
         assert "waited" not in "".join(job.notes for job in jobs.values())
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations((1, 2, 3))))
+def test_each_job_has_its_version_and_its_note_as_it_ends_whatever_the_order(start, work, order):
+    jobs = {number: start(number).step() for number in (1, 2, 3)}
+    for path, numbers in {"a": (1, 2, 3), "b": (2, 3, 1)}.items():
+        for number in numbers:
+            jobs[number](f"write('{path}', '{number}')")
+    for number in order:
+        assert jobs[number].end().out == dict.fromkeys("ab", str(number))
+        assert "wrote a, b, as another job did" in jobs[number].notes
+    assert files_in(work) == {"a": "3", "b": "3"}
 
 
 def test_files_of_different_names_stay_where_they_are_and_are_not_copied(start, work):

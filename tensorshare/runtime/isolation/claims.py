@@ -8,7 +8,7 @@ The lab's `CLAIMS` folder is deleted whenever its queue is empty. It has:
 | Entry | Meaning |
 |---|---|
 | KEY | The claim on a path: a state from isolation.h, and the holder's number. |
-| KEY.next | The last job in order whose private version is to replace the holder's, once that has ended. |
+| KEY.next | The last in order of the ended jobs with a private version, or 0 if all of those still run. |
 | KEY.changed, .used, .first, .turn, .look | Marks that only the library uses. |
 | lock | A file in which each key has one byte to lock. |
 | NUMBER/ | What the library knows of a job, as `begin` writes it. `ended` and `idle` are marks. |

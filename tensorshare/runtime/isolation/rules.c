@@ -159,6 +159,8 @@ static void enter_to_write(struct place *place, enum intent intent) {
     } else if (is_theirs(claim) && claim.running && !strcmp(last_read, place->key) && holds_a_lock()) {
         set_claim(place->name, place->key, SHARED);
     } else if (is_theirs(claim) && (outranks(claim, place) || !is_locked)) {
+        if (claim.running) /* The holder may end first, and is to keep its version then too. */
+            syscall(SYS_symlinkat, "0", AT_FDCWD, format(path, "%s/%s.next", job.claims, place->key));
         make_private(place);
         record(place->name, place->key, own_state());
         if (intent == MOVE) copy_file(place->name, place->file);

@@ -103,8 +103,9 @@ class _Settlement:
             set_link(next_link, str(max(self._number, int(link_at(next_link) or 0))))
         is_contested = self._took_over(key, path, may_be_data)
         claim, successor = self._claims.on(key, path), int(link_at(next_link) or 0)
+        is_contested |= bool(successor) or (os.path.lexists(next_link) and not may_be_data)
         if not (claim and claim.running):
-            if claim and (successor or is_contested) and not self._version(claim.holder, key):
+            if claim and is_contested and not self._version(claim.holder, key):
                 _copy(path, kept := self._place_for(claim.holder, path))
                 set_link(self._versions_of(claim.holder) / "private" / key, str(kept))
             # A file with no claim is shared, or has been changed by someone who is no job.
