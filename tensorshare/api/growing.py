@@ -81,7 +81,7 @@ def _extend(store: Store, batch: Sequence[Job], submission: Submission, only_ask
         for job in batch
         if job.name in earlier or job.name in rows
     }
-    jobs, kept = _with_settings(store, run, [_renamed(job, names) for job in batch], rows)
+    jobs, kept = with_settings(store, run, [_renamed(job, names) for job in batch], rows)
     jobs = parents.with_parents(store, jobs, run, submission.name)
     check_order(jobs, {name for job in jobs for name in job.after})
     differs = functools.cache(_differs)
@@ -152,7 +152,7 @@ def _restricted(pairing: Pairing, names: Mapping[str, str], queued: set[str]) ->
     return Pairing({a: b for a, b in pins.items() if {a, b} <= queued}, apart)
 
 
-def _with_settings(
+def with_settings(
     store: Store, run: int, batch: Sequence[Job], rows: Mapping[str, JobRow]
 ) -> tuple[list[Job], list[str]]:
     """Fill in what jobs have left unset with what the run's jobs agree on, and say what that was."""

@@ -132,7 +132,8 @@ class Run(HasResults):
     def add(self, jobs: Job | Iterable[Job]) -> None:
         """Queue more jobs in this run, whether or not it has ended. They can come `after` earlier ones.
 
-        If `Lab.run` has found this run under its name, jobs that are done are skipped here too.
+        In a named run, options that you leave out are taken from the run's jobs. If `Lab.run` has found this
+        run under its name, jobs that are done are skipped here too.
 
         Raises:
             InputError: If the run already has a job of the same name. Nothing has then been queued.
@@ -140,11 +141,16 @@ class Run(HasResults):
         Example:
             >>> run.add(ts.Job("python evaluate.py", name="evaluate", after="cnn"))
         """
+        batch = as_batch(jobs)
         if self._notes:  # The run's first batch has been given again, so this one may have been too.
-            growth = growing.grow(self._store, as_batch(jobs), self.id, self._submission())
+            growth = growing.grow(self._store, batch, self.id, self._submission())
             self._remember(growth.queued)
-        else:
-            self._queue(as_batch(jobs))
+            self._notes = growth.notes
+            return
+        if self.name:
+            rows = {row.name: row for row in self._store.jobs(self.id)}
+            batch, _ = growing.with_settings(self._store, self.id, batch, rows)
+        self._queue(batch)
 
     def retry(self, job: str | Job | Iterable[str | Job] | None = None) -> list[str]:
         """Queue another attempt at jobs that ended unfinished, and return their names.

@@ -22,10 +22,14 @@ _EXAMPLES = (
 )
 
 
+class StoredPatterns(dict[str, str]):
+    """The patterns of a stored job. They are not checked again, since an earlier release took more."""
+
+
 def checked_patterns(metrics: object, where: str = "") -> dict[str, str] | None:
     """Return a user's patterns as text, or raise an `InputError` that begins with `where`."""
-    if metrics is None:
-        return None
+    if metrics is None or isinstance(metrics, StoredPatterns):
+        return metrics
     if not isinstance(metrics, Mapping) or not all(isinstance(key, str) and key for key in metrics):
         raise InputError(f"{where}metrics must map names to patterns, as in {{'loss': r'\\bloss=(\\S+)'}}.")
     patterns = {}

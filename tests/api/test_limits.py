@@ -42,6 +42,16 @@ def test_a_pattern_that_backtracks(pattern):
         ts.Job("true", metrics={"loss": pattern})
 
 
+def test_a_job_that_an_earlier_release_stored_with_such_a_pattern_still_opens(lab):
+    run = lab.run(ts.Job("echo loss 0.5; false", "job", metrics={"loss": r"loss (\S+)"}))
+    run.wait()
+    old = r"(?:\w+\s*)*loss ([\d.]+)"
+    lab._store.db.rows("UPDATE jobs SET options = json_set(options, '$.metrics.loss', ?)", old)
+    assert (run.logs("job").strip(), run.retry()) == ("loss 0.5", ["job"])
+    run.wait()
+    assert (run.results().loss.tolist(), "echo loss" in repr(run.show("job"))) == ([0.5], True)
+
+
 def test_sound_patterns_with_wide_repeats_pass():
     patterns = {"a": r".*loss.*?([\d.]+)", "b": r"epoch (?P<step>\d+).*val.*: (\S+)", "c": r"(?:\w+ )+x(\d)"}
     assert ts.Job("true", metrics=patterns).metrics == patterns

@@ -68,6 +68,13 @@ def test_only_what_is_new_or_has_loaded_changed_code_runs(lab, project, capsys):
     assert lab.history().to_frame().name.tolist() == ["base"]
 
 
+def test_add_gives_a_job_the_settings_of_a_named_run_but_not_of_another(lab):
+    for name, limit in (("base", 2), (None, 1.3)):
+        run = lab.run(ts.Job("true", "first", max_slowdown=2), name=name)
+        run.add([ts.Job("true 1", "plain"), ts.Job("true 2", "own", max_slowdown=1.1)])
+        assert rows(run).max_slowdown.tolist() == [2, limit, 1.1]
+
+
 def test_what_failed_or_follows_something_new_runs_again_and_other_commands_get_other_names(
     lab, project, capsys
 ):

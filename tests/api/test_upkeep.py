@@ -50,6 +50,11 @@ def test_the_history_counts_what_sharing_saved_or_lost_and_admits_what_it_cannot
     assert "<img" not in lab.history()._repr_html_()
 
 
+def test_the_history_shows_the_output_folders_slot_as_it_was_written(lab):
+    lab.run(ts.Job(["echo", "{out}"])).wait()
+    assert lab.history().to_frame().command[0] == "echo '{out}'"
+
+
 def test_clean_only_tells_until_it_is_told_to_delete(lab):
     old = stored(lab, 40, ("a", 0, 1, {}), ("b", 1, 1, {}))
     stored(lab, 40, ("ended lately", 0, 24 * 35, {}))

@@ -8,6 +8,7 @@ from typing import Any
 from tensorshare.api.results.entries import stays_of
 from tensorshare.core.records import Status
 from tensorshare.core.table import Table
+from tensorshare.hook._tensorshare_files import OUT_MARK
 from tensorshare.runtime.finisher import outcome, summary
 from tensorshare.runtime.store import RunRow
 from tensorshare.runtime.store.past import Attempt, EndedRun
@@ -58,7 +59,7 @@ class PastRuns(Table):
 def _row(run: RunRow, attempts: Sequence[tuple[Attempt, float]]) -> dict[str, Any]:
     latest = [attempt for attempt, _ in attempts if not attempt.retried]
     states = Counter(attempt.status.state for attempt in latest)
-    commands = list(dict.fromkeys(each.command for each in latest))
+    commands = list(dict.fromkeys(each.command.replace(OUT_MARK, "{out}") for each in latest))
     alone = [(_alone_s(attempt.status, held_s), held_s) for attempt, held_s in attempts]
     saved = [alone_s - held_s for alone_s, held_s in alone if alone_s is not None]
     unknown = len(saved) < len(alone) and not any(saved)

@@ -12,6 +12,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.history import History
 from tensorshare.core.job import Job, options_of
 from tensorshare.core.objective import Objective
+from tensorshare.core.patterns import StoredPatterns
 from tensorshare.core.queue import DryRun
 from tensorshare.core.records import DeviceInfo, JobOnDevice, State, Status
 from tensorshare.core.secrets import masked, masked_data
@@ -143,7 +144,12 @@ def _job_row(stored: Stored) -> JobRow:
 
 
 def _options(text: str) -> dict[str, Any]:
-    return {name: decode(Objective, v) if name == "objective" else v for name, v in json.loads(text).items()}
+    options: dict[str, Any] = json.loads(text)
+    if "objective" in options:
+        options["objective"] = decode(Objective, options["objective"])
+    if "metrics" in options:
+        options["metrics"] = StoredPatterns(options["metrics"])
+    return options
 
 
 class Store:
