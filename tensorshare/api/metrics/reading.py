@@ -82,6 +82,8 @@ class JobMetrics:
             summary.add([summary.step + 1], [value])
             self.printed.discard(key)
         self._is_complete, self.is_missing = has_ended, not os.access(self._files.path, os.F_OK)
+        if has_ended:  # Only the owners are needed now, and a large run's objects slow the garbage collector.
+            self._sources = []
 
     def _join(self) -> None:
         """Put the earlier attempt's values before this one's."""

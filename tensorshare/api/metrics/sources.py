@@ -113,9 +113,11 @@ class Source:
                 points[1].append(value)
             for key, (steps, values) in found.items():
                 self.summaries[key].add(steps, values)
-                unsaved = self._unsaved.setdefault(key, ([], []))
-                unsaved[0].extend(steps)
-                unsaved[1].extend(values)
+                if unsaved := self._unsaved.get(key):
+                    unsaved[0].extend(steps)
+                    unsaved[1].extend(values)
+                else:
+                    self._unsaved[key] = steps, values
             if self._at >= self._saved_at + _SAVE_EVERY:
                 self._save()
         if has_ended and self._at >= self._saved_at + _LEAST_WORTH_SAVING:
@@ -179,7 +181,8 @@ class Source:
             if step == RETURNED:
                 self.returned |= values
             else:
-                yield from ((name, step, value) for name, value in values.items())
+                for name, value in values.items():
+                    yield name, step, value
 
     def _save(self) -> None:
         """Extend the index. If that fails, as on a full disk, the points stay in memory."""

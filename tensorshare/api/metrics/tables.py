@@ -59,7 +59,7 @@ class RunMetrics:
     def _seen(self, run: RunHandle) -> Iterator[Seen]:
         store, rows = run.store, run.rows()
         about, is_gone = store.run(run.id), False
-        if any((row.id, row.is_pending) not in self._lines for row in rows):
+        if any("sweep" not in row.options and (row.id, row.is_pending) not in self._lines for row in rows):
             lines = store.past.lines(run.id)
             self._lines |= {(row.id, row.is_pending): lines.get(row.id, "") for row in rows}
         is_elsewhere = about.devices[0].cluster and not about.devices[0].shared
