@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -131,6 +132,7 @@ def requeued(job):
             process.terminate()
     until(lambda: output("squeue", "-h", "-o%T", "-j", job) == "PENDING", PATIENCE_S)
     Path("go").touch()
+    time.sleep(1)  # Slurm kills a job that starts again within the second in which it was requeued.
     output("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_for_ends(job)
     return latest("wrap")
