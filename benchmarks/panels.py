@@ -171,7 +171,7 @@ def _profiled_lab(folder: Path, jobs: int) -> str:
 
 def _start(jobs: int) -> str:
     """Return a cell that opens that lab and lists its jobs."""
-    job = "ts.Job(f'train {n}', f'job-{n}', steps=2000 + 97 * n, workload=f'w{n}')"
+    job = "ts.Job(f'echo {n}', f'job-{n}', steps=2000 + 97 * n, workload=f'w{n}')"
     return f"import tensorshare as ts\nlab = ts.Lab('lab', 'cpu:0')\njobs = [{job} for n in range({jobs})]\n"
 
 
