@@ -4,7 +4,6 @@ import heapq
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from tensorshare.api.results import time_left
 from tensorshare.core.history import History
@@ -122,7 +121,7 @@ def entries_of(store: Store, run: RunRow, rows: Sequence[JobRow]) -> list[Entry]
             job.submitted_at - run.submitted_at,
             paces.get(job.workload),
             job.status,
-            partial(getattr, job, "shared_history"),
+            job.shared_history,
             job.options.get("objective"),
             job.options.get("workers", 1),
             job.workload,

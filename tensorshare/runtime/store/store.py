@@ -122,14 +122,18 @@ class JobRow:
 
     def history(self) -> History:
         """Parse the job's history, which is empty until the job has had a partner or been suspended."""
-        return decode(History, json.loads(self.history_text or "{}"))
+        return _history(self.history_text)
 
-    @functools.cached_property
     def shared_history(self) -> History:
-        """The history, parsed once for all who only read it."""
-        return self.history()
+        """Return the history for those who only read it. Only those that were lately used stay parsed."""
+        return _shared_history(self.history_text)
 
 
+def _history(text: str | None) -> History:
+    return decode(History, json.loads(text or "{}"))
+
+
+_shared_history = functools.lru_cache(maxsize=256)(_history)  # A panel draws fewer jobs than this.
 Stored = tuple[Any, ...]  # This is a row of the table of jobs, as SQLite gives it.
 
 
