@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import altair as alt
 import anywidget
@@ -36,10 +36,12 @@ _CSS = """
 # anywidget gives up on a module that takes 2 s to load, as Vega can on a busy machine. So the widget's module
 # is this small one, which loads the bundle once for the whole page.
 _LOADER = """export default { async render(context) {
-  if (!context.model.get("_script")) await new Promise((go) => context.model.on("change:_script", go));
-  const script = context.model.get("_script"), loaded = (globalThis.tensorshareViews ??= new Map());
-  const blob = new Blob([script], { type: "text/javascript" });
-  if (!loaded.has(script)) loaded.set(script, import(URL.createObjectURL(blob)));
+  const id = context.model.get("_vega").replace("IPY_MODEL_", "");
+  const vega = await context.model.widget_manager.get_model(id);
+  if (!vega.get("script")) await new Promise((go) => vega.on("change:script", go));
+  const script = vega.get("script"), loaded = (globalThis.tensorshareViews ??= new Map());
+  const address = () => URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
+  if (!loaded.has(script)) loaded.set(script, import(address()));
   return (await loaded.get(script)).default.render(context);
 } };"""
 
@@ -70,8 +72,23 @@ def _spec(chart: alt.TopLevelMixin | Filled) -> str:
     return json.dumps(chart.to_dict(validate=False), separators=(",", ":"))
 
 
+class _Vega(anywidget.AnyWidget):
+    """An unseen widget that holds the bundle, nearly 1 MB, for all of a kernel's charts."""
+
+    script = traitlets.Unicode().tag(sync=True)
+    _esm = "export default {};"
+    _latest: ClassVar["_Vega | None"] = None
+
+    @classmethod
+    def shared(cls) -> "_Vega":
+        """Return the kernel's own, or a new one if `Widget.close_all` has closed that."""
+        if cls._latest is None or cls._latest.comm is None:
+            cls._latest = cls()
+        return cls._latest
+
+
 class ChartView(anywidget.AnyWidget):
-    """A widget that draws Vega-Lite charts in the browser, with its own copy of Vega.
+    """A widget that draws Vega-Lite charts in the browser.
 
     Attributes:
         specs: The specification of each chart, as JSON text.
@@ -82,12 +99,15 @@ class ChartView(anywidget.AnyWidget):
     specs = traitlets.List(traitlets.Unicode()).tag(sync=True)
     clicked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     limit = traitlets.Float(None, allow_none=True).tag(sync=True)
-    _script = traitlets.Unicode().tag(sync=True)
+    _vega = traitlets.Instance(_Vega).tag(sync=True, **ipywidgets.widget_serialization)
     _css, _esm = _CSS, _LOADER
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(_vega=_Vega.shared(), **options)
+
     def draw(self, specs: list[str]) -> None:
-        """Show these charts. The first call also sends Vega."""
-        self._script = _bundle()
+        """Show these charts. A kernel's first call also sends Vega."""
+        self._vega.script = _bundle()
         self.specs = specs
 
     def as_specs(self) -> list[str]:
@@ -104,7 +124,7 @@ def _at_limit(spec: str, limit: float) -> str:
 
 
 class Charts(ipywidgets.VBox):
-    """A place for charts. It sends its copy of Vega, nearly 1 MB, only when there is something to draw."""
+    """A place for charts. Vega is sent only once there is something to draw."""
 
     def __init__(self, **options: Any) -> None:
         # The view is made now, in the cell. Just after a kernel's restart, JupyterLab can lose the updates of
