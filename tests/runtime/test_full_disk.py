@@ -11,6 +11,10 @@ import pytest
 from helpers import TESTS, rows
 
 import tensorshare as ts
+from tensorshare.runtime.keeper.folder import JobFolder, Setup, Stop
+from tensorshare.runtime.keeper.launch import prepare
+from tensorshare.runtime.keeper.process import JobProcess
+from tensorshare.runtime.protocol import PROTOCOL
 
 
 def on_small_disk(folder, *command):
@@ -54,6 +58,34 @@ def test_what_is_lost_is_named(seen):
 
 def test_a_job_can_be_cancelled_on_a_full_disk(seen):
     assert (seen["cancelled"], seen["after"]["sleeps"]) == ([["sleeps"], "cancelled"], "cancelled")
+
+
+def write_to_full_disk(*_):
+    with open("/dev/full", "wb", buffering=0) as file:  # noqa: PTH123
+        file.write(b"x")
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    (folder := JobFolder.of(tmp_path, 1)).prepare(prepare(ts.Job("true"), dry_run=False))
+    folder.write_control(0.0, 0.0, Stop.NO)
+    return folder
+
+
+def test_a_start_that_found_no_room_is_no_failure_though_there_is_room_again_at_once(prepared):
+    (job := JobProcess(prepared)).start(["cpu:0"], write_to_full_disk)
+    assert job.poll(0.0, False).exit.never_began
+
+
+@pytest.mark.parametrize("writer", ["main.Isolator", "main.Journal._append"])
+def test_nor_is_one_in_which_the_keeper_or_the_jobs_own_process_found_none(prepared, writer):
+    code = f"""import sys
+from tensorshare.runtime.keeper import main
+{writer} = lambda *_: open("/dev/full", "wb", buffering=0).write(b"x")
+main.main(*sys.argv[1:])"""
+    setup = json.dumps(Setup([({}, [])], "", None, [], "", None))
+    subprocess.run([sys.executable, "-c", code, prepared.path, str(PROTOCOL), setup], check=True)
+    assert prepared.read_exit().never_began
 
 
 LOGGERS = """if True:

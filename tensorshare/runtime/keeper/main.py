@@ -289,7 +289,8 @@ def main(path: str, version: str, setup_json: str) -> None:
         if not Journal(folder).read(journal.STARTED):
             if setup.stamp not in (None, protocol.stamp()):
                 ending = REPLACED_BEFORE_BEGINNING
-            elif lacks_room(error, folder.path):
+            # A rank's error loses its cause, but one that is not in the journal has failed to write there.
+            elif lacks_room(error, folder.path) or type(error) is subprocess.SubprocessError:
                 ending = NO_ROOM_TO_BEGIN
         folder.write_exit(time.monotonic(), *ending)
     else:

@@ -1,6 +1,5 @@
 """Keeps room on the disk for what a job is about to write to its log, and says when that has run out."""
 
-import errno
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -25,8 +24,12 @@ def is_full(folder: Path) -> bool:
 
 
 def lacks_room(error: BaseException, folder: Path) -> bool:
-    """Tell whether a folder's full disk, or a quota, is the likely cause of an error."""
-    return getattr(error, "errno", None) == errno.EDQUOT or is_full(folder)
+    """Tell whether a folder's full disk, or a quota, is the likely cause of an error.
+
+    An error that says so is believed, since there may be room again by now.
+    """
+    code = getattr(error, "errno", None) or getattr(error, "sqlite_errorname", None)
+    return code in (*NO_ROOM, "SQLITE_FULL") or is_full(folder)
 
 
 def note_unsaved(folder: JobFolder) -> None:

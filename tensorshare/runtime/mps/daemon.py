@@ -64,7 +64,10 @@ class MpsDaemon:
         try:
             self.servers()
         except DeviceError:
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            try:
+                self.folder.mkdir(mode=0o700, exist_ok=True)
+            except OSError as error:
+                raise DeviceError(f"MPS cannot use {self.folder}: {error.strerror}") from error
             # The output must not go to a pipe, which the daemon would hold open.
             self._run(["-d"], "", subprocess.DEVNULL, CUDA_VISIBLE_DEVICES=address)
             self.servers()
