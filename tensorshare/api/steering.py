@@ -16,6 +16,7 @@ from tensorshare.runtime.supervisor.backlog import stopped_writer
 _METHOD_WAIT_STARTING_S = 60.0
 _METHOD_WAIT_STEPPING_S = 2.0  # A job that takes steps needs only the time for its status to be rewritten.
 _WRITE_WAIT_S = 1.0  # A cancel waits this long for the store, and then does without it.
+_TROUBLE_S = 2.0  # The news of a full disk outlives it until the supervisor has stored its backlog.
 _DECLINED = "could not be suspended, and runs on. Its log may say why."
 _NO_METHOD = (
     "cannot be suspended, and runs on. That takes ts.Checkpoint in its script, a signal that it "
@@ -145,7 +146,7 @@ def _request(
     A job that is still starting is first given time to show whether it has a suspend method.
     """
     row, asked, no_method_since = _open_job(run, name, "suspended" if hold else "moved"), False, math.inf
-    stepped = False
+    stepped, sound_at = False, time.monotonic()
     while row.id in run.open_ids():
         row, now = run.store.job_with_id(row.id), time.monotonic()
         status, already_there = row.status, row.status.device == move_to
@@ -166,6 +167,7 @@ def _request(
         ):
             run.store.requests.place(row.id, False, None)
             raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
-        if stall := heartbeat.stall(run.store.folder) or run.store_trouble():
+        sound_at = sound_at if (trouble := run.store_trouble()) else now
+        if stall := heartbeat.stall(run.store.folder) or trouble * (now > sound_at + _TROUBLE_S):
             raise TensorShareError(f"{stall} {'The request stands.' if asked else 'Nothing has changed.'}")
         time.sleep(POLL_S)

@@ -1,5 +1,6 @@
 """A full disk loses nothing in silence. The disk is a small tmpfs in a mount namespace of its own."""
 
+import itertools
 import json
 import os
 import resource
@@ -86,6 +87,18 @@ main.main(*sys.argv[1:])"""
     setup = json.dumps(Setup([({}, [])], "", None, [], "", None))
     subprocess.run([sys.executable, "-c", code, prepared.path, str(PROTOCOL), setup], check=True)
     assert prepared.read_exit().never_began
+
+
+def test_a_suspension_is_refused_by_lasting_news_of_a_full_disk_but_not_by_stale_news(lab, monkeypatch):
+    run = lab.run([ts.Job("sleep 99", "first"), *(ts.Job("true", name, after="first") for name in "ab")])
+    told = iter(["It is full."])
+    monkeypatch.setattr(run._handle, "store_trouble", lambda: next(told, ""))
+    run.suspend("a")
+    assert rows(run).state.a == "suspended"
+    told = itertools.repeat("It is full.")
+    monkeypatch.setattr(lab._store.requests, "place", lambda *_: None)
+    with pytest.raises(ts.TensorShareError, match="It is full"):
+        run.suspend("b")
 
 
 LOGGERS = """if True:
