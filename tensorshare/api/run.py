@@ -148,7 +148,7 @@ class Run(HasResults):
             self._notes = growth.notes
             return
         if self.name:
-            rows = {row.name: row for row in self._store.jobs(self.id)}
+            rows = {row.name: row for row in self._handle.rows()}
             batch, _ = growing.with_settings(self._store, self.id, batch, rows)
         self._queue(batch)
 

@@ -167,7 +167,9 @@ def _request(
         ):
             run.store.requests.place(row.id, False, None)
             raise InputError(f"Job {name!r} {_DECLINED if asked else _NO_METHOD}")
-        sound_at = sound_at if (trouble := run.store_trouble()) else now
-        if stall := heartbeat.stall(run.store.folder) or trouble * (now > sound_at + _TROUBLE_S):
+        if not (trouble := run.store_trouble()):
+            sound_at = now
+        lasting_trouble = trouble if now > sound_at + _TROUBLE_S else ""
+        if stall := heartbeat.stall(run.store.folder) or lasting_trouble:
             raise TensorShareError(f"{stall} {'The request stands.' if asked else 'Nothing has changed.'}")
         time.sleep(POLL_S)

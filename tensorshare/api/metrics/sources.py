@@ -113,11 +113,9 @@ class Source:
                 points[1].append(value)
             for key, (steps, values) in found.items():
                 self.summaries[key].add(steps, values)
-                if unsaved := self._unsaved.get(key):
-                    unsaved[0].extend(steps)
-                    unsaved[1].extend(values)
-                else:
-                    self._unsaved[key] = steps, values
+                unsaved = self._unsaved.setdefault(key, ([], []))
+                unsaved[0].extend(steps)
+                unsaved[1].extend(values)
             if self._at >= self._saved_at + _SAVE_EVERY:
                 self._save()
         if has_ended and self._at >= self._saved_at + _LEAST_WORTH_SAVING:
