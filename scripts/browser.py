@@ -37,6 +37,17 @@ _KERNEL_IDLE = """() => {
     const context = window.jupyterapp?.shell.currentWidget?.sessionContext
     return context?.isReady && context.session?.kernel?.status === "idle"
 }"""
+# anywidget logs this whenever a page is busy for 2 s while a widget loads. Our widgets work all the same.
+_LATE = "[anywidget] Failed to initialize model."
+_ALWAYS_LATE = """{
+    const timeout = AbortSignal.timeout.bind(AbortSignal)
+    AbortSignal.timeout = (ms) => {
+        if (ms !== 2000) return timeout(ms)
+        const deadline = new AbortController()
+        queueMicrotask(() => deadline.abort())
+        return deadline.signal
+    }
+}"""
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -47,6 +58,18 @@ _SETTINGS = {
 class Notebook:
     page: Page
     faults: list[str] = field(default_factory=list)  # console errors, and requests to any other host
+    late_widgets: int = 0  # This counts the widgets that missed anywidget's deadline.
+
+    def make_widgets_late(self) -> None:
+        """Have every widget miss anywidget's deadline for loading from now on, as on a busy machine."""
+        self.page.add_init_script(_ALWAYS_LATE)
+        self.page.evaluate(f"() => {_ALWAYS_LATE}")
+
+    def note_error(self, text: str) -> None:
+        if text == _LATE:
+            self.late_widgets += 1
+        else:
+            self.faults.append(text)
 
     def command(self, name: str, **arguments: object) -> None:
         self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
@@ -109,8 +132,8 @@ def notebook(folder: Path, cells: Sequence[str], width: int = 1280, height: int 
 
         page.set_default_timeout(90_000)
         page.route(lambda address: not address.startswith((url, "blob:", "data:")), refuse)
-        page.on("console", lambda line: opened.faults.append(line.text) if line.type == "error" else None)
-        page.on("pageerror", lambda error: opened.faults.append(str(error)))
+        page.on("console", lambda line: opened.note_error(line.text) if line.type == "error" else None)
+        page.on("pageerror", lambda error: opened.note_error(str(error)))
         page.goto(f"{url}lab/tree/panels.ipynb?token={token}")
         page.wait_for_function(_KERNEL_IDLE)
         page.evaluate("async () => { await jupyterapp.restored; jupyterapp.shell.collapseLeft() }")

@@ -97,4 +97,4 @@ function render({ model, el }) {
   draw();
 }
 
-export default { render };
+export default { render: onBox(render) };

@@ -4,13 +4,13 @@ import math
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 from markupsafe import Markup
 
 from tensorshare.api.standings import Standings, text_of
 from tensorshare.core.table import MOST_ROWS_SHOWN
 from tensorshare.widgets import markup
+from tensorshare.widgets.scripted import Scripted
 
 MOST_RESULTS, MOST_COLUMNS, MOST_CHARACTERS = 1000, 24, 80
 _CSS = """
@@ -34,7 +34,7 @@ _CSS = """
 """
 
 
-class ResultsTable(anywidget.AnyWidget):
+class ResultsTable(Scripted):
     """The rows of some standings. A click on a row picks it, and one on a column's name sorts by that.
 
     Attributes:
@@ -47,7 +47,7 @@ class ResultsTable(anywidget.AnyWidget):
 
     table: Any = traitlets.Dict({"header": [], "rows": [], "note": ""}).tag(sync=True)
     picked, clicked = traitlets.Int().tag(sync=True), traitlets.Int().tag(sync=True)
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
     _css = _CSS
 
     def show(self, standings: Standings) -> None:

@@ -20,4 +20,4 @@ function initialize({ model }) {
   write();
 }
 
-export default { initialize };
+export default { initialize: onBox(initialize) };

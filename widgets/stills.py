@@ -16,7 +16,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import ipywidgets
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -26,6 +25,7 @@ from markupsafe import Markup
 from tensorshare.widgets import markup
 from tensorshare.widgets.exiting import holding_exit
 from tensorshare.widgets.pictures import png_of
+from tensorshare.widgets.scripted import Scripted
 
 # A still is renewed this long after a change, or the longer time if the widget keeps changing by itself.
 SETTLE_S, LIVE_SETTLE_S = 0.5, 3.0
@@ -43,12 +43,12 @@ _OUTPUT = ":is(.jp-OutputArea-child, .output_container)"  # JupyterLab and VS Co
 _BLANK = {"text/plain": ""}
 
 
-class _Relay(anywidget.AnyWidget):
+class _Relay(Scripted):
     """An unseen widget that writes `outputs` into the notebook, from the output that starts with `mark`."""
 
     mark = traitlets.Unicode().tag(sync=True)
     outputs: Any = traitlets.List().tag(sync=True)
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
 
 
 class Still:
@@ -88,7 +88,8 @@ class Still:
                 self._publish(name, update=False)
             if self._relay is None:
                 self._relay = relay = _Relay(mark=f'<div class="still-{self._key}')
-                self._widget.observe(lambda _: (relay.close(), relay.layout.close()), "comm")
+                for part in (relay, relay.layout):
+                    self._widget.observe(lambda _, part=part: part.close(), "comm")
         self._renew_soon()
 
     def renew(self, may_rest: bool = False) -> None:

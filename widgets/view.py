@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import altair as alt
-import anywidget
 import ipywidgets
 import platformdirs
 import traitlets
@@ -23,6 +22,7 @@ from tensorshare.core.errors import InputError
 from tensorshare.core.files import replace_files
 from tensorshare.widgets.converter import convert
 from tensorshare.widgets.pictures import png_of
+from tensorshare.widgets.scripted import Scripted
 from tensorshare.widgets.stills import Still
 from tensorshare.widgets.templates import Filled
 
@@ -33,9 +33,8 @@ _CSS = """
 .tensorshare-charts .vega-bind { color: var(--jp-ui-font-color1); margin: 6px 0; }
 .tensorshare-charts .vega-bind input { margin: 0 8px; width: 220px; vertical-align: middle; }
 """
-# anywidget gives up on a module that takes 2 s to load, as Vega can on a busy machine. So the widget's module
-# is this small one, which loads the bundle once for the whole page.
-_LOADER = """export default { async render(context) {
+# Each chart's script is this small one, which loads the bundle once for the whole page.
+_LOADER = """export default { render: onBox(async (context) => {
   const id = context.model.get("_vega").replace("IPY_MODEL_", "");
   const vega = await context.model.widget_manager.get_model(id);
   if (!vega.get("script")) await new Promise((go) => vega.on("change:script", go));
@@ -43,7 +42,7 @@ _LOADER = """export default { async render(context) {
   const address = () => URL.createObjectURL(new Blob([script], { type: "text/javascript" }));
   if (!loaded.has(script)) loaded.set(script, import(address()));
   return (await loaded.get(script)).default.render(context);
-} };"""
+}) };"""
 
 
 @functools.cache
@@ -72,11 +71,10 @@ def _spec(chart: alt.TopLevelMixin | Filled) -> str:
     return json.dumps(chart.to_dict(validate=False), separators=(",", ":"))
 
 
-class _Vega(anywidget.AnyWidget):
+class _Vega(ipywidgets.Widget):
     """An unseen widget that holds the bundle, nearly 1 MB, for all of a kernel's charts."""
 
     script = traitlets.Unicode().tag(sync=True)
-    _esm = "export default {};"
     _latest: ClassVar["_Vega | None"] = None
 
     @classmethod
@@ -87,7 +85,7 @@ class _Vega(anywidget.AnyWidget):
         return cls._latest
 
 
-class ChartView(anywidget.AnyWidget):
+class ChartView(Scripted):
     """A widget that draws Vega-Lite charts in the browser.
 
     Attributes:
@@ -100,7 +98,7 @@ class ChartView(anywidget.AnyWidget):
     clicked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     limit = traitlets.Float(None, allow_none=True).tag(sync=True)
     _vega = traitlets.Instance(_Vega).tag(sync=True, **ipywidgets.widget_serialization)
-    _css, _esm = _CSS, _LOADER
+    _css, _script = _CSS, _LOADER
 
     def __init__(self, **options: Any) -> None:
         super().__init__(_vega=_Vega.shared(), **options)
@@ -156,8 +154,7 @@ class _Shown(ChartView):
         return "A chart."
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        shown, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return {**shown, "image/png": png_of(self.as_specs())}, metadata
+        return {**super()._repr_mimebundle_(**options), "image/png": png_of(self.as_specs())}
 
     def _ipython_display_(self) -> None:
         (still := Still(self, caption="")).display()

@@ -39,6 +39,7 @@ def book(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORSHARE_BOOKINGS", str(folder / "bookings"))
         with notebook(folder, CELLS, width=820) as opened:
+            opened.make_widgets_late()
             yield opened
         for name in ("lab", "two"):
             for run in ts.Lab(folder / name, "cpu:0").runs():

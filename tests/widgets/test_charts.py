@@ -184,7 +184,7 @@ def test_the_html_report_stands_alone_and_keeps_names_as_text(tmp_path):
 
 
 def test_show_leaves_a_picture_for_a_saved_notebook():
-    shown, _ = ts.widgets.show(ts.widgets.run_timeline(report_of(["a"])))._repr_mimebundle_()
+    shown = ts.widgets.show(ts.widgets.run_timeline(report_of(["a"])))._repr_mimebundle_()
     assert "application/vnd.jupyter.widget-view+json" in shown
     assert Image.open(io.BytesIO(base64.b64decode(shown["image/png"]))).width > 500
 

@@ -50,6 +50,7 @@ def book(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORSHARE_BOOKINGS", str(folder.parent / "bookings"))
         with notebook(folder, CELLS) as opened:
+            opened.make_widgets_late()
             opened.run_cell(0)
             opened.run_cell(1)
             yield opened
@@ -134,6 +135,7 @@ def test_a_saved_notebook_and_its_export_show_pictures_with_no_kernel(book, fold
         expect(picture).to_be_attached()
         expect(picture).to_be_hidden()
     assert book.faults == []
+    assert book.late_widgets
     export = page.context.browser.new_page()
     export.route("**", lambda route: route.abort())
     export.set_content(book.export())
