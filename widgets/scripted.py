@@ -35,6 +35,8 @@ class Scripted(ipywidgets.VBox):
 
 
 class _Runner(anywidget.AnyWidget):
+    """The anywidget that runs a script for the widget whose id is `box`."""
+
     box = traitlets.Unicode().tag(sync=True)
 
 
