@@ -4,11 +4,12 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -157,11 +158,20 @@ def _server(folder: Path) -> Iterator[tuple[str, str]]:
         command = [sys.executable, "-m", "jupyterlab", *_SERVER]
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
-        while "is running at" not in (private / "server.log").read_text():
+        while not (url := _url_once_listening(private / f"runtime/jpserver-{server.pid}.json")):
             if server.poll() is not None:
                 raise RuntimeError(f"JupyterLab did not start:\n{(private / 'server.log').read_text()}")
             time.sleep(0.1)
-        yield json.loads((private / f"runtime/jpserver-{server.pid}.json").read_text())["url"], token
+        yield url, token
     finally:
         server.terminate()
         server.wait()
+
+
+def _url_once_listening(info: Path) -> str | None:
+    """Return the server's address, or None until it has written this file and then opened its port."""
+    with suppress(FileNotFoundError, json.JSONDecodeError, ConnectionRefusedError):
+        server = json.loads(info.read_text())
+        socket.create_connection(("127.0.0.1", server["port"])).close()
+        return server["url"]
+    return None
