@@ -60,7 +60,7 @@ def test_a_wait_for_cores_counts_for_a_job_that_has_its_device_to_itself_and_sta
     assert (book.slowdown, book.solo.step_s) == pytest.approx((1.25, 0.1))
 
 
-@pytest.mark.parametrize(("step_s", "compiling_s", "last"), [(0.1, 0, 100), (2.0, 0, 19), (0.1, 60, 102)])
+@pytest.mark.parametrize(("step_s", "compiling_s", "last"), [(0.1, 0, 100), (2.0, 0, 19), (0.1, 60, 100)])
 def test_the_allowance_is_ten_seconds_of_steady_work_or_twenty_steps(step_s, compiling_s, last):
     book, allowed = Ledger(), []
     for step in range(1, 200):
@@ -71,6 +71,16 @@ def test_the_allowance_is_ten_seconds_of_steady_work_or_twenty_steps(step_s, com
     assert allowed == list(range(1, len(allowed) + 1))
 
 
+@pytest.mark.parametrize("error", [0, 0.02, 0.04])
+def test_the_allowance_is_not_overrun_by_a_job_whose_steps_are_longer_than_its_baseline(error):
+    book, step_s, allowed = ledger(), 0.1 * (1 + error), []
+    for step in range(1, 200):
+        at = (step - 1) * step_s * 1.2
+        book.advance(at, "shared", step, 0.0, at)
+        allowed += [step] * (book.allowance_s > 0)
+    assert 9.5 <= allowed[-1] * step_s <= 10  # The job stops after the step that it has begun.
+
+
 def test_time_taken_by_a_hypervisor_is_held_in_reserve_but_is_not_slowdown():
     quiet, stolen = Budget(1.3, 50, done_s=50), Budget(1.3, 50, done_s=50, stolen_share=0.1)
     assert quiet.slack_s() - stolen.slack_s() == pytest.approx(10)
@@ -79,6 +89,6 @@ def test_time_taken_by_a_hypervisor_is_held_in_reserve_but_is_not_slowdown():
 
 def test_the_least_allowance_is_what_a_job_would_have_left_without_its_baseline():
     book = ledger((9, "shared", 46, 9))
-    assert (book.allowance_s, book.least_allowance_s) == pytest.approx((5.5, 1))
+    assert (book.allowance_s, book.least_allowance_s) == pytest.approx((5.07, 0.75))
     book.drop_baseline()
-    assert book.allowance_s == pytest.approx(1)
+    assert book.allowance_s == pytest.approx(0.75)

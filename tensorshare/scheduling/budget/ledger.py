@@ -4,7 +4,14 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from tensorshare.core.budget import ALLOWANCE_S, ALLOWANCE_STEPS, SWITCHING, Budget
+from tensorshare.core.budget import (
+    ALLOWANCE_S,
+    ALLOWANCE_STEPS,
+    BASELINE_ERROR,
+    REACTION_S,
+    SWITCHING,
+    Budget,
+)
 from tensorshare.scheduling.budget.checks import OVERDUE_CHECKS, PROFILE_WEIGHT_S, Checks, check_s
 from tensorshare.scheduling.budget.step_time import StepTime, disagree, is_gap
 
@@ -244,12 +251,14 @@ class Ledger:
 
     @property
     def allowance_s(self) -> float:
-        """The work that is left until the job has done too much to be put back."""
+        """The work that is surely left until the job has done too much to be put back."""
         if self.settled_s - self.warm_up_s > ALLOWANCE_S and self.steps >= ALLOWANCE_STEPS:
             return 0.0
         worked_s = self._worked_s
         step_s = self.solo.step_s or worked_s / max(1, self.steps - 1)
-        return max(0.0, ALLOWANCE_S + self.warm_up_s - worked_s, (ALLOWANCE_STEPS - self.steps) * step_s)
+        # The job may have done more than its baseline says, and it works on until it hears the order.
+        most_s = worked_s + BASELINE_ERROR * (self.estimated_s + self._unsettled_s()) + REACTION_S
+        return max(0.0, ALLOWANCE_S + self.warm_up_s - most_s, (ALLOWANCE_STEPS - self.steps) * step_s)
 
     @property
     def least_allowance_s(self) -> float:
