@@ -4,7 +4,7 @@ Unlike the other policies, they share a device in use before they take an idle o
 """
 
 import functools
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from tensorshare.core.queue import Task
@@ -35,11 +35,6 @@ class _Host(NamedTuple):
             size < t.max_jobs_per_device and not t.alone and t.workers == 1 for t in self.group
         )
 
-    @property
-    def workloads(self) -> tuple[str, ...]:
-        """The group's workloads, in sorted order."""
-        return tuple(sorted(task.workload for task in self.group))
-
 
 class Packer:
     """A policy that places each job by a packing rule, up to the size limit of a group.
@@ -49,10 +44,17 @@ class Packer:
     Args:
         services: The ids of the services. Unless this is None, a job joins only where that leaves exactly one
             service on the device.
+        true_workload: A function that gives the workload behind a job's own, as `World.true_workload` does.
     """
 
-    def __init__(self, rule: rules.Rule, loads: Loads, services: Container[int] | None) -> None:
-        self._rule, self._loads, self._services = rule, loads, services
+    def __init__(
+        self,
+        rule: rules.Rule,
+        loads: Loads,
+        services: Container[int] | None,
+        true_workload: Callable[[str], str],
+    ) -> None:
+        self._rule, self._loads, self._services, self._true_workload = rule, loads, services, true_workload
         self._passes = functools.cache(lambda job, host: self._choose(job, [host]) is not None)
         self._seen: object = None
 
@@ -87,15 +89,15 @@ class Packer:
 
     def _join(self, view: ClusterView, task: Task, hosts: list[_Host], plan: Plan) -> bool:
         """Plan the job beside the host that the rule picks, and tell whether there was one."""
-        services = self._services
+        services, job = self._services, self._true_workload(task.workload)
         passing = [
             at
             for at, host in enumerate(hosts)
             if (services is None or sum(each.id in services for each in (*host.group, task)) == 1)
-            and self._passes(task.workload, host.workloads)
+            and self._passes(job, self._workloads(host))
             and view.fit(host.device, *host.group, task)
         ]
-        chosen = self._choose(task.workload, [hosts[at].workloads for at in passing]) if passing else None
+        chosen = self._choose(job, [self._workloads(hosts[at]) for at in passing]) if passing else None
         if chosen is None:
             return False
         at = passing[chosen]
@@ -103,6 +105,9 @@ class Packer:
         grown = _Host(hosts[at].device, (*hosts[at].group, task))
         hosts[at : at + 1] = [grown] if grown.has_room else []
         return True
+
+    def _workloads(self, host: _Host) -> tuple[str, ...]:
+        return tuple(sorted(self._true_workload(task.workload) for task in host.group))
 
     def _choose(self, job: str, hosts: list[tuple[str, ...]]) -> int | None:
         loads, kinds = self._loads, list(dict.fromkeys(hosts))

@@ -128,7 +128,8 @@ class Scenario:
             caveats.append(f'"{name}" shares only with services. Mark some in the trace\'s column service.')
         for text in caveats:
             warn_caller(text)
-        return Packer(PACKERS[name], self._loads, services if name == GPUCOLO else None), caveats
+        needed = services if name == GPUCOLO else None
+        return Packer(PACKERS[name], self._loads, needed, self._world.true_workload), caveats
 
     def _add_multi_worker_jobs(self, truth: Measurements) -> None:
         """Add a workload to the world for each size of multi-worker job, with its speed and slowdowns."""

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tensorshare as ts
 from tensorshare.datasets.tables.measurements import Measurements, Solo
+from tensorshare.scheduling.engine import siblings
 
 PERCENTS = {"a": 30, "b": 40, "c": 45, "heavy": 90}
 SERIES = pd.DataFrame({"a": [60, 0] * 5, "b": [80, 0] * 5, "c": [0, 90] * 5})
@@ -137,3 +138,14 @@ def test_gpucolo_holds_a_services_objective_against_all_of_its_trainers():
     assert pairs.to_frame().slowdown[2:].tolist() == pytest.approx([1.4, 1.4], rel=0.01)
     assert groups.to_frame().slowdown[2:].min() > 3
     assert groups.summary()["objectives_missed_rate"] < 0.01 < 0.1 < blind.summary()["objectives_missed_rate"]
+
+
+@pytest.mark.parametrize("policy", PACKERS)
+def test_a_job_that_gets_a_profile_of_its_own_is_packed_by_its_workloads_load(policy, monkeypatch):
+    jobs = {"job": ["a"] * 4, "arrival_s": [0, 10, 100, 200], "duration_s": 1000}
+    options = {"max_jobs_per_device": 8, "device_memory_mib": 1300}
+    jobs["service"] = [policy == "gpucolo", False, False, False]
+    unlike = []
+    monkeypatch.setattr(siblings, "_unlike", lambda timed: unlike.extend(timed[1:]) or timed[1:])
+    assert places(policy, jobs, **options) == [0, 0, 0, 1]
+    assert any(tracker.task.workload != "a" for tracker in unlike)
