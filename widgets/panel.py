@@ -12,6 +12,7 @@ from IPython.core.getipython import get_ipython
 from tensorshare.api.lab import Lab
 from tensorshare.core.errors import InputError, TensorShareError
 from tensorshare.widgets import markup
+from tensorshare.widgets.closing import close_all
 from tensorshare.widgets.exiting import holding_exit
 from tensorshare.widgets.stills import Still
 
@@ -286,19 +287,6 @@ def set_obstacle(button: ipywidgets.Button, why: str) -> None:
 def set_visible(widget: ipywidgets.Widget, visible: object) -> None:
     """Show the widget if `visible` is truthy, and otherwise hide it so that it takes no space."""
     widget.layout.display = None if visible else "none"
-
-
-def close_all(widgets: Sequence[ipywidgets.Widget]) -> None:
-    """Close these widgets with their children, layouts and styles.
-
-    ipywidgets keeps every widget, in the kernel and the browser, until it is closed.
-    """
-    for widget in widgets:
-        close_all(getattr(widget, "children", ()))
-        widget.close()
-        for name in ("layout", "style"):
-            if isinstance(extra := getattr(widget, name, None), ipywidgets.Widget):
-                extra.close()
 
 
 def _start(work: Callable[[], None], name: str) -> threading.Thread:

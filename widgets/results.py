@@ -9,8 +9,9 @@ from markupsafe import Markup
 from tensorshare.api.lab import Lab
 from tensorshare.api.run import Run
 from tensorshare.widgets import markup
+from tensorshare.widgets.closing import close_all
 from tensorshare.widgets.job_table import progress_of
-from tensorshare.widgets.panel import Panel, close_all, labelled, row, set_choice, set_visible
+from tensorshare.widgets.panel import Panel, labelled, row, set_choice, set_visible
 from tensorshare.widgets.results_view import ResultsView
 from tensorshare.widgets.run_picker import NO_RUNS, RunPicker, outcome_of, title_of
 

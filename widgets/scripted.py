@@ -12,6 +12,8 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from tensorshare.widgets.closing import close_all
+
 
 class Scripted(ipywidgets.VBox):
     """A widget whose synced traits are the `model` of a script in the browser.
@@ -28,9 +30,7 @@ class Scripted(ipywidgets.VBox):
 
     def close(self) -> None:
         """Remove the widget, and with it the script."""
-        for runner in self.children:
-            runner.close()
-            runner.layout.close()
+        close_all(self.children)
         super().close()
 
 

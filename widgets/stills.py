@@ -23,6 +23,7 @@ from IPython.display import display
 from markupsafe import Markup
 
 from tensorshare.widgets import markup
+from tensorshare.widgets.closing import close_all
 from tensorshare.widgets.exiting import holding_exit
 from tensorshare.widgets.pictures import png_of
 from tensorshare.widgets.scripted import Scripted
@@ -88,8 +89,7 @@ class Still:
                 self._publish(name, update=False)
             if self._relay is None:
                 self._relay = relay = _Relay(mark=f'<div class="still-{self._key}')
-                for part in (relay, relay.layout):
-                    self._widget.observe(lambda _, part=part: part.close(), "comm")
+                self._widget.observe(lambda _: close_all([relay]), "comm")
         self._renew_soon()
 
     def renew(self, may_rest: bool = False) -> None:
