@@ -96,7 +96,8 @@ def until(condition, timeout=30):
 
 
 def process_of(run, name):
-    return psutil.Process(int(until(lambda: run.logs(name)).split()[1]))
+    """The process of a job that first prints "pid" and its id, which reach its log one after the other."""
+    return psutil.Process(int(until(lambda: run.logs(name).split()[1:])[0]))
 
 
 def supervisor_of(lab):
