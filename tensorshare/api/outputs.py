@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tensorshare.api.handle import POLL_S, RunHandle
@@ -29,17 +29,30 @@ def result(run: RunHandle, job: str | Job | None, timeout: float | None) -> Any:
     return outcome(run.store.folder, run.job(name))
 
 
-def hider(run: RunHandle, name: str, given: Mapping[str, Job]) -> Callable[[str], str]:
-    """Return a function that takes a job's secrets out of its log, which its keeper does only at the end.
+def secrets(run: RunHandle, name: str, given: Mapping[str, Job]) -> list[bytes]:
+    """Return the secrets to take out of a job's log, which its keeper does only at the end.
 
     Args:
         given: By name, the jobs whose `env` is still known.
     """
     row = run.job(name)
     job = given.get(row.name) or run.store.described(row.id)[0]
-    secrets = secrets_in({**os.environ, **job.env, **as_variables(secrets_of_job(job))})
-    secrets += secrets_of_call(JobFolder.of(run.store.folder, row.id))
-    return lambda text: starred(text.encode(), secrets).decode()
+    found = secrets_in({**os.environ, **job.env, **as_variables(secrets_of_job(job))})
+    return found + secrets_of_call(JobFolder.of(run.store.folder, row.id))
+
+
+def hidden(pieces: Iterable[str], secrets: Sequence[bytes]) -> Iterator[str]:
+    """Yield pieces of text with asterisks for their secrets. What may begin one waits for the next piece."""
+    data, shown, longest = b"", 0, max(map(len, secrets), default=0)
+    for piece in pieces:
+        data += piece.encode()
+        end = max(shown, len(data) - longest)
+        while end < len(data) and not any(secret[:-1].startswith(data[end:]) for secret in secrets):
+            end += 1
+        yield starred(data, secrets)[shown:end].decode()
+        data, shown = data[max(0, end - longest) :], min(end, longest)
+    if rest := starred(data, secrets)[shown:]:
+        yield rest.decode()
 
 
 def follow(run: RunHandle, name: str, lines: int) -> Iterator[str]:

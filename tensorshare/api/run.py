@@ -296,7 +296,8 @@ class Run(HasResults):
         if lines is not None:
             check_count(least=0, lines=lines)
         log = JobFolder.of(self._store.folder, self._handle.job(name).id).log
-        return outputs.hider(self._handle, name, self._jobs_with_env)(read_log(log, lines))
+        secrets = outputs.secrets(self._handle, name, self._jobs_with_env)
+        return "".join(outputs.hidden([read_log(log, lines)], secrets))
 
     def follow(self, name: str, lines: int = 10) -> Iterator[str]:
         """Yield the last `lines` of a job's output, and then the rest as it comes, until this attempt ends.
@@ -307,8 +308,8 @@ class Run(HasResults):
             >>> for text in run.follow("cnn"):
             ...     print(text, end="")
         """
-        hide = outputs.hider(self._handle, name, self._jobs_with_env)
-        return (hide(text) for text in outputs.follow(self._handle, name, lines))
+        secrets = outputs.secrets(self._handle, name, self._jobs_with_env)
+        return outputs.hidden(outputs.follow(self._handle, name, lines), secrets)
 
     def events(self) -> "pandas.DataFrame":
         """Return every start, pause, suspension and end, with its reason.

@@ -14,8 +14,11 @@ from dataclasses import replace
 
 import pytest
 from helpers import TESTS, until
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tensorshare as ts
+from tensorshare.api import outputs
 from tensorshare.core.job import secrets_of_job
 from tensorshare.core.secrets import masked
 
@@ -114,6 +117,34 @@ def test_a_job_gets_its_token_which_nothing_shows_while_it_runs_or_afterwards(la
     assert "got ***" in repr(run.wait())
     assert "Zq" not in all_that_shows(lab, run)
     assert (tmp_path / "got").read_text().split() == [TOKEN, TOKEN]
+
+
+def test_a_followed_log_hides_a_token_that_comes_in_two_pieces(lab, tmp_path):
+    wait = "until [ -e go ]; do sleep 0.05; done; rm go"
+    lines = ['printf "got %.9s" $HF_TOKEN', wait, 'echo "${HF_TOKEN#?????????} and"', wait, "printf h"]
+    (tmp_path / "train.sh").write_text("\n".join(lines))
+    run = lab.run(
+        ts.Job("sh train.sh", "job", cwd=tmp_path, env={"HF_TOKEN": "hf_hunter2_given"}), "dedicated"
+    )
+    until(lambda: run.logs("job"))
+    pieces = run.follow("job")
+    shown = next(pieces)
+    (tmp_path / "go").touch()
+    shown += next(pieces)
+    (tmp_path / "go").touch()
+    assert shown + "".join(pieces) == f"got {'*' * 16} and\nh"
+
+
+@given(st.lists(st.text("abé", max_size=6)), st.lists(st.text("abé", min_size=1, max_size=4), max_size=3))
+def test_no_secret_shows_wherever_a_text_is_cut(pieces, secrets):
+    text, secrets = "".join(pieces).encode(), [secret.encode() for secret in secrets]
+    shown = "".join(outputs.hidden(pieces, secrets)).encode()
+    assert not any(secret in shown for secret in secrets)
+    covered = {
+        at + n for s in secrets for at in range(len(text)) if text.startswith(s, at) for n in range(len(s))
+    }
+    assert len(shown) == len(text)
+    assert all(shown[at] == text[at] for at in range(len(text)) if at not in covered)
 
 
 def test_a_functions_exception_and_metrics_hold_no_token(lab, monkeypatch):
