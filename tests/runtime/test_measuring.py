@@ -135,14 +135,13 @@ def test_an_interrupt_ends_every_process_and_leaves_no_secret(lab):
     made_up_profiles(lab, jobs[:1])
     started = []
 
-    def logs():
-        return [
-            words for log in lab.path.glob("jobs/*/jobs/*/output.log") if (words := log.read_text().split())
-        ]
+    def pids():
+        logs = lab.path.glob("jobs/*/jobs/*/output.log")
+        return [pid for log in logs for pid in log.read_text().split()[1:2]]
 
     def interrupt():
-        until(lambda: len(logs()) == 2)
-        started.extend(psutil.Process(int(words[1])) for words in logs())
+        until(lambda: len(pids()) == 2)
+        started.extend(psutil.Process(int(pid)) for pid in pids())
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=interrupt).start()

@@ -101,6 +101,7 @@ class Keeper:
             launch = with_copied_hook(launch, library.built().parent)
         if stamp not in (None, protocol.stamp()):
             raise OSError(protocol.UPGRADED)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # It waits until `keep` can pass it on.
         try:
             for variables, cores in ranks:
                 rank = subprocess.Popen(
@@ -134,8 +135,8 @@ class Keeper:
     def keep(self) -> None:
         """Watch the job until it ends, end everything that it has left running, and record its exit."""
         signal.signal(signal.SIGTERM, self._on_terminate)
-        # The signals are blocked only now, or the job would inherit the mask.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _WAKERS)
+        # The wakers are blocked only now, or the job would inherit the mask.
+        signal.pthread_sigmask(signal.SIG_SETMASK, _WAKERS)
         self._obey(until=lambda: self._code is not None)
         if not self._stop and not self._gone_within(LINGER_S):
             if self._code == 0 and self._verdict.goes_on(self._ended_at, own_descendants()):
