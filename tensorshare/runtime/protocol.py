@@ -28,7 +28,9 @@ PROTOCOL = 4
 UPGRADED = "tensorshare is being replaced on disk. A new version takes over once the running jobs have ended"
 _PACKAGE = Path(__file__).parents[1]
 _QUIET_S = 3.0  # An installer that has added no file for so long may have finished.
-_LOADING = "import tensorshare.runtime.keeper.main, tensorshare.runtime.supervisor.loop"
+# Python passes over a package that lacks its __init__.py, and may then load another installation.
+_LOADING = """import os, sys, tensorshare.runtime.keeper.main, tensorshare.runtime.supervisor.loop
+sys.exit(not os.path.samefile(tensorshare.__file__, sys.argv[1]))"""
 
 
 def _sources() -> dict[str, int]:
@@ -85,7 +87,7 @@ def _changed_at(folder: str) -> int:
 
 
 def _loads() -> bool:
-    command = [sys.executable, "-c", _LOADING]
+    command = [sys.executable, "-c", _LOADING, str(_PACKAGE / "__init__.py")]
     return not subprocess.run(command, cwd="/", env=helper_environment(), capture_output=True).returncode
 
 

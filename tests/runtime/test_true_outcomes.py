@@ -225,6 +225,18 @@ def test_a_package_that_lacks_any_of_its_files_is_not_installed(package, monkeyp
         time.sleep(0.02)
 
 
+def test_another_installation_that_loads_does_not_make_the_package_whole(package, monkeypatch):
+    sys.path.append(str(Path(ts.__file__).parents[1]))  # The fixture restores the path.
+    monkeypatch.setattr(protocol, "_PACKAGE", package)
+    monkeypatch.setattr(protocol, "_files", protocol._Files())
+    monkeypatch.setattr(protocol, "_QUIET_S", 0)
+    assert protocol.installed() == protocol.PROTOCOL
+    (package / "api/agent.py").unlink()  # A release may drop a file.
+    assert [protocol.installed(), protocol.installed()] == [None, protocol.PROTOCOL]
+    (package / "__init__.py").unlink()
+    assert [protocol.installed(), protocol.installed()] == [None, None]
+
+
 def test_with_no_client_a_keeper_and_a_finisher_wait_for_the_package(package, lab):
     jobs = [ts.Job("echo pid $$; until [ -e go ]; do sleep 0.05; done", "first"), ts.Job("true", "second")]
     job = process_of(lab.run(jobs, "dedicated", on_finish="touch finished"), "first")
