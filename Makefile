@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo check docs test lab lint install
+.PHONY: demo check docs test races lab lint install
 
 demo: $(INSTALLED)
 	"$(BIN)/python" -m tensorshare.demo
@@ -23,6 +23,12 @@ test: $(INSTALLED)
 	"$(BIN)/python" -m pytest --nbval-lax --nbval-current-env -m "not quiet" -n 6 --dist loadfile --no-loadscope-reorder
 	"$(BIN)/python" -m pytest -p no:nbval -m "quiet and not gpu" -n logical --maxprocesses 2 --dist worksteal tests
 	"$(BIN)/python" -m pytest -p no:nbval -m "quiet and gpu" tests
+
+TESTS ?= tests
+races: $(INSTALLED)
+	$(CC) -O2 -shared -fPIC scripts/stalls.c -o "$(VENV)/stalls.so" -ldl
+	LD_PRELOAD="$(abspath $(VENV))/stalls.so" "$(BIN)/python" -m pytest -p no:nbval -m "not quiet" -n 8 --dist loadfile \
+		--no-loadscope-reorder $(TESTS)
 
 lab: $(INSTALLED)
 	"$(BIN)/jupyter" lab $(if $(filter 0,$(shell id -u)),--allow-root) --ServerApp.root_dir=. notebooks/01-quickstart.ipynb
