@@ -2,7 +2,7 @@
 
 Lucid measured no inference, so its jobs of up to 35% utilisation stand in for services. Each figure is the
 mean of three seeds. The GPUColo paper saves 74.9% on another trace. Here it can save at most 58.8%, since it
-gives each service a GPU of its own.
+gives each service a GPU of its own. The script takes about twelve minutes.
 """
 
 import sys
