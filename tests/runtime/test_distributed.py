@@ -117,7 +117,7 @@ def test_a_pause_trips_no_timeout_and_neither_it_nor_a_suspension_changes_the_we
 
 
 def test_each_rank_is_profiled_and_the_slowest_waits_least(lab, tmp_path):
-    profiles = lab.profile(ranked("uneven", "--steps", 9999, "--until", tmp_path / "never"), seconds=1)
+    profiles = lab.profile(ranked("uneven", "--steps", 9999, "--until", tmp_path / "never"), seconds=3)
     waits = profiles.ranks().comm_share
     assert waits[0] > waits[1] + 0.2
     assert profiles.to_frame().comm_share[0] == waits[1]

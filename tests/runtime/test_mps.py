@@ -152,8 +152,8 @@ def test_a_client_is_held_within_a_long_step_and_its_timeouts_leave_that_out(on_
     until(lambda: job.poll().steps)
     job.set_paused(True)
     until(lambda: job.poll().standing_still)
-    until(lambda: "timed out" in job.log())
-    assert float(job.log().split()[-1]) > 2.5 + LEASE_S / 2
+    [waited_s] = until(lambda: job.log().partition("timed out after")[2].split())
+    assert float(waited_s) > 2.5 + LEASE_S / 2
 
 
 @pytest.mark.parametrize("how", ["gently", "abruptly", "with its keeper dead"])

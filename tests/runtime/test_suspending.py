@@ -49,8 +49,7 @@ def test_a_job_suspended_three_times_and_moved_ends_with_the_same_weights(open_l
         else:
             run.suspend("job")
             assert lab.usage(0.01).to_frame().jobs.map(len).sum() == 0
-            run.resume("job")
-            run.migrate("job", "cpu:1")
+            run.migrate("job", "cpu:1")  # This resumes it too.
     gate.touch()
     end = rows(run.wait()).loc["job"]
     assert run.logs("job", 1) == alone.communicate()[0].decode().strip()
