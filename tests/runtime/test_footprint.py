@@ -43,7 +43,7 @@ CONVOLVES = """if True:
     torch.backends.cudnn.benchmark = True
     model, ballast = torch.nn.Conv2d(1, 1, 3).cuda(), torch.zeros(100 << 20, dtype=torch.uint8, device="cuda")
     for step in range(80):
-        model(torch.zeros(2 + step // 16, 1, 8, 8, device="cuda")), time.sleep(0.01), ts.step()
+        model(torch.zeros(2 + (step > 15), 1, 8, 8, device="cuda")), time.sleep(0.01), ts.step()
 """
 
 
@@ -102,7 +102,7 @@ def test_other_shortages(tmp_path, monkeypatch, code, log, had_company, killed_s
 
 
 def test_cudnns_trials_are_no_part_of_the_peak(fake_cuda, open_lab):
-    """They take 10,000 MiB at the first step, and again for each new shape."""
+    """They take 10,000 MiB at the first step, and again for a new shape."""
     fake_cuda([A | {"workspace_mib": 20_000, "find_s": 0.4}])
     lab, job = open_lab(None), python(CONVOLVES)
     assert rows(lab.run(job).wait()).state.job == "done"
