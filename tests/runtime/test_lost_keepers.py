@@ -119,30 +119,32 @@ def test_a_job_that_exits_with_0_on_its_keepers_sigterm_is_not_done(lab):
     assert ["may have finished" in error for error in frame.error] == [True, False]
 
 
-def test_a_keeper_passes_on_a_sigterm_that_comes_as_it_starts_the_job(lab, tmp_path, monkeypatch):
-    (tmp_path / "site").mkdir()  # Of all that this lab starts, only a keeper imports ctypes under -S.
-    (tmp_path / "site" / "ctypes.py").write_text(
-        "import os, sys\n"
-        "if sys.flags.no_site:\n"
-        "    os.register_at_fork(after_in_child=lambda: os.kill(os.getppid(), 15))\n"
-        "sys.path.remove(os.path.dirname(__file__)), sys.modules.pop('ctypes')\n"
-        "import ctypes"
-    )
-    monkeypatch.syspath_prepend(tmp_path / "site")
+@pytest.fixture
+def in_keepers(tmp_path, monkeypatch):
+    """Call it with a line for keepers to run. Of all that a lab starts, only they import ctypes under -S."""
+
+    def install(line):
+        (tmp_path / "site").mkdir()
+        (tmp_path / "site" / "ctypes.py").write_text(
+            "import os, sys\n"
+            f"if sys.flags.no_site: {line}\n"
+            "sys.path.remove(os.path.dirname(__file__)), sys.modules.pop('ctypes')\n"
+            "import ctypes"
+        )
+        monkeypatch.syspath_prepend(tmp_path / "site")
+
+    return install
+
+
+def test_a_keeper_passes_on_a_sigterm_that_comes_as_it_starts_the_job(lab, in_keepers):
+    in_keepers("os.register_at_fork(after_in_child=lambda: os.kill(os.getppid(), 15))")
     frame = rows(lab.run(ts.Job(["sleep", "60"], "job")).wait(30))
     assert frame.state.job == "interrupted"
     assert "got SIGTERM" in frame.error.job
 
 
-def test_a_job_whose_keeper_is_killed_before_it_begins_is_started_after_all(lab, tmp_path, monkeypatch):
-    (tmp_path / "site").mkdir()  # Of all that this lab starts, only a keeper imports ctypes under -S.
-    (tmp_path / "site" / "ctypes.py").write_text(
-        "import os, sys\n"
-        "if sys.flags.no_site:\n"
-        "    os.remove(__file__), os.kill(os.getpid(), 9)\n"
-        "raise ImportError"
-    )
-    monkeypatch.syspath_prepend(tmp_path / "site")
+def test_a_job_whose_keeper_is_killed_before_it_begins_is_started_after_all(lab, tmp_path, in_keepers):
+    in_keepers("os.remove(__file__), os.kill(os.getpid(), 9)")
     frame = rows(lab.run(ts.Job("echo launched >>tally", "job")).wait())
     assert frame.loc["job", ["state", "attempt"]].tolist() == ["done", 2]
     assert (tmp_path / "tally").read_text() == "launched\n"

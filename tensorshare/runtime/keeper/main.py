@@ -135,7 +135,7 @@ class Keeper:
     def keep(self) -> None:
         """Watch the job until it ends, end everything that it has left running, and record its exit."""
         signal.signal(signal.SIGTERM, self._on_terminate)
-        # The wakers are blocked only now, or the job would inherit the mask.
+        # This unblocks SIGTERM, and keeps the wakers for `sigtimedwait`.
         signal.pthread_sigmask(signal.SIG_SETMASK, _WAKERS)
         self._obey(until=lambda: self._code is not None)
         if not self._stop and not self._gone_within(LINGER_S):
